@@ -1,0 +1,6 @@
+# Read only by plain `dagster dev`, so that it shows the same runs as `noeva run` and `noeva serve`.
+storage:
+  sqlite:
+    base_dir: .noeva/dagster
+telemetry:
+  enabled: false

@@ -1,0 +1,3 @@
+from noeva_dagster.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""One file an action, and the wrapper that runs them all."""

@@ -1,0 +1,64 @@
+"""What an action may know and use while it runs."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from noeva_dagster.errors import StepError
+from noeva_dagster.state.exchange import Exchange
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.summary import StepReport
+
+_PROGRESS_EVERY = 0.2  # seconds
+_WARNINGS_KEPT = 20
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """One run of one pipeline."""
+
+    pipeline: str
+    home: Home
+    folder: RunFolder
+    exchange: Exchange
+    values: Mapping[str, Any]  # the params, `run_id` and `run_date`
+    code_folder: Path
+    working_dir: Path
+
+
+@dataclass
+class StepContext:
+    run: RunContext
+    report: StepReport
+    input_is_whole: bool  # some file was read, and nothing was refused on the way here
+    _progress_at: float = field(default=0, init=False)
+
+    def path(self, written: str) -> Path:
+        return self.run.working_dir / Path(written).expanduser()
+
+    def warn(self, message: str) -> None:
+        warnings = self.report.warnings = self.report.warnings or []
+        if len(warnings) <= _WARNINGS_KEPT:
+            warnings.append(message if len(warnings) < _WARNINGS_KEPT else "further warnings are left out")
+
+    def progress(self, done: int, total: int) -> None:
+        if time.monotonic() - self._progress_at > _PROGRESS_EVERY:
+            self._progress_at = time.monotonic()
+            self.run.folder.save_report(self.report.model_copy(update={"progress": (done, total)}))
+
+    def refuse_shadowed(self, names: Sequence[str], records: pl.DataFrame) -> None:
+        """A placeholder must have one meaning."""
+        if both := [name for name in names if name in self.run.values and name in records.columns]:
+            raise StepError(f"the placeholder `{both[0]}` names both a param and a field; rename one of them")
+
+    def last_records(self) -> pl.DataFrame | None:
+        """What this step gave the last time that it ended well."""
+        for folder in self.run.home.run_folders(self.run.pipeline):
+            if folder.has_records(self.report.name):
+                return folder.records(self.report.name)
+        return None

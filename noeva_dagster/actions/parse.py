@@ -1,0 +1,70 @@
+from itertools import groupby
+from typing import Literal
+
+import polars as pl
+
+from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.errors import StepError
+from noeva_dagster.formats.table import Rows, read_rows
+from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.records import FILE, IDENTITY, ORIGIN, Kind, Record, own_fields
+from noeva_dagster.refusals import refuse_file
+from noeva_dagster.threads import map_ahead
+
+
+class Parse(TableOptions, Step):
+    """Turns files into rows of text.
+
+    A file that cannot be read is one dead letter, and so is a row of the wrong width. Blank lines and rows of empty
+    fields are not records, and a repeated header is filtered. Each row has `_file`, `_row` (from 1, after the header)
+    and `_line` (the physical line on which it starts).
+    """
+
+    action: Literal["parse"] = "parse"
+
+    takes, gives, refuses = Kind.FILES, Kind.ROWS, Kind.ROWS
+    example = "{name: rows, action: parse, format: csv, columns: {day: Booking date, amount: 4}, encoding: cp1252}"
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        carried = {name: records.schema[name] for name in own_fields(records)}
+
+        def parse(file: Record) -> tuple[Record, Rows]:
+            with context.run.home.blobs.open(file) as stream:
+                return file, read_rows(stream, self)
+
+        fields = [*self.sources, *self.preamble, *self.constants] if self.columns else []
+        passed = [pl.DataFrame(schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY})]
+        refused: list[pl.DataFrame] = []
+        found = filtered = 0
+        seen: dict[str, str] = {}
+        for done, (file, rows) in enumerate(map_ahead(parse, records.iter_rows(named=True)), 1):
+            passed += [_from_file(part, file, carried) for part in rows.passed]
+            refused += [_from_file(part, file, carried) for part in rows.refused]
+            if rows.problem:
+                refused.append(refuse_file(file, rows.problem))
+            found += rows.found + bool(rows.problem)
+            filtered += rows.filtered
+            for warning in rows.warnings:
+                context.warn(f"{file['name']}: {warning}")
+            if rows.found and (twin := seen.setdefault(file["sha256"], file["name"])) != file["name"]:
+                context.warn(f"{twin} and {file['name']} hold the same bytes, so their rows come twice")
+            context.progress(done, records.height)
+        return Outcome(
+            pl.concat(passed, how="diagonal"),
+            [pl.concat(run, how="vertical") for run in _runs_of_one_schema(refused)],
+            filtered,
+            records_in=found,
+            figures={"files_in": records.height},
+        )
+
+
+def _from_file(rows: pl.DataFrame, file: Record, carried: dict[str, pl.DataType]) -> pl.DataFrame:
+    if both := carried.keys() & rows.columns:
+        raise StepError(f"`{both.pop()}` is a field both of {file['name']} and of its rows; rename one of them")
+    types = {**carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}
+    return rows.with_columns(pl.lit(file[name], dtype).alias(name) for name, dtype in types.items())
+
+
+def _runs_of_one_schema(parts: list[pl.DataFrame]) -> list[list[pl.DataFrame]]:
+    return [list(run) for _, run in groupby(parts, key=lambda part: part.schema)]

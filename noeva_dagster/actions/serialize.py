@@ -1,0 +1,172 @@
+from collections.abc import Iterable, Iterator
+from datetime import date
+from typing import Annotated, Literal
+
+import polars as pl
+from pydantic import BeforeValidator, Field
+
+from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.errors import Mistake, StepError
+from noeva_dagster.formats.csv_writer import CsvWriter
+from noeva_dagster.options import Delimiter, Encoding, Names, Text
+from noeva_dagster.placeholders import escape_file_name, expression_in, fill, names_in
+from noeva_dagster.records import (
+    BLOB,
+    OFFSET,
+    RECORDS,
+    Kind,
+    fields_of,
+    file_frame,
+    file_record,
+    origin_of,
+    pick,
+    require_fields,
+    unsafe_name,
+)
+
+_CSV_OPTIONS = {"delimiter", "encoding", "line_ending", "decimal_mark", "date_format", "escape_formulas"}
+_LINE_ENDINGS = {"lf": "\n", "crlf": "\r\n"}
+
+
+def _line_ending(written: object) -> object:
+    names = {"\n": "lf", "\r\n": "crlf", "\\n": "lf", "\\r\\n": "crlf"}
+    return names.get(written, written.lower()) if isinstance(written, str) else written
+
+
+class Serialize(Step):
+    """Turns rows into files, each of which also has `records`, its number of rows.
+
+    If no file was read, or refusals left no row, no file is made. Otherwise no rows give one file with no rows, or
+    with `group_by` none. In xlsx, dates and numbers are real cells, and a number that Excel would alter (over 15
+    digits) is text.
+    """
+
+    action: Literal["serialize"] = "serialize"
+    format: Literal["csv", "xlsx"]
+    """What to make."""
+    file_name: Text | None = None
+    """May hold params, and fields that have one value in the file. In those, `/` and other characters that are unsafe
+    in a name are percent-encoded. By default the step's name, then the `group_by` fields."""
+    columns: Names | None = None
+    """The fields to write, in this order. By default all; `_file`, `_row` and `_line` only when named."""
+    group_by: Names = Field(default_factory=list)
+    """One file for each value of these fields, in order of first appearance."""
+    delimiter: Delimiter = ","
+    """CSV."""
+    encoding: Encoding = "utf-8"
+    """CSV. `utf-8-sig` adds the mark that Excel looks for. A character that the encoding lacks fails the step."""
+    line_ending: Annotated[Literal["lf", "crlf"], BeforeValidator(_line_ending)] = "lf"
+    """CSV."""
+    decimal_mark: Literal[".", ","] = "."
+    """CSV."""
+    date_format: Text | None = None
+    """CSV: a strftime format for `date` fields. By default ISO."""
+    escape_formulas: bool = True
+    """CSV: a text that a spreadsheet would run as a formula gets a leading `'`, and the step reports how many did as
+    `formulas_escaped`. Turn it off for machine readers."""
+
+    takes, gives = Kind.ROWS, Kind.FILES
+    templates = frozenset({"file_name"})
+    example = "{name: files, action: serialize, format: csv, group_by: account, file_name: '{{account}}.csv'}"
+
+    @property
+    def _name_template(self) -> str:
+        keys = "".join(f"-{{{{{key}}}}}" for key in self.group_by)
+        return self.file_name or f"{self.name}{keys}.{self.format}"
+
+    def check(self) -> None:
+        for option in sorted(self.model_fields_set & _CSV_OPTIONS) if self.format != "csv" else ():
+            raise Mistake(f"does not apply to the format `{self.format}`", option)
+        for option in ("columns", "group_by"):
+            if (names := getattr(self, option)) and len(set(names)) < len(names):
+                raise Mistake("names a field twice", option)
+        if expression := expression_in(self._name_template):
+            raise Mistake(f"{expression} is not a placeholder, which holds a name and nothing else", "file_name")
+        if unsafe_name(self._name_template):
+            raise Mistake("must be a relative path, with no `..`", "file_name")
+        if self.date_format:
+            try:
+                pl.Series([date.min]).dt.to_string(self.date_format)
+            except pl.exceptions.PolarsError:
+                raise Mistake("not a strftime format for dates, such as %d/%m/%Y", "date_format") from None
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        placeholders = names_in(self._name_template)
+        context.refuse_shadowed(placeholders, records)
+        naming = list(dict.fromkeys(name for name in placeholders if name not in context.run.values))
+        columns = self.columns or fields_of(records)
+        for option, names in (("columns", columns), ("group_by", self.group_by), ("file_name", naming)):
+            records = require_fields(records, names, option)
+
+        rows, starts = _grouped(records, self.group_by)
+        if rows.is_empty() and (self.group_by or naming or not columns or not context.input_is_whole):
+            starts = starts.clear()
+        counts = starts.shift(-1, fill_value=rows.height) - starts
+        names = self._names(rows, starts, naming, context)
+        csv = CsvWriter(
+            self.delimiter,
+            self.encoding,
+            _LINE_ENDINGS[self.line_ending],
+            self.decimal_mark,
+            self.date_format,
+            self.escape_formulas,
+        )
+        table = pick(rows, columns)
+        contents = csv.files(table, starts) if self.format == "csv" else _workbooks(table, starts, counts)
+        blob, kept = context.run.home.blobs.keep_together(
+            _with_progress(contents, len(names), context) if names else []
+        )
+        files = [
+            file_record(name, size, sha256, origin_of(self.name, name, sha256))
+            | {BLOB: blob, OFFSET: at, RECORDS: count}
+            for name, (at, size, sha256), count in zip(names, kept, counts, strict=True)
+        ]
+        return Outcome(
+            file_frame(files, {RECORDS: pl.Int64()}),
+            records_out=int(counts.sum()),
+            figures={"files_out": len(files)} | ({"formulas_escaped": csv.escaped} if self.format == "csv" else {}),
+        )
+
+    def _names(self, rows: pl.DataFrame, starts: pl.Series, naming: list[str], context: StepContext) -> list[str]:
+        for name in set(naming) - set(self.group_by):
+            if not _starts(pick(rows, [name])).is_in(starts.implode()).all():
+                raise StepError(
+                    f"`file_name` holds `{name}`, which has several values in one file; add it to `group_by`"
+                )
+        keys = pick(rows, naming)[starts].iter_rows(named=True) if naming else ({} for _ in starts)
+        names = [fill(self._name_template, {**context.run.values, **key}, escape_file_name) for key in keys]
+        if unsafe := next(filter(unsafe_name, names), None):
+            raise StepError(f"`file_name` gives {unsafe!r}, which is not a file's name; is a field in it empty?")
+        return names
+
+
+def _starts(keys: pl.DataFrame) -> pl.Series:
+    """Where the keys change."""
+    changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift())) | (pl.int_range(pl.len()) == 0)
+    return keys.select(changes).to_series().arg_true()
+
+
+def _grouped(rows: pl.DataFrame, group_by: list[str]) -> tuple[pl.DataFrame, pl.Series]:
+    """The rows with each group together, and where each group starts."""
+    if not group_by:
+        return rows, pl.Series([0], dtype=pl.UInt32)
+    keys = pl.DataFrame([rows[name].alias(str(n)) for n, name in enumerate(group_by)])
+    starts = _starts(keys)
+    if keys[starts].n_unique() == len(starts):  # as after a sort
+        return rows, starts
+    groups = keys.with_row_index().group_by(keys.columns, maintain_order=True).agg("index")["index"]
+    sizes = groups.list.len()
+    return rows[groups.explode()], sizes.cum_sum() - sizes
+
+
+def _workbooks(rows: pl.DataFrame, starts: pl.Series, counts: pl.Series) -> Iterator[list[bytes]]:
+    from noeva_dagster.formats.xlsx_writer import write_xlsx
+
+    return ([write_xlsx(rows.slice(start, count))] for start, count in zip(starts, counts, strict=True))
+
+
+def _with_progress(files: Iterable[Iterable[bytes]], total: int, context: StepContext) -> Iterator[Iterable[bytes]]:
+    for done, file in enumerate(files):
+        context.progress(done, total)
+        yield file

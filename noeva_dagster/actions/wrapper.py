@@ -1,0 +1,131 @@
+"""Runs any step: loads its input, retries, checks the balance, routes refusals, stores and reports."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import polars as pl
+
+from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.reasons import commonest_reasons, files_wholly_refused, first_refusal
+from noeva_dagster.actions.step import OnError, Outcome, Step
+from noeva_dagster.errors import StepError, describe
+from noeva_dagster.options import seconds
+from noeva_dagster.records import FAULT, TEXT, one_after_another
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.summary import StepReport
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """A step's place in its pipeline."""
+
+    inputs: Sequence[str]  # the streams that it reads
+    upstream: Sequence[str]  # every stream that those records came through
+    sources: Sequence[str]  # the steps where they began
+    on_error: OnError
+
+
+@dataclass(frozen=True)
+class Result:
+    report: StepReport
+    records: pl.DataFrame | None = None
+    cause: Exception | None = None
+
+
+def run_step(step: Step, wiring: Wiring, run: RunContext) -> Result:
+    """A failure is returned, not raised. Only cancellation, which is no `Exception`, passes through."""
+    report = StepReport(name=step.name, action=step.action, status="running")
+    run.folder.save_report(report)
+    started = time.perf_counter()
+    try:
+        records = _run(step, wiring, StepContext(run, report, _input_is_whole(wiring, run)))
+        report.status = "ok"
+        return Result(report, records)
+    except (Exception, pl.exceptions.PanicException) as error:
+        report.status, report.error = "error", describe(error)
+        return Result(report, cause=error if isinstance(error, Exception) else None)
+    finally:
+        if report.status == "running":
+            report.status, report.error = "error", "cancelled"
+        report.elapsed_ms = round((time.perf_counter() - started) * 1000)
+        run.folder.save_report(report)
+
+
+def _input_is_whole(wiring: Wiring, run: RunContext) -> bool:
+    # A `.catch` stream has no report: what its step refused is exactly what it holds.
+    reports = [report for stream in wiring.upstream if (report := run.folder.report(stream))]
+    return any(report.records_out for report in reports if report.name in wiring.sources) and not any(
+        report.dead_letters or report.caught for report in reports
+    )
+
+
+def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
+    exchange, report = context.run.exchange, context.report
+    given = (
+        one_after_another({name: exchange.take(name) for name in wiring.inputs}) if wiring.inputs else pl.DataFrame()
+    )
+    report.records_in = given.height
+    outcome = _with_retries(step, given, context)
+    del given
+
+    refused = sum(part.height for part in outcome.refused)
+    _count(report, outcome, refused)
+    if wiring.on_error == "catch":
+        report.caught = refused
+        exchange.put(f"{step.name}.catch", _with_error_field(outcome))
+    elif refused:
+        report.files_refused = files_wholly_refused(outcome) or None
+        report.reasons = commonest_reasons(outcome.refused)
+        if wiring.on_error == "fail":
+            raise StepError(first_refusal(outcome.refused))
+        report.dead_letters = refused
+        DeadLetters(context.run.home, context.run.pipeline).add(context.run.folder.run_id, step.name, outcome.refused)
+        _check_limit(step.max_dead_letters, report)
+    exchange.put(step.name, outcome.records, outcome.selection, wiring.inputs)
+    return outcome.records
+
+
+def _with_retries(step: Step, records: pl.DataFrame, context: StepContext) -> Outcome:
+    if step.retry:
+        for attempt in range(1, step.retry.attempts):
+            try:
+                return step.run(records, context)
+            except Exception as error:
+                context.warn(f"attempt {attempt} of {step.retry.attempts} failed: {describe(error)}")
+                time.sleep(seconds(step.retry.delay) * 2 ** (attempt - 1))
+    return step.run(records, context)
+
+
+def _count(report: StepReport, outcome: Outcome, refused: int) -> None:
+    if outcome.records_in is not None:
+        report.records_in = outcome.records_in
+    report.records_out = outcome.records.height if outcome.records_out is None else outcome.records_out
+    report.filtered, report.merged = outcome.filtered, outcome.merged
+    for name, figure in outcome.figures.items():
+        setattr(report, name, figure)
+    if report.records_in != report.records_out + refused + report.filtered + report.merged:
+        raise StepError(
+            f"the records do not balance: {report.records_in} in, but {report.records_out} out, {refused} refused, "
+            f"{report.filtered} filtered and {report.merged} merged"
+        )
+
+
+def _with_error_field(outcome: Outcome) -> pl.DataFrame:
+    caught = pl.concat(outcome.refused or [outcome.records.clear()], how="diagonal_relaxed")
+    if FAULT not in caught.columns:
+        return caught.with_columns(error=pl.lit(None, pl.String))
+    caught = caught.rename({"error": "earlier_error"}, strict=False)
+    return caught.with_columns(error=pl.col(FAULT).struct.field("message")).drop(FAULT, TEXT, strict=False)
+
+
+def _check_limit(limit: int | str | None, report: StepReport) -> None:
+    if limit is None:
+        return
+    allowed = limit if isinstance(limit, int) else Decimal(limit[:-1]) * report.records_in / 100
+    if report.dead_letters > allowed:
+        raise StepError(
+            f"{report.dead_letters:,} of {report.records_in:,} records were refused, more than the "
+            f"`max_dead_letters` of {limit}"
+        )

@@ -1,0 +1,61 @@
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import polars as pl
+
+from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.errors import StepError, cut
+from noeva_dagster.locations.local_destination import IfExists, Parcel, deliver
+from noeva_dagster.options import Text, local_only
+from noeva_dagster.records import BLOB, DESTINATION, OFFSET, Kind, digest
+
+
+class Write(Step):
+    """Delivers files to a folder.
+
+    All are staged under temporary names before any is renamed into place. A file whose bytes are already there is left
+    untouched. The step deletes nothing but its own temporary files, and warns of files that it delivered last time and
+    not now.
+    """
+
+    action: Literal["write"] = "write"
+    to: Text
+    """The folder, which is made if need be."""
+    if_exists: IfExists = "replace"
+    """Where a file of that name has other content. `new_version` keeps the old one as `name.1.csv`, `name.2.csv` and
+    so on; `fail` delivers nothing."""
+
+    takes, gives = Kind.FILES, Kind.FILES
+    locations = frozenset({"to"})
+    example = "{name: delivered, action: write, to: out, if_exists: new_version}"
+
+    def check(self) -> None:
+        local_only(self.to, "to")
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        names, run = records["name"], context.run
+        if names.is_duplicated().any():
+            raise StepError(f"two files are named {names.filter(names.is_duplicated())[0]!r}")
+        folder = context.path(self.to)
+        parcels = [
+            Parcel(file["name"], file["size"], partial(run.home.blobs.chunks, file))
+            for file in records.select("name", "size", BLOB, OFFSET).iter_rows(named=True)
+        ]
+        _warn_of_files_left(folder, names, context)
+        written = deliver(folder, parcels, self.if_exists, digest(str(run.home.path), run.pipeline, self.name))
+        return Outcome(
+            records.with_columns(pl.lit(str(folder)).alias(DESTINATION)),
+            records_out=len(written),
+            figures={"destination": str(folder), "unchanged": written.count(False)},
+        )
+
+
+def _warn_of_files_left(folder: Path, names: pl.Series, context: StepContext) -> None:
+    last = context.last_records()
+    if last is None or DESTINATION not in last.columns:
+        return
+    earlier = last.filter(pl.col(DESTINATION) == str(folder), ~pl.col("name").is_in(names.implode()))
+    if left := [name for name in earlier["name"] if (folder / name).exists()]:
+        context.warn(f"delivered last time and not now, and still in {folder}: {cut(', '.join(left), 500)}")

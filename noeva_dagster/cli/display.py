@@ -1,0 +1,103 @@
+"""A run on stderr: live progress on a terminal, then each step's counts and why records were refused."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from noeva_dagster.cli import terminal
+from noeva_dagster.cli.terminal import plain
+from noeva_dagster.orchestration.executor import Watcher
+from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.state.summary import StepReport, Summary
+
+_COUNTS = {"in": "records_in", "out": "records_out", "dead letters": "dead_letters"}
+_RARE_COUNTS = {"caught": "caught", "filtered": "filtered", "merged": "merged"}
+
+
+class Display(Watcher):
+    def __init__(self, definition: Path) -> None:
+        self._definition = definition
+        self._console = terminal.console(stderr=True)
+        self._run: PipelineRun | None = None
+        self._live = Live(console=self._console, get_renderable=self._progress, transient=True, refresh_per_second=5)
+
+    def __enter__(self) -> None:
+        if self._console.is_terminal:
+            self._live.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def waiting(self, pipeline: str) -> None:
+        self._console.print(f"Waiting for another run of {pipeline} to end")
+
+    def begun(self, run: PipelineRun) -> None:
+        self._run = run
+
+    def show(self, summary: Summary) -> None:
+        if summary.steps:
+            self._console.print("", _steps_table(summary.steps), "")
+        for line in self._notes(summary):
+            self._console.print(line, soft_wrap=True)
+
+    def _progress(self) -> RenderableType:
+        if self._run is None:
+            return Text("Starting…", "dim")
+        return _steps_table(
+            [
+                self._run.folder.report(name) or StepReport(name=name, action=step.action, status="skipped")
+                for name, step in self._run.steps.items()
+            ],
+            live=True,
+        )
+
+    def _notes(self, summary: Summary) -> Iterator[Text]:
+        for step in summary.steps:
+            for file in step.files_refused or ():
+                yield plain(f"Every row of {file} was refused by {step.name}.", "bold yellow")
+        for step in summary.steps:
+            yield from _reasons(step)
+            yield from (plain(f"Warning from {step.name}: {warning}", "yellow") for warning in step.warnings or ())
+            if step.status == "ok" and (destination := step.figures.get("destination")) and step.records_out:
+                unchanged = f" ({count:,} unchanged)" if (count := step.figures["unchanged"]) else ""
+                yield plain(f"Delivered {_counted(step.records_out, 'file')} to {destination}{unchanged}")
+            if step.error:
+                yield plain(f"{step.name} failed: {step.error}", "red")
+        yield from (plain(line, "red") for line in (summary.error or "").splitlines())
+        if summary.dead_letters:
+            yield plain(f"To see the dead letters: noeva dead-letters list {shlex.quote(str(self._definition))}")
+        if summary.run_id:
+            ending = f" in {terminal.duration(summary.duration_ms)}, run {summary.run_id[:8]}"
+            yield Text.assemble(f"{summary.name}: ", terminal.status(summary.status), ending)
+
+
+def _steps_table(steps: Sequence[StepReport], live: bool = False) -> Table:
+    counts = _COUNTS | {title: key for title, key in _RARE_COUNTS.items() if any(getattr(step, key) for step in steps)}
+    table = terminal.table(["step", "action", "status", *counts, "time"], [*counts, "time"])
+    for step in steps:
+        status = terminal.status(step.status)
+        if step.status == "running" and step.progress:
+            status.append(" {:,}/{:,}".format(*step.progress))
+        elif live and step.status == "skipped":
+            status = Text("waiting", "dim")
+        figures = [*(f"{getattr(step, key):,}" for key in counts.values()), terminal.duration(step.elapsed_ms)]
+        table.add_row(step.name, step.action, status, *(figures if step.status in ("ok", "error") else ()))
+    return table
+
+
+def _reasons(step: StepReport) -> Iterator[Text]:
+    for reason in step.reasons or ():
+        what = "file" if reason.code == "unreadable_file" else "record"
+        yield plain(f"{step.name} refused {_counted(reason.count, what)}: {reason.cause}", "yellow")
+        yield from (plain(f"    {example}") for example in reason.examples)
+    if (others := step.dead_letters - sum(reason.count for reason in step.reasons or ())) > 0:
+        yield plain(f"{step.name} refused {others:,} more, for other reasons", "yellow")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,94 @@
+"""`noeva init`, `check` and `serve`."""
+
+import os
+import shlex
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import click
+
+from noeva_dagster.errors import DefinitionError, NoevaError
+
+_SAMPLE = "assets/movimenti_per_conto"
+_PROJECT_FILES = [
+    "workspace.yaml",
+    "dagster.yaml",
+    "resources/__init__.py",
+    "resources/dagster.yaml",
+    "assets/__init__.py",
+]
+_PROJECT_FILES += [f"{_SAMPLE}/{name}" for name in ("pipeline.yaml", "estratti/2026-01.csv", "estratti/2026-02.csv")]
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
+def init(folder: Path) -> None:
+    """Make a project with a sample pipeline."""
+    packaged = Path(__file__).with_name("new_project")
+    template = packaged if packaged.is_dir() else Path(__file__).parents[2]  # a checkout is its own template
+    if existing := [name for name in _PROJECT_FILES if (folder / name).exists()]:
+        raise NoevaError(f"{folder / existing[0]} exists already; nothing was written")
+    for name in _PROJECT_FILES:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(template / name, folder / name)
+    if not (folder / ".gitignore").exists():
+        (folder / ".gitignore").write_text(".noeva/\n.tmp_dagster_home*/\n__pycache__/\nassets/*/out/\n", "utf-8")
+    click.echo(f"Made a project in {folder}. Next:\n", err=True)
+    click.echo(f"  cd {shlex.quote(str(folder))}\n  noeva run {_SAMPLE}/pipeline.yaml\n  noeva serve", err=True)
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
+def check(paths: tuple[Path, ...]) -> int:
+    """Validate definitions: files, or all those in a folder."""
+    from noeva_dagster.definition.graph import dagster_name
+    from noeva_dagster.definition.loading import definition_files, load_pipeline
+
+    failed = False
+    for path in paths:
+        files = list(definition_files(path)) if path.is_dir() else [path]
+        if not files:
+            raise NoevaError(f"{path} holds no definition")
+        seen: dict[str, Path] = {}
+        for file in files:
+            try:
+                pipeline = load_pipeline(file)
+                if (twin := seen.setdefault(dagster_name(pipeline.name), file)) != file:
+                    raise DefinitionError(f"{file}: name: {twin} is also named `{pipeline.name}`")
+                click.echo(f"{file}: ok ({pipeline.name}, {len(pipeline.steps)} steps)")
+            except DefinitionError as error:
+                click.echo(error, err=True)
+                failed = True
+    return int(failed)
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
+def serve(port: int) -> None:
+    """Start Dagster's UI and daemon for the nearest workspace, on loopback."""
+    from noeva_dagster.orchestration.workspace import dagster_home, open_instance
+    from noeva_dagster.state.home import Home, find_workspace
+
+    workspace = find_workspace(Path.cwd())
+    if workspace is None:
+        raise NoevaError(f"no workspace.yaml at or above {Path.cwd()}; `noeva init DIR` makes a project")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise NoevaError(
+            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; give another with --port"
+        ) from None
+    open_instance(workspace).dispose()
+    instance_folder = dagster_home(workspace)
+    environment = {"DAGSTER_HOME": str(instance_folder), "NOEVA_HOME": str(Home.of(workspace).path)}
+    click.echo(f"Dagster's UI will be at http://127.0.0.1:{port} (Ctrl-C stops it)", err=True)
+    os.chdir(instance_folder)  # away from the workspace's own dagster.yaml, which Dagster would warn of
+    arguments = ["dev", "--host", "127.0.0.1", "--port", str(port), "--workspace", str(workspace / "workspace.yaml")]
+    arguments += ["--log-level", "warning", "--code-server-log-level", "warning"]
+    os.execve(
+        sys.executable,
+        [sys.executable, "-m", "dagster", *arguments],
+        {**os.environ, **environment, "DAGSTER_DISABLE_TELEMETRY": "1"},
+    )

@@ -1,0 +1,73 @@
+"""`noeva run`: one JSON document on stdout, people's text on stderr, and exit code 0, 1 or 2."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from noeva_dagster.errors import NoevaError, describe
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path), required=False)
+@click.option("--script", type=click.Path(path_type=Path), help="The same as FILE.")
+@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param. May be repeated.")
+@click.option("--json", "--quiet", "quiet", is_flag=True, help="Print the JSON summary alone: nothing on stderr.")
+@click.option("--strict", is_flag=True, help="Treat a partial run as a failure.")
+def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet: bool, strict: bool) -> int:
+    """Run a pipeline. Exits 0 for success, 1 for failure, 2 for partial."""
+    definition = file or script
+    if definition is None or (file and script):
+        raise click.UsageError("give the definition once, as FILE or with --script")
+    started_at, name = datetime.now(UTC), None
+    with _streams_claimed(quiet) as stdout:
+        from noeva_dagster.cli.display import Display
+        from noeva_dagster.definition.loading import load_pipeline
+        from noeva_dagster.orchestration import launch
+        from noeva_dagster.state.summary import Summary
+
+        summary: Summary
+        display = Display(definition)
+        try:
+            with display:
+                pipeline = load_pipeline(definition)
+                name = pipeline.name
+                summary = launch.run(pipeline, assignments(settings), strict=strict, watcher=display)
+        except (NoevaError, OSError, KeyboardInterrupt) as error:
+            reason = "cancelled" if isinstance(error, KeyboardInterrupt) else describe(error)
+            summary = Summary.of(name, None, "failure", started_at, [], reason)
+        # The document first: on a terminal, what people read should be what stays on the screen.
+        print(json.dumps(summary.as_json()), file=stdout, flush=True)
+        display.show(summary)
+    return summary.exit_code
+
+
+def assignments(settings: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [setting for setting in settings if "=" not in setting]:
+        raise NoevaError(f"--set takes NAME=VALUE, not `{wrong[0]}`")
+    return dict(setting.split("=", 1) for setting in settings)
+
+
+@contextmanager
+def _streams_claimed(quiet: bool) -> Iterator[TextIO]:
+    """The real stdout. Meanwhile, whatever a user's code prints goes to stderr, and with `quiet` nowhere."""
+    stdout, stderr = os.dup(1), os.dup(2)
+    if quiet:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+    os.dup2(2, 1)
+    try:
+        with os.fdopen(stdout, "w", closefd=False) as real:
+            yield real
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        for saved, descriptor in ((stdout, 1), (stderr, 2)):
+            os.dup2(saved, descriptor)
+            os.close(saved)

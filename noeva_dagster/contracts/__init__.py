@@ -1,0 +1,1 @@
+"""Contracts: what each field must be, compiled to polars."""

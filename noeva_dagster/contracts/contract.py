@@ -1,0 +1,171 @@
+"""Holds rows to a contract of fields."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from noeva_dagster.contracts.field import Field
+from noeva_dagster.contracts.reading import AT, CAUSE, FAULTS, VALUE, Reading, evaluate, read, trimmed
+from noeva_dagster.errors import cut
+from noeva_dagster.records import TYPED, require_fields
+from noeva_dagster.refusals import fault, quoted, with_found
+
+FIELD = "field"
+FIELD_FAULTS = pl.Schema({**FAULTS, FIELD: pl.String()})
+
+
+@dataclass(frozen=True)
+class Verdict:
+    values: pl.DataFrame  # the contract's fields, for the rows at `passed`
+    passed: pl.Series
+    faults: pl.DataFrame  # a row for each failing field
+    untouched: Sequence[str] = ()  # fields that are exactly as they came
+
+    def refused(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The failing rows as they arrived, each with one fault that lists all its failing fields."""
+        found = quoted(pl.col(VALUE))
+        worded = self.faults.lazy().select(
+            AT,
+            FIELD,
+            found=found,
+            cause=pl.format("{}: {}", FIELD, CAUSE),
+            message=with_found(pl.col(CAUSE), found),
+        )
+        by_row = (
+            worded.sort(AT, maintain_order=True)
+            .group_by(AT, maintain_order=True)
+            .agg(
+                pl.col("cause", "found").str.join(". "),
+                message=pl.format("{}: {}", FIELD, "message").str.join(". "),
+                errors=pl.struct(FIELD, "message"),
+            )
+            .select(
+                AT,
+                fault(
+                    "invalid_record",
+                    pl.col("cause"),
+                    pl.col("found").replace("", None),
+                    message=pl.col("message"),
+                    errors=pl.col("errors"),
+                ),
+            )
+            .collect()
+        )
+        return rows[by_row[AT]].hstack(by_row.drop(AT))
+
+
+def apply_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> Verdict:
+    values, faults = read_fields(rows, fields)
+    passing = pl.repeat(True, rows.height, eager=True).scatter(faults[AT].unique(), False)
+    texts = [name for name, field in fields.items() if field.type == "text" and rows.schema.get(name) == pl.String]
+    untouched = [name for name in texts if values[name].equals(rows[name])]
+    return Verdict(values.filter(passing), passing.arg_true(), faults, untouched)
+
+
+def read_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Every row's values, and the faults."""
+    columns, faults = [], [pl.DataFrame(schema=FIELD_FAULTS)]
+    for name, field in fields.items():
+        sources = [field.debit, field.credit] if field.debit and field.credit else [name]
+        optional = sources == [name] and (not field.required or field.default is not None)
+        rows = require_fields(rows, [*([] if optional else sources), *filter(None, [field.sign])], "fields")
+        if optional and name not in rows.columns:
+            rows = rows.with_columns(pl.lit(None, pl.String).alias(name))
+        values, found = _with_limits(_reading(rows, name, field), rows[sources[0]], field)
+        columns.append(values.alias(name))
+        faults.append(found.with_columns(pl.lit(name).alias(FIELD)))
+    return pl.DataFrame(columns), pl.concat(faults)
+
+
+def _reading(rows: pl.DataFrame, name: str, field: Field) -> Reading:
+    if field.type == "list":
+        return Reading(_items(rows[name], field.separator), pl.DataFrame(schema=FAULTS))
+    if field.type == "text":
+        return Reading(_text(rows[name]), pl.DataFrame(schema=FAULTS))
+    if field.debit and field.credit:
+        return _debit_and_credit(rows, field, field.debit, field.credit)
+    if field.sign and field.signs:
+        size = _typed(rows, name, field, f"has a minus, though its direction comes from `{field.sign}`")
+        given = _text(rows[field.sign]).fill_null("")
+        sign = given.replace_strict(field.signs, default=None, return_dtype=pl.Int8)
+        cause = f"`{field.sign}` is none of the `signs` {', '.join(map(repr, field.signs))}"
+        unknown = _faults(sign.is_null() & size.values.is_not_null(), cause, given)
+        signed = pl.select(pl.when(sign > 0).then(size.values).when(sign < 0).then(-size.values)).to_series()
+        return Reading(signed, pl.concat([size.faults, unknown]))
+    return _typed(rows, name, field)
+
+
+def _text(values: pl.Series) -> pl.Series:
+    return evaluate(trimmed(pl.col(VALUE).cast(pl.String)), values)
+
+
+def _items(values: pl.Series, separator: str | None) -> pl.Series:
+    items = pl.col(VALUE)
+    if values.dtype != pl.List:
+        items = items.cast(pl.String).str.split(separator) if separator else pl.concat_list(items)
+    items = items.list.eval(trimmed(pl.element().cast(pl.String))).list.drop_nulls()
+    return evaluate(pl.when(items.list.len() > 0).then(items), values)
+
+
+def _typed(rows: pl.DataFrame, name: str, field: Field, unsigned: str | None = None) -> Reading:
+    written, cells = field.reader(unsigned=unsigned), field.reader(cells=True, unsigned=unsigned)
+    text = rows[name].cast(pl.String)
+    if rows[name].dtype not in (pl.String, pl.Categorical):
+        return read(text, cells)
+    if TYPED not in rows.columns:
+        return read(text, written)
+    is_cell = rows[TYPED].list.contains(name).fill_null(False)
+    first, second = read(text.set(~is_cell, None), cells), read(text.set(is_cell, None), written)
+    return Reading(first.values.fill_null(second.values), pl.concat([first.faults, second.faults]))
+
+
+def _debit_and_credit(rows: pl.DataFrame, field: Field, debit_name: str, credit_name: str) -> Reading:
+    minus = f"`{debit_name}` has a minus; if debits come negative, set `debit_signed`"
+    debit = _typed(rows, debit_name, field, None if field.debit_signed else minus)
+    credit = _typed(rows, credit_name, field, f"`{credit_name}` has a minus")
+    out, into = debit.values if field.debit_signed else -debit.values, credit.values
+    shown = pl.select(pl.concat_str(_text(rows[debit_name]), _text(rows[credit_name]), separator="' and '")).to_series()
+    faults = [
+        debit.faults,
+        credit.faults,
+        _faults(out > 0, f"`{debit_name}` has no minus, though `debit_signed` is set", rows[debit_name]),
+        _faults((out < 0) & (into != 0), f"both `{debit_name}` and `{credit_name}` hold an amount", shown),
+    ]
+    amount = pl.select(pl.when(out != 0).then(out).otherwise(into.fill_null(out))).to_series()
+    return Reading(amount, pl.concat(faults))
+
+
+def _with_limits(reading: Reading, source: pl.Series, field: Field) -> Reading:
+    """Adds the default, and a fault for each value that is missing or out of bounds. One fault a row, the first."""
+    values, faults = reading.values, [reading.faults]
+    if field.default is not None:
+        values = values.fill_null(field.values([field.default]))
+    elif field.required:
+        missing = f"both `{field.debit}` and `{field.credit}` are empty" if field.debit else "missing"
+        faults.append(_faults(values.is_null(), missing, None))
+    if field.pattern:
+        mismatch = ~_text(source).str.contains(f"^(?:{field.pattern})$")
+        faults.append(_faults(mismatch, f"does not match the `pattern` {field.pattern}", source))
+    shown = None if field.type == "list" else values
+    faults += [_faults(broken, cause, shown) for broken, cause in _broken_limits(values, field)]
+    return Reading(values, pl.concat(faults).unique(AT, keep="first", maintain_order=True))
+
+
+def _broken_limits(values: pl.Series, field: Field) -> Iterator[tuple[pl.Series, str]]:
+    if field.one_of is not None:
+        allowed = field.values(field.one_of).implode()
+        yield ~values.is_in(allowed), f"not `one_of` {cut(', '.join(field.one_of))}"
+    if field.min is not None:
+        yield values < field.values([field.min]), f"below the `min` of {field.min}"
+    if field.max is not None:
+        yield values > field.values([field.max]), f"above the `max` of {field.max}"
+    if field.max_length:
+        length = values.list.len() if field.type == "list" else values.str.len_chars()
+        yield length > field.max_length, f"longer than the `max_length` of {field.max_length}"
+
+
+def _faults(failing: pl.Series, cause: str, shown: pl.Series | None) -> pl.DataFrame:
+    at = failing.arg_true()
+    value = pl.lit(None, pl.String) if shown is None else shown.gather(at).cast(pl.String)
+    return at.to_frame(AT).with_columns(pl.lit(cause).alias(CAUSE), value.alias(VALUE))

@@ -1,0 +1,114 @@
+"""Dates and times. Day and month are never guessed."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, time
+
+import polars as pl
+
+from noeva_dagster.contracts.date_formats import compile_format
+from noeva_dagster.contracts.months import Locale, months
+from noeva_dagster.contracts.reading import Refusal
+
+_YEAR, _MONTH, _DAY = "(?P<year>[0-9]{4})", "(?P<month>[0-9]{1,2})", "(?P<day>[0-9]{1,2})"
+_NAME, _NTH, _GAP = r"(?P<month_name>[^\W\d_]{3,})\.?", "(?:st|nd|rd|th)?", r"(?:[-/]|[.,]?\s*)"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?"
+_TIME = (
+    r"(?:(?:T|,?\s+)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
+    r"(?::(?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]{1,6})0*)?)?\s*(?P<half>[AP]M)?"
+    r"\s*(?P<offset>Z|[-+][0-9]{2}:?[0-5][0-9])?)?"
+)
+_ONE_READING = [
+    re.compile(day + _TIME, re.IGNORECASE)
+    for day in (
+        rf"{_YEAR}(?P<gap>[-/.]){_MONTH}(?P=gap){_DAY}",
+        rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}",
+        rf"{_WEEKDAY}{_DAY}{_NTH}{_GAP}{_NAME}{_GAP}{_YEAR}",
+        rf"{_WEEKDAY}{_NAME}{_GAP}{_DAY}{_NTH}(?:[-/]|,\s*|\s+){_YEAR}",
+        rf"{_YEAR}{_GAP}{_NAME}{_GAP}{_DAY}",
+    )
+]
+_NEEDS_FORMAT = [
+    (re.compile(pattern), cause)
+    for pattern, cause in (
+        (
+            r"\d\d?\W\d\d?\W\d{4}\b.*",
+            "day and month may be in either order; set `format`, such as %d/%m/%Y or %m/%d/%Y",
+        ),
+        (r"\d\d?\W\w+\W\d\d\b.*", "the year has two digits, so any part may be it; set `format`, such as %d/%m/%y"),
+        (r"\d{6}|\d{8}", "a date without separators has several readings; set `format`, such as %Y%m%d"),
+        (r"\d{5}(\.\d+)?", "not a date but a number, perhaps a spreadsheet's; give the cell a date format there"),
+    )
+]
+
+
+@dataclass(frozen=True)
+class DateReader:
+    with_time: bool
+    format: str | None = None
+    locale: Locale = "en"
+    cells: bool = False  # reads a workbook's date cells, which are ISO whatever `format` says
+
+    @property
+    def _zone(self) -> str | None:
+        return "UTC" if self.format and "%z" in compile_format(self.format).written else None
+
+    def quick(self, text: pl.Expr) -> list[pl.Expr]:
+        usual = ["%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"] if self.with_time else ["%Y-%m-%d"]
+        readings = []
+        for known in map(compile_format, [self.format] if self.format else usual):
+            if known.padded and not (self.cells and self.format):
+                parsed = text.str.to_date(known.written, strict=False, cache=False)
+                if self.with_time or "%H" in known.written:
+                    parsed = text.str.to_datetime(known.written, time_unit="us", strict=False, cache=False)
+                    parsed = parsed if self.with_time else parsed.dt.date()
+                readings.append(pl.when(text.str.contains(f"^{known.padded}$")).then(parsed))
+        return readings or [self.typed(text.str.head(0))]
+
+    def exact(self, text: str) -> str:
+        declared = self.format and not self.cells
+        patterns = [compile_format(self.format).pattern] if self.format and declared else _ONE_READING
+        found = next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
+        if not found:
+            if declared:
+                raise Refusal(f"not a date in the `format` {self.format}")
+            hints = (cause for pattern, cause in _NEEDS_FORMAT if pattern.fullmatch(text))
+            raise Refusal(next(hints, "not a date; if it is one, set `format`"))
+        moment = self._moment(found.groupdict())
+        if not self.with_time:
+            if not self.format and moment.time() != time():
+                raise Refusal("a date with a time; to drop the time set `format`, such as %Y-%m-%d %H:%M:%S")
+            return moment.date().isoformat()
+        if moment.tzinfo and not self._zone:
+            raise Refusal("a time with an offset; to turn it into UTC set `format`, such as %Y-%m-%dT%H:%M:%S%z")
+        if self._zone and not moment.tzinfo:
+            raise Refusal("a time without the offset that `format` asks for")
+        return moment.replace(tzinfo=None).isoformat(timespec="microseconds")
+
+    def _moment(self, parts: dict[str, str | None]) -> datetime:
+        def number(name: str) -> int:
+            return int(parts.get(name) or 0)
+
+        year, month, hour = number("year"), number("month"), number("hour") + number("hour12")
+        if parts.get("short_year"):  # as POSIX has it
+            year = number("short_year") + (1900 if number("short_year") > 68 else 2000)
+        if (name := parts.get("month_name")) and not (month := months(self.locale).get(name.lower(), 0)):
+            raise Refusal(f"not the name of a month in `{self.locale}`; set `locale` to the file's language")
+        try:
+            if half := parts.get("half"):
+                hour = datetime.strptime(str(hour), "%I").hour + (12 if half.upper() == "PM" else 0)
+            microsecond = int((parts.get("fraction") or "").ljust(6, "0"))
+            moment = datetime(year, month, number("day"), hour, number("minute"), number("second"), microsecond)
+            if offset := parts.get("offset"):
+                moment = moment.replace(tzinfo=datetime.strptime(offset.upper(), "%z").tzinfo)
+                return moment.astimezone(UTC) if self.with_time else moment
+        except (ValueError, OverflowError):
+            hint = f" in the `format` {self.format}" if self.format and not self.cells else ""
+            raise Refusal(f"no such day or time{hint}") from None
+        return moment
+
+    def typed(self, canonical: pl.Expr) -> pl.Expr:
+        if not self.with_time:
+            return canonical.str.to_date("%Y-%m-%d", strict=False)
+        moment = canonical.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
+        return moment.dt.replace_time_zone(self._zone)

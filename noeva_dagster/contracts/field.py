@@ -1,0 +1,137 @@
+"""What a user can say about one field of a contract."""
+
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from pydantic import BeforeValidator
+
+from noeva_dagster.contracts.booleans import BooleanReader
+from noeva_dagster.contracts.date_formats import compile_format
+from noeva_dagster.contracts.dates import DateReader
+from noeva_dagster.contracts.months import Locale
+from noeva_dagster.contracts.numbers import NumberReader
+from noeva_dagster.contracts.reading import VALUE, Reader, Refusal, evaluate
+from noeva_dagster.errors import Mistake
+from noeva_dagster.options import Count, Options, Positive, RowRegex, Text
+from noeva_dagster.placeholders import as_text
+
+FieldType = Literal["text", "integer", "decimal", "date", "datetime", "boolean", "list"]
+
+_NUMBER_OPTIONS = {"decimal_mark", "thousands_mark", "currency", "debit", "credit", "debit_signed", "sign", "signs"}
+_OPTIONS_OF: dict[FieldType, set[str]] = {
+    "text": {"default", "pattern", "one_of", "max_length"},
+    "integer": {"default", "one_of", "min", "max", "pattern", *_NUMBER_OPTIONS},
+    "decimal": {"default", "one_of", "min", "max", "pattern", "scale", *_NUMBER_OPTIONS},
+    "date": {"default", "one_of", "min", "max", "pattern", "format", "locale"},
+    "datetime": {"default", "one_of", "min", "max", "pattern", "format", "locale"},
+    "boolean": {"default", "one_of"},
+    "list": {"separator", "max_length"},
+}
+
+
+def _written(value: Any) -> Any:
+    return value if isinstance(value, dict | list) else as_text(value)
+
+
+def _text_keys(signs: Any) -> Any:
+    if not isinstance(signs, dict):
+        return signs
+    return {as_text(key): int(sign) if sign in ("1", "+1", "-1") else sign for key, sign in signs.items()}
+
+
+Value = Annotated[str, BeforeValidator(_written)]
+
+
+class Field(Options):
+    """One field of a contract. A type alone, such as `date`, stands for `{type: date}`."""
+
+    type: FieldType
+    """A `boolean` is true or false, yes or no, 1 or 0. A `list` holds texts."""
+    required: bool = True
+    """Whether a missing value refuses the record. Values are trimmed, and an empty one is missing."""
+    default: Value | None = None
+    """Stands in for a missing value. Here and in `one_of`, `min` and `max`, write plain numbers and ISO dates."""
+    pattern: RowRegex | None = None
+    """A regular expression that the whole trimmed text must match."""
+    one_of: list[Value] | None = None
+    """The only values allowed."""
+    min: Value | None = None
+    """The least number or the earliest date allowed."""
+    max: Value | None = None
+    """The greatest number or the latest date allowed."""
+    max_length: Positive | None = None
+    """Characters of a text, or items of a list."""
+    scale: Count = 2
+    """Decimals kept, up to 18. More are refused, never rounded."""
+    decimal_mark: Literal[".", ","] | None = None
+    """Once either mark is declared, no other is allowed. Undeclared, a number passes when it has one reading."""
+    thousands_mark: Literal[".", ",", " ", "'"] | None = None
+    """Groups by three. A space also covers U+00A0 and U+202F."""
+    currency: Text | None = None
+    """A symbol or code that may stand before or after the number, and is dropped."""
+    debit: str | None = None
+    """With `credit`: the two unsigned fields that the amount is made from. At least one must be filled, and at most
+    one may be other than zero."""
+    credit: str | None = None
+    """See `debit`."""
+    debit_signed: bool = False
+    """Debits come negative."""
+    sign: str | None = None
+    """With `signs`: the field that gives an unsigned amount its direction."""
+    signs: Annotated[dict[str, Literal[1, -1]], BeforeValidator(_text_keys)] | None = None
+    """Each value of `sign`, to 1 or -1. `""` may be a key."""
+    format: Text | None = None
+    """A strptime format. Undeclared, a date passes when it has one reading. With `%z`, a `datetime` becomes UTC."""
+    locale: Locale = "en"
+    """The language of month names."""
+    separator: Text | None = None
+    """Splits a text into a list's items. Without it, a text is a list of one."""
+
+    def reader(self, *, cells: bool = False, unsigned: str | None = None) -> Reader:
+        """With `cells`, for values that already had a type, and so come as plain numbers and ISO dates."""
+        if self.type in ("date", "datetime"):
+            return DateReader(self.type == "datetime", self.format, self.locale, cells)
+        if self.type == "boolean":
+            return BooleanReader()
+        scale = self.scale if self.type == "decimal" else None
+        if cells:
+            return NumberReader(scale, ".", unsigned=unsigned)
+        return NumberReader(scale, self.decimal_mark, self.thousands_mark, self.currency, unsigned)
+
+    def values(self, written: list[str]) -> pl.Series:
+        """Values in the definition, in this field's type."""
+        if self.type == "text":
+            return pl.Series(written, dtype=pl.String)
+        reader = self.reader(cells=True)
+        canonical = pl.Series([reader.exact(text) for text in written], dtype=pl.String)
+        return evaluate(reader.typed(pl.col(VALUE)), canonical)
+
+    def check(self) -> None:
+        for option in sorted(self.model_fields_set - {"type", "required"} - _OPTIONS_OF[self.type]):
+            raise Mistake(f"does not apply to the type `{self.type}`", option)
+        for first, second in (("debit", "credit"), ("sign", "signs")):
+            if (getattr(self, first) is None) != (getattr(self, second) is None):
+                raise Mistake(f"`{first}` and `{second}` go together")
+        if self.debit and (self.sign or self.pattern):
+            raise Mistake("an amount made from `debit` and `credit` takes neither `sign` nor `pattern`")
+        if self.debit_signed and not self.debit:
+            raise Mistake("needs `debit` and `credit`", "debit_signed")
+        if self.decimal_mark and self.decimal_mark == self.thousands_mark:
+            raise Mistake("must differ from `decimal_mark`", "thousands_mark")
+        if self.currency and (set(self.currency) & set("0123456789+-−()") or not self.currency.strip("., ")):
+            raise Mistake("a currency holds no digit or sign", "currency")
+        if self.scale > 18:
+            raise Mistake("must be at most 18", "scale")
+        if self.format:
+            compile_format(self.format)
+        for option in ("default", "min", "max", "one_of"):
+            if (written := getattr(self, option)) is not None:
+                try:
+                    self.values(written if isinstance(written, list) else [written])
+                except Refusal as refusal:
+                    raise Mistake(f"not a plain {self.type}: {refusal}", option) from None
+
+
+Fields = dict[
+    str, Annotated[Field, BeforeValidator(lambda field: {"type": field} if isinstance(field, str) else field)]
+]

@@ -1,0 +1,1 @@
+"""A pipeline's definition: the model, its graph, and loading it from YAML."""

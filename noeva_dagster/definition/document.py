@@ -1,0 +1,79 @@
+"""A YAML file that remembers where each key stands."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from noeva_dagster.errors import DefinitionError, describe
+from noeva_dagster.options import Location
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `0042`, `NO`, `1.10` and `2026-01-01` as the text they are. The models give each option its type."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(
+                    None, None, 'a value that starts with {{ needs quotes: "{{…}}"', key.start_mark
+                )
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"`{key.value}` is given twice", key.start_mark)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "0|-?[1-9][0-9]*",
+    "null": "~|null|Null|NULL|",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)  # type: ignore[no-untyped-call]
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    data: Any
+    root: yaml.Node | None
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            return cls.parse(path.read_text(encoding="utf-8-sig"), path)
+        except OSError as error:
+            raise DefinitionError(describe(error)) from None
+        except UnicodeDecodeError:
+            raise DefinitionError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+    @classmethod
+    def parse(cls, text: str, path: Path) -> "Document":
+        try:
+            loader = _Loader(text)
+            root = loader.get_single_node()
+            return cls(path, root and loader.construct_document(root), root)  # type: ignore[no-untyped-call]
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            began = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
+            raise DefinitionError(f"{path}:{line}: {error.problem}{began}") from None
+        except yaml.YAMLError as error:
+            raise DefinitionError(f"{path}: {str(error).splitlines()[0]}") from None
+
+    def line_of(self, location: Location) -> int:
+        """The line of the last part of `location` that the file has."""
+        node, line = self.root, 0
+        for part in location:
+            if isinstance(node, yaml.MappingNode):
+                if entry := next(((key, value) for key, value in node.value[::-1] if key.value == str(part)), None):
+                    line, node = entry[0].start_mark.line, entry[1]
+            elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
+                node = node.value[part]
+                line = node.start_mark.line
+        return line + 1

@@ -1,0 +1,102 @@
+"""Which step follows which, and whose records it reads. A stream is `<step>` or `<step>.catch`."""
+
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from noeva_dagster.actions.step import Step
+from noeva_dagster.errors import Mistake, nearest
+from noeva_dagster.records import Kind
+
+CATCH = ".catch"
+
+
+def step_of(stream: str) -> str:
+    return stream.removesuffix(CATCH)
+
+
+def dagster_name(name: str) -> str:
+    return name.replace("-", "_")
+
+
+class Graph:
+    """Building one raises `Mistake` unless the steps fit together."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = {step.name: step for step in steps}
+        self._positions = {step.name: position for position, step in enumerate(steps)}
+        _refuse_repeated_names(steps)
+        self._depends = {step.name: self._resolved(step, steps[n - 1] if n else None) for n, step in enumerate(steps)}
+        try:
+            self._order = list(TopologicalSorter({name: self.follows(name) for name in self.steps}).static_order())
+        except CycleError as error:
+            cycle = error.args[1]
+            raise self.mistake(cycle[0], f"these steps form a cycle: {' -> '.join(cycle)}", "depends") from None
+        for step in steps:
+            self._check_inputs(step)
+
+    def position(self, name: str) -> int:
+        return self._positions[name]
+
+    def follows(self, name: str) -> list[str]:
+        return list(dict.fromkeys(map(step_of, self._depends[name])))
+
+    def inputs(self, name: str) -> list[str]:
+        """The streams that this step reads. What else it follows only sets the order."""
+        if self.steps[name].takes is Kind.NOTHING:
+            return []
+        return [stream for stream in self._depends[name] if self.kind(stream) is not Kind.NOTHING]
+
+    def kind(self, stream: str) -> Kind:
+        step = self.steps[step_of(stream)]
+        return step.refuses if stream.endswith(CATCH) else step.gives
+
+    def upstream(self, name: str) -> list[str]:
+        """Every stream that this step's records came through."""
+        found = dict.fromkeys(self.inputs(name))
+        for earlier in reversed(self._order):
+            if earlier in found or earlier + CATCH in found:
+                found |= dict.fromkeys(self.inputs(earlier))
+        return list(found)
+
+    def needs(self, name: str) -> set[str]:
+        """The steps without whose records this one cannot run."""
+        return set(map(step_of, self.upstream(name)))
+
+    def readers(self, stream: str) -> Iterator[str]:
+        return (name for name in self.steps if stream in self._depends[name])
+
+    def mistake(self, name: str, message: str, *path: str | int) -> Mistake:
+        return Mistake(message, "steps", self._positions[name], *path)
+
+    def _resolved(self, step: Step, above: Step | None) -> list[str]:
+        if not step.depends:
+            return [above.name] if above and step.depends is not None else []
+        for n, stream in enumerate(step.depends):
+            if step_of(stream) not in self.steps:
+                raise self.mistake(step.name, f"unknown step `{stream}`; {nearest(stream, self.steps)}", "depends", n)
+            if stream in step.depends[:n]:
+                raise self.mistake(
+                    step.name, f"`{stream}` is named twice, which would double its records", "depends", n
+                )
+        return step.depends
+
+    def _check_inputs(self, step: Step) -> None:
+        if step.takes is Kind.NOTHING:
+            return
+        if not self.inputs(step.name):
+            message = f"`{step.action}` takes {step.takes}, and follows no step that gives any"
+            raise self.mistake(step.name, message, "depends")
+        for stream in self.inputs(step.name):
+            if self.kind(stream) is not step.takes:
+                between = "parse" if step.takes is Kind.ROWS else "serialize"
+                message = f"`{step.action}` takes {step.takes}, but `{stream}` gives {self.kind(stream)}"
+                raise self.mistake(step.name, f"{message}; put a `{between}` step between them", "depends")
+
+
+def _refuse_repeated_names(steps: Sequence[Step]) -> None:
+    seen: dict[str, str] = {}
+    for position, step in enumerate(steps):
+        # Names become file names and Dagster names, where case and `-` may not tell them apart.
+        if other := seen.get(key := dagster_name(step.name).lower()):
+            raise Mistake(f"duplicate name: there is already a step `{other}`", "steps", position, "name")
+        seen[key] = step.name

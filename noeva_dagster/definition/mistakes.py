@@ -1,0 +1,38 @@
+"""Validation errors in words, each with its file, line and key."""
+
+import re
+from collections.abc import Iterator
+
+from pydantic import ValidationError
+
+from noeva_dagster.definition.document import Document
+from noeva_dagster.errors import DefinitionError, Mistake, cut, nearest
+from noeva_dagster.options import Location
+
+
+def mistakes_in(error: Mistake | ValidationError) -> Iterator[tuple[Location, str]]:
+    if isinstance(error, Mistake):
+        yield error.path, str(error)
+        return
+    for problem in error.errors():
+        location, context, given = problem["loc"], problem.get("ctx", {}), problem["input"]
+        if isinstance(cause := context.get("error"), Mistake):
+            yield (*location, *cause.path), str(cause)
+        elif problem["type"] == "missing":
+            yield location, f"`{location[-1]}` is required"
+        elif problem["type"] == "literal_error" and isinstance(given, str):
+            choices = re.findall(r"""(?:^|, | or )(?:'(.*?)'|"(.*?)"|(-?\d+))""", context["expected"])
+            yield location, f"`{given}` is not allowed; {nearest(given, (''.join(choice) for choice in choices))}"
+        elif problem["type"] in ("model_type", "dict_type"):
+            yield location, f"expected keys and values, not {cut(repr(given), 60)}"
+        else:
+            yield location, f"{problem['msg'].replace('Input should be', 'expected')}, not {cut(repr(given), 60)}"
+
+
+def explained(error: Mistake | ValidationError, document: Document | None) -> DefinitionError:
+    lines = []
+    for location, message in mistakes_in(error):
+        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+        place = [f"{document.path}:{document.line_of(location)}"] if document else []
+        lines.append(": ".join([*place, *([key] if key else []), message]))
+    return DefinitionError("\n".join(lines))

@@ -1,0 +1,180 @@
+"""The definition model, the same from YAML and from Python."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from noeva_dagster.actions.registry import ACTIONS
+from noeva_dagster.actions.step import OnError, Step
+from noeva_dagster.definition.document import Document
+from noeva_dagster.definition.graph import CATCH, Graph, dagster_name, step_of
+from noeva_dagster.definition.mistakes import explained, mistakes_in
+from noeva_dagster.errors import DefinitionError, Mistake, nearest
+from noeva_dagster.options import Name, Options, Positive
+from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
+from noeva_dagster.records import Kind
+
+Param = str | int | float | bool
+_ANY_RUN = {"run_id": "00000000-0000-0000-0000-000000000000", "run_date": "2000-01-01"}
+
+
+def _as_action(step: Any) -> Any:
+    if not isinstance(step, dict):
+        return step
+    if "action" not in step:
+        raise Mistake(f"`action` is required; expected one of: {', '.join(ACTIONS)}")
+    if (action := str(step["action"])) not in ACTIONS:
+        raise Mistake(f"unknown action `{action}`; {nearest(action, ACTIONS)}", "action")
+    return ACTIONS[action].model_validate(step)
+
+
+def _param(default: Any) -> Any:
+    if isinstance(default, Path):
+        return str(default)
+    if not isinstance(default, Param):
+        raise Mistake("a param needs a default that is a text, a number, true or false")
+    return default
+
+
+class Pipeline(Options):
+    """A list of steps, each of which is a Dagster asset."""
+
+    name: Name
+    """Letters, digits, `_` and `-`. It names the job and the asset group; Dagster sees `-` as `_`."""
+    description: str | None = None
+    """Shown in the UI, as are the next two."""
+    owner: str | None = None
+    """Who looks after the pipeline."""
+    runbook: str | None = None
+    """What to do when it fails: a link or a text."""
+    version: Positive = 1
+    """The version of the definition."""
+    changes: dict[int, str] = Field(default_factory=dict)
+    """Version: a line on what changed in it."""
+    params: dict[str, Annotated[Param, BeforeValidator(_param)]] = Field(default_factory=dict)
+    """Names with defaults, set by `--set` or in Dagster's launchpad."""
+    dead_letters: Name | None = None
+    """The name of the partitioned dead-letter asset. Without it, a bad record fails the run."""
+    working_dir: str = "."
+    """What relative paths start from. It is itself relative to the definition's folder."""
+    steps: list[Annotated[SerializeAsAny[Step], BeforeValidator(_as_action)]] = Field(min_length=1)
+    """Run one at a time, in the order written where `depends` allows."""
+
+    fixed = frozenset({"name", "dead_letters", "version"})
+    templates = frozenset({"steps"})
+    prose = frozenset({"description", "owner", "runbook", "changes", "params"})
+    _document: Document | None = PrivateAttr(None)
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        try:
+            pipeline = cls.model_validate(document.data)
+        except ValidationError as error:
+            raise explained(error, document) from None
+        pipeline._document, pipeline._folder = document, document.path.absolute().parent.resolve()
+        return pipeline
+
+    @property
+    def document(self) -> Document | None:
+        return self._document
+
+    @property
+    def folder(self) -> Path:
+        """The definition's folder. For a pipeline built in Python, the folder that was current then."""
+        return self._folder
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.steps)
+
+    def on_error(self, step: Step) -> OnError:
+        return step.on_error or ("dead_letter" if self.dead_letters else "fail")
+
+    def bind(
+        self, params: Mapping[str, Param] | None = None, run: Mapping[str, str] = _ANY_RUN, caller: Path | None = None
+    ) -> "Pipeline":
+        """A checked copy with its placeholders filled. A path that starts with one of `params` is `caller`'s."""
+        given = dict(params or {})
+        for name in given.keys() - self.params.keys():
+            raise DefinitionError(f"`{self.name}` has no param `{name}`; {nearest(name, self.params)}")
+        try:
+            bound = self._filled({**self.params, **given}, run)
+            bound._document, bound._folder = self._document, self._folder
+            for position, (written, step) in enumerate(zip(self.steps, bound.steps, strict=True)):
+                bound.steps[position] = _from_caller(written, step, given, caller) if caller else step
+                try:
+                    step.verify(self.folder)
+                except Mistake as mistake:
+                    raise Mistake(str(mistake), "steps", position, *mistake.path) from mistake.__cause__
+        except (Mistake, ValidationError) as error:
+            raise explained(error, self._document) from None
+        return bound
+
+    def _filled(self, params: Mapping[str, Param], run: Mapping[str, str]) -> "Pipeline":
+        steps = []
+        for position, step in enumerate(self.steps):
+            try:
+                steps.append(step.filled({**params, **run}))
+            except (Mistake, ValidationError) as error:
+                location, message = next(mistakes_in(error))
+                raise Mistake(message, "steps", position, *location) from None
+        bound = self.filled({**params, **run}).model_copy(update={"steps": steps, "params": params})
+        bound._check_refusals(Graph(steps))
+        return bound
+
+    @model_validator(mode="after")
+    def _check_with_default_params(self, info: ValidationInfo) -> Self:
+        if info.context is None:
+            for name in self.params:
+                if name in BUILT_IN or not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
+                    raise Mistake(f"`{name}` cannot be the name of a param", "params", name)
+            if dagster_name(self.dead_letters or "") in map(dagster_name, self.graph.steps):
+                raise Mistake(f"duplicate name: there is already a step `{self.dead_letters}`", "dead_letters")
+            self._filled(self.params, _ANY_RUN)
+        return self
+
+    def _check_refusals(self, graph: Graph) -> None:
+        for step in self.steps:
+            if step.on_error == "dead_letter" and not self.dead_letters:
+                raise graph.mistake(step.name, "needs `dead_letters` in the pipeline's header", "on_error")
+            if step.max_dead_letters is not None and self.on_error(step) != "dead_letter":
+                raise graph.mistake(step.name, "this step makes no dead letters", "max_dead_letters")
+            if step.on_error == "catch" and step.refuses is Kind.NOTHING:
+                raise graph.mistake(step.name, f"`{step.action}` refuses no record, so it catches none", "on_error")
+            if step.on_error == "catch" and step.enabled and not self._is_read(step.name + CATCH, graph):
+                message = f"caught records would be lost: no enabled step depends on `{step.name}{CATCH}`"
+                raise graph.mistake(step.name, message, "on_error")
+            for stream in step.depends or ():
+                if stream.endswith(CATCH) and graph.steps[step_of(stream)].on_error != "catch":
+                    raise graph.mistake(step.name, f"`{step_of(stream)}` does not have `on_error: catch`", "depends")
+
+    @staticmethod
+    def _is_read(stream: str, graph: Graph) -> bool:
+        return any(graph.steps[name].enabled and stream in graph.inputs(name) for name in graph.readers(stream))
+
+    def enabled_steps(self) -> list[Step]:
+        """Of a bound pipeline."""
+        off = {step.name for step in self.steps if not step.enabled}
+        return [step for step in self.steps if step.enabled and not (off and off & self.graph.needs(step.name))]
+
+
+def _from_caller(written: Step, step: Step, given: Mapping[str, Param], caller: Path) -> Step:
+    paths = {
+        option: str(caller / Path(getattr(step, option)).expanduser())
+        for option in step.locations
+        if (start := PLACEHOLDER.match(getattr(written, option) or "")) and start[1] in given
+    }
+    return step.model_copy(update=paths)

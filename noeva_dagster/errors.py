@@ -1,0 +1,56 @@
+"""Errors meant for people: each message names its cause and is shown without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NoevaError(Exception):
+    """Something that the user can put right."""
+
+
+class DefinitionError(NoevaError, ValueError):
+    """A wrong definition or param. Nothing has run."""
+
+
+class StepError(NoevaError):
+    """A step cannot go on."""
+
+
+class Mistake(ValueError):
+    """A wrong option, raised while a model is validated. `path` leads from that model to the option."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Unreadable(NoevaError):
+    """A file that cannot be read as declared. `cause` holds no data, so that files can be grouped by it."""
+
+    def __init__(self, cause: str, line: int | None = None, found: str | None = None) -> None:
+        super().__init__(cause if found is None else f"{cause} (found {found})")
+        self.cause, self.line, self.found = cause, line, found
+        self.row: int | None = None
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the likeliest valid one, else all of them."""
+    names = list(valid)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"did you mean `{close[0]}`?"
+    return f"expected one of: {', '.join(names)}" if names else "none is defined"
+
+
+def cut(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line."""
+    if isinstance(error, NoevaError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        path = error.filename2 or error.filename
+        return f"{path}: {error.strerror}" if path else error.strerror
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

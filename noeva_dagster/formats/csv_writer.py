@@ -1,0 +1,124 @@
+"""Rows as CSV, many files at once: a large slice is written in one go and its bytes are cut at each group."""
+
+import codecs
+import io
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby
+
+import polars as pl
+
+from noeva_dagster.errors import StepError
+from noeva_dagster.records import column
+from noeva_dagster.threads import map_ahead
+
+_SLICE = 100_000  # rows
+_FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
+_PLAIN_NUMBER = r"^\s*[+\-][0-9.,]*\s*$"
+
+
+@dataclass
+class CsvWriter:
+    delimiter: str = ","
+    encoding: str = "utf-8"
+    line_ending: str = "\n"
+    decimal_mark: str = "."
+    date_format: str | None = None
+    escape_formulas: bool = True
+    escaped: int = 0  # cells so far
+
+    def files(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[Iterator[bytes]]:
+        """The bytes of each group. `starts` holds the position of each one's first row."""
+        names = pl.DataFrame([pl.Series(name, [name]) for name in rows.columns])
+        header = b"".join(self._pieces(names, pl.Series([], dtype=pl.UInt32))[0])
+        if rows.is_empty():
+            yield from (self._encoded(iter([header])) for _ in starts)
+            return
+        for _, pieces in groupby(self._numbered_pieces(rows, starts), key=lambda numbered: numbered[0]):
+            yield self._encoded(chain([header], (piece for _, piece in pieces)))
+
+    def _numbered_pieces(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[tuple[int, bytes]]:
+        slices = (
+            (rows.slice(offset, _SLICE), starts.filter(starts.is_between(offset, offset + _SLICE - 1)) - offset)
+            for offset in range(0, rows.height, _SLICE)
+        )
+        group = 0
+        for (continued, *begun), escaped in map_ahead(lambda part: self._pieces(*part), slices):
+            self.escaped += escaped
+            if continued:
+                yield group, continued
+            for piece in begun:
+                group += 1
+                yield group, piece
+
+    def _pieces(self, rows: pl.DataFrame, starts: pl.Series) -> tuple[list[bytes], int]:
+        """What comes before the first start, then what follows each; and the number of cells escaped."""
+        cells, escaped = [], 0
+        for values in rows.select(self._as_written(name, dtype) for name, dtype in rows.schema.items()):
+            if self.escape_formulas and values.dtype == pl.String:
+                values, count = _escape(values)
+                escaped += count
+            cells.append(values)
+        if len(cells) == 1:  # a blank line would not be a record
+            cells[0] = cells[0].cast(pl.String).fill_null("")
+        marker = uuid.uuid4().hex[:11]
+        first = cells[0].cast(pl.String)
+        cells[0] = first.clone().scatter(starts, marker + first.gather(starts).fill_null(""))
+        buffer = io.BytesIO()
+        pl.DataFrame(cells).write_csv(
+            buffer, include_header=False, separator=self.delimiter, line_terminator=self.line_ending
+        )
+        pieces = buffer.getvalue().split(marker.encode())
+        if len(pieces) != len(starts) + 1:
+            raise StepError("the rows could not be cut into their files; run again")
+        for n in range(1, len(pieces)):
+            if pieces[n - 1].endswith(b'"'):  # rows end in a line ending, so this quote opens the marked cell
+                pieces[n - 1], pieces[n] = pieces[n - 1][:-1], b'"' + pieces[n]
+            elif len(cells) == 1 and pieces[n].startswith(self.line_ending.encode()):
+                pieces[n] = b'""' + pieces[n]
+        return pieces, escaped
+
+    def _as_written(self, name: str, dtype: pl.DataType) -> pl.Expr:
+        value = column(name)
+        if dtype == pl.Date and self.date_format:
+            return value.dt.to_string(self.date_format)
+        if isinstance(dtype, pl.Datetime):
+            return value.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else ""))
+        if dtype.is_decimal() or dtype.is_float():
+            return value if self.decimal_mark == "." else value.cast(pl.String).str.replace(".", ",", literal=True)
+        if dtype == pl.Date or dtype == pl.Boolean or dtype.is_integer():
+            return value
+        text = as_text(value, dtype)
+        return pl.when(text != "").then(text).alias(name)  # polars would quote an empty string
+
+    def _encoded(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        if self.encoding == "utf-8":
+            return pieces
+        return self._transcoded(pieces)
+
+    def _transcoded(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        try:
+            yield from codecs.iterencode((piece.decode() for piece in pieces), self.encoding)
+        except UnicodeEncodeError as error:
+            around = error.object[max(0, error.start - 30) : error.end + 30]
+            raise StepError(
+                f"{error.object[error.start]!r} cannot be written in {self.encoding}; choose another `encoding` "
+                f"(found in {around!r})"
+            ) from None
+
+
+def as_text(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """A cell for any type: lists and structs as JSON."""
+    if dtype.is_nested():
+        json = pl.struct(v=value).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+        return pl.when(value.is_not_null()).then(json)
+    return value.dt.to_string() if dtype == pl.Duration else value.cast(pl.String)
+
+
+def _escape(values: pl.Series) -> tuple[pl.Series, int]:
+    suspects = values.str.contains(_FORMULA).arg_true()
+    formulas = suspects.filter(~values.gather(suspects).str.contains(_PLAIN_NUMBER))
+    if formulas.is_empty():
+        return values, 0
+    return values.clone().scatter(formulas, "'" + values.gather(formulas)), len(formulas)

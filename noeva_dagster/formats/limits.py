@@ -1,0 +1,10 @@
+"""Past these a file is refused, before it can exhaust memory or time."""
+
+MAX_FIELD = 1_000_000  # characters
+MAX_LINE = 10_000_000  # characters
+MAX_COLUMNS = 2_000
+MAX_LINES_TO_HEADER = 1_000
+MAX_UNPACKED_WORKBOOK = 500_000_000  # bytes
+
+LONG_FIELD = f"a field is longer than the limit of {MAX_FIELD:,} characters"
+MANY_COLUMNS = f"the file has more columns than the limit of {MAX_COLUMNS:,}"

@@ -1,0 +1,19 @@
+"""Says what a file is when it is not what its name promises."""
+
+import re
+
+_SIGNATURES = {
+    rb"PK\x03\x04": "an Excel workbook or another zip archive; for a workbook, set `format: xlsx`",
+    rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password; save it as a plain .xlsx or as CSV",
+    rb"%PDF-": "a PDF document",
+    rb"\x1f\x8b": "a gzip archive",
+    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*)?(<!--.*?-->\s*)*<(!doctype\s+html|html|head|body|table|meta)\b": (
+        "an HTML page, perhaps an error page saved by a failed download"
+    ),
+    rb"(\xef\xbb\xbf)?\s*<\?xml\b": "an XML document",
+}
+SIGNATURE_BYTES = 512
+
+
+def other_format(start: bytes) -> str | None:
+    return next((what for signature, what in _SIGNATURES.items() if re.match(signature, start)), None)

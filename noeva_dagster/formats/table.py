@@ -1,0 +1,147 @@
+"""A file's table as rows: numbered, named, and sorted into those that pass, are skipped or are refused."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+import polars as pl
+
+from noeva_dagster.errors import Unreadable, cut
+from noeva_dagster.formats.csv_reader import read_csv
+from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
+from noeva_dagster.formats.header import Header
+from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.records import LINE, ROW, TEXT, TYPED
+from noeva_dagster.refusals import fault, quoted
+
+_SKIPPED = "skipped"
+
+
+@dataclass
+class Rows:
+    found: int = 0  # by the scan of the lines, whatever became of them
+    filtered: int = 0
+    passed: list[pl.DataFrame] = field(default_factory=list)
+    refused: list[pl.DataFrame] = field(default_factory=list)
+    problem: Unreadable | None = None  # the whole file, or with `emit: partial` the rest of it
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Rejected(Unreadable):
+    """Refuses the whole file, whatever `emit` says."""
+
+
+def read_rows(stream: BinaryIO, options: TableOptions) -> Rows:
+    rows = Rows()
+    try:
+        table = _read_table(stream, options)
+    except Unreadable as problem:
+        return Rows(problem=problem)
+    rows.warnings = table.header.warnings
+    try:
+        grids = (grid.filter(pl.col(WIDTH) > 0) for grid in table.grids)
+        for grid in _before_last_line(grids, options.last_line) if options.last_line else grids:
+            _add(rows, grid, table.header, options)
+    except _Rejected as problem:
+        return Rows(problem=problem)
+    except Unreadable as problem:
+        problem.row = rows.found + 1 if problem.line else None
+        rows = rows if options.emit == "partial" else Rows()
+        rows.problem = problem
+    return rows
+
+
+def _read_table(stream: BinaryIO, options: TableOptions) -> Table:
+    if options.format == "csv":
+        return read_csv(stream, options)
+    from noeva_dagster.formats.xlsx_reader import read_xlsx
+
+    return read_xlsx(stream, options)
+
+
+def _before_last_line(grids: Iterator[pl.DataFrame], pattern: str) -> Iterator[pl.DataFrame]:
+    last = None
+    try:
+        for grid in grids:
+            if grid.is_empty():
+                yield grid
+                continue
+            if last is not None:
+                yield last
+            yield grid.head(-1)
+            last = grid.tail(1)
+    except Unreadable:
+        if last is not None:
+            yield last
+        raise
+    cause = "the file is incomplete: its last line does not match `last_line`"
+    if last is None:
+        raise _Rejected(cause)
+    if not re.search(pattern, last[TEXT][0]):
+        raise _Rejected(cause, last[LINE][0], repr(cut(last[TEXT][0], 80)))
+
+
+def _add(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) -> None:
+    grid = grid.with_row_index(ROW, rows.found + 1).with_columns(_skipped(header, options).alias(_SKIPPED))
+    rows.found += grid.height
+    rows.filtered += int(grid[_SKIPPED].sum())
+
+    record = [
+        *(pl.col(str(position)).alias(name) for name, position in header.fields.items()),
+        *(pl.lit(value).alias(name) for name, value in (header.from_preamble | options.constants).items()),
+        pl.col(ROW, LINE),
+    ]
+    if TYPED_CELLS in grid.columns:
+        record.append(_fields_at(TYPED_CELLS, header).alias(TYPED))
+    remaining = ~pl.col(_SKIPPED)
+    for condition, reason in _faults(grid, header, options):
+        rows.refused.append(grid.filter(remaining & condition).select(*record, TEXT, reason))
+        remaining &= ~condition
+    if options.ragged_rows == "reject_file":
+        _reject_if_ragged(grid.filter(~pl.col(_SKIPPED), pl.col(WIDTH) != header.width), header)
+    rows.passed.append(grid.drop(TEXT).filter(remaining).select(record))
+
+
+def _skipped(header: Header, options: TableOptions) -> pl.Expr:
+    text = pl.col(TEXT)
+    skipped = pl.lit(False)
+    if options.header is not False:
+        skipped = (text == header.line.text) | (text == f"\ufeff{header.line.text}")
+    for rule in options.skip:
+        if rule.column is not None and rule.matches is not None:
+            skipped |= pl.col(str(header.skip_columns[rule.column])).str.strip_chars().str.contains(rule.matches)
+        elif rule.line is not None:
+            skipped |= text.str.contains(rule.line)
+    return skipped
+
+
+def _fields_at(positions: str, header: Header) -> pl.Expr:
+    names = [pl.when(pl.col(positions).list.contains(at)).then(pl.lit(name)) for name, at in header.fields.items()]
+    return pl.concat_list(names).list.drop_nulls()
+
+
+def _faults(grid: pl.DataFrame, header: Header, options: TableOptions) -> Iterator[tuple[pl.Expr, pl.Expr]]:
+    """Each kind of row to refuse: how to tell it, and its fault."""
+    text = quoted(pl.col(TEXT))
+    if options.ragged_rows == "dead_letter":
+        cause = pl.format(
+            "the row has {} fields where {} are expected; see `ragged_rows`, or `skip` if it is not data",
+            WIDTH,
+            pl.lit(header.width),
+        )
+        details = pl.struct(fields=WIDTH, expected=header.width)
+        yield pl.col(WIDTH) != header.width, fault("ragged_row", cause, text, details=details)
+    if ERROR_CELLS in grid.columns:
+        broken = _fields_at(ERROR_CELLS, header)
+        cause = pl.format("{}: the cell holds a spreadsheet error", broken.list.join(", "))
+        errors = broken.list.eval(pl.struct(field=pl.element(), message=pl.lit("the cell holds a spreadsheet error")))
+        yield broken.list.len() > 0, fault("invalid_record", cause, text, errors=errors)
+
+
+def _reject_if_ragged(ragged: pl.DataFrame, header: Header) -> None:
+    if not ragged.is_empty():
+        cause = f"a row does not have {header.width} fields, and `ragged_rows` is `reject_file`"
+        problem = _Rejected(cause, ragged[LINE][0], repr(cut(ragged[TEXT][0], 80)))
+        problem.row = ragged[ROW][0]
+        raise problem

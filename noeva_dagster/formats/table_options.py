@@ -1,0 +1,119 @@
+"""What a user can say about a table in a file."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator
+
+from noeva_dagster.errors import Mistake
+from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
+from noeva_dagster.options import Delimiter, Encoding, Options, Regex, RowRegex
+from noeva_dagster.records import HIDDEN
+
+Source = str | int  # a header name, or a position from 1
+
+
+def _source(source: Any) -> Source:
+    if (isinstance(source, str) and source.strip()) or (type(source) is int and 1 <= source <= MAX_COLUMNS):
+        return source
+    raise Mistake(f"expected a header name, or a position from 1 to {MAX_COLUMNS}")
+
+
+def _columns(columns: Any) -> list[str] | dict[str, Source]:
+    if isinstance(columns, dict) and columns:
+        return {str(field): _source(source) for field, source in columns.items()}
+    if not isinstance(columns, list) or not columns or not all(type(name) in (str, int) for name in columns):
+        raise Mistake("expected a list of names, or a map from field to header name or position")
+    names = [str(_source(str(name))) for name in columns]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise Mistake(f"`{repeated[0]}` is named twice")
+    return names
+
+
+def _header(header: Any) -> bool | int:
+    text = str(header).lower()
+    if text in ("true", "false"):
+        return text == "true"
+    if text.isdecimal() and 1 <= int(text) <= MAX_LINES_TO_HEADER:
+        return int(text)
+    raise Mistake(f"expected `false`, or a line number from 1 to {MAX_LINES_TO_HEADER}")
+
+
+CheckedSource = Annotated[Source, PlainValidator(_source, json_schema_input_type=Source)]
+Columns = list[str] | dict[str, Source]
+
+
+class Skip(Options):
+    """Rows that are not data: either `column` with `matches`, or `line`."""
+
+    column: CheckedSource | None = None
+    """A field, a header name or a position."""
+    matches: RowRegex | None = None
+    """Searched in that column's value, trimmed."""
+    line: RowRegex | None = None
+    """Searched in the row as written. A workbook's row reads as its cells with tabs between them."""
+
+    def check(self) -> None:
+        given = [value is not None for value in (self.column, self.matches, self.line)]
+        if given not in ([True, True, False], [False, False, True]):
+            raise Mistake("give either `column` and `matches`, or `line`")
+
+
+class TableOptions(Options):
+    format: Literal["csv", "xlsx"]
+    """What the files are."""
+    columns: Annotated[Columns, PlainValidator(_columns, json_schema_input_type=Columns)] | None = None
+    """A list of header names, or a map from field to a header name or a position from 1. Names match whatever their
+    case, padding and order. Without it, every column is kept as written."""
+    header: Annotated[bool | int, PlainValidator(_header, json_schema_input_type=bool | int)] = True
+    """By default the first line that holds the named `columns`, or without names the first that is not blank. Or a
+    line number, or `false`, with which a list of `columns` is positional."""
+    delimiter: Delimiter | None = None
+    """CSV. By default the one of `;` `,` tab `|` that gives the header."""
+    encoding: Encoding = "utf-8"
+    """CSV. Never guessed: other bytes refuse the file."""
+    sheet: CheckedSource | None = None
+    """xlsx: a name, or a position from 1. Needed where several visible sheets could be the table."""
+    emit: Literal["atomic", "partial"] = "atomic"
+    """For a file that breaks part-way. `atomic`: it gives no rows. `partial`: the rows before the break pass, and
+    the rest is one dead letter."""
+    ragged_rows: Literal["dead_letter", "reject_file", "allow"] = "dead_letter"
+    """For a row wider or narrower than the header (without one, the first row). `allow` drops extra fields and
+    leaves missing ones empty."""
+    skip: list[Skip] = Field(default_factory=list)
+    """Rows that are not data. They count as filtered, whatever their width."""
+    preamble: dict[str, Regex] = Field(default_factory=dict)
+    """Field: a regular expression with one group, searched in each line above the header. No match refuses the
+    file."""
+    constants: dict[str, str] = Field(default_factory=dict)
+    """Field: value."""
+    last_line: Regex | None = None
+    """Searched in the last line that is not blank, which is then no row. No match refuses the file as incomplete."""
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        if isinstance(self.columns, list):
+            return {name: n if self.header is False else name for n, name in enumerate(self.columns, 1)}
+        return self.columns or {}
+
+    @property
+    def needed_names(self) -> list[str]:
+        return [source for source in self.sources.values() if isinstance(source, str)]
+
+    def check(self) -> None:
+        for option in ("sheet",) if self.format == "csv" else ("delimiter", "encoding"):
+            if option in self.model_fields_set:
+                raise Mistake(f"does not apply to the format `{self.format}`", option)
+        if self.header is False and self.needed_names:
+            raise Mistake("with `header: false`, columns have positions and no names", "columns")
+        if self.header is False and self.preamble:
+            raise Mistake("with `header: false`, no line is above the header", "preamble")
+        for field, pattern in self.preamble.items():
+            if re.compile(pattern).groups != 1:
+                raise Mistake("needs exactly one group in parentheses, around the value", "preamble", field)
+        taken = set(HIDDEN)
+        for option, fields in (("columns", self.sources), ("preamble", self.preamble), ("constants", self.constants)):
+            for field in fields:
+                if field in taken:
+                    raise Mistake(f"the field name `{field}` is already in use", option, field)
+                taken.add(field)

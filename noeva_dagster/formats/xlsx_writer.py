@@ -1,0 +1,77 @@
+"""Rows as a workbook: real date and number cells, and text that stays text."""
+
+import io
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+import xlsxwriter
+
+from noeva_dagster.errors import StepError
+from noeva_dagster.formats.csv_writer import as_text
+from noeva_dagster.records import column
+
+MAX_CELL = 32_767  # characters; this and the next two are Excel's limits
+_MAX_ROWS = 1_048_575
+_DIGITS = 15
+_FIRST_DAY = date(1900, 3, 1)  # Excel's calendar is wrong before it
+_CREATED = datetime(2000, 1, 1)  # fixed, so that the same rows give the same bytes
+
+
+def write_xlsx(rows: pl.DataFrame, sheet_name: str = "Sheet1") -> bytes:
+    if rows.height > _MAX_ROWS:
+        raise StepError(f"a sheet holds at most {_MAX_ROWS:,} rows, and there are {rows.height:,}")
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer, {"in_memory": True}) as workbook:
+        workbook.set_properties({"created": _CREATED})
+        sheet = workbook.add_worksheet(sheet_name)
+        bold = workbook.add_format({"bold": True})
+        for position, (name, dtype) in enumerate(rows.schema.items()):
+            style = workbook.add_format({"num_format": _number_format(dtype)})
+            values = rows.select(column(name) if _has_own_cells(dtype) else as_text(column(name), dtype)).to_series()
+            widest = max((len(str(value)) for value in values.head(200)), default=0)
+            sheet.set_column(position, position, min(60, max(widest, len(name)) + 3))
+            _write_text(sheet, 0, position, name, bold)
+            for row, value in enumerate(values, 1):
+                if value is not None and value != "":
+                    _cell_writer(value)(sheet, row, position, value, style)
+        sheet.freeze_panes(1, 0)
+    return buffer.getvalue()
+
+
+def _has_own_cells(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype in (pl.Boolean, pl.Date, pl.Datetime)
+
+
+def _number_format(dtype: pl.DataType) -> str:
+    if isinstance(dtype, pl.Decimal):
+        return f"0.{'0' * dtype.scale}".rstrip(".")
+    if dtype in (pl.Date, pl.Datetime):
+        return "yyyy-mm-dd" if dtype == pl.Date else "yyyy-mm-dd hh:mm:ss"
+    return "0" if dtype.is_integer() else "General" if _has_own_cells(dtype) else "@"
+
+
+def _cell_writer(value: Any) -> Callable[..., Any]:
+    """Whatever a cell of its own type would alter is written as text."""
+    sheet = xlsxwriter.worksheet.Worksheet
+    if isinstance(value, bool):
+        return sheet.write_boolean  # type: ignore[no-any-return]
+    if isinstance(value, int | float | Decimal):
+        exact = Decimal(value).is_finite() and (isinstance(value, float) or Decimal(f"{value:.{_DIGITS}g}") == value)
+        return sheet.write_number if exact else _write_text
+    if isinstance(value, date):
+        exact = value.toordinal() >= _FIRST_DAY.toordinal() and not getattr(value, "tzinfo", None)
+        return sheet.write_datetime if exact else _write_text
+    return _write_text
+
+
+def _write_text(sheet: Any, row: int, position: int, value: Any, style: Any) -> None:
+    text = value.isoformat() if isinstance(value, date) else str(value)
+    if len(text) > MAX_CELL:
+        raise StepError(f"a cell holds at most {MAX_CELL:,} characters, and one in row {row} has {len(text):,}")
+    if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would put this in the file as markup
+        sheet.write_rich_string(row, position, text[0], text[1], text[2:], style)
+    else:
+        sheet.write_string(row, position, text, style)

@@ -1,0 +1,103 @@
+"""Delivery to a local folder: every file is staged before any is renamed into place.
+
+Paths are plain strings here, since `Path` costs more than the system calls when there are 50,000 files.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from noeva_dagster.errors import StepError
+
+IfExists = Literal["replace", "new_version", "fail"]
+
+
+class Parcel(NamedTuple):
+    name: str
+    size: int
+    chunks: Callable[[], Iterator[bytes]]
+
+
+def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner: str) -> list[bool]:
+    """Whether each file had to be written. `owner` tells this step's staging folder from any other's."""
+    staging = folder / f".noeva-{owner}.tmp"
+    shutil.rmtree(staging, ignore_errors=True)  # a crashed run's
+    old = [_existing(f"{folder}/{parcel.name}") for parcel in parcels]
+    changed = [not (found and _same(folder, parcel, found)) for parcel, found in zip(parcels, old, strict=True)]
+    pending = [(parcel, found) for parcel, found, differs in zip(parcels, old, changed, strict=True) if differs]
+    if if_exists == "fail" and (clash := next((parcel for parcel, found in pending if found), None)):
+        raise StepError(f"{folder / clash.name} exists with other content, and `if_exists` is `fail`")
+    if not pending:
+        return changed
+
+    subfolders = sorted({parcel.name.rpartition("/")[0] for parcel, _ in pending})
+    try:
+        for subfolder in subfolders:
+            _prepare(folder, staging, subfolder)
+        for parcel, found in pending:
+            _stage(f"{staging}/{parcel.name}", parcel, found, folder)
+        names = {parcel.name for parcel in parcels}
+        for parcel, found in pending:
+            if found and if_exists == "new_version":
+                _keep_version(folder, parcel.name, staging, names)
+        for parcel, _ in pending:
+            os.replace(f"{staging}/{parcel.name}", f"{folder}/{parcel.name}")
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return changed
+
+
+def _existing(path: str) -> os.stat_result | None:
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not stat.S_ISREG(found.st_mode):
+        raise StepError(f"{path} exists and is not a regular file")
+    return found
+
+
+def _same(folder: Path, parcel: Parcel, found: os.stat_result) -> bool:
+    if found.st_size != parcel.size:
+        return False
+    with open(f"{folder}/{parcel.name}", "rb") as file:
+        return all(file.read(len(chunk)) == chunk for chunk in parcel.chunks())
+
+
+def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
+    target = folder / subfolder
+    try:
+        if not target.resolve().is_relative_to(folder.resolve()):
+            raise StepError(f"{target} is a link that leads out of {folder}")
+        target.mkdir(parents=True, exist_ok=True)
+        (staging / subfolder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise StepError(f"cannot write to {target}: {reason}") from error
+    if not os.access(target, os.W_OK | os.X_OK):
+        raise StepError(f"cannot write to {target}: Permission denied")
+
+
+def _stage(path: str, parcel: Parcel, replaced: os.stat_result | None, folder: Path) -> None:
+    try:
+        # Exclusive, so that two names which this file system takes for one are noticed.
+        with open(path, "xb") as file:
+            if replaced:
+                os.chmod(path, stat.S_IMODE(replaced.st_mode))
+            file.writelines(parcel.chunks())
+    except OSError as error:
+        if error.filename not in (None, path):
+            raise  # the store's trouble, not the destination's
+        raise StepError(f"cannot write {folder / parcel.name}: {error.strerror}") from error
+
+
+def _keep_version(folder: Path, name: str, staging: Path, delivered: set[str]) -> None:
+    """Copy `report.csv` to the first free name of `report.1.csv`, `report.2.csv`, …"""
+    stem, suffix = os.path.splitext(name)
+    numbered = (f"{stem}.{number}{suffix}" for number in count(1))
+    free = next(other for other in numbered if other not in delivered and not os.path.lexists(folder / other))
+    os.replace(shutil.copy2(folder / name, staging / free), folder / free)

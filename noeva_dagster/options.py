@@ -1,0 +1,228 @@
+"""The base of every model in a definition, and the types that several of them use."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import polars as pl
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+
+from noeva_dagster.errors import Mistake, nearest
+from noeva_dagster.placeholders import expression_in, fill, names_in
+from noeva_dagster.user_code import name_of
+
+Location = tuple[str | int, ...]
+_FILLED = "filled"
+
+
+class Options(BaseModel):
+    """An option that holds a placeholder stays as written; `filled` gives the checked copy."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        validate_by_name=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    fixed: ClassVar[frozenset[str]] = frozenset()
+    """Options that no param may set."""
+    templates: ClassVar[frozenset[str]] = frozenset()
+    """Options that the action fills itself, record by record."""
+    prose: ClassVar[frozenset[str]] = frozenset({"description"})
+    """Options that are only shown."""
+
+    def check(self) -> None:
+        """Raise `Mistake` where options contradict each other."""
+
+    def filled(self, values: Mapping[str, object]) -> Self:
+        written = {name: getattr(self, name) for name in self.model_fields_set}
+        for name in self._fillable():
+            for path, text in _texts(written[name], (self.key(name),)):
+                _check_placeholders(text, values, path)
+            written[name] = _filled(written[name], values)
+        return self.model_validate({self.key(name): value for name, value in written.items()}, context=_FILLED)
+
+    def as_written(self) -> dict[str, Any]:
+        """The options that were given, as plain data, without those that are only shown."""
+        names = [name for name in type(self).model_fields if name in self.model_fields_set - self.prose]
+        return {self.key(name): _plain(getattr(self, name)) for name in names}
+
+    @classmethod
+    def key(cls, name: str) -> str:
+        """An option's name in YAML."""
+        alias = cls.model_fields[name].validation_alias
+        return alias if isinstance(alias, str) else name
+
+    def _fillable(self) -> list[str]:
+        return sorted(self.model_fields_set - self.fixed - self.templates - self.prose)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, written: Any) -> Any:
+        if isinstance(written, dict):
+            keys = [cls.key(name) for name in cls.model_fields]
+            for key in written:
+                if key not in keys and key not in cls.model_fields:
+                    raise Mistake(f"unknown key `{key}`; {nearest(str(key), keys)}", key)
+        return written
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _wait_for_params(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if info.context == _FILLED or info.field_name in cls.templates | cls.prose or not _has_placeholder(value):
+            return validate(value)
+        if info.field_name in cls.fixed:
+            raise Mistake("cannot hold a placeholder")
+        return value
+
+    @model_validator(mode="after")
+    def _check_when_complete(self, info: ValidationInfo) -> Self:
+        if info.context == _FILLED or not any(_has_placeholder(getattr(self, name)) for name in self._fillable()):
+            self.check()
+        return self
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Options):
+        return value.as_written()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return name_of(value) if callable(value) else value
+
+
+def _texts(value: Any, path: Location = ()) -> Iterator[tuple[Location, str]]:
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, Options):
+        for name in value._fillable():
+            yield from _texts(getattr(value, name), (*path, value.key(name)))
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts(item, (*path, key))
+
+
+def _has_placeholder(value: Any) -> bool:
+    return any(names_in(text) or expression_in(text) for _, text in _texts(value))
+
+
+def _check_placeholders(text: str, values: Mapping[str, object], path: Location) -> None:
+    if expression := expression_in(text):
+        raise Mistake(f"{expression} is not a placeholder, which holds a name and nothing else", *path)
+    for name in names_in(text):
+        if name not in values:
+            raise Mistake(f"unknown placeholder `{name}`; {nearest(name, values)}", *path)
+
+
+def _filled(value: Any, values: Mapping[str, object]) -> Any:
+    if isinstance(value, str):
+        return fill(value, values)
+    if isinstance(value, Options):
+        return value.filled(values)
+    if isinstance(value, dict):
+        return {key: _filled(item, values) for key, item in value.items()}
+    return [_filled(item, values) for item in value] if isinstance(value, list | tuple) else value
+
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+
+
+def _measure(text: str, units: Mapping[str, float], example: str) -> float:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([A-Za-z]+)", text)
+    if not found or found[2] not in units:
+        raise Mistake(f"`{text}` needs a number and a unit ({', '.join(units)}), such as {example}")
+    return float(found[1]) * units[found[2]]
+
+
+def seconds(duration: str) -> float:
+    return _measure(duration, _SECONDS, "500ms")
+
+
+def byte_count(size: str) -> int:
+    return int(_measure(size, _BYTES, "2GB"))
+
+
+def local_only(location: str, option: str) -> None:
+    if re.match(r"[a-z][a-z0-9+]+://|(feed|amazon):", location):
+        raise Mistake("only a local path is supported", option)
+
+
+def _checked_by(check: Any) -> AfterValidator:
+    def validate(text: str) -> str:
+        check(text)
+        return text
+
+    return AfterValidator(validate)
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        raise Mistake(f"`{name}` is not a name, which holds only letters, digits, `_` and `-`")
+
+
+def _check_regex(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise Mistake(f"not a regular expression: {error}") from None
+
+
+def _check_row_regex(pattern: str) -> None:
+    try:
+        pl.Series([""]).str.contains(pattern)
+    except pl.exceptions.PolarsError as error:
+        reason = re.findall(r"(?m)^error: (.*)", str(error)) or [str(error)]
+        raise Mistake(f"not a regular expression that polars can run: {reason[0]}") from None
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        codecs.lookup(encoding)
+        "".encode(encoding)
+    except LookupError:
+        raise Mistake(f"unknown encoding `{encoding}`; common ones are utf-8, cp1252 and utf-16") from None
+
+
+def _delimiter(written: str) -> str:
+    delimiter = "\t" if written in ("tab", "\\t") else written
+    if len(delimiter.encode()) != 1 or delimiter.isalnum() or delimiter in '"\r\n\0':
+        raise Mistake("a delimiter is `tab` or one ASCII character other than a letter, a digit or a quote")
+    return delimiter
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise Mistake("expected a whole number")
+    return value
+
+
+Name = Annotated[str, _checked_by(_check_name)]
+Text = Annotated[str, Field(min_length=1)]
+Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+Positive = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Duration = Annotated[str, _checked_by(seconds)]
+Size = Annotated[str, _checked_by(byte_count)]
+Regex = Annotated[str, _checked_by(_check_regex)]
+RowRegex = Annotated[str, _checked_by(_check_row_regex)]  # runs in polars, which has no look-around
+Encoding = Annotated[str, _checked_by(_check_encoding)]
+Delimiter = Annotated[str, AfterValidator(_delimiter)]

@@ -1,0 +1,1 @@
+"""The Dagster side: assets, resources, the executor, and launching a run."""

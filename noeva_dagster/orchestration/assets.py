@@ -1,0 +1,139 @@
+"""Each step as a Dagster asset, with a check that warns when it refused records or failed tolerably."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from noeva_dagster.actions.step import Step
+from noeva_dagster.definition.graph import dagster_name
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.definition.plan import fingerprint, step_plan
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
+from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun
+from noeva_dagster.orchestration.metadata import refusal_metadata, step_metadata
+from noeva_dagster.records import Kind
+from noeva_dagster.state.summary import StepReport
+
+_RESULT = "result"
+
+
+def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
+    key, name = names.asset_key(pipeline, step.name), names.op_name(pipeline, step.name)
+    checks = [_check_spec(key)] if step.refuses is not Kind.NOTHING or step.continue_on_error is not False else []
+    follows = [names.asset_key(pipeline, earlier) for earlier in pipeline.graph.follows(step.name)]
+    resources, tags = {names.params_key(pipeline)}, {"dagster/priority": -pipeline.graph.position(step.name)}
+
+    def compute(context: dg.OpExecutionContext) -> Iterator[Any]:
+        yield from _events(context, getattr(context.resources, names.params_key(pipeline)), step.name, bool(checks))
+
+    if _must_outlast_upstream(pipeline, step.name):
+        outs = {_RESULT: dg.Out(is_required=False, io_manager_key=names.STORE)}
+        outs |= {check.get_python_identifier(): dg.Out(dg.Nothing, is_required=False) for check in checks}
+        ins = {"after": dg.In(dg.Nothing)}
+        op = dg.op(name=f"{name}_step", ins=ins, out=outs, required_resource_keys=resources, tags=tags)(compute)
+        asset = _fanned_in(op, name, key, follows, checks)
+    else:
+        out = dg.AssetOut(key=key, is_required=False, io_manager_key=names.STORE)
+        asset = dg.multi_asset(
+            name=name,
+            outs={_RESULT: out},
+            deps=follows,
+            check_specs=checks,
+            required_resource_keys=resources,
+            op_tags=tags,
+        )(compute)
+    return asset.map_asset_specs(lambda spec: _described(spec, pipeline, step))
+
+
+def _must_outlast_upstream(pipeline: Pipeline, name: str) -> bool:
+    """Whether this step follows one that may give nothing, and does not need its records."""
+    graph = pipeline.graph
+    unneeded = set(graph.follows(name)) - graph.needs(name)
+    steps = (graph.steps[other] for earlier in unneeded for other in (earlier, *graph.needs(earlier)))
+    return any(step.enabled is not True or step.continue_on_error is not False for step in steps)
+
+
+@dg.op(out=dg.Out(dg.Nothing))
+def noeva_start() -> None:
+    """Lets a step run even if the step before it gave nothing."""
+
+
+def _fanned_in(
+    op: dg.OpDefinition, name: str, key: dg.AssetKey, follows: list[dg.AssetKey], checks: list[dg.AssetCheckSpec]
+) -> dg.AssetsDefinition:
+    """Dagster skips a step whose upstream gave nothing, unless that comes in a fan-in with something else."""
+    inputs = {f"after_{n}": earlier for n, earlier in enumerate(follows)}
+
+    @dg.graph(name=name, ins=dict.fromkeys(inputs, dg.GraphIn()), out=dict.fromkeys(op.outs, dg.GraphOut()))
+    def graph(**earlier: Any) -> Any:
+        outputs = op(after=[noeva_start(), *earlier.values()])
+        return dict(zip(op.outs, outputs, strict=True)) if checks else outputs
+
+    return dg.AssetsDefinition.from_graph(
+        graph, keys_by_input_name=inputs, keys_by_output_name={_RESULT: key}, check_specs=checks
+    )
+
+
+def _check_spec(key: dg.AssetKey) -> dg.AssetCheckSpec:
+    return dg.AssetCheckSpec(names.CHECK, asset=key, description="The step ended well and made no dead letter.")
+
+
+def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSpec:
+    metadata: dict[str, Any] = {
+        "action": step.action,
+        names.SOURCE_METADATA: {"pipeline": pipeline.name, "step": step.name, "folder": str(pipeline.folder)},
+        **{key: value for key in ("owner", "runbook") if (value := getattr(pipeline, key))},
+    }
+    if document := pipeline.document:
+        line = document.line_of(("steps", pipeline.graph.position(step.name)))
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            source = dg.LocalFileCodeReference(file_path=str(pipeline.folder / document.path.name), line_number=line)
+            metadata["dagster/code_references"] = dg.CodeReferencesMetadataValue(code_references=[source])
+    return spec.replace_attributes(
+        description=step.description or (type(step).__doc__ or "").partition("\n")[0],
+        group_name=dagster_name(pipeline.name),
+        code_version=fingerprint(step_plan(step)),
+        kinds={step.action, *([step_format] if (step_format := getattr(step, "format", None)) else [])},
+    ).merge_attributes(metadata=metadata)
+
+
+def _events(context: dg.OpExecutionContext, run: PipelineRun, name: str, checked: bool) -> Iterator[Any]:
+    try:
+        result = run.run_step(name)
+    except NotStarted as error:
+        # Returning quietly would let a re-execution from the failure go green without this step.
+        raise dg.Failure(str(error), allow_retries=False) from None
+    if result is None:
+        context.log.info(f"{name} is left out: it is disabled, or needs records that this run lacks")
+        return
+    report = result.report
+    for warning in report.warnings or ():
+        context.log.warning(warning)
+    if report.dead_letters and run.pipeline.dead_letters:
+        yield report_dead_letters(run, run.pipeline.dead_letters, context.instance)
+    if report.status == "ok":
+        yield dg.Output(None, _RESULT, metadata=step_metadata(report, result.records))
+    elif not run.steps[name].continue_on_error:
+        # Only an error that nobody worded needs its traceback.
+        cause = None if isinstance(result.cause, NoevaError) else result.cause
+        raise dg.Failure(report.error, refusal_metadata([report]), allow_retries=False) from cause
+    if checked:
+        yield _check_result(names.asset_key(run.pipeline, name), report)
+
+
+def _check_result(key: dg.AssetKey, report: StepReport) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        asset_key=key,
+        check_name=names.CHECK,
+        passed=report.status == "ok" and not report.dead_letters,
+        severity=dg.AssetCheckSeverity.WARN,
+        metadata={
+            **({"error": report.error} if report.error else {}),
+            "dead_letters": report.dead_letters,
+            **refusal_metadata([report]),
+        },
+    )

@@ -1,0 +1,121 @@
+"""Runs a pipeline from Python or the command line: as a Dagster run like any other, so it shows in the UI."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from noeva_dagster.definition.loading import load_pipeline
+from noeva_dagster.definition.pipeline import Param, Pipeline
+from noeva_dagster.errors import NoevaError, nearest
+from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.definitions import build_definitions
+from noeva_dagster.orchestration.executor import Watcher
+from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
+from noeva_dagster.placeholders import as_text
+from noeva_dagster.records import visible
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.summary import Summary
+
+_JOBS: dict[str, dg.JobDefinition] = {}
+
+
+class RunResult(Summary):
+    """A run's summary, and its records."""
+
+    _run: PipelineRun
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The document that `noeva run` prints."""
+        return self.as_json()
+
+    def records(self, step: str) -> pl.DataFrame:
+        """What a step gave, or with `<step>.catch` what it caught."""
+        steps = self._run.pipeline.graph.steps
+        if step.partition(".")[0] not in steps:
+            raise NoevaError(f"unknown step `{step}`; {nearest(step, steps)}")
+        return visible(self._run.folder.records(step))
+
+    def refused(self) -> pl.DataFrame:
+        """This run's dead letters. `record` and `details` are JSON."""
+        return DeadLetters(self._run.home, self._run.pipeline.name).of_run(self._run.request.run_id).collect()
+
+
+@dataclass
+class _Remembering(Watcher):
+    inner: Watcher
+    run: PipelineRun | None = None
+
+    def waiting(self, pipeline: str) -> None:
+        self.inner.waiting(pipeline)
+
+    def begun(self, run: PipelineRun) -> None:
+        self.run = run
+        self.inner.begun(run)
+
+
+def run(
+    pipeline_or_path: Pipeline | str | os.PathLike[str],
+    params: Mapping[str, Any] | None = None,
+    *,
+    strict: bool = False,
+    resources: Mapping[str, Any] | None = None,
+    watcher: Watcher | None = None,
+) -> RunResult:
+    """Waits while another run of the pipeline is going. A failed run is returned; a wrong definition is raised."""
+    pipeline = pipeline_or_path if isinstance(pipeline_or_path, Pipeline) else load_pipeline(pipeline_or_path)
+    given = {name: _like(value, pipeline.params.get(name)) for name, value in (params or {}).items()}
+    pipeline.bind(given)
+    watching = _Remembering(watcher or Watcher())
+    bound = {**workspace_resources(pipeline.folder), **(resources or {})}
+    token = uuid.uuid4().hex
+    _JOBS[token] = build_definitions([pipeline], bound, watcher=watching).resolve_job_def(names.job_name(pipeline))
+    try:
+        with open_instance(pipeline.folder) as instance:
+            result = dg.execute_job(
+                dg.build_reconstructable_job(__name__, job_for.__name__, (token,)),
+                instance,
+                run_config={
+                    "resources": {names.params_key(pipeline): {"config": given}},
+                    "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+                },
+                tags={
+                    **({names.CALLER_TAG: str(Path.cwd())} if given else {}),
+                    **({names.STRICT_TAG: "true"} if strict else {}),
+                },
+            )
+    finally:
+        del _JOBS[token]
+    if watching.run is None or watching.run.summary is None:
+        raise NoevaError(_why_unfinished(result))
+    outcome = RunResult(**dict(watching.run.summary))
+    outcome._run = watching.run
+    return outcome
+
+
+def job_for(token: str) -> dg.JobDefinition:
+    """Dagster runs only a job that it can ask for by name."""
+    return _JOBS[token]
+
+
+def _like(value: Any, default: Param | None) -> Param:
+    """A param as its default's type where that loses nothing, so that equal params compare equal."""
+    text = as_text(value)
+    if isinstance(default, bool) and text in ("true", "false"):
+        return text == "true"
+    return int(text) if type(default) is int and text.removeprefix("-").isdecimal() and str(int(text)) == text else text
+
+
+def _why_unfinished(result: dg.JobExecutionResult) -> str:
+    for event in reversed(result.all_events):
+        if error := getattr(event.event_specific_data, "error", None):
+            cancelled = error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
+            return "cancelled" if cancelled else error.message.strip().partition(": ")[2].partition("\n")[0]
+    return "the run ended before it began"

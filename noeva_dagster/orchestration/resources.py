@@ -1,0 +1,59 @@
+"""Dagster resources: the store, and each pipeline's params."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import polars as pl
+
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.orchestration.executor import ACTIVE, Watcher, conducted
+from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.names import SOURCE_METADATA
+from noeva_dagster.records import visible
+from noeva_dagster.state.home import Home
+
+
+class Store(dg.ConfigurableIOManager):
+    """The records of each step, kept by run in NOEVA_HOME.
+
+    Any other asset can take a step as its input, and gets the step's latest records as a polars frame.
+    """
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        """The step has stored its records already."""
+
+    def load_input(self, context: dg.InputContext) -> pl.DataFrame:
+        assert context.upstream_output is not None
+        source = context.upstream_output.definition_metadata[SOURCE_METADATA]
+        source = source.value if isinstance(source, dg.MetadataValue) else source
+        pipeline, step = source["pipeline"], source["step"]
+        for run in ACTIVE.values():
+            run.flush()
+        for folder in Home.of(Path(source["folder"])).run_folders(pipeline):
+            if folder.has_records(step):
+                return visible(folder.records(step))
+        raise NoevaError(f"no run of `{pipeline}` holds records of `{step}`")
+
+
+def params_resource(pipeline: Pipeline) -> dg.ResourceDefinition:
+    """Its config is what the launchpad shows. Its value is the run that the pipeline's steps belong to."""
+    schema = {
+        # A text stays one: the launchpad's YAML would otherwise read 0042 as a number.
+        name: dg.Field(str if isinstance(default, str) else dg.Any, default_value=default)
+        for name, default in pipeline.params.items()
+    }
+
+    @dg.resource(config_schema=schema, description=f"The params of {pipeline.name}.")
+    def params(context: dg.InitResourceContext) -> Iterator[PipelineRun | None]:
+        run, instance = context.run, context.instance
+        assert run is not None and instance is not None
+        key, keys = (run.run_id, pipeline.name), run.step_keys_to_execute or []
+        # `materialize` and `execute_in_process` ignore the executor, so there the resource does its work.
+        with nullcontext() if key in ACTIVE else conducted([pipeline], run, keys, instance, Watcher()):
+            yield ACTIVE.get(key)
+
+    return params

@@ -1,0 +1,57 @@
+"""What a definition's nearest workspace binds: its resources and its Dagster instance."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import yaml
+from dagster._core.instance.ref import InstanceRef
+
+from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.state.home import Home, find_workspace
+from noeva_dagster.state.staging import staged
+from noeva_dagster.user_code import import_beside
+
+_NO_TELEMETRY = {"telemetry": {"enabled": False}}
+# Capturing would start two `tail` processes for each run, and fill the log with the terminal's progress display.
+_NO_CAPTURE = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
+
+
+def workspace_resources(folder: Path) -> Mapping[str, Any]:
+    workspace = find_workspace(folder)
+    if workspace is None or not (workspace / "resources" / "__init__.py").is_file():
+        return {}
+    try:
+        return dict(getattr(import_beside("resources", workspace), "RESOURCES", {}))
+    except Exception as error:
+        raise NoevaError(f"cannot import {workspace / 'resources'}: {describe(error)}") from error
+
+
+def dagster_home(folder: Path) -> Path:
+    """DAGSTER_HOME, else a folder in NOEVA_HOME that has the workspace's `resources/dagster.yaml`."""
+    if chosen := os.environ.get("DAGSTER_HOME"):
+        if not Path(chosen).expanduser().is_dir():
+            raise NoevaError(f"DAGSTER_HOME is {chosen}, which is not a folder")
+        return Path(chosen).expanduser().absolute()
+    target = Home.of(folder).create().path / "dagster" / "dagster.yaml"
+    source = (find_workspace(folder) or folder) / "resources" / "dagster.yaml"
+    settings = source.read_text(encoding="utf-8") if source.is_file() else ""
+    settings = yaml.safe_dump({**(yaml.safe_load(settings) or {}), **_NO_TELEMETRY})
+    if not target.is_file() or target.read_text(encoding="utf-8") != settings:
+        with staged(target) as file:
+            file.write_text(settings, encoding="utf-8")
+    return target.parent
+
+
+def open_instance(folder: Path) -> dg.DagsterInstance:
+    reference = InstanceRef.from_dir(str(dagster_home(folder)), overrides=_NO_TELEMETRY | _NO_CAPTURE)
+    # Two first runs would otherwise create Dagster's tables at the same time.
+    with Home.of(folder).create().lock(".dagster"):
+        instance = dg.DagsterInstance.from_ref(reference)
+        instance.get_runs(limit=1)
+        instance.get_dynamic_partitions("")
+    return instance

@@ -1,0 +1,149 @@
+"""What travels between steps: a polars frame of records, each with its hidden identity."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import StrEnum
+from typing import Any
+
+import polars as pl
+
+from noeva_dagster.errors import StepError, nearest
+
+FILE, ROW, LINE = "_file", "_row", "_line"
+ORIGIN = "_origin"  # which file, by read step, name and content; with ROW, the record's identity
+TYPED = "_typed"  # the fields that were number or date cells in a workbook, and so need no format
+TEXT = "_text"  # a refused row as it was written
+BLOB, OFFSET = "_blob", "_offset"  # where the store keeps a file's bytes
+FAULT = "_fault"  # why a record was refused
+RECORDS, DESTINATION = "records", "destination"  # fields of a file that was made from rows, and of one delivered
+
+PLACE = (FILE, ROW, LINE)
+INTERNAL = (ORIGIN, TYPED, TEXT, BLOB, OFFSET, FAULT)
+HIDDEN = (*PLACE, *INTERNAL)
+
+IDENTITY = pl.Schema({FILE: pl.Categorical(), ROW: pl.UInt32(), LINE: pl.UInt32(), ORIGIN: pl.Categorical()})
+FILE_FIELDS = pl.Schema(
+    {
+        "name": pl.String(),
+        "stem": pl.String(),
+        "size": pl.Int64(),
+        "sha256": pl.String(),
+        "modified": pl.Datetime("us", "UTC"),
+    }
+)
+FILE_SCHEMA = pl.Schema({**FILE_FIELDS, BLOB: pl.String(), OFFSET: pl.Int64(), **IDENTITY})
+
+_UNSAFE_NAME = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|[\\\0]|\A[A-Za-z]:/")
+
+Record = dict[str, Any]
+
+
+class Kind(StrEnum):
+    """What a step takes or gives."""
+
+    NOTHING = "nothing"
+    FILES = "files"
+    ROWS = "rows"
+
+
+def digest(*parts: str) -> str:
+    """A short name for these parts. It ends up in stored ids, so it must never change."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]
+
+
+def origin_of(step: str, name: str, sha256: str) -> str:
+    """`<slot>-<content>`: a newer file of the same name has the same slot."""
+    return f"{digest(step, name)}-{sha256[:12]}"
+
+
+def slot_of(origin: str) -> str:
+    return origin.partition("-")[0]
+
+
+def file_record(name: str, size: int, sha256: str | None, origin: str, **fields: Any) -> Record:
+    """A file whose bytes are a whole blob, unless `fields` says where else they are."""
+    last = name.rpartition("/")[2]
+    stem = last.rpartition(".")[0] or last
+    kept = {BLOB: sha256, OFFSET: 0, FILE: name, ORIGIN: origin}
+    return {"name": name, "stem": stem, "size": size, "sha256": sha256, **kept, **fields}
+
+
+def file_frame(files: Sequence[Record], extra: Mapping[str, pl.DataType] | None = None) -> pl.DataFrame:
+    return pl.DataFrame(files, schema={**FILE_SCHEMA, **(extra or {})})
+
+
+def own_fields(files: pl.DataFrame) -> list[str]:
+    """The fields that these files have beyond those of any file, and that pass on to what is made from them."""
+    return [name for name in fields_of(files) if name not in (*FILE_FIELDS, RECORDS, DESTINATION)]
+
+
+def unsafe_name(name: str) -> bool:
+    """Whether this is anything but a path that stays inside its folder."""
+    return _UNSAFE_NAME.search(name) is not None
+
+
+def column(name: str) -> pl.Expr:
+    """`pl.col` would read a header such as `*` or `^a$` as a pattern."""
+    return pl.selectors.by_name(name).as_expr()
+
+
+def pick(records: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    return pl.DataFrame([records.get_column(name) for name in names])
+
+
+def fields_of(records: pl.DataFrame) -> list[str]:
+    return [name for name in records.columns if name not in HIDDEN]
+
+
+def visible(records: pl.DataFrame) -> pl.DataFrame:
+    """The records as users see them: their fields, then where each came from."""
+    return pick(records, [*fields_of(records), *PLACE]).with_columns(pl.col(FILE).cast(pl.String))
+
+
+def require_fields(records: pl.DataFrame, names: Iterable[str], option: str) -> pl.DataFrame:
+    """Fail unless the records have these fields. With no record, a file's columns may simply be unknown."""
+    known = [*fields_of(records), *PLACE]
+    missing = [name for name in dict.fromkeys(names) if name not in known]
+    if missing and not records.is_empty():
+        raise StepError(f"`{option}` names `{missing[0]}`, which the records lack; {nearest(missing[0], known)}")
+    return records.with_columns(pl.Series(name, [], pl.String) for name in missing)
+
+
+def one_after_another(inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    """The records of several steps, which must agree on their fields and types."""
+    known = {name: frame for name, frame in inputs.items() if fields_of(frame) or not frame.is_empty()}
+    if len(known) <= 1:
+        return next(iter((known or inputs).values()))
+    shapes = {name: {(field, frame.schema[field]) for field in fields_of(frame)} for name, frame in known.items()}
+    (first, expected), *others = shapes.items()
+    for name, shape in others:
+        if shape != expected:
+            only = [
+                f"only `{step}` has {', '.join(sorted(f'{field} ({dtype})' for field, dtype in extra))}"
+                for step, extra in ((first, expected - shape), (name, shape - expected))
+                if extra
+            ]
+            raise StepError(f"the records of `{first}` and `{name}` differ: {'; '.join(only)}")
+    return pl.concat(known.values(), how="diagonal")
+
+
+def frame_of(records: Sequence[Record], expected: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """Records made by a user's Python. `expected` gives the types that the values alone leave open."""
+    columns = []
+    for name in dict.fromkeys(name for record in records for name in record) or expected:
+        values = [record.get(name) for record in records]
+        kinds = {type(value).__name__ for value in values if value is not None}
+        if len(kinds) > 1:
+            raise StepError(f"field `{name}` holds values of several types: {', '.join(sorted(kinds))}")
+        if kinds == {"Decimal"} and not all(value is None or value.is_finite() for value in values):
+            raise StepError(f"field `{name}` holds a decimal that is NaN or infinite")
+        series, wanted = pl.Series(name, values), expected.get(name)
+        if series.dtype == pl.Object:
+            raise StepError(f"field `{name}` holds a {kinds.pop()}, which a record cannot keep")
+        if not kinds:
+            series = series.cast(wanted or pl.String)
+        elif isinstance(series.dtype, pl.Decimal) and isinstance(wanted, pl.Decimal):
+            series = series.cast(pl.Decimal(38, max(series.dtype.scale, wanted.scale)))
+        columns.append(series)
+    return pl.DataFrame(columns)

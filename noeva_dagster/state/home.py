@@ -1,0 +1,86 @@
+"""NOEVA_HOME: where it is, which format it has, and what it holds."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.state.blobs import Blobs
+from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.staging import staged
+
+FORMAT_VERSION = 1
+
+
+def find_workspace(folder: Path) -> Path | None:
+    """The nearest folder, at or above this one, that holds a `workspace.yaml`."""
+    return next((above for above in (folder, *folder.parents) if (above / "workspace.yaml").is_file()), None)
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.blobs = Blobs(path / "store" / "files")
+
+    @classmethod
+    def of(cls, folder: Path) -> "Home":
+        """The home of the definitions in this folder."""
+        if chosen := os.environ.get("NOEVA_HOME"):
+            return cls(Path(chosen).expanduser().absolute())
+        return cls((find_workspace(folder) or folder) / ".noeva")
+
+    def exists(self) -> bool:
+        """Whether anything has run here. A home from a newer release is refused."""
+        try:
+            written = (self.path / "format").read_text(encoding="utf-8").strip()
+        except FileNotFoundError:
+            return False
+        if not written.isdecimal():
+            raise NoevaError(f"{self.path / 'format'} is damaged: it should hold the home's format number")
+        if int(written) > FORMAT_VERSION:
+            raise NoevaError(
+                f"{self.path} was written by a newer release of Noeva (format {written}; this one reads up to "
+                f"{FORMAT_VERSION}). Upgrade noeva-dagster, or set NOEVA_HOME to another folder"
+            )
+        return True
+
+    def create(self) -> "Home":
+        if not self.exists():
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.chmod(0o700)
+            (self.path / ".gitignore").write_text("*\n", encoding="utf-8")
+            with staged(self.path / "format") as file:
+                file.write_text(f"{FORMAT_VERSION}\n", encoding="utf-8")
+        return self
+
+    def lock(self, name: str) -> FileLock:
+        """A lock that the system releases when its holder dies."""
+        (self.path / "locks").mkdir(exist_ok=True)
+        return FileLock(self.path / "locks" / f"{name}.lock")
+
+    @cached_property
+    def operations(self) -> Operations:
+        with self.create().lock(".operations"):
+            return Operations.open(self.path / "operations.db")
+
+    def run_folder(self, pipeline: str, run_id: str) -> RunFolder:
+        return RunFolder(self.path / "store" / "runs" / pipeline / run_id)
+
+    def run_folders(self, pipeline: str) -> Iterator[RunFolder]:
+        """Newest first."""
+        return (self.run_folder(pipeline, run_id) for run_id in self.operations.run_ids(pipeline))
+
+    def find_run(self, pipeline: str, start: str) -> str:
+        """The one run whose id starts like this."""
+        found = (
+            [run_id for run_id in self.operations.run_ids(pipeline) if run_id.startswith(start)]
+            if self.exists()
+            else []
+        )
+        if len(found) != 1:
+            raise NoevaError(f"`{pipeline}` has {'several runs' if found else 'no run'} `{start}`; see `noeva runs`")
+        return found[0]

@@ -1,0 +1,96 @@
+"""operations.db: a row for each run, and the state of dead letters."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.state.summary import Summary
+from noeva_dagster.state.tables import REVISION, executions
+from noeva_dagster.state.tables import dead_letter_batches as batches
+
+Rows = Sequence[sa.RowMapping]
+
+
+class Operations:
+    def __init__(self, engine: sa.Engine) -> None:
+        self._engine = engine
+
+    @classmethod
+    def open(cls, path: Path) -> "Operations":
+        url = sa.URL.create("sqlite", database=str(path))
+        engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60})
+        try:
+            with engine.begin() as connection:
+                _migrate(connection, path)
+        except sa.exc.DatabaseError as error:
+            raise NoevaError(f"{path}: {error.orig}") from error
+        return cls(engine)
+
+    def begin(self, pipeline: str, run_id: str, started_at: datetime) -> None:
+        self._change(executions.insert().values(id=run_id, pipeline=pipeline, status="running", started_at=started_at))
+
+    def finish(self, summary: Summary) -> None:
+        self._change(
+            executions.update()
+            .filter_by(id=summary.run_id, pipeline=summary.name)
+            .values(
+                status=summary.status,
+                ended_at=summary.ended_at,
+                duration_ms=summary.duration_ms,
+                records_in=summary.steps_total,
+                records_out=summary.steps_ok,
+                metrics=summary.as_json(),
+            )
+        )
+
+    def executions(self, limit: int | None = None, **equal: str) -> Rows:
+        """Newest first."""
+        return self._rows(executions.select().filter_by(**equal).order_by(executions.c.started_at.desc()).limit(limit))
+
+    def run_ids(self, pipeline: str) -> list[str]:
+        query = sa.select(executions.c.id).filter_by(pipeline=pipeline).order_by(executions.c.started_at.desc())
+        return [row["id"] for row in self._rows(query)]
+
+    def add_batches(self, pipeline: str, run_id: str, step: str, letters_by_origin: Mapping[str, int]) -> None:
+        common = {"pipeline": pipeline, "run_id": run_id, "step": step, "state": "open"}
+        rows = [common | {"origin": origin, "letters": count} for origin, count in letters_by_origin.items()]
+        self._change(batches.insert(), rows)
+
+    def batches(self, **equal: str) -> Rows:
+        """Oldest first."""
+        return self._rows(batches.select().filter_by(**equal).order_by(batches.c.id))
+
+    def set_batch_states(self, states: Mapping[int, str]) -> None:
+        if states:
+            change = batches.update().where(batches.c.id == sa.bindparam("batch"))
+            self._change(change, [{"batch": batch, "state": state} for batch, state in states.items()])
+
+    def _rows(self, query: sa.Executable) -> Rows:
+        with self._engine.connect() as connection:
+            return connection.execute(query).mappings().all()
+
+    def _change(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> None:
+        with self._engine.begin() as connection:
+            connection.execute(statement, rows)
+
+
+def _migrate(connection: sa.Connection, path: Path) -> None:
+    current = None
+    if sa.inspect(connection).has_table("alembic_version"):
+        current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+    if current == REVISION:
+        return
+    if current and current > REVISION:
+        raise NoevaError(f"{path} was written by a newer release of Noeva. Upgrade noeva-dagster")
+
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    connection.exec_driver_sql("BEGIN")  # Python's sqlite3 starts no transaction for DDL by itself
+    command.upgrade(config, "head")

@@ -1,0 +1,98 @@
+"""One run of one pipeline in the store: each step's report, records and dead letters."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.records import one_after_another, pick
+from noeva_dagster.state.staging import staged
+from noeva_dagster.state.summary import StepReport
+
+_POSITION, _SELECTION = "noeva.position", "noeva.selection"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Says that a step's records are some of its input's, so that only what it changed need be stored."""
+
+    positions: pl.Series
+    changed: Sequence[str] = ()
+
+
+class RunFolder:
+    """A stream is what one step gave: `<step>`, or `<step>.catch`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.run_id = path.name
+
+    def save_inputs(self, inputs: dict[str, Any]) -> None:
+        """What the run was started with."""
+        with staged(self.path / ".inputs.json") as file:
+            file.write_text(json.dumps(inputs), encoding="utf-8")
+
+    def inputs(self) -> dict[str, Any] | None:
+        path = self.path / ".inputs.json"
+        return json.loads(path.read_bytes()) if path.exists() else None
+
+    def abort(self, reason: str) -> None:
+        """No further step may start."""
+        with staged(self.path / ".aborted") as file:
+            file.write_text(reason, encoding="utf-8")
+
+    def aborted(self) -> str | None:
+        path = self.path / ".aborted"
+        return path.read_text(encoding="utf-8") if path.exists() else None
+
+    def save_report(self, report: StepReport) -> None:
+        with staged(self.path / f"{report.name}.json") as file:
+            file.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
+
+    def report(self, step: str) -> StepReport | None:
+        path = self.path / f"{step}.json"
+        return StepReport.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def save_records(
+        self, stream: str, records: pl.DataFrame, selection: Selection | None = None, inputs: Sequence[str] = ()
+    ) -> None:
+        metadata = None
+        if selection:
+            metadata = {_SELECTION: json.dumps({"inputs": list(inputs), "columns": records.columns})}
+            records = pl.DataFrame([selection.positions.alias(_POSITION), *pick(records, selection.changed)])
+        with staged(self._parquet(stream)) as file:
+            records.write_parquet(file, compression="lz4", statistics=False, metadata=metadata)
+
+    def has_records(self, stream: str) -> bool:
+        return self._parquet(stream).exists()
+
+    def records(self, stream: str) -> pl.DataFrame:
+        if not self.has_records(stream):
+            raise NoevaError(f"run {self.run_id} holds no records of `{stream}`")
+        stored = pl.read_parquet(self._parquet(stream), glob=False)
+        with self._parquet(stream).open("rb") as file:
+            metadata = pl.read_parquet_metadata(file)
+        if _SELECTION not in metadata:
+            return stored
+        selection = json.loads(metadata[_SELECTION])
+        source = one_after_another({name: self.records(name) for name in selection["inputs"]})
+        return pick(source[stored[_POSITION]].with_columns(stored), selection["columns"])
+
+    def save_dead_letters(self, step: str, letters: pl.DataFrame) -> None:
+        self.save_records(f"{step}.dead", letters)
+
+    def dead_letters(self, step: str) -> pl.LazyFrame:
+        return pl.scan_parquet(self._parquet(f"{step}.dead"), glob=False)
+
+    def borrow(self, step: str, earlier: "RunFolder") -> None:
+        """Take over an earlier run's step. Links keep each run's folder complete in itself at no cost."""
+        for path in earlier.path.glob(f"{step}.*"):
+            os.link(path, self.path / path.name)
+
+    def _parquet(self, stream: str) -> Path:
+        return self.path / f"{stream}.parquet"

@@ -1,0 +1,95 @@
+"""What a step and a run report. As JSON, the summary is what `noeva run` prints."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+RunStatus = Literal["success", "partial", "failure"]
+EXIT_CODES: dict[RunStatus, int] = {"success": 0, "partial": 2, "failure": 1}  # best to worst
+
+
+class Reason(BaseModel):
+    """One cause of dead letters."""
+
+    code: str
+    cause: str
+    count: int
+    examples: list[str]
+
+
+class StepReport(BaseModel):
+    """An action's own figures, such as `files_in`, stand beside the common ones."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    action: str
+    status: Literal["running", "ok", "error", "skipped"]
+    error: str | None = None
+    elapsed_ms: int = 0
+    records_in: int = 0
+    records_out: int = 0
+    dead_letters: int = 0
+    caught: int = 0
+    filtered: int = 0
+    merged: int = 0
+    progress: tuple[int, int] | None = None  # done, of how many; only while running
+    files_refused: list[str] | None = None  # files of which every row was refused
+    reasons: list[Reason] | None = None
+    warnings: list[str] | None = None
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+class Summary(BaseModel):
+    name: str | None
+    run_id: str | None
+    status: RunStatus
+    exit_code: int
+    started_at: datetime
+    ended_at: datetime
+    duration_ms: int
+    steps_total: int
+    steps_ok: int
+    steps_failed: int
+    steps_skipped: int
+    dead_letters: int
+    steps: list[StepReport]
+    error: str | None = None
+    records_from: str | None = None  # the earlier run whose records this one went on from
+
+    @classmethod
+    def of(
+        cls,
+        name: str | None,
+        run_id: str | None,
+        status: RunStatus,
+        started_at: datetime,
+        steps: list[StepReport],
+        error: str | None = None,
+        records_from: str | None = None,
+    ) -> "Summary":
+        ended_at, statuses = datetime.now(UTC), [step.status for step in steps]
+        return cls(
+            name=name,
+            run_id=run_id,
+            status=status,
+            exit_code=EXIT_CODES[status],
+            started_at=started_at.replace(microsecond=0),
+            ended_at=ended_at.replace(microsecond=0),
+            duration_ms=round((ended_at - started_at).total_seconds() * 1000),
+            steps_total=len(steps),
+            steps_ok=statuses.count("ok"),
+            steps_failed=statuses.count("error"),
+            steps_skipped=statuses.count("skipped"),
+            dead_letters=sum(step.dead_letters for step in steps),
+            steps=steps,
+            error=error,
+            records_from=records_from,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {"name": None, "run_id": None} | self.model_dump(mode="json", exclude_none=True)

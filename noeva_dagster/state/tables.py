@@ -1,0 +1,38 @@
+"""The tables of operations.db as they are today. A change here needs a migration."""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+
+metadata = sa.MetaData()
+
+# One Dagster run may span several pipelines, and has a row for each.
+executions = sa.Table(
+    "executions",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("pipeline", sa.String, primary_key=True),
+    sa.Column("status", sa.String, nullable=False),
+    sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("ended_at", sa.DateTime(timezone=True)),
+    sa.Column("duration_ms", sa.BigInteger),
+    sa.Column("records_in", sa.Integer),
+    sa.Column("records_out", sa.Integer),
+    sa.Column("metrics", sa.JSON),
+    sa.Index("executions_by_start", "pipeline", "started_at"),
+)
+
+# The dead letters themselves are Parquet in the store. A batch is those of one run, step and source file.
+dead_letter_batches = sa.Table(
+    "dead_letter_batches",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("pipeline", sa.String, nullable=False),
+    sa.Column("run_id", sa.String, nullable=False),
+    sa.Column("step", sa.String, nullable=False),
+    sa.Column("origin", sa.String, nullable=False),
+    sa.Column("letters", sa.BigInteger, nullable=False),
+    sa.Column("state", sa.String, nullable=False),
+    sa.Index("batches_by_state", "pipeline", "state"),
+    sa.Index("batches_by_run", "run_id"),
+)
