@@ -1,6 +1,7 @@
 """Errors meant for people: each message names its cause and is shown without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -43,6 +44,11 @@ def nearest(name: str, valid: Iterable[str]) -> str:
 
 def cut(text: str, length: int = 200) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that users' text cannot steer a terminal or break a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def describe(error: BaseException) -> str:

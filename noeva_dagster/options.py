@@ -194,7 +194,7 @@ def _check_row_regex(pattern: str) -> None:
         raise Mistake(f"not a regular expression that polars can run: {reason[0]}") from None
 
 
-def _check_encoding(encoding: str) -> None:
+def check_encoding(encoding: str) -> None:
     try:
         codecs.lookup(encoding)
         "".encode(encoding)
@@ -224,5 +224,5 @@ Duration = Annotated[str, _checked_by(seconds)]
 Size = Annotated[str, _checked_by(byte_count)]
 Regex = Annotated[str, _checked_by(_check_regex)]
 RowRegex = Annotated[str, _checked_by(_check_row_regex)]  # runs in polars, which has no look-around
-Encoding = Annotated[str, _checked_by(_check_encoding)]
+Encoding = Annotated[str, _checked_by(check_encoding)]
 Delimiter = Annotated[str, AfterValidator(_delimiter)]

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.errors import StepError, nearest
+from noeva_dagster.threads import map_ahead
 
 FILE, ROW, LINE = "_file", "_row", "_line"
 ORIGIN = "_origin"  # which file, by read step, name and content; with ROW, the record's identity
@@ -90,6 +91,13 @@ def column(name: str) -> pl.Expr:
 
 def pick(records: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     return pl.DataFrame([records.get_column(name) for name in names])
+
+
+def take(records: pl.DataFrame, positions: pl.Series) -> pl.DataFrame:
+    """`records[positions]`. polars gathers far faster from one chunk; column by column, that copy stays small."""
+    if len(positions) * 10 < records.height or records.height < 100_000:
+        return records[positions]
+    return pl.DataFrame(list(map_ahead(lambda values: values.rechunk().gather(positions), records)))
 
 
 def fields_of(records: pl.DataFrame) -> list[str]:

@@ -22,6 +22,7 @@ from noeva_dagster.records import (
     origin_of,
     pick,
     require_fields,
+    take,
     unsafe_name,
 )
 
@@ -157,7 +158,7 @@ def _grouped(rows: pl.DataFrame, group_by: list[str]) -> tuple[pl.DataFrame, pl.
         return rows, starts
     groups = keys.with_row_index().group_by(keys.columns, maintain_order=True).agg("index")["index"]
     sizes = groups.list.len()
-    return rows[groups.explode()], sizes.cum_sum() - sizes
+    return take(rows, groups.explode()), sizes.cum_sum() - sizes
 
 
 def _workbooks(rows: pl.DataFrame, starts: pl.Series, counts: pl.Series) -> Iterator[list[bytes]]:

@@ -6,7 +6,7 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.options import Names, Positive
-from noeva_dagster.records import Kind, require_fields
+from noeva_dagster.records import Kind, require_fields, take
 from noeva_dagster.state.run_folder import Selection
 
 _FEW_DISTINCT = 200_000
@@ -33,10 +33,36 @@ class Sort(Step):
             raise StepError(f"{records.height:,} records are more than the `max_records` of {self.max_records:,}")
         names = [name.removeprefix("-") for name in self.by]
         keyed = require_fields(records, names, "by")
-        keys = pl.DataFrame([_sortable(keyed[name]).alias(str(n)) for n, name in enumerate(names)])
-        descending = [name.startswith("-") for name in self.by]
-        order = keys.select(pl.arg_sort_by(keys.columns, descending=descending, nulls_last=True, maintain_order=True))
-        return Outcome(records[order.to_series()], selection=Selection(order.to_series()))
+        keys = [_sortable(keyed[name].alias("key")).alias(str(n)) for n, name in enumerate(names)]
+        order = _order(keys, [name.startswith("-") for name in self.by])
+        return Outcome(take(records, order), selection=Selection(order))
+
+
+def _order(keys: list[pl.Series], descending: list[bool]) -> pl.Series:
+    if (order := _order_by_packing(keys, descending)) is not None:
+        return order
+    by = pl.arg_sort_by([key.name for key in keys], descending=descending, nulls_last=True, maintain_order=True)
+    return pl.DataFrame(keys).select(by).to_series()
+
+
+def _order_by_packing(keys: list[pl.Series], descending: list[bool]) -> pl.Series | None:
+    """Where the keys and the position fit one integer, sorting that is three times faster."""
+    packed, height = pl.lit(0, pl.Int64), len(keys[0])
+    size = height
+    for key, reverse in zip(keys, descending, strict=True):
+        low, high = key.to_physical().min(), key.to_physical().max()
+        if (
+            not (key.dtype == pl.Date or key.dtype.is_integer())
+            or not isinstance(low, int)
+            or not isinstance(high, int)
+        ):
+            return None
+        if (size := size * (high - low + 2)) >= 2**63 or max(-low, high) >= 2**63:
+            return None
+        value = pl.col(key.name).cast(pl.Int64)
+        packed = packed * (high - low + 2) + (high - value if reverse else value - low).fill_null(high - low + 1)
+    numbers = pl.DataFrame(keys).lazy().with_row_index().select(packed * height + pl.col("index")).collect()
+    return (numbers.to_series().sort() % height).cast(pl.UInt32)
 
 
 def _sortable(values: pl.Series) -> pl.Series:

@@ -7,7 +7,7 @@ import polars as pl
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import Mistake, StepError, cut, describe
-from noeva_dagster.records import HIDDEN, TYPED, Kind, Record, fields_of, frame_of, pick, visible
+from noeva_dagster.records import HIDDEN, TYPED, Kind, Record, fields_of, frame_of, pick, take, visible
 from noeva_dagster.refusals import one_fault, refuse_each
 from noeva_dagster.user_code import Code, resolve
 
@@ -59,7 +59,7 @@ def _by_frame(function: Callable[[pl.DataFrame], Any], records: pl.DataFrame) ->
     if repeated := result.height - positions.n_unique():
         raise StepError(f"`function` repeated {repeated:,} of its rows; it may change or drop rows, never add them")
     dropped = pl.repeat(True, records.height, eager=True).scatter(positions, False)
-    return Outcome(_with_identity(result.drop(RECORD), records[positions]), filtered=int(dropped.sum()))
+    return Outcome(_with_identity(result.drop(RECORD), take(records, positions)), filtered=int(dropped.sum()))
 
 
 def _by_record(each: Callable[[Record], Any], records: pl.DataFrame, context: StepContext) -> Outcome:

@@ -10,7 +10,7 @@ from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Fields
 from noeva_dagster.contracts.models import apply_model
 from noeva_dagster.errors import Mistake
-from noeva_dagster.records import HIDDEN, IDENTITY, Kind, pick
+from noeva_dagster.records import HIDDEN, IDENTITY, Kind, pick, take
 from noeva_dagster.state.run_folder import Selection
 from noeva_dagster.user_code import Code, resolve
 
@@ -47,6 +47,6 @@ class Validate(Step):
             verdict = apply_fields(records, self.fields)
         else:
             verdict = apply_model(records, resolve(self.model, context.run.code_folder, "model"))
-        rows = verdict.values.hstack(pick(records, IDENTITY)[verdict.passed])
+        rows = verdict.values.hstack(take(pick(records, IDENTITY), verdict.passed))
         changed = [name for name in verdict.values.columns if name not in verdict.untouched]
         return Outcome(rows, [verdict.refused(records)], selection=Selection(verdict.passed, changed))

@@ -1,5 +1,6 @@
 """`noeva run`: one JSON document on stdout, people's text on stderr, and exit code 0, 1 or 2."""
 
+import gc
 import json
 import os
 import sys
@@ -27,11 +28,14 @@ def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet
         raise click.UsageError("give the definition once, as FILE or with --script")
     started_at, name = datetime.now(UTC), None
     with _streams_claimed(quiet) as stdout:
+        _tune_process()
         from noeva_dagster.cli.display import Display
         from noeva_dagster.definition.loading import load_pipeline
         from noeva_dagster.orchestration import launch
         from noeva_dagster.state.summary import Summary
 
+        gc.freeze()
+        gc.enable()
         summary: Summary
         display = Display(definition)
         try:
@@ -46,6 +50,15 @@ def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet
         print(json.dumps(summary.as_json()), file=stdout, flush=True)
         display.show(summary)
     return summary.exit_code
+
+
+def _tune_process() -> None:
+    """This process is ours alone, so it may set what a library should not."""
+    gc.disable()  # until the imports are done: they make many objects and no garbage
+    if sys.platform == "linux":
+        # polars' allocator: reusing freed memory across threads, in huge pages, saves most page faults.
+        arenas = max(1, (os.cpu_count() or 1) // 2)
+        os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{arenas},oversize_threshold:0,thp:always")
 
 
 def assignments(settings: tuple[str, ...]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Printing for people. Users' text is never read as markup, and never reaches the terminal as control codes."""
 
-import re
 from collections.abc import Iterable
 
 from rich import box
@@ -8,7 +7,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+from noeva_dagster.errors import printable
+
 _STYLES = {"ok": "green", "success": "green", "partial": "yellow", "error": "red", "failure": "red", "skipped": "dim"}
 
 
@@ -20,8 +20,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(value: object, style: str = "") -> Text:
-    text = "" if value is None else str(value)
-    return Text(_CONTROL.sub(lambda found: repr(found[0])[1:-1], text), style)
+    return Text(printable("" if value is None else str(value)), style)
 
 
 def status(name: str) -> Text:

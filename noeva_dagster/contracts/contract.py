@@ -8,7 +8,7 @@ import polars as pl
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.contracts.reading import AT, CAUSE, FAULTS, VALUE, Reading, evaluate, read, trimmed
 from noeva_dagster.errors import cut
-from noeva_dagster.records import TYPED, require_fields
+from noeva_dagster.records import TYPED, require_fields, take
 from noeva_dagster.refusals import fault, quoted, with_found
 
 FIELD = "field"
@@ -52,7 +52,7 @@ class Verdict:
             )
             .collect()
         )
-        return rows[by_row[AT]].hstack(by_row.drop(AT))
+        return take(rows, by_row[AT]).hstack(by_row.drop(AT))
 
 
 def apply_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> Verdict:
@@ -97,7 +97,11 @@ def _reading(rows: pl.DataFrame, name: str, field: Field) -> Reading:
 
 
 def _text(values: pl.Series) -> pl.Series:
-    return evaluate(trimmed(pl.col(VALUE).cast(pl.String)), values)
+    text = values.cast(pl.String)
+    # Most text needs no trimming, and is then shared with the input, not copied.
+    untidy = evaluate(pl.col(VALUE).str.contains(r"\s$"), text).any()
+    untidy = untidy or text.filter((text < "!") | (text >= "\x85")).str.contains(r"^(?:\s|$)").any()
+    return evaluate(trimmed(pl.col(VALUE)), text) if untidy else text
 
 
 def _items(values: pl.Series, separator: str | None) -> pl.Series:

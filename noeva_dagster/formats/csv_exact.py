@@ -19,13 +19,13 @@ _QUOTED = re.compile(r'"([^"]*+(?:""[^"]*+)*+)"')
 class Scan(NamedTuple):
     grid: pl.DataFrame
     next_line: int
-    rest: str = ""  # a last record whose quote is still open, and which the text that follows may close
+    rest: bytes = b""  # a last record whose quote is still open, and which the text that follows may close
     problem: Unreadable | None = None  # where the file breaks, after the records in `grid`
 
 
 class OpenQuote(Unreadable):
-    def __init__(self) -> None:
-        super().__init__("a quote opens and never closes")
+    def __init__(self, line: int | None = None) -> None:
+        super().__init__("a quote opens and never closes", line)
 
 
 class _Grammar(NamedTuple):
@@ -69,7 +69,7 @@ def _quoted_field(text: str, start: int, grammar: _Grammar) -> tuple[str, int]:
 def scan(text: str, line: int, delimiter: str, width: int, positions: Sequence[int]) -> Scan:
     """`text` starts at a record, on physical line `line`."""
     lines, texts, rows = [], [], []
-    at, rest, problem = 0, "", None
+    at, rest, problem = 0, b"", None
     try:
         while at < len(text) and (physical := _LINE.match(text, at)):
             written, end, breaks = physical[1], physical.end(), 0
@@ -86,7 +86,7 @@ def scan(text: str, line: int, delimiter: str, width: int, positions: Sequence[i
             rows.append(cells)
             at, line = end, line + 1 + breaks
     except OpenQuote:
-        rest = text[at:]
+        rest = text[at:].encode()
     except Unreadable as error:
         error.line, problem = line, error
     return Scan(grid_of(lines, texts, rows, width, positions), line, rest, problem)

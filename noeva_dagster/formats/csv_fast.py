@@ -4,6 +4,7 @@ polars says nothing of short rows, long rows or stray quotes, so the lines are s
 each record's line and width, and proves that polars' reading is the only one. Any doubt hands the text to `csv_exact`.
 """
 
+import codecs
 from collections.abc import Sequence
 
 import polars as pl
@@ -14,19 +15,26 @@ from noeva_dagster.formats.limits import MAX_FIELD
 from noeva_dagster.records import LINE, TEXT
 
 _QUOTED = r'"(?:[^"\r]|"")*"'
+_BLANKS = r"\s\x1c-\x1f"  # what Python's `strip` removes
 _MAX_WIDTH = 500  # the pattern of a whole row grows with it
 
 
 def scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequence[int]) -> Scan | None:
     """As `csv_exact.scan`, on UTF-8; None where only that will do."""
-    if width > _MAX_WIDTH or not data.endswith(b"\n") or data.startswith("\ufeff".encode()):
+    if width > _MAX_WIDTH or not data.endswith(b"\n") or data.startswith(codecs.BOM_UTF8) or b"\0" in data:
         return None
+    try:
+        return _scan(data, line, delimiter, width, positions)
+    except pl.exceptions.ComputeError:  # not UTF-8, for one
+        return None
+
+
+def _scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequence[int]) -> Scan | None:
     gap = rf"\x{ord(delimiter):02x}"
-    field, empty = rf'(?:{_QUOTED}|[^"{gap}\r\n]*)', rf'(?:"\s*"|[\s&&[^{gap}]]*)'
+    field, empty = rf'(?:{_QUOTED}|[^"{gap}\r\n]*)', rf'(?:"[{_BLANKS}]*"|[{_BLANKS}&&[^{gap}]]*)'
     lines = pl.read_lines(data, name=TEXT, row_index_name=LINE, row_index_offset=line)
     text = pl.col(TEXT)
     fits = text.str.contains(rf"^{field}(?:{gap}{field}){{{width - 1}}}{gap}*$")
-    blank = text.str.contains(rf"^{empty}(?:{gap}{empty})*$") & ~text.str.contains("\r", literal=True)
     records = lines.lazy().with_columns(fits=fits).collect()
 
     joined = _join_quoted_lines(records)
@@ -46,10 +54,16 @@ def scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequence
 
     data, rest = _without_last_lines(data, open_lines)
     cells = _cells(data, delimiter, positions)
-    if cells is None or cells.height != records.height:
+    if cells.height != records.height:
         return None
-    measured = records.select(LINE, TEXT, pl.when(blank).then(0).otherwise(widths).cast(pl.UInt32).alias(WIDTH))
-    return Scan(measured.hstack(cells), line + lines.height - open_lines, rest)
+    # Only a record whose first cell is empty, or starts with what may be a blank, can be blank.
+    first = cells.to_series()
+    unsure = ((first < "!") | (first >= "\x85")).arg_true()
+    suspects = records[TEXT].gather(unsure)
+    widths.scatter(unsure.filter(suspects.str.contains(rf"^{empty}(?:{gap}{empty})*$")), 0)
+    return Scan(
+        cells.hstack([records[LINE], records[TEXT], widths.alias(WIDTH)]), line + lines.height - open_lines, rest
+    )
 
 
 def _longest(text: pl.Series) -> int:
@@ -76,25 +90,22 @@ def _join_quoted_lines(lines: pl.DataFrame) -> tuple[pl.DataFrame, int] | None:
     return lines.with_columns(texts).filter(starts), open_lines
 
 
-def _without_last_lines(data: bytes, count: int) -> tuple[bytes, str]:
+def _without_last_lines(data: bytes, count: int) -> tuple[bytes, bytes]:
     end = len(data) - 1
     for _ in range(count):
         end = data.rfind(b"\n", 0, end)
-    return data[: end + 1], data[end + 1 :].decode()
+    return data[: end + 1], data[end + 1 :]
 
 
-def _cells(data: bytes, delimiter: str, positions: Sequence[int]) -> pl.DataFrame | None:
-    try:
-        cells = pl.scan_csv(
-            data,
-            separator=delimiter,
-            has_header=False,
-            schema={str(position): pl.String for position in range(positions[-1] + 1)},
-            truncate_ragged_lines=True,
-            missing_columns="insert",
-            extra_columns="ignore",
-            empty_string_is_null=False,
-        )
-        return cells.select(map(str, positions)).collect().fill_null("")
-    except pl.exceptions.PolarsError:
-        return None
+def _cells(data: bytes, delimiter: str, positions: Sequence[int]) -> pl.DataFrame:
+    cells = pl.scan_csv(
+        data,
+        separator=delimiter,
+        has_header=False,
+        schema={str(position): pl.String for position in range(positions[-1] + 1)},
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+        empty_string_is_null=False,
+    )
+    return cells.select(map(str, positions)).collect().fill_null("")

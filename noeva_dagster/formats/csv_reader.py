@@ -1,10 +1,8 @@
 """A CSV file as a table, read in blocks so that memory follows the rows and not the file."""
 
 import codecs
-import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -12,83 +10,46 @@ import polars as pl
 
 from noeva_dagster.errors import Unreadable
 from noeva_dagster.formats import csv_exact, csv_fast
-from noeva_dagster.formats.csv_exact import LINE_END, OpenQuote, split_record
+from noeva_dagster.formats.csv_exact import LINE_END, OpenQuote, Scan, split_record
 from noeva_dagster.formats.grid import Table
 from noeva_dagster.formats.header import Header, Line, find_header
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
-from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.formats.text_blocks import TextBlocks
 
 DELIMITERS = ";,\t|"
-_BLOCK = 8_000_000  # characters
+_BLOCK = 8_000_000  # bytes
 _CELLS_IN_BLOCK = 50_000_000  # at worst, when every line is blank
-_HEAD = 1_000_000  # characters in which the header must start
+_HEAD = 500_000  # bytes in which the header must lie
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or what stands for a byte that could not be decoded
 
 
 def read_csv(stream: BinaryIO, options: TableOptions) -> Table:
-    text = _Text(stream, options.encoding)
-    head = text.block(_HEAD)[0].removeprefix("\ufeff")
+    text = TextBlocks(stream, options.encoding)
+    data, head, problem = _head(text)
     try:
         header, start = _find_header(head, options)
-    except Unreadable:
-        if text.problem:
-            text.problem.line = len(LINE_END.findall(head)) + 1
-            raise text.problem from None
-        raise
+    except Unreadable as error:
+        raise problem or error from None
     line = len(LINE_END.findall(head, 0, start)) + 1
-    return Table(header, _grids(text, head[start:], line, header))
+    return Table(header, _grids(text, data[len(head[:start].encode()) :], line, header))
 
 
 def first_lines(stream: BinaryIO, encoding: str) -> list[Line]:
     """What the header is looked for in, split by each usual delimiter."""
-    text = _Text(stream, encoding)
-    head = text.block(_HEAD)[0].removeprefix("\ufeff")
-    if text.problem:
-        raise text.problem
+    _, head, problem = _head(TextBlocks(stream, encoding))
+    if problem:
+        raise problem
     return [line for line, _ in _lines(head, None)]
 
 
-class _Text:
-    """Decoded text up to the first line that is not text, where `problem` is set."""
-
-    def __init__(self, stream: BinaryIO, encoding: str) -> None:
-        start = stream.read(SIGNATURE_BYTES)
-        stream.seek(0)
-        if what := other_format(start):
-            raise Unreadable(f"the file is not CSV but {what}")
-        self._undecodable = f"the file is not {encoding} text; set `encoding` to the one it has, such as cp1252"
-        for marks, marked in (((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"), ((codecs.BOM_UTF8,), "utf-8")):
-            if start.startswith(marks) and not codecs.lookup(encoding).name.startswith((marked, "utf-32")):
-                raise Unreadable(f"the file is marked as {marked}, not {encoding}; set `encoding: {marked}`", 1)
-        self._stream = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
-        self.problem: Unreadable | None = None
-
-    def block(self, size: int) -> tuple[str, bytes]:
-        """Whole lines, as text and as UTF-8."""
-        if self.problem:
-            return "", b""
-        try:
-            text, tail = self._stream.read(size), self._stream.readline(MAX_LINE)
-        except UnicodeError:
-            raise Unreadable(self._undecodable) from None
-        text += tail
-        if len(tail) == MAX_LINE:
-            return self._stop(text, len(text) - 1, f"a line is longer than the limit of {MAX_LINE:,} characters")
-        with suppress(UnicodeEncodeError):
-            if "\0" not in text:
-                return text, text.encode()
-        bad = next(_NOT_TEXT.finditer(text))
-        if bad[0] == "\0":
-            cause = "the file holds NUL bytes: it is damaged, or needs another `encoding`, such as utf-16-le"
-            return self._stop(text, bad.start(), cause)
-        return self._stop(text, bad.start(), self._undecodable, f"the byte 0x{ord(bad[0]) - 0xDC00:02X}")
-
-    def _stop(self, text: str, at: int, cause: str, found: str | None = None) -> tuple[str, bytes]:
-        self.problem = Unreadable(cause, found=found)
-        text = text[: max(text.rfind("\n", 0, at), text.rfind("\r", 0, at)) + 1]
-        return text, text.encode()
+def _head(text: TextBlocks) -> tuple[bytes, str, Unreadable | None]:
+    """The file's start, as much of that as is text, and what is wrong with the rest."""
+    data = (text.read(_HEAD) + text.read(_HEAD // 10)).removeprefix(codecs.BOM_UTF8)
+    head, problem = text.decoded(data)
+    if problem:
+        problem.line = len(LINE_END.findall(head)) + 1
+    return data, head, problem
 
 
 def _lines(head: str, delimiter: str | None) -> Iterator[tuple[Line, int]]:
@@ -134,27 +95,28 @@ def _find_header(head: str, options: TableOptions) -> tuple[Header, int]:
     return header, end + (2 if head.startswith("\r\n", end) else 1)
 
 
-def _grids(text: _Text, body: str, line: int, header: Header) -> Iterator[pl.DataFrame]:
+def _grids(text: TextBlocks, body: bytes, line: int, header: Header) -> Iterator[pl.DataFrame]:
     layout = header.delimiter, header.width, header.positions
+
+    def exactly(data: bytes) -> Scan:
+        decoded, problem = text.decoded(data)
+        scan = csv_exact.scan(decoded, line, *layout)
+        if problem and not scan.problem:
+            problem.line = scan.next_line + len(LINE_END.findall(scan.rest.decode()))
+            return scan._replace(problem=problem)
+        return scan
+
+    rest = b""
     size = min(_BLOCK, _CELLS_IN_BLOCK // len(header.positions))
-    blocks = chain([(body, body.encode())], iter(lambda: text.block(size), ("", b"")), [None])
-    rest = ""
-    for block in blocks:
-        if block is None:  # `csv_fast` leaves an odd last quote to the grammar, which may find it harmless
-            scan = csv_exact.scan(rest, line, *layout)
-        else:
-            data = rest.encode() + block[1]
-            scan = csv_fast.scan(data, line, *layout) or csv_exact.scan(rest + block[0], line, *layout)
+    for block in chain([body], text.blocks(size), [b""]):
+        # At the end, an odd last quote that `csv_fast` left over goes to the grammar, which may find it harmless.
+        data = rest + block
+        scan = (block and csv_fast.scan(data, line, *layout)) or exactly(data)
         yield scan.grid
         line, rest = scan.next_line, scan.rest
         if scan.problem:
             raise scan.problem
         if len(rest) > _BLOCK + MAX_LINE:
             break
-    if text.problem:
-        text.problem.line = line + len(LINE_END.findall(rest))
-        raise text.problem
     if rest:
-        unclosed = OpenQuote()
-        unclosed.line = line
-        raise unclosed
+        raise OpenQuote(line)

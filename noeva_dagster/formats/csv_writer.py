@@ -10,11 +10,10 @@ from itertools import chain, groupby
 import polars as pl
 
 from noeva_dagster.errors import StepError
-from noeva_dagster.records import column
 from noeva_dagster.threads import map_ahead
 
 _SLICE = 100_000  # rows
-_FORMULA = r"^(?:\s*[=+\-@]|[\t\r])"
+_FORMULA = r"^(?:[\x00- ]*[=+\-@]|[\t\r])"
 _PLAIN_NUMBER = r"^\s*[+\-][0-9.,]*\s*$"
 
 
@@ -30,7 +29,8 @@ class CsvWriter:
 
     def files(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[Iterator[bytes]]:
         """The bytes of each group. `starts` holds the position of each one's first row."""
-        names = pl.DataFrame([pl.Series(name, [name]) for name in rows.columns])
+        names = pl.DataFrame([pl.Series(str(n), [name]) for n, name in enumerate(rows.columns)])
+        rows = pl.DataFrame([values.alias(str(n)) for n, values in enumerate(rows)])
         header = b"".join(self._pieces(names, pl.Series([], dtype=pl.UInt32))[0])
         if rows.is_empty():
             yield from (self._encoded(iter([header])) for _ in starts)
@@ -80,7 +80,7 @@ class CsvWriter:
         return pieces, escaped
 
     def _as_written(self, name: str, dtype: pl.DataType) -> pl.Expr:
-        value = column(name)
+        value = pl.col(name)
         if dtype == pl.Date and self.date_format:
             return value.dt.to_string(self.date_format)
         if isinstance(dtype, pl.Datetime):
@@ -117,8 +117,10 @@ def as_text(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def _escape(values: pl.Series) -> tuple[pl.Series, int]:
-    suspects = values.str.contains(_FORMULA).arg_true()
-    formulas = suspects.filter(~values.gather(suspects).str.contains(_PLAIN_NUMBER))
+    # A comparison reads only the first bytes, which lie side by side; after a sort, the rest are scattered.
+    at = ((values < "0") | ((values >= "=") & (values < "A"))).arg_true()
+    suspects = values.gather(at)
+    formulas = at.filter(suspects.str.contains(_FORMULA) & ~suspects.str.contains(_PLAIN_NUMBER))
     if formulas.is_empty():
         return values, 0
     return values.clone().scatter(formulas, "'" + values.gather(formulas)), len(formulas)

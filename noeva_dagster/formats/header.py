@@ -49,6 +49,11 @@ def filled_width(cells: Sequence[str]) -> int:
     return width
 
 
+def looks_like_data(cell: str) -> bool:
+    """Whether this is a date or an amount, which a column's name rarely is."""
+    return _DATE_OR_AMOUNT.fullmatch(cell.strip()) is not None
+
+
 def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
     """Reads `lines` no further than the header."""
     searched, seen = tee(lines)
@@ -85,16 +90,16 @@ def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
     )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").casefold().split())
 
 
 def _holding(first: Line, others: Iterable[Line], names: Sequence[str]) -> tuple[Line, list[str]]:
     """The first line that holds all the names, and the delimiters by which it does."""
-    wanted = {_plain(name): name for name in names}
+    wanted = {plain_name(name): name for name in names}
     closest, fewest = first, list(wanted)
     for line in chain([first], others):
-        lacking = {by: wanted.keys() - set(map(_plain, cells)) for by, cells in line.readings.items()}
+        lacking = {by: wanted.keys() - set(map(plain_name, cells)) for by, cells in line.readings.items()}
         if delimiters := [by for by, missing in lacking.items() if not missing]:
             return line, delimiters
         for missing in lacking.values():
@@ -114,7 +119,7 @@ def _split(line: Line) -> tuple[Line, list[str]]:
 
 
 def _refuse_data_as_header(cells: Sequence[str], line: Line) -> None:
-    if value := next((cell for cell in cells if _DATE_OR_AMOUNT.fullmatch(cell.strip())), None):
+    if value := next((cell for cell in cells if looks_like_data(cell)), None):
         cause = "the first line looks like data, not names; set `header` to `false` or to the header's line number"
         raise Unreadable(cause, line.number, repr(cut(value, 80)))
 
@@ -122,7 +127,7 @@ def _refuse_data_as_header(cells: Sequence[str], line: Line) -> None:
 def _position(source: Source, names: Sequence[str], line: Line) -> int:
     if isinstance(source, int):
         return source - 1
-    found = [position for position, name in enumerate(names) if _plain(name) == _plain(source)]
+    found = [position for position, name in enumerate(names) if plain_name(name) == plain_name(source)]
     if len(found) > 1:
         raise Unreadable(f"the header names `{source}` twice; choose one by its position in `columns`", line.number)
     if not found:
@@ -154,6 +159,6 @@ def _search(pattern: str, above: Sequence[Line], field: str) -> str:
 def _rows_above(above: Sequence[Line], delimiter: str, width: int) -> list[str]:
     for line in above:
         cells = line.readings.get(delimiter, [])
-        if filled_width(cells) == width > 2 and any(_DATE_OR_AMOUNT.fullmatch(cell.strip()) for cell in cells):
+        if filled_width(cells) == width > 2 and any(looks_like_data(cell) for cell in cells):
             return [f"line {line.number} looks like a row, but is above the header and was not read; see `header`"]
     return []

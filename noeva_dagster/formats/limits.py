@@ -1,7 +1,7 @@
 """Past these a file is refused, before it can exhaust memory or time."""
 
 MAX_FIELD = 1_000_000  # characters
-MAX_LINE = 10_000_000  # characters
+MAX_LINE = 10_000_000  # bytes
 MAX_COLUMNS = 2_000
 MAX_LINES_TO_HEADER = 1_000
 MAX_UNPACKED_WORKBOOK = 500_000_000  # bytes

@@ -40,7 +40,7 @@ def read_rows(stream: BinaryIO, options: TableOptions) -> Rows:
         return Rows(problem=problem)
     rows.warnings = table.header.warnings
     try:
-        grids = (grid.filter(pl.col(WIDTH) > 0) for grid in table.grids)
+        grids = (grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0) for grid in table.grids)
         for grid in _before_last_line(grids, options.last_line) if options.last_line else grids:
             _add(rows, grid, table.header, options)
     except _Rejected as problem:

@@ -1,12 +1,13 @@
 """Delivery to a local folder: every file is staged before any is renamed into place.
 
-Paths are plain strings here, since `Path` costs more than the system calls when there are 50,000 files.
+Plain strings and descriptors are used here, since `Path` and `open` cost as much as the system calls.
 """
 
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,6 +15,8 @@ from typing import Literal, NamedTuple
 from noeva_dagster.errors import StepError
 
 IfExists = Literal["replace", "new_version", "fail"]
+# Exclusive, so that two names which a file system takes for one are noticed.
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
 class Parcel(NamedTuple):
@@ -25,7 +28,13 @@ class Parcel(NamedTuple):
 def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner: str) -> list[bool]:
     """Whether each file had to be written. `owner` tells this step's staging folder from any other's."""
     staging = folder / f".noeva-{owner}.tmp"
-    shutil.rmtree(staging, ignore_errors=True)  # a crashed run's
+    beside = folder.parent / staging.name
+    for crashed in (staging, beside):
+        shutil.rmtree(crashed, ignore_errors=True)
+    if parcels and not os.path.lexists(folder) and folder.name != "..":
+        _deliver_as_new_folder(folder, parcels, beside)
+        return [True] * len(parcels)
+
     old = [_existing(f"{folder}/{parcel.name}") for parcel in parcels]
     changed = [not (found and _same(folder, parcel, found)) for parcel, found in zip(parcels, old, strict=True)]
     pending = [(parcel, found) for parcel, found, differs in zip(parcels, old, changed, strict=True) if differs]
@@ -34,9 +43,8 @@ def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner:
     if not pending:
         return changed
 
-    subfolders = sorted({parcel.name.rpartition("/")[0] for parcel, _ in pending})
     try:
-        for subfolder in subfolders:
+        for subfolder in _subfolders(parcel for parcel, _ in pending):
             _prepare(folder, staging, subfolder)
         for parcel, found in pending:
             _stage(f"{staging}/{parcel.name}", parcel, found, folder)
@@ -49,6 +57,32 @@ def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner:
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return changed
+
+
+def _deliver_as_new_folder(folder: Path, parcels: Sequence[Parcel], staging: Path) -> None:
+    """One rename then delivers everything."""
+    try:
+        with _writing_to(folder):
+            for subfolder in _subfolders(parcels):
+                (staging / subfolder).mkdir(parents=True, exist_ok=True)
+        for parcel in parcels:
+            _stage(f"{staging}/{parcel.name}", parcel, None, folder)
+        staging.rename(folder)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _subfolders(parcels: Iterable[Parcel]) -> list[str]:
+    return sorted({parcel.name.rpartition("/")[0] for parcel in parcels})
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
+        raise StepError(f"cannot write to {folder}: {reason}") from error
 
 
 def _existing(path: str) -> os.stat_result | None:
@@ -70,25 +104,26 @@ def _same(folder: Path, parcel: Parcel, found: os.stat_result) -> bool:
 
 def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
     target = folder / subfolder
-    try:
+    with _writing_to(target):
         if not target.resolve().is_relative_to(folder.resolve()):
             raise StepError(f"{target} is a link that leads out of {folder}")
         target.mkdir(parents=True, exist_ok=True)
         (staging / subfolder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
-        raise StepError(f"cannot write to {target}: {reason}") from error
     if not os.access(target, os.W_OK | os.X_OK):
         raise StepError(f"cannot write to {target}: Permission denied")
 
 
 def _stage(path: str, parcel: Parcel, replaced: os.stat_result | None, folder: Path) -> None:
     try:
-        # Exclusive, so that two names which this file system takes for one are noticed.
-        with open(path, "xb") as file:
+        descriptor = os.open(path, _NEW_FILE, 0o666)
+        try:
             if replaced:
                 os.chmod(path, stat.S_IMODE(replaced.st_mode))
-            file.writelines(parcel.chunks())
+            for chunk in parcel.chunks():
+                while chunk:
+                    chunk = chunk[os.write(descriptor, chunk) :]
+        finally:
+            os.close(descriptor)
     except OSError as error:
         if error.filename not in (None, path):
             raise  # the store's trouble, not the destination's

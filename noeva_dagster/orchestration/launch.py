@@ -31,6 +31,12 @@ class RunResult(Summary):
 
     _run: PipelineRun
 
+    @classmethod
+    def of_run(cls, finished: PipelineRun) -> "RunResult":
+        result = cls(**dict(finished.summary or {}))
+        result._run = finished
+        return result
+
     @property
     def summary(self) -> dict[str, Any]:
         """The document that `noeva run` prints."""
@@ -95,9 +101,7 @@ def run(
         del _JOBS[token]
     if watching.run is None or watching.run.summary is None:
         raise NoevaError(_why_unfinished(result))
-    outcome = RunResult(**dict(watching.run.summary))
-    outcome._run = watching.run
-    return outcome
+    return RunResult.of_run(watching.run)
 
 
 def job_for(token: str) -> dg.JobDefinition:

@@ -2,7 +2,9 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -54,17 +56,29 @@ class Blobs:
     def open(self, file: Record) -> BinaryIO:
         if file[BLOB] == file["sha256"]:
             return self._path(file[BLOB]).open("rb")
-        return io.BytesIO(b"".join(self.chunks(file)))
+        with self.reader() as chunks:
+            return io.BytesIO(b"".join(chunks(file)))
 
-    def chunks(self, file: Record) -> Iterator[bytes]:
-        with self._path(file[BLOB]).open("rb", buffering=0) as blob:
-            blob.seek(file[OFFSET])
-            left = file["size"]
-            while left:
-                if not (chunk := blob.read(min(left, _CHUNK))):
-                    raise StepError(f"the stored copy of {file['name']} is cut short: {blob.name}")
-                left -= len(chunk)
-                yield chunk
+    @contextmanager
+    def reader(self) -> Iterator[Callable[[Record], Iterator[bytes]]]:
+        """For reading files one after another: those kept together share one open blob."""
+        with ExitStack() as opened:
+
+            @lru_cache(maxsize=1)
+            def blob_named(name: str) -> BinaryIO:
+                opened.close()
+                return opened.enter_context(self._path(name).open("rb"))
+
+            def chunks(file: Record) -> Iterator[bytes]:
+                blob, left = blob_named(file[BLOB]), file["size"]
+                blob.seek(file[OFFSET])
+                while left:
+                    if not (chunk := blob.read(min(left, _CHUNK))):
+                        raise StepError(f"the stored copy of {file['name']} is cut short: {blob.name}")
+                    left -= len(chunk)
+                    yield chunk
+
+            yield chunks
 
     def _path(self, blob: str) -> Path:
         return self._folder.joinpath(blob[:2], blob)

@@ -62,8 +62,12 @@ class DeadLetters:
         letters = self._load(batches)
         if all(batch["state"] == "open" for batch in batches):
             return letters
-        refused_again = pl.col("id").is_in(self.open().select("id").collect()["id"].implode())
-        return letters.with_columns(state=pl.when(refused_again).then(pl.lit("open")).otherwise("state"))
+        # A record that later runs refused again has the state of its latest dead letter.
+        files = {(batch["step"], batch["origin"]) for batch in batches}
+        every = self._home.operations.batches(pipeline=self._pipeline)
+        latest = self._load([batch for batch in every if (batch["step"], batch["origin"]) in files])
+        states = latest.select("id", "state").unique("id", keep="last", maintain_order=True)
+        return letters.drop("state").join(states, on="id", maintain_order="left")
 
     def _open_batches(self) -> Rows:
         return self._home.operations.batches(pipeline=self._pipeline, state="open")

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import one_after_another, pick
+from noeva_dagster.records import one_after_another, pick, take
 from noeva_dagster.state.staging import staged
 from noeva_dagster.state.summary import StepReport
 
@@ -81,7 +81,7 @@ class RunFolder:
             return stored
         selection = json.loads(metadata[_SELECTION])
         source = one_after_another({name: self.records(name) for name in selection["inputs"]})
-        return pick(source[stored[_POSITION]].with_columns(stored), selection["columns"])
+        return pick(take(source, stored[_POSITION]).with_columns(stored), selection["columns"])
 
     def save_dead_letters(self, step: str, letters: pl.DataFrame) -> None:
         self.save_records(f"{step}.dead", letters)

@@ -1,0 +1,21 @@
+"""Usage: python -m benchmarks [NAME ...]"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.exports import exports
+from benchmarks.measure import DATA, Bench
+from benchmarks.statements import accounts, large, medium, startup
+
+ALL = {benchmark.__name__: benchmark for benchmark in (startup, medium, accounts, exports, large)}
+
+if unknown := [name for name in sys.argv[1:] if name not in ALL]:
+    sys.exit(f"no benchmark {unknown[0]}; there are: {', '.join(ALL)}")
+DATA.mkdir(exist_ok=True)
+with tempfile.TemporaryDirectory(dir=DATA) as scratch:
+    bench = Bench(Path(scratch))
+    for name in sys.argv[1:] or ALL:
+        ALL[name](bench)
+print(f"\nMissed: {'; '.join(bench.missed)}" if bench.missed else "\nEvery target was met.")
+sys.exit(bool(bench.missed))

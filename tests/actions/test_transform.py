@@ -1,0 +1,67 @@
+import pytest
+
+from tests.support import letters, step
+
+CODE = """
+import polars as pl
+
+def drop_and_reorder(rows):
+    return rows.filter(pl.col("a") != "2").reverse().select("_record", n=pl.col("a").cast(int), source="_file")
+
+def repeat(rows):
+    return pl.concat([rows.head(2), rows.head(1)])
+
+def invent(rows):
+    return pl.concat([rows, pl.DataFrame({"a": ["9"]})], how="diagonal")
+
+def forget(rows):
+    return rows.select("a")
+
+def crash(rows):
+    raise KeyError("rate")
+
+def invert(record):
+    return {**record, "inverse": 1 / (int(record["a"]) - 2)}
+"""
+
+
+def transform(project, **options):
+    project.write("logic.py", CODE)
+    return project.parse("a;b\n1;x\n2;y\n3;z\n", {"action": "transform", **options})
+
+
+def test_dropped_rows_count_as_filtered_and_the_rest_keep_their_lines(project):
+    result = transform(project, function="logic:drop_and_reorder")
+    assert result.records("transform").select("n", "source", "_line").rows() == [(3, "a.csv", 4), (1, "a.csv", 2)]
+    assert (result.status, step(result, "transform").filtered) == ("success", 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [("repeat", "repeated 1"), ("invent", "invented 1"), ("forget", "`_record`"), ("crash", "KeyError: 'rate'")],
+)
+def test_rows_that_cannot_be_accounted_for_fail_the_step(project, function, words):
+    result = transform(project, function=f"logic:{function}")
+    assert result.status == "failure"
+    assert words in step(result, "transform").error
+
+
+def test_an_exception_in_each_fails_that_record_alone(project):
+    result = transform(project, each="logic:invert")
+    [letter] = letters(result)
+    assert (letter["line"], letter["record"], letter["message"]) == (
+        3,
+        {"a": "2", "b": "y"},
+        "ZeroDivisionError: division by zero",
+    )
+    assert result.records("transform").select("inverse", "_line").rows() == [(-1.0, 2), (1.0, 4)]
+
+
+def test_each_definition_gets_the_module_beside_it(project):
+    steps = {"action": "read", "files": {"a.csv": "a;b\n1;2\n"}}, {"action": "parse", "format": "csv"}
+    for folder in ("one", "two"):
+        project.write(f"{folder}/helper.py", f"NAME = '{folder}'")
+        project.write(f"{folder}/logic.py", "import helper\ndef mark(record): return {'from': helper.NAME}")
+        project.define(*steps, {"action": "transform", "each": "logic:mark"}, file=f"{folder}/pipeline.yaml")
+    marks = [project.run(pipeline=folder).records("transform")["from"][0] for folder in ("one", "two", "one")]
+    assert marks == ["one", "two", "one"]

@@ -1,0 +1,136 @@
+from typing import Literal
+
+import pytest
+
+from noeva_dagster import Parse, Pipeline, Read
+from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.records import Kind
+from noeva_dagster.state import exchange
+from noeva_dagster.state.run_folder import RunFolder
+from tests.support import letters, step
+
+READ = {"action": "read", "files": {"a.csv": "n;d\n1;2026-01-01\nx;soon\n3;2026-01-03\n4;2026-01-04\n"}}
+PARSE = {"action": "parse", "format": "csv"}
+VALIDATE = {"action": "validate", "fields": {"n": "integer", "d": "date"}}
+DELIVER = {"action": "serialize", "format": "csv"}, {"action": "write", "to": "out"}
+
+
+def statuses(result):
+    return {report.name: report.status for report in result.steps}
+
+
+def test_a_dead_letter_has_the_record_as_it_arrived_and_every_failing_field(project):
+    result = project.run(READ, PARSE, VALIDATE)
+    [letter] = letters(result)
+    assert (letter["file"], letter["row"], letter["line"], letter["step"], letter["state"]) == (
+        "a.csv",
+        2,
+        3,
+        "validate",
+        "open",
+    )
+    assert (letter["record"], [error["field"] for error in letter["errors"]]) == ({"n": "x", "d": "soon"}, ["n", "d"])
+    assert letters(project.run())[0]["id"] == letter["id"]
+
+
+@pytest.mark.parametrize(("header", "options"), [({"dead_letters": None}, {}), ({}, {"on_error": "fail"})])
+def test_a_bad_record_can_fail_the_run(project, header, options):
+    result = project.run(READ, PARSE, VALIDATE | options, *DELIVER, **header)
+    assert step(result, "validate").error.startswith("a.csv, line 3 (row 2): n: not a number (found 'x')")
+    assert (result.exit_code, result.steps_skipped, result.dead_letters, project.delivered()) == (1, 2, 0, {})
+
+
+def test_caught_records_go_to_their_own_steps_and_the_run_succeeds(project):
+    serialize = DELIVER[0] | {"depends": ["validate.catch"], "columns": ["_line", "n", "error"]}
+    result = project.run(READ, PARSE, VALIDATE | {"on_error": "catch"}, serialize, DELIVER[1])
+    assert (result.status, step(result, "validate").caught, result.dead_letters) == ("success", 1, 0)
+    assert project.delivered()["serialize.csv"].startswith("_line,n,error\n3,x,\"n: not a number (found 'x')")
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"), [(1, "partial"), (0, "failure"), ("25%", "partial"), ("24.9%", "failure")]
+)
+def test_max_dead_letters(project, limit, status):
+    result = project.run(READ, PARSE, VALIDATE | {"max_dead_letters": limit}, *DELIVER)
+    assert (result.status, len(letters(result)), bool(project.delivered())) == (status, 1, status == "partial")
+
+
+@pytest.mark.parametrize(("tolerated", "status", "later"), [(True, "partial", "ok"), (False, "failure", "skipped")])
+def test_a_failure_aborts_the_run_unless_it_is_tolerated(project, tolerated, status, later):
+    result = project.run(
+        {"name": "gone", "action": "read", "from": "gone", "continue_on_error": tolerated}, PARSE, READ
+    )
+    assert (result.status, statuses(result)) == (status, {"gone": "error", "parse": "skipped", "read": later})
+
+
+def test_a_disabled_step_takes_its_readers_with_it(project):
+    project.define(READ | {"name": "off", "enabled": "{{wanted}}"}, PARSE, READ, params={"wanted": False})
+    assert statuses(project.run()) == {"read": "ok"}
+    assert project.run(params={"wanted": "true"}).steps_ok == 3
+
+
+def test_retry_tries_again_with_a_doubling_pause(project, monkeypatch):
+    pauses = []
+
+    def pause(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 2:
+            project.write("late/a.csv", "x")
+
+    monkeypatch.setattr("time.sleep", pause)
+    report = step(project.run({"action": "read", "from": "late", "retry": {"attempts": 4, "delay": "500ms"}}), "read")
+    assert (report.status, pauses, len(report.warnings)) == ("ok", [0.5, 1], 2)
+
+
+def test_several_inputs_come_one_after_the_other_and_must_agree(project):
+    def run(second):
+        other = READ | {"name": "read2", "files": {"b.csv": second}}, PARSE | {"name": "parse2"}
+        return project.run(READ, PARSE, *other, VALIDATE | {"depends": ["parse2", "parse"]})
+
+    assert run("d;n\n2026-01-09;9\n").records("validate")["n"].to_list() == [9, 1, 3, 4]
+    assert "only `parse2` has m (String); only `parse` has n (String)" in step(run("d;m\n1;2\n"), "validate").error
+
+
+class Leaky(Step):
+    action: Literal["leaky"] = "leaky"
+    takes, gives = Kind.ROWS, Kind.ROWS
+
+    def run(self, records, context):
+        return Outcome(records.head(3))
+
+
+def test_a_step_that_loses_a_record_fails(project):
+    steps = [Read(name="read", files=READ["files"]), Parse(name="parse", format="csv"), Leaky(name="leaky")]
+    result = project.run(pipeline=Pipeline(name="p", steps=steps))
+    assert step(result, "leaky").error.startswith("the records do not balance: 4 in, but 3 out")
+
+
+def test_one_cause_is_said_once_and_a_wholly_refused_file_is_named(project):
+    files = {
+        "a.csv": "n;d\n" + "".join(f"{n};13/04/2026\n" for n in range(50)),
+        "b.csv": "n;d\n1;2026-01-01\nx;2026-01-01\n",
+    }
+    report = step(project.run(READ | {"files": files}, PARSE, VALIDATE), "validate")
+    assert (report.files_refused, [reason.count for reason in report.reasons]) == (["a.csv"], [50, 1])
+    assert "set `format`" in report.reasons[0].cause
+    assert report.reasons[0].examples == [f"a.csv, line {line}: '13/04/2026'" for line in (2, 3, 4)]
+
+
+def test_a_long_value_is_cut_in_the_message_and_whole_in_the_record(project):
+    [letter] = letters(project.run(READ | {"files": {"a.csv": f"n;d\n{'x' * 50_000};2026-01-01\n"}}, PARSE, VALIDATE))
+    assert (len(letter["message"]) < 200, len(letter["record"]["n"])) == (True, 50_000)
+
+
+def test_records_that_cannot_be_stored_in_the_background_stop_the_delivery(project, monkeypatch):
+    save = RunFolder.save_records
+
+    def full_disk(self, stream, *arguments):
+        if stream == "validate":
+            raise OSError(28, "No space left on device")
+        save(self, stream, *arguments)
+
+    monkeypatch.setattr(exchange, "_WORTH_A_THREAD", 2)
+    monkeypatch.setattr(RunFolder, "save_records", full_disk)
+    result = project.run(READ, PARSE, VALIDATE, *DELIVER)
+    assert step(result, "serialize").error == "could not store the records of `validate`: No space left on device"
+    assert project.delivered() == {}

@@ -1,0 +1,150 @@
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import polars as pl
+import pytest
+from pydantic import ValidationError
+
+from noeva_dagster import Field
+from noeva_dagster.contracts.contract import apply_fields
+
+MARCH_2 = date(2026, 3, 2)
+EUROPEAN = {"decimal_mark": ",", "thousands_mark": "."}
+
+
+def read(kind, text, options, **others):
+    """The value, or the cause of its refusal."""
+    verdict = apply_fields(
+        pl.DataFrame({"v": [text], **{k: [v] for k, v in others.items()}}), {"v": Field(type=kind, **options)}
+    )
+    return verdict.faults["cause"].item() if verdict.faults.height else verdict.values["v"].to_list()[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "value"),
+    [
+        *((text, {}, "1234.56") for text in ["1234.56", "1.234,56", "1,234.56", "1 234,56", "1'234.56", " +1234,56 "]),
+        *((text, {}, "-12.50") for text in ["-12.5", "−12,50", "12.50-", "(12.50)", "- 12.5000"]),
+        ("-.46", {}, "-0.46"),
+        ("-0.00", {}, "0.00"),
+        ("1.234.567", {}, "1234567.00"),
+        ("-3.000", EUROPEAN, "-3000.00"),
+        ("3,500", EUROPEAN, "3.50"),
+        ("1\u202f234,5", {"decimal_mark": ",", "thousands_mark": " "}, "1234.50"),
+        *((text, {"currency": "$"}, "-5.00") for text in ["-$5", "$-5", "($ 5.00)", "5 $-", "-5$", "$(5)"]),
+        ("Fr. 5.50", {"currency": "Fr."}, "5.50"),
+        ("0.125", {"scale": 3}, "0.125"),
+        ("", {"default": "1.5"}, "1.50"),
+    ],
+)
+def test_amounts(text, options, value):
+    assert str(read("decimal", text, options)) == value
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "options", "words"),
+    [
+        *(("decimal", text, {}, "`decimal_mark`") for text in ["-3.000", "1,234", "1.005"]),
+        *(("decimal", text, {}, "not a number") for text in ["NaN", "1e3", "-5-", "(-5)", "1,23,4", "١٢", "5.", "1 2"]),
+        ("decimal", "90.750", {"scale": 3}, "`decimal_mark`"),
+        ("decimal", "1234.567", {}, "`scale`"),
+        ("decimal", "12.34", EUROPEAN, "marks do not fit"),
+        ("decimal", "1,234.50", {"decimal_mark": "."}, "marks do not fit"),
+        ("decimal", "€5", {}, "`currency`"),
+        ("decimal", "£5", {"currency": "€"}, "`currency`"),
+        ("decimal", "9" * 37, {}, "too large"),
+        ("decimal", "5.01", {"max": 5}, "`max`"),
+        ("integer", "1.5", {}, "whole"),
+        ("integer", str(2**63), {}, "too large"),
+        ("integer", "0", {"min": 1}, "`min`"),
+        *(("date", text, {}, "`format`") for text in ["03/04/2026", "13/04/2026", "1/2/26", "20260302", "1700006400"]),
+        ("date", "2026-03-02 09:30", {}, "`format`"),
+        ("date", "2026-02-30", {}, "no such day"),
+        ("date", "0000-01-01", {}, "no such day"),
+        ("date", "2 marzo 2026", {}, "`locale`"),
+        ("date", "2026111", {"format": "%Y%m%d"}, "%Y%m%d"),
+        ("date", "1/2/26", {"format": "%d/%m/%Y"}, "%d/%m/%Y"),
+        ("date", "2025-12-31", {"min": "2026-01-01"}, "`min`"),
+        ("datetime", "2026-03-02T09:30:00+01:00", {}, "%z"),
+        ("boolean", "maybe", {}, "true or false"),
+        ("text", " \t", {}, "missing"),
+        ("text", "ABCD", {"pattern": "[A-Z]{3}"}, "`pattern`"),
+        ("text", "GBP", {"one_of": ["EUR", "USD"]}, "EUR, USD"),
+        ("text", "àèì", {"max_length": 2}, "`max_length`"),
+    ],
+)
+def test_a_refusal_names_its_cause(kind, text, options, words):
+    assert words in read(kind, text, options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "options", "value"),
+    [
+        *(
+            ("date", text, {}, MARCH_2)
+            for text in [
+                "2026-3-2",
+                "2026/03/02",
+                "2.3.2026",
+                "2nd March 2026",
+                "MAR 2, 2026",
+                "Mon, 02 Mar 2026",
+                "2026-03-02T00:00:00",
+            ]
+        ),
+        ("date", "2/3/26 11:59 PM", {"format": "%d/%m/%y %I:%M %p"}, MARCH_2),
+        ("date", "2. Mär. 2026", {"format": "%d. %b %Y", "locale": "de"}, MARCH_2),
+        ("date", "2 marzo 2026", {"locale": "it"}, MARCH_2),
+        ("datetime", "2026-03-02 09:30:00.25", {}, datetime(2026, 3, 2, 9, 30, 0, 250_000)),
+        ("datetime", "2026-03-02T00:30:00+01:00", {"format": "%FT%T%z"}, datetime(2026, 3, 1, 23, 30, tzinfo=UTC)),
+        ("integer", "1.234", EUROPEAN, 1234),
+        ("boolean", " Yes", {}, True),
+        ("text", "\u00a00042 ", {}, "0042"),
+        ("text", "", {"required": False}, None),
+        ("text", "", {"default": 7}, "7"),
+        ("list", "a, b,", {"separator": ","}, ["a", "b"]),
+        ("list", "a, b", {}, ["a, b"]),
+    ],
+)
+def test_other_types(kind, text, options, value):
+    assert read(kind, text, options) == value
+
+
+@pytest.mark.parametrize(
+    ("debit", "credit", "signed", "expected"),
+    [
+        ("5", "", False, Decimal(-5)),
+        ("0.00", "+7", False, Decimal(7)),
+        ("0", "", False, Decimal(0)),
+        ("-5", "0", True, Decimal(-5)),
+        ("-5", "", False, "`debit_signed`"),
+        ("5", "", True, "no minus"),
+        ("5", "7", False, "both `d` and `c` hold"),
+        ("", "", False, "are empty"),
+        ("x", "7", False, "not a number"),
+    ],
+)
+def test_debit_and_credit(debit, credit, signed, expected):
+    found = read("decimal", "", {"debit": "d", "credit": "c", "debit_signed": signed}, d=debit, c=credit)
+    assert expected in found if isinstance(expected, str) else found == expected
+
+
+def test_a_default_never_hides_a_bad_value():
+    assert read("decimal", "n.d.", {"default": "0"}) == "not a number"
+    assert "`signs`" in read("decimal", "5", {"default": "0", "sign": "s", "signs": {"D": -1}}, s="X")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"type": "text", "scale": 2}, "does not apply"),
+        ({"type": "decimal", "debit": "d"}, "go together"),
+        ({"type": "decimal", "default": "x"}, "not a plain decimal"),
+        ({"type": "date", "format": "%d/%m"}, "one year"),
+        ({"type": "date", "format": "%d/%m/%Y %Q"}, "`%Q`"),
+        ({"type": "text", "pattern": "(?=a)"}, "look-around"),
+    ],
+)
+def test_a_wrong_field_is_refused_when_it_is_defined(options, words):
+    with pytest.raises(ValidationError, match=words):
+        Field(**options)

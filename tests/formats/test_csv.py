@@ -1,0 +1,161 @@
+import gzip
+import json
+
+import pytest
+
+from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_FIELD, MAX_LINE
+from tests.support import PUBLIC, letters, step
+
+AB = ["a", "b"]
+
+
+def rows(result, *names):
+    return result.records("parse").select(names or AB).rows()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1,x\n2,y\n",
+        "a\tb\n1\tx\n2\ty",
+        "a|b\r1|x\r2|y\r",
+        "\ufeffa;b\r\n1;x\r\n2;y\r\n",
+        'Title "open\n\n;;\nb;a\nx;1\ny;2\n',
+        "sep=;\n A ; B ;c\n1;x;-\n2;y;-\n",
+        "a;b;\n1;x;\n;;\n  \n\n2;y;;\n",
+        'a;b\n1;x\n\ufeffa;b\n"2" ;"y"\t\n',
+    ],
+)
+def test_usual_ways_to_save_one_table_give_the_same_rows(project, text):
+    result = project.parse(text, columns=AB)
+    assert (result.status, rows(result)) == ("success", [("1", "x"), ("2", "y")])
+
+
+def test_lines_are_physical_and_rows_count_records(project):
+    result = project.parse('title\na;b\n1;"x\r\n\ny"\n\n2;"p\rq"\n3\n4;z\n', columns=AB)
+    assert rows(result, "_row", "_line", "b") == [(1, 3, "x\r\n\ny"), (2, 7, "p\rq"), (4, 10, "z")]
+    assert [(letter["row"], letter["line"]) for letter in letters(result)] == [(3, 9)]
+
+
+def test_a_ragged_row_keeps_all_that_it_held(project):
+    result = project.parse("a;b\n1;12;-250.00\n2;y\n")
+    [letter] = letters(result)
+    assert (letter["code"], letter["details"]) == ("ragged_row", {"fields": 3, "expected": 2})
+    assert letter["record"] == {"a": "1", "b": "12", "_text": "1;12;-250.00"}
+    assert rows(result) == [("2", "y")]
+
+
+def test_ragged_rows_can_be_allowed_or_refuse_the_file(project):
+    text = "a;b\n1;x\n2\n3;y;extra\n"
+    assert rows(project.parse(text, ragged_rows="allow")) == [("1", "x"), ("2", ""), ("3", "y")]
+    result = project.parse(text, columns=AB, ragged_rows="reject_file", emit="partial")
+    assert rows(result) == []
+    assert [(letter["code"], letter["row"], letter["line"]) for letter in letters(result)] == [
+        ("unreadable_file", 2, 3)
+    ]
+
+
+def test_inch_marks_merge_no_rows(project):
+    assert rows(project.parse('a;b\n1;12" pipe\n2;3" nail\n3;"6" bolt"\n')) == [
+        ("1", '12" pipe'),
+        ("2", '3" nail'),
+        ("3", '6" bolt'),
+    ]
+
+
+@pytest.mark.parametrize("broken", [b'3;"open\n4;z\n', b'3;"open\n4;"z"\n', b"3;caff\xe8\n4;z\n", b"3;\0\0\n"])
+@pytest.mark.parametrize(("emit", "passed"), [("atomic", 0), ("partial", 2)])
+def test_a_file_that_breaks_part_way(project, broken, emit, passed):
+    result = project.parse(b'a;b\n1;"x\ny"\n2;y\n' + broken, emit=emit)
+    report = step(result, "parse")
+    assert (report.records_in, report.records_out, report.dead_letters) == (passed + 1, passed, 1)
+    assert [(letter["code"], letter["row"], letter["line"]) for letter in letters(result)] == [
+        ("unreadable_file", 3, 5)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ("", {}, "empty"),
+        (" \n\n", {"columns": AB}, "empty"),
+        ("a;c\n1;2\n", {"columns": AB}, "lacks `b`"),
+        ("1;2\n3;4\n", {"columns": AB}, "`header: false`"),
+        ("a;b;B\n1;2;3\n", {"columns": AB}, "`b` twice"),
+        ("a;a\n1;2\n", {}, "twice"),
+        ("a;b,c\n1;2,3\n", {}, "`delimiter`"),
+        ("2026-01-05;-4.50\n2026-01-06;1.00\n", {"columns": {"a": 1}}, "looks like data"),
+        ("a;b\n", {"preamble": {"c": "Conto (.*)"}}, "`preamble`"),
+        ("Conto 1\nConto 2\na;b\n", {"columns": AB, "preamble": {"c": "Conto (.*)"}}, "different values"),
+        ("a;b\n1;2\n", {"last_line": "^END"}, "incomplete"),
+        ("a;b\n1;2\n".encode("utf-16"), {}, "`encoding: utf-16`"),
+        ("a;b\n1;2\n".encode("utf-16-le"), {}, "`encoding`"),
+        ("a;b\n1;2\n".encode("utf-16")[:-1], {"encoding": "utf-16"}, "`encoding`"),
+        ("\ufeffa;b\n1;è\n", {"encoding": "cp1252"}, "`encoding: utf-8`"),
+        (b"a;b\n1;\x81\n", {"encoding": "cp1252"}, "`encoding`"),
+        ("%PDF-1.7\n", {}, "PDF"),
+        ("\n<html><body>a;b</body>", {}, "HTML"),
+        (b"PK\x03\x04....", {}, "workbook"),
+        (gzip.compress(b"a;b\n"), {}, "gzip"),
+        pytest.param(f"a;b\n1;{'x' * (MAX_FIELD + 1)}\n", {}, "field is longer", id="long field"),
+        pytest.param("a;b\n" + "x" * 2 * MAX_LINE, {}, "line is longer", id="long line"),
+        pytest.param(";".join(f"c{n}" for n in range(MAX_COLUMNS + 1)), {}, "more columns", id="many columns"),
+    ],
+)
+def test_a_refused_file_says_why(project, content, options, words):
+    result = project.parse(content, **options)
+    [letter] = letters(result)
+    assert (result.status, letter["code"], step(result, "parse").records_out) == ("partial", "unreadable_file", 0)
+    assert words in letter["message"]
+
+
+def test_a_row_above_the_header_is_not_passed_over_in_silence(project):
+    result = project.parse("C1;2026-01-05;4.50\na;b;c\nC1;2026-01-06;1.00\n", columns=AB)
+    assert "line 1 looks like a row" in step(result, "parse").warnings[0]
+
+
+def test_skipped_rows_and_repeated_headers_count_as_filtered(project):
+    skip = [{"column": "c", "matches": "^balance$"}, {"column": 1, "matches": "^$"}, {"line": "^Printed"}]
+    result = project.parse("a;b;c\n1;x; balance\n2;y;sale\na;b;c\n;more\nPrinted today\n", columns=AB, skip=skip)
+    report = step(result, "parse")
+    assert (report.records_in, report.filtered, rows(result)) == (5, 4, [("2", "y")])
+
+
+def test_the_last_line_is_no_row(project):
+    result = project.parse("a;b\n1;x\nEND 1\n\n", last_line=r"^END \d+$")
+    assert (result.status, step(result, "parse").records_in, rows(result)) == ("success", 1, [("1", "x")])
+
+
+def test_header_line_positions_preamble_and_constants(project):
+    options = {
+        "header": 3,
+        "columns": {"a": 2, "b": "Long name"},
+        "preamble": {"p": r"No\. (\d+)"},
+        "constants": {"k": "0042"},
+    }
+    result = project.parse('No. 007\nLong name;no\n"Long\nname";x\nv;w\n', **options)
+    assert rows(result, "a", "b", "p", "k", "_line") == [("w", "v", "007", "0042", 5)]
+
+
+def test_names_that_polars_takes_for_patterns_are_plain_names(project):
+    serialize = {"action": "serialize", "format": "csv", "group_by": "*", "file_name": "x.csv"}
+    steps = {"action": "sort", "by": "^a$", "max_records": 9}, serialize, {"action": "write", "to": "out"}
+    result = project.parse("*;^a$;a\n1;z;3\n1;y;4\n1\n", *steps)
+    assert project.delivered() == {"x.csv": "*,^a$,a\n1,y,4\n1,z,3\n"}
+    assert letters(result)[0]["record"]["*"] == "1"
+
+
+def test_twin_files_give_a_warning_and_all_their_rows(project):
+    project.write("in/copy.csv", "a;b\n1;x\n")
+    report = step(project.parse("a;b\n1;x\n"), "parse")
+    assert (report.records_out, report.figures) == (2, {"files_in": 2})
+    assert "a.csv and copy.csv" in report.warnings[0]
+
+
+@pytest.mark.skipif(not PUBLIC.exists(), reason="the public test data is not beside this checkout")
+def test_csv_spectrum(project):
+    files = sorted((PUBLIC / "csv-spectrum/csvs").glob("*.csv"))
+    assert files
+    for path in files:
+        records = project.parse(path.read_bytes()).records("parse").drop("_file", "_row", "_line")
+        assert records.to_dicts() == json.loads((path.parents[1] / f"json/{path.stem}.json").read_bytes()), path.name

@@ -1,0 +1,111 @@
+"""A scratch project, and ways to run its pipeline."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from noeva_dagster import Pipeline, RunResult, load_pipeline
+from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Request
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "assets/movimenti_per_conto"
+PUBLIC = ROOT.parent / "shared/public"
+NOEVA = str(Path(sys.executable).with_name("noeva"))
+HEADER = "conto;data;descrizione;importo\n"
+
+
+def needs(available, what):
+    """Skips on a user's machine, and fails in CI, which must install it."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+def step(result, name):
+    return next(report for report in result.steps if report.name == name)
+
+
+def letters(result):
+    return [
+        letter | {key: json.loads(letter[key]) for key in ("record", "details")}
+        for letter in result.refused().to_dicts()
+    ]
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, name, content):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def define(self, *steps, file="pipeline.yaml", **header):
+        """Steps are named after their action unless they say otherwise."""
+        named = [{"name": options.get("action")} | options for options in steps]
+        header = {key: value for key, value in ({"name": "p", "dead_letters": "dead"} | header).items() if value}
+        return self.write(file, yaml.safe_dump(header | {"steps": named}, sort_keys=False, allow_unicode=True))
+
+    def sample(self, **statements):
+        """The reference pipeline, on its own statements or on these."""
+        shutil.copy(SAMPLE / "pipeline.yaml", self.path)
+        if not statements:
+            shutil.copytree(SAMPLE / "estratti", self.path / "estratti", dirs_exist_ok=True)
+        for name, content in statements.items():
+            self.write(f"estratti/{name}.csv", content)
+        return self
+
+    def run(self, *steps, params=None, only=None, pipeline="pipeline.yaml", **header):
+        """Everything that a run does but Dagster, which most tests do not need."""
+        if steps:
+            self.define(*steps, **header)
+        if not isinstance(pipeline, Pipeline):
+            pipeline = load_pipeline(self.path / pipeline)
+        names = only or list(pipeline.graph.steps)
+        run = PipelineRun(pipeline, Request(str(uuid.uuid4()), names, params or {}))
+        run.begin()
+        for name in names:
+            with suppress(NotStarted):
+                run.run_step(name)
+        run.finish()
+        return RunResult.of_run(run)
+
+    def parse(self, content, *steps, name="a.csv", **options):
+        self.write(f"in/{name}", content)
+        return self.run({"action": "read", "from": "in"}, {"action": "parse", "format": "csv"} | options, *steps)
+
+    def delivered(self, folder="out"):
+        root = self.path / folder
+        return {
+            str(path.relative_to(root)): path.read_bytes().decode()
+            for path in sorted(root.rglob("*"))
+            if path.is_file()
+        }
+
+    def noeva(self, *arguments, **options):
+        command = [NOEVA, *map(str, arguments)]
+        return subprocess.run(
+            command, **{"cwd": self.path, "capture_output": True, "text": True, "timeout": 120} | options
+        )
+
+    def start(self, *arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([NOEVA, *map(str, arguments)], cwd=self.path, text=True, **pipes | options)
