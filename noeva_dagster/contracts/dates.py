@@ -55,7 +55,7 @@ class DateReader:
 
     def quick(self, text: pl.Expr) -> list[pl.Expr]:
         usual = ["%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"] if self.with_time else ["%Y-%m-%d"]
-        readings = []
+        readings: list[pl.Expr] = []
         for known in map(compile_format, [self.format] if self.format else usual):
             if known.padded and not (self.cells and self.format):
                 parsed = text.str.to_date(known.written, strict=False, cache=False)

@@ -11,6 +11,7 @@ import polars as pl
 
 AT, CAUSE, VALUE = "at", "cause", "value"
 FAULTS = pl.Schema({AT: pl.UInt32(), CAUSE: pl.String(), VALUE: pl.String()})
+_MANY = 50_000
 
 
 class Refusal(ValueError):
@@ -43,6 +44,19 @@ def trimmed(text: pl.Expr) -> pl.Expr:
 
 
 def read(text: pl.Series, reader: Reader) -> Reading:
+    if len(text) < _MANY or text.head(_MANY).n_unique() > _MANY // 10:
+        return _read(text, reader)
+    # Values that repeat, as dates do, are read once each.
+    distinct = evaluate(pl.col(VALUE).unique().drop_nulls(), text)
+    values, faults = _read(distinct, reader)
+    codes = evaluate(pl.col(VALUE).cast(pl.Enum(distinct)).to_physical(), text)
+    values = values.gather(codes)
+    at = values.is_null().arg_true()
+    refused = pl.DataFrame({"row": at, AT: codes.gather(at).cast(pl.UInt32)}).join(faults, on=AT, maintain_order="left")
+    return Reading(values, refused.select(pl.col("row").alias(AT), CAUSE, VALUE))
+
+
+def _read(text: pl.Series, reader: Reader) -> Reading:
     readings = reader.quick(pl.col(VALUE))
     values = evaluate(readings[0], text)
     at = values.is_null().arg_true()

@@ -35,7 +35,7 @@ for _tag, _pattern in {
     "null": "~|null|Null|NULL|",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Document:
         try:
             loader = _Loader(text)
             root = loader.get_single_node()
-            return cls(path, root and loader.construct_document(root), root)  # type: ignore[no-untyped-call]
+            return cls(path, root and loader.construct_document(root), root)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             began = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""

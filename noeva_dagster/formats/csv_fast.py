@@ -1,11 +1,12 @@
 """CSV through polars, for text whose quoting is regular.
 
-polars says nothing of short rows, long rows or stray quotes, so the lines are scanned first, on their own. That gives
+polars says nothing of short rows, long rows or stray quotes, so the lines are also scanned on their own. That gives
 each record's line and width, and proves that polars' reading is the only one. Any doubt hands the text to `csv_exact`.
 """
 
 import codecs
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -17,6 +18,26 @@ from noeva_dagster.records import LINE, TEXT
 _QUOTED = r'"(?:[^"\r]|"")*"'
 _BLANKS = r"\s\x1c-\x1f"  # what Python's `strip` removes
 _MAX_WIDTH = 500  # the pattern of a whole row grows with it
+_FITS = "fits"  # whether a record is known to have the header's width; null for a line without quotes
+
+
+@dataclass(frozen=True)
+class _Patterns:
+    regular: str
+    fitting: str
+    blank: str
+    empty_end: str
+
+    @classmethod
+    def of(cls, delimiter: str, width: int) -> "_Patterns":
+        gap = rf"\x{ord(delimiter):02x}"
+        field, empty = rf'(?:{_QUOTED}|[^"{gap}\r\n]*)', rf'(?:"[{_BLANKS}]*"|[{_BLANKS}&&[^{gap}]]*)'
+        return cls(
+            regular=rf"^{field}(?:{gap}{field})*$",
+            fitting=rf"^{field}(?:{gap}{field}){{{width - 1}}}{gap}*$",
+            blank=rf"^{empty}(?:{gap}{empty})*$",
+            empty_end=rf"(?:{gap}{empty})*$",
+        )
 
 
 def scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequence[int]) -> Scan | None:
@@ -30,49 +51,55 @@ def scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequence
 
 
 def _scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequence[int]) -> Scan | None:
-    gap = rf"\x{ord(delimiter):02x}"
-    field, empty = rf'(?:{_QUOTED}|[^"{gap}\r\n]*)', rf'(?:"[{_BLANKS}]*"|[{_BLANKS}&&[^{gap}]]*)'
+    patterns = _Patterns.of(delimiter, width)
     lines = pl.read_lines(data, name=TEXT, row_index_name=LINE, row_index_offset=line)
-    text = pl.col(TEXT)
-    fits = text.str.contains(rf"^{field}(?:{gap}{field}){{{width - 1}}}{gap}*$")
-    records = lines.lazy().with_columns(fits=fits).collect()
-
-    joined = _join_quoted_lines(records)
-    if joined is None:
+    if b"\r" in data and lines[TEXT].str.contains("\r", literal=True).any():
+        return None
+    quoted = lines[TEXT].str.contains('"', literal=True).arg_true()
+    fits = pl.repeat(None, lines.height, dtype=pl.Boolean, eager=True).alias(_FITS)
+    fits.scatter(quoted, lines[TEXT].gather(quoted).str.contains(patterns.fitting))
+    if not (joined := _join_quoted_lines(lines.with_columns(fits))):
         return None
     records, open_lines = joined
-    doubtful = records["fits"].not_().arg_true()
-    others = records[TEXT].gather(doubtful)
-    if not others.str.contains(rf"^{field}(?:{gap}{field})*$").all() or _longest(records[TEXT]) > MAX_FIELD:
-        return None
-    bare = others.str.replace_all(_QUOTED, "")
-    count = bare.str.count_matches(delimiter, literal=True) + 1
-    spare = others.str.extract(rf"(?:{gap}{empty})*$", 0).str.replace_all(_QUOTED, "")
-    filled = count - spare.str.count_matches(delimiter, literal=True)
-    own_width = pl.select(pl.max_horizontal(filled, count.clip(upper_bound=width).alias("count"))).to_series()
-    widths = pl.repeat(width, records.height, dtype=pl.UInt32, eager=True).scatter(doubtful, own_width)
-
     data, rest = _without_last_lines(data, open_lines)
     cells = _cells(data, delimiter, positions)
-    if cells.height != records.height:
+    lengths = records[TEXT].str.len_bytes()
+    if cells.height != records.height or (lengths > MAX_FIELD).any():
+        return None
+
+    fits = records[_FITS]
+    if list(positions) == list(range(width)):
+        # Without quotes, only a row of the right width is as long as its cells and delimiters. This spares a regex.
+        in_cells = cells.select(pl.sum_horizontal(pl.all().str.len_bytes())).to_series()
+        fits = fits.fill_null(lengths == in_cells + (width - 1))
+    widths = _widths(records[TEXT], fits.fill_null(False), delimiter, width, patterns)
+    if widths is None:
         return None
     # Only a record whose first cell is empty, or starts with what may be a blank, can be blank.
-    first = cells.to_series()
-    unsure = ((first < "!") | (first >= "\x85")).arg_true()
-    suspects = records[TEXT].gather(unsure)
-    widths.scatter(unsure.filter(suspects.str.contains(rf"^{empty}(?:{gap}{empty})*$")), 0)
-    return Scan(
-        cells.hstack([records[LINE], records[TEXT], widths.alias(WIDTH)]), line + lines.height - open_lines, rest
-    )
+    unsure = ((cells.to_series() < "!") | (cells.to_series() >= "\x85")).arg_true()
+    widths.scatter(unsure.filter(records[TEXT].gather(unsure).str.contains(patterns.blank)), 0)
+    return Scan(cells.hstack([records[LINE], records[TEXT], widths]), line + lines.height - open_lines, rest)
 
 
-def _longest(text: pl.Series) -> int:
-    return int(text.str.len_bytes().max() or 0)  # type: ignore[arg-type]
+def _widths(texts: pl.Series, fits: pl.Series, delimiter: str, width: int, patterns: _Patterns) -> pl.Series | None:
+    at = fits.not_().arg_true()
+    at = at.filter(~texts.gather(at).str.contains(patterns.fitting))
+    others = texts.gather(at)
+    if not others.str.contains(patterns.regular).all():
+        return None
+
+    def delimiters(text: pl.Series) -> pl.Series:
+        return text.str.replace_all(_QUOTED, "").str.count_matches(delimiter, literal=True)
+
+    count = delimiters(others) + 1
+    filled = count - delimiters(others.str.extract(patterns.empty_end, 0))
+    own = count.clip(upper_bound=width).zip_with(filled <= width, filled)
+    return pl.repeat(width, len(texts), dtype=pl.UInt32, eager=True).alias(WIDTH).scatter(at, own)
 
 
 def _join_quoted_lines(lines: pl.DataFrame) -> tuple[pl.DataFrame, int] | None:
     """One row a record, and how many lines at the end belong to a record that is still open."""
-    doubtful = lines["fits"].not_().arg_true()
+    doubtful = lines[_FITS].not_().arg_true()
     odd = doubtful.filter(lines[TEXT].gather(doubtful).str.count_matches('"', literal=True) % 2 == 1)
     open_lines = 0
     if len(odd) % 2:

@@ -55,8 +55,12 @@ class CsvWriter:
     def _pieces(self, rows: pl.DataFrame, starts: pl.Series) -> tuple[list[bytes], int]:
         """What comes before the first start, then what follows each; and the number of cells escaped."""
         cells, escaped = [], 0
-        for values in rows.select(self._as_written(name, dtype) for name, dtype in rows.schema.items()):
-            if self.escape_formulas and values.dtype == pl.String:
+        for values in rows.select(map(self._as_written, rows)):
+            if (
+                self.escape_formulas
+                and values.dtype == pl.String
+                and rows.schema[values.name] not in (pl.Date, pl.Decimal)
+            ):
                 values, count = _escape(values)
                 escaped += count
             cells.append(values)
@@ -79,15 +83,15 @@ class CsvWriter:
                 pieces[n] = b'""' + pieces[n]
         return pieces, escaped
 
-    def _as_written(self, name: str, dtype: pl.DataType) -> pl.Expr:
-        value = pl.col(name)
-        if dtype == pl.Date and self.date_format:
-            return value.dt.to_string(self.date_format)
+    def _as_written(self, values: pl.Series) -> pl.Expr:
+        name, dtype, value = values.name, values.dtype, pl.col(values.name)
+        if dtype == pl.Date:
+            return pl.lit(_days_as_text(values, self.date_format or "%Y-%m-%d")).alias(name)
         if isinstance(dtype, pl.Datetime):
             return value.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else ""))
         if dtype.is_decimal() or dtype.is_float():
             return value if self.decimal_mark == "." else value.cast(pl.String).str.replace(".", ",", literal=True)
-        if dtype == pl.Date or dtype == pl.Boolean or dtype.is_integer():
+        if dtype == pl.Boolean or dtype.is_integer():
             return value
         text = as_text(value, dtype)
         return pl.when(text != "").then(text).alias(name)  # polars would quote an empty string
@@ -114,6 +118,15 @@ def as_text(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         json = pl.struct(v=value).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
         return pl.when(value.is_not_null()).then(json)
     return value.dt.to_string() if dtype == pl.Duration else value.cast(pl.String)
+
+
+def _days_as_text(days: pl.Series, written: str) -> pl.Series:
+    """Rows far outnumber days, so each day is formatted once."""
+    numbers = days.to_physical()
+    first, last = numbers.min(), numbers.max()
+    if not isinstance(first, int) or not isinstance(last, int) or last - first > len(days):
+        return days.dt.to_string(written)
+    return pl.int_range(first, last + 1, eager=True).cast(pl.Date).dt.to_string(written).gather(numbers - first)
 
 
 def _escape(values: pl.Series) -> tuple[pl.Series, int]:

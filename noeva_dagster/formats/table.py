@@ -96,7 +96,8 @@ def _add(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) 
         record.append(_fields_at(TYPED_CELLS, header).alias(TYPED))
     remaining = ~pl.col(_SKIPPED)
     for condition, reason in _faults(grid, header, options):
-        rows.refused.append(grid.filter(remaining & condition).select(*record, TEXT, reason))
+        # Adding nothing copies the text, so that a few refused rows do not keep every line in memory.
+        rows.refused.append(grid.filter(remaining & condition).select(*record, pl.col(TEXT) + "", reason))
         remaining &= ~condition
     if options.ragged_rows == "reject_file":
         _reject_if_ragged(grid.filter(~pl.col(_SKIPPED), pl.col(WIDTH) != header.width), header)

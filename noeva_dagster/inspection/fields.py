@@ -69,7 +69,7 @@ def _best(sample: pl.DataFrame, choices: Iterator[Choice]) -> Proposal | None:
         values = read_fields(sample, {"value": Field(**choice)})[0]["value"]
         trials.append(_Trial(choice, values, int(sample["len"].filter(values.is_not_null()).sum())))
     best, *others = sorted(trials, key=lambda trial: -trial.fitted)
-    if not best.fitted or best.fitted < _SHARE * sample["len"].sum():
+    if not best.fitted or best.fitted < _SHARE * int(sample["len"].sum()):
         return None
     rivals: list[_Trial] = []
     for other in others:

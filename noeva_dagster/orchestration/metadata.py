@@ -39,7 +39,7 @@ def refusal_metadata(reports: Sequence[StepReport]) -> dict[str, Any]:
         for report in reports
         for reason in report.reasons or ()
     ]
-    tables = {"every row refused": files, "reasons": reasons}
+    tables: dict[str, Sequence[dict[str, Any]]] = {"every row refused": files, "reasons": reasons}
     return {title: _table(rows) for title, rows in tables.items() if rows}
 
 

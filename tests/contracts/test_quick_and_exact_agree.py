@@ -105,3 +105,10 @@ def test_amounts_agree_with_decimal(amounts, marks, declared, negative):
 )
 def test_dates_with_one_reading_come_back(day, written):
     assert read(pl.Series([day.strftime(written)]), DateReader(False)).values.to_list() == [day]
+
+
+def test_reading_each_distinct_value_once_changes_nothing():
+    texts = ["2026-03-02", " 2.3.2026", None, "", "2026-02-30", "soon"]
+    few, many = (read(pl.Series(texts * times), DateReader(False)) for times in (1, 10_000))
+    assert many.values.to_list() == few.values.to_list() * 10_000
+    assert many.faults.rows() == [(at + 6 * n, *rest) for n in range(10_000) for at, *rest in few.faults.rows()]

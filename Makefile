@@ -1,0 +1,42 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+SAMPLE := assets/movimenti_per_conto
+
+.PHONY: demo test lint bench docs
+
+demo: .venv/installed
+	@$(BIN)/noeva run $(SAMPLE)/pipeline.yaml >/dev/null || test $$? -eq 2
+	@printf '\nDelivered:\n\n' && tail -n +1 $(SAMPLE)/out/*.csv
+	@printf '\nRefused:\n\n' && $(BIN)/noeva dead-letters list $(SAMPLE)/pipeline.yaml
+	@printf '\nTo see the run in the UI: $(BIN)/noeva serve, then open http://127.0.0.1:3000\n'
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `make bench ONLY="startup large"` runs some of them.
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: .venv/installed-dev
+	$(BIN)/python docs/make_reference.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes a minute or two"
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes a minute or two"
+	@$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/installed
