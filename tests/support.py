@@ -3,17 +3,21 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from noeva_dagster import Pipeline, RunResult, load_pipeline
+from noeva_dagster.cli.main import invoke
 from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Request
 
 ROOT = Path(__file__).parents[1]
@@ -29,7 +33,7 @@ def needs(available, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=40):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -100,6 +104,16 @@ class Project:
             if path.is_file()
         }
 
+    def command(self, *arguments):
+        """`noeva`, in this process."""
+        with CliRunner().isolation() as (stdout, stderr, _):
+            exit_code = invoke([str(argument) for argument in arguments])
+            sys.stdout.flush()
+            sys.stderr.flush()
+            return SimpleNamespace(
+                exit_code=exit_code, stdout=stdout.getvalue().decode(), stderr=stderr.getvalue().decode()
+            )
+
     def noeva(self, *arguments, **options):
         command = [NOEVA, *map(str, arguments)]
         return subprocess.run(
@@ -109,3 +123,8 @@ class Project:
     def start(self, *arguments, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen([NOEVA, *map(str, arguments)], cwd=self.path, text=True, **pipes | options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import polars as pl
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import Field, PlainValidator
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.errors import Mistake
@@ -45,8 +45,10 @@ def _depends(written: Any) -> Any:
     if written is None:
         raise Mistake("write `none` to follow nothing, or leave `depends` out to follow the step above")
     if isinstance(written, str):
-        return None if written == "none" else [written]
-    return written
+        return written if written == "none" else [written]
+    if not isinstance(written, list | tuple) or not all(type(name) in (str, int) for name in written):
+        raise Mistake("expected a list of step names, or `none`")
+    return [str(name) for name in written]
 
 
 def _limit(written: Any) -> int | str:
@@ -67,9 +69,9 @@ class Step(Options):
     """What the step does."""
     description: str | None = None
     """Shown in the UI."""
-    depends: Annotated[list[str] | None, BeforeValidator(_depends, json_schema_input_type=list[str] | str)] = Field(
-        default_factory=list
-    )
+    depends: Annotated[
+        list[str] | Literal["none"], PlainValidator(_depends, json_schema_input_type=list[str] | str)
+    ] = Field(default_factory=list)
     """Missing or `[]`: follows the step above. A list: follows those, and reads their records one after the other.
     `none`: follows nothing. `<step>.catch` names the records that a step caught."""
     enabled: bool = True

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Sequence
 
 import click
 
@@ -23,21 +24,21 @@ def noeva() -> None:
     """File pipelines on Dagster that account for every record."""
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def invoke(arguments: Sequence[str]) -> int:
     try:
         # Not standalone: click would exit 2 on a usage error, and 2 means a partial run.
-        code = noeva.main(prog_name="noeva", standalone_mode=False)
+        return noeva.main(arguments, prog_name="noeva", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
-        code = 1
     except click.Abort:
         click.echo("cancelled", err=True)
-        code = 1
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 1
     except (NoevaError, OSError) as error:
         click.echo(describe(error), err=True)
-        code = 1
-    sys.exit(code or 0)
+    return 1
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(invoke(sys.argv[1:]))

@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import socket
-import sys
 from pathlib import Path
 
 import click
@@ -68,8 +67,8 @@ def check(paths: tuple[Path, ...]) -> int:
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
 def serve(port: int) -> None:
     """Start Dagster's UI and daemon for the nearest workspace, on loopback."""
-    from noeva_dagster.orchestration.workspace import dagster_home, open_instance
-    from noeva_dagster.state.home import Home, find_workspace
+    from noeva_dagster.orchestration.serving import serve_workspace
+    from noeva_dagster.state.home import find_workspace
 
     workspace = find_workspace(Path.cwd())
     if workspace is None:
@@ -80,15 +79,5 @@ def serve(port: int) -> None:
         raise NoevaError(
             f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; give another with --port"
         ) from None
-    open_instance(workspace).dispose()
-    instance_folder = dagster_home(workspace)
-    environment = {"DAGSTER_HOME": str(instance_folder), "NOEVA_HOME": str(Home.of(workspace).path)}
     click.echo(f"Dagster's UI will be at http://127.0.0.1:{port} (Ctrl-C stops it)", err=True)
-    os.chdir(instance_folder)  # away from the workspace's own dagster.yaml, which Dagster would warn of
-    arguments = ["dev", "--host", "127.0.0.1", "--port", str(port), "--workspace", str(workspace / "workspace.yaml")]
-    arguments += ["--log-level", "warning", "--code-server-log-level", "warning"]
-    os.execve(
-        sys.executable,
-        [sys.executable, "-m", "dagster", *arguments],
-        {**os.environ, **environment, "DAGSTER_DISABLE_TELEMETRY": "1"},
-    )
+    serve_workspace(workspace, port)

@@ -37,6 +37,9 @@ class Graph:
     def position(self, name: str) -> int:
         return self._positions[name]
 
+    def streams_followed(self, name: str) -> list[str]:
+        return self._depends[name]
+
     def follows(self, name: str) -> list[str]:
         return list(dict.fromkeys(map(step_of, self._depends[name])))
 
@@ -69,8 +72,10 @@ class Graph:
         return Mistake(message, "steps", self._positions[name], *path)
 
     def _resolved(self, step: Step, above: Step | None) -> list[str]:
+        if step.depends == "none":
+            return []
         if not step.depends:
-            return [above.name] if above and step.depends is not None else []
+            return [above.name] if above else []
         for n, stream in enumerate(step.depends):
             if step_of(stream) not in self.steps:
                 raise self.mistake(step.name, f"unknown step `{stream}`; {nearest(stream, self.steps)}", "depends", n)

@@ -157,7 +157,7 @@ class Pipeline(Options):
             if step.on_error == "catch" and step.enabled and not self._is_read(step.name + CATCH, graph):
                 message = f"caught records would be lost: no enabled step depends on `{step.name}{CATCH}`"
                 raise graph.mistake(step.name, message, "on_error")
-            for stream in step.depends or ():
+            for stream in graph.streams_followed(step.name):
                 if stream.endswith(CATCH) and graph.steps[step_of(stream)].on_error != "catch":
                     raise graph.mistake(step.name, f"`{step_of(stream)}` does not have `on_error: catch`", "depends")
 

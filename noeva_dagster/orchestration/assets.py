@@ -30,7 +30,8 @@ def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     def compute(context: dg.OpExecutionContext) -> Iterator[Any]:
         yield from _events(context, getattr(context.resources, names.params_key(pipeline)), step.name, bool(checks))
 
-    if _must_outlast_upstream(pipeline, step.name):
+    # Only in a graph may a check go without a result, as that of a disabled step must.
+    if step.enabled is not True or _must_outlast_upstream(pipeline, step.name):
         outs = {_RESULT: dg.Out(is_required=False, io_manager_key=names.STORE)}
         outs |= {check.get_python_identifier(): dg.Out(dg.Nothing, is_required=False) for check in checks}
         ins = {"after": dg.In(dg.Nothing)}

@@ -131,7 +131,8 @@ class PipelineRun:
             self.flush()
         except NoevaError as unstored:
             error = error or str(unstored)
-        reports, error = self.reports(), self._error or error
+        reports = self.reports()
+        error = self._error or error or _unexplained_skip(reports)
         status = "failure" if error else self._status(reports)
         whole = len(self.request.steps) == len(self.pipeline.steps)
         if whole and status != "failure" and all(report.status == "ok" for report in reports):
@@ -158,6 +159,14 @@ class PipelineRun:
     def _is_ok(self, name: str) -> bool:
         report = self.folder.report(name)
         return report is not None and report.status == "ok"
+
+
+def _unexplained_skip(reports: list[StepReport]) -> str | None:
+    """Dagster may drop a step for reasons of its own, and such a run must not pass for a success."""
+    statuses = {report.status: report.name for report in reversed(reports)}
+    if "skipped" in statuses and "error" not in statuses:
+        return f"`{statuses['skipped']}` never started; Dagster's log of this run says why"
+    return None
 
 
 def _ended(step: Step, report: StepReport | None) -> StepReport:

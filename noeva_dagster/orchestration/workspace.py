@@ -14,6 +14,7 @@ from noeva_dagster.state.home import Home, find_workspace
 from noeva_dagster.state.staging import staged
 from noeva_dagster.user_code import import_beside
 
+_DEFAULTS = {"nux": {"enabled": False}, "python_logs": {"python_log_level": "INFO"}}
 _NO_TELEMETRY = {"telemetry": {"enabled": False}}
 # Capturing would start two `tail` processes for each run, and fill the log with the terminal's progress display.
 _NO_CAPTURE = {
@@ -40,7 +41,7 @@ def dagster_home(folder: Path) -> Path:
     target = Home.of(folder).create().path / "dagster" / "dagster.yaml"
     source = (find_workspace(folder) or folder) / "resources" / "dagster.yaml"
     settings = source.read_text(encoding="utf-8") if source.is_file() else ""
-    settings = yaml.safe_dump({**(yaml.safe_load(settings) or {}), **_NO_TELEMETRY})
+    settings = yaml.safe_dump({**_DEFAULTS, **(yaml.safe_load(settings) or {}), **_NO_TELEMETRY})
     if not target.is_file() or target.read_text(encoding="utf-8") != settings:
         with staged(target) as file:
             file.write_text(settings, encoding="utf-8")
