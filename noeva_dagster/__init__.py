@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from noeva_dagster.actions.parse import Parse as Parse
+    from noeva_dagster.actions.process import Process as Process
+    from noeva_dagster.actions.process_record import Input as Input
+    from noeva_dagster.actions.process_record import Produced as Produced
     from noeva_dagster.actions.read import Read as Read
     from noeva_dagster.actions.serialize import Serialize as Serialize
     from noeva_dagster.actions.sort import Sort as Sort
@@ -19,14 +22,19 @@ if TYPE_CHECKING:
     from noeva_dagster.definition.pipeline import Pipeline as Pipeline
     from noeva_dagster.errors import DefinitionError as DefinitionError
     from noeva_dagster.errors import NoevaError as NoevaError
+    from noeva_dagster.launcher.program import Finished as Finished
+    from noeva_dagster.launcher.program import StartFailed as StartFailed
     from noeva_dagster.orchestration.definitions import build_definitions as build_definitions
     from noeva_dagster.orchestration.definitions import load_definitions as load_definitions
     from noeva_dagster.orchestration.launch import RunResult as RunResult
     from noeva_dagster.orchestration.launch import run as run
+    from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLauncher
     from noeva_dagster.orchestration.resources import Store as Store
 
 _NAMES_BY_MODULE = {
     "actions.parse": ["Parse"],
+    "actions.process": ["Process"],
+    "actions.process_record": ["Input", "Produced"],
     "actions.read": ["Read"],
     "actions.serialize": ["Serialize"],
     "actions.sort": ["Sort"],
@@ -37,9 +45,10 @@ _NAMES_BY_MODULE = {
     "definition.loading": ["load_pipeline"],
     "definition.pipeline": ["Pipeline"],
     "errors": ["DefinitionError", "NoevaError"],
+    "launcher.program": ["Finished", "StartFailed"],
     "orchestration.definitions": ["build_definitions", "load_definitions"],
     "orchestration.launch": ["RunResult", "run"],
-    "orchestration.resources": ["Store"],
+    "orchestration.resources": ["ProcessLauncher", "Store"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -13,6 +13,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
@@ -20,7 +21,7 @@ from pydantic import (
 )
 
 from noeva_dagster.errors import Mistake, nearest
-from noeva_dagster.placeholders import expression_in, fill, names_in
+from noeva_dagster.placeholders import as_text, expression_in, fill, names_in
 from noeva_dagster.user_code import name_of
 
 Location = tuple[str | int, ...]
@@ -58,8 +59,12 @@ class Options(BaseModel):
         return self.model_validate({self.key(name): value for name, value in written.items()}, context=_FILLED)
 
     def as_written(self) -> dict[str, Any]:
-        """The options that were given, as plain data, without those that are only shown."""
-        names = [name for name in type(self).model_fields if name in self.model_fields_set - self.prose]
+        """The options as plain data, without those that are only shown or have their default."""
+        names = [
+            name
+            for name, field in type(self).model_fields.items()
+            if name not in self.prose and getattr(self, name) != field.get_default(call_default_factory=True)
+        ]
         return {self.key(name): _plain(getattr(self, name)) for name in names}
 
     @classmethod
@@ -90,7 +95,10 @@ class Options(BaseModel):
             return validate(value)
         if info.field_name in cls.fixed:
             raise Mistake("cannot hold a placeholder")
-        return value
+        try:
+            return validate(value)  # so that a map of options is a model, each option of which waits by itself
+        except ValidationError:
+            return value
 
     @model_validator(mode="after")
     def _check_when_complete(self, info: ValidationInfo) -> Self:
@@ -124,9 +132,13 @@ def _has_placeholder(value: Any) -> bool:
     return any(names_in(text) or expression_in(text) for _, text in _texts(value))
 
 
-def _check_placeholders(text: str, values: Mapping[str, object], path: Location) -> None:
+def check_names_only(text: str, *path: str | int) -> None:
     if expression := expression_in(text):
         raise Mistake(f"{expression} is not a placeholder, which holds a name and nothing else", *path)
+
+
+def _check_placeholders(text: str, values: Mapping[str, object], path: Location) -> None:
+    check_names_only(text, *path)
     for name in names_in(text):
         if name not in values:
             raise Mistake(f"unknown placeholder `{name}`; {nearest(name, values)}", *path)
@@ -209,6 +221,10 @@ def _delimiter(written: str) -> str:
     return delimiter
 
 
+def _scalar_as_text(value: Any) -> Any:
+    return value if isinstance(value, dict | list) else as_text(value)
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise Mistake("expected a whole number")
@@ -217,6 +233,7 @@ def _not_boolean(value: Any) -> Any:
 
 Name = Annotated[str, _checked_by(_check_name)]
 Text = Annotated[str, Field(min_length=1)]
+Value = Annotated[str, BeforeValidator(_scalar_as_text)]
 Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 
+from noeva_dagster.documents import json_text
+
 PLACEHOLDER = re.compile(r"\{\{\s*\.?([^\W\d][\w-]*)\s*\}\}")
-BUILT_IN = ("run_id", "run_date")
+BUILT_IN = ("run_id", "run_date", "pipeline_dir")
 
 _BRACES = re.compile(r"\{\{(?!\{).*?\}\}")
 # What a path treats specially on any system, and `%` so that different values stay different.
@@ -23,11 +25,21 @@ def expression_in(template: str) -> str | None:
 def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list | dict):
+        return json_text(value)
     return "" if value is None else str(value)
 
 
-def fill(template: str, values: Mapping[str, object], escape: Callable[[str], str] = str) -> str:
-    return PLACEHOLDER.sub(lambda found: escape(as_text(values[found[1]])), template)
+def fill(
+    template: str,
+    values: Mapping[str, object],
+    escape: Callable[[str], str] = str,
+    verbatim: Mapping[str, str] | None = None,
+) -> str:
+    def value(found: re.Match[str]) -> str:
+        return verbatim[found[1]] if verbatim and found[1] in verbatim else escape(as_text(values[found[1]]))
+
+    return PLACEHOLDER.sub(value, template)
 
 
 def escape_file_name(text: str) -> str:

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
 import polars as pl
 
+from noeva_dagster.documents import json_text, read_json
 from noeva_dagster.errors import StepError, nearest
 from noeva_dagster.threads import map_ahead
 
@@ -16,11 +17,16 @@ ORIGIN = "_origin"  # which file, by read step, name and content; with ROW, the 
 TYPED = "_typed"  # the fields that were number or date cells in a workbook, and so need no format
 TEXT = "_text"  # a refused row as it was written
 BLOB, OFFSET = "_blob", "_offset"  # where the store keeps a file's bytes
+SUMMARY, FILES = "summary", "files"  # what a program adds to a record
+SUMMARIZED = "_summarized"  # present while SUMMARY is the text of a JSON document
 FAULT = "_fault"  # why a record was refused
 RECORDS, DESTINATION = "records", "destination"  # fields of a file that was made from rows, and of one delivered
 
+# A stream is what a step gave: `<step>`, or that name with one of these endings.
+CATCH_STREAM, FILES_STREAM = ".catch", ".files"
+
 PLACE = (FILE, ROW, LINE)
-INTERNAL = (ORIGIN, TYPED, TEXT, BLOB, OFFSET, FAULT)
+INTERNAL = (ORIGIN, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, FAULT)
 HIDDEN = (*PLACE, *INTERNAL)
 
 IDENTITY = pl.Schema({FILE: pl.Categorical(), ROW: pl.UInt32(), LINE: pl.UInt32(), ORIGIN: pl.Categorical()})
@@ -35,7 +41,7 @@ FILE_FIELDS = pl.Schema(
 )
 FILE_SCHEMA = pl.Schema({**FILE_FIELDS, BLOB: pl.String(), OFFSET: pl.Int64(), **IDENTITY})
 
-_UNSAFE_NAME = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|[\\\0]|\A[A-Za-z]:/")
+_UNSAFE_NAME = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|[\\\0\ud800-\udfff]|\A[A-Za-z]:/")
 
 Record = dict[str, Any]
 
@@ -46,6 +52,8 @@ class Kind(StrEnum):
     NOTHING = "nothing"
     FILES = "files"
     ROWS = "rows"
+    EITHER = "files or rows"
+    BOTH = "rows and files"  # each step that follows takes the kind it needs
 
 
 def digest(*parts: str) -> str:
@@ -134,6 +142,22 @@ def one_after_another(inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
             ]
             raise StepError(f"the records of `{first}` and `{name}` differ: {'; '.join(only)}")
     return pl.concat(known.values(), how="diagonal")
+
+
+def as_dicts(records: pl.DataFrame) -> Iterator[Record]:
+    """For a user's Python, which gets a program's summary as the document it is."""
+    summarized = SUMMARIZED in records.columns
+    for record in visible(records).iter_rows(named=True):
+        yield record | {SUMMARY: read_json(record[SUMMARY])} if summarized and record.get(SUMMARY) else record
+
+
+def from_dicts(records: Sequence[Record], expected: Mapping[str, pl.DataType], summarized: bool) -> pl.DataFrame:
+    """The fields that a user's Python returned. Summaries may differ in shape, so they are kept as JSON."""
+    fields = [{name: value for name, value in record.items() if name not in HIDDEN} for record in records]
+    if not summarized or not any(isinstance(record.get(SUMMARY), dict | list) for record in fields):
+        return frame_of(fields, expected)
+    as_json = [record | {SUMMARY: json_text(record.get(SUMMARY))} for record in fields]
+    return frame_of(as_json, expected).with_columns(pl.lit(True).alias(SUMMARIZED))
 
 
 def frame_of(records: Sequence[Record], expected: Mapping[str, pl.DataType]) -> pl.DataFrame:

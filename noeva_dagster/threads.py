@@ -1,9 +1,10 @@
 """Work on several things at once within a step. polars and hashlib release the GIL, so threads are enough."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -25,3 +26,36 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: in
             yield started.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def for_each(
+    work: Callable[[int], bool],
+    total: int,
+    threads: int,
+    cancelled: threading.Event,
+    progress: Callable[[int, int], None],
+) -> int:
+    """Work on 0, 1, 2… until all are done or `work` returns false, and say how many were never begun.
+
+    A slow one holds up no other. An error or an interrupt sets `cancelled`, then waits for the work in hand.
+    """
+    waiting, done, halted = iter(range(total)), [0] * threads, threading.Event()
+
+    def keep_working(thread: int) -> None:
+        while not (halted.is_set() or cancelled.is_set()) and (number := next(waiting, None)) is not None:
+            if not work(number):
+                halted.set()
+            done[thread] += 1
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            busy = {pool.submit(keep_working, thread) for thread in range(min(threads, total))}
+            while busy:
+                progress(sum(done), total)
+                ended, busy = wait(busy, 0.25, FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
+        except BaseException:
+            cancelled.set()
+            raise
+    return sum(1 for _ in waiting)

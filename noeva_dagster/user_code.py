@@ -67,19 +67,19 @@ class _Neighbours:
 import_beside = _Neighbours().load
 
 
-def resolve(code: Any, folder: Path, option: str) -> Any:
+def resolve(code: Any, folder: Path, *option: str) -> Any:
     if not isinstance(code, str):
         return code
     module, _, path = code.partition(":")
     try:
         found: Any = import_beside(module, folder)
     except Exception as error:
-        raise Mistake(f"cannot import `{module}` from {folder}: {describe(error)}", option) from error
+        raise Mistake(f"cannot import `{module}` from {folder}: {describe(error)}", *option) from error
     for name in path.split("."):
         if not hasattr(found, name):
             public = [known for known in dir(found) if not known.startswith("_")]
-            raise Mistake(f"`{module}` has no `{name}`; {nearest(name, public)}", option)
+            raise Mistake(f"`{module}` has no `{name}`; {nearest(name, public)}", *option)
         found = getattr(found, name)
     if not callable(found):
-        raise Mistake(f"`{code}` is not a function or a class", option)
+        raise Mistake(f"`{code}` is not a function or a class", *option)
     return found

@@ -1,5 +1,5 @@
 """This project's Dagster resources. `noeva run` and the UI both use them."""
 
-from noeva_dagster import Store
+from noeva_dagster import ProcessLauncher, Store
 
-RESOURCES = {"store": Store()}
+RESOURCES = {"store": Store(), "launcher": ProcessLauncher()}

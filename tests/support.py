@@ -77,10 +77,10 @@ class Project:
             self.write(f"estratti/{name}.csv", content)
         return self
 
-    def run(self, *steps, params=None, only=None, pipeline="pipeline.yaml", **header):
+    def run(self, *steps, params=None, defaults=None, only=None, pipeline="pipeline.yaml", **header):
         """Everything that a run does but Dagster, which most tests do not need."""
         if steps:
-            self.define(*steps, **header)
+            self.define(*steps, params=defaults, **header)
         if not isinstance(pipeline, Pipeline):
             pipeline = load_pipeline(self.path / pipeline)
         names = only or list(pipeline.graph.steps)
@@ -128,3 +128,29 @@ class Project:
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def program(text, *args, **options):
+    """A `process` step that runs this shell text, with its folders in `work`."""
+    step = {"action": "process", "executable": "/bin/sh", "args": ["-c", text, *args], "timeout_ms": 60_000}
+    return step | {"pass_env": ["PATH"], "base_dir": "work"} | options
+
+
+def is_alive(pid):
+    """A zombie is not: in a container nothing may ever collect it."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+def pids_in(path, count):
+    """The process ids that a program writes to this file, once they are all there."""
+    wait_for(lambda: path.exists() and len(path.read_text().split()) >= count)
+    return [int(pid) for pid in path.read_text().split()]
+
+
+def without_root_powers():
+    """What to put before a command so that permissions bind it."""
+    if os.geteuid():
+        return []
+    needs(shutil.which("setpriv"), "setpriv, to run as root without its powers")
+    return ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.errors import StepError
+from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
@@ -26,9 +27,11 @@ class RunContext:
     home: Home
     folder: RunFolder
     exchange: Exchange
-    values: Mapping[str, Any]  # the params, `run_id` and `run_date`
+    values: Mapping[str, Any]  # of placeholders
     code_folder: Path
     working_dir: Path
+    env: Mapping[str, str]  # the header's
+    launcher: Launcher
 
 
 @dataclass
@@ -36,6 +39,8 @@ class StepContext:
     run: RunContext
     report: StepReport
     input_is_whole: bool  # some file was read, and nothing was refused on the way here
+    fails_on_refusal: bool  # so an action that is slow by the record may stop at the first
+    refused_before_cancellation: Sequence[pl.DataFrame] = ()
     _progress_at: float = field(default=0, init=False)
 
     def path(self, written: str) -> Path:

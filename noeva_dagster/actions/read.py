@@ -80,7 +80,7 @@ class Read(Step):
 
     def _inline(self, blobs: Blobs) -> list[_Taken]:
         texts = sorted((name, text) for name, text in (self.files or {}).items() if self._pattern.search(name))
-        return [_Taken(name, *blobs.keep([text.encode()])[1:]) for name, text in texts]
+        return [_Taken(name, *blobs.keep([text.encode()])[2:]) for name, text in texts]
 
     def _from_folder(self, source: str, context: StepContext) -> list[_Taken]:
         path = context.path(source)

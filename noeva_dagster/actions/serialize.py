@@ -9,8 +9,8 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.formats.csv_writer import CsvWriter
-from noeva_dagster.options import Delimiter, Encoding, Names, Text
-from noeva_dagster.placeholders import escape_file_name, expression_in, fill, names_in
+from noeva_dagster.options import Delimiter, Encoding, Names, Text, check_names_only
+from noeva_dagster.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.records import (
     BLOB,
     OFFSET,
@@ -82,8 +82,7 @@ class Serialize(Step):
         for option in ("columns", "group_by"):
             if (names := getattr(self, option)) and len(set(names)) < len(names):
                 raise Mistake("names a field twice", option)
-        if expression := expression_in(self._name_template):
-            raise Mistake(f"{expression} is not a placeholder, which holds a name and nothing else", "file_name")
+        check_names_only(self._name_template, "file_name")
         if unsafe_name(self._name_template):
             raise Mistake("must be a relative path, with no `..`", "file_name")
         if self.date_format:
@@ -115,13 +114,13 @@ class Serialize(Step):
         )
         table = pick(rows, columns)
         contents = csv.files(table, starts) if self.format == "csv" else _workbooks(table, starts, counts)
-        blob, kept = context.run.home.blobs.keep_together(
-            _with_progress(contents, len(names), context) if names else []
-        )
+        with context.run.home.blobs.pack() as pack:
+            kept = [pack.add(file) for file in _with_progress(contents, len(names), context)] if names else []
+        blob = pack.name
         files = [
             file_record(name, size, sha256, origin_of(self.name, name, sha256))
             | {BLOB: blob, OFFSET: at, RECORDS: count}
-            for name, (at, size, sha256), count in zip(names, kept, counts, strict=True)
+            for name, (_, at, size, sha256), count in zip(names, kept, counts, strict=True)
         ]
         return Outcome(
             file_frame(files, {RECORDS: pl.Int64()}),

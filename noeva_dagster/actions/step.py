@@ -1,7 +1,7 @@
 """What every action has: the common options, what it takes and gives, and `run`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -11,7 +11,7 @@ from pydantic import Field, PlainValidator
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.errors import Mistake
-from noeva_dagster.options import Duration, Name, Options, Positive
+from noeva_dagster.options import Duration, Name, Options, Positive, seconds
 from noeva_dagster.records import Kind
 from noeva_dagster.state.run_folder import Selection
 
@@ -28,6 +28,8 @@ class Outcome:
     merged: int = 0
     records_in: int | None = None  # where that is not the number of input records
     records_out: int | None = None  # where that is not the number of `records`
+    files: pl.DataFrame | None = None  # of an action that gives both rows and files
+    unreached: int = 0  # left alone, because a refusal had already failed the step
     selection: Selection | None = None
     figures: dict[str, Any] = field(default_factory=dict)
 
@@ -39,6 +41,12 @@ class Retry(Options):
     """Tries in all, the first included."""
     delay: Duration = "1s"
     """The pause before the second try. It doubles each time."""
+
+
+def pauses(retry: Retry | None) -> Iterator[float]:
+    """The seconds to wait before each further attempt."""
+    if retry:
+        yield from (seconds(retry.delay) * 2**attempt for attempt in range(retry.attempts - 1))
 
 
 def _depends(written: Any) -> Any:
@@ -94,11 +102,23 @@ class Step(Options):
     """What its refused records are."""
     locations: ClassVar[frozenset[str]] = frozenset()
     """Options that hold a path."""
+    launches: ClassVar[bool] = False
+    """Whether it starts a program."""
+    retries_itself: ClassVar[bool] = False
+    """Whether it applies `retry` in its own way, such as record by record."""
     example: ClassVar[str]
     """For the reference, in YAML."""
 
+    @property
+    def purpose(self) -> str:
+        return self.description or (type(self).__doc__ or "").partition("\n")[0]
+
     def verify(self, folder: Path) -> None:
         """Raise `Mistake` for what is wrong beyond the options themselves, such as code that cannot be imported."""
+
+    def plan(self, folder: Path) -> dict[str, Any]:
+        """What this step does, as plain data. A change to it needs a new version of a locked pipeline."""
+        return {"name": self.name, "action": self.action} | self.as_written()
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         raise NotImplementedError

@@ -7,7 +7,20 @@ import polars as pl
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import Mistake, StepError, cut, describe
-from noeva_dagster.records import HIDDEN, TYPED, Kind, Record, fields_of, frame_of, pick, take, visible
+from noeva_dagster.records import (
+    HIDDEN,
+    SUMMARIZED,
+    SUMMARY,
+    TYPED,
+    Kind,
+    Record,
+    as_dicts,
+    fields_of,
+    from_dicts,
+    pick,
+    take,
+    visible,
+)
 from noeva_dagster.refusals import one_fault, refuse_each
 from noeva_dagster.user_code import Code, resolve
 
@@ -64,7 +77,7 @@ def _by_frame(function: Callable[[pl.DataFrame], Any], records: pl.DataFrame) ->
 
 def _by_record(each: Callable[[Record], Any], records: pl.DataFrame, context: StepContext) -> Outcome:
     results, faults = {}, {}
-    for position, record in enumerate(visible(records).iter_rows(named=True)):
+    for position, record in enumerate(as_dicts(records)):
         try:
             result = each(record)
         except Exception as error:
@@ -73,9 +86,11 @@ def _by_record(each: Callable[[Record], Any], records: pl.DataFrame, context: St
             continue
         if not isinstance(result, Mapping):
             raise StepError(f"`each` must return the record as a dict, not {type(result).__name__}")
-        results[position] = {name: value for name, value in result.items() if name not in HIDDEN}
+        results[position] = dict(result)
         context.progress(position, records.height)
-    changed = frame_of(list(results.values()), pick(records, fields_of(records)).schema)
+    changed = from_dicts(
+        list(results.values()), pick(records, fields_of(records)).schema, SUMMARIZED in records.columns
+    )
     kept = records[pl.Series(list(results), dtype=pl.UInt32)]
     return Outcome(_with_identity(changed, kept), [refuse_each(records, faults)])
 
@@ -89,6 +104,8 @@ def _with_identity(changed: pl.DataFrame, sources: pl.DataFrame) -> pl.DataFrame
     if not fields_of(changed):
         raise StepError("the transform left no field")
     rows = pick(changed, fields_of(changed)).hstack(pick(sources, (name for name in HIDDEN if name in sources.columns)))
+    if SUMMARIZED in rows.columns and not (SUMMARIZED in changed.columns or _same_summaries(changed, sources)):
+        rows = rows.drop(SUMMARIZED)
     if TYPED in rows.columns:  # a workbook's cell is only known to be one while it is as it was read
         same = [
             pl.when(rows[name] == sources[name], pl.col(TYPED).list.contains(name)).then(pl.lit(name))
@@ -97,3 +114,7 @@ def _with_identity(changed: pl.DataFrame, sources: pl.DataFrame) -> pl.DataFrame
         ]
         rows = rows.with_columns(pl.concat_list(same).list.drop_nulls().alias(TYPED)) if same else rows.drop(TYPED)
     return rows
+
+
+def _same_summaries(changed: pl.DataFrame, sources: pl.DataFrame) -> bool:
+    return SUMMARY in changed.columns and changed[SUMMARY].equals(sources[SUMMARY])

@@ -9,10 +9,9 @@ import polars as pl
 
 from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.reasons import commonest_reasons, files_wholly_refused, first_refusal
-from noeva_dagster.actions.step import OnError, Outcome, Step
+from noeva_dagster.actions.step import OnError, Outcome, Step, pauses
 from noeva_dagster.errors import StepError, describe
-from noeva_dagster.options import seconds
-from noeva_dagster.records import FAULT, TEXT, one_after_another
+from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, one_after_another
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.summary import StepReport
 
@@ -39,8 +38,9 @@ def run_step(step: Step, wiring: Wiring, run: RunContext) -> Result:
     report = StepReport(name=step.name, action=step.action, status="running")
     run.folder.save_report(report)
     started = time.perf_counter()
+    context = StepContext(run, report, _input_is_whole(wiring, run), wiring.on_error == "fail")
     try:
-        records = _run(step, wiring, StepContext(run, report, _input_is_whole(wiring, run)))
+        records = _run(step, wiring, context)
         report.status = "ok"
         return Result(report, records)
     except (Exception, pl.exceptions.PanicException) as error:
@@ -49,13 +49,15 @@ def run_step(step: Step, wiring: Wiring, run: RunContext) -> Result:
     finally:
         if report.status == "running":
             report.status, report.error = "error", "cancelled"
+            if wiring.on_error == "dead_letter":
+                _keep_dead_letters(context.refused_before_cancellation, context)
         report.elapsed_ms = round((time.perf_counter() - started) * 1000)
         run.folder.save_report(report)
 
 
 def _input_is_whole(wiring: Wiring, run: RunContext) -> bool:
     # A `.catch` stream has no report: what its step refused is exactly what it holds.
-    reports = [report for stream in wiring.upstream if (report := run.folder.report(stream))]
+    reports = [report for stream in wiring.upstream if (report := run.folder.report(stream.removesuffix(FILES_STREAM)))]
     return any(report.records_out for report in reports if report.name in wiring.sources) and not any(
         report.dead_letters or report.caught for report in reports
     )
@@ -72,29 +74,39 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
 
     refused = sum(part.height for part in outcome.refused)
     _count(report, outcome, refused)
+    if outcome.unreached and not (refused and context.fails_on_refusal):
+        raise StepError(f"{outcome.unreached:,} records were never reached")
     if wiring.on_error == "catch":
         report.caught = refused
-        exchange.put(f"{step.name}.catch", _with_error_field(outcome))
+        exchange.put(step.name + CATCH_STREAM, _with_error_field(outcome))
     elif refused:
         report.files_refused = files_wholly_refused(outcome) or None
-        report.reasons = commonest_reasons(outcome.refused)
         if wiring.on_error == "fail":
+            report.reasons = commonest_reasons(outcome.refused)
             raise StepError(first_refusal(outcome.refused))
-        report.dead_letters = refused
-        DeadLetters(context.run.home, context.run.pipeline).add(context.run.folder.run_id, step.name, outcome.refused)
+        _keep_dead_letters(outcome.refused, context)
         _check_limit(step.max_dead_letters, report)
+    if outcome.files is not None:
+        exchange.put(step.name + FILES_STREAM, outcome.files)
     exchange.put(step.name, outcome.records, outcome.selection, wiring.inputs)
     return outcome.records
 
 
+def _keep_dead_letters(refused: Sequence[pl.DataFrame], context: StepContext) -> None:
+    run, report = context.run, context.report
+    if count := sum(part.height for part in refused):
+        report.reasons, report.dead_letters = commonest_reasons(refused), count
+        DeadLetters(run.home, run.pipeline).add(run.folder.run_id, report.name, refused)
+
+
 def _with_retries(step: Step, records: pl.DataFrame, context: StepContext) -> Outcome:
-    if step.retry:
-        for attempt in range(1, step.retry.attempts):
+    if step.retry and not step.retries_itself:
+        for attempt, pause in enumerate(pauses(step.retry), 1):
             try:
                 return step.run(records, context)
             except Exception as error:
                 context.warn(f"attempt {attempt} of {step.retry.attempts} failed: {describe(error)}")
-                time.sleep(seconds(step.retry.delay) * 2 ** (attempt - 1))
+                time.sleep(pause)
     return step.run(records, context)
 
 
@@ -105,7 +117,7 @@ def _count(report: StepReport, outcome: Outcome, refused: int) -> None:
     report.filtered, report.merged = outcome.filtered, outcome.merged
     for name, figure in outcome.figures.items():
         setattr(report, name, figure)
-    if report.records_in != report.records_out + refused + report.filtered + report.merged:
+    if report.records_in != report.records_out + refused + report.filtered + report.merged + outcome.unreached:
         raise StepError(
             f"the records do not balance: {report.records_in} in, but {report.records_out} out, {refused} refused, "
             f"{report.filtered} filtered and {report.merged} merged"

@@ -9,6 +9,7 @@ import click
 
 from noeva_dagster.cli.dead_letters import dead_letters
 from noeva_dagster.cli.inspect import inspect
+from noeva_dagster.cli.plan import plan
 from noeva_dagster.cli.project import check, init, serve
 from noeva_dagster.cli.run import run
 from noeva_dagster.cli.runs import runs
@@ -16,7 +17,7 @@ from noeva_dagster.errors import NoevaError, describe
 
 
 @click.group(
-    commands=[init, run, check, inspect, runs, dead_letters, serve],
+    commands=[init, run, check, plan, inspect, runs, dead_letters, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="noeva-dagster")

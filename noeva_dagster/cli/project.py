@@ -41,9 +41,10 @@ def init(folder: Path) -> None:
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
 def check(paths: tuple[Path, ...]) -> int:
-    """Validate definitions: files, or all those in a folder."""
+    """Validate definitions and their locks: files, or all those in a folder."""
     from noeva_dagster.definition.graph import dagster_name
     from noeva_dagster.definition.loading import definition_files, load_pipeline
+    from noeva_dagster.definition.lock import Lock
 
     failed = False
     for path in paths:
@@ -56,7 +57,10 @@ def check(paths: tuple[Path, ...]) -> int:
                 pipeline = load_pipeline(file)
                 if (twin := seen.setdefault(dagster_name(pipeline.name), file)) != file:
                     raise DefinitionError(f"{file}: name: {twin} is also named `{pipeline.name}`")
-                click.echo(f"{file}: ok ({pipeline.name}, {len(pipeline.steps)} steps)")
+                (lock := Lock.of(pipeline)).check()
+                unlocked = lock.plans and pipeline.version not in lock.plans
+                note = f"; version {pipeline.version} is not locked yet" if unlocked else ""
+                click.echo(f"{file}: ok ({pipeline.name}, {len(pipeline.steps)} steps{note})")
             except DefinitionError as error:
                 click.echo(error, err=True)
                 failed = True

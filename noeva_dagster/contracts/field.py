@@ -12,7 +12,7 @@ from noeva_dagster.contracts.months import Locale
 from noeva_dagster.contracts.numbers import NumberReader
 from noeva_dagster.contracts.reading import VALUE, Reader, Refusal, evaluate
 from noeva_dagster.errors import Mistake
-from noeva_dagster.options import Count, Options, Positive, RowRegex, Text
+from noeva_dagster.options import Count, Options, Positive, RowRegex, Text, Value
 from noeva_dagster.placeholders import as_text
 
 FieldType = Literal["text", "integer", "decimal", "date", "datetime", "boolean", "list"]
@@ -29,17 +29,10 @@ _OPTIONS_OF: dict[FieldType, set[str]] = {
 }
 
 
-def _written(value: Any) -> Any:
-    return value if isinstance(value, dict | list) else as_text(value)
-
-
 def _text_keys(signs: Any) -> Any:
     if not isinstance(signs, dict):
         return signs
     return {as_text(key): int(sign) if sign in ("1", "+1", "-1") else sign for key, sign in signs.items()}
-
-
-Value = Annotated[str, BeforeValidator(_written)]
 
 
 class Field(Options):
@@ -97,6 +90,24 @@ class Field(Options):
         if cells:
             return NumberReader(scale, ".", unsigned=unsigned)
         return NumberReader(scale, self.decimal_mark, self.thousands_mark, self.currency, unsigned)
+
+    def sources(self, name: str) -> list[str]:
+        """The fields that this one is read from."""
+        return [*([self.debit, self.credit] if self.debit and self.credit else [name]), *filter(None, [self.sign])]
+
+    def plainly_accepts(self, value: object) -> bool:
+        """Whether one value from JSON passes with no need of polars, which costs a millisecond a field."""
+        if self.model_fields_set - {"type", "required"}:
+            return False
+        if isinstance(value, list):
+            return self.type == "list" and any(isinstance(item, str) and item.strip() for item in value)
+        if isinstance(value, str):
+            return self.type == "text" and bool(value.strip())
+        if isinstance(value, bool):
+            return self.type == "boolean"
+        if isinstance(value, int):
+            return self.type == "integer" and abs(value) < 10**15
+        return value is None and not self.required
 
     def values(self, written: list[str]) -> pl.Series:
         """Values in the definition, in this field's type."""

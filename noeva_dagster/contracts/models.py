@@ -25,6 +25,7 @@ from noeva_dagster.records import Record, frame_of, pick, require_fields
 
 _TYPES: dict[Any, FieldType] = {str: "text", int: "integer", Decimal: "decimal", date: "date", bool: "boolean"}
 _BOUNDS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
+_PLANNED_LIMITS = {*_BOUNDS, "min_length", "max_length", "pattern", "max_digits", "decimal_places", "multiple_of"}
 _HARMLESS_SETTINGS = {"title", "frozen", "extra", "str_strip_whitespace", "populate_by_name", "validate_by_name"}
 _HARMLESS_SETTINGS |= {"validate_by_alias", "use_attribute_docstrings"}
 _ISO_DAY_FIRST = r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ].*)?"  # pydantic would take a bare number for a timestamp
@@ -60,6 +61,31 @@ def apply_model(rows: pl.DataFrame, model: type[BaseModel]) -> Verdict:
         passed = pl.concat([passed, pl.Series(list(accepted), dtype=pl.UInt32)])
         good = extra if good.is_empty() else pl.concat([good, extra], how="vertical_relaxed")[passed.arg_sort()]
     return Verdict(good, passed.sort(), pl.concat([faults, refused]))
+
+
+def describe_model(model: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    """For the plan. Not its JSON Schema, which changes with pydantic's version and would then break a lock."""
+    described = {}
+    for name, info in model.model_fields.items():
+        kind, metadata = _unwrapped(info)
+        limits = {key: value for item in metadata for key, value in _limits(item).items() if key in _PLANNED_LIMITS}
+        field = {"type": _type_name(kind), **({} if _must_be_filled(info) else {"required": False}), **limits}
+        if not info.is_required() and not info.default_factory and info.default is not None:
+            field["default"] = info.default
+        if isinstance(info.validation_alias, str):
+            field["alias"] = info.validation_alias
+        described[name] = {key: value if isinstance(value, int) else str(value) for key, value in field.items()}
+    return described
+
+
+def _type_name(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _type_name(parts[0])
+    if origin in (Union, UnionType):
+        return " | ".join(map(_type_name, parts))
+    name = getattr(origin or kind, "__name__", repr(kind))
+    return f"{name}[{', '.join(map(_type_name, parts))}]" if parts else name
 
 
 def _one_by_one(model: type[BaseModel], records: dict[int, Record]) -> tuple[dict[int, Record], pl.DataFrame]:

@@ -1,17 +1,15 @@
-"""Which step follows which, and whose records it reads. A stream is `<step>` or `<step>.catch`."""
+"""Which step follows which, and whose records it reads."""
 
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from noeva_dagster.actions.step import Step
 from noeva_dagster.errors import Mistake, nearest
-from noeva_dagster.records import Kind
-
-CATCH = ".catch"
+from noeva_dagster.records import CATCH_STREAM, FILES_STREAM, Kind
 
 
 def step_of(stream: str) -> str:
-    return stream.removesuffix(CATCH)
+    return stream.partition(".")[0]
 
 
 def dagster_name(name: str) -> str:
@@ -31,8 +29,9 @@ class Graph:
         except CycleError as error:
             cycle = error.args[1]
             raise self.mistake(cycle[0], f"these steps form a cycle: {' -> '.join(cycle)}", "depends") from None
-        for step in steps:
-            self._check_inputs(step)
+        self._inputs: dict[str, list[str]] = {}
+        for name in self._order:
+            self._inputs[name] = self._resolved_inputs(self.steps[name])
 
     def position(self, name: str) -> int:
         return self._positions[name]
@@ -45,19 +44,21 @@ class Graph:
 
     def inputs(self, name: str) -> list[str]:
         """The streams that this step reads. What else it follows only sets the order."""
-        if self.steps[name].takes is Kind.NOTHING:
-            return []
-        return [stream for stream in self._depends[name] if self.kind(stream) is not Kind.NOTHING]
+        return self._inputs[name]
 
     def kind(self, stream: str) -> Kind:
         step = self.steps[step_of(stream)]
-        return step.refuses if stream.endswith(CATCH) else step.gives
+        if stream.endswith(CATCH_STREAM):
+            return self.kind(self._inputs[step.name][0]) if step.refuses is Kind.EITHER else step.refuses
+        if step.gives is Kind.BOTH:
+            return Kind.FILES if stream.endswith(FILES_STREAM) else Kind.ROWS
+        return step.gives
 
     def upstream(self, name: str) -> list[str]:
         """Every stream that this step's records came through."""
         found = dict.fromkeys(self.inputs(name))
         for earlier in reversed(self._order):
-            if earlier in found or earlier + CATCH in found:
+            if found.keys() & {earlier, earlier + CATCH_STREAM, earlier + FILES_STREAM}:
                 found |= dict.fromkeys(self.inputs(earlier))
         return list(found)
 
@@ -77,7 +78,7 @@ class Graph:
         if not step.depends:
             return [above.name] if above else []
         for n, stream in enumerate(step.depends):
-            if step_of(stream) not in self.steps:
+            if stream.removesuffix(CATCH_STREAM) not in self.steps:
                 raise self.mistake(step.name, f"unknown step `{stream}`; {nearest(stream, self.steps)}", "depends", n)
             if stream in step.depends[:n]:
                 raise self.mistake(
@@ -85,17 +86,32 @@ class Graph:
                 )
         return step.depends
 
-    def _check_inputs(self, step: Step) -> None:
+    def _resolved_inputs(self, step: Step) -> list[str]:
         if step.takes is Kind.NOTHING:
-            return
-        if not self.inputs(step.name):
+            return []
+        streams = [
+            stream + FILES_STREAM if step.takes is not Kind.ROWS and self._gives_both(stream) else stream
+            for stream in self._nearest_givers(step.name)
+        ]
+        if not streams:
             message = f"`{step.action}` takes {step.takes}, and follows no step that gives any"
             raise self.mistake(step.name, message, "depends")
-        for stream in self.inputs(step.name):
-            if self.kind(stream) is not step.takes:
-                between = "parse" if step.takes is Kind.ROWS else "serialize"
-                message = f"`{step.action}` takes {step.takes}, but `{stream}` gives {self.kind(stream)}"
+        takes = self.kind(streams[0]) if step.takes is Kind.EITHER else step.takes
+        for stream in streams:
+            if self.kind(stream) is not takes:
+                between = "parse" if takes is Kind.ROWS else "serialize"
+                message = f"`{step.action}` takes {takes}, but `{stream}` gives {self.kind(stream)}"
                 raise self.mistake(step.name, f"{message}; put a `{between}` step between them", "depends")
+        return streams
+
+    def _gives_both(self, stream: str) -> bool:
+        return stream in self.steps and self.steps[stream].gives is Kind.BOTH
+
+    def _nearest_givers(self, name: str) -> list[str]:
+        """A step that follows only tasks reads the records that came before them."""
+        givers = [stream for stream in self._depends[name] if self.kind(stream) is not Kind.NOTHING]
+        further = (stream for earlier in self.follows(name) for stream in self._nearest_givers(earlier))
+        return givers or list(dict.fromkeys(further))
 
 
 def _refuse_repeated_names(steps: Sequence[Step]) -> None:

@@ -16,18 +16,19 @@ from pydantic import (
     model_validator,
 )
 
+from noeva_dagster.actions.programs import Environment
 from noeva_dagster.actions.registry import ACTIONS
 from noeva_dagster.actions.step import OnError, Step
 from noeva_dagster.definition.document import Document
-from noeva_dagster.definition.graph import CATCH, Graph, dagster_name, step_of
+from noeva_dagster.definition.graph import Graph, dagster_name, step_of
 from noeva_dagster.definition.mistakes import explained, mistakes_in
 from noeva_dagster.errors import DefinitionError, Mistake, nearest
 from noeva_dagster.options import Name, Options, Positive
 from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
-from noeva_dagster.records import Kind
+from noeva_dagster.records import CATCH_STREAM, Kind
 
 Param = str | int | float | bool
-_ANY_RUN = {"run_id": "00000000-0000-0000-0000-000000000000", "run_date": "2000-01-01"}
+_ANY_RUN = {"run_id": "00000000-0000-0000-0000-000000000000", "run_date": "2000-01-01", "pipeline_dir": "/"}
 
 
 def _as_action(step: Any) -> Any:
@@ -60,7 +61,7 @@ class Pipeline(Options):
     runbook: str | None = None
     """What to do when it fails: a link or a text."""
     version: Positive = 1
-    """The version of the definition."""
+    """The version of the definition. `noeva plan --lock` records its plan."""
     changes: dict[int, str] = Field(default_factory=dict)
     """Version: a line on what changed in it."""
     params: dict[str, Annotated[Param, BeforeValidator(_param)]] = Field(default_factory=dict)
@@ -69,6 +70,8 @@ class Pipeline(Options):
     """The name of the partitioned dead-letter asset. Without it, a bad record fails the run."""
     working_dir: str = "."
     """What relative paths start from. It is itself relative to the definition's folder."""
+    env: Environment = Field(default_factory=dict)
+    """Variables for every program that the pipeline starts."""
     steps: list[Annotated[SerializeAsAny[Step], BeforeValidator(_as_action)]] = Field(min_length=1)
     """Run one at a time, in the order written where `depends` allows."""
 
@@ -99,6 +102,10 @@ class Pipeline(Options):
     @cached_property
     def graph(self) -> Graph:
         return Graph(self.steps)
+
+    def header_plan(self) -> dict[str, Any]:
+        plan = {key: value for key, value in self.as_written().items() if key not in ("version", "steps")}
+        return plan | {key: value for key, value in {"params": self.params, "env": sorted(self.env)}.items() if value}
 
     def on_error(self, step: Step) -> OnError:
         return step.on_error or ("dead_letter" if self.dead_letters else "fail")
@@ -154,11 +161,11 @@ class Pipeline(Options):
                 raise graph.mistake(step.name, "this step makes no dead letters", "max_dead_letters")
             if step.on_error == "catch" and step.refuses is Kind.NOTHING:
                 raise graph.mistake(step.name, f"`{step.action}` refuses no record, so it catches none", "on_error")
-            if step.on_error == "catch" and step.enabled and not self._is_read(step.name + CATCH, graph):
-                message = f"caught records would be lost: no enabled step depends on `{step.name}{CATCH}`"
+            if step.on_error == "catch" and step.enabled and not self._is_read(step.name + CATCH_STREAM, graph):
+                message = f"caught records would be lost: no enabled step depends on `{step.name}{CATCH_STREAM}`"
                 raise graph.mistake(step.name, message, "on_error")
             for stream in graph.streams_followed(step.name):
-                if stream.endswith(CATCH) and graph.steps[step_of(stream)].on_error != "catch":
+                if stream.endswith(CATCH_STREAM) and graph.steps[step_of(stream)].on_error != "catch":
                     raise graph.mistake(step.name, f"`{step_of(stream)}` does not have `on_error: catch`", "depends")
 
     @staticmethod

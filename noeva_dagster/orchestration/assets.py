@@ -9,7 +9,7 @@ import dagster as dg
 from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.definition.plan import fingerprint, step_plan
+from noeva_dagster.definition.plan import code_version
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
@@ -25,7 +25,8 @@ def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     key, name = names.asset_key(pipeline, step.name), names.op_name(pipeline, step.name)
     checks = [_check_spec(key)] if step.refuses is not Kind.NOTHING or step.continue_on_error is not False else []
     follows = [names.asset_key(pipeline, earlier) for earlier in pipeline.graph.follows(step.name)]
-    resources, tags = {names.params_key(pipeline)}, {"dagster/priority": -pipeline.graph.position(step.name)}
+    resources = {names.params_key(pipeline), *([names.LAUNCHER] if step.launches else [])}
+    tags = {"dagster/priority": -pipeline.graph.position(step.name)}
 
     def compute(context: dg.OpExecutionContext) -> Iterator[Any]:
         yield from _events(context, getattr(context.resources, names.params_key(pipeline)), step.name, bool(checks))
@@ -95,16 +96,17 @@ def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSp
             source = dg.LocalFileCodeReference(file_path=str(pipeline.folder / document.path.name), line_number=line)
             metadata["dagster/code_references"] = dg.CodeReferencesMetadataValue(code_references=[source])
     return spec.replace_attributes(
-        description=step.description or (type(step).__doc__ or "").partition("\n")[0],
+        description=step.purpose,
         group_name=dagster_name(pipeline.name),
-        code_version=fingerprint(step_plan(step)),
+        code_version=code_version(pipeline, step),
         kinds={step.action, *([step_format] if (step_format := getattr(step, "format", None)) else [])},
     ).merge_attributes(metadata=metadata)
 
 
 def _events(context: dg.OpExecutionContext, run: PipelineRun, name: str, checked: bool) -> Iterator[Any]:
+    launches = run.pipeline.graph.steps[name].launches
     try:
-        result = run.run_step(name)
+        result = run.run_step(name, getattr(context.resources, names.LAUNCHER) if launches else None)
     except NotStarted as error:
         # Returning quietly would let a re-execution from the failure go green without this step.
         raise dg.Failure(str(error), allow_retries=False) from None

@@ -15,7 +15,7 @@ from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.assets import step_asset
 from noeva_dagster.orchestration.dead_letter_asset import dead_letter_spec
 from noeva_dagster.orchestration.executor import Watcher, noeva_executor
-from noeva_dagster.orchestration.resources import Store, params_resource
+from noeva_dagster.orchestration.resources import ProcessLauncher, Store, params_resource
 
 
 def load_definitions(folder: str | os.PathLike[str], resources: Mapping[str, Any] | None = None) -> dg.Definitions:
@@ -32,7 +32,7 @@ def build_definitions(
     by_name: dict[str, Pipeline] = {}
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
     jobs = []
-    bound = {names.STORE: Store(), **(resources or {})}
+    bound = {names.STORE: Store(), names.LAUNCHER: ProcessLauncher(), **(resources or {})}
     for pipeline in pipelines:
         if (twin := by_name.setdefault(dagster_name(pipeline.name), pipeline)) is not pipeline:
             raise DefinitionError(f"two pipelines are named `{pipeline.name}`: in {twin.folder} and {pipeline.folder}")

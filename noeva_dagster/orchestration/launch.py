@@ -11,6 +11,7 @@ import dagster as dg
 import polars as pl
 
 from noeva_dagster.definition.loading import load_pipeline
+from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Param, Pipeline
 from noeva_dagster.errors import NoevaError, nearest
 from noeva_dagster.orchestration import names
@@ -43,7 +44,7 @@ class RunResult(Summary):
         return self.as_json()
 
     def records(self, step: str) -> pl.DataFrame:
-        """What a step gave, or with `<step>.catch` what it caught."""
+        """What a step gave, with `<step>.catch` what it caught, and with `<step>.files` what its program made."""
         steps = self._run.pipeline.graph.steps
         if step.partition(".")[0] not in steps:
             raise NoevaError(f"unknown step `{step}`; {nearest(step, steps)}")
@@ -79,6 +80,7 @@ def run(
     pipeline = pipeline_or_path if isinstance(pipeline_or_path, Pipeline) else load_pipeline(pipeline_or_path)
     given = {name: _like(value, pipeline.params.get(name)) for name, value in (params or {}).items()}
     pipeline.bind(given)
+    Lock.of(pipeline).check()
     watching = _Remembering(watcher or Watcher())
     bound = {**workspace_resources(pipeline.folder), **(resources or {})}
     token = uuid.uuid4().hex

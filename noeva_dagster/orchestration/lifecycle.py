@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,9 +11,11 @@ from filelock import Timeout
 from noeva_dagster.actions.context import RunContext
 from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.wrapper import Result, Wiring, run_step
+from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Param, Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration.earlier_run import borrow_records
 from noeva_dagster.records import ORIGIN, Kind
 from noeva_dagster.state.dead_letters import DeadLetters
@@ -83,7 +85,9 @@ class PipelineRun:
             self._error = describe(error)
 
     def _prepare(self) -> None:
+        Lock.of(self.pipeline).check()
         run = {"run_id": self.request.run_id, "run_date": self.started_at.astimezone().date().isoformat()}
+        run["pipeline_dir"] = str(self.pipeline.folder)
         bound = self.pipeline.bind(self.request.params, run, self.request.caller)
         self.steps = {step.name: step for step in bound.enabled_steps() if step.name in self.request.steps}
         inputs = {"plan": fingerprint(plan_of(self.pipeline)), "params": bound.params, "steps": list(self.steps), **run}
@@ -98,9 +102,11 @@ class PipelineRun:
             values={**bound.params, **run},
             code_folder=self.pipeline.folder,
             working_dir=self.pipeline.folder / Path(bound.working_dir).expanduser(),
+            env=bound.env,
+            launcher=Launcher(),
         )
 
-    def run_step(self, name: str) -> Result | None:
+    def run_step(self, name: str, launcher: Launcher | None = None) -> Result | None:
         """None for a step that is disabled, or that needs records which a tolerated failure left unmade."""
         if self._context is None:
             raise NotStarted(f"not started: {self._error}")
@@ -112,7 +118,7 @@ class PipelineRun:
         step = self.steps[name]
         sources = [earlier for earlier in graph.needs(name) if not graph.inputs(earlier)]
         wiring = Wiring(graph.inputs(name), graph.upstream(name), sources, self.pipeline.on_error(step))
-        result = run_step(step, wiring, self._context)
+        result = run_step(step, wiring, replace(self._context, launcher=launcher or self._context.launcher))
         if result.report.status == "error" and not step.continue_on_error:
             self.folder.abort(f"{name} failed")
         return result

@@ -1,4 +1,4 @@
-"""Dagster resources: the store, and each pipeline's params."""
+"""Dagster resources: the store, the launcher, and each pipeline's params."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -10,6 +10,7 @@ import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import NoevaError
+from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration.executor import ACTIVE, Watcher, conducted
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.names import SOURCE_METADATA
@@ -37,6 +38,18 @@ class Store(dg.ConfigurableIOManager):
             if folder.has_records(step):
                 return visible(folder.records(step))
         raise NoevaError(f"no run of `{pipeline}` holds records of `{step}`")
+
+
+class ProcessLauncher(dg.ConfigurableResource[Any], Launcher):
+    """Starts programs: no shell, a process group each, a timeout, and only the variables allowed.
+
+    Any asset or op can use `run` and `folder`. Nothing that they start or make outlives the call.
+    """
+
+    base_dir: str | None = None
+
+    def default_base(self) -> str:
+        return self.base_dir or super().default_base()
 
 
 def params_resource(pipeline: Pipeline) -> dg.ResourceDefinition:

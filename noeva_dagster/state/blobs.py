@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
@@ -15,7 +17,8 @@ from noeva_dagster.state.staging import temporary_path
 _CHUNK = 1 << 20
 
 
-class Kept(NamedTuple):
+class Stored(NamedTuple):
+    blob: str | None  # None in a pack, which gets its name only once it is complete
     offset: int
     size: int
     sha256: str
@@ -25,33 +28,54 @@ def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: stream.read(_CHUNK), b"")
 
 
+class Pack:
+    """Many files in one blob, which is far cheaper than a blob each. Any thread may add to it."""
+
+    def __init__(self, blobs: "Blobs", stream: BinaryIO) -> None:
+        self._blobs, self._stream, self._lock = blobs, stream, threading.Lock()
+        self._digests: list[str] = []
+        self.size = 0
+
+    @property
+    def name(self) -> str:
+        """A blob of one file is named by that file's SHA-256."""
+        contents = "".join(self._digests)
+        return contents if len(self._digests) == 1 else hashlib.sha256(contents.encode()).hexdigest() + ".pack"
+
+    def add(self, chunks: Iterable[bytes]) -> Stored:
+        with self._lock:
+            sha256, offset = hashlib.sha256(), self.size
+            for chunk in chunks:
+                sha256.update(chunk)
+                self.size += self._stream.write(chunk)
+            self._digests.append(sha256.hexdigest())
+            return Stored(None, offset, self.size - offset, self._digests[-1])
+
+    def add_file(self, path: str) -> Stored:
+        """A large file gets a blob of its own, and so keeps no other thread waiting."""
+        with io.FileIO(path) as file:
+            if os.fstat(file.fileno()).st_size > _CHUNK:
+                return self._blobs.keep(chunks_of(file))
+            return self.add([file.readall()])
+
+
 class Blobs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def keep(self, chunks: Iterable[bytes]) -> Kept:
-        """Keep one file. Its blob is named by its SHA-256."""
-        return self.keep_together([chunks])[1][0]
+    def keep(self, chunks: Iterable[bytes]) -> Stored:
+        with self.pack() as pack:
+            return pack.add(chunks)._replace(blob=pack.name)
 
-    def keep_together(self, files: Iterable[Iterable[bytes]]) -> tuple[str, list[Kept]]:
-        """Keep many files in one blob, which is far cheaper than a blob each."""
-        kept, offset = [], 0
+    @contextmanager
+    def pack(self) -> Iterator[Pack]:
         with temporary_path(self._folder) as temporary:
-            with temporary.open("wb") as blob:
-                for chunks in files:
-                    sha256, size = hashlib.sha256(), 0
-                    for chunk in chunks:
-                        sha256.update(chunk)
-                        size += blob.write(chunk)
-                    kept.append(Kept(offset, size, sha256.hexdigest()))
-                    offset += size
-            contents = "".join(file.sha256 for file in kept)
-            name = contents if len(kept) == 1 else hashlib.sha256(contents.encode()).hexdigest() + ".pack"
-            path = self._path(name)
-            if not path.is_file() or path.stat().st_size != offset:
+            with temporary.open("wb") as stream:
+                yield (pack := Pack(self, stream))
+            path = self._path(pack.name)
+            if not path.is_file() or path.stat().st_size != pack.size:
                 path.parent.mkdir(exist_ok=True)
                 temporary.replace(path)
-        return name, kept
 
     def open(self, file: Record) -> BinaryIO:
         if file[BLOB] == file["sha256"]:

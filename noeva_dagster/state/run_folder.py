@@ -26,8 +26,6 @@ class Selection:
 
 
 class RunFolder:
-    """A stream is what one step gave: `<step>`, or `<step>.catch`."""
-
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run_id = path.name

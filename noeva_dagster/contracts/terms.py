@@ -1,0 +1,54 @@
+"""A contract as a definition states it: `fields`, or a pydantic `model`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from noeva_dagster.contracts.field import Fields
+from noeva_dagster.contracts.models import describe_model
+from noeva_dagster.contracts.summaries import faults_by_fields, faults_by_model
+from noeva_dagster.errors import Mistake
+from noeva_dagster.options import Options
+from noeva_dagster.placeholders import names_in
+from noeva_dagster.records import HIDDEN
+from noeva_dagster.user_code import Code, name_of, resolve
+
+
+class Contract(Options):
+    """The fields that must be there, and their types."""
+
+    fields: Fields | None = None
+    """Name: a type, or a map of the options of a field."""
+    model: Code | None = None
+    """Instead of `fields`, a pydantic model as `module:Class`. Modules are found beside the definition."""
+
+    def check(self) -> None:
+        if bool(self.fields) == (self.model is not None):
+            raise Mistake("give either `fields` or `model`")
+        for name in (self.fields or {}).keys() & HIDDEN:
+            raise Mistake(f"the field name `{name}` is reserved", "fields", name)
+
+    def model_class(self, folder: Path, *place: str) -> type[BaseModel]:
+        """`place` is where the contract stands in its step."""
+        model = resolve(self.model, folder, *place, "model")
+        if not (isinstance(model, type) and issubclass(model, BaseModel) and model.model_fields):
+            raise Mistake("expected a pydantic model with at least one field", *place, "model")
+        return model
+
+    def verify(self, folder: Path, *place: str) -> None:
+        if self.model is not None:
+            self.model_class(folder, *place)
+
+    def described(self, folder: Path) -> dict[str, Any]:
+        if self.fields or names_in(name_of(self.model)):
+            return {key: value for key, value in self.as_written().items() if key in Contract.model_fields}
+        return {"model": name_of(self.model), "fields": describe_model(self.model_class(folder))}
+
+    def document_check(self, folder: Path) -> Callable[[str, Any], dict[str, str]]:
+        """From a JSON document, as text and as read, to a message for each field that is wrong."""
+        if fields := self.fields:
+            return lambda _, document: faults_by_fields(document, fields)
+        model = self.model_class(folder)
+        return lambda text, _: faults_by_model(text, model)

@@ -1,0 +1,154 @@
+"""A running program and its pipes. `communicate` will not do: it hangs while a grandchild holds stdout."""
+
+import os
+import select
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO
+
+from noeva_dagster.launcher.groups import end_group
+from noeva_dagster.launcher.program import Program, Sink
+from noeva_dagster.launcher.watchdog import WATCHDOG, group_charge
+
+_PIPE = 1 << 16
+_LAST_READS = 32  # more than a pipe holds, yet an end to a process that left the group and keeps writing
+
+
+def _start(program: Program) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        program.argv,
+        bufsize=0,
+        stdin=subprocess.DEVNULL if program.stdin is None else subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        cwd=program.cwd,
+        env=program.env,
+        start_new_session=True,
+    )
+
+
+class GroupLeader:
+    """A program in a process group of its own. One thread serves all its pipes."""
+
+    def __init__(self, program: Program, stdout: Sink, stderr: Sink) -> None:
+        WATCHDOG.start()
+        self.process = process = _start(program)
+        self._charge, self._grace = group_charge(process.pid, program.kill_after_ms), program.kill_after_ms / 1000
+        WATCHDOG.watch(self._charge)
+        assert process.stdout and process.stderr
+        self._sinks = {process.stdout.fileno(): stdout, process.stderr.fileno(): stderr}
+        self._input, self._unsent = iter(program.stdin or ()), memoryview(b"")
+        self._poll = select.poll()
+        for descriptor in self._sinks:
+            self._poll.register(descriptor, select.POLLIN)
+        if process.stdin:
+            os.set_blocking(process.stdin.fileno(), False)
+            self._poll.register(process.stdin, select.POLLOUT)
+        self._exit: int | None = None
+        with suppress(AttributeError, OSError):  # only Linux can wake us when the leader exits
+            self._exit = os.pidfd_open(process.pid)
+            self._poll.register(self._exit, select.POLLIN)
+
+    def serve(self, seconds: float) -> None:
+        """Move what can be moved through the pipes, waiting at most this long for something to happen."""
+        if self._exit is None and not self._sinks:
+            seconds = min(seconds, 0.001)
+        for descriptor, _ in self._poll.poll(seconds * 1000):
+            if descriptor == self._exit:
+                self._poll.unregister(descriptor)
+            elif descriptor in self._sinks:
+                self._receive(descriptor)
+            elif self.process.stdin:
+                self._send(self.process.stdin)
+
+    def end(self) -> None:
+        """End whatever is left of the group, and take what it still wrote."""
+        stdin = self.process.stdin
+        if stdin and not stdin.closed:
+            self._poll.unregister(stdin)  # left open, or the program would take a part of its input for the whole
+        try:
+            end_group(self.process.pid, self._grace, self._serve_while_ending)
+            for _ in range(_LAST_READS):
+                if self._sinks:
+                    self.serve(0)
+        finally:
+            self.process.wait()
+            WATCHDOG.release(self._charge)
+            for pipe in filter(None, (stdin, self.process.stdout, self.process.stderr)):
+                pipe.close()
+            if self._exit is not None:
+                os.close(self._exit)
+
+    def _serve_while_ending(self, seconds: float) -> None:
+        self.serve(seconds)
+        self.process.poll()
+
+    def _receive(self, descriptor: int) -> None:
+        if piece := os.read(descriptor, _PIPE):
+            self._sinks[descriptor](piece)
+        else:
+            self._poll.unregister(descriptor)
+            del self._sinks[descriptor]
+
+    def _send(self, stdin: IO[bytes]) -> None:
+        self._unsent = self._unsent or memoryview(next(filter(None, self._input), b""))
+        if self._unsent:
+            with suppress(BrokenPipeError):  # a program need not read all of its input
+                self._unsent = self._unsent[stdin.write(self._unsent[:_PIPE]) or 0 :]
+                return
+        self._poll.unregister(stdin)
+        stdin.close()
+
+
+class LoneChild:
+    """For Windows, which has no groups and cannot poll a pipe: a thread for each pipe, and the child alone is ended."""
+
+    def __init__(self, program: Program, stdout: Sink, stderr: Sink) -> None:
+        self.process = process = _start(program)
+        assert process.stdout and process.stderr
+        self._errors: list[Exception] = []
+        self._threads = [self._copy(_pieces(process.stdout), stdout, process.stdout)]
+        self._threads.append(self._copy(_pieces(process.stderr), stderr, process.stderr))
+        if process.stdin:
+            self._threads.append(self._copy(iter(program.stdin or ()), self._send, process.stdin))
+
+    def serve(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+        if self._errors:
+            raise self._errors[0]
+
+    def end(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        for thread in self._threads:
+            thread.join(1)  # a grandchild may hold the pipe for ever
+        self.serve(0)
+
+    def _send(self, piece: bytes) -> None:
+        with suppress(OSError):
+            while piece and self.process.stdin:
+                piece = piece[self.process.stdin.write(piece) :]
+
+    def _copy(self, pieces: Iterator[bytes], sink: Sink, pipe: IO[bytes]) -> threading.Thread:
+        def copy() -> None:
+            with pipe:
+                try:
+                    for piece in pieces:
+                        sink(piece)
+                except Exception as error:
+                    self._errors.append(error)
+
+        thread = threading.Thread(target=copy, daemon=True)
+        thread.start()
+        return thread
+
+
+def _pieces(pipe: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: pipe.read(_PIPE), b"")
+
+
+Child: type[GroupLeader | LoneChild] = LoneChild if sys.platform == "win32" else GroupLeader

@@ -1,0 +1,51 @@
+"""Process groups. The watchdog imports this too, so it needs nothing but the standard library."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+_GLANCE = 0.02  # seconds between two looks at a group that is ending
+_DYING = 2  # seconds that the system may take over SIGKILL
+
+
+def end_group(group: int, grace: float, pause: Callable[[float], object] = time.sleep) -> None:
+    """SIGTERM, then SIGKILL for whatever is left after `grace` seconds, or at once if the wait is interrupted."""
+    if not _signal(group, signal.SIGTERM):
+        return
+    try:
+        _wait(group, grace, pause)
+    finally:
+        _signal(group, signal.SIGKILL)
+    _wait(group, _DYING, pause)
+
+
+def _wait(group: int, seconds: float, pause: Callable[[float], object]) -> None:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and _is_running(group):
+        pause(_GLANCE)
+
+
+def _signal(group: int, number: int) -> bool:
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _is_running(group: int) -> bool:
+    # A signal also reaches zombies, and in a container nothing may ever collect those.
+    return _signal(group, 0) and (sys.platform != "linux" or _has_living_member(group))
+
+
+def _has_living_member(group: int) -> bool:
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            state, _, member_of = (process / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+            if int(member_of) == group and state != b"Z":
+                return True
+    return False

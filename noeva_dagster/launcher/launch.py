@@ -1,0 +1,149 @@
+"""Runs a program to its end, or ends it."""
+
+import logging
+import math
+import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from noeva_dagster.errors import describe
+from noeva_dagster.launcher import child
+from noeva_dagster.launcher.folders import remove_folder
+from noeva_dagster.launcher.program import (
+    KILL_AFTER_MS,
+    STDERR_KEPT,
+    STDOUT_LIMIT,
+    Finished,
+    Program,
+    Sink,
+    StartFailed,
+    Stop,
+    allowed_environment,
+    is_variable_name,
+    locate,
+)
+from noeva_dagster.launcher.watchdog import WATCHDOG, folder_charge
+
+_LOG = logging.getLogger(__name__)
+_NOTICE_WITHIN = 0.1  # seconds, for a cancellation
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_LONGEST_CHARACTER = 4  # bytes of UTF-8
+_SIGNALS = {-number: number.name for number in signal.Signals}
+
+
+class Launcher:
+    def default_base(self) -> str:
+        """Where folders are made, unless the caller says."""
+        return tempfile.gettempdir()
+
+    def run(
+        self,
+        argv: Sequence[str | os.PathLike[str]],
+        *,
+        timeout_ms: int,
+        cwd: str | Path | None = None,
+        pass_env: Iterable[str] = (),
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | Iterable[bytes] | None = None,
+        stdout: Sink | None = None,
+        stderr: Sink | None = None,
+        kill_after_ms: int = KILL_AFTER_MS,
+    ) -> Finished:
+        """Run a program with no shell. It sees only the variables in `pass_env` and `env`.
+
+        A program that fails is returned; one that cannot be started raises `StartFailed`.
+        """
+        if isinstance(argv, str) or not argv:
+            raise ValueError("argv is a list: the executable, then each argument")
+        if type(timeout_ms) is not int or timeout_ms <= 0:
+            raise ValueError("timeout_ms must be a positive integer")
+        passed = list(pass_env)
+        if wrong := [name for name in (*passed, *(env or {})) if not is_variable_name(name)]:
+            raise ValueError(f"{wrong[0]!r} is not the name of a variable")
+        environment = allowed_environment(passed, env or {})
+        executable, *arguments = (os.fspath(part) for part in argv)
+        command = [locate(executable, environment, Path.cwd()), *arguments]
+        pieces = [stdin] if isinstance(stdin, bytes) else stdin
+        return self.launch(Program(command, environment, timeout_ms, cwd, kill_after_ms, pieces, stdout, stderr))
+
+    def launch(self, program: Program, cancelled: threading.Event | None = None) -> Finished:
+        """Only the main thread is ever interrupted, so any other gives an event."""
+        kept = _Kept(program.stderr)
+        deadline = time.monotonic() + (program.timeout_ms or math.inf) / 1000
+        try:
+            running = child.Child(program, program.stdout or kept.add_stdout, kept.add_stderr)
+        except (OSError, ValueError) as error:
+            raise StartFailed(_why_not_started(program, error)) from None
+        stopped: Stop | None = None
+        try:
+            while not stopped and not kept.too_large and running.process.poll() is None:
+                if cancelled and cancelled.is_set():
+                    stopped = "cancelled"
+                elif (left := deadline - time.monotonic()) <= 0:
+                    stopped = "timeout"
+                else:
+                    running.serve(min(left, _NOTICE_WITHIN))
+        finally:
+            running.end()
+        code = running.process.returncode
+        return Finished(
+            exit_code=code if code >= 0 else None,
+            signal=_SIGNALS.get(code, f"signal {-code}") if code < 0 else None,
+            stopped=stopped or ("stdout_too_large" if kept.too_large else None),
+            stdout=b"".join(kept.stdout),
+            stderr=kept.stderr.decode(errors="replace")[-STDERR_KEPT:],
+        )
+
+    @contextmanager
+    def folder(self, base_dir: str | Path | None = None, warn: Callable[[str], None] = _LOG.warning) -> Iterator[Path]:
+        """A new, private folder. It is removed afterwards, even if this process is killed."""
+        base = Path(base_dir or self.default_base()).expanduser().absolute()
+        base.mkdir(parents=True, exist_ok=True)
+        WATCHDOG.start()
+        folder = tempfile.mkdtemp(prefix="noeva-", dir=base)
+        WATCHDOG.watch(folder_charge(folder))
+        try:
+            yield Path(folder)
+        finally:
+            if reason := remove_folder(folder):
+                warn(f"could not remove the folder {folder}: {reason}")
+            WATCHDOG.release(folder_charge(folder))
+
+
+class _Kept:
+    """What is kept of a program's output, however much it prints."""
+
+    def __init__(self, stderr_sink: Sink | None) -> None:
+        self.stdout: list[bytes] = []
+        self.stderr = b""
+        self.too_large = False
+        self._stderr_sink = stderr_sink
+        self._characters = self._bytes = 0
+
+    def add_stdout(self, piece: bytes) -> None:
+        if not self.too_large:
+            self.stdout.append(piece)
+            self._bytes += len(piece)
+            self._characters += len(piece.translate(None, _CONTINUATION_BYTES))
+            # The line end after a document is not a part of it.
+            characters = self._characters - piece.endswith(b"\n")
+            self.too_large = characters > STDOUT_LIMIT or self._bytes > _LONGEST_CHARACTER * STDOUT_LIMIT
+
+    def add_stderr(self, piece: bytes) -> None:
+        self.stderr = (self.stderr + piece)[-_LONGEST_CHARACTER * (STDERR_KEPT + 1) :]
+        if self._stderr_sink:
+            self._stderr_sink(piece)
+
+
+def _why_not_started(program: Program, error: OSError | ValueError) -> str:
+    executable = program.argv[0]
+    if isinstance(error, ValueError):
+        return f"cannot start {executable}: an argument or a variable holds a NUL or broken text"
+    if isinstance(error, FileNotFoundError) and error.filename == executable and os.path.exists(executable):
+        return f"cannot start {executable}: its `#!` line names no interpreter that exists, or ends in CRLF"
+    return f"cannot start {executable}: {error.strerror if error.filename == executable else describe(error)}"

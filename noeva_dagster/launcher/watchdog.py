@@ -1,0 +1,109 @@
+"""A process that outlives its worker just long enough to end the worker's groups and remove its folders.
+
+The worker tells it of each through a pipe, as `+what` and `-what`. However the worker ends, the system closes the pipe.
+"""
+
+import atexit
+import os
+import select
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from noeva_dagster.launcher.folders import remove_folder
+from noeva_dagster.launcher.groups import end_group
+
+_START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import keep_watch; keep_watch()"
+_READ_EVERY = 100  # milliseconds; waking for each message would slow short programs down
+
+
+def group_charge(group: int, kill_after_ms: int) -> bytes:
+    return b"%d %d" % (group, kill_after_ms)
+
+
+def folder_charge(folder: str) -> bytes:
+    return os.fsencode(os.path.abspath(folder))
+
+
+class _Watchdog:
+    """The worker's side."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._charges: set[bytes] = set()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        """Before a program starts, so that telling of it takes one write."""
+        if self._process is None:
+            self._tell(b"")
+
+    def watch(self, charge: bytes) -> None:
+        self._charges.add(charge)
+        self._tell(b"+%s\0" % charge)
+
+    def release(self, charge: bytes) -> None:
+        self._charges.discard(charge)
+        self._tell(b"-%s\0" % charge)
+
+    def dismiss(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            self._process.wait()
+
+    def disown(self) -> None:
+        """A forked copy of the worker must not keep the pipe open."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            self._process.returncode = 0
+        self._lock, self._charges, self._process = threading.Lock(), set(), None
+
+    def _tell(self, message: bytes) -> None:
+        if sys.platform == "win32":
+            return
+        with self._lock:
+            if self._process and self._process.stdin:
+                with suppress(BrokenPipeError):  # it was killed, and another takes over
+                    self._process.stdin.write(message)
+                    return
+                self.dismiss()
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _START, str(Path(__file__).parents[2])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                cwd="/",
+                start_new_session=True,
+            )
+            assert self._process.stdin
+            self._process.stdin.write(b"".join(b"+%s\0" % charge for charge in list(self._charges)))
+
+
+WATCHDOG = _Watchdog()
+atexit.register(WATCHDOG.dismiss)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=WATCHDOG.disown)
+
+
+def keep_watch() -> None:
+    charges: set[bytes] = set()
+    hang_up, unfinished = select.poll(), b""
+    hang_up.register(0, select.POLLHUP)
+    while received := os.read(0, 1 << 16):
+        *messages, unfinished = (unfinished + received).split(b"\0")
+        for message in messages:
+            (charges.add if message.startswith(b"+") else charges.discard)(message[1:])
+        hang_up.poll(_READ_EVERY)
+
+    folders = {charge for charge in charges if charge.startswith(b"/")}
+    groups = (map(int, charge.split()) for charge in charges - folders)
+    endings = [threading.Thread(target=end_group, args=(group, grace / 1000)) for group, grace in groups]
+    for ending in endings:
+        ending.start()
+    for ending in endings:
+        ending.join()
+    for folder in folders:
+        remove_folder(os.fsdecode(folder))

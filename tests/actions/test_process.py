@@ -1,0 +1,240 @@
+import hashlib
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from noeva_dagster import DefinitionError, Input, Pipeline, Process, Read, Write, load_pipeline
+from tests.support import letters, program, step
+
+READ = {"action": "read", "files": {"a.txt": "one\n", "b.txt": "two\n"}}
+ONE = {"action": "read", "files": {"a.txt": "one\n"}}
+WRITE = {"action": "write", "to": "out"}
+PARSE = {"action": "parse", "format": "csv"}
+
+
+@pytest.fixture(autouse=True)
+def no_folder_is_left(project):
+    yield
+    assert list(project.path.glob("work/*")) == []
+
+
+def refusal(project, text, **options):
+    result = project.run(ONE, program(text, **options))
+    assert result.status == "partial"
+    [letter] = letters(result)
+    return letter
+
+
+def test_files_go_there_and_back_with_subfolders_in_name_order(project):
+    text = """mkdir -p uscita/z uscita/m/n; cp "$0" uscita/z/copy; touch uscita/m/n/deep uscita/m.txt uscita/.dot
+        ln -s /etc/passwd uscita/link; ln -s /etc uscita/folder; mkfifo uscita/fifo; echo '{"n": 1.10}'"""
+    options = {"record_args": ["ingresso/{{name}}"], "output_name": "{{stem}}/{{produced}}"}
+    result = project.run(READ, program(text, **options), WRITE)
+
+    first = result.records("process").row(0, named=True)
+    assert (first["name"], first["summary"]) == ("a.txt", '{"n": 1.10}')
+    assert first["files"] == ["a/.dot", "a/m.txt", "a/m/n/deep", "a/z/copy"]
+    assert (project.delivered()["b/z/copy"], len(project.delivered())) == ("two\n", 8)
+    assert (step(result, "process").records_out, step(result, "write").records_in) == (2, 8)
+
+
+def test_an_input_in_the_output_folder_comes_back_untouched(project):
+    project.run(READ, program("echo null", input="uscita/{{name}}"), WRITE)
+    assert project.delivered() == READ["files"]
+
+
+def test_an_output_folder_that_became_a_link_gives_nothing(project):
+    result = project.run(ONE, program("rmdir uscita; ln -s ingresso uscita; echo 1"))
+    assert result.records("process")["files"].to_list() == [[]]
+
+
+def test_a_large_file_streams_through_stdin_and_stdout(project):
+    project.write("in/big.txt", "abc\n" * 1_000_000)
+    project.run(
+        {"action": "read", "from": "in"}, program("tr a-z A-Z", stdin=True, stdout={"file": "{{stem}}.up"}), WRITE
+    )
+    assert project.delivered() == {"big.up": "ABC\n" * 1_000_000}
+
+
+def test_a_program_that_reads_stdin_finds_it_empty(project):
+    assert project.run(ONE, program("wc -c")).records("process")["summary"].to_list() == ["0"]
+
+
+def test_parse_takes_the_produced_files_and_a_rerun_settles_their_dead_letters(project):
+    def run(rows):
+        read = ONE | {"match": r"(?P<shop>\w+)"}
+        return project.run(read, program(f"printf 'x,y\\n{rows}' > uscita/t.csv; echo 1"), PARSE)
+
+    first = run("1,2\\n3\\n")
+    assert first.records("parse").select("x", "shop", "_file").rows() == [("1", "a", "t.csv")]
+    assert letters(first)[0]["state"] == "open"
+    assert (run("1,2\\n").status, letters(first)[0]["state"]) == ("success", "resolved")
+
+
+def test_a_second_program_takes_the_files_of_the_first(project):
+    second = program("rev", name="second", stdin=True, stdout={"file": "{{name}}"})
+    project.run(READ, program("tr a-z A-Z", stdin=True, stdout={"file": "{{name}}"}), second, WRITE)
+    assert project.delivered() == {"a.txt": "ENO\n", "b.txt": "OWT\n"}
+
+
+def test_arguments_arrive_as_they_are(project):
+    values = ["; rm -rf x", "$(touch ran) `touch ran`", "two  words", "a\nb", "", "{{run_id}} *", "-x"]
+    rows = "v,n\n" + "".join(f'"{value}",{n}\n' for n, value in enumerate(values))
+    text = """printf '%s|%s|%s' "$#" "$0" "$1" > uscita/seen; echo 1"""
+    echo = program(text, "fixed $HOME", record_args=["{{v}}"], output_name="{{n}}")
+    project.write("in/a.csv", rows)
+    project.run({"action": "read", "from": "in"}, PARSE, echo, WRITE)
+    assert list(project.delivered().values()) == [f"1|fixed $HOME|{value}" for value in values]
+
+
+def test_a_program_sees_the_header_env_its_own_and_what_is_passed(project, monkeypatch):
+    monkeypatch.setenv("PASSED", "p")
+    shown = {"executable": "/usr/bin/env", "args": [], "stdout": {"file": "env"}, "pass_env": ["PASSED"]}
+    project.run(ONE, program("", env={"B": 2}, **shown), WRITE, env={"A": True, "B": "header"})
+    assert sorted(project.delivered()["env"].split()) == ["A=true", "B=2", "PASSED=p"]
+
+
+@pytest.mark.parametrize("name", ["../x", "/etc/x", "a\\b", "a//b", "a/../b", "a/", "x" * 300])
+def test_a_bad_input_name_refuses_the_record(project, name):
+    result = project.run(ONE, program("echo 1", input="{{where}}"), params={"where": name}, defaults={"where": ""})
+    assert letters(result)[0]["code"] == "bad_input_name"
+
+
+def test_a_failure_keeps_the_end_of_stderr_and_none_of_its_files(project):
+    text = 'echo SECRET; touch uscita/$0; [ $0 = b ] || { seq 2000 >&2; echo "it é broke" >&2; exit 3; }'
+    result = project.run(READ, program(text, record_args=["{{stem}}"], stdout={"file": "printed"}), WRITE)
+    [letter] = letters(result)
+    assert (letter["code"], letter["message"]) == ("exit_code", "the program exited with code 3: it é broke")
+    assert (letter["details"]["exit_code"], letter["details"]["signal"], letter["file"]) == (3, None, "a.txt")
+    assert (len(letter["details"]["stderr"]), list(project.delivered())) == (2000, ["b", "printed"])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "code", "said"),
+    [
+        ("kill -9 $$", {}, "signal", "SIGKILL"),
+        ("sleep 60", {"timeout_ms": 50}, "timeout", "50 ms"),
+        ("true", {}, "invalid_json", "empty"),
+        ("echo SECRET", {}, "invalid_json", "line 1"),
+        ("""echo '{} "SECRET"'""", {}, "invalid_json", "Extra data"),
+        ("echo NaN", {}, "invalid_json", "not finite"),
+        (r"printf 'SECRET\377'", {}, "invalid_json", "UTF-8"),
+        ("yes [ | head -c 900000", {}, "invalid_json", "nested"),
+        ("yes SECRET", {}, "stdout_too_large", "1,000,000"),
+        (r"touch 'uscita/a\b'; echo 1", {}, "bad_output_name", "not safe"),
+        (r"touch uscita/$(printf '\377'); echo 1", {}, "bad_output_name", "not safe"),
+        ("echo {}", {"summary": {"fields": {"n": "integer"}}}, "invalid_summary", "n: missing"),
+        ("""echo '"SECRET"'""", {"summary": {"fields": {"n": "text"}}}, "invalid_summary", "not a JSON object"),
+        ("""echo '{"n": "SECRET"}'""", {"summary": {"fields": {"n": "integer"}}}, "invalid_summary", "n: not a"),
+        ("""echo '{"n": "SECRET"}'""", {"summary": {"fields": {"n": "list"}}}, "invalid_summary", "n: not a list"),
+        ("""echo '{"n": ["SECRET"]}'""", {"summary": {"fields": {"n": "text"}}}, "invalid_summary", "single"),
+        ("""echo '{"n": 1.005}'""", {"summary": {"fields": {"n": "decimal"}}}, "invalid_summary", "n: "),
+        ("""echo '{"n": "SECRET", "SECRET": 1}'""", {"summary": {"model": "m:M"}}, "invalid_summary", "n: value"),
+    ],
+)
+def test_each_fault_has_its_code_and_stdout_never_shows(project, text, options, code, said):
+    project.write(
+        "m.py",
+        "import pydantic\nclass M(pydantic.BaseModel, extra='forbid'):\n    n: str\n"
+        "    @pydantic.field_validator('n')\n    def check(n): raise ValueError(n)",
+    )
+    letter = refusal(project, text, **options)
+    assert (letter["code"], said in letter["message"]) == (code, True), letter["message"]
+    assert "SECRET" not in str(letter)
+
+
+def test_a_summary_that_meets_its_contract_passes(project):
+    fields = {"a": "list", "b": "decimal", "c": "date", "d": {"type": "boolean", "one_of": [True]}, "e": "integer"}
+    text = """echo '{"a": [], "b": 1.5e1, "c": "2026-01-31", "d": true, "e": 7, "more": {}}'"""
+    assert project.run(ONE, program(text, summary={"fields": fields})).status == "success"
+
+
+def test_a_file_that_is_no_program_is_start_failed(project):
+    project.write("tool", "#!/bin/sh\r\necho 1\r\n").chmod(0o755)
+    letter = refusal(project, "", executable="./tool")
+    assert (letter["code"], "CRLF" in letter["message"]) == ("start_failed", True)
+
+
+def test_a_missing_executable_is_said_once(project):
+    result = project.run(READ, program("", executable="sh", pass_env=[]))
+    assert (result.status, result.dead_letters) == ("failure", 0)
+    assert "pass_env: [PATH]" in step(result, "process").error
+
+
+def test_sha256_pins_the_executable(project):
+    right = hashlib.sha256(Path("/bin/sh").read_bytes()).hexdigest()
+    assert project.run(ONE, program("echo 1", sha256=right)).status == "success"
+    assert right in step(project.run(ONE, program("echo 1", sha256="a" * 64)), "process").error
+
+
+def test_retry_is_for_each_record_and_in_a_new_folder(project):
+    text = '[ -e dirty ] && exit 9; touch dirty; echo $1 >> "$0"; [ $(grep -c $1 "$0") = 2 -o $1 = b ] && echo 1'
+    log = project.path / "log"
+    retried = program(text, str(log), record_args=["{{stem}}"], retry={"attempts": 3, "delay": "1ms"})
+    assert (project.run(READ, retried).status, log.read_text().split()) == ("success", ["a", "a", "b"])
+
+
+def test_without_dead_letters_the_first_failure_stops_the_launches(project):
+    log = project.path / "log"
+    result = project.run(READ, program('echo x >> "$0"; exit 4', str(log)), WRITE, dead_letters=None)
+    assert (result.status, log.read_text()) == ("failure", "x\n")
+    assert step(result, "process").error == "a.txt: the program exited with code 4"
+
+
+def test_caught_files_can_be_delivered_elsewhere(project):
+    caught = program("[ $0 = a ] && echo 1", record_args=["{{stem}}"], on_error="catch")
+    result = project.run(READ, caught, WRITE | {"depends": ["process.catch"]})
+    assert (result.status, project.delivered()) == ("success", {"b.txt": "two\n"})
+
+
+def test_records_overlap_up_to_concurrency_and_keep_their_order(project):
+    files = {"action": "read", "files": dict.fromkeys("abcdefgh", "")}
+    text = """cd "$0"; touch $1; [ $1 = a ] && while [ ! -e h ]; do sleep .01; done; echo "[\\"$1\\"]" """
+    result = project.run(files, program(text, str(project.path), record_args=["{{name}}"], concurrency=2))
+    assert list(map(json.loads, result.records("process")["summary"])) == [[name] for name in "abcdefgh"]
+
+
+def test_a_transform_gets_the_summary_as_a_document(project):
+    project.write("own.py", "def each(record):\n    return record | {'twice': record['summary']['n'] * 2}")
+    twice = {"action": "transform", "each": "own:each"}
+    result = project.run(ONE, program("""echo '{"n": 1.10}'"""), twice, twice | {"name": "again"})
+    assert result.records("again").select("twice", "summary").rows() == [(Decimal("2.20"), '{"n": 1.10}')]
+
+
+def test_python_functions_give_the_input_and_make_the_next_record(project):
+    def lay_out(record):
+        assert record["name"] != "b.txt", "not this one"
+        return Input({"in/x": record.read_bytes(), "in/y": "and more\n"}, ["in/x", "in/y"])
+
+    def merge(record, produced):
+        return {"source": record["name"], "lines": produced.summary, "text": produced.files["both"].decode()}
+
+    options = program('cat "$@" | tee uscita/both | wc -l', "sh", name="joined", input=lay_out, merge=merge)
+    steps = [Read(name="read", **READ), Process(**options), Write(name="write", to="out")]
+    result = project.run(pipeline=Pipeline(name="p", dead_letters="dead", steps=steps))
+
+    assert result.records("joined").select("source", "lines", "text").rows() == [("a.txt", 2, "one\nand more\n")]
+    assert (project.delivered(), "not this one" in letters(result)[0]["message"]) == ({"both": "one\nand more\n"}, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"executable": ""}, "executable"),
+        ({"executable": "{{tool}}"}, "cannot hold a placeholder"),
+        ({"timeout_ms": 0}, "timeout_ms"),
+        ({"timeout_ms": 1.5}, "timeout_ms"),
+        ({"timeout_ms": True}, "timeout_ms"),
+        ({"pass_env": ["A-B"]}, "variable"),
+        ({"env": {"1A": "x"}}, "variable"),
+        ({"args": ["{{name}}"]}, "unknown placeholder `name`"),
+        ({"output_dir": "../x"}, "output_dir"),
+        ({"summary": {"model": "nowhere:M"}}, "summary.model"),
+        ({"summary": {"fields": {"n": "text"}}, "stdout": {"file": "x"}}, "no summary"),
+    ],
+)
+def test_a_wrong_configuration_is_refused_on_loading(project, options, message):
+    with pytest.raises(DefinitionError, match=message):
+        load_pipeline(project.define(ONE, program("", **options), params={"tool": "x"}))
