@@ -16,12 +16,13 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import pauses
 from noeva_dagster.documents import read_json
 from noeva_dagster.errors import StepError, cut, describe, printable
-from noeva_dagster.launcher.folders import open_up, regular_files, remove_folder
+from noeva_dagster.launcher.folders import make_folders, open_up, regular_files, remove_folder
 from noeva_dagster.launcher.program import Finished, Program, StartFailed
 from noeva_dagster.placeholders import escape_file_name, fill
 from noeva_dagster.records import BLOB, INTERNAL, Record, unsafe_name
 from noeva_dagster.refusals import one_fault
 from noeva_dagster.state.blobs import Pack, Stored
+from noeva_dagster.state.staging import NEW_FILE, write_and_close
 from noeva_dagster.user_code import resolve
 
 if TYPE_CHECKING:
@@ -109,7 +110,7 @@ class Launches:
         output, printed = f"{folder}/{step.output_dir}", f"{folder}.stdout"
         os.mkdir(folder)
         try:
-            os.makedirs(output, exist_ok=True)
+            make_folders(folder, step.output_dir)
             arguments = [fill(argument, values) for argument in step.record_args]
             arguments += self._lay_out(record, values, folder)
             ended = self._launch(record, arguments, folder, printed)
@@ -195,8 +196,7 @@ class Launches:
         return dict(fields)
 
     def _content(self, file: Record) -> Iterator[bytes]:
-        with self.context.run.home.blobs.reader() as chunks:
-            yield from chunks(file)
+        return self.context.run.home.blobs.chunks(file)
 
     def _shown(self, record: Record) -> "_Record":
         shown = _Record((name, value) for name, value in record.items() if name not in INTERNAL)
@@ -223,11 +223,10 @@ def _put(folder: str, name: str, chunks: Iterable[bytes]) -> None:
         raise _Refused("bad_input_name", "the input's name has `..`, `\\` or an empty segment", f"'{printable(name)}'")
     try:
         if subfolder := name.rpartition("/")[0]:
-            os.makedirs(f"{folder}/{subfolder}", exist_ok=True)
-        file = open(f"{folder}/{name}", "xb")  # noqa: SIM115
+            make_folders(folder, subfolder)
+        file = os.open(f"{folder}/{name}", NEW_FILE, 0o666)
     except OSError as error:
         if error.errno not in _NAME_ERRORS:
             raise
         raise _Refused("bad_input_name", f"the input cannot have this name ({error.strerror})", name) from None
-    with file:
-        file.writelines(chunks)
+    write_and_close(file, chunks)

@@ -40,10 +40,9 @@ class Write(Step):
             raise StepError(f"two files are named {names.filter(names.is_duplicated())[0]!r}")
         folder = context.path(self.to)
         _warn_of_files_left(folder, names, context)
-        with run.home.blobs.reader() as chunks:
-            files = records.select("name", "size", BLOB, OFFSET).iter_rows(named=True)
-            parcels = [Parcel(file["name"], file["size"], partial(chunks, file)) for file in files]
-            written = deliver(folder, parcels, self.if_exists, digest(str(run.home.path), run.pipeline, self.name))
+        files = records.select("name", "size", BLOB, OFFSET).iter_rows(named=True)
+        parcels = [Parcel(file["name"], file["size"], partial(run.home.blobs.chunks, file)) for file in files]
+        written = deliver(folder, parcels, self.if_exists, digest(str(run.home.path), run.pipeline, self.name))
         return Outcome(
             records.with_columns(pl.lit(str(folder)).alias(DESTINATION)),
             records_out=len(written),

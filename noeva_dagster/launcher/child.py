@@ -56,11 +56,11 @@ class GroupLeader:
         """Move what can be moved through the pipes, waiting at most this long for something to happen."""
         if self._exit is None and not self._sinks:
             seconds = min(seconds, 0.001)
-        for descriptor, _ in self._poll.poll(seconds * 1000):
+        for descriptor, events in self._poll.poll(seconds * 1000):
             if descriptor == self._exit:
                 self._poll.unregister(descriptor)
             elif descriptor in self._sinks:
-                self._receive(descriptor)
+                self._receive(descriptor, events)
             elif self.process.stdin:
                 self._send(self.process.stdin)
 
@@ -72,8 +72,9 @@ class GroupLeader:
         try:
             end_group(self.process.pid, self._grace, self._serve_while_ending)
             for _ in range(_LAST_READS):
-                if self._sinks:
-                    self.serve(0)
+                if not self._sinks:
+                    break
+                self.serve(0)
         finally:
             self.process.wait()
             WATCHDOG.release(self._charge)
@@ -86,8 +87,8 @@ class GroupLeader:
         self.serve(seconds)
         self.process.poll()
 
-    def _receive(self, descriptor: int) -> None:
-        if piece := os.read(descriptor, _PIPE):
+    def _receive(self, descriptor: int, events: int) -> None:
+        if events != select.POLLHUP and (piece := os.read(descriptor, _PIPE)):
             self._sinks[descriptor](piece)
         else:
             self._poll.unregister(descriptor)

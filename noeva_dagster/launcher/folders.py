@@ -43,14 +43,32 @@ def open_up(folder: str) -> None:
                 open_up(f"{folder}/{name}")
 
 
+def make_folders(folder: str, below: str) -> None:
+    for name in below.split("/"):
+        folder = f"{folder}/{name}"
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+
+
 def remove_folder(folder: str) -> str | None:
     """Why it could not be removed, if so."""
     with suppress(OSError):
-        shutil.rmtree(folder)
-        return None
+        if not os.path.islink(folder) and os.name == "posix":  # on Windows a junction looks like a folder
+            _remove_tree(folder)
+            return None
     open_up(folder)
     try:
         shutil.rmtree(folder)
     except OSError as error:
         return (error.strerror or str(error)) if os.path.lexists(folder) else None
     return None
+
+
+def _remove_tree(folder: str) -> None:
+    """Half the system calls of `rmtree`, which guards against a tree that changes. The group has ended by now."""
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            _remove_tree(entry.path)
+        else:
+            os.unlink(entry.path)
+    os.rmdir(folder)

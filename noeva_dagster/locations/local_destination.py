@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from noeva_dagster.errors import StepError
+from noeva_dagster.state.staging import NEW_FILE, write_and_close
 
 IfExists = Literal["replace", "new_version", "fail"]
-# Exclusive, so that two names which a file system takes for one are noticed.
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
 
 class Parcel(NamedTuple):
@@ -115,15 +114,10 @@ def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
 
 def _stage(path: str, parcel: Parcel, replaced: os.stat_result | None, folder: Path) -> None:
     try:
-        descriptor = os.open(path, _NEW_FILE, 0o666)
-        try:
-            if replaced:
-                os.chmod(path, stat.S_IMODE(replaced.st_mode))
-            for chunk in parcel.chunks():
-                while chunk:
-                    chunk = chunk[os.write(descriptor, chunk) :]
-        finally:
-            os.close(descriptor)
+        mode = stat.S_IMODE(replaced.st_mode) if replaced else 0o666
+        write_and_close(os.open(path, NEW_FILE, mode), parcel.chunks())
+        if replaced:
+            os.chmod(path, mode)  # whatever the umask
     except OSError as error:
         if error.filename not in (None, path):
             raise  # the store's trouble, not the destination's

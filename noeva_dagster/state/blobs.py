@@ -4,17 +4,18 @@ import hashlib
 import io
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from noeva_dagster.errors import StepError
 from noeva_dagster.records import BLOB, OFFSET, Record
-from noeva_dagster.state.staging import temporary_path
+from noeva_dagster.state.staging import BINARY, temporary_path
 
-_CHUNK = 1 << 20
+_CHUNK, _SMALL = 1 << 20, 1 << 16
 
 
 class Stored(NamedTuple):
@@ -53,10 +54,13 @@ class Pack:
 
     def add_file(self, path: str) -> Stored:
         """A large file gets a blob of its own, and so keeps no other thread waiting."""
-        with io.FileIO(path) as file:
-            if os.fstat(file.fileno()).st_size > _CHUNK:
-                return self._blobs.keep(chunks_of(file))
-            return self.add([file.readall()])
+        file = os.open(path, os.O_RDONLY | BINARY)
+        try:
+            chunks = iter(partial(os.read, file, _SMALL), b"")
+            start = list(islice(chunks, 2))
+            return self.add(start) if len(start) < 2 else self._blobs.keep(chain(start, chunks))
+        finally:
+            os.close(file)
 
 
 class Blobs:
@@ -64,45 +68,49 @@ class Blobs:
         self._folder = folder
 
     def keep(self, chunks: Iterable[bytes]) -> Stored:
+        rest = iter(chunks)
+        start = list(islice(rest, 2))
+        if len(start) == 1:  # a small file that is here already need not be written to find that out
+            sha256 = hashlib.sha256(start[0]).hexdigest()
+            if self._holds(sha256, len(start[0])):
+                return Stored(sha256, 0, len(start[0]), sha256)
         with self.pack() as pack:
-            return pack.add(chunks)._replace(blob=pack.name)
+            return pack.add(chain(start, rest))._replace(blob=pack.name)
 
     @contextmanager
     def pack(self) -> Iterator[Pack]:
         with temporary_path(self._folder) as temporary:
             with temporary.open("wb") as stream:
                 yield (pack := Pack(self, stream))
-            path = self._path(pack.name)
-            if not path.is_file() or path.stat().st_size != pack.size:
+            if not self._holds(pack.name, pack.size):
+                path = Path(self._path(pack.name))
                 path.parent.mkdir(exist_ok=True)
                 temporary.replace(path)
 
     def open(self, file: Record) -> BinaryIO:
         if file[BLOB] == file["sha256"]:
-            return self._path(file[BLOB]).open("rb")
-        with self.reader() as chunks:
-            return io.BytesIO(b"".join(chunks(file)))
+            return Path(self._path(file[BLOB])).open("rb")
+        return io.BytesIO(b"".join(self.chunks(file)))
 
-    @contextmanager
-    def reader(self) -> Iterator[Callable[[Record], Iterator[bytes]]]:
-        """For reading files one after another: those kept together share one open blob."""
-        with ExitStack() as opened:
+    def chunks(self, file: Record) -> Iterator[bytes]:
+        path, left = self._path(file[BLOB]), file["size"]
+        blob = os.open(path, os.O_RDONLY | BINARY)
+        try:
+            if file[OFFSET]:
+                os.lseek(blob, file[OFFSET], os.SEEK_SET)
+            while left:
+                if not (chunk := os.read(blob, min(left, _CHUNK))):
+                    raise StepError(f"the stored copy of {file['name']} is cut short: {path}")
+                left -= len(chunk)
+                yield chunk
+        finally:
+            os.close(blob)
 
-            @lru_cache(maxsize=1)
-            def blob_named(name: str) -> BinaryIO:
-                opened.close()
-                return opened.enter_context(self._path(name).open("rb"))
+    def _holds(self, blob: str, size: int) -> bool:
+        try:
+            return os.stat(self._path(blob)).st_size == size
+        except FileNotFoundError:
+            return False
 
-            def chunks(file: Record) -> Iterator[bytes]:
-                blob, left = blob_named(file[BLOB]), file["size"]
-                blob.seek(file[OFFSET])
-                while left:
-                    if not (chunk := blob.read(min(left, _CHUNK))):
-                        raise StepError(f"the stored copy of {file['name']} is cut short: {blob.name}")
-                    left -= len(chunk)
-                    yield chunk
-
-            yield chunks
-
-    def _path(self, blob: str) -> Path:
-        return self._folder.joinpath(blob[:2], blob)
+    def _path(self, blob: str) -> str:
+        return f"{self._folder}/{blob[:2]}/{blob}"
