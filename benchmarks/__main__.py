@@ -8,8 +8,9 @@ from benchmarks.exports import exports
 from benchmarks.measure import DATA, Bench
 from benchmarks.programs import programs
 from benchmarks.statements import accounts, large, medium, startup
+from benchmarks.tasks import tasks
 
-ALL = {benchmark.__name__: benchmark for benchmark in (startup, medium, accounts, exports, large, programs)}
+ALL = {benchmark.__name__: benchmark for benchmark in (startup, medium, accounts, exports, large, programs, tasks)}
 
 if unknown := [name for name in sys.argv[1:] if name not in ALL]:
     sys.exit(f"no benchmark {unknown[0]}; there are: {', '.join(ALL)}")

@@ -7,6 +7,7 @@ from typing import Literal, get_args, get_origin
 
 from noeva_dagster.actions.registry import ACTIONS
 from noeva_dagster.actions.step import Step
+from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.options import Options
 
@@ -50,7 +51,12 @@ def section(title, model, shown, without=()):
         yield "\n".join(["| Option | Default | Meaning |", "|---|---|---|", *(row(model, name) for name in names), ""])
     for name in names:
         for part in parts_of(model.model_fields[name].annotation):
-            if isinstance(part, type) and issubclass(part, Options) and part not in {Step, *shown}:
+            if (
+                isinstance(part, type)
+                and issubclass(part, Options)
+                and not issubclass(part, Step)
+                and part not in shown
+            ):
                 yield from section(f"### In `{model.key(name)}`", part, shown)
 
 
@@ -58,7 +64,10 @@ def reference():
     shown = set()
     sections = [INTRODUCTION, *section("## The pipeline", Pipeline, shown), *section("## Every step", Step, shown)]
     for name, action in ACTIONS.items():
-        sections += section(f"## {name}", action, shown, Step.model_fields)
+        base = Task if issubclass(action, Task) else Step
+        if base not in shown:
+            sections += section("## Every task", Task, shown, Step.model_fields)
+        sections += section(f"## {name}", action, shown, base.model_fields)
     return "\n".join(sections)
 
 

@@ -6,6 +6,10 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 
+class Numeral(str):
+    """A number with decimals as a definition wrote it: text to most options, and a number where they take JSON."""
+
+
 def read_json(text: str) -> Any:
     """Raises `ValueError`, in words that quote nothing of the text."""
     try:
@@ -27,6 +31,6 @@ def json_text(value: Any) -> str:
         return "{" + ", ".join(f"{json_text(str(key))}: {json_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(json_text, value)) + "]"
-    if isinstance(value, Decimal) and value.is_finite():
+    if isinstance(value, Numeral) or (isinstance(value, Decimal) and value.is_finite()):
         return str(value)
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -17,6 +17,24 @@ class StepError(NoevaError):
     """A step cannot go on."""
 
 
+class Transient(StepError):
+    """Trouble that may pass. `wait` is the seconds for which the other end asked to be left alone."""
+
+    def __init__(self, message: str, wait: float = 0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class TimedOut(Transient):
+    def __init__(self, timeout_ms: int) -> None:
+        super().__init__(f"timed out after {timeout_ms} ms")
+
+
+class MissingExtra(NoevaError):
+    def __init__(self, what: str, extra: str) -> None:
+        super().__init__(f"{what} needs an extra: in Noeva's folder, run `pip install '.[{extra}]'`")
+
+
 class Mistake(ValueError):
     """A wrong option, raised while a model is validated. `path` leads from that model to the option."""
 

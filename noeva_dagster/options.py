@@ -3,7 +3,8 @@
 import codecs
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, ClassVar, Self
 
 import polars as pl
@@ -44,19 +45,35 @@ class Options(BaseModel):
     """Options that no param may set."""
     templates: ClassVar[frozenset[str]] = frozenset()
     """Options that the action fills itself, record by record."""
+    quoted: ClassVar[frozenset[str]] = frozenset()
+    """Options that the action fills itself, because a value needs quoting there. Their names are checked on loading."""
     prose: ClassVar[frozenset[str]] = frozenset({"description"})
     """Options that are only shown."""
 
     def check(self) -> None:
         """Raise `Mistake` where options contradict each other."""
 
-    def filled(self, values: Mapping[str, object]) -> Self:
+    def filled(self, values: Mapping[str, object], later: Collection[str] = ()) -> Self:
+        """An option that names one of `later`, whose value is not known yet, goes on waiting."""
         written = {name: getattr(self, name) for name in self.model_fields_set}
-        for name in self._fillable():
-            for path, text in _texts(written[name], (self.key(name),)):
-                _check_placeholders(text, values, path)
-            written[name] = _filled(written[name], values)
-        return self.model_validate({self.key(name): value for name, value in written.items()}, context=_FILLED)
+        complete = True
+        for name in sorted({*self._fillable(), *(self.quoted & written.keys())}):
+            texts = list(_texts(written[name], (self.key(name),)))
+            for path, text in texts:
+                _check_placeholders(text, [*values, *later], path)
+            if name in self.quoted:
+                continue
+            if any(used in later for _, text in texts for used in names_in(text)):
+                complete = False
+            else:
+                written[name] = fill_all(written[name], values)
+        keyed = {self.key(name): value for name, value in written.items()}
+        return self.model_validate(keyed, context=_FILLED if complete else None)
+
+    def placeholders(self, *options: str) -> set[str]:
+        """The names that these options use, or that any does."""
+        chosen = options or self.model_fields_set - self.prose
+        return {name for option in chosen for _, text in _texts(getattr(self, option)) for name in names_in(text)}
 
     def as_written(self) -> dict[str, Any]:
         """The options as plain data, without those that are only shown or have their default."""
@@ -74,7 +91,7 @@ class Options(BaseModel):
         return alias if isinstance(alias, str) else name
 
     def _fillable(self) -> list[str]:
-        return sorted(self.model_fields_set - self.fixed - self.templates - self.prose)
+        return sorted(self.model_fields_set - self.fixed - self.templates - self.quoted - self.prose)
 
     @model_validator(mode="before")
     @classmethod
@@ -91,7 +108,8 @@ class Options(BaseModel):
     def _wait_for_params(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
-        if info.context == _FILLED or info.field_name in cls.templates | cls.prose or not _has_placeholder(value):
+        never_waits = cls.templates | cls.quoted | cls.prose
+        if info.context == _FILLED or info.field_name in never_waits or not _has_placeholder(value):
             return validate(value)
         if info.field_name in cls.fixed:
             raise Mistake("cannot hold a placeholder")
@@ -137,21 +155,30 @@ def check_names_only(text: str, *path: str | int) -> None:
         raise Mistake(f"{expression} is not a placeholder, which holds a name and nothing else", *path)
 
 
-def _check_placeholders(text: str, values: Mapping[str, object], path: Location) -> None:
+def _check_placeholders(text: str, values: Collection[str], path: Location) -> None:
     check_names_only(text, *path)
     for name in names_in(text):
         if name not in values:
             raise Mistake(f"unknown placeholder `{name}`; {nearest(name, values)}", *path)
 
 
-def _filled(value: Any, values: Mapping[str, object]) -> Any:
+def fill_all(value: Any, values: Mapping[str, object]) -> Any:
     if isinstance(value, str):
-        return fill(value, values)
+        return fill(value, values) if names_in(value) else value
     if isinstance(value, Options):
         return value.filled(values)
     if isinstance(value, dict):
-        return {key: _filled(item, values) for key, item in value.items()}
-    return [_filled(item, values) for item in value] if isinstance(value, list | tuple) else value
+        return {key: fill_all(item, values) for key, item in value.items()}
+    return [fill_all(item, values) for item in value] if isinstance(value, list | tuple) else value
+
+
+@contextmanager
+def about(*path: str | int) -> Iterator[None]:
+    """A `Mistake` raised in the block lies below this option."""
+    try:
+        yield
+    except Mistake as mistake:
+        raise Mistake(str(mistake), *path, *mistake.path) from mistake.__cause__
 
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -225,6 +252,10 @@ def _scalar_as_text(value: Any) -> Any:
     return value if isinstance(value, dict | list) else as_text(value)
 
 
+def as_list(written: Any) -> Any:
+    return written if isinstance(written, list | tuple) else [written]
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise Mistake("expected a whole number")
@@ -233,8 +264,9 @@ def _not_boolean(value: Any) -> Any:
 
 Name = Annotated[str, _checked_by(_check_name)]
 Text = Annotated[str, Field(min_length=1)]
-Value = Annotated[str, BeforeValidator(_scalar_as_text)]
-Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+Value = Annotated[str, BeforeValidator(_scalar_as_text, json_schema_input_type=str | bool)]
+Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+Codes = Annotated[list[int], BeforeValidator(as_list, json_schema_input_type=list[int] | int)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Duration = Annotated[str, _checked_by(seconds)]

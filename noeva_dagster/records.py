@@ -54,6 +54,11 @@ class Kind(StrEnum):
     ROWS = "rows"
     EITHER = "files or rows"
     BOTH = "rows and files"  # each step that follows takes the kind it needs
+    RESPONSE = "a response"  # from a `request` to the tasks that look at it
+
+    @property
+    def is_records(self) -> bool:
+        return self not in (Kind.NOTHING, Kind.RESPONSE)
 
 
 def digest(*parts: str) -> str:

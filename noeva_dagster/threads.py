@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+from noeva_dagster.errors import TimedOut
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CORES = min(os.cpu_count() or 1, 8)
+_WINDING_DOWN = 0.5  # seconds
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = _CORES) -> Iterator[Result]:
@@ -59,3 +62,24 @@ def for_each(
             cancelled.set()
             raise
     return sum(1 for _ in waiting)
+
+
+def within(timeout_ms: int, work: Callable[[], Result], give_up: Callable[[], object]) -> Result:
+    """What `work` returns in time; 0 is no limit. A thread cannot be ended, so `give_up` must make it stop."""
+    outcome: Future[Result] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        if not wait([outcome], timeout_ms / 1000 or None).done:
+            raise TimedOut(timeout_ms)
+    except BaseException:
+        give_up()
+        wait([outcome], _WINDING_DOWN)
+        raise
+    return outcome.result()

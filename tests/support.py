@@ -16,14 +16,16 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from noeva_dagster import Pipeline, RunResult, load_pipeline
+from noeva_dagster import DefinitionError, Pipeline, RunResult, load_pipeline
 from noeva_dagster.cli.main import invoke
-from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Request
+from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun
+from noeva_dagster.orchestration.request import RunRequest
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "assets/movimenti_per_conto"
 PUBLIC = ROOT.parent / "shared/public"
 NOEVA = str(Path(sys.executable).with_name("noeva"))
+NASTY = """it's "x" $(touch ran); touch ran"""
 HEADER = "conto;data;descrizione;importo\n"
 
 
@@ -63,8 +65,8 @@ class Project:
         return path
 
     def define(self, *steps, file="pipeline.yaml", **header):
-        """Steps are named after their action unless they say otherwise."""
-        named = [{"name": options.get("action")} | options for options in steps]
+        """Steps are named after their action, else s1, s2…, unless they say otherwise."""
+        named = [{"name": options.get("action", f"s{n}")} | options for n, options in enumerate(steps, 1)]
         header = {key: value for key, value in ({"name": "p", "dead_letters": "dead"} | header).items() if value}
         return self.write(file, yaml.safe_dump(header | {"steps": named}, sort_keys=False, allow_unicode=True))
 
@@ -84,8 +86,9 @@ class Project:
         if not isinstance(pipeline, Pipeline):
             pipeline = load_pipeline(self.path / pipeline)
         names = only or list(pipeline.graph.steps)
-        run = PipelineRun(pipeline, Request(str(uuid.uuid4()), names, params or {}))
+        run = PipelineRun(pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=names, params=params or {}))
         run.begin()
+        run.hand_over_in_memory()
         for name in names:
             with suppress(NotStarted):
                 run.run_step(name)
@@ -134,6 +137,23 @@ def program(text, *args, **options):
     """A `process` step that runs this shell text, with its folders in `work`."""
     step = {"action": "process", "executable": "/bin/sh", "args": ["-c", text, *args], "timeout_ms": 60_000}
     return step | {"pass_env": ["PATH"], "base_dir": "work"} | options
+
+
+def capturing(text, name="X"):
+    """A step whose output is this text."""
+    return {"name": f"capture_{name}", "command": ["printf", "%s", text], "output": name}
+
+
+def outputs(result):
+    assert [report.error for report in result.steps if report.error] == []
+    return [report.output for report in result.steps]
+
+
+def refusal(project, *steps, **header):
+    """Why this definition does not load."""
+    with pytest.raises(DefinitionError) as refused:
+        load_pipeline(project.define(*steps, **header))
+    return str(refused.value)
 
 
 def is_alive(pid):

@@ -7,6 +7,7 @@ appear in its output in that order, with `…` for anything. A `python` block is
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ import pytest
 import yaml
 
 from noeva_dagster.actions.registry import ACTIONS
-from tests.support import ROOT
+from tests.support import ROOT, needs
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -42,6 +43,8 @@ def check_session(session):
     "page", [page for page in PAGES if re.search("```(console|python)", page.read_text())], ids=lambda page: page.name
 )
 def test_a_page_can_be_followed(project, page):
+    for tool in set(re.findall(r"[$|] (jq|sqlite3|age) ", page.read_text())):
+        needs(shutil.which(tool), tool)
     for language, title, text in blocks(page.read_text()):
         if title:
             project.write(title, text)

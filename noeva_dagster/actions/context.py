@@ -1,10 +1,11 @@
 """What an action may know and use while it runs."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import polars as pl
 
@@ -17,6 +18,8 @@ from noeva_dagster.state.summary import StepReport
 
 _PROGRESS_EVERY = 0.2  # seconds
 _WARNINGS_KEPT = 20
+
+Thing = TypeVar("Thing")
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,31 @@ class RunContext:
     working_dir: Path
     env: Mapping[str, str]  # the header's
     launcher: Launcher
+    log: Callable[[str], object]  # into Dagster's log
+    task_env: Mapping[str, str]  # captured outputs, and what a nested run needs
+    shared: "Shared"
+
+
+class Shared(ExitStack):
+    """What several steps use, such as a browser. It is opened once, and closed when the run ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._open: dict[object, Any] = {}
+
+    def get(self, opener: Callable[[], AbstractContextManager[Thing]]) -> Thing:
+        if opener not in self._open:
+            self._open[opener] = self.enter_context(opener())
+        return cast(Thing, self._open[opener])
 
 
 @dataclass
 class StepContext:
     run: RunContext
     report: StepReport
-    input_is_whole: bool  # some file was read, and nothing was refused on the way here
-    fails_on_refusal: bool  # so an action that is slow by the record may stop at the first
+    input_is_whole: bool = True  # some file was read, and nothing was refused on the way here
+    fails_on_refusal: bool = True  # so an action that is slow by the record may stop at the first
+    read_by: Collection[str] = ()  # the actions that take what this step gives
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
     _progress_at: float = field(default=0, init=False)
 
@@ -50,6 +70,11 @@ class StepContext:
         warnings = self.report.warnings = self.report.warnings or []
         if len(warnings) <= _WARNINGS_KEPT:
             warnings.append(message if len(warnings) < _WARNINGS_KEPT else "further warnings are left out")
+
+    def say(self, text: str) -> None:
+        """Whole lines of a task's output, for Dagster's log and for whoever follows the run."""
+        self.run.log(text)
+        self.run.folder.add_output(self.report.name, text)
 
     def progress(self, done: int, total: int) -> None:
         if time.monotonic() - self._progress_at > _PROGRESS_EVERY:

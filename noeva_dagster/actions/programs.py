@@ -1,7 +1,6 @@
 """The options of every action that starts a program."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -35,5 +34,5 @@ class Launching(Step):
     def environment(self, shared: Mapping[str, str]) -> dict[str, str]:
         return allowed_environment(self.pass_env, {**shared, **self.env})
 
-    def plan(self, folder: Path) -> dict[str, Any]:
-        return super().plan(folder) | ({"env": sorted(self.env)} if self.env else {})
+    def as_written(self) -> dict[str, Any]:
+        return super().as_written() | ({"env": sorted(self.env)} if self.env else {})

@@ -1,21 +1,25 @@
 """What every action has: the common options, what it takes and gives, and `run`."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import polars as pl
 from pydantic import Field, PlainValidator
 
 from noeva_dagster.actions.context import StepContext
-from noeva_dagster.errors import Mistake
+from noeva_dagster.errors import Mistake, StepError, Transient, describe
 from noeva_dagster.options import Duration, Name, Options, Positive, seconds
 from noeva_dagster.records import Kind
 from noeva_dagster.state.run_folder import Selection
 
 OnError = Literal["dead_letter", "fail", "catch"]
+Result = TypeVar("Result")
+_LONGEST_WAIT = 900  # seconds that a server may ask for
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,21 @@ def pauses(retry: Retry | None) -> Iterator[float]:
     """The seconds to wait before each further attempt."""
     if retry:
         yield from (seconds(retry.delay) * 2**attempt for attempt in range(retry.attempts - 1))
+
+
+def persisting(
+    attempt: Callable[[], Result], retry: Retry | None, context: StepContext, mendable: type[Exception] = Exception
+) -> Result:
+    for number, pause in enumerate(pauses(retry), 1):
+        try:
+            return attempt()
+        except mendable as error:
+            asked = error.wait if isinstance(error, Transient) else 0
+            if asked > _LONGEST_WAIT:
+                raise StepError(f"{error}, and asks for a wait of {asked:,.0f} s, over {_LONGEST_WAIT}") from error
+            context.warn(f"attempt {number} of {retry and retry.attempts} failed: {describe(error)}")
+            time.sleep(max(pause, asked))
+    return attempt()
 
 
 def _depends(written: Any) -> Any:
@@ -106,12 +125,30 @@ class Step(Options):
     """Whether it starts a program."""
     retries_itself: ClassVar[bool] = False
     """Whether it applies `retry` in its own way, such as record by record."""
-    example: ClassVar[str]
+    one_process: ClassVar[bool] = False
+    """Whether it shares something in memory with other steps, and so cannot run in parallel."""
+    example: ClassVar[str] = ""
     """For the reference, in YAML."""
 
     @property
     def purpose(self) -> str:
         return self.description or (type(self).__doc__ or "").partition("\n")[0]
+
+    @property
+    def may_warn(self) -> bool:
+        """Whether it can make a run `partial`."""
+        return self.refuses is not Kind.NOTHING or self.continue_on_error is not False
+
+    @property
+    def captures(self) -> str | None:
+        """The placeholder that it gives later steps."""
+        return None
+
+    def places(self, working_dir: Path) -> dict[str, str]:
+        """Its `source` or `destination`, with no credentials."""
+        roles = {"from_": "source", "to": "destination"}
+        written = {roles[option]: getattr(self, option) for option in self.locations}
+        return {role: os.path.normpath(working_dir / Path(path).expanduser()) for role, path in written.items() if path}
 
     def verify(self, folder: Path) -> None:
         """Raise `Mistake` for what is wrong beyond the options themselves, such as code that cannot be imported."""

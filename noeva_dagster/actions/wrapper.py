@@ -1,7 +1,7 @@
 """Runs any step: loads its input, retries, checks the balance, routes refusals, stores and reports."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -9,9 +9,9 @@ import polars as pl
 
 from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.reasons import commonest_reasons, files_wholly_refused, first_refusal
-from noeva_dagster.actions.step import OnError, Outcome, Step, pauses
+from noeva_dagster.actions.step import OnError, Outcome, Step, persisting
 from noeva_dagster.errors import StepError, describe
-from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, one_after_another
+from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, Kind, one_after_another
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.summary import StepReport
 
@@ -24,6 +24,7 @@ class Wiring:
     upstream: Sequence[str]  # every stream that those records came through
     sources: Sequence[str]  # the steps where they began
     on_error: OnError
+    read_by: Sequence[str] = ()  # the actions that take what it gives
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,19 @@ class Result:
     cause: Exception | None = None
 
 
-def run_step(step: Step, wiring: Wiring, run: RunContext) -> Result:
-    """A failure is returned, not raised. Only cancellation, which is no `Exception`, passes through."""
+def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[], Step]) -> Result:
+    """A failure is returned, not raised. Only cancellation, which is no `Exception`, passes through.
+
+    `completed` gives the step with what earlier steps captured filled in, which may fail too.
+    """
     report = StepReport(name=step.name, action=step.action, status="running")
     run.folder.save_report(report)
     started = time.perf_counter()
-    context = StepContext(run, report, _input_is_whole(wiring, run), wiring.on_error == "fail")
+    context = StepContext(run, report, _input_is_whole(wiring, run), wiring.on_error == "fail", wiring.read_by)
     try:
-        records = _run(step, wiring, context)
+        records = _run(completed(), wiring, context)
         report.status = "ok"
-        return Result(report, records)
+        return Result(report, records if step.gives.is_records else None)
     except (Exception, pl.exceptions.PanicException) as error:
         report.status, report.error = "error", describe(error)
         return Result(report, cause=error if isinstance(error, Exception) else None)
@@ -69,7 +73,7 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
         one_after_another({name: exchange.take(name) for name in wiring.inputs}) if wiring.inputs else pl.DataFrame()
     )
     report.records_in = given.height
-    outcome = _with_retries(step, given, context)
+    outcome = with_retries(step, given, context)
     del given
 
     refused = sum(part.height for part in outcome.refused)
@@ -88,7 +92,8 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
         _check_limit(step.max_dead_letters, report)
     if outcome.files is not None:
         exchange.put(step.name + FILES_STREAM, outcome.files)
-    exchange.put(step.name, outcome.records, outcome.selection, wiring.inputs)
+    if step.gives is not Kind.NOTHING:
+        exchange.put(step.name, outcome.records, outcome.selection, wiring.inputs)
     return outcome.records
 
 
@@ -99,15 +104,8 @@ def _keep_dead_letters(refused: Sequence[pl.DataFrame], context: StepContext) ->
         DeadLetters(run.home, run.pipeline).add(run.folder.run_id, report.name, refused)
 
 
-def _with_retries(step: Step, records: pl.DataFrame, context: StepContext) -> Outcome:
-    if step.retry and not step.retries_itself:
-        for attempt, pause in enumerate(pauses(step.retry), 1):
-            try:
-                return step.run(records, context)
-            except Exception as error:
-                context.warn(f"attempt {attempt} of {step.retry.attempts} failed: {describe(error)}")
-                time.sleep(pause)
-    return step.run(records, context)
+def with_retries(step: Step, records: pl.DataFrame, context: StepContext) -> Outcome:
+    return persisting(lambda: step.run(records, context), None if step.retries_itself else step.retry, context)
 
 
 def _count(report: StepReport, outcome: Outcome, refused: int) -> None:

@@ -1,6 +1,8 @@
 """A run on stderr: live progress on a terminal, then each step's counts and why records were refused."""
 
+import re
 import shlex
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,12 +13,14 @@ from rich.text import Text
 
 from noeva_dagster.cli import terminal
 from noeva_dagster.cli.terminal import plain
+from noeva_dagster.errors import printable
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary
 
 _COUNTS = {"in": "records_in", "out": "records_out", "dead letters": "dead_letters"}
 _RARE_COUNTS = {"caught": "caught", "filtered": "filtered", "merged": "merged"}
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Display(Watcher):
@@ -25,13 +29,31 @@ class Display(Watcher):
         self._console = terminal.console(stderr=True)
         self._run: PipelineRun | None = None
         self._live = Live(console=self._console, get_renderable=self._progress, transient=True, refresh_per_second=5)
+        self._echo, self._ended = threading.Thread(target=self._echo_output, daemon=True), threading.Event()
 
     def __enter__(self) -> None:
+        self._echo.start()
         if self._console.is_terminal:
             self._live.start()
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._echo.join()
         self._live.stop()
+
+    def _echo_output(self) -> None:
+        """From the run's log, since tasks may be in other processes."""
+        position, last = 0, False
+        while not last:
+            last = self._ended.wait(0.1)
+            if self._run and self._run.folder.output_log.exists():
+                with self._run.folder.output_log.open("rb") as log:
+                    log.seek(position)
+                    lines = log.read().split(b"\n")[:-1]
+                position += sum(map(len, lines)) + len(lines)
+                if lines:
+                    shown = (printable(_COLOUR.sub("", line.decode()).expandtabs()) for line in lines)
+                    self._console.out("\n".join(shown))
 
     def waiting(self, pipeline: str) -> None:
         self._console.print(f"Waiting for another run of {pipeline} to end")
@@ -48,13 +70,7 @@ class Display(Watcher):
     def _progress(self) -> RenderableType:
         if self._run is None:
             return Text("Starting…", "dim")
-        return _steps_table(
-            [
-                self._run.folder.report(name) or StepReport(name=name, action=step.action, status="skipped")
-                for name, step in self._run.steps.items()
-            ],
-            live=True,
-        )
+        return _steps_table(self._run.reports(), live=True)
 
     def _notes(self, summary: Summary) -> Iterator[Text]:
         for step in summary.steps:
@@ -66,8 +82,11 @@ class Display(Watcher):
             if step.status == "ok" and (destination := step.figures.get("destination")) and step.records_out:
                 unchanged = f" ({count:,} unchanged)" if (count := step.figures["unchanged"]) else ""
                 yield plain(f"Delivered {_counted(step.records_out, 'file')} to {destination}{unchanged}")
+            if step.tolerated:
+                yield plain(f"{step.name} {step.tolerated} (tolerated)", "yellow")
             if step.error:
                 yield plain(f"{step.name} failed: {step.error}", "red")
+        yield from (plain(f"Warning: {warning}", "yellow") for warning in summary.warnings or ())
         yield from (plain(line, "red") for line in (summary.error or "").splitlines())
         if summary.dead_letters:
             yield plain(f"To see the dead letters: noeva dead-letters list {shlex.quote(str(self._definition))}")
@@ -78,6 +97,7 @@ class Display(Watcher):
 
 def _steps_table(steps: Sequence[StepReport], live: bool = False) -> Table:
     counts = _COUNTS | {title: key for title, key in _RARE_COUNTS.items() if any(getattr(step, key) for step in steps)}
+    counts = counts if any(step.records_in for step in steps) else {}
     table = terminal.table(["step", "action", "status", *counts, "time"], [*counts, "time"])
     for step in steps:
         status = terminal.status(step.status)

@@ -10,14 +10,14 @@ import click
 from noeva_dagster.cli.dead_letters import dead_letters
 from noeva_dagster.cli.inspect import inspect
 from noeva_dagster.cli.plan import plan
-from noeva_dagster.cli.project import check, init, serve
+from noeva_dagster.cli.project import check, init, schema, serve
 from noeva_dagster.cli.run import run
 from noeva_dagster.cli.runs import runs
 from noeva_dagster.errors import NoevaError, describe
 
 
 @click.group(
-    commands=[init, run, check, plan, inspect, runs, dead_letters, serve],
+    commands=[init, run, check, schema, plan, inspect, runs, dead_letters, serve],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="noeva-dagster")
@@ -41,5 +41,6 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # the one that Dagster listens for
     sys.exit(invoke(sys.argv[1:]))

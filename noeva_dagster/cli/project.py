@@ -1,5 +1,6 @@
-"""`noeva init`, `check` and `serve`."""
+"""`noeva init`, `check`, `schema` and `serve`."""
 
+import json
 import os
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import click
 from noeva_dagster.errors import DefinitionError, NoevaError
 
 _SAMPLE = "assets/movimenti_per_conto"
+_SCHEMA = "noeva.schema.json"
 _PROJECT_FILES = [
     "workspace.yaml",
     "dagster.yaml",
@@ -32,6 +34,12 @@ def init(folder: Path) -> None:
     for name in _PROJECT_FILES:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(template / name, folder / name)
+    (folder / _SCHEMA).write_text(_schema_text(), encoding="utf-8")
+    sample = folder / _SAMPLE / "pipeline.yaml"
+    sample.write_bytes(f"# yaml-language-server: $schema=../../{_SCHEMA}\n".encode() + sample.read_bytes())
+    if not (settings := folder / ".vscode/settings.json").exists():
+        settings.parent.mkdir(exist_ok=True)
+        settings.write_text(json.dumps({"yaml.schemas": {f"./{_SCHEMA}": "assets/**/pipeline.yaml"}}) + "\n", "utf-8")
     if not (folder / ".gitignore").exists():
         (folder / ".gitignore").write_text(".noeva/\n.tmp_dagster_home*/\n__pycache__/\nassets/*/out/\n", "utf-8")
     click.echo(f"Made a project in {folder}. Next:\n", err=True)
@@ -65,6 +73,18 @@ def check(paths: tuple[Path, ...]) -> int:
                 click.echo(error, err=True)
                 failed = True
     return int(failed)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a definition, with the actions of installed packages."""
+    click.echo(_schema_text(), nl=False)
+
+
+def _schema_text() -> str:
+    from noeva_dagster.definition.schema import json_schema
+
+    return json.dumps(json_schema(), indent=1) + "\n"
 
 
 @click.command()

@@ -144,5 +144,11 @@ class Field(Options):
 
 
 Fields = dict[
-    str, Annotated[Field, BeforeValidator(lambda field: {"type": field} if isinstance(field, str) else field)]
+    str,
+    Annotated[
+        Field,
+        BeforeValidator(
+            lambda field: {"type": field} if isinstance(field, str) else field, json_schema_input_type=Field | str
+        ),
+    ],
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from noeva_dagster.documents import Numeral
 from noeva_dagster.errors import DefinitionError, describe
 from noeva_dagster.options import Location
 
@@ -32,10 +33,12 @@ class _Loader(yaml.SafeLoader):
 for _tag, _pattern in {
     "bool": "true|True|TRUE|false|False|FALSE",
     "int": "0|-?[1-9][0-9]*",
+    "float": r"-?(?:0|[1-9][0-9]*)\.[0-9]+",
     "null": "~|null|Null|NULL|",
     "merge": "<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", lambda _, node: Numeral(node.value))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which step follows which, and whose records it reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from noeva_dagster.actions.step import Step
@@ -41,6 +41,14 @@ class Graph:
 
     def follows(self, name: str) -> list[str]:
         return list(dict.fromkeys(map(step_of, self._depends[name])))
+
+    def ancestors(self, name: str) -> set[str]:
+        """Every step that has ended before this one starts."""
+        found = set(self.follows(name))
+        for earlier in reversed(self._order):
+            if earlier in found:
+                found.update(self.follows(earlier))
+        return found
 
     def inputs(self, name: str) -> list[str]:
         """The streams that this step reads. What else it follows only sets the order."""
@@ -89,9 +97,14 @@ class Graph:
     def _resolved_inputs(self, step: Step) -> list[str]:
         if step.takes is Kind.NOTHING:
             return []
+        if step.takes is Kind.RESPONSE:
+            responses = self._nearest_givers(step.name, lambda kind: kind is Kind.RESPONSE)
+            if len(responses) != 1:
+                raise self.mistake(step.name, f"`{step.action}` must follow one `request`", "depends")
+            return responses
         streams = [
             stream + FILES_STREAM if step.takes is not Kind.ROWS and self._gives_both(stream) else stream
-            for stream in self._nearest_givers(step.name)
+            for stream in self._nearest_givers(step.name, lambda kind: kind.is_records)
         ]
         if not streams:
             message = f"`{step.action}` takes {step.takes}, and follows no step that gives any"
@@ -107,10 +120,10 @@ class Graph:
     def _gives_both(self, stream: str) -> bool:
         return stream in self.steps and self.steps[stream].gives is Kind.BOTH
 
-    def _nearest_givers(self, name: str) -> list[str]:
+    def _nearest_givers(self, name: str, wanted: Callable[[Kind], bool]) -> list[str]:
         """A step that follows only tasks reads the records that came before them."""
-        givers = [stream for stream in self._depends[name] if self.kind(stream) is not Kind.NOTHING]
-        further = (stream for earlier in self.follows(name) for stream in self._nearest_givers(earlier))
+        givers = [stream for stream in self._depends[name] if wanted(self.kind(stream))]
+        further = (stream for earlier in self.follows(name) for stream in self._nearest_givers(earlier, wanted))
         return givers or list(dict.fromkeys(further))
 
 

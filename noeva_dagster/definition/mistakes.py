@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pydantic import ValidationError
 
@@ -27,6 +28,16 @@ def mistakes_in(error: Mistake | ValidationError) -> Iterator[tuple[Location, st
             yield location, f"expected keys and values, not {cut(repr(given), 60)}"
         else:
             yield location, f"{problem['msg'].replace('Input should be', 'expected')}, not {cut(repr(given), 60)}"
+
+
+@contextmanager
+def located(*path: str | int) -> Iterator[None]:
+    """The block's first mistake, as one below this option."""
+    try:
+        yield
+    except (Mistake, ValidationError) as error:
+        location, message = next(mistakes_in(error))
+        raise Mistake(message, *path, *location) from None
 
 
 def explained(error: Mistake | ValidationError, document: Document | None) -> DefinitionError:

@@ -17,28 +17,20 @@ from pydantic import (
 )
 
 from noeva_dagster.actions.programs import Environment
-from noeva_dagster.actions.registry import ACTIONS
+from noeva_dagster.actions.registry import as_step
 from noeva_dagster.actions.step import OnError, Step
 from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.graph import Graph, dagster_name, step_of
-from noeva_dagster.definition.mistakes import explained, mistakes_in
+from noeva_dagster.definition.hooks import VARIABLES, Handlers, Hooks
+from noeva_dagster.definition.mistakes import explained, located
 from noeva_dagster.errors import DefinitionError, Mistake, nearest
-from noeva_dagster.options import Name, Options, Positive
+from noeva_dagster.options import Name, Options, Positive, about
 from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
 from noeva_dagster.records import CATCH_STREAM, Kind
 
 Param = str | int | float | bool
+_DECIDED_AT_THE_START = ("enabled", "continue_on_error", "on_error")
 _ANY_RUN = {"run_id": "00000000-0000-0000-0000-000000000000", "run_date": "2000-01-01", "pipeline_dir": "/"}
-
-
-def _as_action(step: Any) -> Any:
-    if not isinstance(step, dict):
-        return step
-    if "action" not in step:
-        raise Mistake(f"`action` is required; expected one of: {', '.join(ACTIONS)}")
-    if (action := str(step["action"])) not in ACTIONS:
-        raise Mistake(f"unknown action `{action}`; {nearest(action, ACTIONS)}", "action")
-    return ACTIONS[action].model_validate(step)
 
 
 def _param(default: Any) -> Any:
@@ -72,11 +64,19 @@ class Pipeline(Options):
     """What relative paths start from. It is itself relative to the definition's folder."""
     env: Environment = Field(default_factory=dict)
     """Variables for every program that the pipeline starts."""
-    steps: list[Annotated[SerializeAsAny[Step], BeforeValidator(_as_action)]] = Field(min_length=1)
-    """Run one at a time, in the order written where `depends` allows."""
+    max_parallel: Positive = 1
+    """Independent steps at once. Above 1, each step runs in a process of its own."""
+    hooks: Hooks | None = None
+    """See below."""
+    handlers: Handlers | None = None
+    """See below."""
+    handler_on: Handlers | None = None
+    """Another name for `handlers`."""
+    steps: list[Annotated[SerializeAsAny[Step], BeforeValidator(as_step)]] = Field(min_length=1)
+    """They run in the order written, where `depends` allows."""
 
     fixed = frozenset({"name", "dead_letters", "version"})
-    templates = frozenset({"steps"})
+    templates = frozenset({"steps", "hooks", "handlers", "handler_on"})
     prose = frozenset({"description", "owner", "runbook", "changes", "params"})
     _document: Document | None = PrivateAttr(None)
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
@@ -103,6 +103,21 @@ class Pipeline(Options):
     def graph(self) -> Graph:
         return Graph(self.steps)
 
+    @property
+    def all_handlers(self) -> Handlers:
+        return self.handlers or self.handler_on or Handlers()
+
+    def captured_before(self, step: str) -> dict[str, list[str]]:
+        """Each `output` that this step can use, and the steps that capture it."""
+        before = self.graph.ancestors(step)
+        if self.max_parallel == 1:
+            before |= {other.name for other in self.steps[: self.graph.position(step)]}
+        outputs: dict[str, list[str]] = {}
+        for other in self.steps:
+            if other.captures and other.name in before:
+                outputs.setdefault(other.captures, []).append(other.name)
+        return outputs
+
     def header_plan(self) -> dict[str, Any]:
         plan = {key: value for key, value in self.as_written().items() if key not in ("version", "steps")}
         return plan | {key: value for key, value in {"params": self.params, "env": sorted(self.env)}.items() if value}
@@ -121,25 +136,44 @@ class Pipeline(Options):
             bound = self._filled({**self.params, **given}, run)
             bound._document, bound._folder = self._document, self._folder
             for position, (written, step) in enumerate(zip(self.steps, bound.steps, strict=True)):
-                bound.steps[position] = _from_caller(written, step, given, caller) if caller else step
-                try:
+                bound.steps[position] = _from_caller(written, step, given, caller)
+                with about("steps", position):
                     step.verify(self.folder)
-                except Mistake as mistake:
-                    raise Mistake(str(mistake), "steps", position, *mistake.path) from mistake.__cause__
         except (Mistake, ValidationError) as error:
             raise explained(error, self._document) from None
         return bound
 
+    def completed(
+        self, name: str, values: Mapping[str, object], given: Mapping[str, Param], caller: Path | None
+    ) -> Step:
+        """A step that waited for captured outputs, filled from what was written so that no value is read twice."""
+        written = self.graph.steps[name]
+        try:
+            with located("steps", self.graph.position(name)):
+                return _from_caller(written, written.filled(values), given, caller)
+        except Mistake as error:
+            raise explained(error, self._document) from None
+
     def _filled(self, params: Mapping[str, Param], run: Mapping[str, str]) -> "Pipeline":
-        steps = []
+        values, steps = {**params, **run}, []
+        outputs = {step.captures: step.name for step in self.steps if step.captures}
         for position, step in enumerate(self.steps):
-            try:
-                steps.append(step.filled({**params, **run}))
-            except (Mistake, ValidationError) as error:
-                location, message = next(mistakes_in(error))
-                raise Mistake(message, "steps", position, *location) from None
-        bound = self.filled({**params, **run}).model_copy(update={"steps": steps, "params": params})
+            with located("steps", position):
+                usable = self.captured_before(step.name) if outputs else {}
+                for name in step.placeholders() & outputs.keys() - usable.keys():
+                    raise Mistake(f"`{name}` is captured by `{outputs[name]}`, which this step does not follow")
+                for option in _DECIDED_AT_THE_START:
+                    if step.placeholders(option) & outputs.keys():
+                        raise Mistake("is decided before the run, so it cannot hold a captured output", option)
+                steps.append(step.filled(values, usable))
+        for key in ("hooks", "handlers", "handler_on"):
+            for path, command in commands.commands() if (commands := getattr(self, key)) else ():
+                with located(key, *path):
+                    command.filled(values, [*VARIABLES, *outputs])
+        bound = self.filled(values).model_copy(update={"steps": steps, "params": params})
         bound._check_refusals(Graph(steps))
+        if bound.max_parallel > 1 and (alone := next((step for step in steps if step.one_process), None)):
+            raise Mistake(f"must be 1, because `{alone.action}` steps share one process", "max_parallel")
         return bound
 
     @model_validator(mode="after")
@@ -150,6 +184,11 @@ class Pipeline(Options):
                     raise Mistake(f"`{name}` cannot be the name of a param", "params", name)
             if dagster_name(self.dead_letters or "") in map(dagster_name, self.graph.steps):
                 raise Mistake(f"duplicate name: there is already a step `{self.dead_letters}`", "dead_letters")
+            for step in self.steps:
+                if step.captures in (*self.params, *BUILT_IN, *VARIABLES):
+                    raise self.graph.mistake(step.name, f"`{step.captures}` is a placeholder already", "output")
+            if self.handlers and self.handler_on:
+                raise Mistake("is another name for `handlers`; give one of them", "handler_on")
             self._filled(self.params, _ANY_RUN)
         return self
 
@@ -178,7 +217,9 @@ class Pipeline(Options):
         return [step for step in self.steps if step.enabled and not (off and off & self.graph.needs(step.name))]
 
 
-def _from_caller(written: Step, step: Step, given: Mapping[str, Param], caller: Path) -> Step:
+def _from_caller(written: Step, step: Step, given: Mapping[str, Param], caller: Path | None) -> Step:
+    if caller is None:
+        return step
     paths = {
         option: str(caller / Path(getattr(step, option)).expanduser())
         for option in step.locations

@@ -13,9 +13,8 @@ from noeva_dagster.definition.plan import code_version
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
-from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun
+from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Services
 from noeva_dagster.orchestration.metadata import refusal_metadata, step_metadata
-from noeva_dagster.records import Kind
 from noeva_dagster.state.summary import StepReport
 
 _RESULT = "result"
@@ -23,10 +22,10 @@ _RESULT = "result"
 
 def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     key, name = names.asset_key(pipeline, step.name), names.op_name(pipeline, step.name)
-    checks = [_check_spec(key)] if step.refuses is not Kind.NOTHING or step.continue_on_error is not False else []
+    checks = [_check_spec(key)] if step.may_warn else []
     follows = [names.asset_key(pipeline, earlier) for earlier in pipeline.graph.follows(step.name)]
-    resources = {names.params_key(pipeline), *([names.LAUNCHER] if step.launches else [])}
-    tags = {"dagster/priority": -pipeline.graph.position(step.name)}
+    resources = {names.params_key(pipeline), *names.SERVICES}
+    tags = {"dagster/priority": -pipeline.graph.position(step.name), names.PIPELINE_TAG: pipeline.name}
 
     def compute(context: dg.OpExecutionContext) -> Iterator[Any]:
         yield from _events(context, getattr(context.resources, names.params_key(pipeline)), step.name, bool(checks))
@@ -81,7 +80,9 @@ def _fanned_in(
 
 
 def _check_spec(key: dg.AssetKey) -> dg.AssetCheckSpec:
-    return dg.AssetCheckSpec(names.CHECK, asset=key, description="The step ended well and made no dead letter.")
+    return dg.AssetCheckSpec(
+        names.CHECK, asset=key, description="The step ended well, with no dead letter and no tolerated exit code."
+    )
 
 
 def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSpec:
@@ -104,9 +105,9 @@ def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSp
 
 
 def _events(context: dg.OpExecutionContext, run: PipelineRun, name: str, checked: bool) -> Iterator[Any]:
-    launches = run.pipeline.graph.steps[name].launches
+    services = Services(**{key: getattr(context.resources, key) for key in names.SERVICES}, log=context.log.info)
     try:
-        result = run.run_step(name, getattr(context.resources, names.LAUNCHER) if launches else None)
+        result = run.run_step(name, services)
     except NotStarted as error:
         # Returning quietly would let a re-execution from the failure go green without this step.
         raise dg.Failure(str(error), allow_retries=False) from None
@@ -132,10 +133,10 @@ def _check_result(key: dg.AssetKey, report: StepReport) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(
         asset_key=key,
         check_name=names.CHECK,
-        passed=report.status == "ok" and not report.dead_letters,
+        passed=report.is_clean,
         severity=dg.AssetCheckSeverity.WARN,
         metadata={
-            **({"error": report.error} if report.error else {}),
+            **report.model_dump(include={"error", "tolerated"}, exclude_none=True),
             "dead_letters": report.dead_letters,
             **refusal_metadata([report]),
         },

@@ -14,7 +14,7 @@ from noeva_dagster.errors import DefinitionError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.assets import step_asset
 from noeva_dagster.orchestration.dead_letter_asset import dead_letter_spec
-from noeva_dagster.orchestration.executor import Watcher, noeva_executor
+from noeva_dagster.orchestration.executor import Conductor, Watcher
 from noeva_dagster.orchestration.resources import ProcessLauncher, Store, params_resource
 
 
@@ -39,6 +39,6 @@ def build_definitions(
         steps = [step_asset(pipeline, step) for step in pipeline.steps]
         assets += [*steps, *([dead_letter_spec(pipeline, pipeline.dead_letters)] if pipeline.dead_letters else [])]
         jobs.append(dg.define_asset_job(names.job_name(pipeline), steps, description=pipeline.description))
-        bound[names.params_key(pipeline)] = params_resource(pipeline)
-    executor = noeva_executor(list(by_name.values()), watcher or Watcher())
-    return dg.Definitions(assets=assets, jobs=jobs, resources=bound, executor=executor)
+    conductor = Conductor(list(by_name.values()), bound, watcher or Watcher())
+    params = {names.params_key(pipeline): params_resource(pipeline, conductor) for pipeline in conductor.pipelines}
+    return dg.Definitions(assets=assets, jobs=jobs, resources=bound | params, executor=conductor.executor())

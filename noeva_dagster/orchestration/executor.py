@@ -1,17 +1,22 @@
 """Wraps Dagster's executor, so that a run takes its lock and is finished however it was launched or ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from dagster._core.execution.retries import RetryMode
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import describe
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.lifecycle import PipelineRun, Request
+from noeva_dagster.orchestration.lifecycle import PipelineRun, Services, close_abandoned_runs
+from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.orchestration.run_lock import locked
+from noeva_dagster.orchestration.step_processes import inner_executor
 from noeva_dagster.state.summary import EXIT_CODES
 
 ACTIVE: dict[tuple[str, str], PipelineRun] = {}  # in this process, by run id and pipeline
@@ -27,59 +32,73 @@ class Watcher:
         """The run holds the lock, and its first step is next."""
 
 
-def noeva_executor(pipelines: Sequence[Pipeline], watcher: Watcher) -> dg.ExecutorDefinition:
-    @dg.executor(name="noeva")
-    def executor(context: dg.InitExecutorContext) -> dg.Executor:
-        create = dg.in_process_executor.executor_creation_fn
-        assert create is not None
-        return _Conducting(create(context._replace(executor_config={"retries": {"enabled": {}}})), pipelines, watcher)
+@dataclass(frozen=True)
+class Conductor:
+    """What is done around the steps of a run."""
 
-    return executor
+    pipelines: Sequence[Pipeline]
+    resources: Mapping[str, Any]
+    watcher: Watcher
+
+    def executor(self) -> dg.ExecutorDefinition:
+        return dg.executor(name="noeva")(lambda context: _Conducting(context, self))
+
+    def services(self, **more: Any) -> Services:
+        """For hooks and checks, which run outside any step and so get no resources from Dagster."""
+        return Services(**{key: _initialized(self.resources[key]) for key in names.SERVICES}, **more)
+
+    @contextmanager
+    def conducted(
+        self, dagster_run: dg.DagsterRun, step_keys: Sequence[str], instance: dg.DagsterInstance
+    ) -> Iterator[list[PipelineRun]]:
+        """A run may span several pipelines. Their locks are taken in name order, so none can deadlock."""
+        services = self.services(log=partial(instance.report_engine_event, dagster_run=dagster_run))
+        requests = ((pipeline, _request(pipeline, dagster_run, step_keys)) for pipeline in self.pipelines)
+        runs = [PipelineRun(pipeline, request, services) for pipeline, request in requests if request.steps]
+        with ExitStack() as stack:
+            stack.callback(_tag, runs, dagster_run, instance)
+            for run in sorted(runs, key=lambda run: run.pipeline.name):
+                with dg.raise_execution_interrupts():
+                    stack.enter_context(locked(run.home, run.pipeline.name, cache(partial(self._say_waiting, run))))
+            for run in runs:
+                fail_in_dagster(close_abandoned_runs(run.pipeline, services), instance)
+                self.watcher.begun(run)
+                stack.enter_context(_active(run))
+            yield runs
+
+    def _say_waiting(self, run: PipelineRun) -> None:
+        run.services.log(f"Waiting for another run of {run.pipeline.name} to end")
+        self.watcher.waiting(run.pipeline.name)
 
 
 class _Conducting(dg.Executor):
-    def __init__(self, inner: dg.Executor, pipelines: Sequence[Pipeline], watcher: Watcher) -> None:
-        self._inner, self._pipelines, self._watcher = inner, pipelines, watcher
+    def __init__(self, context: dg.InitExecutorContext, conductor: Conductor) -> None:
+        self._context, self._conductor = context, conductor
 
     @property
     def retries(self) -> Any:
-        return self._inner.retries
+        return RetryMode.ENABLED
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         keys = execution_plan.step_keys_to_execute
-        with conducted(self._pipelines, plan_context.dagster_run, keys, plan_context.instance, self._watcher):
-            yield from self._inner.execute(plan_context, execution_plan)
+        with (
+            self._conductor.conducted(plan_context.dagster_run, keys, plan_context.instance) as runs,
+            inner_executor(self._context, runs) as inner,
+        ):
+            yield from inner.execute(plan_context, execution_plan)
 
 
-@contextmanager
-def conducted(
-    pipelines: Sequence[Pipeline],
-    dagster_run: dg.DagsterRun,
-    step_keys: Sequence[str],
-    instance: dg.DagsterInstance,
-    watcher: Watcher,
-) -> Iterator[None]:
-    """ "Materialize all" may span several pipelines. Their locks are taken in name order, so none can deadlock."""
-    requests = ((pipeline, _request(pipeline, dagster_run, step_keys)) for pipeline in pipelines)
-    runs = [PipelineRun(pipeline, request) for pipeline, request in requests if request.steps]
-    with ExitStack() as stack:
-        stack.callback(_tag, runs, dagster_run, instance)
-        for run in sorted(runs, key=lambda run: run.pipeline.name):
-            with dg.raise_execution_interrupts():
-                stack.enter_context(run.locked(cache(partial(_say_waiting, run, dagster_run, instance, watcher))))
-        for run in runs:
-            _fail_in_dagster(run.close_abandoned_runs(), instance)
-            stack.enter_context(_active(run))
-            watcher.begun(run)
-        yield
+def _initialized(resource: Any) -> Any:
+    return resource.process_config_and_initialize() if isinstance(resource, dg.ConfigurableResource) else resource
 
 
 @contextmanager
 def _active(run: PipelineRun) -> Iterator[None]:
     key, error = (run.request.run_id, run.pipeline.name), None
-    run.begin()
     ACTIVE[key] = run
     try:
+        with dg.raise_execution_interrupts():  # an `init` handler may be slow
+            run.begin()
         yield
     except BaseException as ended:
         error = describe(ended) if isinstance(ended, Exception) else "cancelled"
@@ -89,11 +108,11 @@ def _active(run: PipelineRun) -> Iterator[None]:
         run.finish(error)
 
 
-def _request(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -> Request:
+def _request(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -> RunRequest:
     ops = {key.partition(".")[0] for key in step_keys}
     config: Any = run.run_config
     caller = run.tags.get(names.CALLER_TAG)
-    return Request(
+    return RunRequest(
         run_id=run.run_id,
         steps=[step.name for step in pipeline.steps if names.op_name(pipeline, step.name) in ops],
         params=((config.get("resources") or {}).get(names.params_key(pipeline)) or {}).get("config") or {},
@@ -102,12 +121,7 @@ def _request(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -
     )
 
 
-def _say_waiting(run: PipelineRun, dagster_run: dg.DagsterRun, instance: dg.DagsterInstance, watcher: Watcher) -> None:
-    instance.report_engine_event(f"Waiting for another run of {run.pipeline.name} to end", dagster_run)
-    watcher.waiting(run.pipeline.name)
-
-
-def _fail_in_dagster(run_ids: Sequence[str], instance: dg.DagsterInstance) -> None:
+def fail_in_dagster(run_ids: Sequence[str], instance: dg.DagsterInstance) -> None:
     for run_id in run_ids:
         if (run := instance.get_run_by_id(run_id)) and not run.is_finished:
             instance.report_run_failed(run, "The run's worker died.")

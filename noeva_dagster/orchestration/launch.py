@@ -2,26 +2,31 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import dagster as dg
 import polars as pl
 
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Param, Pipeline
-from noeva_dagster.errors import NoevaError, nearest
+from noeva_dagster.errors import NoevaError, describe, nearest
+from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.definitions import build_definitions
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.run_lock import refuse_to_wait_for_caller
 from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
 from noeva_dagster.placeholders import as_text
 from noeva_dagster.records import visible
 from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.home import Home
 from noeva_dagster.state.summary import Summary
 
 _JOBS: dict[str, dg.JobDefinition] = {}
@@ -79,36 +84,49 @@ def run(
     """Waits while another run of the pipeline is going. A failed run is returned; a wrong definition is raised."""
     pipeline = pipeline_or_path if isinstance(pipeline_or_path, Pipeline) else load_pipeline(pipeline_or_path)
     given = {name: _like(value, pipeline.params.get(name)) for name, value in (params or {}).items()}
-    pipeline.bind(given)
+    parallel = pipeline.bind(given).max_parallel > 1
     Lock.of(pipeline).check()
+    refuse_to_wait_for_caller(Home.of(pipeline.folder), pipeline.name)
     watching = _Remembering(watcher or Watcher())
-    bound = {**workspace_resources(pipeline.folder), **(resources or {})}
-    token = uuid.uuid4().hex
-    _JOBS[token] = build_definitions([pipeline], bound, watcher=watching).resolve_job_def(names.job_name(pipeline))
-    try:
-        with open_instance(pipeline.folder) as instance:
-            result = dg.execute_job(
-                dg.build_reconstructable_job(__name__, job_for.__name__, (token,)),
-                instance,
-                run_config={
-                    "resources": {names.params_key(pipeline): {"config": given}},
-                    "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-                },
-                tags={
-                    **({names.CALLER_TAG: str(Path.cwd())} if given else {}),
-                    **({names.STRICT_TAG: "true"} if strict else {}),
-                },
-            )
-    finally:
-        del _JOBS[token]
+    config = {
+        "resources": {names.params_key(pipeline): {"config": given}},
+        "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+    }
+    tags = {**({names.CALLER_TAG: str(Path.cwd())} if given else {}), **({names.STRICT_TAG: "true"} if strict else {})}
+    with _findable(pipeline, resources or {}, watching, parallel) as job, open_instance(pipeline.folder) as instance:
+        result = dg.execute_job(job, instance, run_config=config, tags=tags)
     if watching.run is None or watching.run.summary is None:
         raise NoevaError(_why_unfinished(result))
     return RunResult.of_run(watching.run)
 
 
+@contextmanager
+def _findable(pipeline: Pipeline, resources: Mapping[str, Any], watcher: Watcher, parallel: bool) -> Iterator[Any]:
+    """Dagster runs only a job that it can ask for by name, and with `parallel` it asks from other processes."""
+    with ExitStack() as stack:
+        token = uuid.uuid4().hex
+        if parallel:
+            token = str(stack.enter_context(Launcher().folder()) / "job.pickle")
+            source = pipeline.folder / pipeline.document.path.name if pipeline.document else pipeline
+            try:
+                Path(token).write_bytes(cloudpickle.dumps((source, resources)))
+            except Exception as error:
+                raise NoevaError(f"with `max_parallel`, steps go to other processes: {describe(error)}") from error
+        _JOBS[token] = _job(pipeline, resources, watcher)
+        stack.callback(_JOBS.pop, token)
+        yield dg.build_reconstructable_job(__name__, job_for.__name__, (token,))
+
+
 def job_for(token: str) -> dg.JobDefinition:
-    """Dagster runs only a job that it can ask for by name."""
+    if token not in _JOBS:
+        source, resources = cloudpickle.loads(Path(token).read_bytes())
+        _JOBS[token] = _job(source if isinstance(source, Pipeline) else load_pipeline(source), resources, Watcher())
     return _JOBS[token]
+
+
+def _job(pipeline: Pipeline, resources: Mapping[str, Any], watcher: Watcher) -> dg.JobDefinition:
+    bound = {**workspace_resources(pipeline.folder), **resources}
+    return build_definitions([pipeline], bound, watcher=watcher).resolve_job_def(names.job_name(pipeline))
 
 
 def _like(value: Any, default: Param | None) -> Param:

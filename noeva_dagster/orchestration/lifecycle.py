@@ -1,26 +1,30 @@
-"""One run of one pipeline, from taking its lock to writing its row in the operations database."""
+"""One run of one pipeline, from its first handler to its row in the operations database."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+import logging
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Self
 
-from filelock import Timeout
-
-from noeva_dagster.actions.context import RunContext
+from noeva_dagster.actions.context import RunContext, Shared
 from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.wrapper import Result, Wiring, run_step
 from noeva_dagster.definition.lock import Lock
-from noeva_dagster.definition.pipeline import Param, Pipeline
+from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.errors import NoevaError, StepError, describe
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration.earlier_run import borrow_records
+from noeva_dagster.orchestration.hooks import HookRunner
+from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.orchestration.run_lock import nested_environment
 from noeva_dagster.records import ORIGIN, Kind
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
+from noeva_dagster.state.operations import Link
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary
 
 
@@ -29,99 +33,129 @@ class NotStarted(NoevaError):
 
 
 @dataclass(frozen=True)
-class Request:
-    """What a run was asked to do."""
+class Services:
+    """What Dagster provides."""
 
-    run_id: str
-    steps: Collection[str]
-    params: Mapping[str, Param] = field(default_factory=dict)
-    caller: Path | None = None  # where paths in `params` start from
-    strict: bool = False
+    launcher: Launcher = field(default_factory=Launcher)
+    log: Callable[[str], object] = logging.getLogger(__name__).info
 
 
 class PipelineRun:
-    def __init__(self, pipeline: Pipeline, request: Request) -> None:
-        self.pipeline, self.request = pipeline, request
+    def __init__(self, pipeline: Pipeline, request: RunRequest, services: Services | None = None) -> None:
+        self.pipeline, self.request, self.services = pipeline, request, services or Services()
         self.home = Home.of(pipeline.folder).create()
         self.folder = self.home.run_folder(pipeline.name, request.run_id)
         self.started_at = datetime.now(UTC)
         self.summary: Summary | None = None
         self.steps: dict[str, Step] = {step.name: step for step in pipeline.steps if step.name in request.steps}
+        self.max_parallel = 1
         self._context: RunContext | None = None
         self._error: str | None = None
         self._records_from: str | None = None
 
-    @contextmanager
-    def locked(self, while_waiting: Callable[[], None]) -> Iterator[None]:
-        lock = self.home.lock(self.pipeline.name)
-        while True:
-            try:
-                lock.acquire(timeout=0.2)
-                break
-            except Timeout:
-                while_waiting()
+    @classmethod
+    def joined(cls, pipeline: Pipeline, run_id: str, services: Services | None = None) -> Self | None:
+        """A run that another process began, or None if none did."""
+        inputs = Home.of(pipeline.folder).run_folder(pipeline.name, run_id).inputs()
+        if inputs is None:
+            return None
+        run = cls(pipeline, RunRequest(**inputs["request"]), services)
+        run.started_at = datetime.fromisoformat(inputs["started_at"])
         try:
-            yield
-        finally:
-            lock.release()
-
-    def close_abandoned_runs(self) -> list[str]:
-        """With the lock held, any run of this pipeline that is still open has lost its worker."""
-        name, operations = self.pipeline.name, self.home.operations
-        abandoned = operations.executions(pipeline=name, status="running")
-        for row in abandoned:
-            folder = self.home.run_folder(name, row["id"])
-            reports = [_ended(step, folder.report(step.name)) for step in self.pipeline.steps]
-            started_at = row["started_at"].replace(tzinfo=UTC)
-            operations.finish(Summary.of(name, row["id"], "failure", started_at, reports, "the run's worker died"))
-        return [row["id"] for row in abandoned]
+            run._bind()
+        except NoevaError as error:
+            run._error = describe(error)
+        return run
 
     def begin(self) -> None:
         self.started_at = datetime.now(UTC)
+        inputs = {
+            "request": self.request.model_dump(mode="json"),
+            "started_at": self.started_at.isoformat(),
+            "plan": fingerprint(plan_of(self.pipeline)),
+            "params": self.pipeline.params | self.request.params,
+        }
+        self.folder.save_inputs(inputs)
         self.home.operations.begin(self.pipeline.name, self.request.run_id, self.started_at)
         try:
-            self._prepare()
+            Lock.of(self.pipeline).check()
+            context = self._bind()
+            self._records_from = borrow_records(self.pipeline, self.steps, inputs, self.folder, self.home)
+            self._error = self._hooks(context).before_steps()
         except (NoevaError, OSError) as error:
             self._error = describe(error)
+        if self._error:
+            self.folder.abort(self._error)
 
-    def _prepare(self) -> None:
-        Lock.of(self.pipeline).check()
-        run = {"run_id": self.request.run_id, "run_date": self.started_at.astimezone().date().isoformat()}
-        run["pipeline_dir"] = str(self.pipeline.folder)
+    def _bind(self) -> RunContext:
+        run = {
+            "run_id": self.request.run_id,
+            "run_date": self.started_at.astimezone().date().isoformat(),
+            "pipeline_dir": str(self.pipeline.folder),
+        }
         bound = self.pipeline.bind(self.request.params, run, self.request.caller)
         self.steps = {step.name: step for step in bound.enabled_steps() if step.name in self.request.steps}
-        inputs = {"plan": fingerprint(plan_of(self.pipeline)), "params": bound.params, "steps": list(self.steps), **run}
-        self.folder.save_inputs(inputs)
-        self._records_from = borrow_records(self.pipeline, self.steps, inputs, self.folder, self.home)
-        reads = [stream for name in self.steps for stream in self.pipeline.graph.inputs(name)]
+        self.max_parallel = bound.max_parallel
         self._context = RunContext(
             pipeline=self.pipeline.name,
             home=self.home,
             folder=self.folder,
-            exchange=Exchange(self.folder, reads),
+            exchange=Exchange(self.folder),
             values={**bound.params, **run},
             code_folder=self.pipeline.folder,
             working_dir=self.pipeline.folder / Path(bound.working_dir).expanduser(),
             env=bound.env,
-            launcher=Launcher(),
+            launcher=self.services.launcher,
+            log=self.services.log,
+            task_env=nested_environment(self.home, self.pipeline.name),
+            shared=Shared(),
         )
+        return self._context
 
-    def run_step(self, name: str, launcher: Launcher | None = None) -> Result | None:
+    def run_step(self, name: str, services: Services | None = None) -> Result | None:
         """None for a step that is disabled, or that needs records which a tolerated failure left unmade."""
-        if self._context is None:
-            raise NotStarted(f"not started: {self._error}")
-        if reason := self.folder.aborted():
-            raise NotStarted(f"not started: {reason}")
+        if (reason := self.folder.aborted()) or self._context is None:
+            raise NotStarted(f"not started: {reason or self._error}")
         graph = self.pipeline.graph
         if name not in self.steps or not all(map(self._is_ok, graph.needs(name))):
             return None
         step = self.steps[name]
         sources = [earlier for earlier in graph.needs(name) if not graph.inputs(earlier)]
-        wiring = Wiring(graph.inputs(name), graph.upstream(name), sources, self.pipeline.on_error(step))
-        result = run_step(step, wiring, replace(self._context, launcher=launcher or self._context.launcher))
-        if result.report.status == "error" and not step.continue_on_error:
-            self.folder.abort(f"{name} failed")
+        read_by = [other.action for other in self.steps.values() if name in graph.inputs(other.name)]
+        wiring = Wiring(graph.inputs(name), graph.upstream(name), sources, self.pipeline.on_error(step), read_by)
+        context = self._with_outputs(replace(self._context, **vars(services or self.services)), self._capturers(name))
+        result = run_step(step, wiring, context, partial(self._completed, name, context))
+        if result.report.status == "error":
+            if not step.continue_on_error:
+                self.folder.abort(f"{name} failed")
+            self._hooks(context).after_failure_of(result.report)
         return result
+
+    def _capturers(self, name: str) -> list[str]:
+        return [step for steps in self.pipeline.captured_before(name).values() for step in steps]
+
+    def _with_outputs(self, context: RunContext, capturers: Iterable[str]) -> RunContext:
+        reports = ((self.pipeline.graph.steps[name].captures, self.folder.report(name)) for name in capturers)
+        outputs = {key: report.output for key, report in reports if key and report and report.output is not None}
+        return replace(context, values={**context.values, **outputs}, task_env={**context.task_env, **outputs})
+
+    def _completed(self, name: str, context: RunContext) -> Step:
+        captured = self.pipeline.captured_before(name)
+        if not (used := self.pipeline.graph.steps[name].placeholders() & captured.keys()):
+            return self.steps[name]
+        for missing in used - context.values.keys():
+            raise StepError(f"`{missing}` was not captured in this run: `{captured[missing][-1]}` gave no output")
+        return self.pipeline.completed(name, context.values, self.request.params, self.request.caller)
+
+    def _hooks(self, context: RunContext) -> HookRunner:
+        so_far = self.summary or self._summary("failure", self.reports())
+        capturers = [step.name for step in self.pipeline.steps if step.captures]
+        return HookRunner(self.pipeline, self._with_outputs(context, capturers), so_far)
+
+    def hand_over_in_memory(self) -> None:
+        """Where every step runs in this process."""
+        if self._context:
+            self._context.exchange.expect(stream for name in self.steps for stream in self.pipeline.graph.inputs(name))
 
     def flush(self) -> None:
         """Wait until the records given so far are in the store."""
@@ -129,7 +163,9 @@ class PipelineRun:
             self._context.exchange.flush()
 
     def reports(self) -> list[StepReport]:
-        return [_ended(step, self.folder.report(name)) for name, step in self.steps.items()]
+        """A step that has not started counts as skipped."""
+        found = ((step, self.folder.report(name)) for name, step in self.steps.items())
+        return [report or StepReport(name=step.name, action=step.action, status="skipped") for step, report in found]
 
     def finish(self, error: str | None = None) -> Summary:
         """`error` is what ended the run from outside its steps."""
@@ -137,7 +173,12 @@ class PipelineRun:
             self.flush()
         except NoevaError as unstored:
             error = error or str(unstored)
-        reports = self.reports()
+        if self._context:
+            self._context.shared.close()
+        found = self.reports()
+        reports = [_ended(report) for report in found]
+        if died := next((report.name for report in found if report.status == "running"), None):
+            self.folder.abort(f"{died} failed")
         error = self._error or error or _unexplained_skip(reports)
         status = "failure" if error else self._status(reports)
         whole = len(self.request.steps) == len(self.pipeline.steps)
@@ -145,26 +186,56 @@ class PipelineRun:
             self._settle_dead_letters()
         if status == "partial" and self.request.strict:
             status = "failure"
-        name, run_id = self.pipeline.name, self.request.run_id
-        self.summary = Summary.of(name, run_id, status, self.started_at, reports, error, self._records_from)
-        self.home.operations.finish(self.summary)
+        self.summary = self._summary(status, reports, error)
+        self.home.operations.finish(self.summary, self._links(reports))  # first, so that a hook can read it
+        if self._context:
+            self._hooks(self._context).after_steps()
+        if warnings := [warning for warning in self.folder.warnings() if warning != error]:
+            self.summary.warnings = warnings
+            self.home.operations.amend(self.summary)
         return self.summary
+
+    def _summary(self, status: RunStatus, reports: list[StepReport], error: str | None = None) -> Summary:
+        name, run_id = self.pipeline.name, self.request.run_id
+        return Summary.of(name, run_id, status, self.started_at, reports, error, self._records_from)
 
     def _status(self, reports: list[StepReport]) -> RunStatus:
         if self.folder.aborted():
             return "failure"
         borrowed = {earlier for name in self.steps for earlier in self.pipeline.graph.needs(name)} - self.steps.keys()
         reports = reports + [report for name in borrowed if (report := self.folder.report(name))]
-        return "partial" if any(report.dead_letters or report.status == "error" for report in reports) else "success"
+        return "success" if all(report.is_clean for report in reports) else "partial"
+
+    def _links(self, reports: list[StepReport]) -> list[Link]:
+        if self._context is None:
+            return []
+        return [
+            Link(report.name, role, address, report.status)
+            for report in reports
+            if report.status != "skipped"
+            for role, address in self.steps[report.name].places(self._context.working_dir).items()
+        ]
 
     def _settle_dead_letters(self) -> None:
-        sources = [name for name, step in self.steps.items() if step.takes is Kind.NOTHING is not step.gives]
+        sources = [name for name, step in self.steps.items() if step.takes is Kind.NOTHING and step.gives.is_records]
         origins = (origin for name in sources for origin in self.folder.records(name)[ORIGIN])
         DeadLetters(self.home, self.pipeline.name).settle(self.request.run_id, origins)
 
     def _is_ok(self, name: str) -> bool:
         report = self.folder.report(name)
         return report is not None and report.status == "ok"
+
+
+def close_abandoned_runs(pipeline: Pipeline, services: Services) -> list[str]:
+    """With the pipeline's lock held, any run of it that is still open has lost its worker."""
+    home = Home.of(pipeline.folder)
+    abandoned = [row["id"] for row in home.operations.executions(pipeline=pipeline.name, status="running")]
+    for run_id in abandoned:
+        run = PipelineRun.joined(pipeline, run_id, services) or PipelineRun(
+            pipeline, RunRequest(run_id=run_id, steps=[])
+        )
+        run.finish("the run's worker died")
+    return abandoned
 
 
 def _unexplained_skip(reports: list[StepReport]) -> str | None:
@@ -175,9 +246,7 @@ def _unexplained_skip(reports: list[StepReport]) -> str | None:
     return None
 
 
-def _ended(step: Step, report: StepReport | None) -> StepReport:
-    if report is None:
-        return StepReport(name=step.name, action=step.action, status="skipped")
+def _ended(report: StepReport) -> StepReport:
     if report.status == "running":
         return report.model_copy(update={"status": "error", "error": "the step's worker died", "progress": None})
     return report

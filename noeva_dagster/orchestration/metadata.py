@@ -9,23 +9,22 @@ import polars as pl
 from noeva_dagster.errors import cut
 from noeva_dagster.placeholders import as_text
 from noeva_dagster.records import visible
-from noeva_dagster.state.summary import StepReport
+from noeva_dagster.state.summary import COUNTS, StepReport
 
 PREVIEW_ROWS = 10
 _PREVIEW_COLUMNS = 30
-_COUNTS = {"records_in", "records_out", "dead_letters", "caught", "filtered", "merged"}
 
 
 def step_metadata(report: StepReport, records: pl.DataFrame | None) -> dict[str, Any]:
     if records is None:
-        return report.figures
+        return report.figures | report.model_dump(include={"exit_code", "function_id", "output"}, exclude_none=True)
     preview = visible(records.head(PREVIEW_ROWS))
     columns = [dg.TableColumn(name, _type_name(dtype)) for name, dtype in preview.schema.items()]
     return {
         **refusal_metadata([report]),
         "dagster/row_count": records.height,
         "dagster/column_schema": dg.TableSchema(columns),
-        **report.model_dump(include=_COUNTS),
+        **report.model_dump(include=set(COUNTS)),
         **report.figures,
         **({"warnings": _table([{"warning": text} for text in report.warnings])} if report.warnings else {}),
         **({} if preview.is_empty() else {"preview": table(preview)}),

@@ -1,7 +1,7 @@
 """Dagster resources: the store, the launcher, and each pipeline's params."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,10 @@ import polars as pl
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.launcher.launch import Launcher
-from noeva_dagster.orchestration.executor import ACTIVE, Watcher, conducted
+from noeva_dagster.orchestration.executor import ACTIVE, Conductor
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.names import SOURCE_METADATA
+from noeva_dagster.orchestration.step_processes import die_with_parent
 from noeva_dagster.records import visible
 from noeva_dagster.state.home import Home
 
@@ -52,7 +53,7 @@ class ProcessLauncher(dg.ConfigurableResource[Any], Launcher):
         return self.base_dir or super().default_base()
 
 
-def params_resource(pipeline: Pipeline) -> dg.ResourceDefinition:
+def params_resource(pipeline: Pipeline, conductor: Conductor) -> dg.ResourceDefinition:
     """Its config is what the launchpad shows. Its value is the run that the pipeline's steps belong to."""
     schema = {
         # A text stays one: the launchpad's YAML would otherwise read 0042 as a number.
@@ -64,9 +65,15 @@ def params_resource(pipeline: Pipeline) -> dg.ResourceDefinition:
     def params(context: dg.InitResourceContext) -> Iterator[PipelineRun | None]:
         run, instance = context.run, context.instance
         assert run is not None and instance is not None
-        key, keys = (run.run_id, pipeline.name), run.step_keys_to_execute or []
-        # `materialize` and `execute_in_process` ignore the executor, so there the resource does its work.
-        with nullcontext() if key in ACTIVE else conducted([pipeline], run, keys, instance, Watcher()):
-            yield ACTIVE.get(key)
+        if active := ACTIVE.get((run.run_id, pipeline.name)):
+            yield active
+        elif joined := PipelineRun.joined(pipeline, run.run_id):  # this is the process of one step
+            die_with_parent()
+            yield joined
+        else:  # `materialize` and `execute_in_process` ignore the executor, so here the resource does its work
+            with replace(conductor, pipelines=[pipeline]).conducted(
+                run, run.step_keys_to_execute or [], instance
+            ) as runs:
+                yield runs[0] if runs else None
 
     return params

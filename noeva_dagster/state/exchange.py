@@ -13,12 +13,15 @@ _WORTH_A_THREAD = 100_000  # records
 
 
 class Exchange:
-    def __init__(self, folder: RunFolder, expected_reads: Iterable[str] = ()) -> None:
-        """A stream stays in memory until it has been read as often as `expected_reads` names it."""
+    def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._reads_left = Counter(expected_reads)
+        self._reads_left: Counter[str] = Counter()
         self._cached: dict[str, pl.DataFrame] = {}
         self._storing: list[tuple[str, Future[None]]] = []
+
+    def expect(self, reads: Iterable[str]) -> None:
+        """A stream then stays in memory until it has been read as often as it is named here."""
+        self._reads_left.update(reads)
 
     def put(
         self, stream: str, records: pl.DataFrame, selection: Selection | None = None, inputs: Sequence[str] = ()

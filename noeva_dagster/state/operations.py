@@ -2,17 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.state.summary import Summary
-from noeva_dagster.state.tables import REVISION, executions
+from noeva_dagster.state.tables import REVISION, entities, executions, logs, relations
 from noeva_dagster.state.tables import dead_letter_batches as batches
 
 Rows = Sequence[sa.RowMapping]
+
+
+class Link(NamedTuple):
+    """A place that a step reached."""
+
+    step: str
+    role: str  # source, destination or database
+    address: str
+    status: str
 
 
 class Operations:
@@ -33,18 +43,33 @@ class Operations:
     def begin(self, pipeline: str, run_id: str, started_at: datetime) -> None:
         self._change(executions.insert().values(id=run_id, pipeline=pipeline, status="running", started_at=started_at))
 
-    def finish(self, summary: Summary) -> None:
-        self._change(
-            executions.update()
-            .filter_by(id=summary.run_id, pipeline=summary.name)
-            .values(
-                status=summary.status,
-                ended_at=summary.ended_at,
-                duration_ms=summary.duration_ms,
-                records_in=summary.steps_total,
-                records_out=summary.steps_ok,
-                metrics=summary.as_json(),
+    def finish(self, summary: Summary, links: Sequence[Link] = ()) -> None:
+        this_run = {"execution_id": summary.run_id, "pipeline": summary.name}
+        entries = [
+            this_run | {"step": step.name, "level": "error" if step.error else "info", "message": step.in_brief}
+            for step in summary.steps
+            if step.status != "skipped"
+        ]
+        with self._engine.begin() as connection:
+            connection.execute(
+                executions.update()
+                .filter_by(id=summary.run_id, pipeline=summary.name)
+                .values(
+                    status=summary.status,
+                    ended_at=summary.ended_at,
+                    duration_ms=summary.duration_ms,
+                    records_in=summary.steps_total,
+                    records_out=summary.steps_ok,
+                    metrics=summary.as_json(),
+                )
             )
+            if entries:
+                connection.execute(logs.insert(), entries)
+            _relate(connection, summary, links)
+
+    def amend(self, summary: Summary) -> None:
+        self._change(
+            executions.update().filter_by(id=summary.run_id, pipeline=summary.name).values(metrics=summary.as_json())
         )
 
     def executions(self, limit: int | None = None, **equal: str) -> Rows:
@@ -76,6 +101,25 @@ class Operations:
     def _change(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> None:
         with self._engine.begin() as connection:
             connection.execute(statement, rows)
+
+
+def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+        others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+        connection.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=others), rows)
+
+
+def _relate(connection: sa.Connection, summary: Summary, links: Sequence[Link]) -> None:
+    things = {("pipeline", summary.name), *((link.role, link.address) for link in links)}
+    upsert(connection, entities, [{"id": f"{kind}:{name}", "kind": kind, "name": name} for kind, name in things])
+    last = {"last_execution_id": summary.run_id, "last_run_at": summary.ended_at}
+    rows = []
+    for link in links:
+        ends = [f"pipeline:{summary.name}", f"{link.role}:{link.address}"]
+        from_id, to_id = reversed(ends) if link.role == "source" else ends
+        rows.append({"from_id": from_id, "to_id": to_id, "step": link.step, "last_status": link.status, **last})
+    upsert(connection, relations, rows)
 
 
 def _migrate(connection: sa.Connection, path: Path) -> None:

@@ -48,6 +48,32 @@ class RunFolder:
         path = self.path / ".aborted"
         return path.read_text(encoding="utf-8") if path.exists() else None
 
+    def claim(self, deed: str) -> bool:
+        """True for the first caller alone, in whichever process."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            (self.path / f".{deed}.claimed").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    @property
+    def output_log(self) -> Path:
+        return self.path / ".output.log"
+
+    def add_output(self, step: str, text: str) -> None:
+        with self.output_log.open("ab", buffering=0) as log:
+            log.write("".join(f"{step} | {line}\n" for line in text.split("\n")).encode(errors="replace"))
+
+    def add_warning(self, message: str) -> None:
+        """About the run, rather than one of its steps."""
+        with (self.path / ".warnings.jsonl").open("a", encoding="utf-8") as file:
+            print(json.dumps(message), file=file)
+
+    def warnings(self) -> list[str]:
+        path = self.path / ".warnings.jsonl"
+        return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
     def save_report(self, report: StepReport) -> None:
         with staged(self.path / f"{report.name}.json") as file:
             file.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 RunStatus = Literal["success", "partial", "failure"]
 EXIT_CODES: dict[RunStatus, int] = {"success": 0, "partial": 2, "failure": 1}  # best to worst
+COUNTS = ("records_in", "records_out", "dead_letters", "caught", "filtered", "merged")
 
 
 class Reason(BaseModel):
@@ -34,6 +35,10 @@ class StepReport(BaseModel):
     caught: int = 0
     filtered: int = 0
     merged: int = 0
+    exit_code: int | None = None  # of a command
+    function_id: str | None = None
+    output: str | None = None  # what a task captured
+    tolerated: str | None = None  # how it ended, where `continue_on` let that pass
     progress: tuple[int, int] | None = None  # done, of how many; only while running
     files_refused: list[str] | None = None  # files of which every row was refused
     reasons: list[Reason] | None = None
@@ -42,6 +47,16 @@ class StepReport(BaseModel):
     @property
     def figures(self) -> dict[str, Any]:
         return self.model_extra or {}
+
+    @property
+    def in_brief(self) -> str:
+        counts = self.model_dump(include=set(COUNTS))
+        balance = [f"{count} {name.replace('_', ' ')}" for name, count in counts.items() if count]
+        return self.error or ", ".join([self.tolerated or f"ok in {self.elapsed_ms} ms", *balance])
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.status == "error" or self.dead_letters or self.tolerated)
 
 
 class Summary(BaseModel):
@@ -60,6 +75,7 @@ class Summary(BaseModel):
     steps: list[StepReport]
     error: str | None = None
     records_from: str | None = None  # the earlier run whose records this one went on from
+    warnings: list[str] | None = None  # hooks and handlers that failed
 
     @classmethod
     def of(

@@ -36,3 +36,34 @@ dead_letter_batches = sa.Table(
     sa.Index("batches_by_state", "pipeline", "state"),
     sa.Index("batches_by_run", "run_id"),
 )
+
+logs = sa.Table(
+    "logs",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("execution_id", sa.String, nullable=False, index=True),
+    sa.Column("pipeline", sa.String, nullable=False),
+    sa.Column("step", sa.String, nullable=False),
+    sa.Column("level", sa.String, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+)
+
+entities = sa.Table(
+    "entities",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),  # <kind>:<name>
+    sa.Column("kind", sa.String, nullable=False),
+    sa.Column("name", sa.String, nullable=False),
+)
+
+# From a source to a pipeline, or from a pipeline to a destination or a database.
+relations = sa.Table(
+    "relations",
+    metadata,
+    sa.Column("from_id", sa.String, primary_key=True),
+    sa.Column("to_id", sa.String, primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("last_status", sa.String, nullable=False),
+    sa.Column("last_execution_id", sa.String, nullable=False),
+    sa.Column("last_run_at", sa.DateTime(timezone=True), nullable=False),
+)

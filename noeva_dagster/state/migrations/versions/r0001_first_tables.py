@@ -1,4 +1,4 @@
-"""Executions and batches of dead letters."""
+"""The first tables."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -7,12 +7,15 @@ revision = "0001"
 down_revision = None
 
 
+def _texts(*names: str, primary_key: bool = False) -> list[sa.Column[str]]:
+    return [sa.Column(name, sa.String, nullable=False, primary_key=primary_key) for name in names]
+
+
 def upgrade() -> None:
     op.create_table(
         "executions",
-        sa.Column("id", sa.String, primary_key=True),
-        sa.Column("pipeline", sa.String, primary_key=True),
-        sa.Column("status", sa.String, nullable=False),
+        *_texts("id", "pipeline", primary_key=True),
+        *_texts("status"),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("ended_at", sa.DateTime(timezone=True)),
         sa.Column("duration_ms", sa.BigInteger),
@@ -24,12 +27,23 @@ def upgrade() -> None:
     op.create_table(
         "dead_letter_batches",
         sa.Column("id", sa.Integer, primary_key=True),
-        sa.Column("pipeline", sa.String, nullable=False),
-        sa.Column("run_id", sa.String, nullable=False),
-        sa.Column("step", sa.String, nullable=False),
-        sa.Column("origin", sa.String, nullable=False),
+        *_texts("pipeline", "run_id", "step", "origin"),
         sa.Column("letters", sa.BigInteger, nullable=False),
         sa.Column("state", sa.String, nullable=False),
     )
     op.create_index("batches_by_state", "dead_letter_batches", ["pipeline", "state"])
     op.create_index("batches_by_run", "dead_letter_batches", ["run_id"])
+    op.create_table(
+        "logs",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("execution_id", sa.String, nullable=False, index=True),
+        *_texts("pipeline", "step", "level"),
+        sa.Column("message", sa.Text, nullable=False),
+    )
+    op.create_table("entities", *_texts("id", primary_key=True), *_texts("kind", "name"))
+    op.create_table(
+        "relations",
+        *_texts("from_id", "to_id", "step", primary_key=True),
+        *_texts("last_status", "last_execution_id"),
+        sa.Column("last_run_at", sa.DateTime(timezone=True), nullable=False),
+    )

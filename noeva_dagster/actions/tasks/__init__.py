@@ -1,0 +1,1 @@
+"""Actions that carry no records."""

@@ -1,0 +1,1 @@
+"""Talking to other systems: HTTP servers, databases and a browser."""

@@ -1,0 +1,97 @@
+"""HTTP as the `request` task and the locations both need it."""
+
+import ssl
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+
+import httpx
+
+from noeva_dagster.errors import StepError, Transient, describe
+
+TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
+_REDIRECTS = 10
+
+
+class NeverSent(Transient):
+    """No connection was made, so trying again is safe whatever the method."""
+
+
+def client(timeout_ms: int, ca_file: Path | None = None) -> httpx.Client:
+    """TLS is always verified."""
+    try:
+        verify = ssl.create_default_context(cafile=ca_file) if ca_file else True
+    except OSError as error:
+        raise StepError(f"cannot use the certificates in {ca_file}: {error.strerror}") from error
+    return httpx.Client(timeout=timeout_ms / 1000 or None, verify=verify)
+
+
+def shown(url: httpx.URL | str) -> str:
+    """Without the parts that often hold a secret."""
+    return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
+
+
+def checked_url(url: str) -> httpx.URL:
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL as error:
+        raise StepError(f"not a URL: {error}") from None
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise StepError(f"`{shown(parsed)}` is not an http:// or https:// URL")
+    return parsed
+
+
+@contextmanager
+def exchange(session: httpx.Client, request: httpx.Request, private: Collection[str] = ()) -> Iterator[httpx.Response]:
+    """The response, its body not yet read. The `private` headers follow no redirect to another server."""
+    what = f"{request.method} {shown(request.url)}"
+    try:
+        for _ in range(_REDIRECTS):
+            with closing(session.send(request, stream=True)) as response:
+                following = response.next_request
+                # A 301 or 302 turns a POST into a GET, which would pass for the POST having been done.
+                if following is None or (following.method != request.method and response.status_code != 303):
+                    yield response
+                    return
+            if (request.url.scheme, following.url.scheme) == ("https", "http"):
+                raise StepError(f"{what} redirects to {shown(following.url)}, which has no TLS")
+            if following.url.netloc != request.url.netloc:
+                for name in private:
+                    following.headers.pop(name, None)
+            request = following
+        raise StepError(f"{what} redirects more than {_REDIRECTS} times")
+    except httpx.HTTPError as error:
+        raise _worded(error, what) from error
+
+
+def _worded(error: httpx.HTTPError, what: str) -> StepError:
+    reason = "timed out" if isinstance(error, httpx.TimeoutException) else str(error) or describe(error)
+    if "CERTIFICATE_VERIFY_FAILED" in reason:
+        return StepError(f"{what}: the server's certificate is not trusted; `ca_file` names its authority ({reason})")
+    if isinstance(error, httpx.LocalProtocolError):  # its text quotes the header, which may be a secret
+        return StepError(f"{what}: a header's name or value is not allowed in HTTP")
+    return (NeverSent if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Transient)(
+        f"{what}: {reason}"
+    )
+
+
+def refusal(response: httpx.Response) -> StepError:
+    request = response.request
+    message = f"{request.method} {shown(request.url)} answered {response.status_code} {response.reason_phrase}".strip()
+    return (
+        Transient(message, _retry_after(response)) if response.status_code in TRANSIENT_STATUSES else StepError(message)
+    )
+
+
+def _retry_after(response: httpx.Response) -> float:
+    """Seconds, or a date: RFC 9110, section 10.2.3."""
+    written = response.headers.get("Retry-After", "").strip()
+    try:
+        if written.isdecimal():
+            return float(written)
+        moment = parsedate_to_datetime(written)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
+    except ValueError:
+        return 0

@@ -1,0 +1,81 @@
+"""JMESPath and XPath. Neither lets a number pass through a float."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any
+
+import jmespath
+from jmespath import functions, visitor
+from lxml import etree
+
+from noeva_dagster.errors import Mistake, StepError
+
+# Entities that the document itself declares are read, within libxml2's limit on their growth. No file or URL is.
+SAFE_XML: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False}
+
+
+class _ExactNumbers(functions.Functions):
+    """jmespath knows its types by name, and `Decimal` is none of them."""
+
+    def _get_allowed_pytypes(self, types: Any) -> Any:
+        allowed, subtypes = super()._get_allowed_pytypes(types)  # type: ignore[misc]
+        return _with_decimal(allowed), [_with_decimal(names) for names in subtypes]
+
+    def _convert_to_jmespath_type(self, name: str) -> Any:
+        return "number" if name == "Decimal" else super()._convert_to_jmespath_type(name)  # type: ignore[misc]
+
+    @functions.signature({"types": []})
+    def _func_to_string(self, value: Any) -> Any:
+        return str(value) if isinstance(value, Decimal) else super()._func_to_string(value)  # type: ignore[misc]
+
+    @functions.signature({"types": []})
+    def _func_to_number(self, value: Any) -> Any:
+        number = super()._func_to_number(str(value) if isinstance(value, Decimal) else value)  # type: ignore[misc]
+        return Decimal(value) if isinstance(number, float) else number
+
+
+def _with_decimal(names: list[str]) -> list[str]:
+    return [*names, "Decimal"] if "float" in names else names
+
+
+def _exact_literals(node: Any) -> None:
+    if isinstance(node, dict):
+        if node["type"] == "literal" and isinstance(node["value"], float):
+            node["value"] = Decimal(repr(node["value"]))
+        for child in node["children"]:
+            _exact_literals(child)
+
+
+def json_path(expression: str) -> Callable[[Any], Any]:
+    try:
+        tree = jmespath.compile(expression).parsed
+    except jmespath.exceptions.JMESPathError as error:
+        raise Mistake(f"not a JMESPath: {str(error).splitlines()[0].removesuffix(', for expression:')}") from None
+    _exact_literals(tree)
+    interpreter = visitor.TreeInterpreter(visitor.Options(custom_functions=_ExactNumbers()))
+
+    def search(document: Any) -> Any:
+        try:
+            return interpreter.visit(tree, document)
+        except (jmespath.exceptions.JMESPathError, TypeError) as error:
+            raise StepError(f"`{expression}` does not apply: {str(error)[:200]}") from None
+
+    return search
+
+
+def xml_path(expression: str, namespaces: Mapping[str, str]) -> Callable[[Any], list[str]]:
+    """The texts that it finds."""
+    try:
+        search = etree.XPath(expression, namespaces=dict(namespaces), smart_strings=False, regexp=False)
+        search(etree.Element("probe"))
+    except etree.XPathError as error:
+        hint = "; declare it in `namespaces`" if "prefix" in str(error) else ""
+        raise Mistake(f"not an XPath: {error}{hint}") from None
+
+    def texts(element: Any) -> list[str]:
+        found: Any = search(element)
+        if isinstance(found, list):
+            return [item if isinstance(item, str) else "".join(item.itertext()) for item in found]
+        return [found if isinstance(found, str) else str(found).lower().removesuffix(".0")]
+
+    return texts

@@ -1,0 +1,40 @@
+"""The lock that lets one run of a pipeline go at a time, and that nested runs are told of."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from filelock import Timeout
+
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.state.home import Home
+
+_HELD = "NOEVA_HELD_LOCKS"
+
+
+def nested_environment(home: Home, pipeline: str) -> dict[str, str]:
+    """What a `noeva run` that this run starts must know."""
+    held = os.pathsep.join(filter(None, [os.environ.get(_HELD), home.lock(pipeline).lock_file]))
+    instance = {"DAGSTER_HOME": chosen} if (chosen := os.environ.get("DAGSTER_HOME")) else {}
+    return {"NOEVA_HOME": str(home.path), _HELD: held, **instance}
+
+
+def refuse_to_wait_for_caller(home: Home, pipeline: str) -> None:
+    if home.exists() and home.lock(pipeline).lock_file in os.environ.get(_HELD, "").split(os.pathsep):
+        raise NoevaError(f"`{pipeline}` calls itself: this run was started by a run of it, and would wait for ever")
+
+
+@contextmanager
+def locked(home: Home, pipeline: str, while_waiting: Callable[[], None]) -> Iterator[None]:
+    refuse_to_wait_for_caller(home, pipeline)
+    lock = home.lock(pipeline)
+    while True:
+        try:
+            lock.acquire(timeout=0.2)
+            break
+        except Timeout:
+            while_waiting()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,74 @@
+import signal
+
+import pytest
+
+from tests.support import NASTY, refusal, wait_for
+
+
+def noting(*what):
+    return f"echo {' '.join(what)} >> notes"
+
+
+HOOKS = {name: noting(name, "{{.Status}} {{ExitCode}}") for name in ("on_success", "on_failure", "on_partial")}
+HOOKS["on_step_error"] = noting("step", "{{StepName}}")
+AROUND = {
+    "hooks": HOOKS,
+    "handlers": {name: [{"command": noting(name)}] for name in ("init", "success", "failure", "exit")},
+}
+
+
+def notes(project):
+    return (project.path / "notes").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"),
+    [
+        ({"command": "true"}, ["on_success success 0", "success"]),
+        ({"command": "false"}, ["step s1", "on_failure failure 1", "failure"]),
+        ({"command": "false", "continue_on_error": True}, ["step s1", "on_partial partial 2", "success"]),
+    ],
+)
+def test_each_runs_once_and_in_order(project, task, expected):
+    project.run(task, **AROUND)
+    assert notes(project) == ["init", *expected, "exit"]
+
+
+def test_the_variables_arrive_as_text(project):
+    hook = """printf '%s\\n' {{Name}} {{StepsTotal}}{{StepsOk}}{{StepsFailed}} {{Error}} '{{Error}}' "$Error" > notes"""
+    failing = {"command": 'echo "$WHY" >&2; exit 1', "env": {"WHY": NASTY}}
+    project.run({"command": "true"}, failing, {"command": "true"}, hooks={"on_failure": hook})
+    assert notes(project) == ["p", "311", *[f"exited with code 1: {NASTY}"] * 3]
+    assert not (project.path / "ran").exists()
+
+
+def test_only_a_failed_init_changes_the_status(project):
+    handlers = {"success": ["exit 3", noting("next")], "exit": noting("exit")}
+    result = project.run({"command": "true"}, handler_on=handlers)
+    assert (result.status, result.warnings) == ("success", ["`success` failed: exited with code 3"])
+    result = project.run({"command": noting("step")}, handlers=handlers | {"init": "exit 4"})
+    assert (result.status, result.error) == ("failure", "`init` failed: exited with code 4")
+    assert notes(project) == ["next", "exit", "exit"]
+
+
+def test_a_wrong_hook_is_refused_on_loading(project):
+    assert "hooks.on_failure.command: unknown placeholder `Eror`; did you mean `Error`?" in refusal(
+        project, {"command": "true"}, hooks={"on_failure": "echo {{Eror}}"}
+    )
+
+
+@pytest.mark.parametrize(("ending", "parallel"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])
+def test_they_run_when_the_run_is_cancelled(project, ending, parallel):
+    with project.start(
+        "run", project.define({"command": "touch began; sleep 60"}, max_parallel=parallel, **AROUND)
+    ) as run:
+        wait_for((project.path / "began").exists)
+        run.send_signal(ending)
+        run.communicate(timeout=30)
+    assert (run.returncode, notes(project)) == (1, ["init", "step s1", "on_failure failure 1", "failure", "exit"])
+
+
+def test_strict_makes_a_partial_run_a_failure_for_hooks_too(project):
+    project.define({"command": "exit 2", "continue_on": {"exit_code": 2}}, **AROUND)
+    assert project.noeva("run", "--script", "pipeline.yaml", "--strict").returncode == 1
+    assert notes(project) == ["init", "on_failure failure 1", "failure", "exit"]

@@ -1,0 +1,81 @@
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from noeva_dagster.errors import Mistake
+from noeva_dagster.quoting.shell import safe_command
+from tests.support import NASTY
+
+SHELLS = [shell for shell in ("/bin/sh", shutil.which("bash")) if shell]
+PIECES = [*"'\"`$\\;&|<>()*?[]{}#!~ \n\té", "$(touch ran)", "`touch ran`", "; touch ran", "{{v}}", "EOF", "-n"]
+VALUES = st.lists(st.sampled_from(PIECES), max_size=8).map(lambda pieces: "".join(pieces) + ".")
+PLACES = {
+    "printf %s {{v}}": "{}",
+    "printf %s '{{v}}'": "{}",
+    'printf %s "{{.v}}"': "{}",
+    "printf %s a{{v}}b": "a{}b",
+    """printf %s "it's {{v}}" """: "it's {}",
+    """printf %s 'say "{{v}}"'""": 'say "{}"',
+    r"printf %s \'{{v}}\'": "'{}'",
+    """printf %s "$(printf %s '{{v}}')" """: "{}",
+    """printf %s "$(case a in a) printf %s {{v}};; esac)" """: "{}",
+    """printf %s "$( (printf %s "{{v}}") ){{v}}" """: "{0}{0}",
+    '# don\'t\nx={{v}}; printf %s "$x"': "{}",
+    "cat <<EOF\nit's {{v}}\nEOF\nprintf %s {{v}}": "it's {0}\n{0}",
+    "cat <<'EOF'\nit's\nEOF\nprintf %s {{v}}": "it's\n{}",
+    'printf %s "${{v}}" $((1 + (2))) ${HOME:+}{{v}} 2>&1': "${0}3{0}",
+    """sh -c 'printf %s "$1"' - {{v}}""": "{}",
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@settings(max_examples=300)
+@given(value=VALUES | st.just(NASTY), place=st.sampled_from(list(PLACES)))
+def test_a_value_reaches_a_real_shell_as_that_text(tmp_path_factory, shell, value, place):
+    folder = tmp_path_factory.mktemp("shell")
+    argv, variables = safe_command([shell, "-c", place], {"v": value})
+    ran = subprocess.run(argv, env=variables | {"PATH": "/usr/bin:/bin"}, cwd=folder, capture_output=True, text=True)
+    assert (ran.stdout, ran.stderr, list(folder.iterdir())) == (PLACES[place].format(value), "", [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "echo $(( {{v}} + 1 ))",
+        "(( {{v}} ))",
+        "echo `echo {{v}}`",
+        'echo "${x:-{{v}}}"',
+        "echo $'{{v}}'",
+        "cat <<'EOF'\n{{v}}\nEOF",
+        "sh <<EOF\necho {{v}}\nEOF",
+        'eval "echo {{v}}"',
+        'if true; then bash -c "echo {{v}}"; fi',
+        "find . -exec sh -c 'echo {{v}}' +",
+        "python3 -c 'print(\"{{v}}\")'",
+        "ssh -p 22 host echo {{v}}",
+        "sqlite3 a.db \"select '{{v}}'\"",
+        "awk '/{{v}}/' file",
+        "[[ {{v}} -eq 1 ]]",
+        "true && {{v}} now",
+    ],
+)
+def test_a_place_that_cannot_be_made_safe_is_refused(text):
+    with pytest.raises(Mistake, match=r"Use the environment variable \$v"):
+        safe_command(["sh", "-c", text])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["ssh {{v}} uptime", "awk -v x={{v}} '{print x}' {{v}}", "{{v}}/bin/go", "grep -e {{v}} a", "python3 a.py {{v}}"],
+)
+def test_an_ordinary_argument_is_not(text):
+    assert safe_command(["sh", "-c", text], {"v": "x"})[1] == {"NOEVA_VALUE_1": "x"}
+
+
+def test_in_a_list_each_word_is_filled_as_it_is():
+    assert safe_command(["echo", "a {{v}}"], {"v": NASTY}) == (["echo", f"a {NASTY}"], {})
+    with pytest.raises(Mistake, match="`python3` reads it as code"):
+        safe_command(["python3", "-c", "print('{{v}}')"])

@@ -1,0 +1,71 @@
+"""Another package's action and function, and the schema that editors use."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+import yaml
+
+from noeva_dagster.actions.registry import ACTIONS
+from noeva_dagster.definition.schema import json_schema
+from tests.support import ROOT
+
+PACKAGE = """
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+[project]
+name = "greetings"
+version = "1"
+[project.entry-points."noeva_dagster.actions"]
+greet = "greetings:Greet"
+[project.entry-points."noeva_dagster.functions"]
+shout = "greetings:shout"
+"""
+MODULE = """
+from typing import Literal
+from noeva_dagster import Task
+
+class Greet(Task):
+    action: Literal["greet"] = "greet"
+    whom: str
+
+    def perform(self, given, context):
+        return f"hello {self.whom}"
+
+def shout(text):
+    return text.upper()
+"""
+
+
+def test_an_installed_package_adds_an_action_and_a_function(project):
+    project.write("package/pyproject.toml", PACKAGE)
+    project.write("package/greetings.py", MODULE)
+    install = ["install", "--quiet", "--no-index", "--no-build-isolation", "--no-deps", "--target=site", "./package"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    env = os.environ | {"PYTHONPATH": str(project.path / "site")}
+    project.define(
+        {"action": "greet", "whom": "you", "output": "G"}, {"function": "shout", "args": ["{{G}}"], "output": "S"}
+    )
+    last = json.loads(project.noeva("run", "pipeline.yaml", env=env).stdout)["steps"][1]
+    assert (last["output"], last["function_id"]) == ("HELLO YOU", "shout")
+    assert "whom" in json.loads(project.noeva("schema", env=env).stdout)["$defs"]["Greet"]["properties"]
+
+
+def test_the_schema_accepts_every_example_and_refuses_a_misspelt_key():
+    validator = jsonschema.Draft202012Validator(json_schema())
+    for definition in ROOT.glob("assets/*/pipeline.yaml"):
+        validator.validate(yaml.safe_load(definition.read_text()))
+    validator.validate({"name": "p", "steps": [yaml.safe_load(action.example) for action in ACTIONS.values()]})
+    with pytest.raises(jsonschema.ValidationError, match="'form' was unexpected"):
+        validator.validate({"name": "p", "steps": [{"name": "a", "action": "read", "form": "in"}]})
+
+
+def test_a_new_project_points_editors_to_the_schema(project):
+    project.command("init", "new")
+    sample = project.path / "new/assets/movimenti_per_conto/pipeline.yaml"
+    schema = sample.parent / sample.read_text().partition("$schema=")[2].partition("\n")[0]
+    assert json.loads(schema.read_text()) == json_schema()
