@@ -6,3 +6,6 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+retention:
+  sensor:
+    purge_after_days: {skipped: 1}

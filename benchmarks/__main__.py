@@ -7,10 +7,14 @@ from pathlib import Path
 from benchmarks.exports import exports
 from benchmarks.measure import DATA, Bench
 from benchmarks.programs import programs
+from benchmarks.services import services
 from benchmarks.statements import accounts, large, medium, startup
 from benchmarks.tasks import tasks
 
-ALL = {benchmark.__name__: benchmark for benchmark in (startup, medium, accounts, exports, large, programs, tasks)}
+ALL = {
+    benchmark.__name__: benchmark
+    for benchmark in (startup, medium, accounts, exports, large, programs, tasks, services)
+}
 
 if unknown := [name for name in sys.argv[1:] if name not in ALL]:
     sys.exit(f"no benchmark {unknown[0]}; there are: {', '.join(ALL)}")

@@ -36,7 +36,7 @@ EQUAL_WORK = (
 )
 
 
-def _files(count):
+def small_files(count):
     def make(folder):
         for number in range(count):
             (folder / f"{number:05}.txt").write_text(f"line {number}\n")
@@ -52,7 +52,7 @@ def _seconds(command, **options):
 
 def _ours(bench, count):
     """The step's own time, the most descriptors seen open, and the run's Dagster events."""
-    command = noeva_run(bench.scratch / "programs.yaml", input=_files(count))
+    command = noeva_run(bench.scratch / "programs.yaml", input=small_files(count))
     descriptors = [0]
     with subprocess.Popen(command, env=bench.environment, stdout=subprocess.PIPE) as worker:
         while worker.poll() is None:
@@ -75,7 +75,7 @@ def programs(bench):
     (program := bench.scratch / "copy").write_text(PROGRAM)
     program.chmod(0o755)
     (out := bench.scratch / "copies").mkdir()
-    there = {"cwd": _files(2000), "env": os.environ | {"PROGRAM": str(program), "OUT": str(out)}}
+    there = {"cwd": small_files(2000), "env": os.environ | {"PROGRAM": str(program), "OUT": str(out)}}
     rounds = [
         (
             *_ours(bench, 2000),

@@ -37,7 +37,9 @@ def row(model, name):
     default = "required" if field.is_required() else ""
     if not field.is_required() and field.default_factory is None and field.default is not None:
         default = f"`{field.default if isinstance(field.default, str) else json.dumps(field.default)}`"
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in (f"`{model.key(name)}`", default, meaning)) + " |"
+    return (
+        "| " + " | ".join(cell.replace("|", "\\|") for cell in (f"`{model.yaml_key(name)}`", default, meaning)) + " |"
+    )
 
 
 def section(title, model, shown, without=()):
@@ -57,7 +59,7 @@ def section(title, model, shown, without=()):
                 and not issubclass(part, Step)
                 and part not in shown
             ):
-                yield from section(f"### In `{model.key(name)}`", part, shown)
+                yield from section(f"### In `{model.yaml_key(name)}`", part, shown)
 
 
 def reference():

@@ -35,6 +35,8 @@ from noeva_dagster.definition.hooks import Handlers as Handlers
 from noeva_dagster.definition.hooks import Hooks as Hooks
 from noeva_dagster.definition.loading import load_pipeline as load_pipeline
 from noeva_dagster.definition.pipeline import Pipeline as Pipeline
+from noeva_dagster.definition.service import Schedule as Schedule
+from noeva_dagster.definition.service import Trigger as Trigger
 from noeva_dagster.errors import DefinitionError as DefinitionError
 from noeva_dagster.errors import NoevaError as NoevaError
 from noeva_dagster.launcher.program import Finished as Finished
@@ -45,4 +47,5 @@ from noeva_dagster.orchestration.launch import RunResult as RunResult
 from noeva_dagster.orchestration.launch import run as run
 from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLauncher
 from noeva_dagster.orchestration.resources import Store as Store
+from noeva_dagster.orchestration.resources import Vault as Vault
 from noeva_dagster.records import Kind as Kind

@@ -58,7 +58,7 @@ class Options(BaseModel):
         written = {name: getattr(self, name) for name in self.model_fields_set}
         complete = True
         for name in sorted({*self._fillable(), *(self.quoted & written.keys())}):
-            texts = list(_texts(written[name], (self.key(name),)))
+            texts = list(_texts(written[name], (self.yaml_key(name),)))
             for path, text in texts:
                 _check_placeholders(text, [*values, *later], path)
             if name in self.quoted:
@@ -67,13 +67,17 @@ class Options(BaseModel):
                 complete = False
             else:
                 written[name] = fill_all(written[name], values)
-        keyed = {self.key(name): value for name, value in written.items()}
+        keyed = {self.yaml_key(name): value for name, value in written.items()}
         return self.model_validate(keyed, context=_FILLED if complete else None)
 
     def placeholders(self, *options: str) -> set[str]:
         """The names that these options use, or that any does."""
         chosen = options or self.model_fields_set - self.prose
         return {name for option in chosen for _, text in _texts(getattr(self, option)) for name in names_in(text)}
+
+    def texts(self) -> Iterator[str]:
+        """Every text among the values of its options."""
+        return (text for option in self.model_fields_set for _, text in _texts(getattr(self, option)))
 
     def as_written(self) -> dict[str, Any]:
         """The options as plain data, without those that are only shown or have their default."""
@@ -82,10 +86,10 @@ class Options(BaseModel):
             for name, field in type(self).model_fields.items()
             if name not in self.prose and getattr(self, name) != field.get_default(call_default_factory=True)
         ]
-        return {self.key(name): _plain(getattr(self, name)) for name in names}
+        return {self.yaml_key(name): _plain(getattr(self, name)) for name in names}
 
     @classmethod
-    def key(cls, name: str) -> str:
+    def yaml_key(cls, name: str) -> str:
         """An option's name in YAML."""
         alias = cls.model_fields[name].validation_alias
         return alias if isinstance(alias, str) else name
@@ -97,7 +101,7 @@ class Options(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, written: Any) -> Any:
         if isinstance(written, dict):
-            keys = [cls.key(name) for name in cls.model_fields]
+            keys = [cls.yaml_key(name) for name in cls.model_fields]
             for key in written:
                 if key not in keys and key not in cls.model_fields:
                     raise Mistake(f"unknown key `{key}`; {nearest(str(key), keys)}", key)
@@ -140,7 +144,7 @@ def _texts(value: Any, path: Location = ()) -> Iterator[tuple[Location, str]]:
         yield path, value
     elif isinstance(value, Options):
         for name in value._fillable():
-            yield from _texts(getattr(value, name), (*path, value.key(name)))
+            yield from _texts(getattr(value, name), (*path, value.yaml_key(name)))
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _texts(item, (*path, key))

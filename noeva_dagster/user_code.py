@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from noeva_dagster.errors import Mistake, describe, nearest
+from noeva_dagster.sealed_files import SealImporter
 
 
 def _check_reference(code: Any) -> Any:
@@ -50,7 +51,8 @@ class _Neighbours:
         finally:
             for name in sys.modules.keys() - before:
                 top = folder / name.partition(".")[0]
-                if top.is_dir() or top.with_suffix(".py").is_file():
+                is_sealed = isinstance(getattr(sys.modules[name], "__loader__", None), SealImporter)
+                if is_sealed or top.is_dir() or top.with_suffix(".py").is_file():
                     self._modules[folder][name] = sys.modules[name]
 
     def _switch_to(self, folder: Path) -> None:

@@ -1,5 +1,5 @@
 """This project's Dagster resources. `noeva run` and the UI both use them."""
 
-from noeva_dagster import ProcessLauncher, Store
+from noeva_dagster import ProcessLauncher, Store, Vault
 
-RESOURCES = {"store": Store(), "launcher": ProcessLauncher()}
+RESOURCES = {"store": Store(), "launcher": ProcessLauncher(), "vault": Vault()}

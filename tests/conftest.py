@@ -16,5 +16,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 def project(tmp_path, monkeypatch):
     monkeypatch.delenv("NOEVA_HOME", raising=False)
     monkeypatch.delenv("DAGSTER_HOME", raising=False)
+    monkeypatch.delenv("NOEVA_VAULT_IDENTITY", raising=False)
+    monkeypatch.setenv("NOEVA_VAULT_IDENTITY_FILE", f"{tmp_path}-identity")
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)

@@ -93,3 +93,8 @@ def postgres():
             )
         finally:
             call("pg_ctl", "stop", "--mode=immediate")
+
+
+def redis_server(port):
+    needs(shutil.which("redis-server"), "Redis")
+    return running(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], port)

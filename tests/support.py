@@ -4,14 +4,17 @@ import json
 import os
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 import uuid
-from contextlib import suppress
+import zlib
+from contextlib import closing, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 import yaml
 from click.testing import CliRunner
@@ -20,6 +23,8 @@ from noeva_dagster import DefinitionError, Pipeline, RunResult, load_pipeline
 from noeva_dagster.cli.main import invoke
 from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun
 from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.vault import SECRETS, Secrets
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "assets/movimenti_per_conto"
@@ -106,6 +111,24 @@ class Project:
             for path in sorted(root.rglob("*"))
             if path.is_file()
         }
+
+    def keep(self, **secrets):
+        with Secrets(Home.of(self.path)).changing(SECRETS) as values:
+            values |= secrets
+
+    def stored_bytes(self, folder=".noeva"):
+        """All that these files hold, with Parquet read and whatever Dagster compressed unpacked."""
+        found = []
+        for path in filter(Path.is_file, (self.path / folder).rglob("*")):
+            found.append(content := path.read_bytes())
+            if path.suffix == ".parquet":
+                found.append(repr(pl.read_parquet(path, glob=False).to_dicts()).encode())
+            elif content.startswith(b"SQLite format"):
+                with closing(sqlite3.connect(path)) as database:
+                    for (table,) in database.execute("select name from sqlite_master where type = 'table'").fetchall():
+                        for value in (value for row in database.execute(f'select * from "{table}"') for value in row):
+                            found.append(zlib.decompress(value) if isinstance(value, bytes) else str(value).encode())
+        return b"\n".join(found)
 
     def command(self, *arguments):
         """`noeva`, in this process."""

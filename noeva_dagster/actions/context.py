@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -11,10 +13,12 @@ import polars as pl
 
 from noeva_dagster.errors import StepError
 from noeva_dagster.launcher.launch import Launcher
+from noeva_dagster.masks import Masks
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.summary import StepReport
+from noeva_dagster.state.vault import Secrets
 
 _PROGRESS_EVERY = 0.2  # seconds
 _WARNINGS_KEPT = 20
@@ -35,7 +39,9 @@ class RunContext:
     working_dir: Path
     env: Mapping[str, str]  # the header's
     launcher: Launcher
-    log: Callable[[str], object]  # into Dagster's log
+    secrets: Secrets
+    log: Callable[[str, str], object]  # a step's name, and whole lines of its output
+    as_of: datetime  # when the input was read, which for a run that goes on from another is that one's start
     task_env: Mapping[str, str]  # captured outputs, and what a nested run needs
     shared: "Shared"
 
@@ -60,6 +66,8 @@ class StepContext:
     input_is_whole: bool = True  # some file was read, and nothing was refused on the way here
     fails_on_refusal: bool = True  # so an action that is slow by the record may stop at the first
     read_by: Collection[str] = ()  # the actions that take what this step gives
+    only_new: bool = False  # the input lacks what earlier runs took
+    sealed_texts: Sequence[str] = ()
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
     _progress_at: float = field(default=0, init=False)
 
@@ -69,12 +77,17 @@ class StepContext:
     def warn(self, message: str) -> None:
         warnings = self.report.warnings = self.report.warnings or []
         if len(warnings) <= _WARNINGS_KEPT:
-            warnings.append(message if len(warnings) < _WARNINGS_KEPT else "further warnings are left out")
+            warnings.append(
+                self.masks.text(message) if len(warnings) < _WARNINGS_KEPT else "further warnings are left out"
+            )
+
+    @cached_property
+    def masks(self) -> Masks:
+        """For whatever is said about this step."""
+        return self.run.secrets.masks.plus(self.sealed_texts)
 
     def say(self, text: str) -> None:
-        """Whole lines of a task's output, for Dagster's log and for whoever follows the run."""
-        self.run.log(text)
-        self.run.folder.add_output(self.report.name, text)
+        self.run.log(self.report.name, self.masks.text(text))
 
     def progress(self, done: int, total: int) -> None:
         if time.monotonic() - self._progress_at > _PROGRESS_EVERY:
@@ -85,10 +98,3 @@ class StepContext:
         """A placeholder must have one meaning."""
         if both := [name for name in names if name in self.run.values and name in records.columns]:
             raise StepError(f"the placeholder `{both[0]}` names both a param and a field; rename one of them")
-
-    def last_records(self) -> pl.DataFrame | None:
-        """What this step gave the last time that it ended well."""
-        for folder in self.run.home.run_folders(self.run.pipeline):
-            if folder.has_records(self.report.name):
-                return folder.records(self.report.name)
-        return None

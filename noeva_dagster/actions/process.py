@@ -28,11 +28,20 @@ def _template_or_function(given: Any) -> Any:
     return given
 
 
+class Stdin(Options):
+    """Streams the record's file in, decrypted."""
+
+    key: Text
+    """The vault name of an age identity. A file that is cut short or altered is refused, with all that came of it."""
+
+
 class Stdout(Options):
     """Makes stdout a produced file. There is then no summary."""
 
     file: Text
     """Its name, which may hold the record's fields."""
+    key: Text | None = None
+    """The vault name of an age key, to which it is encrypted as it comes."""
 
     templates = frozenset({"file"})
 
@@ -69,7 +78,7 @@ class Process(Launching):
     """Renames each produced file; `{{produced}}` is its own name."""
     summary: Contract | None = None
     """A contract for stdout. Without it, any JSON document passes."""
-    stdin: bool = False
+    stdin: bool | Stdin = False
     """Streams the record's file in. It is then put in the folder only if `input` is given."""
     stdout: Stdout | None = None
     """See below."""
@@ -101,12 +110,19 @@ class Process(Launching):
             check_names_only(template, option)
 
     def verify(self, folder: Path) -> None:
+        super().verify(folder)
         resolve(self.merge, folder, "merge")
         if self.summary:
             self.summary.verify(folder, "summary")
 
     def plan(self, folder: Path) -> dict[str, Any]:
         return super().plan(folder) | ({"summary": self.summary.described(folder)} if self.summary else {})
+
+    @property
+    def pools_files(self) -> bool:
+        """Whether a program names its files after its input shows only when it runs, and `write` checks that."""
+        named = {*names_in(self.output_name), *(names_in(self.stdout.file) if self.stdout else ())}
+        return not (named - {PRODUCED} if self.stdout else named)
 
     def input_template(self, records: pl.DataFrame) -> str | None:
         by_default = BLOB in records.columns and not self.stdin
@@ -123,11 +139,15 @@ class Process(Launching):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run, cancelled = context.run, threading.Event()
         self._check_fields(records, context)
-        environment = self.environment(run.env)
-        executable = self._pinned(locate(self.executable, environment, run.working_dir))
+        environment = self.environment(run.env, context)
         base = context.path(self.base_dir) if self.base_dir else None
         results: dict[int, Processed] = {}
-        with run.launcher.folder(base, context.warn) as parent, run.home.blobs.pack() as pack:
+        with (
+            self.bundled(run.working_dir, context),
+            run.launcher.folder(base, context.warn) as parent,
+            run.home.blobs.pack() as pack,
+        ):
+            executable = self._pinned(locate(self.executable, environment, run.working_dir))
             launches = Launches(self, records, executable, environment, parent, pack, context, cancelled)
 
             def process(position: int) -> bool:

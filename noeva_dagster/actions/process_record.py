@@ -16,6 +16,7 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import pauses
 from noeva_dagster.documents import read_json
 from noeva_dagster.errors import StepError, cut, describe, printable
+from noeva_dagster.launcher.encryption import NotDecrypted, key_to_decrypt, key_to_encrypt, plain_pieces, sink_into
 from noeva_dagster.launcher.folders import make_folders, open_up, regular_files, remove_folder
 from noeva_dagster.launcher.program import Finished, Program, StartFailed
 from noeva_dagster.placeholders import escape_file_name, fill
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from noeva_dagster.actions.process import Process
 
 PRODUCED = "produced"
-_NOT_RETRIED = ("bad_input_name", "invalid_record", "cancelled")
+_NOT_RETRIED = ("bad_input_name", "invalid_record", "unreadable_file", "cancelled")
 _NAME_ERRORS = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EILSEQ)
 
 
@@ -92,6 +93,10 @@ class Launches:
         self._numbers = count()
         self._input = self.step.input_template(self.records)
         self._merge = resolve(self.step.merge, folder, "merge")
+        secrets, stdin, stdout = self.context.run.secrets, self.step.stdin, self.step.stdout
+        self._masks = secrets.masks
+        self._identity = None if isinstance(stdin, bool) else key_to_decrypt(secrets, stdin.key)
+        self._recipient = key_to_encrypt(secrets, stdout.key) if stdout and stdout.key else None
         self._faults_of = self.step.summary.document_check(folder) if self.step.summary else None
 
     def process(self, position: int) -> Processed:
@@ -129,6 +134,9 @@ class Launches:
 
     def _lay_out(self, record: Record, values: Record, folder: str) -> list[str]:
         """Puts the input files in place, and gives any further arguments."""
+        if (bundle := self.step.bundle) and not unsafe_name(to := bundle.to.removeprefix("./")):
+            os.makedirs(os.path.dirname(f"{folder}/{to}"), exist_ok=True)
+            os.symlink(self.context.path(to), f"{folder}/{to}")  # so that `args` find it where `executable` does
         if self._input:
             _put(folder, fill(self._input, values), self._content(record))
         if not callable(self.step.input):
@@ -143,21 +151,32 @@ class Launches:
         return [str(argument) for argument in given.args]
 
     def _launch(self, record: Record, arguments: Sequence[str], folder: str, printed: str) -> Finished:
-        step = self.step
-        with ExitStack() as stack:
-            program = Program(
-                argv=[self.executable, *step.args, *arguments],
-                env=self.environment,
-                timeout_ms=step.timeout_ms,
-                cwd=folder,
-                kill_after_ms=step.kill_after_ms,
-                stdin=self._content(record) if step.stdin else None,
-                stdout=stack.enter_context(open(printed, "wb")).write if step.stdout else None,
-            )
-            try:
-                ended = self.context.run.launcher.launch(program, self.cancelled)
-            except StartFailed as error:
-                raise _Refused("start_failed", str(error)) from None
+        step, run = self.step, self.context.run
+        try:
+            with ExitStack() as stack:
+                stdin: Iterable[bytes] | None = self._content(record) if step.stdin else None
+                if self._identity:
+                    source = stack.enter_context(run.home.blobs.open(record))
+                    stdin = stack.enter_context(plain_pieces(source, self._identity))
+                stdout = None
+                if step.stdout:
+                    stdout = stack.enter_context(sink_into(stack.enter_context(open(printed, "wb")), self._recipient))
+                argv = [self.executable, *step.args, *arguments]
+                program = Program(
+                    argv,
+                    self.environment,
+                    step.timeout_ms,
+                    folder,
+                    step.kill_after_ms,
+                    stdin,
+                    stdout,
+                    masks=self._masks,
+                )
+                ended = run.launcher.launch(program, self.cancelled)
+        except StartFailed as error:
+            raise _Refused("start_failed", str(error)) from None
+        except NotDecrypted as error:
+            raise _Refused("unreadable_file", str(error)) from None
         if not ended.ok:
             code, cause = ended.failure(step.timeout_ms)
             raise _Refused(code, f"the program {cause}", ended.last_words, ended)
@@ -165,7 +184,7 @@ class Launches:
 
     def _summary(self, ended: Finished) -> tuple[str, Any]:
         try:
-            text = ended.stdout.decode("utf-8-sig").strip()
+            text = self._masks.text(ended.stdout.decode("utf-8-sig").strip())
             document = read_json(text)
         except ValueError as error:
             reason = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error) if text else "it is empty"

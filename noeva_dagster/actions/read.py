@@ -1,27 +1,38 @@
-import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 import polars as pl
 from pydantic import Field
 
-from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.actions.survey import Novelty, Survey
 from noeva_dagster.errors import Mistake
-from noeva_dagster.locations.local_source import Listed, list_files
-from noeva_dagster.options import Regex, Size, Text, byte_count, local_only
-from noeva_dagster.records import FILE_SCHEMA, Kind, Record, file_frame, file_record, origin_of, unsafe_name
+from noeva_dagster.locations.local_source import InlineSource, LocalSource
+from noeva_dagster.locations.source import Changed, Listed, Source
+from noeva_dagster.options import Duration, Regex, Size, Text, byte_count, local_only
+from noeva_dagster.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, origin_of, unsafe_name
 from noeva_dagster.refusals import one_fault, refuse_each
-from noeva_dagster.state.blobs import Blobs, chunks_of
+from noeva_dagster.state.blobs import Blobs
+from noeva_dagster.state.dead_letters import settle
+from noeva_dagster.state.ledger import Ledger
+from noeva_dagster.state.operations import Operations
 from noeva_dagster.threads import map_ahead
+
+LISTING = ".listing"  # every file that the step took, the refused ones too
 
 
 class _Taken(NamedTuple):
-    name: str
+    file: Listed
     size: int
     sha256: str | None  # None if it is too large to keep
-    modified: datetime | None = None
+
+
+class _TooLarge(Exception):
+    pass
 
 
 class Read(Step):
@@ -41,6 +52,14 @@ class Read(Step):
     """Searched in the relative path. Its named groups become fields of the file and of its rows."""
     recursive: bool = False
     """Looks in subfolders too. Links to folders are not followed."""
+    min_age: Duration | None = None
+    """Leaves a file that was modified more recently, and may still be growing."""
+    only_new: bool = False
+    """Leaves a file whose content is what this step last took under that name. A file counts as taken once every step
+    that its records reach has ended `ok`, in a run that did not fail."""
+    snapshot: bool | None = None
+    """A file replaces the earlier one of its name, whose open dead letters become `superseded`. By default true, but
+    false with `only_new`."""
     max_size: Size = "2GB"
     """A larger file is refused without being read."""
 
@@ -55,58 +74,92 @@ class Read(Step):
         for name in self.files or ():
             if unsafe_name(name):
                 raise Mistake("a file's name is a relative path, with no `..`", "files", name)
-        for group in self._pattern.groupindex.keys() & FILE_SCHEMA.keys():
+        for group in self.pattern.groupindex.keys() & FILE_SCHEMA.keys():
             raise Mistake(f"every file has a field `{group}`; give the group another name", "match")
 
     @property
-    def _pattern(self) -> re.Pattern[str]:
+    def pattern(self) -> re.Pattern[str]:
         return re.compile(self.match or "")
 
+    @property
+    def takes_only_new(self) -> bool:
+        return self.only_new is not False
+
+    @contextmanager
+    def source(self, context: StepContext) -> Iterator[Source]:
+        yield LocalSource(context.path(self.from_)) if self.from_ else InlineSource(self.files or {})
+
+    def novelty(self, run: RunContext) -> Novelty:
+        return Novelty(Ledger(run.home.operations, run.pipeline, self.name), self.max_size)
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        taken = self._from_folder(self.from_, context) if self.from_ else self._inline(context.run.home.blobs)
-        files = file_frame([self._record(file) for file in taken], dict.fromkeys(self._pattern.groupindex, pl.String()))
+        novelty = self.novelty(context.run)
+        with self.source(context) as source:
+            survey = Survey.of(self, source)
+            if not (survey.ready or survey.young or self.files):
+                where = self.places(context.run.working_dir).get("source", "`files`")
+                context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
+            wanted = [file for file in survey.ready if not (self.only_new and novelty.is_unchanged(file))]
+            taken = list(self._taken(wanted, source, context))
+        if self.only_new:
+            novelty.seen_again(
+                [(file, sha256) for file, _, sha256 in taken if sha256 and novelty.is_taken(file, sha256)]
+            )
+            taken = [one for one in taken if not novelty.is_taken(one.file, one.sha256)]
+        files = file_frame([self._record(one) for one in taken], dict.fromkeys(self.pattern.groupindex, pl.String()))
+        versions = pl.Series("version", [novelty.version(file, not sha256) for file, _, sha256 in taken], pl.String)
+        listing = files.select("name", "size", "sha256", versions, pl.col(ORIGIN).cast(pl.String))
+        context.run.folder.save_records(self.name + LISTING, listing)
+
         too_large = f"the file is larger than the limit of {self.max_size}; raise `max_size` to take it"
         faults = {
-            position: one_fault("unreadable_file", too_large, f"{file.size:,} bytes")
-            for position, file in enumerate(taken)
-            if not file.sha256
+            position: one_fault("unreadable_file", too_large, f"{one.size:,} bytes")
+            for position, one in enumerate(taken)
+            if not one.sha256
         }
-        return Outcome(files.drop_nulls("sha256"), [refuse_each(files, faults)], records_in=len(taken))
+        left = len(survey.ready) + len(survey.young) - len(taken)
+        figures = {"files_left": left} if left else {}
+        return Outcome(files.drop_nulls("sha256"), [refuse_each(files, faults)], records_in=len(taken), figures=figures)
 
-    def _record(self, file: _Taken) -> Record:
-        origin = origin_of(self.name, file.name, file.sha256 or f"{file.size:012x}")
-        groups = found.groupdict() if (found := self._pattern.search(file.name)) else {}
-        return file_record(file.name, file.size, file.sha256, origin, modified=file.modified) | groups
+    def commit(self, run: RunContext, operations: Operations) -> None:
+        listing = run.folder.records(self.name + LISTING)
+        ledger = Ledger(operations, run.pipeline, self.name)
+        latest = ledger.take(listing.drop(ORIGIN).to_dicts(), run.folder.run_id, run.as_of.timestamp())
+        replaces = not self.only_new if self.snapshot is None else self.snapshot
+        origins = {origin: replaces and name in latest for name, origin in listing.select("name", ORIGIN).iter_rows()}
+        settle(operations, run.pipeline, run.folder.run_id, lambda: origins)
 
-    def _inline(self, blobs: Blobs) -> list[_Taken]:
-        texts = sorted((name, text) for name, text in (self.files or {}).items() if self._pattern.search(name))
-        return [_Taken(name, *blobs.keep([text.encode()])[2:]) for name, text in texts]
+    def _record(self, taken: _Taken) -> Record:
+        file, size, sha256 = taken
+        origin = origin_of(self.name, file.name, sha256 or f"{size:012x}")
+        modified = None if file.modified is None else datetime.fromtimestamp(file.modified, UTC)
+        groups = found.groupdict() if (found := self.pattern.search(file.name)) else {}
+        return file_record(file.name, size, sha256, origin, modified=modified) | groups
 
-    def _from_folder(self, source: str, context: StepContext) -> list[_Taken]:
-        path = context.path(source)
-        listed = [file for file in list_files(path, self.recursive) if self._pattern.search(file.name)]
-        if not listed:
-            context.warn(f"{path} holds no file{f' that matches {self.match}' if self.match else ''}")
-        taken = []
-        for done, file in enumerate(map_ahead(lambda file: self._take(file, context.run.home.blobs), listed)):
-            if file:
-                taken.append(file)
+    def _taken(self, files: list[Listed], source: Source, context: StepContext) -> Iterator[_Taken]:
+        blobs = context.run.home.blobs
+        for done, taken in enumerate(map_ahead(lambda file: self._take(file, source, blobs), files)):
+            if taken:
+                yield taken
             else:
-                context.warn(f"{listed[done].name} changed while it was read, and waits for the next run")
-            context.progress(done + 1, len(listed))
-        return taken
+                context.warn(f"{files[done].name} changed while it was read, and waits for the next run")
+            context.progress(done + 1, len(files))
 
-    def _take(self, file: Listed, blobs: Blobs) -> _Taken | None:
+    def _take(self, file: Listed, source: Source, blobs: Blobs) -> _Taken | None:
+        limit, size = byte_count(self.max_size), file.size or 0
+
+        def within_limit() -> Iterator[bytes]:
+            nonlocal size
+            size = 0
+            for chunk in source.chunks(file):
+                if (size := size + len(chunk)) > limit:
+                    raise _TooLarge
+                yield chunk
+
         try:
-            stream = file.path.open("rb")
-        except FileNotFoundError:
+            sha256 = blobs.keep(within_limit()).sha256 if size <= limit else None
+        except _TooLarge:
+            sha256 = None
+        except Changed:
             return None
-        with stream:
-            before = os.fstat(stream.fileno())
-            modified = datetime.fromtimestamp(before.st_mtime, UTC)
-            if before.st_size > byte_count(self.max_size):
-                return _Taken(file.name, before.st_size, None, modified)
-            kept = blobs.keep(chunks_of(stream))
-            after = os.fstat(stream.fileno())
-        unchanged = before.st_mtime_ns == after.st_mtime_ns and before.st_size == after.st_size == kept.size
-        return _Taken(file.name, kept.size, kept.sha256, modified) if unchanged else None
+        return _Taken(file, size, sha256)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import polars as pl
 from pydantic import BeforeValidator, Field
 
-from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.formats.csv_writer import CsvWriter
@@ -13,7 +13,9 @@ from noeva_dagster.options import Delimiter, Encoding, Names, Text, check_names_
 from noeva_dagster.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.records import (
     BLOB,
+    FILE,
     OFFSET,
+    ORIGIN,
     RECORDS,
     Kind,
     fields_of,
@@ -25,6 +27,8 @@ from noeva_dagster.records import (
     take,
     unsafe_name,
 )
+from noeva_dagster.state.dead_letters import settle
+from noeva_dagster.state.operations import Operations
 
 _CSV_OPTIONS = {"delimiter", "encoding", "line_ending", "decimal_mark", "date_format", "escape_formulas"}
 _LINE_ENDINGS = {"lf": "\n", "crlf": "\r\n"}
@@ -76,6 +80,10 @@ class Serialize(Step):
         keys = "".join(f"-{{{{{key}}}}}" for key in self.group_by)
         return self.file_name or f"{self.name}{keys}.{self.format}"
 
+    @property
+    def pools_files(self) -> bool:
+        return not {FILE, "run_id"} & {*names_in(self._name_template)}
+
     def check(self) -> None:
         for option in sorted(self.model_fields_set & _CSV_OPTIONS) if self.format != "csv" else ():
             raise Mistake(f"does not apply to the format `{self.format}`", option)
@@ -126,6 +134,14 @@ class Serialize(Step):
             file_frame(files, {RECORDS: pl.Int64()}),
             records_out=int(counts.sum()),
             figures={"files_out": len(files)} | ({"formulas_escaped": csv.escaped} if self.format == "csv" else {}),
+        )
+
+    def commit(self, run: RunContext, operations: Operations) -> None:
+        settle(
+            operations,
+            run.pipeline,
+            run.folder.run_id,
+            lambda: dict.fromkeys(run.folder.records(self.name)[ORIGIN], True),
         )
 
     def _names(self, rows: pl.DataFrame, starts: pl.Series, naming: list[str], context: StepContext) -> list[str]:

@@ -11,10 +11,11 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import polars as pl
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.errors import Mistake, StepError, Transient, describe
 from noeva_dagster.options import Duration, Name, Options, Positive, seconds
 from noeva_dagster.records import Kind
+from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import Selection
 
 OnError = Literal["dead_letter", "fail", "catch"]
@@ -125,14 +126,12 @@ class Step(Options):
     """Whether it starts a program."""
     retries_itself: ClassVar[bool] = False
     """Whether it applies `retry` in its own way, such as record by record."""
+    remembers: ClassVar[bool] = False
+    """Whether it gives the records of earlier runs along with those of this one."""
     one_process: ClassVar[bool] = False
     """Whether it shares something in memory with other steps, and so cannot run in parallel."""
     example: ClassVar[str] = ""
     """For the reference, in YAML."""
-
-    @property
-    def purpose(self) -> str:
-        return self.description or (type(self).__doc__ or "").partition("\n")[0]
 
     @property
     def may_warn(self) -> bool:
@@ -143,6 +142,24 @@ class Step(Options):
     def captures(self) -> str | None:
         """The placeholder that it gives later steps."""
         return None
+
+    @property
+    def takes_only_new(self) -> bool:
+        return False
+
+    @property
+    def pools_files(self) -> bool:
+        """Whether it makes files whose names stay the same whichever input files they come from."""
+        return False
+
+    @property
+    def replaces_deliveries(self) -> bool:
+        """Whether it would replace what it delivered before, without having been told to."""
+        return False
+
+    def attachments(self) -> list[str]:
+        """The files and folders beside the definition that are part of it, and are sealed with it."""
+        return []
 
     def places(self, working_dir: Path) -> dict[str, str]:
         """Its `source` or `destination`, with no credentials."""
@@ -159,3 +176,7 @@ class Step(Options):
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         raise NotImplementedError
+
+    def commit(self, run: RunContext, operations: Operations) -> None:
+        """Remember what later runs must know. Called in one transaction for all steps, once this one's records have
+        gone all their way in a run that did not fail."""

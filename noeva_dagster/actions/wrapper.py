@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import polars as pl
@@ -10,10 +10,12 @@ import polars as pl
 from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.reasons import commonest_reasons, files_wholly_refused, first_refusal
 from noeva_dagster.actions.step import OnError, Outcome, Step, persisting
-from noeva_dagster.errors import StepError, describe
-from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, Kind, one_after_another
+from noeva_dagster.errors import NoevaError, StepError, describe
+from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, Kind, one_after_another, visible
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.summary import StepReport
+
+PREVIEW_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,16 @@ class Wiring:
     sources: Sequence[str]  # the steps where they began
     on_error: OnError
     read_by: Sequence[str] = ()  # the actions that take what it gives
+    only_new: bool = False
+    sealed_texts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Result:
     report: StepReport
-    records: pl.DataFrame | None = None
-    cause: Exception | None = None
+    first_records: pl.DataFrame | None = None
+    count: int = 0
+    cause: BaseException | None = None
 
 
 def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[], Step]) -> Result:
@@ -42,21 +47,35 @@ def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[]
     report = StepReport(name=step.name, action=step.action, status="running")
     run.folder.save_report(report)
     started = time.perf_counter()
-    context = StepContext(run, report, _input_is_whole(wiring, run), wiring.on_error == "fail", wiring.read_by)
+    context = StepContext(
+        run,
+        report,
+        _input_is_whole(wiring, run),
+        wiring.on_error == "fail",
+        wiring.read_by,
+        wiring.only_new,
+        wiring.sealed_texts,
+    )
     try:
         records = _run(completed(), wiring, context)
         report.status = "ok"
-        return Result(report, records if step.gives.is_records else None)
+        return Result(report, _glimpse(records, context) if step.gives.is_records else None, records.height)
     except (Exception, pl.exceptions.PanicException) as error:
-        report.status, report.error = "error", describe(error)
-        return Result(report, cause=error if isinstance(error, Exception) else None)
+        report.status, report.error = "error", context.masks.text(describe(error))
+        # Only an error that nobody worded needs its traceback, and a traceback cannot be masked.
+        is_shown = isinstance(error, Exception) and not isinstance(error, NoevaError) and not context.masks
+        return Result(report, cause=error if is_shown else None)
     finally:
         if report.status == "running":
             report.status, report.error = "error", "cancelled"
             if wiring.on_error == "dead_letter":
-                _keep_dead_letters(context.refused_before_cancellation, context)
+                _keep_dead_letters([context.masks.frame(part) for part in context.refused_before_cancellation], context)
         report.elapsed_ms = round((time.perf_counter() - started) * 1000)
         run.folder.save_report(report)
+
+
+def _glimpse(records: pl.DataFrame, context: StepContext) -> pl.DataFrame:
+    return context.masks.frame(visible(records.head(PREVIEW_ROWS)))
 
 
 def _input_is_whole(wiring: Wiring, run: RunContext) -> bool:
@@ -78,12 +97,15 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
 
     refused = sum(part.height for part in outcome.refused)
     _count(report, outcome, refused)
+    for name, figure in outcome.figures.items():
+        setattr(report, name, context.masks.text(figure) if isinstance(figure, str) else figure)
     if outcome.unreached and not (refused and context.fails_on_refusal):
         raise StepError(f"{outcome.unreached:,} records were never reached")
     if wiring.on_error == "catch":
         report.caught = refused
         exchange.put(step.name + CATCH_STREAM, _with_error_field(outcome))
     elif refused:
+        outcome = replace(outcome, refused=[context.masks.frame(part) for part in outcome.refused])
         report.files_refused = files_wholly_refused(outcome) or None
         if wiring.on_error == "fail":
             report.reasons = commonest_reasons(outcome.refused)
@@ -113,8 +135,6 @@ def _count(report: StepReport, outcome: Outcome, refused: int) -> None:
         report.records_in = outcome.records_in
     report.records_out = outcome.records.height if outcome.records_out is None else outcome.records_out
     report.filtered, report.merged = outcome.filtered, outcome.merged
-    for name, figure in outcome.figures.items():
-        setattr(report, name, figure)
     if report.records_in != report.records_out + refused + report.filtered + report.merged + outcome.unreached:
         raise StepError(
             f"the records do not balance: {report.records_in} in, but {report.records_out} out, {refused} refused, "

@@ -20,6 +20,8 @@ def plan(file: Path, as_json: bool, markdown: bool, record: bool) -> None:
     if as_json and markdown:
         raise click.UsageError("give --json or --markdown, not both")
     lock = Lock.of(load_pipeline(file))
+    if record and lock.pipeline.is_sealed:
+        raise click.UsageError("a lock holds the plan in clear; lock the definition before you seal it")
     if record:
         done = "is now locked" if lock.record() else "was already locked"
         click.echo(f"Version {lock.pipeline.version} of {lock.pipeline.name} {done} in {lock.path}", err=True)

@@ -16,12 +16,18 @@ _OF_STEP = ("name", "action", "description", "takes", "gives", "depends", "dead_
 
 def overview(lock: Lock) -> Plan:
     pipeline, plan = lock.pipeline, plan_of(lock.pipeline)
+    if pipeline.is_sealed:
+        names_only = [{key: step[key] for key in ("name", "action", "depends")} for step in plan["steps"]]
+        plan = {key: plan[key] for key in ("dead_letters", "schedule") if key in plan} | {
+            "sealed": True,
+            "steps": names_only,
+        }
     for step, shown in zip(pipeline.steps, plan["steps"], strict=True):
         keeps = step.refuses is not Kind.NOTHING and pipeline.on_error(step) == "dead_letter"
-        shown |= {"description": step.purpose, "takes": step.takes, "gives": step.gives}
+        shown |= {"description": pipeline.purpose(step), "takes": step.takes, "gives": step.gives}
         shown |= {"dead_letters": pipeline.dead_letters} if keeps else {}
-    prose = {key: text for key in ("description", "owner", "runbook") if (text := getattr(pipeline, key))}
-    versions = {"versions": lock.history(), "differs_from_lock": lock.broken_by()}
+    prose = pipeline.shown_prose
+    versions = {"versions": [] if pipeline.is_sealed else lock.history(), "differs_from_lock": lock.broken_by()}
     return {"name": pipeline.name, "version": pipeline.version, **prose, **plan, **versions}
 
 

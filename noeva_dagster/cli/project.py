@@ -1,10 +1,8 @@
-"""`noeva init`, `check`, `schema` and `serve`."""
+"""`noeva init`, `check` and `schema`."""
 
 import json
-import os
 import shlex
 import shutil
-import socket
 from pathlib import Path
 
 import click
@@ -18,6 +16,7 @@ _PROJECT_FILES = [
     "dagster.yaml",
     "resources/__init__.py",
     "resources/dagster.yaml",
+    "resources/noeva.yaml",
     "assets/__init__.py",
 ]
 _PROJECT_FILES += [f"{_SAMPLE}/{name}" for name in ("pipeline.yaml", "estratti/2026-01.csv", "estratti/2026-02.csv")]
@@ -50,29 +49,31 @@ def init(folder: Path) -> None:
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path))
 def check(paths: tuple[Path, ...]) -> int:
     """Validate definitions and their locks: files, or all those in a folder."""
-    from noeva_dagster.definition.graph import dagster_name
-    from noeva_dagster.definition.loading import definition_files, load_pipeline
+    from noeva_dagster.definition.loading import load_each, load_pipeline
     from noeva_dagster.definition.lock import Lock
 
-    failed = False
+    errors: list[DefinitionError] = []
     for path in paths:
-        files = list(definition_files(path)) if path.is_dir() else [path]
-        if not files:
+        try:
+            pipelines, broken = load_each(path) if path.is_dir() else ([load_pipeline(path)], {})
+        except DefinitionError as error:
+            pipelines, broken = [], {path: error}
+        if not (pipelines or broken):
             raise NoevaError(f"{path} holds no definition")
-        seen: dict[str, Path] = {}
-        for file in files:
+        errors += broken.values()
+        for pipeline in pipelines:
             try:
-                pipeline = load_pipeline(file)
-                if (twin := seen.setdefault(dagster_name(pipeline.name), file)) != file:
-                    raise DefinitionError(f"{file}: name: {twin} is also named `{pipeline.name}`")
                 (lock := Lock.of(pipeline)).check()
-                unlocked = lock.plans and pipeline.version not in lock.plans
-                note = f"; version {pipeline.version} is not locked yet" if unlocked else ""
-                click.echo(f"{file}: ok ({pipeline.name}, {len(pipeline.steps)} steps{note})")
             except DefinitionError as error:
-                click.echo(error, err=True)
-                failed = True
-    return int(failed)
+                errors.append(error)
+                continue
+            unlocked = lock.plans and pipeline.version not in lock.plans
+            note = f"; version {pipeline.version} is not locked yet" if unlocked else ""
+            assert pipeline.document
+            click.echo(f"{pipeline.document.path}: ok ({pipeline.name}, {len(pipeline.steps)} steps{note})")
+    for mistake in errors:
+        click.echo(mistake, err=True)
+    return int(bool(errors))
 
 
 @click.command()
@@ -85,23 +86,3 @@ def _schema_text() -> str:
     from noeva_dagster.definition.schema import json_schema
 
     return json.dumps(json_schema(), indent=1) + "\n"
-
-
-@click.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
-def serve(port: int) -> None:
-    """Start Dagster's UI and daemon for the nearest workspace, on loopback."""
-    from noeva_dagster.orchestration.serving import serve_workspace
-    from noeva_dagster.state.home import find_workspace
-
-    workspace = find_workspace(Path.cwd())
-    if workspace is None:
-        raise NoevaError(f"no workspace.yaml at or above {Path.cwd()}; `noeva init DIR` makes a project")
-    try:
-        socket.create_server(("127.0.0.1", port)).close()
-    except OSError as error:
-        raise NoevaError(
-            f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; give another with --port"
-        ) from None
-    click.echo(f"Dagster's UI will be at http://127.0.0.1:{port} (Ctrl-C stops it)", err=True)
-    serve_workspace(workspace, port)

@@ -74,6 +74,18 @@ class Graph:
         """The steps without whose records this one cannot run."""
         return set(map(step_of, self.upstream(name)))
 
+    def downstream(self, name: str) -> list[str]:
+        """The steps that this one's records reach."""
+        return [other for other in self.steps if name in self.needs(other)]
+
+    def paths_of_new_files(self, name: str) -> Iterator[list[Step]]:
+        """Each way by which records reach this step from one that takes only what is new, with nothing remembered."""
+        for step in (self.steps[step_of(stream)] for stream in self.inputs(name)):
+            if step.takes_only_new:
+                yield [step]
+            elif not step.remembers:
+                yield from ([*path, step] for path in self.paths_of_new_files(step.name))
+
     def readers(self, stream: str) -> Iterator[str]:
         return (name for name in self.steps if stream in self._depends[name])
 

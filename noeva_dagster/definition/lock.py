@@ -21,12 +21,12 @@ class _LockFile(BaseModel):
 @dataclass(frozen=True)
 class Lock:
     pipeline: Pipeline
-    path: Path | None  # a pipeline built in Python has no file
+    path: Path | None  # none for a pipeline built in Python, or a sealed one, whose plan must stay off the disk
     plans: dict[int, Plan]
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Lock":
-        path = pipeline.folder / f"{pipeline.document.path.stem}.lock.json" if pipeline.document else None
+        path = pipeline.file.with_suffix(".lock.json") if pipeline.file and not pipeline.is_sealed else None
         if path is None or not path.exists():
             return cls(pipeline, path, {})
         try:

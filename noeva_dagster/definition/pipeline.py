@@ -1,7 +1,7 @@
 """The definition model, the same from YAML and from Python."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -17,16 +17,19 @@ from pydantic import (
 )
 
 from noeva_dagster.actions.programs import Environment
+from noeva_dagster.actions.read import Read
 from noeva_dagster.actions.registry import as_step
 from noeva_dagster.actions.step import OnError, Step
 from noeva_dagster.definition.document import Document
-from noeva_dagster.definition.graph import Graph, dagster_name, step_of
+from noeva_dagster.definition.flow_checks import check_deliveries, check_refusals, on_error
+from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, Handlers, Hooks
 from noeva_dagster.definition.mistakes import explained, located
+from noeva_dagster.definition.service import Scheduled, Trigger
 from noeva_dagster.errors import DefinitionError, Mistake, nearest
 from noeva_dagster.options import Name, Options, Positive, about
 from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
-from noeva_dagster.records import CATCH_STREAM, Kind
+from noeva_dagster.sealed_files import SEALED
 
 Param = str | int | float | bool
 _DECIDED_AT_THE_START = ("enabled", "continue_on_error", "on_error")
@@ -66,6 +69,10 @@ class Pipeline(Options):
     """Variables for every program that the pipeline starts."""
     max_parallel: Positive = 1
     """Independent steps at once. Above 1, each step runs in a process of its own."""
+    schedule: Scheduled | None = None
+    """See below."""
+    trigger: Trigger | None = None
+    """See below."""
     hooks: Hooks | None = None
     """See below."""
     handlers: Handlers | None = None
@@ -99,6 +106,43 @@ class Pipeline(Options):
         """The definition's folder. For a pipeline built in Python, the folder that was current then."""
         return self._folder
 
+    @property
+    def file(self) -> Path | None:
+        return self._folder / self._document.path.name if self._document else None
+
+    @property
+    def is_sealed(self) -> bool:
+        return self.file in SEALED
+
+    @property
+    def code_folder(self) -> Path:
+        """Where the modules and the files that the definition names are found."""
+        return self.file if self.file and self.is_sealed else self._folder
+
+    @property
+    def shown_prose(self) -> dict[str, str]:
+        written = {"description": self.description, "owner": self.owner, "runbook": self.runbook}
+        return {key: text for key, text in written.items() if text and not self.is_sealed}
+
+    def purpose(self, step: Step) -> str:
+        return (
+            step.description
+            if step.description and not self.is_sealed
+            else (type(step).__doc__ or "").partition("\n")[0]
+        )
+
+    def sealed_texts(self, step: Step) -> list[str]:
+        """What must not show in this step's messages. Shorter texts are words that any message may hold."""
+        texts = [*step.texts(), *map(str, self.params.values()), *map(str, self.env.values())] if self.is_sealed else []
+        return [text for text in texts if len(text) > 7 and text not in (*self.graph.steps, step.action)]
+
+    def all_steps(self) -> Iterator[Step]:
+        """With the hooks, the handlers and the trigger's checks."""
+        yield from self.steps
+        for commands in filter(None, (self.hooks, self.all_handlers)):
+            yield from (command for _, command in commands.commands())
+        yield from self.trigger.tasks() if self.trigger else ()
+
     @cached_property
     def graph(self) -> Graph:
         return Graph(self.steps)
@@ -123,7 +167,7 @@ class Pipeline(Options):
         return plan | {key: value for key, value in {"params": self.params, "env": sorted(self.env)}.items() if value}
 
     def on_error(self, step: Step) -> OnError:
-        return step.on_error or ("dead_letter" if self.dead_letters else "fail")
+        return on_error(step, self.dead_letters)
 
     def bind(
         self, params: Mapping[str, Param] | None = None, run: Mapping[str, str] = _ANY_RUN, caller: Path | None = None
@@ -138,7 +182,10 @@ class Pipeline(Options):
             for position, (written, step) in enumerate(zip(self.steps, bound.steps, strict=True)):
                 bound.steps[position] = _from_caller(written, step, given, caller)
                 with about("steps", position):
-                    step.verify(self.folder)
+                    step.verify(self.code_folder)
+            for task in bound.trigger.tasks() if bound.trigger else ():
+                with about("trigger"):
+                    task.verify(self.code_folder)
         except (Mistake, ValidationError) as error:
             raise explained(error, self._document) from None
         return bound
@@ -171,7 +218,7 @@ class Pipeline(Options):
                 with located(key, *path):
                     command.filled(values, [*VARIABLES, *outputs])
         bound = self.filled(values).model_copy(update={"steps": steps, "params": params})
-        bound._check_refusals(Graph(steps))
+        check_refusals(bound.graph, self.dead_letters)
         if bound.max_parallel > 1 and (alone := next((step for step in steps if step.one_process), None)):
             raise Mistake(f"must be 1, because `{alone.action}` steps share one process", "max_parallel")
         return bound
@@ -189,27 +236,12 @@ class Pipeline(Options):
                     raise self.graph.mistake(step.name, f"`{step.captures}` is a placeholder already", "output")
             if self.handlers and self.handler_on:
                 raise Mistake("is another name for `handlers`; give one of them", "handler_on")
+            for name in self.trigger.files if self.trigger else ():
+                if name not in (reads := [step.name for step in self.steps if isinstance(step, Read)]):
+                    raise Mistake(f"`{name}` is no `read` step; {nearest(name, reads)}", "trigger", "files")
+            check_deliveries(self.graph)
             self._filled(self.params, _ANY_RUN)
         return self
-
-    def _check_refusals(self, graph: Graph) -> None:
-        for step in self.steps:
-            if step.on_error == "dead_letter" and not self.dead_letters:
-                raise graph.mistake(step.name, "needs `dead_letters` in the pipeline's header", "on_error")
-            if step.max_dead_letters is not None and self.on_error(step) != "dead_letter":
-                raise graph.mistake(step.name, "this step makes no dead letters", "max_dead_letters")
-            if step.on_error == "catch" and step.refuses is Kind.NOTHING:
-                raise graph.mistake(step.name, f"`{step.action}` refuses no record, so it catches none", "on_error")
-            if step.on_error == "catch" and step.enabled and not self._is_read(step.name + CATCH_STREAM, graph):
-                message = f"caught records would be lost: no enabled step depends on `{step.name}{CATCH_STREAM}`"
-                raise graph.mistake(step.name, message, "on_error")
-            for stream in graph.streams_followed(step.name):
-                if stream.endswith(CATCH_STREAM) and graph.steps[step_of(stream)].on_error != "catch":
-                    raise graph.mistake(step.name, f"`{step_of(stream)}` does not have `on_error: catch`", "depends")
-
-    @staticmethod
-    def _is_read(stream: str, graph: Graph) -> bool:
-        return any(graph.steps[name].enabled and stream in graph.inputs(name) for name in graph.readers(stream))
 
     def enabled_steps(self) -> list[Step]:
         """Of a bound pipeline."""

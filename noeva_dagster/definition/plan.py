@@ -17,7 +17,7 @@ _ORDER = "(order)"
 
 def step_plan(pipeline: Pipeline, step: Step) -> Plan:
     # As resolved, so that another way of writing the same `depends` is no change.
-    plan = step.plan(pipeline.folder) | {"depends": pipeline.graph.streams_followed(step.name)}
+    plan = step.plan(pipeline.code_folder) | {"depends": pipeline.graph.streams_followed(step.name)}
     return _as_json(plan)
 
 

@@ -7,6 +7,7 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any
 
 _ANSWER_KEPT = 200_000  # characters, which is more than can be captured
@@ -29,10 +30,12 @@ def _called() -> Any:
 
 
 def main() -> None:
-    sys.path[:] = json.loads(sys.stdin.buffer.readline())
+    sys.path[:], sealed = pickle.load(sys.stdin.buffer)
     from noeva_dagster.errors import cut, describe
     from noeva_dagster.placeholders import as_text
+    from noeva_dagster.sealed_files import Packed, mount
 
+    mount(Path(sys.path[0]), {name: Packed(content) for name, content in sealed.items()})
     with os.fdopen(os.dup(1), "w") as answer:
         os.dup2(2, 1)  # what the function prints is for the log
         try:

@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import IO
 
 from noeva_dagster.launcher.groups import end_group
-from noeva_dagster.launcher.program import Program, Sink
+from noeva_dagster.launcher.program import Program
 from noeva_dagster.launcher.watchdog import WATCHDOG, group_charge
+from noeva_dagster.masks import Sink
 
 _PIPE = 1 << 16
 _LAST_READS = 32  # more than a pipe holds, yet an end to a process that left the group and keeps writing

@@ -20,7 +20,6 @@ from noeva_dagster.launcher.program import (
     STDOUT_LIMIT,
     Finished,
     Program,
-    Sink,
     StartFailed,
     Stop,
     allowed_environment,
@@ -28,6 +27,7 @@ from noeva_dagster.launcher.program import (
     locate,
 )
 from noeva_dagster.launcher.watchdog import WATCHDOG, folder_charge
+from noeva_dagster.masks import Sink
 
 _LOG = logging.getLogger(__name__)
 _NOTICE_WITHIN = 0.1  # seconds, for a cancellation
@@ -74,22 +74,23 @@ class Launcher:
     def launch(self, program: Program, cancelled: threading.Event | None = None) -> Finished:
         """Only the main thread is ever interrupted, so any other gives an event."""
         kept = _Kept(program.stderr)
-        deadline = time.monotonic() + (program.timeout_ms or math.inf) / 1000
-        try:
-            running = child.Child(program, program.stdout or kept.add_stdout, kept.add_stderr)
-        except (OSError, ValueError) as error:
-            raise StartFailed(_why_not_started(program, error)) from None
-        stopped: Stop | None = None
-        try:
-            while not stopped and not kept.too_large and running.process.poll() is None:
-                if cancelled and cancelled.is_set():
-                    stopped = "cancelled"
-                elif (left := deadline - time.monotonic()) <= 0:
-                    stopped = "timeout"
-                else:
-                    running.serve(min(left, _NOTICE_WITHIN))
-        finally:
-            running.end()
+        with program.masks.stream(kept.add_stderr) as stderr:
+            try:
+                running = child.Child(program, program.stdout or kept.add_stdout, stderr)
+            except (OSError, ValueError) as error:
+                raise StartFailed(_why_not_started(program, error)) from None
+            deadline = time.monotonic() + (program.timeout_ms or math.inf) / 1000
+            stopped: Stop | None = None
+            try:
+                while not stopped and not kept.too_large and running.process.poll() is None:
+                    if cancelled and cancelled.is_set():
+                        stopped = "cancelled"
+                    elif (left := deadline - time.monotonic()) <= 0:
+                        stopped = "timeout"
+                    else:
+                        running.serve(min(left, _NOTICE_WITHIN))
+            finally:
+                running.end()
         code = running.process.returncode
         return Finished(
             exit_code=code if code >= 0 else None,
@@ -105,14 +106,19 @@ class Launcher:
         base = Path(base_dir or self.default_base()).expanduser().absolute()
         base.mkdir(parents=True, exist_ok=True)
         WATCHDOG.start()
-        folder = tempfile.mkdtemp(prefix="noeva-", dir=base)
-        WATCHDOG.watch(folder_charge(folder))
-        try:
-            yield Path(folder)
-        finally:
-            if reason := remove_folder(folder):
-                warn(f"could not remove the folder {folder}: {reason}")
-            WATCHDOG.release(folder_charge(folder))
+        with removed_afterwards(Path(tempfile.mkdtemp(prefix="noeva-", dir=base)), warn) as folder:
+            yield folder
+
+
+@contextmanager
+def removed_afterwards(folder: Path, warn: Callable[[str], None]) -> Iterator[Path]:
+    WATCHDOG.watch(folder_charge(str(folder)))
+    try:
+        yield folder
+    finally:
+        if reason := remove_folder(str(folder)):
+            warn(f"could not remove the folder {folder}: {reason}")
+        WATCHDOG.release(folder_charge(str(folder)))
 
 
 class _Kept:

@@ -3,18 +3,18 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from noeva_dagster.errors import StepError
+from noeva_dagster.masks import Masks, Sink
 
 KILL_AFTER_MS = 5000
 STDOUT_LIMIT = 1_000_000  # characters
 STDERR_KEPT = 2000  # characters
 
-Sink = Callable[[bytes], object]
 Stop = Literal["timeout", "cancelled", "stdout_too_large"]
 
 
@@ -32,6 +32,7 @@ class Program:
     stdin: Iterable[bytes] | None = None
     stdout: Sink | None = None  # gets each piece as it comes; without one, stdout is kept up to its limit
     stderr: Sink | None = None
+    masks: Masks = field(default_factory=Masks)  # for stderr, before its end is cut off
 
 
 @dataclass(frozen=True)

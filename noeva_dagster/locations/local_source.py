@@ -1,38 +1,72 @@
-"""Files in a local folder."""
+"""Files in a local folder, and files written in the definition."""
 
 import os
-import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from noeva_dagster.errors import StepError
-
-_PASSED_OVER = re.compile(r"^\.|^~\$|\.(part|filepart|tmp|crdownload)$", re.IGNORECASE)
-
-
-class Listed(NamedTuple):
-    name: str  # relative to the source, with `/`
-    path: Path
+from noeva_dagster.locations.source import Changed, Listed
+from noeva_dagster.state.blobs import chunks_of
 
 
-def list_files(source: Path, recursive: bool) -> list[Listed]:
-    """In name order, without hidden and half-written files."""
-    if source.is_file():
-        return [Listed(source.name, source)]
-    if not source.exists():
-        raise StepError(f"{source}: no such file or folder")
-    return sorted(_walk(source, "", recursive))
+class LocalSource:
+    def __init__(self, path: Path) -> None:
+        self._path, self.is_folder = path, not path.is_file()
+
+    def listing(self, recursive: bool) -> list[Listed]:
+        if not self._path.exists():
+            raise StepError(f"{self._path}: no such file or folder")
+        now = time.time()
+        if self.is_folder:
+            return list(_walk(str(self._path), "", recursive, now))
+        return [_listed(self._path.name, str(self._path), self._path.stat(), now)]
+
+    def chunks(self, file: Listed) -> Iterator[bytes]:
+        try:
+            stream = Path(file.handle).open("rb")  # noqa: SIM115
+        except FileNotFoundError:
+            raise Changed from None
+        with stream:
+            yield from chunks_of(stream)
+            after = os.fstat(stream.fileno())
+            if (after.st_size, stream.tell(), after.st_mtime) != (file.size, file.size, file.modified):
+                raise Changed
 
 
-def _walk(folder: Path, prefix: str, recursive: bool) -> Iterator[Listed]:
+class InlineSource:
+    is_folder = False
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self._texts = texts
+
+    def listing(self, recursive: bool) -> list[Listed]:
+        return [Listed(name, text, len(text.encode())) for name, text in self._texts.items()]
+
+    def chunks(self, file: Listed) -> Iterator[bytes]:
+        yield file.handle.encode()
+
+
+def _walk(folder: str, prefix: str, recursive: bool, now: float) -> Iterator[Listed]:
     with os.scandir(folder) as entries:
         for entry in entries:
-            if _PASSED_OVER.search(entry.name):
-                continue
             # A name that is not UTF-8 is shown with escapes; the path still opens the file.
-            name = prefix + os.fsencode(entry.name).decode(errors="backslashreplace")
+            name = entry.name if entry.name.isascii() else os.fsencode(entry.name).decode(errors="backslashreplace")
             if entry.is_file():
-                yield Listed(name, Path(entry.path))
-            elif recursive and entry.is_dir(follow_symlinks=False):
-                yield from _walk(Path(entry.path), f"{name}/", recursive)
+                try:
+                    yield _listed(prefix + name, entry.path, entry.stat(), now)
+                except FileNotFoundError:
+                    continue
+            elif recursive and entry.is_dir(follow_symlinks=False) and not name.startswith("."):
+                yield from _walk(entry.path, f"{prefix}{name}/", recursive, now)
+
+
+def _listed(name: str, path: str, found: os.stat_result, now: float) -> Listed:
+    """No program can set the time of last change, so it shows a rewrite that keeps the size and the date.
+
+    Within one tick of the file system's clock it could not show a second write, so until then there is no version.
+    """
+    changed = found.st_ctime
+    is_settled = now - changed > (0.02 if changed % 1 else 2)
+    version = f"{found.st_ino}-{found.st_ctime_ns}-{found.st_mtime_ns}" if is_settled else None
+    return Listed(name, path, found.st_size, found.st_mtime, version, changed if changed < found.st_mtime else None)

@@ -10,7 +10,6 @@ from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import code_version
-from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
 from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Services
@@ -89,15 +88,15 @@ def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSp
     metadata: dict[str, Any] = {
         "action": step.action,
         names.SOURCE_METADATA: {"pipeline": pipeline.name, "step": step.name, "folder": str(pipeline.folder)},
-        **{key: value for key in ("owner", "runbook") if (value := getattr(pipeline, key))},
+        **{key: text for key, text in pipeline.shown_prose.items() if key != "description"},
     }
-    if document := pipeline.document:
+    if (document := pipeline.document) and not pipeline.is_sealed:
         line = document.line_of(("steps", pipeline.graph.position(step.name)))
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             source = dg.LocalFileCodeReference(file_path=str(pipeline.folder / document.path.name), line_number=line)
             metadata["dagster/code_references"] = dg.CodeReferencesMetadataValue(code_references=[source])
     return spec.replace_attributes(
-        description=step.purpose,
+        description=pipeline.purpose(step),
         group_name=dagster_name(pipeline.name),
         code_version=code_version(pipeline, step),
         kinds={step.action, *([step_format] if (step_format := getattr(step, "format", None)) else [])},
@@ -120,11 +119,9 @@ def _events(context: dg.OpExecutionContext, run: PipelineRun, name: str, checked
     if report.dead_letters and run.pipeline.dead_letters:
         yield report_dead_letters(run, run.pipeline.dead_letters, context.instance)
     if report.status == "ok":
-        yield dg.Output(None, _RESULT, metadata=step_metadata(report, result.records))
+        yield dg.Output(None, _RESULT, metadata=step_metadata(result, run.pipeline.is_sealed))
     elif not run.steps[name].continue_on_error:
-        # Only an error that nobody worded needs its traceback.
-        cause = None if isinstance(result.cause, NoevaError) else result.cause
-        raise dg.Failure(report.error, refusal_metadata([report]), allow_retries=False) from cause
+        raise dg.Failure(report.error, refusal_metadata([report]), allow_retries=False) from result.cause
     if checked:
         yield _check_result(names.asset_key(run.pipeline, name), report)
 

@@ -5,11 +5,12 @@ Dagster cannot be asked to materialize it, or "Materialize all" would demand a p
 
 import dagster as dg
 
+from noeva_dagster.actions.wrapper import PREVIEW_ROWS
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun
-from noeva_dagster.orchestration.metadata import PREVIEW_ROWS, refusal_metadata, table
+from noeva_dagster.orchestration.metadata import refusal_metadata, table
 from noeva_dagster.records import Kind
 from noeva_dagster.state.dead_letters import DeadLetters
 
@@ -39,6 +40,6 @@ def report_dead_letters(run: PipelineRun, name: str, instance: dg.DagsterInstanc
     metadata = {
         "dagster/partition_row_count": sum(report.dead_letters for report in reports),
         **refusal_metadata(reports),
-        "preview": table(preview),
+        **({} if run.pipeline.is_sealed else {"preview": table(preview)}),
     }
     return dg.AssetMaterialization(names.asset_key(run.pipeline, name), partition=partition, metadata=metadata)

@@ -54,12 +54,13 @@ class HookRunner:
         never_captured = dict.fromkeys(_outputs(self.pipeline), "")
         run = replace(run, values={**never_captured, **run.values, **variables}, task_env={**run.task_env, **variables})
         report = StepReport(name=command.name, action=command.action, status="running")
+        context = StepContext(run, report, sealed_texts=self.pipeline.sealed_texts(command))
         try:
             if (command := command.filled(run.values)).enabled:
-                with_retries(command, pl.DataFrame(), StepContext(run, report))
+                with_retries(command, pl.DataFrame(), context)
         except Exception as error:
-            failure = f"`{command.name}` failed: {describe(error)}"
-            run.log(failure)
+            failure = context.masks.text(f"`{command.name}` failed: {describe(error)}")
+            context.say(failure)
             run.folder.add_warning(failure)
             return failure
         return None

@@ -107,7 +107,7 @@ def _findable(pipeline: Pipeline, resources: Mapping[str, Any], watcher: Watcher
         token = uuid.uuid4().hex
         if parallel:
             token = str(stack.enter_context(Launcher().folder()) / "job.pickle")
-            source = pipeline.folder / pipeline.document.path.name if pipeline.document else pipeline
+            source = pipeline.file or pipeline
             try:
                 Path(token).write_bytes(cloudpickle.dumps((source, resources)))
             except Exception as error:

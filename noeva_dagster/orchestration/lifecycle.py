@@ -11,6 +11,7 @@ from typing import Self
 from noeva_dagster.actions.context import RunContext, Shared
 from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.wrapper import Result, Wiring, run_step
+from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
@@ -20,12 +21,11 @@ from noeva_dagster.orchestration.earlier_run import borrow_records
 from noeva_dagster.orchestration.hooks import HookRunner
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.orchestration.run_lock import nested_environment
-from noeva_dagster.records import ORIGIN, Kind
-from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.operations import Link
+from noeva_dagster.state.operations import Link, Operations
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary
+from noeva_dagster.state.vault import VaultAccess
 
 
 class NotStarted(NoevaError):
@@ -37,6 +37,7 @@ class Services:
     """What Dagster provides."""
 
     launcher: Launcher = field(default_factory=Launcher)
+    vault: VaultAccess = field(default_factory=VaultAccess)
     log: Callable[[str], object] = logging.getLogger(__name__).info
 
 
@@ -48,7 +49,7 @@ class PipelineRun:
         self.started_at = datetime.now(UTC)
         self.summary: Summary | None = None
         self.steps: dict[str, Step] = {step.name: step for step in pipeline.steps if step.name in request.steps}
-        self.max_parallel = 1
+        self.bound = pipeline  # with its params filled, once that has worked
         self._context: RunContext | None = None
         self._error: str | None = None
         self._records_from: str | None = None
@@ -62,7 +63,7 @@ class PipelineRun:
         run = cls(pipeline, RunRequest(**inputs["request"]), services)
         run.started_at = datetime.fromisoformat(inputs["started_at"])
         try:
-            run._bind()
+            run.bind()
         except NoevaError as error:
             run._error = describe(error)
         return run
@@ -73,13 +74,15 @@ class PipelineRun:
             "request": self.request.model_dump(mode="json"),
             "started_at": self.started_at.isoformat(),
             "plan": fingerprint(plan_of(self.pipeline)),
-            "params": self.pipeline.params | self.request.params,
+            "params": fingerprint(self.pipeline.params | self.request.params),
         }
         self.folder.save_inputs(inputs)
         self.home.operations.begin(self.pipeline.name, self.request.run_id, self.started_at)
         try:
+            if not self.pipeline.is_sealed:
+                require_no_seal(self.pipeline.folder, f"`{self.pipeline.name}` is not sealed")
             Lock.of(self.pipeline).check()
-            context = self._bind()
+            context = self.bind()
             self._records_from = borrow_records(self.pipeline, self.steps, inputs, self.folder, self.home)
             self._error = self._hooks(context).before_steps()
         except (NoevaError, OSError) as error:
@@ -87,7 +90,7 @@ class PipelineRun:
         if self._error:
             self.folder.abort(self._error)
 
-    def _bind(self) -> RunContext:
+    def bind(self) -> RunContext:
         run = {
             "run_id": self.request.run_id,
             "run_date": self.started_at.astimezone().date().isoformat(),
@@ -95,22 +98,28 @@ class PipelineRun:
         }
         bound = self.pipeline.bind(self.request.params, run, self.request.caller)
         self.steps = {step.name: step for step in bound.enabled_steps() if step.name in self.request.steps}
-        self.max_parallel = bound.max_parallel
+        self.bound = bound
         self._context = RunContext(
             pipeline=self.pipeline.name,
             home=self.home,
             folder=self.folder,
             exchange=Exchange(self.folder),
             values={**bound.params, **run},
-            code_folder=self.pipeline.folder,
+            code_folder=self.pipeline.code_folder,
             working_dir=self.pipeline.folder / Path(bound.working_dir).expanduser(),
             env=bound.env,
             launcher=self.services.launcher,
-            log=self.services.log,
+            secrets=self.services.vault.of(self.home),
+            log=partial(self._log, self.services),
+            as_of=self.started_at,
             task_env=nested_environment(self.home, self.pipeline.name),
             shared=Shared(),
         )
         return self._context
+
+    @property
+    def is_bound(self) -> bool:
+        return self._context is not None
 
     def run_step(self, name: str, services: Services | None = None) -> Result | None:
         """None for a step that is disabled, or that needs records which a tolerated failure left unmade."""
@@ -122,14 +131,25 @@ class PipelineRun:
         step = self.steps[name]
         sources = [earlier for earlier in graph.needs(name) if not graph.inputs(earlier)]
         read_by = [other.action for other in self.steps.values() if name in graph.inputs(other.name)]
-        wiring = Wiring(graph.inputs(name), graph.upstream(name), sources, self.pipeline.on_error(step), read_by)
-        context = self._with_outputs(replace(self._context, **vars(services or self.services)), self._capturers(name))
+        only_new = any(self.bound.graph.paths_of_new_files(name))
+        on_error, sealed = self.pipeline.on_error(step), self.pipeline.sealed_texts(step)
+        wiring = Wiring(graph.inputs(name), graph.upstream(name), sources, on_error, read_by, only_new, sealed)
+        context = self._with_outputs(self._served(self._context, services or self.services), self._capturers(name))
         result = run_step(step, wiring, context, partial(self._completed, name, context))
         if result.report.status == "error":
             if not step.continue_on_error:
                 self.folder.abort(f"{name} failed")
             self._hooks(context).after_failure_of(result.report)
         return result
+
+    def _served(self, context: RunContext, services: Services) -> RunContext:
+        # The vault is opened anew, since an earlier step may have exported a variable.
+        secrets, log = services.vault.of(self.home), partial(self._log, services)
+        return replace(context, launcher=services.launcher, secrets=secrets, log=log)
+
+    def _log(self, services: Services, step: str, text: str) -> None:
+        services.log(text)
+        self.folder.add_output(step, text)
 
     def _capturers(self, name: str) -> list[str]:
         return [step for steps in self.pipeline.captured_before(name).values() for step in steps]
@@ -181,15 +201,15 @@ class PipelineRun:
             self.folder.abort(f"{died} failed")
         error = self._error or error or _unexplained_skip(reports)
         status = "failure" if error else self._status(reports)
-        whole = len(self.request.steps) == len(self.pipeline.steps)
-        if whole and status != "failure" and all(report.status == "ok" for report in reports):
-            self._settle_dead_letters()
-        if status == "partial" and self.request.strict:
-            status = "failure"
-        self.summary = self._summary(status, reports, error)
-        self.home.operations.finish(self.summary, self._links(reports))  # first, so that a hook can read it
+        self.summary = self._summary(
+            "failure" if status == "partial" and self.request.strict else status, reports, error
+        )
+        with self.home.operations.transaction() as operations:  # before the hooks, so that they can read it
+            operations.finish(self.summary, self._links(reports))
+            if self._context and status != "failure":
+                self._commit(self._context, operations)
         if self._context:
-            self._hooks(self._context).after_steps()
+            self._hooks(self._served(self._context, self.services)).after_steps()
         if warnings := [warning for warning in self.folder.warnings() if warning != error]:
             self.summary.warnings = warnings
             self.home.operations.amend(self.summary)
@@ -207,7 +227,7 @@ class PipelineRun:
         return "success" if all(report.is_clean for report in reports) else "partial"
 
     def _links(self, reports: list[StepReport]) -> list[Link]:
-        if self._context is None:
+        if self._context is None or self.pipeline.is_sealed:
             return []
         return [
             Link(report.name, role, address, report.status)
@@ -216,10 +236,12 @@ class PipelineRun:
             for role, address in self.steps[report.name].places(self._context.working_dir).items()
         ]
 
-    def _settle_dead_letters(self) -> None:
-        sources = [name for name, step in self.steps.items() if step.takes is Kind.NOTHING and step.gives.is_records]
-        origins = (origin for name in sources for origin in self.folder.records(name)[ORIGIN])
-        DeadLetters(self.home, self.pipeline.name).settle(self.request.run_id, origins)
+    def _commit(self, context: RunContext, operations: Operations) -> None:
+        enabled = {step.name: step for step in self.bound.enabled_steps()}
+        for name, step in enabled.items():
+            reached = [other for other in self.pipeline.graph.downstream(name) if other in enabled]
+            if all(map(self._is_ok, [name, *reached])):
+                step.commit(context, operations)
 
     def _is_ok(self, name: str) -> bool:
         report = self.folder.report(name)

@@ -6,23 +6,24 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
+from noeva_dagster.actions.wrapper import Result
 from noeva_dagster.errors import cut
 from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import visible
 from noeva_dagster.state.summary import COUNTS, StepReport
 
-PREVIEW_ROWS = 10
 _PREVIEW_COLUMNS = 30
 
 
-def step_metadata(report: StepReport, records: pl.DataFrame | None) -> dict[str, Any]:
-    if records is None:
+def step_metadata(result: Result, sealed: bool) -> dict[str, Any]:
+    report, preview = result.report, result.first_records
+    if sealed:
+        return report.model_dump(include=set(COUNTS)) if preview is not None else {}
+    if preview is None:
         return report.figures | report.model_dump(include={"exit_code", "function_id", "output"}, exclude_none=True)
-    preview = visible(records.head(PREVIEW_ROWS))
     columns = [dg.TableColumn(name, _type_name(dtype)) for name, dtype in preview.schema.items()]
     return {
         **refusal_metadata([report]),
-        "dagster/row_count": records.height,
+        "dagster/row_count": result.count,
         "dagster/column_schema": dg.TableSchema(columns),
         **report.model_dump(include=set(COUNTS)),
         **report.figures,

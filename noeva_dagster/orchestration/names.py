@@ -9,8 +9,8 @@ from noeva_dagster.definition.pipeline import Pipeline
 
 STATUS_TAG, CALLER_TAG, STRICT_TAG = "noeva/status", "noeva/caller", "noeva/strict"
 SOURCE_METADATA = "noeva/source"
-STORE, LAUNCHER = "store", "launcher"
-SERVICES = (LAUNCHER,)  # the resources that actions use
+STORE, LAUNCHER, VAULT = "store", "launcher", "vault"
+SERVICES = (LAUNCHER, VAULT)  # the resources that actions use
 PIPELINE_TAG = "noeva/pipeline"
 CHECK = "nothing_refused"
 

@@ -1,4 +1,4 @@
-"""Dagster resources: the store, the launcher, and each pipeline's params."""
+"""Dagster resources: the store, the launcher, the vault, and each pipeline's params."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,6 +17,7 @@ from noeva_dagster.orchestration.names import SOURCE_METADATA
 from noeva_dagster.orchestration.step_processes import die_with_parent
 from noeva_dagster.records import visible
 from noeva_dagster.state.home import Home
+from noeva_dagster.state.vault import VaultAccess
 
 
 class Store(dg.ConfigurableIOManager):
@@ -53,11 +54,21 @@ class ProcessLauncher(dg.ConfigurableResource[Any], Launcher):
         return self.base_dir or super().default_base()
 
 
+class Vault(dg.ConfigurableResource[Any], VaultAccess):
+    """The secrets of `noeva vault`. Any asset or op can use `get` and `masked`."""
+
+    def get(self, name: str) -> str:
+        return self.of(Home.of(Path.cwd())).get(name)
+
+    def masked(self, text: str) -> str:
+        return self.of(Home.of(Path.cwd())).masks.text(text)
+
+
 def params_resource(pipeline: Pipeline, conductor: Conductor) -> dg.ResourceDefinition:
     """Its config is what the launchpad shows. Its value is the run that the pipeline's steps belong to."""
     schema = {
         # A text stays one: the launchpad's YAML would otherwise read 0042 as a number.
-        name: dg.Field(str if isinstance(default, str) else dg.Any, default_value=default)
+        name: dg.Field(str if isinstance(default, str) else dg.Any, **_shown_default(pipeline, default))
         for name, default in pipeline.params.items()
     }
 
@@ -77,3 +88,7 @@ def params_resource(pipeline: Pipeline, conductor: Conductor) -> dg.ResourceDefi
                 yield runs[0] if runs else None
 
     return params
+
+
+def _shown_default(pipeline: Pipeline, default: Any) -> dict[str, Any]:
+    return {"is_required": False} if pipeline.is_sealed else {"default_value": default}

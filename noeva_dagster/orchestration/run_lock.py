@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import Timeout
 
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.state.home import Home
+from noeva_dagster.state.vault import IDENTITY_FILE, identity_path
 
 _HELD = "NOEVA_HELD_LOCKS"
 
@@ -16,7 +17,8 @@ def nested_environment(home: Home, pipeline: str) -> dict[str, str]:
     """What a `noeva run` that this run starts must know."""
     held = os.pathsep.join(filter(None, [os.environ.get(_HELD), home.lock(pipeline).lock_file]))
     instance = {"DAGSTER_HOME": chosen} if (chosen := os.environ.get("DAGSTER_HOME")) else {}
-    return {"NOEVA_HOME": str(home.path), _HELD: held, **instance}
+    vault = {IDENTITY_FILE: str(identity_path())} if {IDENTITY_FILE, "XDG_CONFIG_HOME"} & os.environ.keys() else {}
+    return {"NOEVA_HOME": str(home.path), _HELD: held, **instance, **vault}
 
 
 def refuse_to_wait_for_caller(home: Home, pipeline: str) -> None:
@@ -36,5 +38,16 @@ def locked(home: Home, pipeline: str, while_waiting: Callable[[], None]) -> Iter
             while_waiting()
     try:
         yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def locked_if_free(home: Home, pipeline: str) -> Iterator[bool]:
+    lock = home.create().lock(pipeline)
+    with suppress(Timeout):
+        lock.acquire(timeout=0)
+    try:
+        yield lock.is_locked
     finally:
         lock.release()

@@ -2,22 +2,40 @@
 
 import logging
 import os
+import sys
 import warnings
 from pathlib import Path
 
-from dagster._cli.dev import dev_command
-
+from noeva_dagster.launcher.launch import Launcher
+from noeva_dagster.launcher.program import Finished, Program
 from noeva_dagster.orchestration.workspace import dagster_home, open_instance
 from noeva_dagster.state.home import Home
 
+_STOPPING_MS = 30_000  # for a run to be cancelled, and for its hooks
 
-def serve_workspace(workspace: Path, port: int) -> None:
-    """Returns once interrupted, with everything that it started ended."""
+
+def serve_dagster(workspace: Path, port: int) -> Finished:
+    """Until interrupted. It is one process group under the watchdog, so none of it outlives even a `kill -9`."""
     open_instance(workspace).dispose()
-    os.environ.update(DAGSTER_HOME=str(dagster_home(workspace)), NOEVA_HOME=str(Home.of(workspace).path))
-    os.chdir(workspace)  # what the paths in workspace.yaml start from
+    env = os.environ | {"DAGSTER_HOME": str(dagster_home(workspace)), "NOEVA_HOME": str(Home.of(workspace).path)}
+
+    def show(piece: bytes) -> None:
+        sys.stderr.buffer.write(piece)
+        sys.stderr.flush()
+
+    argv = [sys.executable, "-u", "-m", __name__, str(port)]
+    return Launcher().launch(Program(argv, env, None, workspace, _STOPPING_MS, stdout=show, stderr=show))
+
+
+def _dagster_dev(port: str) -> None:
+    from dagster._cli.dev import dev_command
+
     warnings.filterwarnings("ignore", "Function `dev_command` is superseded")
     # The workspace's own dagster.yaml is for plain `dagster dev`, and rightly unused here.
     logging.getLogger("dagster").addFilter(lambda record: "instance configuration value" not in record.getMessage())
     arguments = ["--host=127.0.0.1", f"--port={port}", "--workspace=workspace.yaml"]
     dev_command.main([*arguments, "--log-level=warning", "--code-server-log-level=warning"], standalone_mode=False)
+
+
+if __name__ == "__main__":
+    _dagster_dev(sys.argv[1])

@@ -22,17 +22,18 @@ _PRELOADED = ["noeva_dagster.orchestration.launch", "dagster._core.storage.runs"
 @contextmanager
 def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun]) -> Iterator[dg.Executor]:
     steps = (step for run in runs for step in run.steps.values())
-    if all(run.max_parallel == 1 for run in runs) or any(step.one_process for step in steps):
+    parallel = {run.pipeline.name: run.bound.max_parallel if run.is_bound else 1 for run in runs}
+    most = max(parallel.values(), default=1)
+    if most == 1 or any(step.one_process for step in steps):
         for run in runs:
             run.hand_over_in_memory()
         yield _created(dg.in_process_executor, context)
         return
-    limits = [{"key": names.PIPELINE_TAG, "value": run.pipeline.name, "limit": run.max_parallel} for run in runs]
+    limits = [{"key": names.PIPELINE_TAG, "value": name, "limit": limit} for name, limit in parallel.items()]
     # Forking a server that has the imports takes a sixth of the time of a new interpreter.
     start: dict[str, Any] = (
         {"spawn": {}} if sys.platform == "win32" else {"forkserver": {"preload_modules": _PRELOADED}}
     )
-    most = max(run.max_parallel for run in runs)
     with _without_main_script():
         try:
             yield _created(

@@ -14,7 +14,15 @@ from noeva_dagster.state.home import Home, find_workspace
 from noeva_dagster.state.staging import staged
 from noeva_dagster.user_code import import_beside
 
-_DEFAULTS = {"nux": {"enabled": False}, "python_logs": {"python_log_level": "INFO"}}
+_DEFAULTS = {
+    "nux": {"enabled": False},
+    "python_logs": {"python_log_level": "INFO"},
+    "sensors": {"use_threads": True, "num_workers": 8},  # so that a slow check holds up no other service
+    "retention": {
+        kind: {"purge_after_days": {"skipped": 1, "failure": 7, "success": 30}} for kind in ("sensor", "schedule")
+    },
+}
+_PROMPT_QUEUE = {"run_queue": {"dequeue_interval_seconds": 1}}
 _NO_TELEMETRY = {"telemetry": {"enabled": False}}
 # Capturing would start two `tail` processes for each run, and fill the log with the terminal's progress display.
 _NO_CAPTURE = {
@@ -40,8 +48,10 @@ def dagster_home(folder: Path) -> Path:
         return Path(chosen).expanduser().absolute()
     target = Home.of(folder).create().path / "dagster" / "dagster.yaml"
     source = (find_workspace(folder) or folder) / "resources" / "dagster.yaml"
-    settings = source.read_text(encoding="utf-8") if source.is_file() else ""
-    settings = yaml.safe_dump({**_DEFAULTS, **(yaml.safe_load(settings) or {}), **_NO_TELEMETRY})
+    own = (yaml.safe_load(source.read_bytes()) if source.is_file() else None) or {}
+    settings = yaml.safe_dump(
+        {**_DEFAULTS, **({} if "run_coordinator" in own else _PROMPT_QUEUE), **own, **_NO_TELEMETRY}
+    )
     if not target.is_file() or target.read_text(encoding="utf-8") != settings:
         with staged(target) as file:
             file.write_text(settings, encoding="utf-8")

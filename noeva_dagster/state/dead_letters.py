@@ -1,7 +1,7 @@
 """Dead letters: Parquet in each run's folder, with their state in the operations database."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
 
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from noeva_dagster.records import FAULT, FILE, LINE, ORIGIN, ROW, TEXT, column, digest, fields_of, slot_of
 from noeva_dagster.refusals import ERRORS
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.operations import Rows
+from noeva_dagster.state.operations import Operations, Rows
 
 SCHEMA = pl.Schema(
     {
@@ -31,6 +31,23 @@ SCHEMA = pl.Schema(
 )
 
 
+def settle(operations: Operations, pipeline: str, run_id: str, origins: Callable[[], Mapping[str, bool]]) -> None:
+    """After a run that took these files all the way, its own dead letters are the only open ones for them.
+
+    `origins` says of each whether it replaces the earlier file of its name.
+    """
+    earlier = [batch for batch in operations.batches(pipeline=pipeline, state="open") if batch["run_id"] != run_id]
+    current = {slot_of(origin): (origin, replaces) for origin, replaces in origins().items()} if earlier else {}
+    states = {}
+    for batch in earlier:
+        origin, replaces = current.get(slot_of(batch["origin"]), (None, False))
+        if origin and batch["origin"].startswith(origin):
+            states[batch["id"]] = "resolved"
+        elif replaces:
+            states[batch["id"]] = "superseded"
+    operations.set_batch_states(states)
+
+
 class DeadLetters:
     def __init__(self, home: Home, pipeline: str) -> None:
         self._home, self._pipeline = home, pipeline
@@ -41,17 +58,6 @@ class DeadLetters:
         self._home.run_folder(self._pipeline, run_id).save_dead_letters(step, letters)
         counts = letters.group_by(ORIGIN, maintain_order=True).len()
         self._home.operations.add_batches(self._pipeline, run_id, step, dict(counts.iter_rows()))
-
-    def settle(self, run_id: str, origins: Iterable[str]) -> None:
-        """After a run that took these files all the way, its own dead letters are the only open ones for them."""
-        current = {slot_of(origin): origin for origin in origins}
-        self._home.operations.set_batch_states(
-            {
-                batch["id"]: "resolved" if batch["origin"].startswith(origin) else "superseded"
-                for batch in self._open_batches()
-                if batch["run_id"] != run_id and (origin := current.get(slot_of(batch["origin"])))
-            }
-        )
 
     def open(self) -> pl.LazyFrame:
         """Each open dead letter once, as the latest run saw it."""

@@ -11,6 +11,7 @@ from noeva_dagster.errors import NoevaError
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.settings import Settings
 from noeva_dagster.state.staging import staged
 
 FORMAT_VERSION = 1
@@ -22,16 +23,19 @@ def find_workspace(folder: Path) -> Path | None:
 
 
 class Home:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, workspace: Path | None = None) -> None:
+        self.path, self.workspace = path, workspace
         self.blobs = Blobs(path / "store" / "files")
 
     @classmethod
     def of(cls, folder: Path) -> "Home":
         """The home of the definitions in this folder."""
-        if chosen := os.environ.get("NOEVA_HOME"):
-            return cls(Path(chosen).expanduser().absolute())
-        return cls((find_workspace(folder) or folder) / ".noeva")
+        workspace, chosen = find_workspace(folder), os.environ.get("NOEVA_HOME")
+        return cls(Path(chosen).expanduser().absolute() if chosen else (workspace or folder) / ".noeva", workspace)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.of(self.workspace)
 
     def exists(self) -> bool:
         """Whether anything has run here. A home from a newer release is refused."""

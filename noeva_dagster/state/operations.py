@@ -1,6 +1,7 @@
 """operations.db: a row for each run, and the state of dead letters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from importlib import import_module
 from pathlib import Path
@@ -26,8 +27,8 @@ class Link(NamedTuple):
 
 
 class Operations:
-    def __init__(self, engine: sa.Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: sa.Engine, connection: sa.Connection | None = None) -> None:
+        self._engine, self._connection = engine, connection
 
     @classmethod
     def open(cls, path: Path) -> "Operations":
@@ -40,6 +41,20 @@ class Operations:
             raise NoevaError(f"{path}: {error.orig}") from error
         return cls(engine)
 
+    @contextmanager
+    def connected(self) -> Iterator[sa.Connection]:
+        try:
+            with nullcontext(self._connection) if self._connection else self._engine.begin() as connection:
+                yield connection
+        except sa.exc.OperationalError as error:
+            raise NoevaError(f"{self._engine.url.database}: {str(error.orig).partition(chr(10))[0]}") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator["Operations"]:
+        """What is done through the result is done wholly or not at all."""
+        with self.connected() as connection:
+            yield Operations(self._engine, connection)
+
     def begin(self, pipeline: str, run_id: str, started_at: datetime) -> None:
         self._change(executions.insert().values(id=run_id, pipeline=pipeline, status="running", started_at=started_at))
 
@@ -50,7 +65,7 @@ class Operations:
             for step in summary.steps
             if step.status != "skipped"
         ]
-        with self._engine.begin() as connection:
+        with self.connected() as connection:
             connection.execute(
                 executions.update()
                 .filter_by(id=summary.run_id, pipeline=summary.name)
@@ -95,11 +110,11 @@ class Operations:
             self._change(change, [{"batch": batch, "state": state} for batch, state in states.items()])
 
     def _rows(self, query: sa.Executable) -> Rows:
-        with self._engine.connect() as connection:
+        with self.connected() as connection:
             return connection.execute(query).mappings().all()
 
     def _change(self, statement: sa.Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> None:
-        with self._engine.begin() as connection:
+        with self.connected() as connection:
             connection.execute(statement, rows)
 
 

@@ -67,3 +67,17 @@ relations = sa.Table(
     sa.Column("last_execution_id", sa.String, nullable=False),
     sa.Column("last_run_at", sa.DateTime(timezone=True), nullable=False),
 )
+
+# The ledger: what each `read` step last took under each name.
+taken_files = sa.Table(
+    "taken_files",
+    metadata,
+    sa.Column("pipeline", sa.String, primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("size", sa.BigInteger),
+    sa.Column("sha256", sa.String),  # null for a file that was refused as too large
+    sa.Column("version", sa.String),  # while the source shows this, the content is the same and need not be read
+    sa.Column("run_id", sa.String, nullable=False),
+    sa.Column("as_of", sa.Double, nullable=False),  # when it was read, in seconds since 1970
+)

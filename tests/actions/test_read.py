@@ -1,6 +1,6 @@
 import hashlib
 
-from noeva_dagster.actions import read
+from noeva_dagster.locations import local_source
 from tests.support import letters, step
 
 
@@ -46,13 +46,13 @@ def test_a_missing_source_fails_and_an_empty_one_warns(project):
 
 
 def test_a_file_that_grows_while_it_is_read_waits(project, monkeypatch):
-    path, chunks_of = project.write("in/a.csv", "start"), read.chunks_of
+    path, chunks_of = project.write("in/a.csv", "start"), local_source.chunks_of
 
     def growing(stream):
         yield from chunks_of(stream)
         path.write_text("start and more")
 
-    monkeypatch.setattr(read, "chunks_of", growing)
+    monkeypatch.setattr(local_source, "chunks_of", growing)
     result = project.run({"action": "read", "from": "in"})
     assert names(result) == []
     assert "waits for the next run" in step(result, "read").warnings[0]

@@ -9,7 +9,7 @@ import polars as pl
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.clients.browser import open_browser
-from noeva_dagster.errors import StepError, TimedOut
+from noeva_dagster.errors import Mistake, StepError, TimedOut
 from noeva_dagster.options import Duration, Text, Value, seconds
 from noeva_dagster.placeholders import as_text
 from noeva_dagster.quoting.web import filled_javascript, filled_url
@@ -84,13 +84,19 @@ class Type(OnElement):
     """Replaces the text of a field."""
 
     action: Literal["type"] = "type"
-    text: Value
+    text: Value | None = None
     """What the field then holds."""
+    secret: Text | None = None
+    """Instead of `text`, a name in the vault."""
 
     example = "{name: user, action: type, selector: '#user', text: office}"
 
+    def check(self) -> None:
+        if (self.text is None) == (self.secret is None):
+            raise Mistake("give either `text` or `secret`")
+
     async def act(self, page: "Page", context: StepContext) -> None:
-        await page.locator(self.selector).fill(self.text)
+        await page.locator(self.selector).fill(context.run.secrets.get(self.secret) if self.secret else self.text or "")
 
 
 class Wait(OnElement):

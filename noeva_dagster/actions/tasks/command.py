@@ -1,18 +1,28 @@
 """`command` and `script`."""
 
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Literal
 
 import polars as pl
 from pydantic import Field
 
 from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.programs import Variable
+from noeva_dagster.actions.tasks.exports import intercepted
 from noeva_dagster.actions.tasks.launched import LaunchedTask, Transcript
-from noeva_dagster.actions.tasks.task import OUTPUT_LIMIT
+from noeva_dagster.actions.tasks.task import OUTPUT_LIMIT, TOO_LARGE
 from noeva_dagster.errors import Mistake, StepError
-from noeva_dagster.options import Codes, Options, Value, about
+from noeva_dagster.launcher.encryption import key_to_decrypt, key_to_encrypt, plain_pieces, sink_into
+from noeva_dagster.launcher.program import Finished
+from noeva_dagster.masks import Sink
+from noeva_dagster.options import Codes, Options, Text, Value, about
 from noeva_dagster.quoting.shell import SHELL, safe_command
+from noeva_dagster.state.staging import staged
+from noeva_dagster.state.vault import EXPORTS
 
 Words = Annotated[list[Value], Field(min_length=1)]
+_COULD_NOT_RUN = (126, 127)  # what a shell says of a program that it cannot start
 
 
 class ContinueOn(Options):
@@ -22,9 +32,26 @@ class ContinueOn(Options):
     """Such as `[2]`, with which a nested `noeva run` may be partial."""
 
 
+class Stream(Options):
+    """A file in place of a stream, in constant memory."""
+
+    file: Text
+    """As `stdout`, it is replaced only if the command succeeds."""
+    key: Text | None = None
+    """The vault name of an age key. `stdin` is decrypted with it, and `stdout` encrypted."""
+
+
 class Shell(LaunchedTask):
     continue_on: ContinueOn | None = None
     """See below."""
+
+    stdin: Stream | None = None
+    """See below."""
+    stdout: Stream | None = None
+    """See below."""
+    exports: list[Variable] = Field(default_factory=list)
+    """A stdout line `::set-env NAME=value` then sets that variable for later tasks of every pipeline in this home. It
+    is kept and masked like a secret."""
 
     quoted = frozenset({"command", "script"})
 
@@ -40,28 +67,59 @@ class Shell(LaunchedTask):
             if not "".join(getattr(self, self.action)).strip():
                 raise Mistake("is empty")
             safe_command(self.argv())
+        if self.stdout and (self.output or self.exports):
+            raise Mistake("stdout goes to a file, so it gives no `output` and no `exports`", "stdout")
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
+        exported: dict[str, str] = {}
+        with ExitStack() as stack:
+            target = stack.enter_context(staged(self.folder(context) / self.stdout.file)) if self.stdout else None
+            ended = self.ran(context, target, exported)
+            if not ended.ok:
+                if ended.stopped or not self.continue_on or ended.exit_code not in self.continue_on.exit_code:
+                    raise StepError(self.failure(ended))
+                context.report.tolerated = context.masks.text(self.failure(ended))
+        if exported:
+            with context.run.secrets.changing(EXPORTS) as exports:
+                exports |= exported
+        return context.report.output
+
+    def ran(self, context: StepContext, target: Path | None, exported: dict[str, str]) -> Finished:
         argv, variables = safe_command(self.argv(), context.run.values)
-        printed = bytearray()
-        with Transcript(context) as transcript:
-
-            def stdout(piece: bytes) -> None:
-                transcript.add(piece)
-                if self.output:
-                    printed.extend(piece)
-                    if len(printed) > 2 * OUTPUT_LIMIT:  # too much however it is trimmed, so the program is ended
-                        self.capture(b"." * len(printed), context)
-
-            ended = self.launch(argv, context, stdout, variables=variables)
+        secrets, printed, stdin = context.run.secrets, bytearray(), None
+        with ExitStack() as stack:
+            if target and self.stdout:
+                key = key_to_encrypt(secrets, self.stdout.key) if self.stdout.key else None
+                stdout = stack.enter_context(sink_into(stack.enter_context(target.open("wb")), key))
+            else:
+                stdout = stack.enter_context(secrets.masks.stream(self._shown(printed, stack, context)))
+                stdout = stack.enter_context(intercepted(self.exports, exported, stdout, context))
+            if self.stdin:
+                identity = key_to_decrypt(secrets, self.stdin.key) if self.stdin.key else None
+                source = stack.enter_context((self.folder(context) / self.stdin.file).open("rb"))
+                stdin = stack.enter_context(plain_pieces(source, identity))
+            ended = self.launch(argv, context, stdout, stdin, variables)
         context.report.exit_code = ended.exit_code
         self.capture(bytes(printed), context)  # also of a failure, which a later step or a hook may want to tell of
-        if ended.ok:
-            return context.report.output
-        if ended.stopped or not self.continue_on or ended.exit_code not in self.continue_on.exit_code:
+        return ended
+
+    def _shown(self, printed: bytearray, stack: ExitStack, context: StepContext) -> Sink:
+        transcript = stack.enter_context(Transcript(context))
+
+        def show(piece: bytes) -> None:
+            transcript.add(piece)
+            if self.output:
+                printed.extend(piece)
+                if len(printed) > 2 * OUTPUT_LIMIT:  # too much however it is trimmed, so the program is ended
+                    raise StepError(TOO_LARGE)
+
+        return show
+
+    def holds(self, context: StepContext) -> bool:
+        ended = self.ran(context, None, {})
+        if ended.exit_code is None or ended.stopped or ended.exit_code in _COULD_NOT_RUN:
             raise StepError(self.failure(ended))
-        context.report.tolerated = self.failure(ended)
-        return context.report.output
+        return ended.ok
 
 
 class Command(Shell):

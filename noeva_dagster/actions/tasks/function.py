@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 from decimal import Decimal
 from importlib.metadata import entry_points
@@ -14,6 +15,7 @@ from noeva_dagster.actions.tasks.launched import LaunchedTask
 from noeva_dagster.documents import Numeral
 from noeva_dagster.errors import Mistake, StepError, describe, nearest
 from noeva_dagster.launcher import callee
+from noeva_dagster.sealed_files import SEALED
 from noeva_dagster.user_code import name_of, resolve
 
 REGISTERED = "noeva_dagster.functions"
@@ -45,6 +47,7 @@ class Function(LaunchedTask):
     example = "{name: notify, action: function, function: 'alerts:send', args: {text: 'Run {{run_id}} is done'}}"
 
     def verify(self, folder: Path) -> None:
+        super().verify(folder)
         resolve(self._reference(), folder, "function")
 
     def _reference(self) -> Any:
@@ -57,15 +60,17 @@ class Function(LaunchedTask):
         return f"{registered[self.function].module}:{registered[self.function].attr}"
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
-        context.report.function_id = name_of(self.function)
+        context.report.function_id = context.masks.text(name_of(self.function))
         try:
             call = cloudpickle.dumps((self._reference(), _as_python(self.args)))
         except Exception as error:
             raise StepError(f"the function cannot be sent to its own process: {describe(error)}") from error
-        paths = json.dumps([str(context.run.code_folder), *(str(Path(path).absolute()) for path in sys.path)])
+        folder = context.run.code_folder
+        paths = [str(folder), *(str(Path(path).absolute()) for path in sys.path)]
+        sealed = {name: file.content for name, file in SEALED.get(folder, {}).items() if name.endswith(".py")}
         reply = bytearray()
         ended = self.launch(
-            [sys.executable, "-P", "-u", callee.__file__], context, reply.extend, [paths.encode(), b"\n", call]
+            [sys.executable, "-P", "-u", callee.__file__], context, reply.extend, [pickle.dumps((paths, sealed)), call]
         )
         if ended.stopped or not reply:
             raise StepError(self.failure(ended))

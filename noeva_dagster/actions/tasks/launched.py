@@ -10,8 +10,10 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.programs import Launching
 from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.errors import StepError, cut
-from noeva_dagster.launcher.program import Finished, Program, Sink, allowed_environment, locate
+from noeva_dagster.launcher.program import Finished, Program, allowed_environment, locate
+from noeva_dagster.masks import Sink
 from noeva_dagster.options import Text
+from noeva_dagster.state.vault import EXPORTS
 
 _ALWAYS_PASSED = (
     "PATH",
@@ -45,12 +47,15 @@ class LaunchedTask(Launching, Task):
         variables: Mapping[str, str] | None = None,
     ) -> Finished:
         run, folder = context.run, self.folder(context)
-        env = self.environment({**_inherited(), **run.env, **run.task_env}) | dict(variables or {})
-        command = [locate(argv[0], env, folder), *argv[1:]]
-        with Transcript(context) as stderr:
+        shared = {**_inherited(), **run.secrets.read(EXPORTS), **run.env, **run.task_env}
+        env = self.environment(shared, context) | dict(variables or {})
+        with self.bundled(folder, context), Transcript(context) as stderr:
+            command = [locate(argv[0], env, folder), *argv[1:]]
             timeout_ms = self.timeout_ms or None
             return run.launcher.launch(
-                Program(command, env, timeout_ms, folder, self.kill_after_ms, stdin, stdout, stderr.add)
+                Program(
+                    command, env, timeout_ms, folder, self.kill_after_ms, stdin, stdout, stderr.add, run.secrets.masks
+                )
             )
 
     def failure(self, ended: Finished) -> str:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, persisting
 from noeva_dagster.actions.tasks.task import Task
+from noeva_dagster.clients.auth import Auth
 from noeva_dagster.documents import json_text
 from noeva_dagster.errors import Mistake, StepError, Transient
 from noeva_dagster.options import Text, Value
@@ -47,6 +48,8 @@ class Request(Task):
     """Instead of `body`, the fields of a form."""
     idempotent: bool = False
     """Says that a POST or a PATCH does no harm twice. Otherwise it is retried only if no connection was made."""
+    auth: Auth | None = None
+    """See below."""
     ca_file: Text | None = None
     """The certificates to trust, in place of the usual ones."""
 
@@ -101,13 +104,14 @@ class Request(Task):
 
         url = http.checked_url(filled_url(self.url, context.run.values))
         given_up = threading.Event()
+        headers = self.headers | (self.auth or Auth()).revealed(context.run.secrets).http_headers()
 
         def call() -> "tuple[httpx.Response, bytes]":
             with http.client(self.timeout_ms, context.path(self.ca_file) if self.ca_file else None) as session:
                 request = session.build_request(
-                    self.method, url.copy_merge_params(self.query) if self.query else url, **self._content()
+                    self.method, url.copy_merge_params(self.query) if self.query else url, **self._content(headers)
                 )
-                with http.exchange(session, request, self.headers) as response:
+                with http.exchange(session, request, headers) as response:
                     body = bytearray()
                     for piece in response.iter_bytes():
                         body += piece
@@ -117,8 +121,8 @@ class Request(Task):
 
         return within(self.timeout_ms, call, given_up.set)
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self, given: dict[str, str]) -> dict[str, Any]:
         is_json = not isinstance(self.body, str | None)
         headers = {"content-type": b"application/json"} if is_json else {}
-        headers |= {name.lower(): value.strip().encode() for name, value in self.headers.items()}
+        headers |= {name.lower(): value.strip().encode() for name, value in given.items()}
         return {"headers": headers, "data": self.form, "content": json_text(self.body) if is_json else self.body}

@@ -1,5 +1,6 @@
 """`query`, `migrate` and `backup`."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ from pydantic import Field
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.tasks.task import OUTPUT_LIMIT, Task
+from noeva_dagster.clients.auth import Auth
 from noeva_dagster.clients.databases import Database, back_up, parsed_url
 from noeva_dagster.documents import json_text
 from noeva_dagster.options import Text, about
@@ -18,6 +20,8 @@ from noeva_dagster.quoting.sql import with_parameters
 class OnDatabase(Task):
     url: Text
     """A SQLAlchemy URL, such as `sqlite:///erp.db` or `postgresql://user@host/name`."""
+    auth: Auth | None = None
+    """`user` and `password`."""
 
     def check(self) -> None:
         with about("url"):
@@ -30,7 +34,9 @@ class OnDatabase(Task):
         return {} if names_in(self.url) else {"database": str(parsed_url(self.url, working_dir).set(query={}))}
 
     def database(self, context: StepContext) -> Database:
-        return Database(parsed_url(self.url, context.run.working_dir), self.timeout_ms)
+        given = (self.auth or Auth()).revealed(context.run.secrets)
+        url = parsed_url(self.url, context.run.working_dir).set(username=given.user, password=given.password)
+        return Database(url, self.timeout_ms)
 
 
 class Query(OnDatabase):
@@ -54,11 +60,16 @@ class Query(OnDatabase):
         with about("sql"):
             with_parameters(self.sql)
 
-    def perform(self, given: pl.DataFrame, context: StepContext) -> str:
+    def holds(self, context: StepContext) -> bool:
+        return bool(self._rows(context, 1))
+
+    def _rows(self, context: StepContext, most: int) -> Sequence[Mapping[Any, Any]] | int:
         sql, templates = with_parameters(self.sql)
         bound = {name: fill(template, context.run.values) for name, template in templates.items()}
-        most = OUTPUT_LIMIT // 5 if self.output else 1  # more rows than that cannot fit
-        rows = self.database(context).query(sql, self.params | bound, most)
+        return self.database(context).query(sql, self.params | bound, most)
+
+    def perform(self, given: pl.DataFrame, context: StepContext) -> str:
+        rows = self._rows(context, OUTPUT_LIMIT // 5 if self.output else 1)  # more rows than that cannot fit
         if isinstance(rows, int):
             return str(rows)
         if len(rows) == 1 and len(rows[0]) == 1:

@@ -10,6 +10,7 @@ from noeva_dagster.options import Count
 from noeva_dagster.records import Kind
 
 OUTPUT_LIMIT = 100_000  # bytes; Linux allows one variable 128 KiB
+TOO_LARGE = f"the output is over the {OUTPUT_LIMIT:,} bytes that `output` can capture; use a file"
 
 
 class Task(Step):
@@ -36,15 +37,19 @@ class Task(Step):
         self.capture(self.perform(records, context), context)
         return Outcome(pl.DataFrame(), records_in=0)
 
+    def holds(self, context: StepContext) -> bool:
+        """As a trigger's check."""
+        return self.perform(pl.DataFrame(), context) not in (None, "", "false", "0", "[]", "{}")
+
     def capture(self, output: str | bytes | None, context: StepContext) -> None:
         if not self.output:
             return
         content = (output.encode(errors="replace") if isinstance(output, str) else output or b"").strip()
         if len(content) > OUTPUT_LIMIT:
-            raise StepError(f"the output is over the {OUTPUT_LIMIT:,} bytes that `output` can capture; use a file")
+            raise StepError(TOO_LARGE)
         if b"\0" in content:
             raise StepError("the output holds a NUL, which a variable cannot")
         try:
-            context.report.output = content.decode()
+            context.report.output = context.run.secrets.masks.text(content.decode())
         except UnicodeDecodeError:
             raise StepError("the output is not UTF-8 text") from None

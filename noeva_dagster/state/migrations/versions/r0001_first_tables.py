@@ -47,3 +47,12 @@ def upgrade() -> None:
         *_texts("last_status", "last_execution_id"),
         sa.Column("last_run_at", sa.DateTime(timezone=True), nullable=False),
     )
+    op.create_table(
+        "taken_files",
+        *_texts("pipeline", "step", "name", primary_key=True),
+        sa.Column("size", sa.BigInteger),
+        sa.Column("sha256", sa.String),
+        sa.Column("version", sa.String),
+        *_texts("run_id"),
+        sa.Column("as_of", sa.Double, nullable=False),
+    )

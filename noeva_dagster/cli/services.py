@@ -1,0 +1,96 @@
+"""`noeva serve`, `poke` and `files`."""
+
+import os
+import socket
+from pathlib import Path
+
+import click
+
+from noeva_dagster.errors import Mistake, NoevaError, nearest
+
+
+def nearest_workspace() -> Path:
+    from noeva_dagster.state.home import find_workspace
+
+    if (workspace := find_workspace(Path.cwd())) is None:
+        raise NoevaError(f"no workspace.yaml at or above {Path.cwd()}; `noeva init DIR` makes a project")
+    return workspace
+
+
+def _require_free(port: int, option: str) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise NoevaError(f"cannot listen on port {port}: {reason}; give another with {option}") from None
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
+def serve(port: int) -> int:
+    """Start Dagster's UI and daemon and the event listeners for the nearest workspace, on loopback."""
+    from filelock import Timeout
+
+    from noeva_dagster.definition.loading import definitions_folder
+    from noeva_dagster.events.listening import listening
+    from noeva_dagster.orchestration.serving import serve_dagster
+    from noeva_dagster.state.home import Home
+
+    workspace = nearest_workspace()
+    home = Home.of(workspace).create()
+    try:
+        with home.lock(".serve").acquire(timeout=2), listening(definitions_folder(workspace)):
+            _require_free(port, "--port")
+            click.echo(f"Dagster's UI will be at http://127.0.0.1:{port}", err=True)
+            click.echo(f"This is process {os.getpid()}. Ctrl-C stops it", err=True)
+            serve_dagster(workspace, port)
+    except Timeout:
+        raise NoevaError(f"another `noeva serve` is using {home.path}") from None
+    except KeyboardInterrupt:
+        return 0
+    raise NoevaError("Dagster stopped by itself; its last words are above")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--delay", default="0s", help="Such as 500ms.")
+def poke(name: str, delay: str) -> None:
+    """Ask a service for a check. NAME is its name in the nearest workspace, or its file."""
+    from noeva_dagster.definition.loading import definitions_folder, load_each, load_pipeline
+    from noeva_dagster.options import seconds
+    from noeva_dagster.state.asks import Asks
+    from noeva_dagster.state.home import Home, find_workspace
+
+    found = (
+        [load_pipeline(name)]
+        if Path(name).is_file()
+        else load_each(definitions_folder(find_workspace(Path.cwd()) or Path.cwd()))[0]
+    )
+    services = {name if Path(name).is_file() else each.name: each for each in found if each.trigger}
+    if name not in services:
+        raise NoevaError(f"`{name}` is no pipeline with a `trigger`; {nearest(name, services)}")
+    try:
+        Asks(Home.of(services[name].folder), services[name].name).add(seconds(delay))
+    except Mistake as error:
+        raise click.BadParameter(str(error), param_hint="--delay") from None
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="As a JSON list.")
+def files(file: Path, as_json: bool) -> None:
+    """List each source file, with why it was taken or is waiting."""
+    import json
+
+    from noeva_dagster.cli import terminal
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.orchestration.source_files import source_files
+
+    rows = list(source_files(load_pipeline(file)))
+    if as_json:
+        click.echo(json.dumps([row._asdict() for row in rows]))
+        return
+    table = terminal.table(["step", "file", "state", "why"])
+    for row in rows:
+        table.add_row(*map(terminal.plain, row))
+    terminal.console().print(table if rows else "No files.")

@@ -1,0 +1,42 @@
+"""What must hold between the steps of a pipeline, once their params are filled."""
+
+from noeva_dagster.actions.step import OnError, Step
+from noeva_dagster.definition.graph import Graph, step_of
+from noeva_dagster.records import CATCH_STREAM, Kind
+
+
+def on_error(step: Step, dead_letters: str | None) -> OnError:
+    return step.on_error or ("dead_letter" if dead_letters else "fail")
+
+
+def check_refusals(graph: Graph, dead_letters: str | None) -> None:
+    for step in graph.steps.values():
+        if step.on_error == "dead_letter" and not dead_letters:
+            raise graph.mistake(step.name, "needs `dead_letters` in the pipeline's header", "on_error")
+        if step.max_dead_letters is not None and on_error(step, dead_letters) != "dead_letter":
+            raise graph.mistake(step.name, "this step makes no dead letters", "max_dead_letters")
+        if step.on_error == "catch" and step.refuses is Kind.NOTHING:
+            raise graph.mistake(step.name, f"`{step.action}` refuses no record, so it catches none", "on_error")
+        if step.on_error == "catch" and step.enabled and not _is_read(step.name + CATCH_STREAM, graph):
+            message = f"caught records would be lost: no enabled step depends on `{step.name}{CATCH_STREAM}`"
+            raise graph.mistake(step.name, message, "on_error")
+        for stream in graph.streams_followed(step.name):
+            if stream.endswith(CATCH_STREAM) and graph.steps[step_of(stream)].on_error != "catch":
+                raise graph.mistake(step.name, f"`{step_of(stream)}` does not have `on_error: catch`", "depends")
+
+
+def _is_read(stream: str, graph: Graph) -> bool:
+    return any(graph.steps[name].enabled and stream in graph.inputs(name) for name in graph.readers(stream))
+
+
+def check_deliveries(graph: Graph) -> None:
+    """Of the steps as written, where a placeholder still shows that a name differs from run to run."""
+    for step in graph.steps.values():
+        for path in graph.paths_of_new_files(step.name) if step.replaces_deliveries else ():
+            if pooling := next((earlier for earlier in path if earlier.pools_files), None):
+                raise graph.mistake(
+                    step.name,
+                    f"`{path[0].name}` takes only new files, and `{pooling.name}` does not name its files after "
+                    "them, so a delivery made from the new files alone would replace the earlier one. Name the "
+                    "files after their input, put a `merge` in between, or say `if_exists`",
+                )

@@ -1,0 +1,120 @@
+"""When a pipeline runs by itself: `schedule` and `trigger`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BeforeValidator, Field
+
+from noeva_dagster.actions.tasks.function import Function
+from noeva_dagster.actions.tasks.sql import Query
+from noeva_dagster.actions.tasks.task import Task
+from noeva_dagster.definition.hooks import Hook
+from noeva_dagster.errors import Mistake
+from noeva_dagster.options import Duration, Names, Options, Text
+
+_CRON_FIELDS = {
+    "minute": range(60),
+    "hour": range(24),
+    "day": [*range(1, 32), "l"],
+    "month": [*range(1, 13), "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"],
+    "weekday": [*range(8), "sun", "mon", "tue", "wed", "thu", "fri", "sat"],
+}
+
+
+class Schedule(Options):
+    """A Dagster schedule. A cron line alone will do."""
+
+    cron: Text
+    """Minute, hour, day, month and weekday; or `@hourly`, `@daily`, `@weekly` or `@monthly`."""
+    timezone: Text = "UTC"
+    """Such as `Europe/Rome`."""
+
+    fixed = frozenset({"cron", "timezone"})
+
+    def check(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise Mistake(f"unknown time zone `{self.timezone}`; write one such as Europe/Rome", "timezone") from None
+        if self.cron in ("@hourly", "@daily", "@weekly", "@monthly"):
+            return
+        if len(parts := self.cron.lower().split()) != len(_CRON_FIELDS):
+            raise Mistake(f"a cron line has five fields: {', '.join(_CRON_FIELDS)}", "cron")
+        for part, (name, allowed) in zip(parts, _CRON_FIELDS.items(), strict=True):
+            for item in part.split(","):
+                found = re.fullmatch(r"(?:\*|(\w+)(?:-(\w+))?)(?:/[1-9][0-9]*|#[1-5])?", item)
+                ends = [int(end) if end.isdecimal() else end for end in found.groups() if end] if found else [None]
+                if not all(end in allowed for end in ends):
+                    raise Mistake(f"`{item}` is not a {name} in a cron line", "cron")
+
+
+class Event(Options):
+    """Asks for a check, and never starts work itself. `noeva serve` listens for these."""
+
+    watch: Text | None = None
+    """A folder, with its subfolders."""
+    signal: Literal["SIGUSR1", "SIGUSR2", "SIGHUP"] | None = None
+    """Sent to `noeva serve`."""
+    queue: Text | None = None
+    """A Redis URL. Each item of `list` is taken off it, and its content is ignored."""
+    list: Text | None = None
+    """The name of the Redis list."""
+    password: Text | None = None
+    """The vault name of Redis's password."""
+    delay: Duration = "0s"
+    """The check comes this long after the last event of a burst."""
+
+    def check(self) -> None:
+        if [self.watch, self.signal, self.queue].count(None) != 2:
+            raise Mistake("give one of `watch`, `signal` and `queue`")
+        if (self.queue is None) != (self.list is None):
+            raise Mistake("`queue` and `list` go together")
+        if self.queue and not re.match("(rediss?|unix)://", self.queue):
+            raise Mistake("must start with redis://, rediss:// or unix://", "queue")
+
+
+def _named(name: str) -> BeforeValidator:
+    def named(written: Any) -> Any:
+        written = {name: written} if name == "function" and not isinstance(written, dict | Task) else written
+        return {"name": name} | written if isinstance(written, dict) else written
+
+    return BeforeValidator(named, json_schema_input_type=str | dict[str, Any])
+
+
+class Trigger(Options):
+    """A Dagster sensor: a cheap check, repeated, that starts a run when it holds. Every check given must hold."""
+
+    every: Duration = "1m"
+    """Slow polling, which also catches what events miss. Dagster looks at most every five seconds."""
+    files: Names = Field(default_factory=list)
+    """A `read` step, or several. Holds when one has something new, with or without `only_new`."""
+    command: Hook | None = None
+    """Holds on exit code 0. A timeout, a signal or a program that cannot be run is an error."""
+    query: Annotated[Query, _named("query")] | None = None
+    """The options of a `query`. Holds on any row."""
+    function: Annotated[Function, _named("function")] | None = None
+    """`module:callable`, or the options of a `function`. Holds on true."""
+    events: list[Event] = Field(default_factory=list)
+    """See below."""
+
+    fixed = frozenset({"files"})
+
+    def check(self) -> None:
+        if not (self.files or any(self.tasks())):
+            raise Mistake(
+                "give a check: `files`, `command`, `query` or `function`. To run at set times, use `schedule`"
+            )
+
+    def tasks(self) -> Iterator[Task]:
+        return (task for task in (self.command, self.query, self.function) if task)
+
+
+Scheduled = Annotated[
+    Schedule,
+    BeforeValidator(
+        lambda written: {"cron": written} if isinstance(written, str) else written,
+        json_schema_input_type=Schedule | str,
+    ),
+]

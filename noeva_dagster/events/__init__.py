@@ -1,0 +1,1 @@
+"""What `noeva serve` listens for. An event only asks for a check."""

@@ -1,0 +1,27 @@
+"""What `read` needs of any place that files come from."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+
+class Listed(NamedTuple):
+    name: str  # relative to the source, with `/`
+    handle: Any  # by which the source finds it again
+    size: int | None = None
+    modified: float | None = None
+    version: str | None = None  # changes whenever the content does; None where that cannot be known
+    quiet_since: float | None = None  # where that is not `modified`
+
+
+class Changed(Exception):
+    """A file changed, or went, after it was listed."""
+
+
+class Source(Protocol):
+    is_folder: bool  # known once it is listed
+
+    def listing(self, recursive: bool) -> list[Listed]:
+        """Every file, except those in hidden folders."""
+
+    def chunks(self, file: Listed) -> Iterator[bytes]:
+        """The whole file as it was listed, or an exception before the iterator ends."""

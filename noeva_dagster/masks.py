@@ -1,0 +1,95 @@
+"""Keeps texts, such as secrets, out of whatever is shown or logged."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from urllib.parse import quote
+
+import polars as pl
+
+MASK = "***"
+SHORTEST = 4  # characters; masking a shorter text would garble everything and hide nothing
+_LONGEST_CUT = 500
+
+Sink = Callable[[bytes], object]
+
+
+class Masks:
+    def __init__(self, hidden: Iterable[str] = ()) -> None:
+        self._spellings: set[str] = set()
+        self.add(hidden)
+
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
+
+    def add(self, hidden: Iterable[str]) -> None:
+        for text in hidden:
+            spellings = (text.strip(), json.dumps(text)[1:-1], quote(text, safe=""), *text.splitlines())
+            self._spellings |= {spelling for spelling in spellings if len(text) >= SHORTEST <= len(spelling.strip())}
+        for made in ("_in_text", "_in_bytes"):
+            vars(self).pop(made, None)
+
+    def plus(self, hidden: Iterable[str]) -> "Masks":
+        more = Masks(hidden)
+        more._spellings |= self._spellings
+        return more
+
+    def text(self, text: str) -> str:
+        return self._in_text.sub(MASK, text) if self else text
+
+    def frame(self, records: pl.DataFrame) -> pl.DataFrame:
+        return (
+            records.select(self._column(pl.nth(n), dtype) for n, dtype in enumerate(records.dtypes))
+            if self
+            else records
+        )
+
+    @contextmanager
+    def stream(self, sink: Sink) -> Iterator[Sink]:
+        """Holds back what may be the start of a hidden text, since the rest may come with the next piece."""
+        held = b""
+
+        def masked(piece: bytes) -> None:
+            nonlocal held
+            if not self:
+                sink(piece)
+                return
+            pattern, starts, longest = self._in_bytes
+            held += piece
+            end = next((at for at in range(max(0, len(held) - longest), len(held)) if held[at:] in starts), len(held))
+            end = next((found.start() for found in pattern.finditer(held) if found.start() < end < found.end()), end)
+            ready, held = held[:end], held[end:]
+            sink(pattern.sub(MASK.encode(), ready))
+
+        try:
+            yield masked
+        finally:
+            if held:
+                sink(self._in_bytes[0].sub(MASK.encode(), held))
+
+    @property
+    def _whole_or_cut(self) -> list[str]:
+        """A message may have cut a value short before it gets here. Longest first, so that each is masked whole."""
+        cut = {f"{text[:n]}…" for text in self._spellings for n in range(SHORTEST, min(len(text), _LONGEST_CUT))}
+        return sorted(self._spellings | cut, key=len, reverse=True)
+
+    @cached_property
+    def _in_text(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self._whole_or_cut)))
+
+    @cached_property
+    def _in_bytes(self) -> tuple[re.Pattern[bytes], set[bytes], int]:
+        encoded = sorted((text.encode(errors="replace") for text in self._spellings), key=len, reverse=True)
+        starts = {text[:n] for text in encoded for n in range(1, len(text))}
+        return re.compile(b"|".join(map(re.escape, encoded))), starts, len(encoded[0])
+
+    def _column(self, values: pl.Expr, dtype: object) -> pl.Expr:
+        if dtype == pl.String:
+            return values.str.replace_many(self._whole_or_cut, [MASK], leftmost=True)
+        if isinstance(dtype, pl.List):
+            return values.list.eval(self._column(pl.element(), dtype.inner))
+        if isinstance(dtype, pl.Struct):
+            return values.struct.with_fields(self._column(pl.field(part.name), part.dtype) for part in dtype.fields)
+        return values

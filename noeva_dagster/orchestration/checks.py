@@ -1,0 +1,126 @@
+"""A trigger's checks, and when the next one is due. Nothing here leaves a trace unless a run is wanted."""
+
+import json
+import time
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+
+from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.read import Read
+from noeva_dagster.actions.step import Step
+from noeva_dagster.actions.survey import Survey
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.definition.plan import fingerprint, plan_of
+from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.options import seconds
+from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
+from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.records import digest
+from noeva_dagster.state.asks import Asks
+from noeva_dagster.state.summary import StepReport
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 30, 3600  # seconds
+
+
+@dataclass
+class Cursor:
+    """What a service remembers between two looks."""
+
+    checked_at: float = 0
+    recheck_at: float | None = None  # sooner than `every`, such as when a file becomes old enough
+    reason: str = ""
+    tried: str = ""  # what the last run was started for
+    tries: int = 0
+    paused_until: float = 0
+
+    @classmethod
+    def read(cls, text: str | None) -> "Cursor":
+        return cls(**json.loads(text or "{}"))
+
+    def __str__(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def outside_a_run(pipeline: Pipeline, services: Services) -> tuple[Pipeline, RunContext]:
+    """The pipeline with its default params, and a context in which its steps can look around."""
+    run = PipelineRun(pipeline, RunRequest(run_id="check", steps=list(pipeline.graph.steps)), services)
+    context = replace(run.bind(), log=lambda step, text: None)
+    return run.bound, context
+
+
+def looking(step: Step, pipeline: Pipeline, run: RunContext) -> StepContext:
+    report = StepReport(name=step.name, action=step.action, status="running")
+    return StepContext(run, report, sealed_texts=pipeline.sealed_texts(step))
+
+
+class Service:
+    def __init__(self, pipeline: Pipeline, services: Services, cursor: Cursor) -> None:
+        self._pipeline, self._run = outside_a_run(pipeline, services)
+        self._written, self.cursor = pipeline, cursor
+        assert self._pipeline.trigger
+        self._trigger = self._pipeline.trigger
+
+    def is_due(self) -> bool:
+        asked = Asks(self._run.home, self._pipeline.name).take_due()
+        return asked or not self.cursor.checked_at <= time.time() < self.next_check
+
+    @property
+    def next_check(self) -> float:
+        return min(self.cursor.checked_at + seconds(self._trigger.every), self.cursor.recheck_at or float("inf"))
+
+    def wants_a_run(self) -> bool:
+        """If not, the cursor has the reason."""
+        cursor = self.cursor
+        cursor.checked_at, cursor.recheck_at, cursor.reason = time.time(), None, "the last check failed"
+        new = [file for name in self._trigger.files for file in self._new_files(name)]
+        if self._trigger.files and not new:
+            cursor.reason = "a file is waiting for `min_age`" if cursor.recheck_at else "no new file"
+            cursor.tried = ""
+            return False
+        for task in self._trigger.tasks():
+            context = looking(task, self._pipeline, self._run)
+            try:
+                holds = task.holds(context)
+            except (NoevaError, OSError) as error:
+                raise NoevaError(context.masks.text(f"the check `{task.name}` failed: {describe(error)}")) from None
+            if not holds:
+                cursor.reason = f"the check `{task.name}` does not hold"
+                return False
+        return self._is_worth_a_try(digest(fingerprint(plan_of(self._written)), *new))
+
+    def _new_files(self, name: str) -> list[str]:
+        step = self._pipeline.graph.steps[name]
+        assert isinstance(step, Read)
+        context = looking(step, self._pipeline, self._run)
+        try:
+            with step.source(context) as source:
+                survey = Survey.of(step, source)
+                new = list(step.novelty(self._run).new(survey.ready, source))
+        except (NoevaError, OSError) as error:
+            raise NoevaError(context.masks.text(f"`{name}` cannot be looked at: {describe(error)}")) from None
+        for _, old_enough_at in survey.young:
+            self._recheck(old_enough_at)
+        return [f"{name} {file.name} {file.size} {file.modified}" for file in new]
+
+    def _is_worth_a_try(self, work: str) -> bool:
+        """Work that a run left undone is tried again after a pause that doubles."""
+        cursor, now = self.cursor, time.time()
+        last = self._run.home.operations.executions(1, pipeline=self._pipeline.name)
+        is_undone = work == cursor.tried and bool(self._trigger.files or (last and last[0]["status"] == "failure"))
+        if is_undone and now < cursor.paused_until:
+            cursor.reason = f"the last run left its work undone; the next try is at {clock(cursor.paused_until)}"
+            self._recheck(cursor.paused_until)
+            return False
+        cursor.tried, cursor.tries = work, cursor.tries + 1 if is_undone else 0
+        cursor.paused_until = now + min(_FIRST_PAUSE * 2 ** min(cursor.tries, 10), _LONGEST_PAUSE)
+        cursor.reason = "the last check started a run"
+        if self._trigger.files:
+            self._recheck(cursor.paused_until)
+        return True
+
+    def _recheck(self, moment: float) -> None:
+        self.cursor.recheck_at = min(moment, self.cursor.recheck_at or moment)
+
+
+def clock(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment).astimezone():%Y-%m-%d %H:%M:%S %Z}"

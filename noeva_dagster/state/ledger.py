@@ -1,0 +1,42 @@
+"""What a `read` step has taken, by content."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from noeva_dagster.state.operations import Operations, upsert
+from noeva_dagster.state.tables import taken_files
+
+
+@dataclass(frozen=True)
+class Ledger:
+    operations: Operations
+    pipeline: str
+    step: str
+
+    def entries(self) -> dict[str, sa.Row[*tuple[Any, ...]]]:
+        """By name."""
+        columns = taken_files.c["name", "size", "sha256", "version", "run_id", "as_of"]
+        with self.operations.connected() as connection:
+            rows = connection.execute(sa.select(*columns).filter_by(pipeline=self.pipeline, step=self.step)).all()
+        return {row[0]: row for row in rows}
+
+    def take(self, files: Sequence[Mapping[str, Any]], run_id: str, as_of: float) -> set[str]:
+        """The names now recorded. A run on older input leaves alone what a later one took."""
+        later = {name for name, entry in self.entries().items() if entry.as_of > as_of}
+        common = {"pipeline": self.pipeline, "step": self.step, "run_id": run_id, "as_of": as_of}
+        rows = [{**file, **common} for file in files if file["name"] not in later]
+        with self.operations.connected() as connection:
+            upsert(connection, taken_files, rows)
+        return {row["name"] for row in rows}
+
+    def seen_again(self, files: Sequence[tuple[str, str, str | None]]) -> None:
+        """The name, SHA-256 and new version of files delivered again unchanged, so that none is read a third time."""
+        if files:
+            same = [taken_files.c[key] == sa.bindparam(f"its_{key}") for key in ("name", "sha256")]
+            change = taken_files.update().filter_by(pipeline=self.pipeline, step=self.step).where(*same)
+            rows = [dict(zip(("its_name", "its_sha256", "version"), file, strict=True)) for file in files]
+            with self.operations.connected() as connection:
+                connection.execute(change, rows)

@@ -1,0 +1,135 @@
+"""Secrets, in files of the home that only an identity kept elsewhere can open. The format is age's."""
+
+import hashlib
+import hmac
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+import pyrage
+from pyrage import x25519
+
+from noeva_dagster.errors import NoevaError, nearest
+from noeva_dagster.masks import Masks
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.staging import staged
+
+IDENTITY, IDENTITY_FILE = "NOEVA_VAULT_IDENTITY", "NOEVA_VAULT_IDENTITY_FILE"
+SECRETS, EXPORTS = "vault", "exports"
+_PRIVATE_KEY, _PUBLIC_KEY = re.compile(r"AGE-SECRET-KEY-1[0-9A-Z]+"), re.compile(r"age1[0-9a-z]+")
+
+
+def identity_path() -> Path:
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+    return Path(os.environ.get(IDENTITY_FILE) or settings / "noeva" / "identity.txt").expanduser().absolute()
+
+
+def has_identity() -> bool:
+    return bool(os.environ.get(IDENTITY)) or identity_path().exists()
+
+
+def identity() -> x25519.Identity:
+    if not has_identity():
+        raise NoevaError(
+            f"no vault identity in {identity_path()} or in {IDENTITY}; restore it, or run `noeva vault init`"
+        )
+    found = private_key(os.environ.get(IDENTITY) or identity_path().read_text(encoding="utf-8"))
+    if found is None:
+        raise NoevaError(f"{IDENTITY if os.environ.get(IDENTITY) else identity_path()} holds no age identity")
+    return found
+
+
+def proof(content: bytes) -> bytes:
+    """Only the identity's holder can make this, whereas anyone can encrypt to its public key."""
+    return hmac.digest(hashlib.sha256(f"noeva proof {identity()}".encode()).digest(), content, "sha256")
+
+
+def locked_up(content: bytes) -> bytes:
+    return bytes(pyrage.encrypt(proof(content) + content, [identity().to_public()]))
+
+
+def unlocked(path: Path) -> bytes:
+    try:
+        opened = bytes(pyrage.decrypt(path.read_bytes(), [identity()]))
+    except pyrage.DecryptError as error:
+        raise NoevaError(f"{path} was altered, or made with another vault identity: {error}") from None
+    if not hmac.compare_digest(opened[:32], proof(opened[32:])):
+        raise NoevaError(f"{path} was not made with the vault's identity")
+    return opened[32:]
+
+
+def new_key() -> str:
+    return str(x25519.Identity.generate())
+
+
+def private_key(text: str) -> x25519.Identity | None:
+    """Also from a whole file as `age-keygen` writes it."""
+    with suppress(pyrage.IdentityError):
+        if found := _PRIVATE_KEY.search(text):
+            return x25519.Identity.from_str(found[0])
+    return None
+
+
+def public_key(text: str) -> x25519.Recipient | None:
+    with suppress(pyrage.RecipientError):
+        if _PUBLIC_KEY.fullmatch(text.strip()):
+            return x25519.Recipient.from_str(text.strip())
+    return key.to_public() if (key := private_key(text)) else None
+
+
+class Secrets:
+    """A home's vault, and the variables that its tasks exported."""
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def get(self, name: str) -> str:
+        values = self.read(SECRETS)
+        if name not in values:
+            hint = f"{nearest(name, values)} " if values else ""
+            raise NoevaError(f"the vault has no `{name}`; {hint}`noeva vault set {name}` adds it")
+        return values[name]
+
+    def read(self, kind: str) -> dict[str, str]:
+        return dict(json.loads(unlocked(self._path(kind)))) if self._path(kind).exists() else {}
+
+    @contextmanager
+    def changing(self, kind: str) -> Iterator[dict[str, str]]:
+        with self._home.create().lock(".vault"):
+            yield (values := self.read(kind))
+            self._make_identity()
+            with staged(self._path(kind)) as file:
+                file.write_bytes(locked_up(json.dumps(values).encode()))
+
+    @cached_property
+    def masks(self) -> Masks:
+        """Where the vault cannot be opened, no step can have been given its values either."""
+        with suppress(NoevaError):
+            values = [*self.read(SECRETS).values(), *self.read(EXPORTS).values()]
+            return Masks(value for value in values if not _PUBLIC_KEY.fullmatch(value))
+        return Masks()
+
+    def _make_identity(self) -> None:
+        if has_identity():
+            return
+        path = identity_path()
+        if any(path.is_relative_to(folder) for folder in (self._home.path, self._home.workspace) if folder):
+            raise NoevaError(f"{path} is inside the project or its home; set {IDENTITY_FILE} to a path elsewhere")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            print(new_key(), file=file, flush=True)
+            os.fsync(file.fileno())
+
+    def _path(self, kind: str) -> Path:
+        return self._home.path / f"{kind}.age"
+
+
+class VaultAccess:
+    """What the `Vault` resource is to a run."""
+
+    def of(self, home: Home) -> Secrets:
+        return Secrets(home)

@@ -1,0 +1,106 @@
+"""A service under the real daemon."""
+
+import shutil
+import signal
+import sqlite3
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from itertools import pairwise
+
+import pyrage
+
+from noeva_dagster.orchestration.workspace import open_instance
+from noeva_dagster.state.vault import new_key, private_key
+from tests.servers import is_listening
+from tests.support import ROOT, free_port, wait_for
+
+INBOX, OUT = "assets/mutation_service/inbox", "assets/mutation_service/out"
+
+
+@contextmanager
+def serving(project):
+    port = free_port()
+    with (
+        (project.path / "serve.log").open("a") as log,
+        project.start("serve", "--port", port, stdout=log, stderr=log) as server,
+    ):
+        try:
+            wait_for(lambda: is_listening(port), 90)
+            yield server
+        finally:
+            server.terminate()
+    wait_for(lambda: not is_listening(port))
+
+
+def drop(project, numbers):
+    """A burst, in which every tenth file is written slowly."""
+    (project.path / INBOX).mkdir(exist_ok=True)
+    for number in numbers:
+        with (project.path / INBOX / f"{number}.txt").open("w", buffering=1) as file:
+            for part in range(4):
+                print(f"part {part} of {number}", file=file)
+                time.sleep(0 if number % 10 else 0.4)
+
+
+def test_every_file_is_delivered_whole_though_serve_is_killed(project):
+    project.command("init", ".")
+    shutil.rmtree("assets/movimenti_per_conto")
+    shutil.copytree(
+        ROOT / "assets/mutation_service", "assets/mutation_service", ignore=shutil.ignore_patterns("out", "*.txt")
+    )
+    project.keep(mutation_key=(key := new_key()))
+    project.write("assets/broken/pipeline.yaml", "name: [")
+    project.define(
+        {"command": "true"}, file="assets/crashing/pipeline.yaml", name="crashing", trigger={"command": "kill -9 $$"}
+    )
+    flagged = {"every": "1h", "command": "rm flag", "events": [{"signal": "SIGUSR1"}]}
+    project.define(
+        {"command": "true"},
+        file="assets/flagged/pipeline.yaml",
+        name="flagged",
+        trigger=flagged,
+        hooks={"on_success": "echo >> ran"},
+    )
+
+    def runs(status="%"):
+        query = "select started_at, ended_at from executions where pipeline like 'mut%' and status like ? order by 1"
+        return sqlite3.connect(".noeva/operations.db").execute(query, [status]).fetchall()
+
+    def delivered():
+        return list((project.path / OUT).glob("*.age"))
+
+    with serving(project) as server:
+        drop(project, range(30))
+        wait_for(delivered, 90)
+        (dropping := threading.Thread(target=drop, args=(project, range(30, 70)))).start()
+        wait_for(lambda: runs("running"), 90)
+        server.kill()
+    dropping.join()
+    with serving(project) as server:
+        drop(project, range(70, 100))
+        wait_for(lambda: len(delivered()) == 100 and not runs("running"), 120)
+        project.write("assets/flagged/flag", "")
+        server.send_signal(signal.SIGUSR1)
+        wait_for((project.path / "assets/flagged/ran").exists, 60)
+    assert server.returncode == 0
+
+    for file in delivered():
+        expected = "".join(f"PART {part} OF {file.name.partition('.')[0]}\n" for part in range(4))
+        assert pyrage.decrypt(file.read_bytes(), [private_key(key)]).decode() == expected
+    sizes = {
+        len(path.read_bytes().splitlines())
+        for path in project.path.glob(".noeva/store/files/*/*")
+        if path.read_bytes().startswith(b"part")
+    }
+    assert sizes == {4}
+    assert all(ended[:19] <= started[:19] for (_, ended), (started, _) in pairwise(runs()))
+    with open_instance(project.path) as instance:
+        state = next(state for state in instance.all_instigator_state() if state.name == "crashing_trigger")
+        errors = [
+            tick.error for tick in instance.get_ticks(state.instigator_origin_id, state.selector_id) if tick.error
+        ]
+    assert "was ended by SIGKILL" in errors[0].to_string()
+    listed = subprocess.run(["ps", "-eww", "-o", "args="], capture_output=True, text=True).stdout
+    assert str(project.path) not in listed

@@ -1,0 +1,20 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from noeva_dagster.masks import Masks
+
+SECRETS = ["abcab", "abcabcé", "line one\nline two"]
+
+
+@given(st.lists(st.sampled_from([*SECRETS, "ab", "c", "\n", "é"])), st.data())
+def test_a_stream_is_masked_like_the_whole_text_wherever_it_is_cut(parts, data):
+    text, pieces = "".join(parts).encode(), []
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
+    with Masks(SECRETS).stream(pieces.append) as sink:
+        for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+            sink(text[start:end])
+    assert b"".join(pieces).decode() == Masks(SECRETS).text(text.decode())
+
+
+def test_other_spellings_and_a_cut_value_are_masked():
+    assert Masks(['a "b"/c long']).text(r'a \"b\"/c long, a%20%22b%22%2Fc%20long, a "b"/…') == "***, ***, ***"
