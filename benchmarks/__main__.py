@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.exports import exports
+from benchmarks.feeds import feeds, sources
 from benchmarks.measure import DATA, Bench
 from benchmarks.programs import programs
 from benchmarks.services import services
@@ -13,7 +14,7 @@ from benchmarks.tasks import tasks
 
 ALL = {
     benchmark.__name__: benchmark
-    for benchmark in (startup, medium, accounts, exports, large, programs, tasks, services)
+    for benchmark in (startup, medium, accounts, exports, large, programs, tasks, services, feeds, sources)
 }
 
 if unknown := [name for name in sys.argv[1:] if name not in ALL]:

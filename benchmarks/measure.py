@@ -64,7 +64,7 @@ class Bench:
         return results
 
     def target(self, what, figure, at_most):
-        print(f"  {what}: {figure:.2f}, target at most {at_most:.2f}: {'met' if figure <= at_most else 'MISSED'}")
+        print(f"  {what}: {figure:.3g}, target at most {at_most:.3g}: {'met' if figure <= at_most else 'MISSED'}")
         if figure > at_most:
             self.missed.append(what)
 

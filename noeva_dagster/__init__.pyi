@@ -1,9 +1,11 @@
 # The public names. `__init__.py` reads this list too.
+from noeva_dagster.actions.merge import Merge as Merge
 from noeva_dagster.actions.parse import Parse as Parse
 from noeva_dagster.actions.process import Process as Process
 from noeva_dagster.actions.process_record import Input as Input
 from noeva_dagster.actions.process_record import Produced as Produced
 from noeva_dagster.actions.read import Read as Read
+from noeva_dagster.actions.rules import Rules as Rules
 from noeva_dagster.actions.serialize import Serialize as Serialize
 from noeva_dagster.actions.sort import Sort as Sort
 from noeva_dagster.actions.step import Outcome as Outcome
@@ -49,3 +51,4 @@ from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLaun
 from noeva_dagster.orchestration.resources import Store as Store
 from noeva_dagster.orchestration.resources import Vault as Vault
 from noeva_dagster.records import Kind as Kind
+from noeva_dagster.rules.rule import Rule as Rule

@@ -10,16 +10,23 @@ class Numeral(str):
     """A number with decimals as a definition wrote it: text to most options, and a number where they take JSON."""
 
 
-def read_json(text: str) -> Any:
+def read_json(text: str, unique_keys: bool = False) -> Any:
     """Raises `ValueError`, in words that quote nothing of the text."""
+    hook = _refuse_repeated_keys if unique_keys else None
     try:
-        return json.loads(text, parse_float=Decimal, parse_constant=_refuse_constant)
+        return json.loads(text, parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
         raise ValueError(f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except ArithmeticError:
         raise ValueError("it holds a number out of range") from None
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return mapping
 
 
 def _refuse_constant(_: str) -> NoReturn:

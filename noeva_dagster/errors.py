@@ -25,6 +25,10 @@ class Transient(StepError):
         self.wait = wait
 
 
+class NeverSent(Transient):
+    """No connection was made, so trying again is safe whatever was to be sent."""
+
+
 class TimedOut(Transient):
     def __init__(self, timeout_ms: int) -> None:
         super().__init__(f"timed out after {timeout_ms} ms")

@@ -26,7 +26,7 @@ from noeva_dagster.placeholders import as_text, expression_in, fill, names_in
 from noeva_dagster.user_code import name_of
 
 Location = tuple[str | int, ...]
-_FILLED = "filled"
+FILLED = "filled"
 
 
 class Options(BaseModel):
@@ -66,9 +66,12 @@ class Options(BaseModel):
             if any(used in later for _, text in texts for used in names_in(text)):
                 complete = False
             else:
-                written[name] = fill_all(written[name], values)
+                written[name] = self.fill(name, written[name], values)
         keyed = {self.yaml_key(name): value for name, value in written.items()}
-        return self.model_validate(keyed, context=_FILLED if complete else None)
+        return self.model_validate(keyed, context=FILLED if complete else None)
+
+    def fill(self, option: str, written: Any, values: Mapping[str, object]) -> Any:
+        return fill_all(written, values)
 
     def placeholders(self, *options: str) -> set[str]:
         """The names that these options use, or that any does."""
@@ -113,7 +116,7 @@ class Options(BaseModel):
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         never_waits = cls.templates | cls.quoted | cls.prose
-        if info.context == _FILLED or info.field_name in never_waits or not _has_placeholder(value):
+        if info.context == FILLED or info.field_name in never_waits or not _has_placeholder(value):
             return validate(value)
         if info.field_name in cls.fixed:
             raise Mistake("cannot hold a placeholder")
@@ -124,7 +127,7 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _check_when_complete(self, info: ValidationInfo) -> Self:
-        if info.context == _FILLED or not any(_has_placeholder(getattr(self, name)) for name in self._fillable()):
+        if info.context == FILLED or not any(_has_placeholder(getattr(self, name)) for name in self._fillable()):
             self.check()
         return self
 
@@ -202,11 +205,6 @@ def seconds(duration: str) -> float:
 
 def byte_count(size: str) -> int:
     return int(_measure(size, _BYTES, "2GB"))
-
-
-def local_only(location: str, option: str) -> None:
-    if re.match(r"[a-z][a-z0-9+]+://|(feed|amazon):", location):
-        raise Mistake("only a local path is supported", option)
 
 
 def _checked_by(check: Any) -> AfterValidator:

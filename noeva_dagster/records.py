@@ -14,6 +14,7 @@ from noeva_dagster.threads import map_ahead
 
 FILE, ROW, LINE = "_file", "_row", "_line"
 ORIGIN = "_origin"  # which file, by read step, name and content; with ROW, the record's identity
+KEY = "_key"  # of a merged record, whose identity is this and not its row
 TYPED = "_typed"  # the fields that were number or date cells in a workbook, and so need no format
 TEXT = "_text"  # a refused row as it was written
 BLOB, OFFSET = "_blob", "_offset"  # where the store keeps a file's bytes
@@ -26,7 +27,7 @@ RECORDS, DESTINATION = "records", "destination"  # fields of a file that was mad
 CATCH_STREAM, FILES_STREAM = ".catch", ".files"
 
 PLACE = (FILE, ROW, LINE)
-INTERNAL = (ORIGIN, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, FAULT)
+INTERNAL = (ORIGIN, KEY, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, FAULT)
 HIDDEN = (*PLACE, *INTERNAL)
 
 IDENTITY = pl.Schema({FILE: pl.Categorical(), ROW: pl.UInt32(), LINE: pl.UInt32(), ORIGIN: pl.Categorical()})
@@ -59,6 +60,10 @@ class Kind(StrEnum):
     @property
     def is_records(self) -> bool:
         return self not in (Kind.NOTHING, Kind.RESPONSE)
+
+
+def step_of(stream: str) -> str:
+    return stream.partition(".")[0]
 
 
 def digest(*parts: str) -> str:
@@ -147,6 +152,46 @@ def one_after_another(inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
             ]
             raise StepError(f"the records of `{first}` and `{name}` differ: {'; '.join(only)}")
     return pl.concat(known.values(), how="diagonal")
+
+
+def alike(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+    """With one type for each field that they share, chosen so that no value loses anything."""
+    found: dict[str, list[pl.DataType]] = {}
+    for name, dtype in (item for frame in frames if not frame.is_empty() for item in frame.schema.items()):
+        found.setdefault(name, []).append(dtype)
+    for name, dtype in (item for frame in frames for item in frame.schema.items()):
+        found.setdefault(name, [dtype])
+    common = {name: _common_type(dtypes) for name, dtypes in found.items()}
+    return [
+        frame.with_columns(
+            _as_type(values, common[values.name]) for values in frame if values.dtype != common[values.name]
+        )
+        for frame in frames
+    ]
+
+
+def _common_type(dtypes: Sequence[pl.DataType]) -> pl.DataType:
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    if all(dtype.is_integer() or dtype.is_decimal() for dtype in dtypes):
+        return pl.Decimal(38, max(getattr(dtype, "scale", 0) for dtype in dtypes))
+    return pl.List(pl.String) if pl.List in dtypes else pl.String()
+
+
+def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if values.is_empty():
+        return pl.Series(values.name, [], dtype)
+    if dtype == pl.List and values.dtype != pl.List:
+        return (
+            pl.select(pl.when(values.is_not_null()).then(pl.concat_list(values.cast(pl.String))))
+            .to_series()
+            .alias(values.name)
+        )
+    return values.cast(dtype)
+
+
+def identity_of(records: pl.DataFrame) -> pl.DataFrame:
+    return pick(records, [*IDENTITY, *([KEY] if KEY in records.columns else [])])
 
 
 def as_dicts(records: pl.DataFrame) -> Iterator[Record]:

@@ -12,11 +12,11 @@ from noeva_dagster.errors import TimedOut
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CORES = min(os.cpu_count() or 1, 8)
+CORES = min(os.cpu_count() or 1, 8)
 _WINDING_DOWN = 0.5  # seconds
 
 
-def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = _CORES) -> Iterator[Result]:
+def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES) -> Iterator[Result]:
     """`map`, in order, that runs only a little ahead of its reader, so that results do not pile up."""
     pool = ThreadPoolExecutor(threads)
     started: deque[Future[Result]] = deque()

@@ -1,10 +1,12 @@
 """Real servers on loopback, each started for a test and ended after it."""
 
+import getpass
 import os
 import shutil
 import socket
 import ssl
 import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import contextmanager, suppress
@@ -98,3 +100,68 @@ def postgres():
 def redis_server(port):
     needs(shutil.which("redis-server"), "Redis")
     return running(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], port)
+
+
+def ssh_key(path):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
+    return Path(f"{path}.pub").read_text().strip()
+
+
+@contextmanager
+def sftp_server(folder):
+    """OpenSSH, for the current user and one new key."""
+    needs(sshd := shutil.which("sshd", path="/usr/sbin"), "OpenSSH's server")
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    port, host_key = free_port(), ssh_key(folder / "host")
+    ssh_key(folder / "user")
+    settings = {
+        "ListenAddress": f"127.0.0.1:{port}",
+        "HostKey": folder / "host",
+        "AuthorizedKeysFile": folder / "user.pub",
+    }
+    settings |= {
+        "StrictModes": "no",
+        "PidFile": "none",
+        "PasswordAuthentication": "no",
+        "Subsystem": "sftp internal-sftp",
+    }
+    (folder / "settings").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
+    with running([sshd, "-D", "-e", "-f", folder / "settings"], port):
+        yield SimpleNamespace(port=port, host_key=host_key, key=(folder / "user").read_text(), user=getpass.getuser())
+
+
+def ftp_server(folder, port, certificate=None):
+    tls = ["--tls", "--certfile", certificate, "--keyfile", certificate] if certificate else []
+    tls += ["--tls-control-required", "--tls-data-required"] if certificate else []
+    options = ["-i", "127.0.0.1", "-p", port, "-d", folder, "-w", "-u", "shop", "-P", "ftp-password", *tls]
+    return running([sys.executable, "-m", "pyftpdlib", *options], port)
+
+
+def s3_server(port):
+    return running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port)
+
+
+@contextmanager
+def cutting_proxy(port, after):
+    """Passes connections on to this port, and drops each once this many bytes have gone one way."""
+
+    def pump(source, target):
+        with suppress(OSError):
+            left = after
+            while left > 0 and (piece := source.recv(min(left, 1 << 16))):
+                target.sendall(piece)
+                left -= len(piece)
+        for end in (source, target):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def accept():
+        with suppress(OSError):
+            while ends := (listener.accept()[0], socket.create_connection(("127.0.0.1", port))):
+                for source, target in (ends, ends[::-1]):
+                    threading.Thread(target=pump, args=(source, target), daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield listener.getsockname()[1]

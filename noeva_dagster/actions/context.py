@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import polars as pl
 
 from noeva_dagster.errors import StepError
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.masks import Masks
+from noeva_dagster.records import FILES_STREAM
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
@@ -23,6 +24,7 @@ from noeva_dagster.state.vault import Secrets
 _PROGRESS_EVERY = 0.2  # seconds
 _WARNINGS_KEPT = 20
 
+OnError = Literal["dead_letter", "fail", "catch"]
 Thing = TypeVar("Thing")
 
 
@@ -44,6 +46,7 @@ class RunContext:
     as_of: datetime  # when the input was read, which for a run that goes on from another is that one's start
     task_env: Mapping[str, str]  # captured outputs, and what a nested run needs
     shared: "Shared"
+    allow_shrink: bool = False
 
 
 class Shared(ExitStack):
@@ -59,17 +62,45 @@ class Shared(ExitStack):
         return cast(Thing, self._open[opener])
 
 
+@dataclass(frozen=True)
+class Wiring:
+    """A step's place in its pipeline."""
+
+    lineages: Mapping[str, Sequence[str]] = field(
+        default_factory=dict
+    )  # each stream that it reads: the steps behind it
+    upstream: Sequence[str] = ()  # every stream that those records came through
+    sources: Collection[str] = ()  # the steps where they began
+    on_error: OnError = "fail"
+    read_by: Collection[str] = ()  # the actions that take what it gives
+    only_new: bool = False  # its input lacks what earlier runs took
+    after_merge: bool = False
+    sealed_texts: Sequence[str] = ()
+
+
 @dataclass
 class StepContext:
     run: RunContext
     report: StepReport
-    input_is_whole: bool = True  # some file was read, and nothing was refused on the way here
-    fails_on_refusal: bool = True  # so an action that is slow by the record may stop at the first
-    read_by: Collection[str] = ()  # the actions that take what this step gives
-    only_new: bool = False  # the input lacks what earlier runs took
-    sealed_texts: Sequence[str] = ()
+    wiring: Wiring = field(default_factory=Wiring)
+    inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # for a step that takes them apart
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
     _progress_at: float = field(default=0, init=False)
+
+    @property
+    def fails_on_refusal(self) -> bool:
+        """An action that is slow by the record may then stop at the first."""
+        return self.wiring.on_error == "fail"
+
+    @property
+    def input_is_whole(self) -> bool:
+        """Some file was read, and nothing was refused on the way here."""
+        # A `.catch` stream has no report: what its step refused is exactly what it holds.
+        found = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in self.wiring.upstream)
+        reports = [report for report in found if report]
+        return any(report.records_out for report in reports if report.name in self.wiring.sources) and not any(
+            report.dead_letters or report.caught or report.error for report in reports
+        )
 
     def path(self, written: str) -> Path:
         return self.run.working_dir / Path(written).expanduser()
@@ -84,7 +115,7 @@ class StepContext:
     @cached_property
     def masks(self) -> Masks:
         """For whatever is said about this step."""
-        return self.run.secrets.masks.plus(self.sealed_texts)
+        return self.run.secrets.masks.plus(self.wiring.sealed_texts)
 
     def say(self, text: str) -> None:
         self.run.log(self.report.name, self.masks.text(text))

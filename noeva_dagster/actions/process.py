@@ -92,10 +92,13 @@ class Process(Launching):
     takes, gives, refuses = Kind.EITHER, Kind.BOTH, Kind.EITHER
     fixed = Launching.fixed | {"executable"}
     templates = frozenset({"record_args", "input", "output_name"})
-    retries_itself = True
     example = (
         "{name: report, action: process, executable: ./report, record_args: ['ingresso/{{name}}'], timeout_ms: 60000}"
     )
+
+    def retrying(self) -> tuple[None, type[Exception]]:
+        """`run` applies `retry` in its own way."""
+        return None, Exception
 
     def check(self) -> None:
         if not self.executable.strip():

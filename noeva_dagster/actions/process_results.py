@@ -9,7 +9,6 @@ from noeva_dagster.actions.step import Outcome
 from noeva_dagster.records import (
     BLOB,
     FILES,
-    IDENTITY,
     OFFSET,
     ORIGIN,
     ROW,
@@ -19,6 +18,7 @@ from noeva_dagster.records import (
     file_frame,
     file_record,
     from_dicts,
+    identity_of,
     own_fields,
     pick,
 )
@@ -36,7 +36,7 @@ def gathered(
     parents, passed = records[pl.Series(positions, dtype=pl.UInt32)], [results[at] for at in positions]
     if merged:
         fields = from_dicts([result.fields or {} for result in passed], {}, summarized=True)
-        rows = fields.hstack(pick(parents, IDENTITY))
+        rows = fields.hstack(identity_of(parents))
     else:
         rows = parents.drop(BLOB, OFFSET, strict=False).with_columns(
             pl.Series(SUMMARY, [result.summary for result in passed], pl.String),

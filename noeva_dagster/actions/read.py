@@ -1,19 +1,21 @@
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal, NamedTuple
 
 import polars as pl
 from pydantic import Field
 
 from noeva_dagster.actions.context import RunContext, StepContext
-from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.actions.located import FOLDERS, Located
+from noeva_dagster.actions.step import Outcome
 from noeva_dagster.actions.survey import Novelty, Survey
 from noeva_dagster.errors import Mistake
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
 from noeva_dagster.locations.source import Changed, Listed, Source
-from noeva_dagster.options import Duration, Regex, Size, Text, byte_count, local_only
+from noeva_dagster.options import Duration, Regex, Size, Text, byte_count
 from noeva_dagster.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, origin_of, unsafe_name
 from noeva_dagster.refusals import one_fault, refuse_each
 from noeva_dagster.state.blobs import Blobs
@@ -35,7 +37,7 @@ class _TooLarge(Exception):
     pass
 
 
-class Read(Step):
+class Read(Located):
     """Takes files, in name order, and keeps their bytes.
 
     In a folder it passes over hidden and temporary names (`.part`, `.filepart`, `.tmp`, `.crdownload`, `~$…`), and
@@ -45,7 +47,7 @@ class Read(Step):
 
     action: Literal["read"] = "read"
     from_: Text | None = Field(None, validation_alias="from", serialization_alias="from")
-    """A file or a folder. In Python, `from_`."""
+    """A file, a folder, a [URL](feeds.md#locations), or `amazon:` and a report type. In Python, `from_`."""
     files: dict[str, str] | None = None
     """Instead of `from`, the files themselves: name, then text."""
     match: Regex | None = None
@@ -70,7 +72,7 @@ class Read(Step):
     def check(self) -> None:
         if (self.from_ is None) == (self.files is None):
             raise Mistake("give either `from` or `files`")
-        local_only(self.from_ or "", "from")
+        self.check_location(self.location, "from", ("amazon",))
         for name in self.files or ():
             if unsafe_name(name):
                 raise Mistake("a file's name is a relative path, with no `..`", "files", name)
@@ -85,9 +87,24 @@ class Read(Step):
     def takes_only_new(self) -> bool:
         return self.only_new is not False
 
-    @contextmanager
-    def source(self, context: StepContext) -> Iterator[Source]:
-        yield LocalSource(context.path(self.from_)) if self.from_ else InlineSource(self.files or {})
+    def source(self, context: StepContext) -> AbstractContextManager[Source]:
+        if self.scheme in FOLDERS:
+            return self.remote_folder(context)
+        if self.scheme == "amazon":
+            from noeva_dagster.locations import amazon
+
+            return amazon.connect(self.site(context), context.run.secrets)
+        if self.scheme:
+            from noeva_dagster.locations import web
+
+            return web.connect(self.site(context), partial(self._remembered, context.run))
+        return nullcontext(LocalSource(context.path(self.from_)) if self.from_ else InlineSource(self.files or {}))
+
+    def _remembered(self, run: RunContext, name: str) -> tuple[str, Callable[[], Iterator[bytes]]] | None:
+        entry = self.novelty(run).entries.get(name)
+        if entry and entry.version and entry.sha256 and run.home.blobs.holds(entry.sha256, entry.size):
+            return entry.version, partial(run.home.blobs.chunks, file_record(name, entry.size, entry.sha256, ""))
+        return None
 
     def novelty(self, run: RunContext) -> Novelty:
         return Novelty(Ledger(run.home.operations, run.pipeline, self.name), self.max_size)
@@ -121,7 +138,9 @@ class Read(Step):
         figures = {"files_left": left} if left else {}
         return Outcome(files.drop_nulls("sha256"), [refuse_each(files, faults)], records_in=len(taken), figures=figures)
 
-    def commit(self, run: RunContext, operations: Operations) -> None:
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        if not delivered:
+            return
         listing = run.folder.records(self.name + LISTING)
         ledger = Ledger(operations, run.pipeline, self.name)
         latest = ledger.take(listing.drop(ORIGIN).to_dicts(), run.folder.run_id, run.as_of.timestamp())
@@ -138,21 +157,23 @@ class Read(Step):
 
     def _taken(self, files: list[Listed], source: Source, context: StepContext) -> Iterator[_Taken]:
         blobs = context.run.home.blobs
-        for done, taken in enumerate(map_ahead(lambda file: self._take(file, source, blobs), files)):
-            if taken:
+        for done, taken in enumerate(map_ahead(lambda file: self._take(file, source, blobs), files, source.at_once)):
+            if not isinstance(taken, Changed):
                 yield taken
             else:
-                context.warn(f"{files[done].name} changed while it was read, and waits for the next run")
+                context.warn(f"{files[done].name} {taken}")
             context.progress(done + 1, len(files))
 
-    def _take(self, file: Listed, source: Source, blobs: Blobs) -> _Taken | None:
+    def _take(self, file: Listed, source: Source, blobs: Blobs) -> _Taken | Changed:
         limit, size = byte_count(self.max_size), file.size or 0
 
         def within_limit() -> Iterator[bytes]:
             nonlocal size
             size = 0
-            for chunk in source.chunks(file):
+            chunks = source.chunks(file)
+            for chunk in chunks:
                 if (size := size + len(chunk)) > limit:
+                    chunks.close()
                     raise _TooLarge
                 yield chunk
 
@@ -160,6 +181,6 @@ class Read(Step):
             sha256 = blobs.keep(within_limit()).sha256 if size <= limit else None
         except _TooLarge:
             sha256 = None
-        except Changed:
-            return None
+        except Changed as changed:
+            return changed
         return _Taken(file, size, sha256)

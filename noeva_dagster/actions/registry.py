@@ -3,9 +3,11 @@
 from importlib.metadata import entry_points
 from typing import Any
 
+from noeva_dagster.actions.merge import Merge
 from noeva_dagster.actions.parse import Parse
 from noeva_dagster.actions.process import Process
 from noeva_dagster.actions.read import Read
+from noeva_dagster.actions.rules import Rules
 from noeva_dagster.actions.serialize import Serialize
 from noeva_dagster.actions.sort import Sort
 from noeva_dagster.actions.step import Step
@@ -21,7 +23,7 @@ from noeva_dagster.actions.write import Write
 from noeva_dagster.errors import Mistake, describe, nearest
 
 _BUILT_IN: list[type[Step]] = [
-    *(Read, Parse, Validate, Transform, Sort, Serialize, Write, Process),
+    *(Read, Parse, Validate, Transform, Merge, Rules, Sort, Serialize, Write, Process),
     *(Command, Script, Function, Request, AssertStatus, Extract, Query, Migrate, Backup),
     *(browser.Navigate, browser.Click, browser.Type, browser.Wait, browser.WaitLoad),
     *(browser.Screenshot, browser.Evaluate, browser.GetHtml, browser.Sleep),

@@ -7,8 +7,11 @@ from pydantic import BeforeValidator, Field
 
 from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.contracts.contract import Verdict
 from noeva_dagster.errors import Mistake, StepError
+from noeva_dagster.formats import google
 from noeva_dagster.formats.csv_writer import CsvWriter
+from noeva_dagster.formats.text_writer import forbidden_characters, json_writer, xml_writer
 from noeva_dagster.options import Delimiter, Encoding, Names, Text, check_names_only
 from noeva_dagster.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.records import (
@@ -17,6 +20,8 @@ from noeva_dagster.records import (
     OFFSET,
     ORIGIN,
     RECORDS,
+    SUMMARIZED,
+    SUMMARY,
     Kind,
     fields_of,
     file_frame,
@@ -30,7 +35,17 @@ from noeva_dagster.records import (
 from noeva_dagster.state.dead_letters import settle
 from noeva_dagster.state.operations import Operations
 
-_CSV_OPTIONS = {"delimiter", "encoding", "line_ending", "decimal_mark", "date_format", "escape_formulas"}
+_GOOGLE = ("google_rss", "google_tsv")
+_FORMATS_OF = {
+    **dict.fromkeys(
+        ("delimiter", "encoding", "line_ending", "decimal_mark", "date_format", "escape_formulas"), ("csv",)
+    ),
+    **dict.fromkeys(("root", "element"), ("xml",)),
+    "channel": ("google_rss",),
+    "currency": _GOOGLE,
+}
+_SUFFIXES = {"google_rss": "xml", "google_tsv": "tsv"}
+XmlName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
 _LINE_ENDINGS = {"lf": "\n", "crlf": "\r\n"}
 
 
@@ -44,11 +59,12 @@ class Serialize(Step):
 
     If no file was read, or refusals left no row, no file is made. Otherwise no rows give one file with no rows, or
     with `group_by` none. In xlsx, dates and numbers are real cells, and a number that Excel would alter (over 15
-    digits) is text.
+    digits) is text. In JSON, decimals are numbers with all their digits. A row with a character that XML forbids, or
+    without an attribute that Google requires, is refused.
     """
 
     action: Literal["serialize"] = "serialize"
-    format: Literal["csv", "xlsx"]
+    format: Literal["csv", "xlsx", "json", "jsonl", "xml", "google_rss", "google_tsv"]
     """What to make."""
     file_name: Text | None = None
     """May hold params, and fields that have one value in the file. In those, `/` and other characters that are unsafe
@@ -70,6 +86,14 @@ class Serialize(Step):
     escape_formulas: bool = True
     """CSV: a text that a spreadsheet would run as a formula gets a leading `'`, and the step reports how many did as
     `formulas_escaped`. Turn it off for machine readers."""
+    root: XmlName = "records"
+    """XML: the outermost element."""
+    element: XmlName = "record"
+    """XML: each row's element."""
+    channel: google.Channel | None = None
+    """`google_rss`."""
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None
+    """Google: the ISO code that follows each price that is a bare number. By default the row's `currency` field."""
 
     takes, gives = Kind.ROWS, Kind.FILES
     templates = frozenset({"file_name"})
@@ -78,15 +102,20 @@ class Serialize(Step):
     @property
     def _name_template(self) -> str:
         keys = "".join(f"-{{{{{key}}}}}" for key in self.group_by)
-        return self.file_name or f"{self.name}{keys}.{self.format}"
+        return self.file_name or f"{self.name}{keys}.{_SUFFIXES.get(self.format, self.format)}"
+
+    @property
+    def refuses(self) -> Kind:  # type: ignore[override]
+        return Kind.NOTHING if self.format in ("csv", "xlsx", "json", "jsonl") else Kind.ROWS
 
     @property
     def pools_files(self) -> bool:
         return not {FILE, "run_id"} & {*names_in(self._name_template)}
 
     def check(self) -> None:
-        for option in sorted(self.model_fields_set & _CSV_OPTIONS) if self.format != "csv" else ():
-            raise Mistake(f"does not apply to the format `{self.format}`", option)
+        for option in sorted(self.model_fields_set & _FORMATS_OF.keys()):
+            if self.format not in _FORMATS_OF[option]:
+                raise Mistake(f"does not apply to the format `{self.format}`", option)
         for option in ("columns", "group_by"):
             if (names := getattr(self, option)) and len(set(names)) < len(names):
                 raise Mistake("names a field twice", option)
@@ -107,8 +136,10 @@ class Serialize(Step):
         for option, names in (("columns", columns), ("group_by", self.group_by), ("file_name", naming)):
             records = require_fields(records, names, option)
 
+        records, refused = self._screened(records, columns)
         rows, starts = _grouped(records, self.group_by)
-        if rows.is_empty() and (self.group_by or naming or not columns or not context.input_is_whole):
+        is_whole = context.input_is_whole and not refused
+        if rows.is_empty() and (self.group_by or naming or not columns or not is_whole):
             starts = starts.clear()
         counts = starts.shift(-1, fill_value=rows.height) - starts
         names = self._names(rows, starts, naming, context)
@@ -121,7 +152,12 @@ class Serialize(Step):
             self.escape_formulas,
         )
         table = pick(rows, columns)
-        contents = csv.files(table, starts) if self.format == "csv" else _workbooks(table, starts, counts)
+        if self.format == "csv" or not names:
+            contents: Iterable[Iterable[bytes]] = csv.files(table, starts)
+        elif self.format == "xlsx":
+            contents = _workbooks(table, starts, counts)
+        else:
+            contents = self._texts(table, starts, [SUMMARY] if SUMMARIZED in rows.columns else [], context)
         with context.run.home.blobs.pack() as pack:
             kept = [pack.add(file) for file in _with_progress(contents, len(names), context)] if names else []
         blob = pack.name
@@ -132,17 +168,44 @@ class Serialize(Step):
         ]
         return Outcome(
             file_frame(files, {RECORDS: pl.Int64()}),
+            refused,
             records_out=int(counts.sum()),
             figures={"files_out": len(files)} | ({"formulas_escaped": csv.escaped} if self.format == "csv" else {}),
         )
 
-    def commit(self, run: RunContext, operations: Operations) -> None:
-        settle(
-            operations,
-            run.pipeline,
-            run.folder.run_id,
-            lambda: dict.fromkeys(run.folder.records(self.name)[ORIGIN], True),
+    def _screened(self, records: pl.DataFrame, columns: list[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+        table = pick(records, columns)
+        checks = [
+            *(google.shortcomings(table) if self.format in _GOOGLE else ()),
+            *(forbidden_characters(table) if self.format in ("xml", "google_rss") else ()),
+        ]
+        verdict = Verdict.of_checks(table, checks)
+        return (
+            (records, []) if verdict.faults.is_empty() else (take(records, verdict.passed), [verdict.refused(records)])
         )
+
+    def _texts(
+        self, table: pl.DataFrame, starts: pl.Series, documents: list[str], context: StepContext
+    ) -> Iterator[Iterator[bytes]]:
+        if self.format in ("json", "jsonl"):
+            return json_writer(table.schema, self.format == "jsonl", documents).files(table, starts)
+        if self.format == "xml":
+            return xml_writer(table.schema, self.root, self.element).files(table, starts)
+        table, lacks_currency = google.with_currency(table, self.currency)
+        if lacks_currency:
+            context.warn("some prices have no currency, which Google requires; set `currency`")
+        if self.format == "google_tsv":
+            return google.tsv_writer(table.schema).files(table, starts)
+        return google.rss_writer(table, self.channel or google.Channel(), context.run.pipeline).files(table, starts)
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        if delivered:
+            settle(
+                operations,
+                run.pipeline,
+                run.folder.run_id,
+                lambda: dict.fromkeys(run.folder.records(self.name)[ORIGIN], True),
+            )
 
     def _names(self, rows: pl.DataFrame, starts: pl.Series, naming: list[str], context: StepContext) -> list[str]:
         for name in set(naming) - set(self.group_by):

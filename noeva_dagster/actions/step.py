@@ -1,6 +1,5 @@
 """What every action has: the common options, what it takes and gives, and `run`."""
 
-import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +10,14 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import polars as pl
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.context import OnError, RunContext, StepContext
 from noeva_dagster.errors import Mistake, StepError, Transient, describe
+from noeva_dagster.locations.access import address
 from noeva_dagster.options import Duration, Name, Options, Positive, seconds
 from noeva_dagster.records import Kind
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import Selection
 
-OnError = Literal["dead_letter", "fail", "catch"]
 Result = TypeVar("Result")
 _LONGEST_WAIT = 900  # seconds that a server may ask for
 
@@ -124,10 +123,8 @@ class Step(Options):
     """Options that hold a path."""
     launches: ClassVar[bool] = False
     """Whether it starts a program."""
-    retries_itself: ClassVar[bool] = False
-    """Whether it applies `retry` in its own way, such as record by record."""
     remembers: ClassVar[bool] = False
-    """Whether it gives the records of earlier runs along with those of this one."""
+    """Whether it also gives the records of earlier runs. It then takes its inputs apart, and can do without any."""
     one_process: ClassVar[bool] = False
     """Whether it shares something in memory with other steps, and so cannot run in parallel."""
     example: ClassVar[str] = ""
@@ -165,7 +162,11 @@ class Step(Options):
         """Its `source` or `destination`, with no credentials."""
         roles = {"from_": "source", "to": "destination"}
         written = {roles[option]: getattr(self, option) for option in self.locations}
-        return {role: os.path.normpath(working_dir / Path(path).expanduser()) for role, path in written.items() if path}
+        return {role: address(location, working_dir) for role, location in written.items() if location}
+
+    def retrying(self) -> tuple[Retry | None, type[Exception]]:
+        """How the whole step is tried again, and after which errors."""
+        return self.retry, Exception
 
     def verify(self, folder: Path) -> None:
         """Raise `Mistake` for what is wrong beyond the options themselves, such as code that cannot be imported."""
@@ -177,6 +178,6 @@ class Step(Options):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         raise NotImplementedError
 
-    def commit(self, run: RunContext, operations: Operations) -> None:
-        """Remember what later runs must know. Called in one transaction for all steps, once this one's records have
-        gone all their way in a run that did not fail."""
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        """Remember what later runs must know. It is called after a run that did not fail, in one transaction for all
+        steps. `delivered` says that every step which this one's records reach has ended well."""

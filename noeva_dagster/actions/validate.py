@@ -8,7 +8,7 @@ from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.models import apply_model
 from noeva_dagster.contracts.terms import Contract
-from noeva_dagster.records import IDENTITY, Kind, pick, take
+from noeva_dagster.records import Kind, identity_of, take
 from noeva_dagster.state.run_folder import Selection
 
 
@@ -31,6 +31,6 @@ class Validate(Contract, Step):
             verdict = apply_fields(records, self.fields)
         else:
             verdict = apply_model(records, self.model_class(context.run.code_folder))
-        rows = verdict.values.hstack(take(pick(records, IDENTITY), verdict.passed))
+        rows = verdict.values.hstack(take(identity_of(records), verdict.passed))
         changed = [name for name in verdict.values.columns if name not in verdict.untouched]
         return Outcome(rows, [verdict.refused(records)], selection=Selection(verdict.passed, changed))

@@ -7,28 +7,15 @@ from decimal import Decimal
 
 import polars as pl
 
-from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.context import RunContext, StepContext, Wiring
 from noeva_dagster.actions.reasons import commonest_reasons, files_wholly_refused, first_refusal
-from noeva_dagster.actions.step import OnError, Outcome, Step, persisting
+from noeva_dagster.actions.step import Outcome, Step, persisting
 from noeva_dagster.errors import NoevaError, StepError, describe
-from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, Kind, one_after_another, visible
+from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, Kind, one_after_another, step_of, visible
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.summary import StepReport
 
 PREVIEW_ROWS = 10
-
-
-@dataclass(frozen=True)
-class Wiring:
-    """A step's place in its pipeline."""
-
-    inputs: Sequence[str]  # the streams that it reads
-    upstream: Sequence[str]  # every stream that those records came through
-    sources: Sequence[str]  # the steps where they began
-    on_error: OnError
-    read_by: Sequence[str] = ()  # the actions that take what it gives
-    only_new: bool = False
-    sealed_texts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -47,15 +34,7 @@ def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[]
     report = StepReport(name=step.name, action=step.action, status="running")
     run.folder.save_report(report)
     started = time.perf_counter()
-    context = StepContext(
-        run,
-        report,
-        _input_is_whole(wiring, run),
-        wiring.on_error == "fail",
-        wiring.read_by,
-        wiring.only_new,
-        wiring.sealed_texts,
-    )
+    context = StepContext(run, report, wiring)
     try:
         records = _run(completed(), wiring, context)
         report.status = "ok"
@@ -78,22 +57,13 @@ def _glimpse(records: pl.DataFrame, context: StepContext) -> pl.DataFrame:
     return context.masks.frame(visible(records.head(PREVIEW_ROWS)))
 
 
-def _input_is_whole(wiring: Wiring, run: RunContext) -> bool:
-    # A `.catch` stream has no report: what its step refused is exactly what it holds.
-    reports = [report for stream in wiring.upstream if (report := run.folder.report(stream.removesuffix(FILES_STREAM)))]
-    return any(report.records_out for report in reports if report.name in wiring.sources) and not any(
-        report.dead_letters or report.caught for report in reports
-    )
-
-
 def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
     exchange, report = context.run.exchange, context.report
-    given = (
-        one_after_another({name: exchange.take(name) for name in wiring.inputs}) if wiring.inputs else pl.DataFrame()
-    )
+    given = _input(step, context)
     report.records_in = given.height
     outcome = with_retries(step, given, context)
     del given
+    context.inputs = {}
 
     refused = sum(part.height for part in outcome.refused)
     _count(report, outcome, refused)
@@ -102,7 +72,10 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
     if outcome.unreached and not (refused and context.fails_on_refusal):
         raise StepError(f"{outcome.unreached:,} records were never reached")
     if wiring.on_error == "catch":
-        report.caught = refused
+        report.caught, report.reasons = (
+            refused,
+            commonest_reasons([context.masks.frame(part) for part in outcome.refused]) if refused else None,
+        )
         exchange.put(step.name + CATCH_STREAM, _with_error_field(outcome))
     elif refused:
         outcome = replace(outcome, refused=[context.masks.frame(part) for part in outcome.refused])
@@ -115,8 +88,17 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
     if outcome.files is not None:
         exchange.put(step.name + FILES_STREAM, outcome.files)
     if step.gives is not Kind.NOTHING:
-        exchange.put(step.name, outcome.records, outcome.selection, wiring.inputs)
+        exchange.put(step.name, outcome.records, outcome.selection, list(wiring.lineages))
     return outcome.records
+
+
+def _input(step: Step, context: StepContext) -> pl.DataFrame:
+    streams, run = context.wiring.lineages, context.run
+    if step.remembers:
+        context.inputs = {name: run.exchange.take(name) for name in streams if run.folder.is_ok(step_of(name))}
+    if step.remembers or not streams:
+        return pl.DataFrame()
+    return one_after_another({name: run.exchange.take(name) for name in streams})
 
 
 def _keep_dead_letters(refused: Sequence[pl.DataFrame], context: StepContext) -> None:
@@ -127,7 +109,8 @@ def _keep_dead_letters(refused: Sequence[pl.DataFrame], context: StepContext) ->
 
 
 def with_retries(step: Step, records: pl.DataFrame, context: StepContext) -> Outcome:
-    return persisting(lambda: step.run(records, context), None if step.retries_itself else step.retry, context)
+    retry, mendable = step.retrying()
+    return persisting(lambda: step.run(records, context), retry, context, mendable)
 
 
 def _count(report: StepReport, outcome: Outcome, refused: int) -> None:

@@ -80,8 +80,10 @@ class Display(Watcher):
             yield from _reasons(step)
             yield from (plain(f"Warning from {step.name}: {warning}", "yellow") for warning in step.warnings or ())
             if step.status == "ok" and (destination := step.figures.get("destination")) and step.records_out:
-                unchanged = f" ({count:,} unchanged)" if (count := step.figures["unchanged"]) else ""
-                yield plain(f"Delivered {_counted(step.records_out, 'file')} to {destination}{unchanged}")
+                what = "listing" if destination.startswith("amazon:") else "file"
+                unchanged = f" ({count:,} unchanged)" if (count := step.figures.get("unchanged")) else ""
+                yield plain(f"Delivered {_counted(step.records_out, what)} to {destination}{unchanged}")
+            yield from _effects(step)
             if step.tolerated:
                 yield plain(f"{step.name} {step.tolerated} (tolerated)", "yellow")
             if step.error:
@@ -112,11 +114,30 @@ def _steps_table(steps: Sequence[StepReport], live: bool = False) -> Table:
 
 def _reasons(step: StepReport) -> Iterator[Text]:
     for reason in step.reasons or ():
+        did = "caught" if step.caught else "refused"
         what = "file" if reason.code == "unreadable_file" else "record"
-        yield plain(f"{step.name} refused {_counted(reason.count, what)}: {reason.cause}", "yellow")
+        yield plain(
+            f"{step.name} {did} {_counted(reason.count, what)}: {reason.cause}",
+            "yellow",
+        )
         yield from (plain(f"    {example}") for example in reason.examples)
     if (others := step.dead_letters - sum(reason.count for reason in step.reasons or ())) > 0:
         yield plain(f"{step.name} refused {others:,} more, for other reasons", "yellow")
+
+
+def _effects(step: StepReport) -> Iterator[Text]:
+    for rule in step.figures.get("rules", ()):
+        count = (
+            f"changed {rule['changed']:,}"
+            if rule["changed"]
+            else f"dropped {rule['dropped']:,}"
+            if rule["dropped"]
+            else "did nothing"
+        )
+        yield plain(f"{step.name}: {rule['name']} {count} ({rule['path']})")
+    if "added" in step.figures:
+        counts = (f"{step.figures[key]:,} {key}" for key in ("added", "changed", "removed"))
+        yield plain(f"{step.name}: {', '.join(counts)}")
 
 
 def _counted(count: int, noun: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import click
 
 from noeva_dagster.cli.dead_letters import dead_letters
+from noeva_dagster.cli.feeds import feeds
 from noeva_dagster.cli.inspect import inspect
 from noeva_dagster.cli.plan import plan
 from noeva_dagster.cli.project import check, init, schema
@@ -19,7 +20,7 @@ from noeva_dagster.errors import NoevaError, describe
 
 
 @click.group(
-    commands=[init, run, check, schema, plan, inspect, runs, dead_letters, files, serve, poke, vault, seal],
+    commands=[init, run, check, schema, plan, inspect, runs, dead_letters, files, feeds, serve, poke, vault, seal],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="noeva-dagster")

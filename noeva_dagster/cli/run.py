@@ -21,7 +21,10 @@ from noeva_dagster.errors import NoevaError, describe
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param. May be repeated.")
 @click.option("--json", "--quiet", "quiet", is_flag=True, help="Print the JSON summary alone: nothing on stderr.")
 @click.option("--strict", is_flag=True, help="Treat a partial run as a failure.")
-def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet: bool, strict: bool) -> int:
+@click.option("--allow-shrink", is_flag=True, help="This once, deliver even what has shrunk past `max_shrink`.")
+def run(
+    file: Path | None, script: Path | None, settings: tuple[str, ...], quiet: bool, strict: bool, allow_shrink: bool
+) -> int:
     """Run a pipeline. Exits 0 for success, 1 for failure, 2 for partial."""
     definition = file or script
     if definition is None or (file and script):
@@ -42,7 +45,9 @@ def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet
             with display:
                 pipeline = load_pipeline(definition)
                 name = pipeline.name
-                summary = launch.run(pipeline, assignments(settings), strict=strict, watcher=display)
+                summary = launch.run(
+                    pipeline, assignments(settings), strict=strict, allow_shrink=allow_shrink, watcher=display
+                )
         except (NoevaError, OSError, KeyboardInterrupt) as error:
             reason = "cancelled" if isinstance(error, KeyboardInterrupt) else describe(error)
             summary = Summary.of(name, None, "failure", started_at, [], reason)

@@ -1,22 +1,23 @@
 """HTTP as the `request` task and the locations both need it."""
 
+import gzip
+import io
+import mimetypes
 import ssl
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
+from typing import Any
 
 import httpx
 
-from noeva_dagster.errors import StepError, Transient, describe
+from noeva_dagster.errors import NeverSent, StepError, Transient, describe
 
 TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _REDIRECTS = 10
-
-
-class NeverSent(Transient):
-    """No connection was made, so trying again is safe whatever the method."""
 
 
 def client(timeout_ms: int, ca_file: Path | None = None) -> httpx.Client:
@@ -25,7 +26,47 @@ def client(timeout_ms: int, ca_file: Path | None = None) -> httpx.Client:
         verify = ssl.create_default_context(cafile=ca_file) if ca_file else True
     except OSError as error:
         raise StepError(f"cannot use the certificates in {ca_file}: {error.strerror}") from error
-    return httpx.Client(timeout=timeout_ms / 1000 or None, verify=verify)
+    return httpx.Client(timeout=timeout_ms / 1000 or None, verify=verify, headers={"Accept-Encoding": "gzip"})
+
+
+def content_type(name: str) -> str:
+    known = {
+        ".xml": "application/xml",
+        ".tsv": "text/tab-separated-values",
+        ".jsonl": "application/x-ndjson",
+        ".gz": "application/gzip",
+    }
+    return (
+        known.get(Path(name).suffix.lower())
+        or mimetypes.guess_type(f"a{Path(name).suffix}")[0]
+        or "application/octet-stream"
+    )
+
+
+def whole_body(response: httpx.Response, is_gzip: bool = False) -> Iterator[bytes]:
+    """httpx would take a gzip stream that is cut short for the whole, and would unpack any amount at once."""
+    if not (is_gzip or response.headers.get("Content-Encoding", "").lower() == "gzip"):
+        yield from response.iter_bytes()
+        return
+    try:
+        with gzip.GzipFile(fileobj=io.BufferedReader(_Pieces(response.iter_raw()))) as body:
+            yield from iter(lambda: body.read(1 << 20), b"")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise Transient(f"{shown(response.url)}: the download is cut short or damaged ({error})") from None
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._rest = pieces, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._rest or next(self._pieces, b"")
+        size = min(len(buffer), len(data))
+        buffer[:size], self._rest = data[:size], data[size:]
+        return size
 
 
 def shown(url: httpx.URL | str) -> str:

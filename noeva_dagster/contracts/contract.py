@@ -22,6 +22,16 @@ class Verdict:
     faults: pl.DataFrame  # a row for each failing field
     untouched: Sequence[str] = ()  # fields that are exactly as they came
 
+    @classmethod
+    def of_checks(cls, rows: pl.DataFrame, checks: Sequence[tuple[str, pl.Series, str]]) -> "Verdict":
+        """Each check is a field, the rows that fail, and why."""
+        found = [
+            _faults(failing, cause, None).with_columns(pl.lit(name).alias(FIELD)) for name, failing, cause in checks
+        ]
+        faults = pl.concat([pl.DataFrame(schema=FIELD_FAULTS), *found])
+        passing = pl.repeat(True, rows.height if found else 0, eager=True).scatter(faults[AT].unique(), False)
+        return cls(pl.DataFrame(), passing.arg_true(), faults)
+
     def refused(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The failing rows as they arrived, each with one fault that lists all its failing fields."""
         found = quoted(pl.col(VALUE))
@@ -72,10 +82,23 @@ def read_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Dat
         rows = require_fields(rows, [*([] if optional else sources), *filter(None, [field.sign])], "fields")
         if optional and name not in rows.columns:
             rows = rows.with_columns(pl.lit(None, pl.String).alias(name))
-        values, found = _with_limits(_reading(rows, name, field), rows[sources[0]], field)
+        single, several = _single_values(rows, field.sources(name) if field.type != "list" else [])
+        reading = _reading(single, name, field)
+        reading = Reading(reading.values, pl.concat([*several, reading.faults]))
+        values, found = _with_limits(reading, single[sources[0]], field)
         columns.append(values.alias(name))
         faults.append(found.with_columns(pl.lit(name).alias(FIELD)))
     return pl.DataFrame(columns), pl.concat(faults)
+
+
+def _single_values(rows: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+    """One repeated element makes a list of its whole column. Only the rows that do repeat it are at fault."""
+    lists = [rows[name] for name in names if rows.schema[name] == pl.List]
+    cause = "has several values; give it `type: list`, or a path that finds one"
+    faults = [
+        _faults(values.list.len() > 1, cause, values.cast(pl.List(pl.String)).list.join(", ")) for values in lists
+    ]
+    return rows.with_columns(values.list.first() for values in lists), faults
 
 
 def _reading(rows: pl.DataFrame, name: str, field: Field) -> Reading:
@@ -120,6 +143,8 @@ def _typed(rows: pl.DataFrame, name: str, field: Field, unsigned: str | None = N
     if TYPED not in rows.columns:
         return read(text, written)
     is_cell = rows[TYPED].list.contains(name).fill_null(False)
+    if field.format:  # a date such as 20260131 may have been saved as a number
+        is_cell &= ~text.str.contains("^[0-9]+$").fill_null(False)
     first, second = read(text.set(~is_cell, None), cells), read(text.set(is_cell, None), written)
     return Reading(first.values.fill_null(second.values), pl.concat([first.faults, second.faults]))
 

@@ -1,8 +1,9 @@
 """What must hold between the steps of a pipeline, once their params are filled."""
 
-from noeva_dagster.actions.step import OnError, Step
-from noeva_dagster.definition.graph import Graph, step_of
-from noeva_dagster.records import CATCH_STREAM, Kind
+from noeva_dagster.actions.context import OnError
+from noeva_dagster.actions.step import Step
+from noeva_dagster.definition.graph import Graph
+from noeva_dagster.records import CATCH_STREAM, Kind, step_of
 
 
 def on_error(step: Step, dead_letters: str | None) -> OnError:

@@ -5,11 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from noeva_dagster.actions.step import Step
 from noeva_dagster.errors import Mistake, nearest
-from noeva_dagster.records import CATCH_STREAM, FILES_STREAM, Kind
-
-
-def step_of(stream: str) -> str:
-    return stream.partition(".")[0]
+from noeva_dagster.records import CATCH_STREAM, FILES_STREAM, Kind, step_of
 
 
 def dagster_name(name: str) -> str:
@@ -70,13 +66,19 @@ class Graph:
                 found |= dict.fromkeys(self.inputs(earlier))
         return list(found)
 
+    def lineage(self, name: str) -> list[str]:
+        """The steps that this one's records came through, in the order in which they run."""
+        found = set(map(step_of, self.upstream(name)))
+        return [earlier for earlier in self._order if earlier in found]
+
     def needs(self, name: str) -> set[str]:
         """The steps without whose records this one cannot run."""
-        return set(map(step_of, self.upstream(name)))
+        direct = set() if self.steps[name].remembers else set(map(step_of, self.inputs(name)))
+        return direct.union(*map(self.needs, direct))
 
     def downstream(self, name: str) -> list[str]:
         """The steps that this one's records reach."""
-        return [other for other in self.steps if name in self.needs(other)]
+        return [other for other in self.steps if name in self.lineage(other)]
 
     def paths_of_new_files(self, name: str) -> Iterator[list[Step]]:
         """Each way by which records reach this step from one that takes only what is new, with nothing remembered."""

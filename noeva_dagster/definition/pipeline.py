@@ -16,10 +16,11 @@ from pydantic import (
     model_validator,
 )
 
+from noeva_dagster.actions.context import OnError
 from noeva_dagster.actions.programs import Environment
 from noeva_dagster.actions.read import Read
 from noeva_dagster.actions.registry import as_step
-from noeva_dagster.actions.step import OnError, Step
+from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.flow_checks import check_deliveries, check_refusals, on_error
 from noeva_dagster.definition.graph import Graph, dagster_name
@@ -27,6 +28,7 @@ from noeva_dagster.definition.hooks import VARIABLES, Handlers, Hooks
 from noeva_dagster.definition.mistakes import explained, located
 from noeva_dagster.definition.service import Scheduled, Trigger
 from noeva_dagster.errors import DefinitionError, Mistake, nearest
+from noeva_dagster.locations.access import scheme_of
 from noeva_dagster.options import Name, Options, Positive, about
 from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
 from noeva_dagster.sealed_files import SEALED
@@ -255,6 +257,8 @@ def _from_caller(written: Step, step: Step, given: Mapping[str, Param], caller: 
     paths = {
         option: str(caller / Path(getattr(step, option)).expanduser())
         for option in step.locations
-        if (start := PLACEHOLDER.match(getattr(written, option) or "")) and start[1] in given
+        if (start := PLACEHOLDER.match(getattr(written, option) or ""))
+        and start[1] in given
+        and not scheme_of(getattr(step, option))
     }
     return step.model_copy(update=paths)

@@ -5,6 +5,9 @@ MAX_LINE = 10_000_000  # bytes
 MAX_COLUMNS = 2_000
 MAX_LINES_TO_HEADER = 1_000
 MAX_UNPACKED_WORKBOOK = 500_000_000  # bytes
+MAX_JSON_DOCUMENT = 1_000_000_000  # bytes; it is held in memory whole
+MAX_NESTED_ARCHIVES = 3
+MAX_MEMBERS = 10_000  # of one archive
 
 LONG_FIELD = f"a field is longer than the limit of {MAX_FIELD:,} characters"
 MANY_COLUMNS = f"the file has more columns than the limit of {MAX_COLUMNS:,}"

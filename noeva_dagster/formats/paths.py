@@ -1,5 +1,6 @@
 """JMESPath and XPath. Neither lets a number pass through a float."""
 
+import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -12,6 +13,8 @@ from noeva_dagster.errors import Mistake, StepError
 
 # Entities that the document itself declares are read, within libxml2's limit on their growth. No file or URL is.
 SAFE_XML: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False}
+XML_NAME = r"(?:[^\W\d][\w.-]*:)?[^\W\d][\w.-]*"
+RECORD_PATH = re.compile(rf"(?:\.?//?)?{XML_NAME}(?:/{XML_NAME})*")
 
 
 class _ExactNumbers(functions.Functions):
@@ -61,6 +64,14 @@ def json_path(expression: str) -> Callable[[Any], Any]:
             raise StepError(f"`{expression}` does not apply: {str(error)[:200]}") from None
 
     return search
+
+
+def xml_syntax(expression: str) -> None:
+    """Its prefixes may be the file's own, and so cannot be checked before that is read."""
+    xml_path(
+        expression,
+        {prefix: "urn:any" for prefix in re.findall(r"([A-Za-z_][\w.-]*):(?!:)", expression) if prefix != "xml"},
+    )
 
 
 def xml_path(expression: str, namespaces: Mapping[str, str]) -> Callable[[Any], list[str]]:

@@ -15,5 +15,9 @@ _SIGNATURES = {
 SIGNATURE_BYTES = 512
 
 
+def is_html(start: bytes) -> str | None:
+    return what if (what := other_format(start)) and "HTML" in what else None
+
+
 def other_format(start: bytes) -> str | None:
     return next((what for signature, what in _SIGNATURES.items() if re.match(signature, start)), None)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import polars as pl
@@ -11,6 +10,7 @@ from noeva_dagster.errors import Unreadable, cut
 from noeva_dagster.formats.csv_reader import read_csv
 from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
 from noeva_dagster.formats.header import Header
+from noeva_dagster.formats.rows import Rows
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.records import LINE, ROW, TEXT, TYPED
 from noeva_dagster.refusals import fault, quoted
@@ -18,21 +18,11 @@ from noeva_dagster.refusals import fault, quoted
 _SKIPPED = "skipped"
 
 
-@dataclass
-class Rows:
-    found: int = 0  # by the scan of the lines, whatever became of them
-    filtered: int = 0
-    passed: list[pl.DataFrame] = field(default_factory=list)
-    refused: list[pl.DataFrame] = field(default_factory=list)
-    problem: Unreadable | None = None  # the whole file, or with `emit: partial` the rest of it
-    warnings: list[str] = field(default_factory=list)
-
-
 class _Rejected(Unreadable):
     """Refuses the whole file, whatever `emit` says."""
 
 
-def read_rows(stream: BinaryIO, options: TableOptions) -> Rows:
+def read_table(stream: BinaryIO, options: TableOptions) -> Rows:
     rows = Rows()
     try:
         table = _read_table(stream, options)
@@ -46,9 +36,7 @@ def read_rows(stream: BinaryIO, options: TableOptions) -> Rows:
     except _Rejected as problem:
         return Rows(problem=problem)
     except Unreadable as problem:
-        problem.row = rows.found + 1 if problem.line else None
-        rows = rows if options.emit == "partial" else Rows()
-        rows.problem = problem
+        return rows.broken_by(problem, options)
     return rows
 
 

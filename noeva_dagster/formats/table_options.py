@@ -5,12 +5,24 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.errors import Mistake
+from noeva_dagster.errors import Mistake, nearest
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
-from noeva_dagster.options import Delimiter, Encoding, Options, Regex, RowRegex
+from noeva_dagster.options import Delimiter, Encoding, Names, Options, Regex, RowRegex, Text, about
 from noeva_dagster.records import HIDDEN
 
 Source = str | int  # a header name, or a position from 1
+
+
+_TABLES = ("csv", "xlsx")
+_FORMATS_OF = {
+    **dict.fromkeys(("header", "ragged_rows", "skip", "preamble", "last_line"), _TABLES),
+    "delimiter": ("csv",),
+    "sheet": ("xlsx",),
+    "encoding": ("csv", "json", "jsonl", "xml"),
+    "records": ("json", "xml"),
+    "namespaces": ("xml",),
+    "optional": ("json", "jsonl", "xml"),
+}
 
 
 def _source(source: Any) -> Source:
@@ -60,18 +72,19 @@ class Skip(Options):
 
 
 class TableOptions(Options):
-    format: Literal["csv", "xlsx"]
+    format: Literal["csv", "xlsx", "json", "jsonl", "xml"]
     """What the files are."""
     columns: Annotated[Columns, PlainValidator(_columns, json_schema_input_type=Columns)] | None = None
     """A list of header names, or a map from field to a header name or a position from 1. Names match whatever their
-    case, padding and order. Without it, every column is kept as written."""
+    case, padding and order. For JSON a source is a JMESPath, and for XML an XPath from the record. Without `columns`,
+    every one is kept as written."""
     header: Annotated[bool | int, PlainValidator(_header, json_schema_input_type=bool | int)] = True
     """By default the first line that holds the named `columns`, or without names the first that is not blank. Or a
     line number, or `false`, with which a list of `columns` is positional."""
     delimiter: Delimiter | None = None
     """CSV. By default the one of `;` `,` tab `|` that gives the header."""
     encoding: Encoding = "utf-8"
-    """CSV. Never guessed: other bytes refuse the file."""
+    """Never guessed: other bytes refuse the file. XML declares its own, unless this is given."""
     sheet: CheckedSource | None = None
     """xlsx: a name, or a position from 1. Needed where several visible sheets could be the table."""
     emit: Literal["atomic", "partial"] = "atomic"
@@ -89,6 +102,13 @@ class TableOptions(Options):
     """Field: value."""
     last_line: Regex | None = None
     """Searched in the last line that is not blank, which is then no row. No match refuses the file as incomplete."""
+    records: Text | None = None
+    """JSON: the JMESPath of the list, unless that is the whole document. XML: the path of the repeated element, such
+    as `channel/item`."""
+    namespaces: dict[str, str] = Field(default_factory=dict)
+    """XML: prefix, then URI. The prefixes that the file declares need none."""
+    optional: Names = Field(default_factory=list)
+    """JSON and XML: fields that a file may lack altogether. Any other that no record has refuses the file."""
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -101,9 +121,11 @@ class TableOptions(Options):
         return [source for source in self.sources.values() if isinstance(source, str)]
 
     def check(self) -> None:
-        for option in ("sheet",) if self.format == "csv" else ("delimiter", "encoding"):
-            if option in self.model_fields_set:
+        for option, formats in _FORMATS_OF.items():
+            if option in self.model_fields_set and self.format not in formats:
                 raise Mistake(f"does not apply to the format `{self.format}`", option)
+        if self.format not in _TABLES:
+            self._check_paths()
         if self.header is False and self.needed_names:
             raise Mistake("with `header: false`, columns have positions and no names", "columns")
         if self.header is False and self.preamble:
@@ -117,3 +139,16 @@ class TableOptions(Options):
                 if field in taken:
                     raise Mistake(f"the field name `{field}` is already in use", option, field)
                 taken.add(field)
+
+    def _check_paths(self) -> None:
+        from noeva_dagster.formats.paths import RECORD_PATH, json_path, xml_syntax
+
+        if self.format == "xml" and not RECORD_PATH.fullmatch(self.records or ""):
+            raise Mistake("needs the path of the repeated element, such as `item` or `/rss/channel/item`", "records")
+        with about("records"):
+            json_path(self.records if self.records and self.format != "xml" else "@")
+        for name, path in self.columns.items() if isinstance(self.columns, dict) else ():
+            with about("columns", name):
+                (xml_syntax if self.format == "xml" else json_path)(str(path))
+        for name in set(self.optional) - self.sources.keys():
+            raise Mistake(f"`{name}` is none of the `columns`; {nearest(name, self.sources)}", "optional")

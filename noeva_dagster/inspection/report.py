@@ -12,7 +12,7 @@ from noeva_dagster.actions.reasons import commonest_reasons
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.errors import cut, printable
-from noeva_dagster.formats.table import read_rows
+from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.inspection.fields import Proposal, propose_fields
 from noeva_dagster.inspection.layout import Layout, propose_layout
@@ -23,7 +23,7 @@ def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = No
     with path.open("rb") as stream:
         layout = propose_layout(stream, encoding, sheet)
         stream.seek(0)
-        found = read_rows(stream, TableOptions(**layout.options, emit="partial"))
+        found = read_table(stream, TableOptions(**layout.options, emit="partial"))
     if found.problem and not found.found:
         raise found.problem
     place = {FILE: pl.lit(path.name), ORIGIN: pl.lit("")}

@@ -21,6 +21,7 @@ IfExists = Literal["replace", "new_version", "fail"]
 class Parcel(NamedTuple):
     name: str
     size: int
+    sha256: str
     chunks: Callable[[], Iterator[bytes]]
 
 

@@ -2,15 +2,18 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 
 from noeva_dagster.errors import StepError
 from noeva_dagster.locations.source import Changed, Listed
 from noeva_dagster.state.blobs import chunks_of
+from noeva_dagster.threads import CORES
 
 
 class LocalSource:
+    at_once = CORES
+
     def __init__(self, path: Path) -> None:
         self._path, self.is_folder = path, not path.is_file()
 
@@ -22,7 +25,7 @@ class LocalSource:
             return list(_walk(str(self._path), "", recursive, now))
         return [_listed(self._path.name, str(self._path), self._path.stat(), now)]
 
-    def chunks(self, file: Listed) -> Iterator[bytes]:
+    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
         try:
             stream = Path(file.handle).open("rb")  # noqa: SIM115
         except FileNotFoundError:
@@ -35,7 +38,7 @@ class LocalSource:
 
 
 class InlineSource:
-    is_folder = False
+    is_folder, at_once = False, 1
 
     def __init__(self, texts: Mapping[str, str]) -> None:
         self._texts = texts
@@ -43,7 +46,7 @@ class InlineSource:
     def listing(self, recursive: bool) -> list[Listed]:
         return [Listed(name, text, len(text.encode())) for name, text in self._texts.items()]
 
-    def chunks(self, file: Listed) -> Iterator[bytes]:
+    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
         yield file.handle.encode()
 
 

@@ -1,6 +1,6 @@
 """What `read` needs of any place that files come from."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any, NamedTuple, Protocol
 
 
@@ -16,12 +16,16 @@ class Listed(NamedTuple):
 class Changed(Exception):
     """A file changed, or went, after it was listed."""
 
+    def __str__(self) -> str:
+        return super().__str__() or "changed while it was read, and waits for the next run"
+
 
 class Source(Protocol):
     is_folder: bool  # known once it is listed
+    at_once: int  # how many of its files can be read at the same time
 
     def listing(self, recursive: bool) -> list[Listed]:
         """Every file, except those in hidden folders."""
 
-    def chunks(self, file: Listed) -> Iterator[bytes]:
+    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
         """The whole file as it was listed, or an exception before the iterator ends."""

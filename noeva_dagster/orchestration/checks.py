@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
-from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.context import RunContext, StepContext, Wiring
 from noeva_dagster.actions.read import Read
 from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.survey import Survey
@@ -50,7 +50,7 @@ def outside_a_run(pipeline: Pipeline, services: Services) -> tuple[Pipeline, Run
 
 def looking(step: Step, pipeline: Pipeline, run: RunContext) -> StepContext:
     report = StepReport(name=step.name, action=step.action, status="running")
-    return StepContext(run, report, sealed_texts=pipeline.sealed_texts(step))
+    return StepContext(run, report, Wiring(sealed_texts=pipeline.sealed_texts(step)))
 
 
 class Service:

@@ -19,10 +19,10 @@ def borrow_records(
     Only the latest run will do: records from an older one could replace a later delivery.
     """
     graph = pipeline.graph
-    needed = sorted({earlier for name in selected for earlier in graph.needs(name)}.difference(selected))
+    needed = sorted({earlier for name in selected for earlier in graph.lineage(name)}.difference(selected))
     if not needed:
         return None
-    if between := next((name for name in needed if graph.needs(name).intersection(selected)), None):
+    if between := next((name for name in needed if set(graph.lineage(name)).intersection(selected)), None):
         raise NoevaError(f"`{between}` lies between the chosen steps, and its records would be stale; choose it too")
     earlier = next((run for run in home.run_folders(pipeline.name) if any(map(run.report, graph.steps))), None)
     if earlier is None:
@@ -33,6 +33,6 @@ def borrow_records(
     if missing := next((name for name in needed if not earlier.has_records(name)), None):
         raise NoevaError(f"the last run, {earlier.run_id}, holds no records of `{missing}`; {_ADVICE}")
     for name in graph.steps:
-        if name not in selected and not graph.needs(name).intersection(selected) and earlier.has_records(name):
+        if name not in selected and not set(graph.lineage(name)).intersection(selected) and earlier.has_records(name):
             folder.borrow(name, earlier)
     return earlier.run_id

@@ -12,12 +12,14 @@ from dagster._core.execution.retries import RetryMode
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import describe
+from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun, Services, close_abandoned_runs
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.orchestration.run_lock import locked
 from noeva_dagster.orchestration.step_processes import inner_executor
 from noeva_dagster.state.summary import EXIT_CODES
+from noeva_dagster.state.vault import VaultAccess
 
 ACTIVE: dict[tuple[str, str], PipelineRun] = {}  # in this process, by run id and pipeline
 
@@ -45,7 +47,10 @@ class Conductor:
 
     def services(self, **more: Any) -> Services:
         """For hooks and checks, which run outside any step and so get no resources from Dagster."""
-        return Services(**{key: _initialized(self.resources[key]) for key in names.SERVICES}, **more)
+        usable: dict[str, Any] = {
+            key: found for key in names.SERVICES if isinstance(found := self.resources[key], Launcher | VaultAccess)
+        }
+        return Services(**usable, **more)
 
     @contextmanager
     def conducted(
@@ -88,10 +93,6 @@ class _Conducting(dg.Executor):
             yield from inner.execute(plan_context, execution_plan)
 
 
-def _initialized(resource: Any) -> Any:
-    return resource.process_config_and_initialize() if isinstance(resource, dg.ConfigurableResource) else resource
-
-
 @contextmanager
 def _active(run: PipelineRun) -> Iterator[None]:
     key, error = (run.request.run_id, run.pipeline.name), None
@@ -118,6 +119,7 @@ def _request(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -
         params=((config.get("resources") or {}).get(names.params_key(pipeline)) or {}).get("config") or {},
         caller=Path(caller) if caller else None,
         strict=names.STRICT_TAG in run.tags,
+        allow_shrink=names.SHRINK_TAG in run.tags,
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.context import RunContext, StepContext, Wiring
 from noeva_dagster.actions.tasks.command import Shell
 from noeva_dagster.actions.wrapper import with_retries
 from noeva_dagster.definition.hooks import Hooks
@@ -54,7 +54,7 @@ class HookRunner:
         never_captured = dict.fromkeys(_outputs(self.pipeline), "")
         run = replace(run, values={**never_captured, **run.values, **variables}, task_env={**run.task_env, **variables})
         report = StepReport(name=command.name, action=command.action, status="running")
-        context = StepContext(run, report, sealed_texts=self.pipeline.sealed_texts(command))
+        context = StepContext(run, report, Wiring(sealed_texts=self.pipeline.sealed_texts(command)))
         try:
             if (command := command.filled(run.values)).enabled:
                 with_retries(command, pl.DataFrame(), context)

@@ -78,6 +78,7 @@ def run(
     params: Mapping[str, Any] | None = None,
     *,
     strict: bool = False,
+    allow_shrink: bool = False,
     resources: Mapping[str, Any] | None = None,
     watcher: Watcher | None = None,
 ) -> RunResult:
@@ -92,7 +93,8 @@ def run(
         "resources": {names.params_key(pipeline): {"config": given}},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
-    tags = {**({names.CALLER_TAG: str(Path.cwd())} if given else {}), **({names.STRICT_TAG: "true"} if strict else {})}
+    flags = {names.CALLER_TAG: given and Path.cwd(), names.STRICT_TAG: strict, names.SHRINK_TAG: allow_shrink}
+    tags = {tag: as_text(value) for tag, value in flags.items() if value}
     with _findable(pipeline, resources or {}, watching, parallel) as job, open_instance(pipeline.folder) as instance:
         result = dg.execute_job(job, instance, run_config=config, tags=tags)
     if watching.run is None or watching.run.summary is None:

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from noeva_dagster.actions.context import RunContext, Shared
+from noeva_dagster.actions.context import RunContext, Shared, Wiring
 from noeva_dagster.actions.step import Step
-from noeva_dagster.actions.wrapper import Result, Wiring, run_step
+from noeva_dagster.actions.wrapper import Result, run_step
 from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
@@ -21,6 +21,7 @@ from noeva_dagster.orchestration.earlier_run import borrow_records
 from noeva_dagster.orchestration.hooks import HookRunner
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.orchestration.run_lock import nested_environment
+from noeva_dagster.records import step_of
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Link, Operations
@@ -114,6 +115,7 @@ class PipelineRun:
             as_of=self.started_at,
             task_env=nested_environment(self.home, self.pipeline.name),
             shared=Shared(),
+            allow_shrink=self.request.allow_shrink,
         )
         return self._context
 
@@ -126,21 +128,30 @@ class PipelineRun:
         if (reason := self.folder.aborted()) or self._context is None:
             raise NotStarted(f"not started: {reason or self._error}")
         graph = self.pipeline.graph
-        if name not in self.steps or not all(map(self._is_ok, graph.needs(name))):
+        if name not in self.steps or not all(map(self.folder.is_ok, graph.needs(name))):
             return None
         step = self.steps[name]
-        sources = [earlier for earlier in graph.needs(name) if not graph.inputs(earlier)]
-        read_by = [other.action for other in self.steps.values() if name in graph.inputs(other.name)]
-        only_new = any(self.bound.graph.paths_of_new_files(name))
-        on_error, sealed = self.pipeline.on_error(step), self.pipeline.sealed_texts(step)
-        wiring = Wiring(graph.inputs(name), graph.upstream(name), sources, on_error, read_by, only_new, sealed)
         context = self._with_outputs(self._served(self._context, services or self.services), self._capturers(name))
-        result = run_step(step, wiring, context, partial(self._completed, name, context))
+        result = run_step(step, self._wiring(step), context, partial(self._completed, name, context))
         if result.report.status == "error":
             if not step.continue_on_error:
                 self.folder.abort(f"{name} failed")
             self._hooks(context).after_failure_of(result.report)
         return result
+
+    def _wiring(self, step: Step) -> Wiring:
+        graph, name = self.bound.graph, step.name
+        lineage = graph.lineage(name)
+        return Wiring(
+            lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
+            upstream=graph.upstream(name),
+            sources=[earlier for earlier in lineage if not graph.inputs(earlier) or graph.steps[earlier].remembers],
+            on_error=self.pipeline.on_error(step),
+            read_by=[other.action for other in self.steps.values() if name in graph.inputs(other.name)],
+            only_new=any(graph.paths_of_new_files(name)),
+            after_merge=any(graph.steps[earlier].remembers for earlier in lineage),
+            sealed_texts=self.pipeline.sealed_texts(step),
+        )
 
     def _served(self, context: RunContext, services: Services) -> RunContext:
         # The vault is opened anew, since an earlier step may have exported a variable.
@@ -222,7 +233,7 @@ class PipelineRun:
     def _status(self, reports: list[StepReport]) -> RunStatus:
         if self.folder.aborted():
             return "failure"
-        borrowed = {earlier for name in self.steps for earlier in self.pipeline.graph.needs(name)} - self.steps.keys()
+        borrowed = {earlier for name in self.steps for earlier in self.pipeline.graph.lineage(name)} - self.steps.keys()
         reports = reports + [report for name in borrowed if (report := self.folder.report(name))]
         return "success" if all(report.is_clean for report in reports) else "partial"
 
@@ -238,14 +249,15 @@ class PipelineRun:
 
     def _commit(self, context: RunContext, operations: Operations) -> None:
         enabled = {step.name: step for step in self.bound.enabled_steps()}
+        if any(
+            step.gives.is_records and name not in self.steps and not self.folder.report(name)
+            for name, step in enabled.items()
+        ):
+            return  # some of the steps alone
         for name, step in enabled.items():
-            reached = [other for other in self.pipeline.graph.downstream(name) if other in enabled]
-            if all(map(self._is_ok, [name, *reached])):
-                step.commit(context, operations)
-
-    def _is_ok(self, name: str) -> bool:
-        report = self.folder.report(name)
-        return report is not None and report.status == "ok"
+            if self.folder.is_ok(name):
+                reached = [other for other in self.pipeline.graph.downstream(name) if other in enabled]
+                step.commit(context, operations, all(map(self.folder.is_ok, reached)))
 
 
 def close_abandoned_runs(pipeline: Pipeline, services: Services) -> list[str]:

@@ -17,3 +17,4 @@ class RunRequest(BaseModel):
     params: dict[str, Param] = Field(default_factory=dict)
     caller: Path | None = None  # where paths in `params` start from
     strict: bool = False
+    allow_shrink: bool = False

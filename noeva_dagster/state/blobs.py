@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 from noeva_dagster.errors import StepError
 from noeva_dagster.records import BLOB, OFFSET, Record
@@ -25,7 +25,7 @@ class Stored(NamedTuple):
     sha256: str
 
 
-def chunks_of(stream: BinaryIO) -> Iterator[bytes]:
+def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: stream.read(_CHUNK), b"")
 
 
@@ -72,7 +72,7 @@ class Blobs:
         start = list(islice(rest, 2))
         if len(start) == 1:  # a small file that is here already need not be written to find that out
             sha256 = hashlib.sha256(start[0]).hexdigest()
-            if self._holds(sha256, len(start[0])):
+            if self.holds(sha256, len(start[0])):
                 return Stored(sha256, 0, len(start[0]), sha256)
         with self.pack() as pack:
             return pack.add(chain(start, rest))._replace(blob=pack.name)
@@ -82,10 +82,14 @@ class Blobs:
         with temporary_path(self._folder) as temporary:
             with temporary.open("wb") as stream:
                 yield (pack := Pack(self, stream))
-            if not self._holds(pack.name, pack.size):
+            if not self.holds(pack.name, pack.size):
                 path = Path(self._path(pack.name))
                 path.parent.mkdir(exist_ok=True)
                 temporary.replace(path)
+
+    def whole(self, file: Record) -> str:
+        """The name of a blob that holds this file alone."""
+        return str(file[BLOB]) if file[BLOB] == file["sha256"] else self.keep(self.chunks(file)).sha256
 
     def open(self, file: Record) -> BinaryIO:
         if file[BLOB] == file["sha256"]:
@@ -106,7 +110,7 @@ class Blobs:
         finally:
             os.close(blob)
 
-    def _holds(self, blob: str, size: int) -> bool:
+    def holds(self, blob: str, size: int) -> bool:
         try:
             return os.stat(self._path(blob)).st_size == size
         except FileNotFoundError:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from noeva_dagster.records import FAULT, FILE, LINE, ORIGIN, ROW, TEXT, column, digest, fields_of, slot_of
+from noeva_dagster.records import FAULT, FILE, KEY, LINE, ORIGIN, ROW, TEXT, column, digest, fields_of, slot_of
 from noeva_dagster.refusals import ERRORS
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Operations, Rows
@@ -94,12 +94,11 @@ class DeadLetters:
 
     def _letters(self, run_id: str, step: str, refused: pl.DataFrame) -> pl.LazyFrame:
         origin = pl.col(ORIGIN).cast(pl.String)
-        prefixes = {known: digest(self._pipeline, step, known) for known in refused[ORIGIN].unique()}
         arrived = [*fields_of(refused), *([TEXT] if TEXT in refused.columns else [])]
         return refused.lazy().select(
             origin,
             pl.col(FAULT).struct.field("code", "message", "errors", "details"),
-            id=pl.format("{}-{}", origin.replace_strict(prefixes), pl.col(ROW).fill_null(0)),
+            id=letter_ids(self._pipeline, step, refused),
             pipeline=pl.lit(self._pipeline),
             step=pl.lit(step),
             run_id=pl.lit(run_id),
@@ -109,6 +108,14 @@ class DeadLetters:
             line=LINE,
             record=_as_json(arrived),
         )
+
+
+def letter_ids(pipeline: str, step: str, records: pl.DataFrame) -> pl.Expr:
+    prefixes = {origin: digest(pipeline, step, origin) for origin in records[ORIGIN].unique()}
+    within = pl.col(ROW).fill_null(0).cast(pl.String)
+    if KEY in records.columns:
+        within = pl.coalesce(pl.lit(pl.Series([key and digest(key) for key in records[KEY]], dtype=pl.String)), within)
+    return pl.format("{}-{}", pl.col(ORIGIN).cast(pl.String).replace_strict(prefixes), within)
 
 
 def _as_json(fields: Collection[str]) -> pl.Expr:

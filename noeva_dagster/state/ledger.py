@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from noeva_dagster.state.operations import Operations, upsert
+from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import taken_files
 
 
@@ -28,8 +28,7 @@ class Ledger:
         later = {name for name, entry in self.entries().items() if entry.as_of > as_of}
         common = {"pipeline": self.pipeline, "step": self.step, "run_id": run_id, "as_of": as_of}
         rows = [{**file, **common} for file in files if file["name"] not in later]
-        with self.operations.connected() as connection:
-            upsert(connection, taken_files, rows)
+        self.operations.put(taken_files, *rows)
         return {row["name"] for row in rows}
 
     def seen_again(self, files: Sequence[tuple[str, str, str | None]]) -> None:

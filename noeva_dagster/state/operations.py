@@ -109,6 +109,14 @@ class Operations:
             change = batches.update().where(batches.c.id == sa.bindparam("batch"))
             self._change(change, [{"batch": batch, "state": state} for batch, state in states.items()])
 
+    def find(self, table: sa.Table, **equal: str) -> Rows:
+        return self._rows(table.select().filter_by(**equal))
+
+    def put(self, table: sa.Table, *rows: Mapping[str, Any]) -> None:
+        """Each replaces the row that has its key."""
+        with self.connected() as connection:
+            _upsert(connection, table, rows)
+
     def _rows(self, query: sa.Executable) -> Rows:
         with self.connected() as connection:
             return connection.execute(query).mappings().all()
@@ -118,7 +126,7 @@ class Operations:
             connection.execute(statement, rows)
 
 
-def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+def _upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
         insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
         others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
@@ -127,14 +135,14 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[st
 
 def _relate(connection: sa.Connection, summary: Summary, links: Sequence[Link]) -> None:
     things = {("pipeline", summary.name), *((link.role, link.address) for link in links)}
-    upsert(connection, entities, [{"id": f"{kind}:{name}", "kind": kind, "name": name} for kind, name in things])
+    _upsert(connection, entities, [{"id": f"{kind}:{name}", "kind": kind, "name": name} for kind, name in things])
     last = {"last_execution_id": summary.run_id, "last_run_at": summary.ended_at}
     rows = []
     for link in links:
         ends = [f"pipeline:{summary.name}", f"{link.role}:{link.address}"]
         from_id, to_id = reversed(ends) if link.role == "source" else ends
         rows.append({"from_id": from_id, "to_id": to_id, "step": link.step, "last_status": link.status, **last})
-    upsert(connection, relations, rows)
+    _upsert(connection, relations, rows)
 
 
 def _migrate(connection: sa.Connection, path: Path) -> None:

@@ -82,6 +82,10 @@ class RunFolder:
         path = self.path / f"{step}.json"
         return StepReport.model_validate_json(path.read_bytes()) if path.exists() else None
 
+    def is_ok(self, step: str) -> bool:
+        report = self.report(step)
+        return report is not None and report.status == "ok"
+
     def save_records(
         self, stream: str, records: pl.DataFrame, selection: Selection | None = None, inputs: Sequence[str] = ()
     ) -> None:
@@ -107,11 +111,19 @@ class RunFolder:
         source = one_after_another({name: self.records(name) for name in selection["inputs"]})
         return pick(take(source, stored[_POSITION]).with_columns(stored), selection["columns"])
 
+    def scan(self, stream: str) -> pl.LazyFrame:
+        """Of a stream that was stored whole, so that only what is needed of it is read."""
+        return pl.scan_parquet(self._parquet(stream), glob=False)
+
+    def link(self, stream: str, earlier: "RunFolder") -> None:
+        self._parquet(stream).unlink(missing_ok=True)
+        os.link(earlier._parquet(stream), self._parquet(stream))
+
     def save_dead_letters(self, step: str, letters: pl.DataFrame) -> None:
         self.save_records(f"{step}.dead", letters)
 
     def dead_letters(self, step: str) -> pl.LazyFrame:
-        return pl.scan_parquet(self._parquet(f"{step}.dead"), glob=False)
+        return self.scan(f"{step}.dead")
 
     def borrow(self, step: str, earlier: "RunFolder") -> None:
         """Take over an earlier run's step. Links keep each run's folder complete in itself at no cost."""

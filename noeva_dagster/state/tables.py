@@ -81,3 +81,25 @@ taken_files = sa.Table(
     sa.Column("run_id", sa.String, nullable=False),
     sa.Column("as_of", sa.Double, nullable=False),  # when it was read, in seconds since 1970
 )
+
+# The run whose folder holds each `merge` step's current snapshots.
+snapshots = sa.Table(
+    "snapshots",
+    metadata,
+    sa.Column("pipeline", sa.String, primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("run_id", sa.String, nullable=False),
+    sa.Column("as_of", sa.Double, nullable=False),
+)
+
+# The link of each `to: feed:` step, and the last good file, which is a whole blob.
+feeds = sa.Table(
+    "feeds",
+    metadata,
+    sa.Column("pipeline", sa.String, primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("token", sa.String, nullable=False),
+    sa.Column("name", sa.String),
+    sa.Column("sha256", sa.String),
+    sa.Column("published_at", sa.Double),
+)

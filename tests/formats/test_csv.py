@@ -1,4 +1,3 @@
-import gzip
 import json
 
 import pytest
@@ -96,7 +95,6 @@ def test_a_file_that_breaks_part_way(project, broken, emit, passed):
         ("%PDF-1.7\n", {}, "PDF"),
         ("\n<html><body>a;b</body>", {}, "HTML"),
         (b"PK\x03\x04....", {}, "workbook"),
-        (gzip.compress(b"a;b\n"), {}, "gzip"),
         pytest.param(f"a;b\n1;{'x' * (MAX_FIELD + 1)}\n", {}, "field is longer", id="long field"),
         pytest.param("a;b\n" + "x" * 2 * MAX_LINE, {}, "line is longer", id="long line"),
         pytest.param(";".join(f"c{n}" for n in range(MAX_COLUMNS + 1)), {}, "more columns", id="many columns"),

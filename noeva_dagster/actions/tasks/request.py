@@ -11,7 +11,7 @@ from noeva_dagster.actions.step import Outcome, persisting
 from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.clients.auth import Auth
 from noeva_dagster.documents import json_text
-from noeva_dagster.errors import Mistake, StepError, Transient
+from noeva_dagster.errors import Mistake, NeverSent, StepError, Transient
 from noeva_dagster.options import Text, Value
 from noeva_dagster.placeholders import PLACEHOLDER
 from noeva_dagster.quoting.web import filled_url
@@ -55,8 +55,11 @@ class Request(Task):
 
     gives = Kind.RESPONSE
     quoted = frozenset({"url"})
-    retries_itself = True
     example = "{name: call, action: request, method: POST, url: 'https://example.com/runs', body: {id: '{{run_id}}'}}"
+
+    def retrying(self) -> tuple[None, type[Exception]]:
+        """`run` applies `retry` in its own way."""
+        return None, Exception
 
     def check(self) -> None:
         if not re.match(rf"(?i)https?://|{PLACEHOLDER.pattern}", self.url):
@@ -88,9 +91,9 @@ class Request(Task):
                 raise http.refusal(answers[0][0])
 
         try:
-            persisting(attempt, self.retry, context, Transient if repeatable else http.NeverSent)
+            persisting(attempt, self.retry, context, Transient if repeatable else NeverSent)
         except StepError as error:
-            if not (answers and "assert_status" in context.read_by):
+            if not (answers and "assert_status" in context.wiring.read_by):
                 untried = self.retry and not repeatable and isinstance(error, Transient)
                 hint = f"; a {self.method} that was sent is retried only with `idempotent: true`" if untried else ""
                 raise StepError(f"{error}{hint}") from error
@@ -113,7 +116,7 @@ class Request(Task):
                 )
                 with http.exchange(session, request, headers) as response:
                     body = bytearray()
-                    for piece in response.iter_bytes():
+                    for piece in http.whole_body(response):
                         body += piece
                         if len(body) > _BODY_LIMIT or given_up.is_set():
                             raise StepError(f"the body is over {_BODY_LIMIT:,} bytes; fetch it with `read`")

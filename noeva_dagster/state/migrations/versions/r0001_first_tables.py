@@ -56,3 +56,17 @@ def upgrade() -> None:
         *_texts("run_id"),
         sa.Column("as_of", sa.Double, nullable=False),
     )
+    op.create_table(
+        "snapshots",
+        *_texts("pipeline", "step", primary_key=True),
+        *_texts("run_id"),
+        sa.Column("as_of", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "feeds",
+        *_texts("pipeline", "step", primary_key=True),
+        *_texts("token"),
+        sa.Column("name", sa.String),
+        sa.Column("sha256", sa.String),
+        sa.Column("published_at", sa.Double),
+    )

@@ -1,0 +1,31 @@
+"""`noeva feeds`."""
+
+from pathlib import Path
+
+import click
+
+from noeva_dagster.errors import NoevaError
+
+CONSOLE_PORT = 3001
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--rotate", is_flag=True, help="Replace the tokens. The old links stop working at once.")
+@click.option("--base", help="What the links start with. Default: where the console last listened.")
+def feeds(file: Path, rotate: bool, base: str | None) -> None:
+    """Print the pipeline's feed links."""
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.state.feeds import Feed
+    from noeva_dagster.state.home import Home
+
+    pipeline = load_pipeline(file).bind()
+    home = Home.of(pipeline.folder)
+    if not (steps := [step.name for step in pipeline.steps if getattr(step, "scheme", None) == "feed"]):
+        raise NoevaError(f"`{pipeline.name}` has no step with `to: feed:`")
+    for step in steps:
+        feed = Feed(home, pipeline.name, step)
+        if rotate:
+            feed.rotate()
+        current, start = feed.current(), (base or f"http://127.0.0.1:{CONSOLE_PORT}").rstrip("/")
+        click.echo(f"{step}  {start}/api/feeds/{current['token']}  {current['name'] or '(nothing published yet)'}")

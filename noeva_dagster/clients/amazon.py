@@ -1,0 +1,133 @@
+"""Amazon's Selling Partner API: Reports and Feeds, version 2021-06-30."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import httpx
+
+from noeva_dagster.clients import http
+from noeva_dagster.documents import read_json
+from noeva_dagster.errors import NeverSent, StepError, Transient, cut
+
+REPORTS, FEEDS = "/reports/2021-06-30", "/feeds/2021-06-30"
+_ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.5, 130  # createFeed may be called once in two minutes
+_FEED_TYPE = "application/json; charset=UTF-8"
+
+
+@dataclass
+class SellingPartner:
+    session: httpx.Client
+    endpoint: str
+    token_url: str
+    grant: Mapping[str, str]
+    poll: float
+    patience: float
+    closed: threading.Event
+    _token: str = ""
+    _expires_at: float = 0
+
+    def finished_report(self, kind: str, marketplaces: list[str], options: Mapping[str, str]) -> dict[str, Any]:
+        wanted = {"reportType": kind, "marketplaceIds": marketplaces, **({"reportOptions": options} if options else {})}
+        return self._ended(f"{REPORTS}/reports/{self._call('POST', f'{REPORTS}/reports', json=wanted)['reportId']}")
+
+    def recent_report(self, kind: str, marketplaces: list[str], seconds: float) -> dict[str, Any] | None:
+        since = datetime.fromtimestamp(time.time() - seconds, UTC).isoformat(timespec="seconds")
+        query = {
+            "reportTypes": kind,
+            "processingStatuses": "DONE",
+            "marketplaceIds": ",".join(marketplaces),
+            "createdSince": since,
+        }
+        reports: list[dict[str, Any]] = []
+        while True:
+            page = self._call("GET", f"{REPORTS}/reports", params=query)
+            reports += page["reports"]
+            if not page.get("nextToken"):
+                return max(reports, key=lambda report: datetime.fromisoformat(report["createdTime"]), default=None)
+            query = {"nextToken": page["nextToken"]}  # which must come alone
+
+    def finished_feed(self, content: bytes, marketplaces: list[str]) -> dict[str, Any]:
+        document = self._call("POST", f"{FEEDS}/documents", json={"contentType": _FEED_TYPE})
+        self._answer(
+            self.session.build_request("PUT", document["url"], content=content, headers={"Content-Type": _FEED_TYPE})
+        )
+        feed = {
+            "feedType": "JSON_LISTINGS_FEED",
+            "marketplaceIds": marketplaces,
+            "inputFeedDocumentId": document["feedDocumentId"],
+        }
+        return self._ended(f"{FEEDS}/feeds/{self._call('POST', f'{FEEDS}/feeds', json=feed)['feedId']}")
+
+    def document(self, api: str, name: str) -> Iterator[bytes]:
+        """Its address is signed, and gets no token."""
+        document = self._call("GET", f"{api}/documents/{name}")
+        with http.exchange(self.session, self.session.build_request("GET", document["url"])) as response:
+            if response.status_code != 200:
+                raise http.refusal(response)
+            yield from http.whole_body(response, document.get("compressionAlgorithm") == "GZIP")
+
+    def _ended(self, path: str) -> dict[str, Any]:
+        deadline = time.monotonic() + self.patience
+        while (found := self._call("GET", path))["processingStatus"] in ("IN_QUEUE", "IN_PROGRESS"):
+            if time.monotonic() > deadline or self.closed.wait(self.poll):
+                raise StepError(f"Amazon has not finished {path} within `patience`; it is {found['processingStatus']}")
+        return found
+
+    def _call(self, method: str, path: str, **content: Any) -> dict[str, Any]:
+        def request() -> httpx.Request:
+            headers = {"x-amz-access-token": self._access_token(), "User-Agent": "noeva-dagster/1 (Language=Python)"}
+            return self.session.build_request(method, self.endpoint + path, headers=headers, **content)
+
+        try:
+            return dict(read_json(self._answer(request())))
+        except _Unauthorized:  # a token may be withdrawn before its time
+            self._expires_at = 0
+            return dict(read_json(self._answer(request())))
+
+    def _access_token(self) -> str:
+        if time.monotonic() > self._expires_at:
+            asked = self.session.build_request(
+                "POST", self.token_url, data={"grant_type": "refresh_token", **self.grant}
+            )
+            granted = read_json(self._answer(asked))
+            self._token, self._expires_at = (
+                granted["access_token"],
+                time.monotonic() + float(granted["expires_in"]) - 60,
+            )
+        return self._token
+
+    def _answer(self, request: httpx.Request) -> str:
+        """A 429 means that nothing was done. After other trouble, a feed may exist and is not created again."""
+        attempt = 0
+        while True:
+            try:
+                return self._answer_once(request)
+            except Transient as error:
+                is_safe = isinstance(error, NeverSent | _Throttled) or not request.url.path.endswith("/feeds")
+                is_spent = (attempt := attempt + 1) >= (_ATTEMPTS if isinstance(error, _Throttled) else 3)
+                pause = min(max(error.wait, _FIRST_PAUSE * 2 ** (attempt - 1)), _LONGEST_PAUSE)
+                if not is_safe or is_spent or self.closed.wait(pause):
+                    raise StepError(str(error)) from error
+
+    def _answer_once(self, request: httpx.Request) -> str:
+        with http.exchange(self.session, request, ["x-amz-access-token"]) as response:
+            text = b"".join(http.whole_body(response)).decode(errors="replace")
+        if response.is_success:
+            return text
+        refusal = http.refusal(response)
+        message = f"{refusal}: {cut(' '.join(text.split()), 300)}"
+        if isinstance(refusal, Transient):
+            raise (_Throttled if response.status_code == 429 else Transient)(message, refusal.wait)
+        raise (_Unauthorized if response.status_code in (401, 403) else StepError)(message)
+
+
+class _Throttled(Transient):
+    pass
+
+
+class _Unauthorized(StepError):
+    pass

@@ -1,0 +1,72 @@
+"""gzip and zip around any input. A member is unpacked whole, and so checked, before any of it is read."""
+
+import gzip
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, BinaryIO, cast
+
+from noeva_dagster.errors import Unreadable
+from noeva_dagster.formats.limits import MAX_MEMBERS, MAX_NESTED_ARCHIVES
+from noeva_dagster.options import byte_count
+
+_CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/)|/$")
+_DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+
+
+class Unpacking:
+    def __init__(self, limit: str, wanted: str | None, scratch: Path) -> None:
+        self._limit, self._left = limit, byte_count(limit)
+        self._wanted, self._scratch = re.compile(wanted or ""), scratch
+
+    def members(self, stream: BinaryIO, name: str, path: str = "", depth: int = 0) -> Iterator[tuple[str, BinaryIO]]:
+        """Each file within, by its path there. A plain file is its own one member, with no path."""
+        is_gzip = stream.read(2) == b"\x1f\x8b"
+        stream.seek(0)
+        if not (is_gzip or name.lower().endswith(".zip")):
+            yield path, stream
+            return
+        if depth == MAX_NESTED_ARCHIVES:
+            raise Unreadable(f"archives are nested more than the limit of {MAX_NESTED_ARCHIVES} deep")
+        if is_gzip:
+            with self._unpacked(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=stream))) as inner:
+                yield from self.members(inner, name.removesuffix(".gz"), path, depth + 1)
+            return
+        with _damage_worded():
+            archive = zipfile.ZipFile(stream)
+        entries = {entry.filename: entry for entry in archive.infolist() if not _CLUTTER.search(entry.filename)}
+        if len(archive.infolist()) > MAX_MEMBERS or len(set(archive.namelist())) < len(archive.namelist()):
+            raise Unreadable(f"the archive holds one name twice, or more than the limit of {MAX_MEMBERS:,} files")
+        if not (names := sorted(filter(self._wanted.search, entries))):
+            raise Unreadable("the archive holds no file" + (" that fits `members`" if entries else ""))
+        self._check_size(sum(entries[member].file_size for member in names))
+        for member in names:
+            with self._unpacked(partial(archive.open, member)) as inner:
+                yield from self.members(inner, member, f"{path}/{member}", depth + 1)
+
+    @contextmanager
+    def _unpacked(self, opener: Callable[[], IO[bytes]]) -> Iterator[BinaryIO]:
+        with tempfile.TemporaryFile(dir=self._scratch) as file:
+            with _damage_worded(), opener() as packed:
+                while chunk := packed.read(1 << 20):
+                    self._check_size(len(chunk))
+                    self._left -= file.write(chunk)
+            file.seek(0)
+            yield cast(BinaryIO, file)
+
+    def _check_size(self, more: int) -> None:
+        if more > self._left:
+            raise Unreadable(f"unpacked, the file is over the limit of {self._limit}; raise `max_unpacked` to take it")
+
+
+@contextmanager
+def _damage_worded() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise Unreadable("the archive is cut short, damaged or has a password", found=str(error)[:80]) from None

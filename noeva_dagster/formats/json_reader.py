@@ -1,0 +1,179 @@
+"""JSON and JSON Lines as rows of text. A number keeps every digit that it was written with."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from itertools import islice
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from noeva_dagster.documents import json_text, read_json
+from noeva_dagster.errors import StepError, Unreadable, cut
+from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
+from noeva_dagster.formats.paths import json_path
+from noeva_dagster.formats.rows import Cell, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
+from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.records import LINE, ROW, TEXT, TYPED
+from noeva_dagster.refusals import one_fault, refuse_each
+
+_BATCH = 50_000
+_ABSENT = object()
+
+
+def read_json_rows(stream: BinaryIO, options: TableOptions) -> Rows:
+    start = stream.read(SIGNATURE_BYTES)
+    size = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    if what := other_format(start):
+        return Rows(problem=Unreadable(f"the file is not JSON but {what}"))
+    if not start.strip():
+        return Rows(problem=Unreadable("the file is empty"))
+    builder = _Builder(options)
+    text = io.TextIOWrapper(stream, "utf-8-sig" if options.encoding == "utf-8" else options.encoding)
+    try:
+        if options.format == "jsonl":
+            _add_lines(text, builder)
+        elif size > MAX_JSON_DOCUMENT:
+            raise Unreadable(f"the document is over the limit of {MAX_JSON_DOCUMENT:,} bytes; JSON Lines has none")
+        else:
+            records = _records(text.read(), options.records)
+            for at in range(0, len(records), _BATCH):
+                builder.add([(None, record) for record in records[at : at + _BATCH]])
+        check_none_absent(builder.absent if builder.rows.passed else (), options)
+    except UnicodeError:
+        return Rows(problem=Unreadable(f"the file is not {options.encoding} text; set `encoding` to the one it has"))
+    except Unreadable as problem:
+        return builder.rows.broken_by(problem, options) if problem.line else Rows(problem=problem)
+    except StepError as error:
+        return Rows(problem=Unreadable("a path does not fit the file", found=str(error)))
+    finally:
+        text.detach()
+    return builder.rows
+
+
+def _records(text: str, path: str | None) -> list[Any]:
+    try:
+        document = read_json(text, unique_keys=True)
+    except ValueError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        hint = "; for one document a line, set `format: jsonl`" if "Extra data" in str(error) else ""
+        raise Unreadable(f"the file is not JSON, or is cut short{hint}", line and int(line[1]), str(error)) from None
+    records = json_path(path)(document) if path else document
+    if not isinstance(records, list):
+        lists = (
+            [key for key, value in document.items() if isinstance(value, list)] if isinstance(document, dict) else []
+        )
+        cause = f"`records` finds no list at `{path}`" if path else "the document is not a list; set `records`"
+        raise Unreadable(cause, found=f"lists at {cut(', '.join(lists), 80)}" if lists else None)
+    return records
+
+
+def _add_lines(text: io.TextIOBase, builder: "_Builder") -> None:
+    lines = ((number, line) for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1) if line.strip())
+    while batch := list(islice(lines, _BATCH)):
+        records: list[tuple[int | None, Any]] = []
+        for number, line in batch:
+            try:
+                records.append((number, read_json(line, unique_keys=True)))
+            except ValueError as error:
+                if not line.endswith("\n"):
+                    builder.add(records)
+                    too_long = f"a line is longer than the limit of {MAX_LINE:,} characters"
+                    raise Unreadable(too_long if len(line) == MAX_LINE else "the file is cut short", number) from None
+                records.append((number, _Broken(line.strip(), str(error).partition(" at line")[0])))
+        builder.add(records)
+
+
+class _Broken:
+    def __init__(self, text: str, reason: str) -> None:
+        self.text, self.reason = text, reason
+
+
+class _Builder:
+    def __init__(self, options: TableOptions) -> None:
+        self.rows, self._options = Rows(), options
+        self.absent = set(options.sources)
+        is_mapped = isinstance(options.columns, dict)
+        self._getters = {
+            name: _getter(str(path)) if is_mapped else _key(name) for name, path in options.sources.items()
+        }
+
+    def add(self, numbered: Sequence[tuple[int | None, Any]]) -> None:
+        lines, records = [line for line, _ in numbered], [record for _, record in numbered]
+        places = pl.DataFrame([pl.Series(LINE, lines, pl.UInt32)]).with_row_index(ROW, self.rows.found + 1)
+        self.rows.found += len(records)
+        kinds = (dict, list) if isinstance(self._options.columns, dict) else (dict,)
+        if broken := {at: _as_broken(record) for at, record in enumerate(records) if not isinstance(record, kinds)}:
+            faults = {
+                at: one_fault("invalid_record", f"not a JSON object: {each.reason}", repr(cut(each.text, 80)))
+                for at, each in broken.items()
+            }
+            texts = cells(TEXT, [each.text for each in broken.values()])
+            self.rows.refused.append(refuse_each(places, faults).with_columns(texts))
+            sound = [at for at in range(len(records)) if at not in broken]
+            places, records = places[pl.Series(sound, dtype=pl.UInt32)], [records[at] for at in sound]
+        if records:
+            self.rows.passed.append(self._frame(records).hstack(places))
+
+    def _frame(self, records: list[Any]) -> pl.DataFrame:
+        getters = self._getters
+        if not getters:
+            getters = {name: _key(name) for name in dict.fromkeys(name for record in records for name in record)}
+            check_found_names(getters)
+        columns, numbers = [], []
+        for name, get in getters.items():
+            values = list(map(get, records))
+            kinds = set(map(type, values))
+            if kinds != {object}:
+                self.absent.discard(name)
+            columns.append(cells(name, values if kinds == {str} else list(map(_cell, values))))
+            if kinds & {int, Decimal}:
+                numbers.append(
+                    pl.when(pl.Series([type(value) in (int, Decimal) for value in values])).then(pl.lit(name))
+                )
+        constants = [pl.lit(value).alias(name) for name, value in self._options.constants.items()]
+        # A JSON number has one reading, whatever marks a contract declares.
+        typed = [pl.concat_list(numbers).list.drop_nulls().alias(TYPED)] if numbers else []
+        return pl.DataFrame(columns or {TYPED: pl.Series([[]] * len(records), dtype=pl.List(pl.String))}).with_columns(
+            *constants, *typed
+        )
+
+
+def _as_broken(record: Any) -> _Broken:
+    return record if isinstance(record, _Broken) else _Broken(json_text(record), "it is another kind of value")
+
+
+def _key(name: str) -> Callable[[Any], Any]:
+    return lambda record: record.get(name, _ABSENT)
+
+
+def _getter(path: str) -> Callable[[Any], Any]:
+    """Plain keys are followed directly, which is faster and tells a null from a key that is not there."""
+    if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", path, re.ASCII):
+        search = json_path(path)
+        return lambda record: _ABSENT if (found := search(record)) is None else found
+    keys = path.split(".")
+
+    def follow(value: Any) -> Any:
+        for key in keys:
+            if not isinstance(value, dict):
+                return None if value is None else _ABSENT
+            value = value.get(key, _ABSENT)
+        return value
+
+    return follow
+
+
+def _cell(value: Any) -> Cell:
+    if value is None or value is _ABSENT:
+        return None
+    return [_text(item) for item in value if item is not None] if isinstance(value, list) else _text(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Decimal) and abs(value.adjusted()) < 50:
+        return format(value, "f")
+    return value if isinstance(value, str) else json_text(value)

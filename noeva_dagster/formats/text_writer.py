@@ -1,0 +1,98 @@
+"""Formats in which each row is one piece of text, made by a polars expression: JSON, JSON Lines and XML."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from noeva_dagster.errors import StepError
+from noeva_dagster.formats.csv_writer import as_text
+from noeva_dagster.threads import map_ahead
+
+XML_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
+NOT_IN_XML = r"[\x00-\x08\x0B\x0C\x0E-\x1F\x{FFFE}\x{FFFF}]"
+_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
+_SLICE = 20_000  # rows
+
+
+@dataclass(frozen=True)
+class TextWriter:
+    head: str
+    row: Sequence[pl.Expr]  # its parts; a null is left out
+    foot: str = ""
+    between: str = ""
+
+    def files(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[Iterator[bytes]]:
+        ends = starts.shift(-1, fill_value=rows.height)
+        return (self._file(rows[start:end]) for start, end in zip(starts, ends, strict=True))
+
+    def _file(self, rows: pl.DataFrame) -> Iterator[bytes]:
+        text = pl.concat_str(self.row, ignore_nulls=True).str.join(self.between).cast(pl.Binary)
+        yield self.head.encode()
+        for number, piece in enumerate(map_ahead(lambda part: part.select(text).item(), rows.iter_slices(_SLICE))):
+            yield self.between.encode() if number else b""
+            yield piece
+        yield self.foot.encode()
+
+
+def plain_text(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if isinstance(dtype, pl.Datetime):
+        return value.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + ("%:z" if dtype.time_zone else ""))
+    return as_text(value, dtype)
+
+
+def json_writer(schema: pl.Schema, as_lines: bool, documents: Sequence[str] = ()) -> TextWriter:
+    """`documents` are fields that hold JSON already."""
+    parts = []
+    for position, (name, dtype) in enumerate(schema.items()):
+        value = plain_text(pl.nth(position), dtype)
+        if dtype.is_float():
+            value = pl.when(pl.nth(position).is_finite()).then(value)
+        elif not (dtype.is_numeric() or dtype.is_nested() or dtype == pl.Boolean or name in documents):
+            value = pl.struct(v=value).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+        parts += [
+            pl.lit(f"{', ' if position else '{'}{json.dumps(name, ensure_ascii=False)}: "),
+            value.fill_null("null"),
+        ]
+    if as_lines:
+        return TextWriter("", [*parts, pl.lit("}\n")])
+    return TextWriter("[", [pl.lit("\n"), *parts, pl.lit("}")], "\n]\n", between=",")
+
+
+def xml_writer(schema: pl.Schema, root: str, element: str) -> TextWriter:
+    fields = [
+        xml_element(xml_name(name), pl.nth(position), dtype) for position, (name, dtype) in enumerate(schema.items())
+    ]
+    return TextWriter(
+        f"{XML_DECLARATION}<{root}>\n", [pl.lit(f"<{element}>"), *fields, pl.lit(f"</{element}>\n")], f"</{root}>\n"
+    )
+
+
+def xml_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u02FF\u0370-\u1FFF\u3001-\uD7FF][\w.-]*", name):
+        raise StepError(f"`{name}` cannot be the name of an XML element; rename it in `columns` of the `parse` step")
+    return name
+
+
+def xml_element(tag: str, value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Nothing for a missing value, and one element for each item of a list."""
+    if isinstance(dtype, pl.List):
+        items = value.list.eval(_escaped(plain_text(pl.element(), dtype.inner)))  # type: ignore[arg-type]
+        text: pl.Expr = pl.when(items.list.len() > 0).then(items.list.join(f"</{tag}><{tag}>"))
+    else:
+        text = plain_text(value, dtype) if dtype.is_numeric() else _escaped(plain_text(value, dtype))
+    return pl.concat_str(pl.lit(f"<{tag}>"), text, pl.lit(f"</{tag}>"))
+
+
+def _escaped(text: pl.Expr) -> pl.Expr:
+    return text.str.replace_many(_ESCAPES)
+
+
+def forbidden_characters(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series, str]]:
+    """For each field: which rows fail, and why."""
+    for values in rows:
+        if values.dtype == pl.List(pl.String) or values.dtype == pl.String:
+            text = values.list.join("") if values.dtype == pl.List else values
+            yield values.name, text.str.contains(NOT_IN_XML), "holds a control character that XML forbids"

@@ -1,0 +1,164 @@
+"""What SFTP, FTP and S3 have in common: listing, whole downloads, and delivery under temporary names."""
+
+import hashlib
+import posixpath
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress, count
+from typing import NamedTuple
+
+from noeva_dagster.errors import StepError, Transient
+from noeva_dagster.locations.access import Site
+from noeva_dagster.locations.local_destination import IfExists, Parcel
+from noeva_dagster.locations.source import Changed, Listed
+from noeva_dagster.records import digest, unsafe_name
+from noeva_dagster.state.blobs import chunks_of
+
+_SAME_TICK = 2  # seconds within which two writes may show one date
+_DEEPEST = 30
+
+
+class Entry(NamedTuple):
+    is_folder: bool
+    size: int | None = None
+    modified: float | None = None
+    etag: str | None = None
+
+
+class RemoteFolder(ABC):
+    at_once, is_folder = 1, True
+    can_rename = True
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @abstractmethod
+    def entry(self, path: str) -> Entry | None: ...
+
+    @abstractmethod
+    def entries(self, folder: str) -> dict[str, Entry]:
+        """Its regular files and real folders."""
+
+    @abstractmethod
+    def download(self, path: str) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def upload(self, path: str, parcel: Parcel) -> None: ...
+
+    def rename(self, old: str, new: str) -> None:
+        """In one go, even over an existing file. This and the next two are for a place that `can_rename`."""
+        raise NotImplementedError
+
+    def remove(self, path: str) -> None:
+        raise NotImplementedError
+
+    def make_folder(self, path: str) -> None:
+        raise NotImplementedError
+
+    def listing(self, recursive: bool) -> list[Listed]:
+        if (found := self.entry(path := self.site.path)) is None:
+            raise StepError(f"{self.site}: no such file or folder")
+        self.is_folder = found.is_folder
+        if found.is_folder:
+            return list(self._walk(path, "", _DEEPEST if recursive else 0))
+        return [_listed(posixpath.basename(path), path, found)]
+
+    def _walk(self, folder: str, prefix: str, depth: int) -> Iterator[Listed]:
+        for name, entry in self.entries(folder).items():
+            if unsafe_name(name) or "/" in name:  # `.`, `..`, or a server that is up to something
+                continue
+            if not entry.is_folder:
+                yield _listed(prefix + name, posixpath.join(folder, name), entry)
+            elif depth and not name.startswith("."):
+                yield from self._walk(posixpath.join(folder, name), f"{prefix}{name}/", depth - 1)
+
+    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+        path, listed = file.handle
+        if (before := self.entry(path)) is None or before.size != listed.size:
+            raise Changed
+        size = 0
+        for chunk in self.download(path):
+            size += len(chunk)
+            yield chunk
+        if self.entry(path) != before:
+            raise Changed
+        if before.size not in (size, None):
+            raise Transient(f"{self.site}: the download of {file.name} was cut at {size:,} of {before.size:,} bytes")
+
+    def deliver(self, parcels: Sequence[Parcel], if_exists: IfExists, owner: str) -> list[bool]:
+        """Whether each file had to be written. All are uploaded before any is renamed."""
+        paths = [posixpath.join(self.site.path, parcel.name) for parcel in parcels]
+        old = [self.entry(path) for path in paths]
+        changed = [not self._holds(*each) for each in zip(paths, old, parcels, strict=True)]
+        pending = list(compress(zip(paths, old, parcels, strict=True), changed))
+        if if_exists == "fail" and (clash := next((path for path, found, _ in pending if found), None)):
+            raise StepError(f"{self.site}: {clash} exists with other content, and `if_exists` is `fail`")
+        for folder in sorted({posixpath.dirname(path) for path, _, _ in pending if self.can_rename}):
+            self._prepare(folder, owner)
+        staged = {path: self._temporary(path, owner) for path, _, _ in pending}
+        for path, _, parcel in pending if self.can_rename else ():
+            self._upload_whole(staged[path], parcel)
+        for path, found, parcel in pending:
+            if found and if_exists == "new_version":
+                self._keep_version(path, owner)
+            if self.can_rename:
+                self.rename(staged[path], path)
+            else:
+                self._upload_whole(path, parcel)
+        return changed
+
+    def _holds(self, path: str, found: Entry | None, parcel: Parcel) -> bool:
+        if found is None or found.size != parcel.size:
+            return False
+        there = hashlib.sha256()
+        for chunk in self.download(path):
+            there.update(chunk)
+        return there.hexdigest() == parcel.sha256
+
+    def _prepare(self, folder: str, owner: str) -> None:
+        if self.entry(folder) is None:
+            self._make_folders(folder)
+        else:
+            with suppress(StepError):  # a drop box may allow neither listing nor removing
+                for name in filter(lambda name: name.startswith(f".noeva-{owner}-"), self.entries(folder)):
+                    self.remove(posixpath.join(folder, name))
+
+    def _make_folders(self, folder: str) -> None:
+        if (parent := posixpath.dirname(folder)).strip("/.") and self.entry(parent) is None:
+            self._make_folders(parent)
+        self.make_folder(folder)
+
+    def _temporary(self, path: str, owner: str) -> str:
+        return (
+            posixpath.join(posixpath.dirname(path), f".noeva-{owner}-{digest(path)}.tmp") if self.can_rename else path
+        )
+
+    def _upload_whole(self, path: str, parcel: Parcel) -> None:
+        self.upload(path, parcel)
+        if (found := self.entry(path)) and found.size not in (parcel.size, None):
+            raise Transient(
+                f"{self.site}: the upload of {parcel.name} was cut at {found.size:,} of {parcel.size:,} bytes"
+            )
+
+    def _keep_version(self, path: str, owner: str) -> None:
+        """A copy, so that the name itself is never without a file."""
+        stem, suffix = posixpath.splitext(path)
+        free = next(name for number in count(1) if self.entry(name := f"{stem}.{number}{suffix}") is None)
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(self.download(path))
+            size, _ = copy.tell(), copy.seek(0)
+            self._upload_whole(
+                temporary := self._temporary(free, owner), Parcel(free, size, "", partial(chunks_of, copy))
+            )
+        if self.can_rename:
+            self.rename(temporary, free)
+
+
+def _listed(name: str, path: str, entry: Entry) -> Listed:
+    is_settled = entry.modified is not None and time.time() - entry.modified > _SAME_TICK
+    version = entry.etag or (f"{entry.size}-{entry.modified}" if is_settled else None)
+    return Listed(name, (path, entry), entry.size, entry.modified, version)

@@ -1,0 +1,84 @@
+"""S3 and its like. It has no rename, and needs none: an object appears whole or not at all."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from noeva_dagster.clients.http import content_type
+from noeva_dagster.errors import MissingExtra, StepError, Transient
+from noeva_dagster.locations.access import Site
+from noeva_dagster.locations.local_destination import Parcel
+from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+
+try:
+    import boto3
+    from botocore import exceptions
+    from botocore.config import Config
+except ImportError:
+    raise MissingExtra("S3", "s3") from None
+
+
+@contextmanager
+def connect(site: Site) -> Iterator["S3"]:
+    """Without `auth`, boto3 finds credentials in its usual places."""
+    given, timeout = site.credentials, site.timeout
+    try:
+        client = boto3.Session(given.user, given.password, given.token, site.access.region).client(
+            "s3",
+            endpoint_url=site.access.endpoint_url,
+            verify=str(site.ca_file) if site.ca_file else True,
+            config=Config(connect_timeout=timeout, read_timeout=timeout, retries={"total_max_attempts": 1}),
+        )
+        with closing(client):
+            yield S3(site, client)
+    except exceptions.ClientError as error:
+        is_passing = error.response["ResponseMetadata"].get("HTTPStatusCode", 0) in (429, 500, 502, 503, 504)
+        raise (Transient if is_passing else StepError)(f"{site}: {error}") from error
+    except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
+        raise Transient(f"{site}: {error}") from error
+    except (exceptions.BotoCoreError, boto3.exceptions.Boto3Error) as error:
+        raise StepError(f"{site}: {error}") from error
+
+
+class S3(RemoteFolder):
+    can_rename = False
+
+    def __init__(self, site: Site, client: Any) -> None:
+        super().__init__(site)
+        self._client, self._bucket = client, site.url.netloc
+
+    def entry(self, path: str) -> Entry | None:
+        """Any prefix of a bucket that exists is a folder, since one that was emptied cannot be told from a typo."""
+        if key := path.strip("/"):
+            try:
+                head = self._client.head_object(Bucket=self._bucket, Key=key)
+                return Entry(False, head["ContentLength"], head["LastModified"].timestamp(), head["ETag"])
+            except exceptions.ClientError as error:
+                if error.response["Error"]["Code"] != "404":
+                    raise
+        return Entry(is_folder=True) if path == self.site.path else None
+
+    def entries(self, folder: str) -> dict[str, Entry]:
+        prefix, found = f"{folder}/".lstrip("/"), {}
+        for page in self._client.get_paginator("list_objects_v2").paginate(
+            Bucket=self._bucket, Prefix=prefix, Delimiter="/"
+        ):
+            for inner in page.get("CommonPrefixes", ()):
+                found[inner["Prefix"][len(prefix) : -1]] = Entry(is_folder=True)
+            for item in page.get("Contents", ()):
+                found[item["Key"][len(prefix) :]] = Entry(
+                    False, item["Size"], item["LastModified"].timestamp(), item["ETag"]
+                )
+        return found
+
+    def download(self, path: str) -> Iterator[bytes]:
+        with closing(self._client.get_object(Bucket=self._bucket, Key=path.strip("/"))["Body"]) as body:
+            yield from body.iter_chunks(1 << 20)
+
+    def upload(self, path: str, parcel: Parcel) -> None:
+        with tempfile.SpooledTemporaryFile(1 << 23) as file:  # signing reads it twice
+            for chunk in parcel.chunks():
+                file.write(chunk)
+            file.seek(0)
+            self._client.upload_fileobj(file, self._bucket, path.strip("/"), {"ContentType": content_type(path)})

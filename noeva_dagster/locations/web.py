@@ -1,0 +1,90 @@
+"""One file over HTTP, and deliveries by PUT or POST."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from urllib.parse import quote, unquote
+
+import httpx
+
+from noeva_dagster.clients import http
+from noeva_dagster.locations.access import Site
+from noeva_dagster.locations.local_destination import Parcel
+from noeva_dagster.locations.source import Listed
+from noeva_dagster.records import digest, unsafe_name
+
+# From a file's name to the version and the bytes that were last taken under it, if those are still kept.
+Remembered = Callable[[str], tuple[str, Callable[[], Iterator[bytes]]] | None]
+
+
+@contextmanager
+def connect(site: Site, remembered: Remembered = lambda _: None) -> Iterator["Web"]:
+    with ExitStack() as stack:
+        yield Web(site, stack.enter_context(http.client(site.access.timeout_ms, site.ca_file)), stack, remembered)
+
+
+class Web:
+    at_once, is_folder = 1, False
+
+    def __init__(self, site: Site, session: httpx.Client, stack: ExitStack, remembered: Remembered) -> None:
+        self._url, self._session, self._stack, self._remembered = (
+            http.checked_url(site.location),
+            session,
+            stack,
+            remembered,
+        )
+        self._headers = site.credentials.http_headers()
+
+    def listing(self, recursive: bool) -> list[Listed]:
+        """The one request. Its body is read only if the file is wanted."""
+        name = unquote(self._url.raw_path.decode().partition("?")[0].rpartition("/")[2])
+        name = self._url.host if unsafe_name(name) else name
+        of_this_url, known = f"{digest(str(self._url))} ", self._remembered(name)
+        known = known if known and known[0].startswith(of_this_url) else None
+        condition = {"If-None-Match": known[0].removeprefix(of_this_url)} if known else {}
+        request = self._session.build_request("GET", self._url, headers=self._headers | condition)
+        response = self._stack.enter_context(http.exchange(self._session, request, self._headers))
+        if known and response.status_code == 304:
+            return [Listed(name, known[1], version=known[0])]
+        if response.status_code != 200:
+            raise http.refusal(response)
+        headers, modified = response.headers, None
+        with suppress(ValueError):
+            modified = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
+        size = (
+            int(headers["Content-Length"])
+            if "Content-Length" in headers and "Content-Encoding" not in headers
+            else None
+        )
+        version = of_this_url + headers["ETag"] if "ETag" in headers else None
+        return [Listed(name, lambda: http.whole_body(response), size, modified, version)]
+
+    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+        yield from file.handle()
+
+    def send(self, parcels: Sequence[Parcel], method: str) -> list[bool]:
+        """A PUT goes to the URL with the file's name added, unless it ends in that name. A POST goes to the URL."""
+        for parcel in parcels:
+            url, path = self._url, self._url.raw_path.decode().partition("?")[0]
+            if method == "PUT" and not url.path.endswith(f"/{parcel.name}"):
+                url = url.copy_with(path=f"{path.rstrip('/')}/{quote(parcel.name)}")
+            headers = self._headers | {
+                "Content-Type": http.content_type(parcel.name),
+                "Content-Length": str(parcel.size),
+                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(parcel.name, safe='')}",
+            }
+            request = self._session.build_request(method, url, headers=headers, content=_Again(parcel))
+            with http.exchange(self._session, request, self._headers) as response:
+                if not response.is_success:
+                    raise http.refusal(response)
+        return [True] * len(parcels)
+
+
+class _Again:
+    """A body that can be sent once more after a redirect."""
+
+    def __init__(self, parcel: Parcel) -> None:
+        self._parcel = parcel
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._parcel.chunks()

@@ -1,0 +1,236 @@
+"""JSONLogic, one record at a time. This is the definition that the compiler must agree with."""
+
+import operator
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from fractions import Fraction
+from functools import reduce
+from itertools import pairwise
+from typing import Any
+
+from noeva_dagster.errors import Mistake, nearest
+from noeva_dagster.rules.values import (
+    EXACT,
+    Number,
+    RuleError,
+    loosely_equal,
+    number,
+    order,
+    strictly_equal,
+    text,
+    truthy,
+)
+
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_OVER_ITEMS = ("map", "filter", "reduce", "all", "some", "none")
+
+
+def operation(logic: Any) -> tuple[str, list[Any]] | None:
+    if not isinstance(logic, dict) or len(logic) != 1:
+        return None
+    ((name, arguments),) = logic.items()
+    return name, arguments if isinstance(arguments, list) else [arguments]
+
+
+def check(logic: Any) -> None:
+    if found := operation(logic):
+        if found[0] not in OPERATORS:
+            raise Mistake(f"unknown operator `{found[0]}`; {nearest(str(found[0]), OPERATORS)}")
+        if len(found[1]) < _LEAST_ARGUMENTS.get(found[0], 0):
+            raise Mistake(f"`{found[0]}` needs at least {_LEAST_ARGUMENTS[found[0]]} arguments")
+        check(found[1])
+    elif isinstance(logic, dict):
+        raise Mistake(f"an operation has one key, not {len(logic)}; join conditions with `and` or `or`")
+    elif isinstance(logic, list):
+        for item in logic:
+            check(item)
+
+
+def paths_in(logic: Any) -> Iterator[str | None]:
+    """What it reads of the record. None stands for a path that is itself computed."""
+    name, arguments = operation(logic) or ("", logic if isinstance(logic, list) else [])
+    named = {"var": arguments[:1] or [""], "missing": arguments, "missing_some": arguments[1:]}.get(name, [])
+    for path in (item for given in named for item in (given if isinstance(given, list) else [given])):
+        yield None if isinstance(path, dict) else text(path) or None
+    for position, argument in enumerate(arguments):
+        if not (name in _OVER_ITEMS and position == 1):
+            yield from paths_in(argument)
+
+
+def evaluate(logic: Any, data: Any) -> Any:
+    if isinstance(logic, list):
+        return [evaluate(item, data) for item in logic]
+    if (found := operation(logic)) is None:
+        return logic
+    name, arguments = found
+    if name in _LAZY:
+        return _LAZY[name](arguments, data)
+    values = [evaluate(argument, data) for argument in arguments]
+    return _ON_DATA[name](data, *values) if name in _ON_DATA else _ON_VALUES[name](*values)
+
+
+def _var(data: Any, path: Any = None, default: Any = None, *_: Any) -> Any:
+    """A missing value takes the default, since a record has every field."""
+    whole = text(path)
+    for key in [] if not whole else [whole] if isinstance(data, dict) and whole in data else whole.split("."):
+        if isinstance(data, list) and key.isdecimal() and int(key) < len(data):
+            data = data[int(key)]
+        else:
+            data = data.get(key) if isinstance(data, dict) else None
+    return default if data is None else data
+
+
+def _missing(data: Any, *paths: Any) -> list[Any]:
+    return [
+        path for path in (paths[0] if paths and isinstance(paths[0], list) else paths) if _var(data, path) in (None, "")
+    ]
+
+
+def _missing_some(data: Any, least: Any, paths: Any, *_: Any) -> list[Any]:
+    absent = _missing(data, listed := paths if isinstance(paths, list) else [paths])
+    return [] if len(listed) - len(absent) >= (number(least) or 0) else absent
+
+
+def _if(arguments: list[Any], data: Any) -> Any:
+    for condition, result in zip(arguments[::2], arguments[1::2], strict=False):
+        if truthy(evaluate(condition, data)):
+            return evaluate(result, data)
+    return evaluate(arguments[-1], data) if len(arguments) % 2 else None
+
+
+def _first_that_is(wanted: bool) -> Callable[[list[Any], Any], Any]:
+    def first(arguments: list[Any], data: Any) -> Any:
+        value = None
+        for argument in arguments:
+            if truthy(value := evaluate(argument, data)) is wanted:
+                break
+        return value
+
+    return first
+
+
+def _items(arguments: list[Any], data: Any) -> list[Any]:
+    """An element that may repeat is a plain text in a file where it never does."""
+    items = evaluate(arguments[0], data)
+    return items if isinstance(items, list) else [items] if isinstance(items, str) and items else []
+
+
+def _verdicts(arguments: list[Any], data: Any) -> list[bool]:
+    return [truthy(evaluate(arguments[1], item)) for item in _items(arguments, data)]
+
+
+def _reduce(arguments: list[Any], data: Any) -> Any:
+    result = evaluate(arguments[2], data) if len(arguments) > 2 else None
+    for item in _items(arguments, data):
+        result = evaluate(arguments[1], {"current": item, "accumulator": result})
+    return result
+
+
+def _arithmetic(calculate: Callable[[list[Any]], Number]) -> Callable[..., Number | None]:
+    """JavaScript would take a missing price for 0, and a text for NaN. Here the first stays missing."""
+
+    def operate(*values: Any) -> Number | None:
+        numbers = [number(value) for value in values]
+        for value in (value for value, read in zip(values, numbers, strict=True) if read is None):
+            raise RuleError("arithmetic on something that is not a number", value)
+        if any(value is None or (isinstance(value, str) and not value.strip()) for value in values):
+            return None
+        try:
+            return calculate(
+                [Fraction(each) for each in numbers if each is not None] if Fraction in map(type, numbers) else numbers
+            )
+        except ArithmeticError:
+            raise RuleError("division by zero") from None
+
+    return operate
+
+
+def _each_pair(
+    on_decimals: Callable[[Any, Any], Any], on_fractions: Callable[[Any, Any], Any]
+) -> Callable[[list[Any]], Any]:
+    return lambda numbers: reduce(on_decimals if isinstance(numbers[0], Decimal) else on_fractions, numbers)
+
+
+def _subtract(numbers: list[Any]) -> Any:
+    return _each_pair(EXACT.subtract, operator.sub)(
+        numbers[:2] if len(numbers) > 1 else [type(numbers[0])(0), *numbers]
+    )
+
+
+def _ordered(holds: Callable[[int, int], bool], most: int) -> Callable[..., bool]:
+    return lambda *values: all(
+        (found := order(*pair)) is not None and holds(found, 0) for pair in pairwise(values[:most])
+    )
+
+
+def _in(needle: Any, haystack: Any, *_: Any) -> bool:
+    if isinstance(haystack, list):
+        return any(strictly_equal(needle, item) for item in haystack)
+    return isinstance(haystack, str) and needle is not None and text(needle) in haystack
+
+
+def _substr(source: Any, start: Any, length: Any = None, *_: Any) -> str:
+    return text(source)[int(number(start) or 0) :][: None if length is None else int(number(length) or 0)]
+
+
+def _at_an_end(test: Callable[[str, str], bool]) -> Callable[..., bool]:
+    return lambda whole, part, *_: whole is not None and part is not None and test(text(whole), text(part))
+
+
+_ON_DATA: dict[str, Callable[..., Any]] = {"var": _var, "missing": _missing, "missing_some": _missing_some}
+_LAZY: dict[str, Callable[[list[Any], Any], Any]] = {
+    "if": _if,
+    "?:": _if,
+    "and": _first_that_is(False),
+    "or": _first_that_is(True),
+    "map": lambda arguments, data: [evaluate(arguments[1], item) for item in _items(arguments, data)],
+    "filter": lambda arguments, data: [
+        item for item in _items(arguments, data) if truthy(evaluate(arguments[1], item))
+    ],
+    "reduce": _reduce,
+    "all": lambda arguments, data: all(_verdicts(arguments, data) or [False]),
+    "some": lambda arguments, data: any(_verdicts(arguments, data)),
+    "none": lambda arguments, data: not any(_verdicts(arguments, data)),
+}
+_ON_VALUES: dict[str, Callable[..., Any]] = {
+    "==": lambda left, right, *_: loosely_equal(left, right),
+    "!=": lambda left, right, *_: not loosely_equal(left, right),
+    "===": lambda left, right, *_: strictly_equal(left, right),
+    "!==": lambda left, right, *_: not strictly_equal(left, right),
+    **{name: _ordered(holds, 3 if "<" in name else 2) for name, holds in ORDERINGS.items()},
+    "!": lambda value=None, *_: not truthy(value),
+    "!!": lambda value=None, *_: truthy(value),
+    "+": _arithmetic(_each_pair(EXACT.add, operator.add)),
+    "*": _arithmetic(_each_pair(EXACT.multiply, operator.mul)),
+    "-": _arithmetic(_subtract),
+    "/": _arithmetic(lambda numbers: Fraction(numbers[0]) / Fraction(numbers[1])),
+    "%": _arithmetic(lambda numbers: _each_pair(EXACT.remainder, lambda a, b: a - b * int(a / b))(numbers[:2])),
+    "min": _arithmetic(min),
+    "max": _arithmetic(max),
+    "in": _in,
+    "cat": lambda *values: "".join(map(text, values)),
+    "substr": _substr,
+    "merge": lambda *values: [item for value in values for item in (value if isinstance(value, list) else [value])],
+    "log": lambda value=None, *_: value,
+    "startsWith": _at_an_end(str.startswith),
+    "endsWith": _at_an_end(str.endswith),
+}
+OPERATORS = (*_ON_DATA, *_LAZY, *_ON_VALUES)
+_LEAST_ARGUMENTS = dict.fromkeys(("+", "*", "-", "min", "max"), 1) | dict.fromkeys(
+    (
+        *ORDERINGS,
+        *_OVER_ITEMS,
+        "==",
+        "!=",
+        "===",
+        "!==",
+        "/",
+        "%",
+        "in",
+        "substr",
+        "startsWith",
+        "endsWith",
+        "missing_some",
+    ),
+    2,
+)

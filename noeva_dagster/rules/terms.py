@@ -1,0 +1,141 @@
+"""What the compiler works with: a polars expression, and all that is known of its values.
+
+A number is a whole count of `1 / unit`, so its arithmetic is exact. Its bound is known, so none can overflow.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, Literal
+
+import polars as pl
+
+from noeva_dagster.records import column
+from noeva_dagster.rules.values import is_number, number, text
+
+_NOT_CONSTANT = object()
+
+
+class NotCompiled(Exception):
+    """This logic goes row by row."""
+
+
+@dataclass(frozen=True)
+class Term:
+    kind: Literal["null", "boolean", "number", "text", "list"]
+    expr: pl.Expr
+    unit: int = 1
+    bound: int = 0  # of the count
+    scale: int | None = None  # the decimals that every value has, if that is one number
+    constant: Any = _NOT_CONSTANT
+
+    @property
+    def is_constant(self) -> bool:
+        return self.constant is not _NOT_CONSTANT
+
+
+def counted(expr: pl.Expr, unit: int, bound: int, scale: int | None) -> Term:
+    return Term("number", expr, unit, bound, scale)
+
+
+def wide_enough(expr: pl.Expr, bound: int) -> pl.Expr:
+    if bound >= 10**37:
+        raise NotCompiled
+    return expr.cast(pl.Int64 if bound < 2**62 else pl.Int128)
+
+
+def whole(value: int) -> pl.Expr:
+    return wide_enough(pl.lit(value, pl.Int128) if abs(value) < 10**37 else pl.lit(0), abs(value))
+
+
+def times(term: Term, factor: int) -> pl.Expr:
+    return term.expr if factor == 1 else wide_enough(term.expr, max(term.bound, 1) * abs(factor)) * whole(factor)
+
+
+def constant(value: Any) -> Term:
+    if isinstance(value, Decimal):
+        scale = max(0, -int(value.as_tuple().exponent))
+        count = int(Fraction(value) * 10**scale)
+        return Term("number", whole(count), 10**scale, abs(count), scale, value)
+    if isinstance(value, Fraction):
+        return Term("number", whole(value.numerator), value.denominator, abs(value.numerator), None, value)
+    if isinstance(value, list):
+        return Term("list", pl.lit(None), constant=value)
+    kind: Any = {bool: "boolean", str: "text", type(None): "null"}[type(value)]
+    return Term(kind, pl.lit(value), constant=value)
+
+
+def field(values: pl.Series) -> Term:
+    expr, dtype = column(values.name), values.dtype
+    if dtype.is_integer() or dtype.is_decimal():
+        scale, counts = getattr(dtype, "scale", 0), values.to_physical()
+        bound = max(abs(int(end or 0)) for end in (counts.min(), counts.max()))  # type: ignore[arg-type]
+        return counted(wide_enough(expr.to_physical(), bound), 10**scale, bound, scale)
+    if dtype in (pl.String, pl.Categorical, pl.Date):
+        return Term("text", expr.cast(pl.String))
+    if dtype == pl.Boolean or dtype == pl.List(pl.String):
+        return Term("boolean" if dtype == pl.Boolean else "list", expr)
+    raise NotCompiled
+
+
+def as_number(term: Term) -> Term:
+    """A constant text, such as a param, may be a number too."""
+    if term.kind == "text" and term.is_constant and term.constant.strip() and is_number(read := number(term.constant)):
+        return constant(read)
+    if term.kind != "number":
+        raise NotCompiled
+    return term
+
+
+def in_one_unit(terms: Sequence[Term]) -> list[Term]:
+    unit = math.lcm(*(term.unit for term in terms))
+    return [
+        replace(term, expr=times(term, unit // term.unit), unit=unit, bound=term.bound * (unit // term.unit))
+        for term in terms
+    ]
+
+
+def as_decimal(term: Term, scale: int) -> pl.Expr:
+    """Rounded half up."""
+    factor = Fraction(10**scale, term.unit)
+    count = times(term, factor.numerator)
+    if factor.denominator > 1:
+        count = wide_enough(count, 2 * (term.bound * factor.numerator + factor.denominator))
+        size = (count.abs() * 2 + whole(factor.denominator)) // whole(2 * factor.denominator)
+        count = pl.when(count < 0).then(0 - size).otherwise(size)
+    wide_enough(count, (term.bound * factor.numerator + 1) * 10**scale)
+    return count.cast(pl.Decimal(38, 0)) * pl.lit(Decimal(1).scaleb(-scale), pl.Decimal(38, scale))
+
+
+def as_text(term: Term) -> pl.Expr:
+    """A missing value stays missing."""
+    if term.is_constant:
+        return pl.lit(None if term.constant is None else text(term.constant), pl.String)
+    if term.kind == "list" or (term.kind == "number" and (term.scale is None or term.scale > 30)):
+        raise NotCompiled
+    return (as_decimal(term, term.scale or 0) if term.kind == "number" else term.expr).cast(pl.String)
+
+
+def truth(term: Term) -> pl.Expr:
+    if term.is_constant:
+        return pl.lit(bool(term.constant))
+    falsy: object = {"number": 0, "text": "", "list": 0, "boolean": False, "null": False}[term.kind]
+    return ((term.expr.list.len() if term.kind == "list" else term.expr) != falsy).fill_null(False)
+
+
+def chosen(branches: Sequence[tuple[pl.Expr, Term]], otherwise: Term) -> Term:
+    """The first branch whose condition holds. All must be of one kind."""
+    terms = [*(term for _, term in branches), otherwise]
+    kinds = {term.kind for term in terms} - {"null"}
+    if len(kinds) != 1 or any(term.kind == "list" and term.is_constant for term in terms):
+        raise NotCompiled
+    *results, last = terms = in_one_unit(terms) if kinds == {"number"} else terms
+    expr = last.expr
+    for (condition, _), result in reversed(list(zip(branches, results, strict=True))):
+        expr = pl.when(condition).then(result.expr).otherwise(expr)
+    scales = {term.scale for term in terms if term.kind != "null"}
+    return Term(
+        kinds.pop(), expr, last.unit, max(term.bound for term in terms), scales.pop() if len(scales) == 1 else None
+    )

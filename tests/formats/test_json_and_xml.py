@@ -1,0 +1,186 @@
+import gzip
+import io
+import json
+import zipfile
+from decimal import Decimal
+
+import pytest
+from lxml import etree
+
+from tests.support import PUBLIC, letters, step
+
+G = "{http://base.google.com/ns/1.0}"
+
+
+def rows(result, name="parse"):
+    return result.records(name).drop("_file", "_row", "_line").rows()
+
+
+def test_no_json_number_passes_through_a_float(project):
+    text = '\ufeff{"data": [{"s": "0017", "o": {"p": 90.750}, "t": ["a", 1]},'
+    text += '{"s": 12345678901234567890123, "o": {"p": 1.234}, "t": "b"}]}'
+    contract = {"action": "validate", "fields": {"p": {"type": "decimal", "scale": 3, "decimal_mark": ","}}}
+    result = project.parse(text, contract, format="json", records="data", columns={"s": "s", "p": "o.p", "t": "t"})
+    assert rows(result) == [("0017", "90.750", ["a", "1"]), ("12345678901234567890123", "1.234", ["b"])]
+    assert rows(result, "validate") == [(Decimal("90.750"),), (Decimal("1.234"),)]
+
+
+def test_a_json_number_is_a_date_only_by_its_format(project):
+    fields = [{"action": "validate", "fields": {"d": date}} for date in ({"type": "date", "format": "%Y%m%d"}, "date")]
+    declared, undeclared = (project.parse('[{"d": 20260131}]', each, format="json") for each in fields)
+    assert (str(rows(declared, "validate")[0][0]), undeclared.dead_letters) == ("2026-01-31", 1)
+
+
+def test_a_bad_line_is_one_dead_letter_and_a_cut_file_gives_no_rows(project):
+    result = project.parse('{"a": 1}\r\n\n{"a": \n7\n{"b": null}', format="jsonl")
+    assert (rows(result), [letter["line"] for letter in letters(result)]) == ([("1", None), (None, None)], [3, 4])
+    (letter,) = letters(result := project.parse('{"a": 1}\n{"a"', format="jsonl"))
+    assert (rows(result), letter["message"], letter["line"]) == ([], "the file is cut short", 2)
+
+
+XML = """<?xml version="1.0" encoding="ISO-8859-1"?><!DOCTYPE s [<!ENTITY co "ACME">]>
+<s xmlns="urn:s" xmlns:x="urn:x"><old><p n="0"/></old><list>
+<p n="007"><t><![CDATA[a < b]]> é<!-- c --> &co;</t><x:t>other</x:t><i>1</i><i>2</i><m k="a">A</m></p>
+<p n="8"><t/><i>3</i></p></list></s>""".encode("latin-1")
+
+
+def test_xml_attributes_namespaces_cdata_and_repeats(project):
+    columns = {"n": "@n", "t": "t", "x": "y:t", "i": "i", "m": "s:m[@k='a']"}
+    contract = {"action": "validate", "fields": {"i": "integer"}}
+    result = project.parse(
+        XML, contract, format="xml", records="list/p", columns=columns, namespaces={"y": "urn:x", "s": "urn:s"}
+    )
+    assert rows(result) == [("007", "a < b é ACME", "other", ["1", "2"], "A"), ("8", "", None, ["3"], None)]
+    assert [(letter["line"], "several values" in letter["message"]) for letter in letters(result)] == [(3, True)]
+
+
+def test_xml_never_reads_a_file_or_swells(project):
+    private = project.write("private", "private words")
+    laughs = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 10))
+    for entities, used in ((f'<!ENTITY e SYSTEM "{private.as_uri()}">', "e"), (f'<!ENTITY e0 "lol">{laughs}', "e9")):
+        result = project.parse(f"<!DOCTYPE s [{entities}]><s><p><t>&{used};</t></p></s>", format="xml", records="p")
+        assert (rows(result), letters(result)[0]["code"]) == ([], "unreadable_file")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        ('{"items": []}', {}, "set `records` (found lists at items)"),
+        ('[{"a": 1, "a": 2}]', {}, "the same key twice"),
+        ('{"a": 1}\n{"a": 2}', {}, "format: jsonl"),
+        ("[" * 100_000, {}, "nested too deeply"),
+        ('[{"a": "\\ud800"}]', {}, "surrogate"),
+        ('[{"a": 1}]', {"columns": ["a", "b"]}, "list `b` in `optional`"),
+        (b'[{"a": "\xe9"}]', {}, "`encoding`"),
+    ],
+    ids=range(7),
+)
+def test_unreadable_json_says_why(project, text, options, cause):
+    assert cause in letters(project.parse(text, format="json", **options))[0]["message"]
+
+
+@pytest.mark.parametrize(("name", "records"), [("rss_feed.xml", "/rss/channel/item"), ("atom_feed.xml", "entry")])
+def test_googles_samples_parse(project, name, records):
+    if not (path := PUBLIC / "google-merchant" / name).exists():
+        pytest.skip("needs ../shared/public/google-merchant")
+    columns = {"id": "g:id", "price": "g:price", "shipping": "g:shipping/g:price", "title": "title"}
+    result = project.parse(path.read_bytes(), format="xml", records=records, columns=columns)
+    assert (result.status, rows(result)[0][:2]) == ("success", ("TV_123456", "159.00 USD"))
+    assert "shipping.price" in project.parse(path.read_bytes(), format="xml", records=records).records("parse").columns
+
+
+def zipped(**members):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def test_archives_are_unpacked_and_each_member_is_a_file(project):
+    packed = zipped(**{"b.csv.gz": gzip.compress(b"a,b\n3,4\n"), "a.csv": "a,b\n1,2\n", "__MACOSX/._a.csv": "\0"})
+    result = project.parse(packed, name="all.zip")
+    assert result.records("parse").select("a", "_file").rows() == [("1", "all.zip/a.csv"), ("3", "all.zip/b.csv.gz")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "cut short"),
+        (zipped(a="a,b\n")[:-9], "cut short"),
+        (gzip.compress(b"0" * 2_000_000), "`max_unpacked`"),
+        (zipped(a=b"0" * 2_000_000), "`max_unpacked`"),
+        (gzip.compress(gzip.compress(gzip.compress(gzip.compress(b"a,b\n")))), "nested"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_archive_gives_no_rows(project, content, cause):
+    result = project.parse(content, name="a.zip", max_unpacked="1MB", emit="partial")
+    assert (rows(result), cause in letters(result)[0]["message"]) == ([], True)
+
+
+def written(project, records, form, fields=None, **options):
+    contract = [{"action": "validate", "fields": fields}] if fields else []
+    ending = [{"action": "serialize", "format": form, "file_name": "f"} | options, {"action": "write", "to": "out"}]
+    return project.parse(json.dumps(records), *contract, *ending, format="json"), project.delivered().get("f")
+
+
+@pytest.mark.parametrize("form", ["json", "jsonl", "xml"])
+def test_what_is_written_reads_back_the_same(project, form):
+    records = [
+        {"t": 'a & <b> "c"\r\n\\ ]]> 😀', "p": "90.750", "d": "2026-01-02", "l": ["x", "y"]},
+        {"t": "0017", "p": "1"},
+    ]
+    optional = {"required": False}
+    fields = {
+        "t": "text",
+        "p": {"type": "decimal", "scale": 3, "decimal_mark": "."},
+        "d": {"type": "date"} | optional,
+        "l": {"type": "list"} | optional,
+    }
+    _, text = written(project, records, form, fields)
+    back = project.parse(text, format=form, **({"records": "record"} if form == "xml" else {}))
+    assert rows(back) == [tuple(records[0].values()), ("0017", "1.000", None, None)]
+    assert form == "xml" or '"p": 90.750' in text
+
+
+PRODUCT = {
+    "id": "0017",
+    "title": "=Salt & <pepper>",
+    "description": "a\tb\nc",
+    "link": "https://shop.example/?a&b",
+    "image_link": "i",
+    "availability": "in_stock",
+    "price": "9.50",
+}
+PRODUCT |= {"additional_image_link": ["a,1", "b"], "shipping.country": "IT", "shipping.price": "4.00"}
+FAULTY = [PRODUCT | {"id": "2", "title": " "}, PRODUCT | {"id": "3", "description": "a\x0bb"}]
+
+
+def test_google_rss(project):
+    result, text = written(project, [PRODUCT, *FAULTY], "google_rss", currency="EUR")
+    channel = etree.fromstring(text.encode()).find("channel")
+    (item,) = channel.findall("item")
+    assert [item.findtext(tag) for tag in (f"{G}id", "title", f"{G}price", f"{G}shipping/{G}price")] == [
+        "0017",
+        PRODUCT["title"],
+        "9.50 EUR",
+        "4.00 EUR",
+    ]
+    assert (len(item.findall(f"{G}additional_image_link")), channel.findtext("link")) == (2, "https://shop.example")
+    assert [letter["errors"][0]["field"] for letter in letters(result)] == ["title", "description"]
+
+
+def test_google_tsv(project):
+    result, text = written(project, [PRODUCT, FAULTY[0]], "google_tsv")
+    assert dict(zip(*(line.split("\t") for line in text.splitlines()), strict=True)) == dict(
+        list(PRODUCT.items())[:7]
+    ) | {
+        "description": "a b c",
+        "additional_image_link": "a%2C1,b",
+        "shipping(country:price)": "IT:4.00",
+    }
+    assert (result.dead_letters, "set `currency`" in step(result, "serialize").warnings[0]) == (1, True)
+
+
+def test_when_every_product_is_refused_no_feed_is_made(project):
+    assert written(project, FAULTY, "google_rss")[1] is None

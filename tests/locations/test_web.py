@@ -1,0 +1,72 @@
+import gzip
+import time
+
+import pytest
+import trustme
+
+from tests.servers import http_server
+
+WRITE, ONCE = {"action": "write", "to": "out"}, {"retry": {"attempts": 1}}
+
+
+def read(url, **options):
+    return {"action": "read", "from": url} | options
+
+
+def test_an_etag_saves_the_download_and_not_the_file(project):
+    authority = trustme.CA()
+    project.write("ca.pem", authority.cert_pem.bytes())
+
+    def answer(request):
+        return (304, {}, "") if request.headers["If-None-Match"] == '"1"' else (200, {"ETag": '"1"'}, "content")
+
+    with http_server(answer, authority) as server:
+        source = read(f"{server.url}/a%20b.csv?key=1", ca_file="ca.pem")
+        taken = [
+            project.run(source | options).records("read")["size"].to_list() for options in ({}, {}, {"only_new": True})
+        ]
+    assert (taken, [seen.headers["If-None-Match"] for seen in server.seen]) == ([[7], [7], []], [None, '"1"', '"1"'])
+
+
+@pytest.mark.parametrize(
+    ("auth", "header", "value"),
+    [
+        ({"user": "me", "password": "secret"}, "Authorization", "Basic bWU6b3BlbnNlc2FtZQ=="),
+        ({"token": "secret"}, "Authorization", "Bearer opensesame"),
+        ({"headers": {"X-Key": "secret"}}, "X-Key", "opensesame"),
+    ],
+)
+def test_credentials_come_from_the_vault(project, auth, header, value):
+    project.keep(secret="opensesame")
+    with http_server(lambda _: "a") as server:
+        project.run(read(f"{server.url}/a b", auth=auth), {"action": "write", "to": f"{server.url}/in/", "auth": auth})
+    assert [(seen.method, seen.path, seen.headers[header]) for seen in server.seen] == [
+        ("GET", "/a%20b", value),
+        ("PUT", "/in/a%20b", value),
+    ]
+    assert server.seen[1].body == b"a"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda _: (200, {"Content-Length": 100}, "short"),
+        lambda _: (200, {"Content-Encoding": "gzip"}, gzip.compress(b"x" * 1000)[:-5]),
+        lambda _: (206, {}, "part"),
+        lambda _: time.sleep(1) or "late",
+    ],
+)
+def test_a_cut_download_is_an_error(project, answer):
+    with http_server(answer) as server:
+        result = project.run(read(f"{server.url}/a", timeout_ms=300, **ONCE), WRITE)
+    assert (server.url in result.steps[0].error, project.delivered()) == (True, {})
+
+
+def test_what_may_pass_is_retried_unasked_but_never_a_post(project):
+    answers = iter([(503, {}, ""), "a", (503, {}, "")])
+    with http_server(lambda _: next(answers)) as server:
+        result = project.run(read(f"{server.url}/a"), {"action": "write", "to": server.url, "method": "post"})
+    assert ([step.status for step in result.steps], [seen.method for seen in server.seen]) == (
+        ["ok", "error"],
+        ["GET", "GET", "POST"],
+    )

@@ -1,0 +1,142 @@
+import json
+from decimal import Decimal
+from fractions import Fraction
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from noeva_dagster.rules.evaluation import evaluate
+from noeva_dagster.rules.rule import COMPILED, Applied, Rule
+from noeva_dagster.rules.values import exact
+from tests.support import PUBLIC, letters, refusal, step
+
+
+def test_the_cases_of_jsonlogic():
+    if not (path := PUBLIC / "jsonlogic/tests.json").exists():
+        pytest.skip("needs ../shared/public/jsonlogic")
+    cases = [exact(case) for case in json.loads(path.read_text()) if isinstance(case, list)]
+    results = [(case, evaluate(case[0], case[1])) for case in cases]
+    wrong = [
+        case for case, result in results if result != case[2] or isinstance(result, bool) != isinstance(case[2], bool)
+    ]
+    assert (len(cases), wrong) == (277, [])
+
+
+ROWS = pl.DataFrame(
+    {
+        "price": pl.Series(
+            [Decimal("12.50"), Decimal("-0.05"), None, Decimal(0), Decimal("99999999999999.99")],
+            dtype=pl.Decimal(38, 2),
+        ),
+        "count": [3, None, 0, -7, 2**40],
+        "name": ["été", "", "10", None, "ab"],
+        "other": ["t", None, "1", "", "ab"],
+        "flag": [True, False, None, True, None],
+        "tags": [["ab", "t"], [], None, ["10"], ["x"]],
+        "_file": ["a"] * 5,
+    }
+)
+NUMBERS = st.sampled_from(
+    [{"var": "price"}, {"var": "count"}, {"var": ["count", 5]}, 0, 3, -2, Decimal("1.005"), Decimal("12.5"), "10"]
+)
+TEXTS = st.sampled_from([{"var": "name"}, {"var": "other"}, {"var": ["name", "none"]}, "", "ab", "t", "10"])
+ANY = st.sampled_from(
+    [
+        {"var": "flag"},
+        {"var": "tags"},
+        None,
+        True,
+        False,
+        ["ab", 3, None, Decimal("12.5")],
+        {"missing": ["name", "count"]},
+    ]
+)
+
+
+def applying(names, *arguments):
+    return st.builds(lambda name, *given: {name: list(given)}, st.sampled_from(names.split()), *arguments)
+
+
+NUMBER = st.recursive(
+    NUMBERS, lambda inner: applying("+ - * / % min max or and", inner, inner) | applying("-", inner), max_leaves=4
+)
+TEXT = st.recursive(
+    TEXTS,
+    lambda inner: (
+        applying("cat or", inner, inner | NUMBER) | applying("substr", inner, st.integers(-1, 2), st.integers(-1, 2))
+    ),
+    max_leaves=3,
+)
+VALUE = NUMBER | TEXT | ANY
+COMPARING = "== != === !== < <= > >= in startsWith endsWith"
+TESTS = (
+    applying(COMPARING, NUMBER, NUMBER)
+    | applying(COMPARING, TEXT, TEXT)
+    | applying(COMPARING, VALUE, VALUE)
+    | applying("<", NUMBER, NUMBER, NUMBER)
+)
+TEST = st.recursive(
+    TESTS | VALUE, lambda inner: applying("and or", inner, inner) | applying("! !!", inner), max_leaves=3
+)
+RESULT = VALUE | TEST | applying("if", TEST, NUMBER, NUMBER | st.none()) | applying("if", TEST, TEXT)
+
+
+@settings(max_examples=1500)
+@given(RESULT, TEST, st.sampled_from(["price", "count", "name", "flag", "new"]))
+def test_both_paths_agree(result, condition, target):
+    for rule in (Rule(transform={target: result}), Rule(transform={target: 1}, when=condition), Rule(filter=condition)):
+        fast, slow = (Applied.of([rule], ROWS, compiling) for compiling in (True, False))
+        assert fast.rows.filter(fast.alive).to_dicts() == slow.rows.filter(slow.alive).to_dicts()
+        assert (fast.faults, fast.effects[0].touched.to_list()) == (slow.faults, slow.effects[0].touched.to_list())
+
+
+@given(st.decimals(-1000, 1000, places=2), st.decimals("0.001", 10, places=3), st.sampled_from("*/"))
+def test_a_decimal_keeps_its_scale_and_rounds_half_up(price, factor, operator):
+    rows = pl.DataFrame({"price": pl.Series([price], dtype=pl.Decimal(38, 2))})
+    applied = Applied.of([Rule(transform={"price": {operator: [{"var": "price"}, factor]}})], rows)
+    right = price * factor if operator == "*" else price / factor
+    assert (applied.rows["price"][0], applied.effects[0].path) == (
+        right.quantize(Decimal("0.01"), "ROUND_HALF_UP"),
+        COMPILED,
+    )
+    assert evaluate({"/": [Decimal(1), Decimal(3)]}, None) == Fraction(1, 3)
+
+
+def ruled(project, *rules, **options):
+    fields = {"action": "validate", "fields": {"id": "text", "price": {"type": "decimal", "required": False}}}
+    return project.parse(
+        "id,price\na,10\nb,0\nc,\n", fields, {"action": "rules"} | ({"rules": list(rules)} if rules else options)
+    )
+
+
+def test_each_rule_says_what_it_did_and_how(project):
+    result = ruled(
+        project,
+        {
+            "name": "cheaper",
+            "transform": {"price": {"-": [{"var": "price"}, 0.5]}},
+            "when": {"!=": [{"var": "id"}, "b"]},
+        },
+        {"transform": {"share": {"/": [19, {"var": "price"}]}}},
+        {"exclude": {"startsWith": [{"var": "id"}, "a"]}},
+    )
+    assert [tuple(rule.values()) for rule in step(result, "rules").figures["rules"]] == [
+        ("cheaper", 0, 1, "compiled"),
+        ("rule 2", 0, 1, "row by row"),
+        ("rule 3", 1, 0, "compiled"),
+    ]
+    assert [letter["message"] for letter in letters(result)] == ["rule 2: division by zero"]
+    assert result.records("rules").select("id", "price", "share").rows() == [("c", None, None)]
+    assert result.records("validate")["price"].to_list() == [10, 0, None]
+
+
+def test_an_unknown_operator_or_field_is_refused_naming_the_rule(project):
+    wrong = {"action": "rules", "rules": [{"name": "mine", "filter": {"startswith": ["a", "b"]}}]}
+    assert "rule `mine`: unknown operator `startswith`; did you mean `startsWith`?" in refusal(project, wrong)
+    project.write("rules.json", '[{"name": "mine", "filter": {"var": "prize"}}]')
+    assert (
+        step(ruled(project, rules_file="rules.json"), "rules").error
+        == "`mine` reads `prize`, which the records lack; did you mean `price`?"
+    )
