@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 SAMPLE := assets/movimenti_per_conto
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test lint bench crash docs
 
 demo: .venv/installed
 	@$(BIN)/noeva run $(SAMPLE)/pipeline.yaml >/dev/null || test $$? -eq 2
@@ -22,6 +22,9 @@ lint: .venv/installed-dev
 # `make bench ONLY="startup large"` runs some of them.
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+crash: .venv/installed-dev
+	$(BIN)/python -m benchmarks.crash
 
 docs: .venv/installed-dev
 	$(BIN)/python docs/make_reference.py

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.exports import exports
 from benchmarks.feeds import feeds, sources
+from benchmarks.letters import history, replay
 from benchmarks.measure import DATA, Bench
 from benchmarks.programs import programs
 from benchmarks.services import services
@@ -14,7 +15,20 @@ from benchmarks.tasks import tasks
 
 ALL = {
     benchmark.__name__: benchmark
-    for benchmark in (startup, medium, accounts, exports, large, programs, tasks, services, feeds, sources)
+    for benchmark in (
+        startup,
+        medium,
+        accounts,
+        exports,
+        large,
+        programs,
+        tasks,
+        services,
+        feeds,
+        sources,
+        replay,
+        history,
+    )
 }
 
 if unknown := [name for name in sys.argv[1:] if name not in ALL]:

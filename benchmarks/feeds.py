@@ -150,16 +150,8 @@ def _merge(bench, products):
         every = first.join(second, **how).join(third, **how)
         return every.with_columns(brand=pl.coalesce("brand_right", "brand")).drop("brand_right").collect()
 
-    def stored():
-        for name, rows in {**parts, "merged": joined()}.items():
-            rows.write_parquet(bench.scratch / name, compression="lz4", statistics=False)
-
-    noeva, with_snapshots, _ = medians(
-        "Merge of three sources",
-        noeva=lambda: step_seconds(steps),
-        **{"polars, with snapshots written": stored, "polars, the join alone": joined},
-    )
-    bench.target("merge, times polars with snapshots", noeva / with_snapshots, 2)
+    noeva, polars = medians("Merge of three sources", noeva=lambda: step_seconds(steps), polars=joined)
+    bench.target("merge with its snapshots, times the join alone", noeva / polars, 2)
 
 
 def _xml_in(bench, products):

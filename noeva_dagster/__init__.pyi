@@ -46,6 +46,7 @@ from noeva_dagster.launcher.program import StartFailed as StartFailed
 from noeva_dagster.orchestration.definitions import build_definitions as build_definitions
 from noeva_dagster.orchestration.definitions import load_definitions as load_definitions
 from noeva_dagster.orchestration.launch import RunResult as RunResult
+from noeva_dagster.orchestration.launch import replay as replay
 from noeva_dagster.orchestration.launch import run as run
 from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLauncher
 from noeva_dagster.orchestration.resources import Store as Store

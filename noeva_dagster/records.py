@@ -20,14 +20,16 @@ TEXT = "_text"  # a refused row as it was written
 BLOB, OFFSET = "_blob", "_offset"  # where the store keeps a file's bytes
 SUMMARY, FILES = "summary", "files"  # what a program adds to a record
 SUMMARIZED = "_summarized"  # present while SUMMARY is the text of a JSON document
+WHY = "_why"  # why a record was filtered
 FAULT = "_fault"  # why a record was refused
 RECORDS, DESTINATION = "records", "destination"  # fields of a file that was made from rows, and of one delivered
 
 # A stream is what a step gave: `<step>`, or that name with one of these endings.
 CATCH_STREAM, FILES_STREAM = ".catch", ".files"
+DROPPED_STREAM = ".dropped"
 
 PLACE = (FILE, ROW, LINE)
-INTERNAL = (ORIGIN, KEY, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, FAULT)
+INTERNAL = (ORIGIN, KEY, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, WHY, FAULT)
 HIDDEN = (*PLACE, *INTERNAL)
 
 IDENTITY = pl.Schema({FILE: pl.Categorical(), ROW: pl.UInt32(), LINE: pl.UInt32(), ORIGIN: pl.Categorical()})
@@ -192,6 +194,11 @@ def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def identity_of(records: pl.DataFrame) -> pl.DataFrame:
     return pick(records, [*IDENTITY, *([KEY] if KEY in records.columns else [])])
+
+
+def same_record(records: pl.DataFrame, record: Record) -> pl.DataFrame:
+    within = KEY if KEY in records.columns and record.get(KEY) is not None else ROW
+    return records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within]))
 
 
 def as_dicts(records: pl.DataFrame) -> Iterator[Record]:

@@ -1,8 +1,11 @@
 import os
 
+import dagster as dg
 import pytest
+from dagster._core.definitions.reconstruct import ReconstructableRepository
 from hypothesis import HealthCheck, settings
 
+from noeva_dagster.orchestration.workspace import open_instance
 from tests.support import Project
 
 settings.register_profile(
@@ -20,3 +23,23 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("NOEVA_VAULT_IDENTITY_FILE", f"{tmp_path}-identity")
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)
+
+
+@pytest.fixture
+def instance(project):
+    with open_instance(project.path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def execute(project, instance):
+    """As the UI's launcher does it: the job is found again in a module, and run by its executor."""
+    module = project.write(
+        f"{project.path.name}.py", "from noeva_dagster import load_definitions\ndefs = load_definitions('.')"
+    )
+
+    def execute(job, **options):
+        found = ReconstructableRepository.for_file(str(module), "defs").get_reconstructable_job(job)
+        return dg.execute_job(found, instance, **options)
+
+    return execute

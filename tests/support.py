@@ -84,14 +84,16 @@ class Project:
             self.write(f"estratti/{name}.csv", content)
         return self
 
-    def run(self, *steps, params=None, defaults=None, only=None, pipeline="pipeline.yaml", **header):
+    def run(self, *steps, params=None, defaults=None, only=None, pipeline="pipeline.yaml", request=None, **header):
         """Everything that a run does but Dagster, which most tests do not need."""
         if steps:
             self.define(*steps, params=defaults, **header)
         if not isinstance(pipeline, Pipeline):
             pipeline = load_pipeline(self.path / pipeline)
         names = only or list(pipeline.graph.steps)
-        run = PipelineRun(pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=names, params=params or {}))
+        run = PipelineRun(
+            pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=names, params=params or {}, **request or {})
+        )
         run.begin()
         run.hand_over_in_memory()
         for name in names:
@@ -99,6 +101,18 @@ class Project:
                 run.run_step(name)
         run.finish()
         return RunResult.of_run(run)
+
+    def replay(self, run_id=""):
+        steps = load_pipeline(self.path / "pipeline.yaml").steps
+        return self.run(only=[each.name for each in steps if each.gives.is_records], request={"replays": run_id})
+
+    def letters(self, *options):
+        listed = self.command("dead-letters", "list", ".", "--format", "jsonl", *options)
+        return [json.loads(line) for line in listed.stdout.splitlines()]
+
+    def fix(self, letter, **values):
+        settings = (f"--set={name}={value}" for name, value in values.items())
+        return self.command("dead-letters", "fix", ".", letter["id"], *settings)
 
     def parse(self, content, *steps, name="a.csv", **options):
         self.write(f"in/{name}", content)

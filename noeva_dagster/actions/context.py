@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
@@ -15,6 +14,7 @@ from noeva_dagster.errors import StepError
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.masks import Masks
 from noeva_dagster.records import FILES_STREAM
+from noeva_dagster.state.deliveries import Age
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
@@ -43,10 +43,13 @@ class RunContext:
     launcher: Launcher
     secrets: Secrets
     log: Callable[[str, str], object]  # a step's name, and whole lines of its output
-    as_of: datetime  # when the input was read, which for a run that goes on from another is that one's start
+    age: Age  # of its records, which may be an earlier run's
     task_env: Mapping[str, str]  # captured outputs, and what a nested run needs
     shared: "Shared"
     allow_shrink: bool = False
+    force: bool = False  # it may replace a later delivery
+    earlier: RunFolder | None = None  # the run that it replays, or goes on from
+    is_replay: bool = False
 
 
 class Shared(ExitStack):

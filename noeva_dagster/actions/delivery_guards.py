@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.errors import StepError, cut
 from noeva_dagster.records import RECORDS
 from noeva_dagster.state.deliveries import Deliveries
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def check(step: "Write", deliveries: Deliveries, files: pl.DataFrame, context: StepContext) -> None:
+    refuse_to_go_back(step, files, context.run)
     replaced, wiring = deliveries.replaced_by(files), context.wiring
     if not wiring.only_new:
         _warn_of_files_left(step, deliveries.earlier(), files["name"], context)
@@ -28,6 +29,18 @@ def check(step: "Write", deliveries: Deliveries, files: pl.DataFrame, context: S
                     f"{name} would shrink from {before:,} records to {now:,}, and `max_shrink` is {limit}%. The last "
                     "good delivery is kept. If this is right, run once with --allow-shrink"
                 )
+
+
+def refuse_to_go_back(step: "Write", files: pl.DataFrame, run: RunContext) -> None:
+    if run.earlier and not run.force:
+        for name, run_id, as_of in (
+            step.deliveries(run).later_than(run.age, files).select("name", "run_id", "as_of").iter_rows()
+        ):
+            raise StepError(
+                f"the records of run {run.earlier.run_id[:8]} would replace a later delivery: {name}, by run {run_id} "
+                f"from the input of {as_of:%Y-%m-%d %H:%M:%S} UTC. Replay that run or start a new one; or, to go "
+                "back all the same, give --force"
+            )
 
 
 def shrinks(before: int, now: int, limit: Decimal) -> bool:

@@ -101,11 +101,19 @@ class Merge(Step):
         )
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        key, as_of = {"pipeline": run.pipeline, "step": self.name}, run.as_of.timestamp()
+        key, as_of = {"pipeline": run.pipeline, "step": self.name}, run.age.as_of.timestamp()
         if not any(row["as_of"] > as_of for row in operations.find(snapshots, **key)):
+            run.folder.flush(self.name)
             operations.put(snapshots, key | {"run_id": run.folder.run_id, "as_of": as_of})
             if delivered:
                 settle(operations, run.pipeline, run.folder.run_id, lambda: {self._origin: True})
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        if folder.has_records(self.name):
+            yield (
+                self.name,
+                folder.records(self.name).filter(pl.col(KEY) == as_text(record.get(self.merge_key)).strip()),
+            )
 
     def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:
         """For one record of that run: each field's source, and that source's row."""

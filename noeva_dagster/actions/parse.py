@@ -59,12 +59,14 @@ class Parse(TableOptions, Step):
         fields = [*self.sources, *self.preamble, *self.constants] if self.columns else []
         passed = [pl.DataFrame(schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY})]
         refused: list[pl.DataFrame] = []
+        dropped: list[pl.DataFrame] = []
         found = filtered = 0
         seen: dict[str, str] = {}
         parsed = enumerate(map_ahead(parse, records.iter_rows(named=True)), 1)
         for done, file, rows in ((done, *member) for done, members in parsed for member in members):
             passed += [_from_file(part, file, carried) for part in rows.passed]
             refused += [_from_file(part, file, carried) for part in rows.refused]
+            dropped += [_from_file(part, file, carried) for part in rows.skipped]
             if rows.problem:
                 refused.append(refuse_file(file, rows.problem))
             found += rows.found + bool(rows.problem)
@@ -79,6 +81,7 @@ class Parse(TableOptions, Step):
             [pl.concat(run, how="vertical") for run in _runs_of_one_schema(refused)],
             filtered,
             records_in=found,
+            dropped=dropped,
             figures={"files_in": records.height},
         )
 

@@ -1,6 +1,6 @@
 import hashlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,8 +8,9 @@ import polars as pl
 from pydantic import Field, PlainValidator
 
 from noeva_dagster.actions.context import StepContext
-from noeva_dagster.actions.process_record import PRODUCED, Input, Launches, Processed
-from noeva_dagster.actions.process_results import gathered, refusals
+from noeva_dagster.actions.process_memory import Processed, remember
+from noeva_dagster.actions.process_record import PRODUCED, Input, Launches
+from noeva_dagster.actions.process_results import gathered, produced_origin, refusals
 from noeva_dagster.actions.programs import Launching
 from noeva_dagster.actions.step import Outcome
 from noeva_dagster.contracts.terms import Contract
@@ -17,7 +18,20 @@ from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.launcher.program import locate
 from noeva_dagster.options import Options, Positive, Text, Value, check_names_only
 from noeva_dagster.placeholders import names_in
-from noeva_dagster.records import BLOB, FILES, SUMMARIZED, SUMMARY, Kind, require_fields, unsafe_name
+from noeva_dagster.records import (
+    BLOB,
+    FILES,
+    FILES_STREAM,
+    ORIGIN,
+    ROW,
+    SUMMARIZED,
+    SUMMARY,
+    Kind,
+    Record,
+    require_fields,
+    unsafe_name,
+)
+from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.threads import for_each
 from noeva_dagster.user_code import Code, resolve
 
@@ -163,7 +177,18 @@ class Process(Launching):
                 if not isinstance(error, Exception):
                     context.refused_before_cancellation = [refusals(records, results)]
                 raise
+        remember(run.folder, self.name, results, pack.name)
         return gathered(records, results, pack.name, self.name, unreached, merged=self.merge is not None)
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        yield from super().successors(record, folder)
+        if folder.has_records(stream := self.name + FILES_STREAM):
+            files = folder.records(stream).filter(pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN]))
+            own = [
+                produced_origin(self.name, record[ORIGIN], record[ROW], *file)
+                for file in files.select("name", "sha256").rows()
+            ]
+            yield stream, files.filter(pl.col(ORIGIN).cast(pl.String).is_in(own))
 
     def _check_fields(self, records: pl.DataFrame, context: StepContext) -> None:
         if BLOB not in records.columns and (self.stdin or self.input_template(records)):

@@ -3,9 +3,10 @@
 import errno
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.process_memory import Processed, launch_of, recall
 from noeva_dagster.actions.step import pauses
 from noeva_dagster.documents import read_json
 from noeva_dagster.errors import StepError, cut, describe, printable
@@ -20,7 +22,7 @@ from noeva_dagster.launcher.encryption import NotDecrypted, key_to_decrypt, key_
 from noeva_dagster.launcher.folders import make_folders, open_up, regular_files, remove_folder
 from noeva_dagster.launcher.program import Finished, Program, StartFailed
 from noeva_dagster.placeholders import escape_file_name, fill
-from noeva_dagster.records import BLOB, INTERNAL, Record, unsafe_name
+from noeva_dagster.records import BLOB, INTERNAL, OFFSET, Record, digest, unsafe_name
 from noeva_dagster.refusals import one_fault
 from noeva_dagster.state.blobs import Pack, Stored
 from noeva_dagster.state.staging import NEW_FILE, write_and_close
@@ -50,14 +52,6 @@ class Produced:
 
     summary: Any
     files: Mapping[str, bytes]
-
-
-@dataclass(frozen=True)
-class Processed:
-    summary: str | None = None
-    files: Sequence[tuple[str, Stored]] = ()
-    fields: Record | None = None  # what `merge` returned
-    fault: Record | None = None
 
 
 class _Refused(Exception):
@@ -94,22 +88,41 @@ class Launches:
         self._input = self.step.input_template(self.records)
         self._merge = resolve(self.step.merge, folder, "merge")
         secrets, stdin, stdout = self.context.run.secrets, self.step.stdin, self.step.stdout
+        values = {name: self.context.run.values.get(name) for name in sorted(self.step.placeholders())}
+        self._plan = digest(repr([self.step.plan(folder), self.step.env, self.context.run.env, values]))
+        self._done = recall(self.context.run.earlier, self.step.name)
         self._masks = secrets.masks
         self._identity = None if isinstance(stdin, bool) else key_to_decrypt(secrets, stdin.key)
         self._recipient = key_to_encrypt(secrets, stdout.key) if stdout and stdout.key else None
         self._faults_of = self.step.summary.document_check(folder) if self.step.summary else None
 
     def process(self, position: int) -> Processed:
-        waits = pauses(self.step.retry)
+        waits, record = pauses(self.step.retry), self._rows[position]
+        launch = launch_of(self._plan, record)
         while True:
             try:
-                return self._attempt(self._rows[position])
+                return (
+                    self._again(record, self._done[launch]) if launch in self._done else self._attempt(record, launch)
+                )
             except _Refused as refused:
                 pause = next(waits, None)
                 if pause is None or refused.fault["code"] in _NOT_RETRIED or self.cancelled.wait(pause):
                     return Processed(fault=refused.fault)
 
-    def _attempt(self, record: Record) -> Processed:
+    def _again(self, record: Record, done: Processed) -> Processed:
+        kept = {
+            name: {"name": name, "size": file.size, "sha256": file.sha256, BLOB: file.blob, OFFSET: file.offset}
+            for name, file in done.files
+        }
+        blobs = self.context.run.home.blobs
+        if not self._merge:
+            for file in kept.values():
+                deque(blobs.checked_chunks(file), maxlen=0)
+            return done
+        files = {name: b"".join(blobs.checked_chunks(file)) for name, file in kept.items()}
+        return replace(done, fields=self._merged(record, Produced(done.summary and read_json(done.summary), files)))
+
+    def _attempt(self, record: Record, launch: str) -> Processed:
         step, values = self.step, {**self.context.run.values, **record}
         folder = f"{self.parent}/{next(self._numbers)}"
         output, printed = f"{folder}/{step.output_dir}", f"{folder}.stdout"
@@ -125,7 +138,10 @@ class Launches:
                 made.append((fill(step.stdout.file, values, escape_file_name), printed))
             named = [(self._renamed(name, values, ended), path) for name, path in sorted(made)]
             files = [(name, self._kept(path, output)) for name, path in named]
-            return Processed(summary, files, self._merged(record, document, named) if self._merge else None)
+            if not self._merge:
+                return Processed(summary, files, launch=launch)
+            produced = Produced(document, {name: Path(path).read_bytes() for name, path in named})
+            return Processed(summary, files, self._merged(record, produced), launch=launch)
         finally:
             if step.stdout:
                 Path(printed).unlink(missing_ok=True)
@@ -207,8 +223,7 @@ class Launches:
             open_up(output)
             return self.pack.add_file(path)
 
-    def _merged(self, record: Record, document: Any, named: Sequence[tuple[str, str]]) -> Record:
-        produced = Produced(document, {name: Path(path).read_bytes() for name, path in named})
+    def _merged(self, record: Record, produced: Produced) -> Record:
         fields = _called(self._merge, "merge", self._shown(record), produced)
         if not isinstance(fields, Mapping):
             raise StepError(f"`merge` must return the record as a dict, not {type(fields).__name__}")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from noeva_dagster.actions.process_record import Processed
+from noeva_dagster.actions.process_memory import Processed
 from noeva_dagster.actions.step import Outcome
 from noeva_dagster.records import (
     BLOB,
@@ -44,7 +44,9 @@ def gathered(
             pl.lit(True).alias(SUMMARIZED),
         )
     files = _produced(parents, passed, pack, step)
-    figures = {"files_out": files.height}
+    figures = {"files_out": files.height} | (
+        {"not_launched_again": reused} if (reused := sum(result.is_reused for result in passed)) else {}
+    )
     return Outcome(rows, [refusals(records, results)], files=files, unreached=unreached, figures=figures)
 
 
@@ -52,9 +54,13 @@ def _produced(parents: pl.DataFrame, passed: list[Processed], pack: str, step: s
     """A file's origin starts with its parent's, so its dead letters are settled when the parent is taken again."""
     carried = own_fields(parents) if BLOB in parents.columns else []
     files = [
-        file_record(name, file.size, file.sha256, f"{origin}-{digest(step, str(row), name, file.sha256)}")
+        file_record(name, file.size, file.sha256, produced_origin(step, origin, row, name, file.sha256))
         | {BLOB: file.blob or pack, OFFSET: file.offset, **dict(zip(carried, own, strict=True))}
         for (origin, row, *own), result in zip(pick(parents, [ORIGIN, ROW, *carried]).iter_rows(), passed, strict=True)
         for name, file in result.files
     ]
     return file_frame(files, {name: parents.schema[name] for name in carried})
+
+
+def produced_origin(step: str, origin: str, row: int | None, name: str, sha256: str) -> str:
+    return f"{origin}-{digest(step, str(row), name, sha256)}"

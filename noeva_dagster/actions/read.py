@@ -12,7 +12,8 @@ from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.located import FOLDERS, Located
 from noeva_dagster.actions.step import Outcome
 from noeva_dagster.actions.survey import Novelty, Survey
-from noeva_dagster.errors import Mistake
+from noeva_dagster.errors import Mistake, StepError
+from noeva_dagster.locations.kept_source import KeptSource
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
 from noeva_dagster.locations.source import Changed, Listed, Source
 from noeva_dagster.options import Duration, Regex, Size, Text, byte_count
@@ -88,6 +89,10 @@ class Read(Located):
         return self.only_new is not False
 
     def source(self, context: StepContext) -> AbstractContextManager[Source]:
+        if context.run.is_replay and (earlier := context.run.earlier):
+            if not earlier.is_ok(self.name):
+                raise StepError(f"run {earlier.run_id[:8]} kept no input for this step")
+            return nullcontext(KeptSource(earlier.records(self.name + LISTING), context.run.home.blobs))
         if self.scheme in FOLDERS:
             return self.remote_folder(context)
         if self.scheme == "amazon":
@@ -110,10 +115,12 @@ class Read(Located):
         return Novelty(Ledger(run.home.operations, run.pipeline, self.name), self.max_size)
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        if context.run.is_replay and (self.only_new or self.min_age):  # both were applied when the files were taken
+            return self.model_copy(update={"only_new": False, "min_age": None}).run(records, context)
         novelty = self.novelty(context.run)
         with self.source(context) as source:
             survey = Survey.of(self, source)
-            if not (survey.ready or survey.young or self.files):
+            if not (survey.ready or survey.young or self.files or context.run.is_replay):
                 where = self.places(context.run.working_dir).get("source", "`files`")
                 context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
             wanted = [file for file in survey.ready if not (self.only_new and novelty.is_unchanged(file))]
@@ -125,7 +132,7 @@ class Read(Located):
             taken = [one for one in taken if not novelty.is_taken(one.file, one.sha256)]
         files = file_frame([self._record(one) for one in taken], dict.fromkeys(self.pattern.groupindex, pl.String()))
         versions = pl.Series("version", [novelty.version(file, not sha256) for file, _, sha256 in taken], pl.String)
-        listing = files.select("name", "size", "sha256", versions, pl.col(ORIGIN).cast(pl.String))
+        listing = files.select("name", "size", "sha256", "modified", versions, pl.col(ORIGIN).cast(pl.String))
         context.run.folder.save_records(self.name + LISTING, listing)
 
         too_large = f"the file is larger than the limit of {self.max_size}; raise `max_size` to take it"
@@ -142,8 +149,10 @@ class Read(Located):
         if not delivered:
             return
         listing = run.folder.records(self.name + LISTING)
+        run.home.blobs.flush(listing["sha256"].drop_nulls())
+        run.folder.flush(self.name)
         ledger = Ledger(operations, run.pipeline, self.name)
-        latest = ledger.take(listing.drop(ORIGIN).to_dicts(), run.folder.run_id, run.as_of.timestamp())
+        latest = ledger.take(listing.drop(ORIGIN, "modified").to_dicts(), run.folder.run_id, run.age.as_of.timestamp())
         replaces = not self.only_new if self.snapshot is None else self.snapshot
         origins = {origin: replaces and name in latest for name, origin in listing.select("name", ORIGIN).iter_rows()}
         settle(operations, run.pipeline, run.folder.run_id, lambda: origins)

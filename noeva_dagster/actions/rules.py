@@ -9,9 +9,9 @@ from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.documents import read_json
 from noeva_dagster.errors import Mistake
 from noeva_dagster.options import FILLED, Text
-from noeva_dagster.records import TYPED, Kind
+from noeva_dagster.records import TYPED, WHY, Kind, identity_of
 from noeva_dagster.refusals import refuse_each
-from noeva_dagster.rules.rule import Applied, Rule
+from noeva_dagster.rules.rule import Applied, Effect, Rule
 from noeva_dagster.sealed_files import attachment
 from noeva_dagster.state.run_folder import Selection
 
@@ -69,9 +69,14 @@ class Rules(Step):
             rows.filter(applied.alive),
             [refuse_each(records, dict(sorted(applied.faults.items())))],
             filtered=sum(figure["dropped"] for figure in figures),
+            dropped=[_dropped_by(effect, records) for effect in applied.effects if not effect.is_transform],
             selection=Selection(applied.alive.arg_true(), changed),
             figures={"rules": figures},
         )
+
+
+def _dropped_by(effect: Effect, records: pl.DataFrame) -> pl.DataFrame:
+    return identity_of(records).filter(effect.touched).with_columns(pl.lit(f"the rule `{effect.name}`").alias(WHY))
 
 
 def rules_from(written: Any) -> list[Rule]:

@@ -23,6 +23,7 @@ from noeva_dagster.records import (
     SUMMARIZED,
     SUMMARY,
     Kind,
+    Record,
     fields_of,
     file_frame,
     file_record,
@@ -34,6 +35,7 @@ from noeva_dagster.records import (
 )
 from noeva_dagster.state.dead_letters import settle
 from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.run_folder import RunFolder
 
 _GOOGLE = ("google_rss", "google_tsv")
 _FORMATS_OF = {
@@ -44,6 +46,7 @@ _FORMATS_OF = {
     "channel": ("google_rss",),
     "currency": _GOOGLE,
 }
+_GROUPS = ".groups"  # the `group_by` values of each file
 _SUFFIXES = {"google_rss": "xml", "google_tsv": "tsv"}
 XmlName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
 _LINE_ENDINGS = {"lf": "\n", "crlf": "\r\n"}
@@ -160,6 +163,8 @@ class Serialize(Step):
             contents = self._texts(table, starts, [SUMMARY] if SUMMARIZED in rows.columns else [], context)
         with context.run.home.blobs.pack() as pack:
             kept = [pack.add(file) for file in _with_progress(contents, len(names), context)] if names else []
+        groups = pick(rows, self.group_by)[starts] if self.group_by else pl.DataFrame()
+        context.run.folder.save_records(self.name + _GROUPS, groups)
         blob = pack.name
         files = [
             file_record(name, size, sha256, origin_of(self.name, name, sha256))
@@ -197,6 +202,12 @@ class Serialize(Step):
         if self.format == "google_tsv":
             return google.tsv_writer(table.schema).files(table, starts)
         return google.rss_writer(table, self.channel or google.Channel(), context.run.pipeline).files(table, starts)
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        if folder.has_records(self.name):
+            groups, files = folder.records(self.name + _GROUPS), folder.records(self.name)
+            same = [keys.eq_missing(pl.Series([record.get(keys.name)], dtype=keys.dtype)) for keys in groups]
+            yield self.name, files.filter(*same) if same else files
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         if delivered:

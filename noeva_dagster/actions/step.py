@@ -14,9 +14,9 @@ from noeva_dagster.actions.context import OnError, RunContext, StepContext
 from noeva_dagster.errors import Mistake, StepError, Transient, describe
 from noeva_dagster.locations.access import address
 from noeva_dagster.options import Duration, Name, Options, Positive, seconds
-from noeva_dagster.records import Kind
+from noeva_dagster.records import Kind, Record, same_record
 from noeva_dagster.state.operations import Operations
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.run_folder import RunFolder, Selection
 
 Result = TypeVar("Result")
 _LONGEST_WAIT = 900  # seconds that a server may ask for
@@ -33,6 +33,7 @@ class Outcome:
     records_in: int | None = None  # where that is not the number of input records
     records_out: int | None = None  # where that is not the number of `records`
     files: pl.DataFrame | None = None  # of an action that gives both rows and files
+    dropped: Sequence[pl.DataFrame] = ()  # for a trace: filtered records, or their identity, with `_why`
     unreached: int = 0  # left alone, because a refusal had already failed the step
     selection: Selection | None = None
     figures: dict[str, Any] = field(default_factory=dict)
@@ -177,6 +178,18 @@ class Step(Options):
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         raise NotImplementedError
+
+    def foresee(self, given: pl.DataFrame, run: RunContext) -> None:
+        """Before a run that goes on from an earlier one changes anything, raise if this step would refuse what it was
+        given then."""
+
+    def clean_up(self, run: RunContext) -> None:
+        """Remove what it left outside the home when that run's worker died."""
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        """For a trace: what became of one record of its input in that run, by stream."""
+        if folder.has_records(self.name):
+            yield self.name, same_record(folder.records(self.name), record)
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         """Remember what later runs must know. It is called after a run that did not fail, in one transaction for all

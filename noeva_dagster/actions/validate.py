@@ -5,7 +5,7 @@ import polars as pl
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.contracts.contract import apply_fields
+from noeva_dagster.contracts.contract import Verdict, apply_fields
 from noeva_dagster.contracts.models import apply_model
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.records import Kind, identity_of, take
@@ -26,11 +26,11 @@ class Validate(Contract, Step):
     def plan(self, folder: Path) -> dict[str, Any]:
         return super().plan(folder) | self.described(folder)
 
+    def verdict(self, records: pl.DataFrame, folder: Path) -> Verdict:
+        return apply_fields(records, self.fields) if self.fields else apply_model(records, self.model_class(folder))
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        if self.fields:
-            verdict = apply_fields(records, self.fields)
-        else:
-            verdict = apply_model(records, self.model_class(context.run.code_folder))
+        verdict = self.verdict(records, context.run.code_folder)
         rows = verdict.values.hstack(take(identity_of(records), verdict.passed))
         changed = [name for name in verdict.values.columns if name not in verdict.untouched]
         return Outcome(rows, [verdict.refused(records)], selection=Selection(verdict.passed, changed))

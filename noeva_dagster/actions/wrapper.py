@@ -8,10 +8,22 @@ from decimal import Decimal
 import polars as pl
 
 from noeva_dagster.actions.context import RunContext, StepContext, Wiring
+from noeva_dagster.actions.mending import Mending
 from noeva_dagster.actions.reasons import commonest_reasons, files_wholly_refused, first_refusal
 from noeva_dagster.actions.step import Outcome, Step, persisting
 from noeva_dagster.errors import NoevaError, StepError, describe
-from noeva_dagster.records import CATCH_STREAM, FAULT, FILES_STREAM, TEXT, Kind, one_after_another, step_of, visible
+from noeva_dagster.records import (
+    CATCH_STREAM,
+    DROPPED_STREAM,
+    FAULT,
+    FILES_STREAM,
+    TEXT,
+    Kind,
+    alike,
+    one_after_another,
+    step_of,
+    visible,
+)
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.summary import StepReport
 
@@ -61,7 +73,9 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
     exchange, report = context.run.exchange, context.report
     given = _input(step, context)
     report.records_in = given.height
-    outcome = with_retries(step, given, context)
+    mending, makes_rows = Mending(context), step.takes is Kind.FILES and step.gives is Kind.ROWS
+    context.inputs = {stream: mending.before(records) for stream, records in context.inputs.items()}
+    outcome = mending.after(with_retries(step, given if makes_rows else mending.before(given), context), makes_rows)
     del given
     context.inputs = {}
 
@@ -85,6 +99,8 @@ def _run(step: Step, wiring: Wiring, context: StepContext) -> pl.DataFrame:
             raise StepError(first_refusal(outcome.refused))
         _keep_dead_letters(outcome.refused, context)
         _check_limit(step.max_dead_letters, report)
+    if dropped := [part for part in outcome.dropped if part.height]:
+        context.run.folder.save_records(step.name + DROPPED_STREAM, pl.concat(alike(dropped), how="diagonal"))
     if outcome.files is not None:
         exchange.put(step.name + FILES_STREAM, outcome.files)
     if step.gives is not Kind.NOTHING:

@@ -13,7 +13,7 @@ from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.located import FOLDERS, Located
 from noeva_dagster.actions.step import Outcome, Retry
 from noeva_dagster.errors import Mistake, NeverSent, StepError
-from noeva_dagster.locations.local_destination import IfExists, Parcel, deliver
+from noeva_dagster.locations.local_destination import IfExists, Parcel, clear_staging, deliver
 from noeva_dagster.options import Text
 from noeva_dagster.records import BLOB, DESTINATION, OFFSET, Kind, digest
 from noeva_dagster.state.deliveries import Deliveries
@@ -93,6 +93,21 @@ class Write(Located):
     def deliveries(self, run: RunContext) -> Deliveries:
         return Deliveries(run.home, run.pipeline, self.places(run.working_dir)["destination"])
 
+    def as_delivered(self, files: pl.DataFrame) -> pl.DataFrame:
+        """A link has one file, whatever its name."""
+        return files.with_columns(name=pl.lit(self.name)) if self.scheme == "feed" else files
+
+    def foresee(self, given: pl.DataFrame, run: RunContext) -> None:
+        if self.scheme != "amazon":
+            guards.refuse_to_go_back(self, self.as_delivered(given), run)
+
+    def clean_up(self, run: RunContext) -> None:
+        if self.scheme is None:
+            clear_staging(run.working_dir / Path(self.to).expanduser(), self._owner(run))
+
+    def _owner(self, run: RunContext) -> str:
+        return digest(str(run.home.path), run.pipeline, self.name)
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run, destination = context.run, self.places(context.run.working_dir)["destination"]
         if self.scheme == "amazon":
@@ -101,8 +116,7 @@ class Write(Located):
             listings = Listings.of(records, run.home.blobs)
             delivery = listings.as_one_file()
         else:
-            # A link has one file, whatever its name.
-            delivery = records.with_columns(name=pl.lit(self.name)) if self.scheme == "feed" else records
+            delivery = self.as_delivered(records)
         if delivery["name"].is_duplicated().any():
             twice = delivery["name"].filter(delivery["name"].is_duplicated())[0]
             raise StepError(
@@ -118,7 +132,7 @@ class Write(Located):
             written = self._deliver(records, context)
             rows = records.with_columns(pl.lit(context.masks.text(destination)).alias(DESTINATION))
             outcome = Outcome(rows, records_out=len(written), figures={"unchanged": written.count(False)})
-        deliveries.record(delivery, self.name, run.folder.run_id, run.as_of)
+        deliveries.record(delivery, self.name, run.folder.run_id, run.age)
         return replace(outcome, figures={"destination": destination, **outcome.figures})
 
     def _deliver(self, records: pl.DataFrame, context: StepContext) -> list[bool]:
@@ -127,7 +141,7 @@ class Write(Located):
         parcels = [
             Parcel(file["name"], file["size"], file["sha256"], partial(run.home.blobs.chunks, file)) for file in files
         ]
-        owner = digest(str(run.home.path), run.pipeline, self.name)
+        owner = self._owner(run)
         if self.scheme is None:
             return deliver(context.path(self.to), parcels, self.if_exists, owner)
         if not parcels:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.errors import NoevaError, nearest
+from noeva_dagster.errors import Mistake, NoevaError, nearest, printable
 
 
 @click.group("dead-letters")
@@ -16,6 +16,7 @@ def dead_letters() -> None:
 @dead_letters.command("list")
 @click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
 @click.option("--run", "run_id", metavar="RUN_ID", help="That run's, whatever their state. The id's start will do.")
+@click.option("--state", type=click.Choice(["open", "fixed", "discarded"]), help="Default: open, or with --run any.")
 @click.option("--step", help="Only those of this step.")
 @click.option("--file", "source", metavar="NAME", help="Only those from this file.")
 @click.option("--code", help="Only those with this code, such as ragged_row.")
@@ -31,6 +32,7 @@ def dead_letters() -> None:
 def list_letters(
     definition: Path,
     run_id: str | None,
+    state: str | None,
     step: str | None,
     source: str | None,
     code: str | None,
@@ -44,8 +46,10 @@ def list_letters(
 
     from noeva_dagster.cli import letter_exports as exports
     from noeva_dagster.definition.loading import load_pipeline
-    from noeva_dagster.state.dead_letters import SCHEMA, DeadLetters
+    from noeva_dagster.state.dead_letters import WHOLE
     from noeva_dagster.state.home import Home
+    from noeva_dagster.triage.fixing import Triage
+    from noeva_dagster.triage.sheets import as_sheet
 
     form = form or (output.suffix.lower()[1:] if output else "table")
     if form not in (("jsonl", "csv", "xlsx") if output else ("table", "jsonl", "csv", "xlsx")):
@@ -55,19 +59,78 @@ def list_letters(
     pipeline = load_pipeline(definition)
     if step and step not in pipeline.graph.steps:
         raise NoevaError(f"unknown step `{step}`; {nearest(step, pipeline.graph.steps)}")
-    home = Home.of(pipeline.folder)
-    letters = pl.LazyFrame(schema=SCHEMA)
+    home, triage, letters = Home.of(pipeline.folder), Triage(pipeline), pl.LazyFrame(schema=WHOLE)
+    limit = limit or (50 if form == "table" else None)
+    is_plain = not (run_id or step or source or code or state)
     if run_id:
-        letters = DeadLetters(home, pipeline.name).of_run(home.find_run(pipeline.name, run_id))
+        letters = triage.letters.of_run(home.find_run(pipeline.name, run_id))
     elif home.exists():
-        letters = DeadLetters(home, pipeline.name).open()
-    for name, wanted in (("step", step), ("file", source), ("code", code)):
+        letters = triage.letters.open([state or "open"], limit if is_plain else None)
+    for name, wanted in (("state", state), ("step", step), ("file", source), ("code", code)):
         letters = letters.filter(pl.col(name) == wanted) if wanted else letters
 
     if form == "table":
-        exports.print_table(letters, limit or 50)
+        counts = (
+            triage.letters.counts()
+            if is_plain and home.exists()
+            else {"open": letters.select(pl.len()).collect().item()}
+        )
+        exports.print_table(letters, limit or 0, counts["open"])
+        if counts.get("fixed"):
+            click.echo(f"{counts['fixed']:,} more are fixed, and wait for `noeva replay`.", err=True)
         return
     chosen = (letters.head(limit) if limit else letters).collect()
-    chunks = exports.as_jsonl(chosen) if form == "jsonl" else exports.as_sheet(chosen, form, delimiter)
+    chunks = exports.as_jsonl(chosen) if form == "jsonl" else as_sheet(triage, chosen, form, delimiter)
     with click.open_file(output or "-", "wb", atomic=bool(output)) as file:
         file.writelines(chunks)
+
+
+@dead_letters.command()
+@click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--set", "settings", multiple=True, metavar="FIELD=VALUE", help="As the file should have had it.")
+@click.option("--from", "sheet", type=click.Path(path_type=Path, dir_okay=False), help="An export, edited and saved.")
+@click.option("--encoding", default="utf-8", help="Of a CSV sheet. Excel's plain CSV is often cp1252.")
+def fix(definition: Path, ids: tuple[str, ...], settings: tuple[str, ...], sheet: Path | None, encoding: str) -> int:
+    """Record a correction, once it passes the contract. `noeva replay` then delivers it."""
+    from noeva_dagster.cli.run import assignments
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.options import check_encoding
+    from noeva_dagster.triage.fixing import Triage
+    from noeva_dagster.triage.sheets import Returned, edits_in
+
+    if bool(sheet) == bool(ids) or bool(ids) != bool(settings):
+        raise click.UsageError("give an ID with --set FIELD=VALUE, or --from SHEET")
+    try:
+        check_encoding(encoding)
+    except Mistake as mistake:
+        raise click.BadParameter(str(mistake), param_hint="--encoding") from None
+    triage = Triage(load_pipeline(definition))
+    returned = (
+        edits_in(triage, sheet.read_bytes(), encoding) if sheet else Returned(dict.fromkeys(ids, assignments(settings)))
+    )
+    refused = triage.fix(returned.edits)
+    if returned.closed:
+        click.echo(f"{returned.closed:,} rows of the sheet are no open dead letters, and were passed over.", err=True)
+    return _said(
+        "Fixed", len(returned.edits) - len(refused), returned.problems | refused, " `noeva replay` delivers them."
+    )
+
+
+@dead_letters.command()
+@click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+def discard(definition: Path, ids: tuple[str, ...]) -> int:
+    """Close dead letters. Their records then count as filtered."""
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.triage.fixing import Triage
+
+    problems = Triage(load_pipeline(definition)).discard(set(ids))
+    return _said("Discarded", len(set(ids)) - len(problems), problems, "")
+
+
+def _said(done: str, count: int, problems: dict[str, str], advice: str) -> int:
+    for name, problem in problems.items():
+        click.echo(printable(f"{name}: {problem}"), err=True)
+    click.echo(f"{done} {count:,}.{advice if count else ''}", err=True)
+    return int(bool(problems))

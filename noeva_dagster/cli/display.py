@@ -3,23 +3,21 @@
 import re
 import shlex
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import RenderableType
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
 from noeva_dagster.cli import terminal
+from noeva_dagster.cli.balance import steps_table
 from noeva_dagster.cli.terminal import plain
 from noeva_dagster.errors import printable
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary
 
-_COUNTS = {"in": "records_in", "out": "records_out", "dead letters": "dead_letters"}
-_RARE_COUNTS = {"caught": "caught", "filtered": "filtered", "merged": "merged"}
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -63,14 +61,14 @@ class Display(Watcher):
 
     def show(self, summary: Summary) -> None:
         if summary.steps:
-            self._console.print("", _steps_table(summary.steps), "")
+            self._console.print("", steps_table(summary.steps), "")
         for line in self._notes(summary):
             self._console.print(line, soft_wrap=True)
 
     def _progress(self) -> RenderableType:
         if self._run is None:
             return Text("Starting…", "dim")
-        return _steps_table(self._run.reports(), live=True)
+        return steps_table(self._run.reports(), live=True)
 
     def _notes(self, summary: Summary) -> Iterator[Text]:
         for step in summary.steps:
@@ -90,26 +88,16 @@ class Display(Watcher):
                 yield plain(f"{step.name} failed: {step.error}", "red")
         yield from (plain(f"Warning: {warning}", "yellow") for warning in summary.warnings or ())
         yield from (plain(line, "red") for line in (summary.error or "").splitlines())
+        definition = shlex.quote(str(self._definition))
         if summary.dead_letters:
-            yield plain(f"To see the dead letters: noeva dead-letters list {shlex.quote(str(self._definition))}")
+            yield plain(f"To see the dead letters: noeva dead-letters list {definition}")
+        if summary.status == "failure" and summary.steps_ok and summary.steps_failed and summary.run_id:
+            yield plain(f"To go on from the failure: noeva run {definition} --resume {summary.run_id[:8]}")
+        if summary.records_from:
+            yield plain(f"The records are those of run {summary.records_from[:8]}")
         if summary.run_id:
             ending = f" in {terminal.duration(summary.duration_ms)}, run {summary.run_id[:8]}"
             yield Text.assemble(f"{summary.name}: ", terminal.status(summary.status), ending)
-
-
-def _steps_table(steps: Sequence[StepReport], live: bool = False) -> Table:
-    counts = _COUNTS | {title: key for title, key in _RARE_COUNTS.items() if any(getattr(step, key) for step in steps)}
-    counts = counts if any(step.records_in for step in steps) else {}
-    table = terminal.table(["step", "action", "status", *counts, "time"], [*counts, "time"])
-    for step in steps:
-        status = terminal.status(step.status)
-        if step.status == "running" and step.progress:
-            status.append(" {:,}/{:,}".format(*step.progress))
-        elif live and step.status == "skipped":
-            status = Text("waiting", "dim")
-        figures = [*(f"{getattr(step, key):,}" for key in counts.values()), terminal.duration(step.elapsed_ms)]
-        table.add_row(step.name, step.action, status, *(figures if step.status in ("ok", "error") else ()))
-    return table
 
 
 def _reasons(step: StepReport) -> Iterator[Text]:

@@ -1,4 +1,4 @@
-"""Dead letters as a table on the terminal, as JSON lines, and as a sheet for a bookkeeper."""
+"""Dead letters as a table on the terminal, and as JSON lines."""
 
 import json
 from collections.abc import Iterator
@@ -7,14 +7,12 @@ import polars as pl
 
 from noeva_dagster.cli import terminal
 from noeva_dagster.errors import cut
-from noeva_dagster.formats.csv_writer import CsvWriter
 from noeva_dagster.placeholders import as_text
+from noeva_dagster.state.dead_letters import SCHEMA
 
-_BEFORE_FIELDS, _AFTER_FIELDS = ["id", "file", "line", "message"], ["row", "step", "code", "state", "run_id"]
 
-
-def print_table(letters: pl.LazyFrame, limit: int) -> None:
-    shown, total = letters.head(limit).collect(), letters.select(pl.len()).collect().item()
+def print_table(letters: pl.LazyFrame, limit: int, total: int) -> None:
+    shown = letters.head(limit).collect()
     if not total:
         terminal.console(stderr=True).print("No dead letters.")
         return
@@ -37,26 +35,7 @@ def as_jsonl(letters: pl.DataFrame) -> Iterator[bytes]:
     # `record` and `details` are JSON already, and go in as they are.
     others = pl.struct(pl.exclude("record", "details")).struct.json_encode().str.strip_suffix("}")
     line = pl.concat_str(others, pl.lit(',"record":'), "record", pl.lit(',"details":'), "details", pl.lit("}\n"))
-    for part in letters.with_columns(pl.col("at").dt.to_string("%Y-%m-%dT%H:%M:%SZ")).iter_slices(50_000):
+    for part in (
+        letters.select(SCHEMA.names()).with_columns(pl.col("at").dt.to_string("%Y-%m-%dT%H:%M:%SZ")).iter_slices(50_000)
+    ):
         yield part.select(line.str.join()).item().encode()
-
-
-def as_sheet(letters: pl.DataFrame, form: str, delimiter: str) -> Iterator[bytes]:
-    """A row for each dead letter, and a column for each field of the records."""
-    records = [json.loads(record) for record in letters["record"]]
-    own = {*_BEFORE_FIELDS, *_AFTER_FIELDS}
-    fields = [
-        pl.Series(f"record.{name}" if name in own else name, [_cell(record.get(name)) for record in records], pl.String)
-        for name in dict.fromkeys(name for record in records for name in record)
-    ]
-    sheet = pl.DataFrame([*letters.select(_BEFORE_FIELDS), *fields, *letters.select(_AFTER_FIELDS)])
-    if form == "csv":
-        # Without the mark of utf-8-sig, Excel misreads accents.
-        return next(CsvWriter(delimiter, "utf-8-sig").files(sheet, pl.Series([0], dtype=pl.UInt32)))
-    from noeva_dagster.formats.xlsx_writer import MAX_CELL, write_xlsx
-
-    return iter([write_xlsx(sheet.with_columns(pl.selectors.string().str.head(MAX_CELL)), "Dead letters")])
-
-
-def _cell(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else as_text(value)

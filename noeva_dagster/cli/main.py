@@ -12,15 +12,33 @@ from noeva_dagster.cli.feeds import feeds
 from noeva_dagster.cli.inspect import inspect
 from noeva_dagster.cli.plan import plan
 from noeva_dagster.cli.project import check, init, schema
-from noeva_dagster.cli.run import run
-from noeva_dagster.cli.runs import runs
+from noeva_dagster.cli.run import replay, run
+from noeva_dagster.cli.runs import gc, runs, trace
 from noeva_dagster.cli.services import files, poke, serve
 from noeva_dagster.cli.vault import seal, vault
 from noeva_dagster.errors import NoevaError, describe
 
 
 @click.group(
-    commands=[init, run, check, schema, plan, inspect, runs, dead_letters, files, feeds, serve, poke, vault, seal],
+    commands=[
+        init,
+        run,
+        replay,
+        trace,
+        gc,
+        check,
+        schema,
+        plan,
+        inspect,
+        runs,
+        dead_letters,
+        files,
+        feeds,
+        serve,
+        poke,
+        vault,
+        seal,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="noeva-dagster")

@@ -1,34 +1,68 @@
-"""`noeva run`: one JSON document on stdout, people's text on stderr, and exit code 0, 1 or 2."""
+"""`noeva run` and `replay`: one JSON document on stdout, people's text on stderr, and exit code 0, 1 or 2."""
 
 import gc
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 from noeva_dagster.errors import NoevaError, describe
+
+if TYPE_CHECKING:
+    from noeva_dagster.state.summary import Summary
+
+
+def _options_of_any_run(command: Callable[..., int]) -> Callable[..., int]:
+    for option in (
+        click.option("--force", is_flag=True, help="Let an earlier run's records replace a later delivery."),
+        click.option("--allow-shrink", is_flag=True, help="This once, deliver even what has shrunk past `max_shrink`."),
+        click.option("--strict", is_flag=True, help="Treat a partial run as a failure."),
+        click.option(
+            "--json", "--quiet", "quiet", is_flag=True, help="Print the JSON summary alone: nothing on stderr."
+        ),
+    ):
+        command = option(command)
+    return command
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path), required=False)
 @click.option("--script", type=click.Path(path_type=Path), help="The same as FILE.")
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Set a param. May be repeated.")
-@click.option("--json", "--quiet", "quiet", is_flag=True, help="Print the JSON summary alone: nothing on stderr.")
-@click.option("--strict", is_flag=True, help="Treat a partial run as a failure.")
-@click.option("--allow-shrink", is_flag=True, help="This once, deliver even what has shrunk past `max_shrink`.")
-def run(
-    file: Path | None, script: Path | None, settings: tuple[str, ...], quiet: bool, strict: bool, allow_shrink: bool
-) -> int:
+@click.option("--resume", metavar="RUN_ID", help="Go on from that run's failed step. The id's start will do.")
+@_options_of_any_run
+def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet: bool, **options: Any) -> int:
     """Run a pipeline. Exits 0 for success, 1 for failure, 2 for partial."""
     definition = file or script
     if definition is None or (file and script):
         raise click.UsageError("give the definition once, as FILE or with --script")
+    return _reported(
+        definition,
+        quiet,
+        lambda launch, pipeline, display: launch.run(pipeline, assignments(settings), watcher=display, **options),
+    )
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--run", "run_id", metavar="RUN_ID", help="Default: the last with open or fixed dead letters, else the last."
+)
+@click.option("--with-tasks", is_flag=True, help="Run the tasks again too.")
+@_options_of_any_run
+def replay(file: Path, quiet: bool, **options: Any) -> int:
+    """Run again on a run's kept input, with today's definition and the corrections."""
+    return _reported(file, quiet, lambda launch, pipeline, display: launch.replay(pipeline, watcher=display, **options))
+
+
+def _reported(definition: Path, quiet: bool, start: Callable[[Any, Any, Any], "Summary"]) -> int:
+    """`start` gets the module that launches, which is imported only once the process is set up."""
     started_at, name = datetime.now(UTC), None
     with _streams_claimed(quiet) as stdout:
         _tune_process()
@@ -45,9 +79,7 @@ def run(
             with display:
                 pipeline = load_pipeline(definition)
                 name = pipeline.name
-                summary = launch.run(
-                    pipeline, assignments(settings), strict=strict, allow_shrink=allow_shrink, watcher=display
-                )
+                summary = start(launch, pipeline, display)
         except (NoevaError, OSError, KeyboardInterrupt) as error:
             reason = "cancelled" if isinstance(error, KeyboardInterrupt) else describe(error)
             summary = Summary.of(name, None, "failure", started_at, [], reason)
@@ -68,7 +100,7 @@ def _tune_process() -> None:
 
 def assignments(settings: tuple[str, ...]) -> dict[str, str]:
     if wrong := [setting for setting in settings if "=" not in setting]:
-        raise NoevaError(f"--set takes NAME=VALUE, not `{wrong[0]}`")
+        raise NoevaError(f"expected NAME=VALUE, not `{wrong[0]}`")
     return dict(setting.split("=", 1) for setting in settings)
 
 

@@ -1,4 +1,4 @@
-"""`noeva runs`."""
+"""`noeva runs`, `trace` and `gc`."""
 
 import json
 from datetime import UTC
@@ -6,22 +6,28 @@ from pathlib import Path
 
 import click
 
+from noeva_dagster.errors import NoevaError, cut, printable
+
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path), required=False)
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many runs to show.")
 @click.option("--json", "as_json", is_flag=True, help="Print the runs' summaries as a JSON list.")
-def runs(file: Path | None, limit: int, as_json: bool) -> None:
-    """List past runs, newest first: of FILE's pipeline, or of all."""
+@click.option("--run", "run_id", metavar="RUN_ID", help="Only this run. The id's start will do.")
+def runs(file: Path | None, limit: int, as_json: bool, run_id: str | None) -> None:
+    """List past runs, newest first, of FILE's pipeline or of all; then the balance of the first."""
     from noeva_dagster.cli import terminal
+    from noeva_dagster.cli.balance import steps_table
     from noeva_dagster.definition.loading import load_pipeline
     from noeva_dagster.state.home import Home
+    from noeva_dagster.state.summary import Summary
 
     pipeline = load_pipeline(file) if file else None
     home = Home.of(pipeline.folder if pipeline else Path.cwd())
-    rows = (
-        home.operations.executions(limit, **({"pipeline": pipeline.name} if pipeline else {})) if home.exists() else []
-    )
+    own = {"pipeline": pipeline.name} if pipeline else {}
+    rows = home.operations.executions(None if run_id else limit, **own) if home.exists() else []
+    if run_id and not (rows := [row for row in rows if row["id"].startswith(run_id)]):
+        raise NoevaError(f"no run's id starts with `{run_id}`")
     if as_json:
         running = [{"name": row["pipeline"], "run_id": row["id"], "status": row["status"]} for row in rows]
         click.echo(json.dumps([row["metrics"] or brief for row, brief in zip(rows, running, strict=True)]))
@@ -35,9 +41,58 @@ def runs(file: Path | None, limit: int, as_json: bool) -> None:
         started = row["started_at"].replace(tzinfo=UTC).astimezone()
         figures = []
         if summary := row["metrics"]:
-            steps = f"{summary['steps_ok']}/{summary['steps_total']}"
-            figures = [steps, f"{summary['dead_letters']:,}", terminal.duration(row["duration_ms"])]
+            ok = f"{summary['steps_ok']}/{summary['steps_total']}"
+            figures = [ok, f"{summary['dead_letters']:,}", terminal.duration(row["duration_ms"])]
         table.add_row(
             row["id"], row["pipeline"], f"{started:%Y-%m-%d %H:%M:%S}", terminal.status(row["status"]), *figures
         )
     terminal.console().print(table)
+    if summary := rows[0]["metrics"]:
+        steps = Summary(**summary).steps
+        files = [sum(step.records_in for step in steps if step.action == action) for action in ("read", "write")]
+        terminal.console().print(
+            f"\nRun {rows[0]['id'][:8]}: {files[0]:,} files in, {files[1]:,} out\n", steps_table(steps)
+        )
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--where", multiple=True, required=True, metavar="FIELD=VALUE", help="May be repeated.")
+@click.option("--run", "run_id", metavar="RUN_ID", help="Default: the latest run that has such a record.")
+@click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many records to follow.")
+@click.option("--json", "as_json", is_flag=True, help="As a JSON list.")
+def trace(file: Path, where: tuple[str, ...], run_id: str | None, limit: int, as_json: bool) -> None:
+    """Show where each matching record came from, and where it ended."""
+    from dataclasses import asdict
+
+    from noeva_dagster.cli.run import assignments
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.triage.trace import trace as follow
+
+    found_in, traces = follow(load_pipeline(file).bind(), assignments(where), run_id, limit)
+    if as_json:
+        click.echo(json.dumps([{"run_id": found_in, **asdict(each)} for each in traces]))
+        return
+    click.echo(f"In run {found_in}:" if traces else "No kept run has such a record.", err=not traces)
+    for each in traces:
+        place = "".join(f", {name} {number}" for name, number in (("line", each.line), ("row", each.row)) if number)
+        values = ", ".join(f"{name}={cut(value, 40)}" for name, value in each.values.items())
+        lines = [f"{each.file}{place}: {cut(values, 300)}", *(f"  {stop.step}: {stop.what}" for stop in each.stops)]
+        click.echo("\n" + "\n".join(map(printable, lines)))
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, exists=True), required=False)
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@click.option("--keep-days", type=click.FloatRange(0), help="Default: 30, or what resources/noeva.yaml says.")
+@click.option("--keep-runs", type=click.IntRange(1), help="Of each pipeline, however old. Default: 5, likewise.")
+def gc(file: Path | None, dry_run: bool, keep_days: float | None, keep_runs: int | None) -> None:
+    """Remove old runs' records and the files that only they kept, from the nearest home or from FILE's."""
+    from noeva_dagster.orchestration.upkeep import collect_garbage
+
+    folder = (file.parent if file and file.is_file() else file or Path.cwd()).resolve()
+    collected = collect_garbage(folder, dry_run, keep_days, keep_runs)
+    did = "Would remove" if dry_run else "Removed"
+    click.echo(f"{did} {len(collected.runs):,} runs and {collected.files:,} kept files: {collected.size / 1e6:,.1f} MB")
+    for name in collected.busy:
+        click.echo(f"`{name}` is running, so its runs were left for next time", err=True)

@@ -34,12 +34,13 @@ def serve(port: int) -> int:
     from noeva_dagster.definition.loading import definitions_folder
     from noeva_dagster.events.listening import listening
     from noeva_dagster.orchestration.serving import serve_dagster
+    from noeva_dagster.orchestration.upkeep import kept_in_order
     from noeva_dagster.state.home import Home
 
     workspace = nearest_workspace()
     home = Home.of(workspace).create()
     try:
-        with home.lock(".serve").acquire(timeout=2), listening(definitions_folder(workspace)):
+        with home.lock(".serve").acquire(timeout=2), listening(definitions_folder(workspace)), kept_in_order(workspace):
             _require_free(port, "--port")
             click.echo(f"Dagster's UI will be at http://127.0.0.1:{port}", err=True)
             click.echo(f"This is process {os.getpid()}. Ctrl-C stops it", err=True)

@@ -22,6 +22,7 @@ class Rows:
     filtered: int = 0
     passed: list[pl.DataFrame] = field(default_factory=list)
     refused: list[pl.DataFrame] = field(default_factory=list)
+    skipped: list[pl.DataFrame] = field(default_factory=list)
     problem: Unreadable | None = None  # the whole file, or with `emit: partial` the rest of it
     warnings: list[str] = field(default_factory=list)
 

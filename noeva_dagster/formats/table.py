@@ -12,7 +12,7 @@ from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
 from noeva_dagster.formats.header import Header
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.records import LINE, ROW, TEXT, TYPED
+from noeva_dagster.records import LINE, ROW, TEXT, TYPED, WHY
 from noeva_dagster.refusals import fault, quoted
 
 _SKIPPED = "skipped"
@@ -82,6 +82,9 @@ def _add(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) 
     ]
     if TYPED_CELLS in grid.columns:
         record.append(_fields_at(TYPED_CELLS, header).alias(TYPED))
+    if grid[_SKIPPED].any():
+        why = pl.lit("`skip`, or as a repeated header").alias(WHY)
+        rows.skipped.append(grid.filter(_SKIPPED).select(*record, why))
     remaining = ~pl.col(_SKIPPED)
     for condition, reason in _faults(grid, header, options):
         # Adding nothing copies the text, so that a few refused rows do not keep every line in memory.

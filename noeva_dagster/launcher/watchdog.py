@@ -37,8 +37,8 @@ class _Watchdog:
 
     def start(self) -> None:
         """Before a program starts, so that telling of it takes one write."""
-        if self._process is None:
-            self._tell(b"")
+        if self._process is None or self._process.poll() is not None:
+            self._tell(b"-\0")
 
     def watch(self, charge: bytes) -> None:
         self._charges.add(charge)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from noeva_dagster.errors import StepError
-from noeva_dagster.state.staging import NEW_FILE, write_and_close
+from noeva_dagster.state.staging import NEW_FILE, flush, write_and_close
 
 IfExists = Literal["replace", "new_version", "fail"]
 
@@ -27,10 +27,7 @@ class Parcel(NamedTuple):
 
 def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner: str) -> list[bool]:
     """Whether each file had to be written. `owner` tells this step's staging folder from any other's."""
-    staging = folder / f".noeva-{owner}.tmp"
-    beside = folder.parent / staging.name
-    for crashed in (staging, beside):
-        shutil.rmtree(crashed, ignore_errors=True)
+    staging, beside = clear_staging(folder, owner)
     if parcels and not os.path.lexists(folder) and folder.name != "..":
         _deliver_as_new_folder(folder, parcels, beside)
         return [True] * len(parcels)
@@ -48,15 +45,27 @@ def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner:
             _prepare(folder, staging, subfolder)
         for parcel, found in pending:
             _stage(f"{staging}/{parcel.name}", parcel, found, folder)
+        flush([f"{staging}/{parcel.name}" for parcel, _ in pending])
         names = {parcel.name for parcel in parcels}
         for parcel, found in pending:
             if found and if_exists == "new_version":
                 _keep_version(folder, parcel.name, staging, names)
         for parcel, _ in pending:
             os.replace(f"{staging}/{parcel.name}", f"{folder}/{parcel.name}")
+        flush(
+            [folder, *(folder / subfolder for subfolder in _subfolders(parcel for parcel, _ in pending) if subfolder)]
+        )
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return changed
+
+
+def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
+    """Where files are staged, for a folder that exists and for a new one. What a crashed run left there is removed."""
+    places = folder / f".noeva-{owner}.tmp", folder.parent / f".noeva-{owner}.tmp"
+    for place in places:
+        shutil.rmtree(place, ignore_errors=True)
+    return places
 
 
 def _deliver_as_new_folder(folder: Path, parcels: Sequence[Parcel], staging: Path) -> None:
@@ -67,7 +76,9 @@ def _deliver_as_new_folder(folder: Path, parcels: Sequence[Parcel], staging: Pat
                 (staging / subfolder).mkdir(parents=True, exist_ok=True)
         for parcel in parcels:
             _stage(f"{staging}/{parcel.name}", parcel, None, folder)
+        flush([f"{staging}/{name}" for name in (*(parcel.name for parcel in parcels), *_subfolders(parcels))])
         staging.rename(folder)
+        flush([folder.parent])
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -130,4 +141,5 @@ def _keep_version(folder: Path, name: str, staging: Path, delivered: set[str]) -
     stem, suffix = os.path.splitext(name)
     numbered = (f"{stem}.{number}{suffix}" for number in count(1))
     free = next(other for other in numbered if other not in delivered and not os.path.lexists(folder / other))
-    os.replace(shutil.copy2(folder / name, staging / free), folder / free)
+    flush([copy := shutil.copy2(folder / name, staging / free)])
+    os.replace(copy, folder / free)

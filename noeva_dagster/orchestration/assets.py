@@ -14,6 +14,7 @@ from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
 from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Services
 from noeva_dagster.orchestration.metadata import refusal_metadata, step_metadata
+from noeva_dagster.records import step_of
 from noeva_dagster.state.summary import StepReport
 
 _RESULT = "result"
@@ -22,7 +23,7 @@ _RESULT = "result"
 def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     key, name = names.asset_key(pipeline, step.name), names.op_name(pipeline, step.name)
     checks = [_check_spec(key)] if step.may_warn else []
-    follows = [names.asset_key(pipeline, earlier) for earlier in pipeline.graph.follows(step.name)]
+    follows = [names.asset_key(pipeline, earlier) for earlier in _direct_upstream(pipeline, step.name)]
     resources = {names.params_key(pipeline), *names.SERVICES}
     tags = {"dagster/priority": -pipeline.graph.position(step.name), names.PIPELINE_TAG: pipeline.name}
 
@@ -47,6 +48,11 @@ def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
             op_tags=tags,
         )(compute)
     return asset.map_asset_specs(lambda spec: _described(spec, pipeline, step))
+
+
+def _direct_upstream(pipeline: Pipeline, name: str) -> list[str]:
+    """Also where its records come from, so that the order holds in a run that leaves out the tasks between."""
+    return list(dict.fromkeys([*pipeline.graph.follows(name), *map(step_of, pipeline.graph.inputs(name))]))
 
 
 def _must_outlast_upstream(pipeline: Pipeline, name: str) -> bool:

@@ -9,9 +9,8 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.checks import Cursor, Service, clock
-from noeva_dagster.orchestration.executor import Conductor, fail_in_dagster
-from noeva_dagster.orchestration.lifecycle import close_abandoned_runs
-from noeva_dagster.orchestration.run_lock import locked_if_free
+from noeva_dagster.orchestration.executor import Conductor
+from noeva_dagster.orchestration.upkeep import tidy_up
 from noeva_dagster.state.home import Home
 
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
@@ -44,7 +43,9 @@ def sensor_of(loaded: Pipeline, conductor: Conductor) -> dg.SensorDefinition:
         pipeline = current.get()
         if pipeline.trigger is None:
             return dg.SkipReason("the definition has no `trigger` any more")
-        if _is_about_to_run(pipeline, context.instance) or not tidy_up(pipeline, conductor, context.instance):
+        if _is_about_to_run(pipeline, context.instance) or not tidy_up(
+            pipeline, conductor.services(), context.instance
+        ):
             return dg.SkipReason("a run is going; what was asked meanwhile is checked after it")
         cursor = Cursor.read(context.cursor)
         failed_at = current.failed_at
@@ -89,14 +90,6 @@ class _Current:
         if (file := self._pipeline.file) and (modified := file.stat().st_mtime_ns) != self._modified:
             self._pipeline, self._modified = load_pipeline(file), modified
         return self._pipeline
-
-
-def tidy_up(pipeline: Pipeline, conductor: Conductor, instance: dg.DagsterInstance) -> bool:
-    """Finishes runs whose worker died. False while a run is really going."""
-    with locked_if_free(Home.of(pipeline.folder), pipeline.name) as is_free:
-        if is_free:
-            fail_in_dagster(close_abandoned_runs(pipeline, conductor.services()), instance)
-        return is_free
 
 
 def _is_about_to_run(pipeline: Pipeline, instance: dg.DagsterInstance, waiting_counts: bool = False) -> bool:

@@ -21,6 +21,11 @@ from noeva_dagster.orchestration.dead_letter_asset import dead_letter_spec
 from noeva_dagster.orchestration.executor import Conductor, Watcher
 from noeva_dagster.orchestration.resources import ProcessLauncher, Store, Vault, params_resource
 
+_REPLAY = (
+    "Runs again on kept input, with today's definition and the corrections: by default that of the last run with "
+    "open or fixed dead letters. For another, put its id in the tag `noeva/replay`."
+)
+
 
 def load_definitions(folder: str | os.PathLike[str], resources: Mapping[str, Any] | None = None) -> dg.Definitions:
     """Every `pipeline.yaml` at or below this folder, and every other definition directly in it.
@@ -48,7 +53,7 @@ def _notice(file: Path, error: DefinitionError) -> dg.AssetSpec:
 def build_definitions(
     pipelines: Iterable[Pipeline], resources: Mapping[str, Any] | None = None, *, watcher: Watcher | None = None
 ) -> dg.Definitions:
-    """For each pipeline: an asset a step, its dead-letter asset, a job, and its schedule and sensor."""
+    """For each pipeline: an asset a step, its dead-letter asset, a job and a replay job, its schedule and sensor."""
     by_name: dict[str, Pipeline] = {}
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
     jobs = []
@@ -61,6 +66,15 @@ def build_definitions(
         jobs.append(
             dg.define_asset_job(names.job_name(pipeline), steps, description=pipeline.shown_prose.get("description"))
         )
+        if of_records := [asset for asset, step in zip(steps, pipeline.steps, strict=True) if step.gives.is_records]:
+            jobs.append(
+                dg.define_asset_job(
+                    f"{names.job_name(pipeline)}_replay",
+                    of_records,
+                    description=_REPLAY,
+                    tags={names.REPLAY_TAG: names.DEFAULT_RUN},
+                )
+            )
     conductor = Conductor(list(by_name.values()), bound, watcher or Watcher())
     params = {names.params_key(pipeline): params_resource(pipeline, conductor) for pipeline in conductor.pipelines}
     return dg.Definitions(

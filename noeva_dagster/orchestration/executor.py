@@ -120,6 +120,11 @@ def _request(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -
         caller=Path(caller) if caller else None,
         strict=names.STRICT_TAG in run.tags,
         allow_shrink=names.SHRINK_TAG in run.tags,
+        force=names.FORCE_TAG in run.tags,
+        resumes=run.parent_run_id or run.tags.get(names.RESUME_TAG),
+        replays=None
+        if (replayed := run.tags.get(names.REPLAY_TAG)) is None
+        else replayed.removeprefix(names.DEFAULT_RUN),
     )
 
 

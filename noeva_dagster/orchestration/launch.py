@@ -1,6 +1,7 @@
 """Runs a pipeline from Python or the command line: as a Dagster run like any other, so it shows in the UI."""
 
 import os
+import sqlite3
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from typing import Any
 import cloudpickle
 import dagster as dg
 import polars as pl
+import sqlalchemy as sa
 
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.definition.lock import Lock
@@ -19,13 +21,14 @@ from noeva_dagster.errors import NoevaError, describe, nearest
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.definitions import build_definitions
+from noeva_dagster.orchestration.earlier_run import EarlierRun
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.run_lock import refuse_to_wait_for_caller
 from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
 from noeva_dagster.placeholders import as_text
 from noeva_dagster.records import visible
-from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.dead_letters import SCHEMA, DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.summary import Summary
 
@@ -57,7 +60,8 @@ class RunResult(Summary):
 
     def refused(self) -> pl.DataFrame:
         """This run's dead letters. `record` and `details` are JSON."""
-        return DeadLetters(self._run.home, self._run.pipeline.name).of_run(self._run.request.run_id).collect()
+        letters = DeadLetters(self._run.home, self._run.pipeline.name).of_run(self._run.request.run_id)
+        return letters.select(SCHEMA.names()).collect()
 
 
 @dataclass
@@ -73,30 +77,100 @@ class _Remembering(Watcher):
         self.inner.begun(run)
 
 
+Definition = Pipeline | str | os.PathLike[str]
+
+
 def run(
-    pipeline_or_path: Pipeline | str | os.PathLike[str],
+    pipeline_or_path: Definition,
     params: Mapping[str, Any] | None = None,
     *,
+    resume: str | None = None,
     strict: bool = False,
     allow_shrink: bool = False,
+    force: bool = False,
     resources: Mapping[str, Any] | None = None,
     watcher: Watcher | None = None,
 ) -> RunResult:
-    """Waits while another run of the pipeline is going. A failed run is returned; a wrong definition is raised."""
-    pipeline = pipeline_or_path if isinstance(pipeline_or_path, Pipeline) else load_pipeline(pipeline_or_path)
+    """Waits while another run of the pipeline is going. A failed run is returned; a wrong definition is raised.
+
+    With `resume`, a run's id or its start, it goes on from that run's failed step.
+    """
+    pipeline = _loaded(pipeline_or_path)
     given = {name: _like(value, pipeline.params.get(name)) for name, value in (params or {}).items()}
-    parallel = pipeline.bind(given).max_parallel > 1
+    tags: dict[str, Any] = {names.CALLER_TAG: given and Path.cwd()}
+    steps = None
+    if resume:
+        earlier = EarlierRun.named(pipeline, resume)
+        given, was = earlier.request.params | given, earlier.request
+        earlier.require_same(pipeline, was.model_copy(update={"params": given}))
+        if not (steps := earlier.unfinished(pipeline)):
+            raise NoevaError(f"every step of run {earlier.folder.run_id[:8]} ended well, so there is nothing to resume")
+        steps = steps if was.replays is None else [name for name in steps if name in was.steps]
+        replayed = was.replays is not None and earlier.inputs["records_from"]
+        tags = {names.CALLER_TAG: was.caller, names.RESUME_TAG: earlier.folder.run_id, names.REPLAY_TAG: replayed}
+    tags |= {names.STRICT_TAG: strict, names.SHRINK_TAG: allow_shrink, names.FORCE_TAG: force}
+    return _execute(pipeline, given, steps, tags, resources, watcher)
+
+
+def replay(
+    pipeline_or_path: Definition,
+    run_id: str | None = None,
+    *,
+    with_tasks: bool = False,
+    strict: bool = False,
+    allow_shrink: bool = False,
+    force: bool = False,
+    resources: Mapping[str, Any] | None = None,
+    watcher: Watcher | None = None,
+) -> RunResult:
+    """Runs again on a run's kept input, params and `run_date`, with today's definition and the corrections."""
+    pipeline = _loaded(pipeline_or_path)
+    earlier = EarlierRun.to_replay(pipeline, run_id)
+    if not (steps := [step.name for step in pipeline.steps if with_tasks or step.gives.is_records]):
+        raise NoevaError(f"`{pipeline.name}` has only tasks, which a replay leaves out unless given --with-tasks")
+    given = {name: value for name, value in earlier.request.params.items() if name in pipeline.params}
+    tags = {
+        names.REPLAY_TAG: earlier.folder.run_id,
+        names.STRICT_TAG: strict,
+        names.SHRINK_TAG: allow_shrink,
+        names.FORCE_TAG: force,
+    }
+    return _execute(pipeline, given, steps, tags, resources, watcher)
+
+
+def _loaded(definition: Definition) -> Pipeline:
+    return definition if isinstance(definition, Pipeline) else load_pipeline(definition)
+
+
+def _execute(
+    pipeline: Pipeline,
+    params: Mapping[str, Param],
+    steps: list[str] | None,
+    tags: Mapping[str, Any],
+    resources: Mapping[str, Any] | None,
+    watcher: Watcher | None,
+) -> RunResult:
+    parallel, home = pipeline.bind(params).max_parallel > 1, Home.of(pipeline.folder)
     Lock.of(pipeline).check()
-    refuse_to_wait_for_caller(Home.of(pipeline.folder), pipeline.name)
+    refuse_to_wait_for_caller(home, pipeline.name)
     watching = _Remembering(watcher or Watcher())
     config = {
-        "resources": {names.params_key(pipeline): {"config": given}},
+        "resources": {names.params_key(pipeline): {"config": params}},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
-    flags = {names.CALLER_TAG: given and Path.cwd(), names.STRICT_TAG: strict, names.SHRINK_TAG: allow_shrink}
-    tags = {tag: as_text(value) for tag, value in flags.items() if value}
-    with _findable(pipeline, resources or {}, watching, parallel) as job, open_instance(pipeline.folder) as instance:
-        result = dg.execute_job(job, instance, run_config=config, tags=tags)
+    chosen = [names.asset_key(pipeline, name) for name in steps] if steps and len(steps) < len(pipeline.steps) else None
+    try:
+        with (
+            _findable(pipeline, resources or {}, watching, parallel) as job,
+            open_instance(pipeline.folder) as instance,
+        ):
+            shown = {tag: as_text(value) for tag, value in tags.items() if value}
+            result = dg.execute_job(job, instance, run_config=config, tags=shown, asset_selection=chosen)
+    except (sa.exc.DatabaseError, sqlite3.Error) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise NoevaError(
+            f"Dagster cannot use its storage; is the disk of {home.path} full or read-only? ({cause})"
+        ) from error
     if watching.run is None or watching.run.summary is None:
         raise NoevaError(_why_unfinished(result))
     return RunResult.of_run(watching.run)

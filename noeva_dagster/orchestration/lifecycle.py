@@ -14,14 +14,15 @@ from noeva_dagster.actions.wrapper import Result, run_step
 from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.errors import NoevaError, StepError, describe
 from noeva_dagster.launcher.launch import Launcher
-from noeva_dagster.orchestration.earlier_run import borrow_records
+from noeva_dagster.orchestration.earlier_run import EarlierRun, fingerprints
 from noeva_dagster.orchestration.hooks import HookRunner
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.orchestration.run_lock import nested_environment
-from noeva_dagster.records import step_of
+from noeva_dagster.records import one_after_another, step_of
+from noeva_dagster.state.blobs import Blobs
+from noeva_dagster.state.deliveries import Age
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Link, Operations
@@ -47,7 +48,9 @@ class PipelineRun:
         self.pipeline, self.request, self.services = pipeline, request, services or Services()
         self.home = Home.of(pipeline.folder).create()
         self.folder = self.home.run_folder(pipeline.name, request.run_id)
-        self.started_at = datetime.now(UTC)
+        self.home.blobs = Blobs(self.home.blobs.folder, scratch=self.folder.path)  # so a crash leaves nothing elsewhere
+        self._start_now()
+        self._reused: list[str] = []
         self.summary: Summary | None = None
         self.steps: dict[str, Step] = {step.name: step for step in pipeline.steps if step.name in request.steps}
         self.bound = pipeline  # with its params filled, once that has worked
@@ -62,7 +65,8 @@ class PipelineRun:
         if inputs is None:
             return None
         run = cls(pipeline, RunRequest(**inputs["request"]), services)
-        run.started_at = datetime.fromisoformat(inputs["started_at"])
+        run.started_at, run._run_date = datetime.fromisoformat(inputs["started_at"]), inputs["run_date"]
+        run._age, run._records_from = Age(*map(datetime.fromisoformat, inputs["age"])), inputs["records_from"]
         try:
             run.bind()
         except NoevaError as error:
@@ -70,31 +74,71 @@ class PipelineRun:
         return run
 
     def begin(self) -> None:
-        self.started_at = datetime.now(UTC)
-        inputs = {
-            "request": self.request.model_dump(mode="json"),
-            "started_at": self.started_at.isoformat(),
-            "plan": fingerprint(plan_of(self.pipeline)),
-            "params": fingerprint(self.pipeline.params | self.request.params),
-        }
-        self.folder.save_inputs(inputs)
+        self._start_now()
+        earlier = None
+        try:
+            if earlier := EarlierRun.of(self.pipeline, self.request):
+                self._go_on_from(earlier)
+        except NoevaError as error:
+            self._error = str(error)
+        self.folder.save_inputs(
+            {
+                "request": self.request.model_dump(mode="json"),
+                "started_at": self.started_at.isoformat(),
+                "run_date": self._run_date,
+                "age": [moment.isoformat() for moment in self._age],
+                "records_from": self._records_from,
+                **fingerprints(self.pipeline, self.request),
+            }
+        )
         self.home.operations.begin(self.pipeline.name, self.request.run_id, self.started_at)
         try:
-            if not self.pipeline.is_sealed:
-                require_no_seal(self.pipeline.folder, f"`{self.pipeline.name}` is not sealed")
-            Lock.of(self.pipeline).check()
-            context = self.bind()
-            self._records_from = borrow_records(self.pipeline, self.steps, inputs, self.folder, self.home)
-            self._error = self._hooks(context).before_steps()
+            self._error = self._error or self._prepare(earlier)
         except (NoevaError, OSError) as error:
             self._error = describe(error)
         if self._error:
             self.folder.abort(self._error)
 
+    def _start_now(self) -> None:
+        self.started_at = datetime.now(UTC)
+        self._age, self._run_date = (
+            Age(self.started_at, self.started_at),
+            self.started_at.astimezone().date().isoformat(),
+        )
+
+    def _go_on_from(self, earlier: EarlierRun) -> None:
+        self._records_from, self._run_date, self._age = earlier.folder.run_id, earlier.inputs["run_date"], earlier.age
+        if self.request.replays is not None:
+            params = {name: value for name, value in earlier.request.params.items() if name in self.pipeline.params}
+            self.request = self.request.model_copy(update={"params": params, "caller": earlier.request.caller})
+            self._age = earlier.age._replace(made_at=self.started_at)
+        elif not any(
+            step.gives.is_records and earlier.folder.is_ok(step.name)
+            for step in self.pipeline.steps
+            if step.name not in self.steps
+        ):
+            self._age = Age(self.started_at, self.started_at)  # all its records are read anew
+
+    def _prepare(self, earlier: EarlierRun | None) -> str | None:
+        if not self.pipeline.is_sealed:
+            require_no_seal(self.pipeline.folder, f"`{self.pipeline.name}` is not sealed")
+        Lock.of(self.pipeline).check()
+        context = self.bind()
+        if earlier:
+            lent = earlier.lend(self.pipeline, self.request, self.folder, self.home)
+            self._reused = lent if self.request.resumes else []
+            for name, step in self.steps.items():
+                streams = self.pipeline.graph.inputs(name)
+                if step.locations and streams and all(map(earlier.folder.has_records, streams)):
+                    step.foresee(
+                        one_after_another({stream: earlier.folder.records(stream) for stream in streams}), context
+                    )
+        return self._hooks(context).before_steps()
+
     def bind(self) -> RunContext:
         run = {
             "run_id": self.request.run_id,
-            "run_date": self.started_at.astimezone().date().isoformat(),
+            "run_date": self._run_date,
             "pipeline_dir": str(self.pipeline.folder),
         }
         bound = self.pipeline.bind(self.request.params, run, self.request.caller)
@@ -112,10 +156,13 @@ class PipelineRun:
             launcher=self.services.launcher,
             secrets=self.services.vault.of(self.home),
             log=partial(self._log, self.services),
-            as_of=self.started_at,
+            age=self._age,
             task_env=nested_environment(self.home, self.pipeline.name),
             shared=Shared(),
             allow_shrink=self.request.allow_shrink,
+            force=self.request.force,
+            earlier=self.home.run_folder(self.pipeline.name, self._records_from) if self._records_from else None,
+            is_replay=self.request.replays is not None,
         )
         return self._context
 
@@ -226,14 +273,28 @@ class PipelineRun:
             self.home.operations.amend(self.summary)
         return self.summary
 
+    def clean_up(self) -> None:
+        """After its worker died."""
+        for temporary in self.folder.path.glob(".*.tmp"):
+            temporary.unlink()
+        for step in self.steps.values() if self._context else ():
+            assert self._context
+            step.clean_up(self._context)
+
     def _summary(self, status: RunStatus, reports: list[StepReport], error: str | None = None) -> Summary:
         name, run_id = self.pipeline.name, self.request.run_id
+        reused = (
+            report.model_copy(update={"reused": True}) for step in self._reused if (report := self.folder.report(step))
+        )
+        reports = sorted([*reports, *reused], key=lambda report: self.pipeline.graph.position(report.name))
         return Summary.of(name, run_id, status, self.started_at, reports, error, self._records_from)
 
     def _status(self, reports: list[StepReport]) -> RunStatus:
         if self.folder.aborted():
             return "failure"
-        borrowed = {earlier for name in self.steps for earlier in self.pipeline.graph.lineage(name)} - self.steps.keys()
+        borrowed = {
+            earlier for name in self.steps for earlier in self.pipeline.graph.lineage(name)
+        } - self.steps.keys() | {*self._reused}
         reports = reports + [report for name in borrowed if (report := self.folder.report(name))]
         return "success" if all(report.is_clean for report in reports) else "partial"
 
@@ -268,6 +329,7 @@ def close_abandoned_runs(pipeline: Pipeline, services: Services) -> list[str]:
         run = PipelineRun.joined(pipeline, run_id, services) or PipelineRun(
             pipeline, RunRequest(run_id=run_id, steps=[])
         )
+        run.clean_up()
         run.finish("the run's worker died")
     return abandoned
 

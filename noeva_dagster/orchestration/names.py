@@ -8,7 +8,8 @@ from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 
 STATUS_TAG, CALLER_TAG, STRICT_TAG = "noeva/status", "noeva/caller", "noeva/strict"
-SHRINK_TAG = "noeva/allow_shrink"
+SHRINK_TAG, FORCE_TAG = "noeva/allow_shrink", "noeva/force"
+REPLAY_TAG, RESUME_TAG, DEFAULT_RUN = "noeva/replay", "noeva/resume", "latest"
 SOURCE_METADATA = "noeva/source"
 STORE, LAUNCHER, VAULT = "store", "launcher", "vault"
 SERVICES = (LAUNCHER, VAULT)  # the resources that actions use

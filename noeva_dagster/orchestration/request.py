@@ -18,3 +18,6 @@ class RunRequest(BaseModel):
     caller: Path | None = None  # where paths in `params` start from
     strict: bool = False
     allow_shrink: bool = False
+    force: bool = False
+    resumes: str | None = None  # the run that it goes on from
+    replays: str | None = None  # the run whose kept input it takes; empty for the default

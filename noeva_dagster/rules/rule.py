@@ -121,7 +121,7 @@ class Applied:
         compiler = Compiler(self.rows)
         results = [assigned(compiler.value(logic), self.rows.schema.get(name)) for name, logic in rule.results.items()]
         numbered = {f"_{n}_of_rule": expr for n, expr in enumerate([compiler.condition(rule.condition), *results])}
-        holds, *values = pick(self.rows.with_columns(**numbered), numbered)
+        holds, *values = self.rows.lazy().with_columns(**numbered).select(*numbered).collect()
         return holds, [series.alias(name) for series, name in zip(values, rule.results, strict=True)]
 
     def _row_by_row(self, rule: Rule, name: str, read: list[str]) -> tuple[pl.Series, list[pl.Series]]:

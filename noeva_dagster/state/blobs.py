@@ -13,7 +13,7 @@ from typing import IO, BinaryIO, NamedTuple
 
 from noeva_dagster.errors import StepError
 from noeva_dagster.records import BLOB, OFFSET, Record
-from noeva_dagster.state.staging import BINARY, temporary_path
+from noeva_dagster.state.staging import BINARY, flush, temporary_path
 
 _CHUNK, _SMALL = 1 << 20, 1 << 16
 
@@ -64,27 +64,29 @@ class Pack:
 
 
 class Blobs:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    """A blob that is kept again is compared, so that a damaged one is mended, and touched, so that `gc` spares it."""
+
+    def __init__(self, folder: Path, scratch: Path | None = None) -> None:
+        self.folder, self._scratch = folder, scratch or folder
 
     def keep(self, chunks: Iterable[bytes]) -> Stored:
         rest = iter(chunks)
         start = list(islice(rest, 2))
         if len(start) == 1:  # a small file that is here already need not be written to find that out
             sha256 = hashlib.sha256(start[0]).hexdigest()
-            if self.holds(sha256, len(start[0])):
+            if self.holds(sha256, len(start[0])) and Path(self._path(sha256)).read_bytes() == start[0]:
                 return Stored(sha256, 0, len(start[0]), sha256)
         with self.pack() as pack:
             return pack.add(chain(start, rest))._replace(blob=pack.name)
 
     @contextmanager
     def pack(self) -> Iterator[Pack]:
-        with temporary_path(self._folder) as temporary:
+        with temporary_path(self._scratch) as temporary:
             with temporary.open("wb") as stream:
                 yield (pack := Pack(self, stream))
-            if not self.holds(pack.name, pack.size):
-                path = Path(self._path(pack.name))
-                path.parent.mkdir(exist_ok=True)
+            path = Path(self._path(pack.name))
+            if not (self.holds(pack.name, pack.size) and _same_bytes(path, temporary)):
+                path.parent.mkdir(parents=True, exist_ok=True)
                 temporary.replace(path)
 
     def whole(self, file: Record) -> str:
@@ -110,11 +112,32 @@ class Blobs:
         finally:
             os.close(blob)
 
+    def checked_chunks(self, file: Record) -> Iterator[bytes]:
+        """For a file that an earlier run kept."""
+        sha256, path = hashlib.sha256(), self._path(file[BLOB])
+        for chunk in self.chunks(file) if os.path.exists(path) else ():
+            sha256.update(chunk)
+            yield chunk
+        if sha256.hexdigest() != file["sha256"]:
+            raise StepError(
+                f"the stored copy of {file['name']} is damaged or gone: {path}. Reading it again mends that"
+            )
+
+    def flush(self, blobs: Iterable[str]) -> None:
+        paths = [self._path(blob) for blob in blobs]
+        flush([*paths, *{os.path.dirname(path) for path in paths}])
+
     def holds(self, blob: str, size: int) -> bool:
         try:
+            os.utime(self._path(blob))
             return os.stat(self._path(blob)).st_size == size
         except FileNotFoundError:
             return False
 
     def _path(self, blob: str) -> str:
-        return f"{self._folder}/{blob[:2]}/{blob}"
+        return f"{self.folder}/{blob[:2]}/{blob}"
+
+
+def _same_bytes(first: Path, second: Path) -> bool:
+    with first.open("rb") as one, second.open("rb") as other:
+        return all(chunk == other.read(len(chunk)) for chunk in chunks_of(one))

@@ -23,6 +23,7 @@ class Feed:
         return operations.find(feeds, **self._key)[0]
 
     def publish(self, name: str, sha256: str) -> None:
+        self._home.blobs.flush([sha256])
         self._update(name=name, sha256=sha256, published_at=time.time())
 
     def rotate(self) -> None:

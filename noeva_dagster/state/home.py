@@ -59,6 +59,8 @@ class Home:
             (self.path / ".gitignore").write_text("*\n", encoding="utf-8")
             with staged(self.path / "format") as file:
                 file.write_text(f"{FORMAT_VERSION}\n", encoding="utf-8")
+        if not os.access(self.path, os.W_OK):
+            raise NoevaError(f"{self.path} is read-only; make it writable, or set NOEVA_HOME to another folder")
         return self
 
     def lock(self, name: str) -> FileLock:
@@ -75,8 +77,9 @@ class Home:
         return RunFolder(self.path / "store" / "runs" / pipeline / run_id)
 
     def run_folders(self, pipeline: str) -> Iterator[RunFolder]:
-        """Newest first."""
-        return (self.run_folder(pipeline, run_id) for run_id in self.operations.run_ids(pipeline))
+        """Newest first, without those that `gc` has removed."""
+        folders = (self.run_folder(pipeline, run_id) for run_id in self.operations.run_ids(pipeline))
+        return (folder for folder in folders if folder.path.exists())
 
     def find_run(self, pipeline: str, start: str) -> str:
         """The one run whose id starts like this."""

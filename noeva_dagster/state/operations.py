@@ -46,7 +46,7 @@ class Operations:
         try:
             with nullcontext(self._connection) if self._connection else self._engine.begin() as connection:
                 yield connection
-        except sa.exc.OperationalError as error:
+        except sa.exc.DatabaseError as error:
             raise NoevaError(f"{self._engine.url.database}: {str(error.orig).partition(chr(10))[0]}") from error
 
     @contextmanager
@@ -63,7 +63,7 @@ class Operations:
         entries = [
             this_run | {"step": step.name, "level": "error" if step.error else "info", "message": step.in_brief}
             for step in summary.steps
-            if step.status != "skipped"
+            if step.status != "skipped" and not step.reused
         ]
         with self.connected() as connection:
             connection.execute(
@@ -95,22 +95,18 @@ class Operations:
         query = sa.select(executions.c.id).filter_by(pipeline=pipeline).order_by(executions.c.started_at.desc())
         return [row["id"] for row in self._rows(query)]
 
-    def add_batches(self, pipeline: str, run_id: str, step: str, letters_by_origin: Mapping[str, int]) -> None:
-        common = {"pipeline": pipeline, "run_id": run_id, "step": step, "state": "open"}
-        rows = [common | {"origin": origin, "letters": count} for origin, count in letters_by_origin.items()]
-        self._change(batches.insert(), rows)
-
-    def batches(self, **equal: str) -> Rows:
-        """Oldest first."""
-        return self._rows(batches.select().filter_by(**equal).order_by(batches.c.id))
-
     def set_batch_states(self, states: Mapping[int, str]) -> None:
         if states:
             change = batches.update().where(batches.c.id == sa.bindparam("batch"))
             self._change(change, [{"batch": batch, "state": state} for batch, state in states.items()])
 
     def find(self, table: sa.Table, **equal: str) -> Rows:
-        return self._rows(table.select().filter_by(**equal))
+        """In the order of their keys."""
+        return self._rows(table.select().filter_by(**equal).order_by(*table.primary_key))
+
+    def add(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self._change(table.insert(), rows)
 
     def put(self, table: sa.Table, *rows: Mapping[str, Any]) -> None:
         """Each replaces the row that has its key."""

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import polars as pl
 
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.records import one_after_another, pick, take
-from noeva_dagster.state.staging import staged
+from noeva_dagster.state.staging import flush, staged
 from noeva_dagster.state.summary import StepReport
 
 _POSITION, _SELECTION = "noeva.position", "noeva.selection"
@@ -37,11 +38,12 @@ class RunFolder:
 
     def inputs(self) -> dict[str, Any] | None:
         path = self.path / ".inputs.json"
-        return json.loads(path.read_bytes()) if path.exists() else None
+        with damage_worded(path):
+            return json.loads(path.read_bytes()) if path.exists() else None
 
     def abort(self, reason: str) -> None:
         """No further step may start."""
-        with staged(self.path / ".aborted") as file:
+        with staged(self.path / ".aborted", durable=False) as file:
             file.write_text(reason, encoding="utf-8")
 
     def aborted(self) -> str | None:
@@ -75,12 +77,13 @@ class RunFolder:
         return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
     def save_report(self, report: StepReport) -> None:
-        with staged(self.path / f"{report.name}.json") as file:
+        with staged(self.path / f"{report.name}.json", durable=False) as file:
             file.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
 
     def report(self, step: str) -> StepReport | None:
         path = self.path / f"{step}.json"
-        return StepReport.model_validate_json(path.read_bytes()) if path.exists() else None
+        with damage_worded(path):
+            return StepReport.model_validate_json(path.read_bytes()) if path.exists() else None
 
     def is_ok(self, step: str) -> bool:
         report = self.report(step)
@@ -93,7 +96,7 @@ class RunFolder:
         if selection:
             metadata = {_SELECTION: json.dumps({"inputs": list(inputs), "columns": records.columns})}
             records = pl.DataFrame([selection.positions.alias(_POSITION), *pick(records, selection.changed)])
-        with staged(self._parquet(stream)) as file:
+        with staged(self._parquet(stream), durable=False) as file:
             records.write_parquet(file, compression="lz4", statistics=False, metadata=metadata)
 
     def has_records(self, stream: str) -> bool:
@@ -102,8 +105,8 @@ class RunFolder:
     def records(self, stream: str) -> pl.DataFrame:
         if not self.has_records(stream):
             raise NoevaError(f"run {self.run_id} holds no records of `{stream}`")
-        stored = pl.read_parquet(self._parquet(stream), glob=False)
-        with self._parquet(stream).open("rb") as file:
+        with damage_worded(self._parquet(stream)), self._parquet(stream).open("rb") as file:
+            stored = pl.read_parquet(self._parquet(stream), glob=False)
             metadata = pl.read_parquet_metadata(file)
         if _SELECTION not in metadata:
             return stored
@@ -113,7 +116,13 @@ class RunFolder:
 
     def scan(self, stream: str) -> pl.LazyFrame:
         """Of a stream that was stored whole, so that only what is needed of it is read."""
-        return pl.scan_parquet(self._parquet(stream), glob=False)
+        with damage_worded(self._parquet(stream)):
+            (records := pl.scan_parquet(self._parquet(stream), glob=False)).collect_schema()
+        return records
+
+    def flush(self, step: str) -> None:
+        """Before the database points to what this step stored."""
+        flush([*self.path.glob(f"{step}.*"), self.path])
 
     def link(self, stream: str, earlier: "RunFolder") -> None:
         self._parquet(stream).unlink(missing_ok=True)
@@ -121,6 +130,7 @@ class RunFolder:
 
     def save_dead_letters(self, step: str, letters: pl.DataFrame) -> None:
         self.save_records(f"{step}.dead", letters)
+        flush([self._parquet(f"{step}.dead"), self.path])
 
     def dead_letters(self, step: str) -> pl.LazyFrame:
         return self.scan(f"{step}.dead")
@@ -132,3 +142,13 @@ class RunFolder:
 
     def _parquet(self, stream: str) -> Path:
         return self.path / f"{stream}.parquet"
+
+
+@contextmanager
+def damage_worded(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, FileNotFoundError, pl.exceptions.PolarsError) as error:
+        raise NoevaError(
+            f"the stored file {path} is damaged or gone; restore it from a backup, or delete it"
+        ) from error

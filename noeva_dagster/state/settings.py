@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, ValidationError
 
 from noeva_dagster.errors import NoevaError
 
@@ -12,6 +12,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     require_seals: bool = False
+    keep_days: NonNegativeFloat = 30
+    keep_runs: PositiveInt = 5
 
     @classmethod
     def of(cls, workspace: Path | None) -> "Settings":

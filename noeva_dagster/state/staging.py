@@ -1,14 +1,17 @@
 """Stored files appear whole or not at all."""
 
+import ctypes
 import os
+import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 BINARY = getattr(os, "O_BINARY", 0)
 # Exclusive, so that two names which a file system takes for one are noticed.
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY
+_FLUSHED_ONE_BY_ONE = 32  # for more files, flushing their whole file system is faster
 
 
 def write_and_close(descriptor: int, chunks: Iterable[bytes]) -> None:
@@ -32,8 +35,26 @@ def temporary_path(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """A path to write to, which becomes `target` if the block succeeds."""
+def staged(target: Path, durable: bool = True) -> Iterator[Path]:
+    """A path to write to, which becomes `target` if the block succeeds. What is not `durable` may go with the power."""
     with temporary_path(target.parent) as path:
         yield path
+        flush([path] if durable else [])
         path.replace(target)
+        flush([target.parent] if durable else [])
+
+
+def flush(paths: Sequence[str | Path]) -> None:
+    """Wait until these files and folders, which share a file system, are on the disk."""
+    at_once = len(paths) > _FLUSHED_ONE_BY_ONE and sys.platform == "linux"
+    for path in paths[:1] if at_once else paths:
+        if os.name == "nt" and Path(path).is_dir():
+            continue
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            if not at_once:
+                os.fsync(descriptor)
+            elif ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                raise OSError(number := ctypes.get_errno(), os.strerror(number), str(path))
+        finally:
+            os.close(descriptor)

@@ -35,6 +35,9 @@ class StepReport(BaseModel):
     caught: int = 0
     filtered: int = 0
     merged: int = 0
+    corrected: int | None = None  # records to which a fix was applied
+    discarded: int | None = None  # they count as filtered
+    reused: bool | None = None  # it ran in the run that this one resumes
     exit_code: int | None = None  # of a command
     function_id: str | None = None
     output: str | None = None  # what a task captured

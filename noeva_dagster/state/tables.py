@@ -32,6 +32,7 @@ dead_letter_batches = sa.Table(
     sa.Column("step", sa.String, nullable=False),
     sa.Column("origin", sa.String, nullable=False),
     sa.Column("letters", sa.BigInteger, nullable=False),
+    sa.Column("of_a_file", sa.Boolean, nullable=False),  # the file itself was refused
     sa.Column("state", sa.String, nullable=False),
     sa.Index("batches_by_state", "pipeline", "state"),
     sa.Index("batches_by_run", "run_id"),
@@ -102,4 +103,23 @@ feeds = sa.Table(
     sa.Column("name", sa.String),
     sa.Column("sha256", sa.String),
     sa.Column("published_at", sa.Double),
+)
+
+# Every fix and discard that was ever made. Rows are only added.
+corrections = sa.Table(
+    "corrections",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("pipeline", sa.String, nullable=False),
+    sa.Column("step", sa.String, nullable=False),
+    sa.Column("letter", sa.String, nullable=False),
+    sa.Column("run_id", sa.String, nullable=False),  # of the dead letter that was looked at
+    sa.Column("origin", sa.String, nullable=False),
+    sa.Column("row", sa.BigInteger),
+    sa.Column("key", sa.String),
+    sa.Column("state", sa.String, nullable=False),  # fixed or discarded
+    sa.Column("changes", sa.JSON, nullable=False),  # field: {old, new}, and `typed` for a number or date cell
+    sa.Column("who", sa.String, nullable=False),
+    sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+    sa.Index("corrections_by_step", "pipeline", "step"),
 )

@@ -133,7 +133,7 @@ from noeva_dagster.launcher.watchdog import WATCHDOG
 with Launcher().folder({str(tmp_path / "work")!r}):
     WATCHDOG._process.kill()
     WATCHDOG._process.wait()
-    Launcher().run(["/bin/sh", "-c", "echo $$ > pids; exec /bin/sleep 600"], timeout_ms=600_000)
+    Launcher().run(["/bin/sh", "-c", "/bin/sleep 0.3; echo $$ > pids; exec /bin/sleep 600"], timeout_ms=600_000)
 """
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as worker:
         [pid] = pids_in(tmp_path / "pids", 1)

@@ -3,35 +3,13 @@
 import dagster as dg
 import polars as pl
 import pytest
-from dagster._core.definitions.reconstruct import ReconstructableRepository
 
 from noeva_dagster import Parse, Pipeline, Read, Serialize, Transform, Write, build_definitions, load_definitions, run
-from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.state.home import Home
 from tests.support import HEADER
 
 NAME = "movimenti_per_conto"
 READ = {"action": "read", "files": {"a.csv": "n\n1\n"}}
-
-
-@pytest.fixture
-def instance(project):
-    with open_instance(project.path) as opened:
-        yield opened
-
-
-@pytest.fixture
-def execute(project, instance):
-    """As the UI's launcher does it: the job is found again in a module, and run by its executor."""
-    module = project.write(
-        f"{project.path.name}.py", "from noeva_dagster import load_definitions\ndefs = load_definitions('.')"
-    )
-
-    def execute(job, **options):
-        found = ReconstructableRepository.for_file(str(module), "defs").get_reconstructable_job(job)
-        return dg.execute_job(found, instance, **options)
-
-    return execute
 
 
 def rows(project):

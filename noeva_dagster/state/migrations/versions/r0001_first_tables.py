@@ -29,7 +29,8 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         *_texts("pipeline", "run_id", "step", "origin"),
         sa.Column("letters", sa.BigInteger, nullable=False),
-        sa.Column("state", sa.String, nullable=False),
+        sa.Column("of_a_file", sa.Boolean, nullable=False),
+        *_texts("state"),
     )
     op.create_index("batches_by_state", "dead_letter_batches", ["pipeline", "state"])
     op.create_index("batches_by_run", "dead_letter_batches", ["run_id"])
@@ -70,3 +71,15 @@ def upgrade() -> None:
         sa.Column("sha256", sa.String),
         sa.Column("published_at", sa.Double),
     )
+    op.create_table(
+        "corrections",
+        sa.Column("id", sa.Integer, primary_key=True),
+        *_texts("pipeline", "step", "letter", "run_id", "origin"),
+        sa.Column("row", sa.BigInteger),
+        sa.Column("key", sa.String),
+        *_texts("state"),
+        sa.Column("changes", sa.JSON, nullable=False),
+        *_texts("who"),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+    )
+    op.create_index("corrections_by_step", "corrections", ["pipeline", "step"])

@@ -1,0 +1,109 @@
+"""Keeping a home in order: finishing runs whose worker died, and applying the retention."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import dagster as dg
+
+from noeva_dagster.definition.graph import dagster_name
+from noeva_dagster.definition.loading import definitions_folder, load_each
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.errors import describe
+from noeva_dagster.orchestration.executor import fail_in_dagster
+from noeva_dagster.orchestration.lifecycle import Services, close_abandoned_runs
+from noeva_dagster.orchestration.run_lock import locked_if_free
+from noeva_dagster.orchestration.workspace import open_instance
+from noeva_dagster.state import retention
+from noeva_dagster.state.home import Home
+
+_LOOK_EVERY, _COLLECT_EVERY = 10, 86400  # seconds
+
+
+def tidy_up(pipeline: Pipeline, services: Services, instance: dg.DagsterInstance) -> bool:
+    """Finishes runs whose worker died. False while a run is really going."""
+    with locked_if_free(Home.of(pipeline.folder), pipeline.name) as is_free:
+        if is_free:
+            fail_in_dagster(close_abandoned_runs(pipeline, services), instance)
+        return is_free
+
+
+@dataclass
+class Collected:
+    runs: list[Path] = field(default_factory=list)
+    files: int = 0
+    size: int = 0  # bytes
+    busy: list[str] = field(default_factory=list)  # pipelines that were left alone
+
+
+def collect_garbage(
+    folder: Path, dry_run: bool = False, keep_days: float | None = None, keep_runs: int | None = None
+) -> Collected:
+    home, collected = Home.of(folder), Collected()
+    days, runs = home.settings.keep_days if keep_days is None else keep_days, keep_runs or home.settings.keep_runs
+    if not home.exists():
+        return collected
+    with home.lock(".gc"), open_instance(folder) as instance:
+        for pipeline in retention.pipelines_in(home):
+            with locked_if_free(home, pipeline) as is_free:
+                collected.busy += [] if is_free else [pipeline]
+                for run in retention.expired_runs(home, pipeline, days, runs) if is_free else ():
+                    collected.runs.append(run.path)
+                    collected.size += sum(file.stat().st_size for file in run.path.iterdir())
+                    if not dry_run:
+                        retention.remove_run(home, pipeline, run)
+                        _forget(instance, home, pipeline, run.run_id)
+        blobs, spared_from = retention.unused_blobs(home, set(collected.runs))
+        collected.files, collected.size = len(blobs), collected.size + sum(blob.stat().st_size for blob in blobs)
+        for blob in () if dry_run else blobs:
+            retention.remove_blob(blob, spared_from)
+    return collected
+
+
+def _forget(instance: dg.DagsterInstance, home: Home, pipeline: str, run_id: str) -> None:
+    """The run's dead-letter partition, and the Dagster run itself once no other pipeline keeps a part of it."""
+    for key in instance.get_asset_keys([dagster_name(pipeline)]):
+        for partition in instance.get_dynamic_partitions(name := key.to_python_identifier()):
+            if partition.endswith(f"_{run_id[:8]}"):
+                instance.delete_dynamic_partition(name, partition)
+    if instance.has_run(run_id) and not any((home.path / "store" / "runs").glob(f"*/{run_id}")):
+        instance.delete_run(run_id)
+
+
+@contextmanager
+def kept_in_order(workspace: Path) -> Iterator[None]:
+    """For `noeva serve`."""
+    stopped = threading.Event()
+
+    def keep() -> None:
+        said = None
+        while not stopped.wait(_LOOK_EVERY):
+            try:
+                look_after(workspace)
+            except Exception as error:
+                if said != (said := describe(error)):
+                    logging.getLogger(__name__).warning("Upkeep failed: %s", said)
+
+    threading.Thread(target=keep, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()
+
+
+def look_after(workspace: Path) -> None:
+    home = Home.of(workspace)
+    for name in {row["pipeline"] for row in home.operations.executions(status="running")}:
+        with locked_if_free(home, name) as is_abandoned:
+            pass
+        for pipeline in load_each(definitions_folder(workspace))[0] if is_abandoned else ():
+            if pipeline.name == name:
+                with open_instance(workspace) as instance:
+                    tidy_up(pipeline, Services(), instance)
+    if not (stamp := home.path / "collected").exists() or time.time() - stamp.stat().st_mtime > _COLLECT_EVERY:
+        stamp.touch()
+        collect_garbage(workspace)

@@ -1,0 +1,78 @@
+"""What may be removed from a home: old runs that nothing needs, and then the files that no run names."""
+
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from datetime import UTC
+from pathlib import Path
+
+import polars as pl
+
+from noeva_dagster.records import BLOB
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.run_folder import RunFolder, damage_worded
+from noeva_dagster.state.tables import dead_letter_batches, feeds, snapshots
+
+_DAY, _CLOCK_SLACK = 86400, 2  # seconds
+
+
+def pipelines_in(home: Home) -> list[str]:
+    return sorted(path.name for path in (home.path / "store" / "runs").glob("*"))
+
+
+def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) -> list[RunFolder]:
+    operations, oldest = home.operations, time.time() - keep_days * _DAY
+    needed = {
+        row["run_id"]
+        for row in (*operations.find(snapshots, pipeline=pipeline), *DeadLetters(home, pipeline).pending())
+    }
+    folders = (
+        home.run_folder(pipeline, row["id"])
+        for row in operations.executions(pipeline=pipeline)[keep_runs:]
+        if row["status"] != "running"
+        and row["id"] not in needed
+        and row["started_at"].replace(tzinfo=UTC).timestamp() < oldest
+    )
+    return [folder for folder in folders if folder.path.exists()]
+
+
+def remove_run(home: Home, pipeline: str, folder: RunFolder) -> None:
+    """Its row in `executions` stays."""
+    with home.operations.connected() as connection:
+        connection.execute(dead_letter_batches.delete().filter_by(pipeline=pipeline, run_id=folder.run_id))
+    shutil.rmtree(folder.path)
+
+
+def unused_blobs(home: Home, without: Collection[Path]) -> tuple[list[Path], float]:
+    """Also the moment from which a blob is spared: a run that is going may have kept one that it does not name yet."""
+    going = (
+        row["started_at"].replace(tzinfo=UTC).timestamp() - _CLOCK_SLACK
+        for row in home.operations.executions(status="running")
+    )
+    spared_from = min([time.time(), *going])
+    used = {feed["sha256"] for feed in home.operations.find(feeds)}
+    for stream in (home.path / "store" / "runs").glob("*/*/*.parquet"):
+        used.update(() if stream.parent in without else _blobs_named_in(stream))
+    blobs = (path for path in home.blobs.folder.rglob("*") if path.is_file() and path.name not in used)
+    return [path for path in blobs if path.stat().st_mtime < spared_from], spared_from
+
+
+def remove_blob(path: Path, spared_from: float) -> None:
+    """Out of the way first, so that a run which keeps it again at this moment either stores it anew or is noticed."""
+    aside = path.rename(path.with_name(f".{path.name}.tmp"))
+    if aside.stat().st_mtime < spared_from:
+        aside.unlink()
+    else:
+        aside.replace(path)
+
+
+def _blobs_named_in(stream: Path) -> Iterator[str]:
+    with damage_worded(stream):
+        records = pl.scan_parquet(stream, glob=False)
+        if BLOB in records.collect_schema():
+            yield from records.select(BLOB).unique().collect()[BLOB]
+        elif stream.name.endswith(".done.parquet"):
+            yield from records.select(pl.col("files").explode().struct.field("blob")).unique().collect()["blob"]
+        elif stream.name.endswith(".listing.parquet"):
+            yield from records.select("sha256").collect()["sha256"]

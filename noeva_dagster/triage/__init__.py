@@ -1,0 +1,1 @@
+"""Working with refused records: fixing them, and following any record through a run."""

@@ -1,0 +1,92 @@
+"""Dead letters as a sheet for a bookkeeper, and the edits in a sheet that comes back."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.formats.csv_writer import CsvWriter
+from noeva_dagster.formats.table import read_table
+from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.formats.xlsx_writer import MAX_CELL, write_xlsx
+from noeva_dagster.placeholders import as_text
+from noeva_dagster.records import FAULT, LINE, TEXT, TYPED, Record
+from noeva_dagster.triage.fixing import Cell, Triage
+from noeva_dagster.triage.reformatting import is_reformatted, is_same_text, is_written_by_hand
+
+_BEFORE_FIELDS, _AFTER_FIELDS = ["id", "file", "line", "message"], ["row", "step", "code", "state", "run_id"]
+_AS_WRITTEN, _SHEET = "as written", "Dead letters"
+_OWN = {*_BEFORE_FIELDS, *_AFTER_FIELDS, _AS_WRITTEN}
+
+
+def _title(name: str) -> str:
+    return _AS_WRITTEN if name == TEXT else f"record.{name}" if name in _OWN else name
+
+
+def as_sheet(triage: Triage, letters: pl.DataFrame, form: str, delimiter: str = ",") -> Iterator[bytes]:
+    """A row for each dead letter, and a column for each field of the records."""
+    records = [triage.values_of(letter) for letter in letters.select("id", "record").iter_rows(named=True)]
+    fields = [
+        pl.Series(_title(name), [as_text(record.get(name)) for record in records], pl.String)
+        for name in dict.fromkeys(name for record in records for name in record)
+    ]
+    sheet = pl.DataFrame([*letters.select(_BEFORE_FIELDS), *fields, *letters.select(_AFTER_FIELDS)])
+    if form == "csv":
+        # Without the mark of utf-8-sig, Excel misreads accents.
+        return next(CsvWriter(delimiter, "utf-8-sig").files(sheet, pl.Series([0], dtype=pl.UInt32)))
+    return iter([write_xlsx(sheet.with_columns(pl.selectors.string().str.head(MAX_CELL)), _SHEET)])
+
+
+@dataclass
+class Returned:
+    edits: dict[str, dict[str, str]] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    closed: int = 0  # rows whose dead letter is no longer open
+
+
+def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> Returned:
+    is_workbook = content.startswith(b"PK")
+    options = TableOptions(format="xlsx") if is_workbook else TableOptions(format="csv", encoding=encoding)
+    found = read_table(io.BytesIO(content), options)
+    if found.problem:
+        raise NoevaError(f"the sheet cannot be read: {found.problem}".replace("set `encoding` to", "give --encoding"))
+    rows = [row for part in found.passed for row in part.iter_rows(named=True)]
+    if rows and "id" not in rows[0]:
+        raise NoevaError("the sheet has no column `id`; edit one from `noeva dead-letters list --format xlsx`")
+    returned, letters = Returned(), triage.find([row["id"].strip() for row in rows])
+    for line, fault in (each for part in found.refused for each in part.select(LINE, FAULT).iter_rows()):
+        returned.problems[f"line {line}"] = fault["cause"]
+    # In our own workbook every cell is text, and no spreadsheet converts that unasked.
+    is_ours = is_workbook and _SHEET.encode() in zipfile.ZipFile(io.BytesIO(content)).read("xl/workbook.xml")
+    for row in rows:
+        if (letter := letters.get(name := row["id"].strip())) is None:
+            returned.closed += 1
+            continue
+        edits, doubts = _edits(row, letter, is_ours)
+        if doubts:
+            returned.problems[name] = (
+                f"{doubts[0]} may be the spreadsheet's own reading; give it with --set, or use the xlsx export"
+            )
+        elif edits and returned.edits.setdefault(name, edits) != edits:
+            returned.problems[name] = "is in the sheet twice, with different edits"
+    returned.edits = {name: edits for name, edits in returned.edits.items() if name not in returned.problems}
+    return returned
+
+
+def _edits(row: Record, letter: Record, is_ours: bool) -> tuple[dict[str, str], list[str]]:
+    edits, doubts, failing = {}, [], {error["field"] for error in letter["errors"]}
+    for name in dict.fromkeys([*letter["values"], *failing]):
+        if name == TEXT or (new := row.get(_title(name))) is None:
+            continue
+        old, is_cell = as_text(letter["values"].get(name)), _title(name) in (row.get(TYPED) or ())
+        if is_same_text(old[:MAX_CELL], new) or is_same_text(old, new):
+            continue
+        if not is_reformatted(old, new) or (name in failing and (is_ours or (not is_cell and is_written_by_hand(new)))):
+            edits[name] = Cell(new) if is_cell else re.sub(r"^'(?=[=+\-@])", "", new)
+        elif name in failing:
+            doubts.append(f"{name}: {new!r} for {old!r}")
+    return edits, doubts

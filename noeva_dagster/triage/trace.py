@@ -1,0 +1,192 @@
+"""Where a record came from, and where it went, from what a run stored."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+
+import polars as pl
+
+from noeva_dagster.actions.merge import Merge
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.documents import read_json
+from noeva_dagster.errors import NoevaError, nearest
+from noeva_dagster.formats.text_writer import plain_text
+from noeva_dagster.placeholders import as_text
+from noeva_dagster.records import (
+    BLOB,
+    CATCH_STREAM,
+    DESTINATION,
+    DROPPED_STREAM,
+    FILE,
+    KEY,
+    LINE,
+    ORIGIN,
+    PLACE,
+    ROW,
+    WHY,
+    Kind,
+    Record,
+    column,
+    fields_of,
+    same_record,
+    step_of,
+)
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Stop:
+    step: str
+    what: str
+    is_end: bool = False
+
+
+@dataclass
+class Trace:
+    file: str
+    line: int | None
+    row: int | None
+    values: dict[str, str]
+    stops: list[Stop] = field(default_factory=list)
+
+
+class _Remembering(RunFolder):
+    """Each stream is read once, however many records are followed."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__(folder.path)
+        self.records = cache(super().records)  # type: ignore[method-assign]
+
+
+class Tracer:
+    def __init__(self, pipeline: Pipeline, folder: RunFolder) -> None:
+        self._graph, self._folder = pipeline.graph, _Remembering(folder)
+        letters = DeadLetters(Home.of(pipeline.folder), pipeline.name).of_run(folder.run_id).collect()
+        self._letters = letters.rename({"file": FILE, "row": ROW, "line": LINE})
+        self._streams = [
+            step.name for step in pipeline.steps if step.gives.is_records and folder.has_records(step.name)
+        ]
+        self._met: set[tuple[object, ...]] = set()
+        self.known_fields = set(PLACE)
+
+    def traces(self, where: Mapping[str, str]) -> Iterator[Trace]:
+        for found in self._matches(where):
+            if _identity(found) not in self._met:
+                step, record = self._first_sight(found)
+                values = {name: as_text(value) for name, value in record.items() if not name.startswith("_")}
+                yield Trace(record[FILE], record.get(LINE), record[ROW], values, list(self._from(step, record)))
+
+    def _matches(self, where: Mapping[str, str]) -> Iterator[Record]:
+        for step in self._graph.steps:
+            for stream in (step, step + DROPPED_STREAM):
+                if self._folder.has_records(stream) and self._graph.kind(step).is_records:
+                    self.known_fields.update(fields_of(records := self._folder.records(stream)))
+                    if where.keys() <= set(records.columns):
+                        texts = {
+                            name: plain_text(column(name), records.schema[name]).str.strip_chars() for name in where
+                        }
+                        yield from records.filter(texts[name] == value for name, value in where.items()).iter_rows(
+                            named=True
+                        )
+            for letter in self._letters.filter(step=step).iter_rows(named=True):
+                self.known_fields.update(
+                    record := read_json(letter["record"]) | {name: letter[name] for name in (*PLACE, ORIGIN, KEY)}
+                )
+                if all(as_text(record.get(name)).strip() == value for name, value in where.items()):
+                    yield record
+
+    def _first_sight(self, record: Record) -> tuple[str, Record]:
+        for step in self._graph.steps:
+            if step in self._streams and not (same := same_record(self._folder.records(step), record)).is_empty():
+                return step, same.row(0, named=True)
+            if self._ending(step, record):
+                return step, record
+        raise AssertionError("a record that was found is somewhere")
+
+    def _from(self, step: str, record: Record) -> Iterator[Stop]:
+        self._met.add(_identity(record))
+        yield from [ending] if (ending := self._ending(step, record)) else self._given_by(step, record)
+
+    def _given_by(self, stream: str, record: Record) -> Iterator[Stop]:
+        self._met.add(_identity(record))
+        readers = [name for name in self._graph.steps if stream in self._graph.inputs(name)]
+        yield Stop(step_of(stream), self._passage(stream, record), is_end=not readers)
+        for name in readers:
+            if ending := self._ending(name, record):
+                yield ending
+            elif not self._folder.is_ok(name):
+                yield Stop(
+                    name,
+                    f"stopped here: {report.error}" if (report := self._folder.report(name)) else "did not run",
+                    True,
+                )
+            else:
+                yield from self._through(name, record)
+
+    def _through(self, name: str, record: Record) -> Iterator[Stop]:
+        step, caught = self._graph.steps[name], name + CATCH_STREAM
+        if (
+            self._folder.has_records(caught)
+            and not (same := same_record(self._folder.records(caught), record)).is_empty()
+        ):
+            yield from self._given_by(caught, same.row(0, named=True))
+        elif step.takes is Kind.FILES and step.gives is Kind.ROWS:
+            made = self._folder.records(name)[ORIGIN].cast(pl.String).str.starts_with(record[ORIGIN]).sum()
+            yield Stop(name, f"gave {made:,} rows; trace one by its fields", True)
+        elif found := [
+            (stream, each)
+            for stream, records in step.successors(record, self._folder)
+            for each in records.iter_rows(named=True)
+        ]:
+            for stream, each in found:
+                yield from self._given_by(stream, each)
+        else:
+            yield Stop(name, "filtered", True)
+
+    def _ending(self, step: str, record: Record) -> Stop | None:
+        for letter in same_record(self._letters.filter(step=step), record).iter_rows(named=True):
+            return Stop(step, f"dead letter {letter['id']} ({letter['state']}): {letter['message']}", True)
+        if self._folder.has_records(step + DROPPED_STREAM):
+            for why in same_record(self._folder.records(step + DROPPED_STREAM), record)[WHY]:
+                return Stop(step, f"filtered by {why}", True)
+        return None
+
+    def _passage(self, stream: str, record: Record) -> str:
+        step = self._graph.steps[step_of(stream)]
+        if stream.endswith(CATCH_STREAM):
+            return f"caught: {record['error']}"
+        if BLOB in record and step.takes is not Kind.NOTHING:
+            return (
+                f"delivered in {record['name']} to {record[DESTINATION]}"
+                if DESTINATION in record
+                else f"in {record['name']}"
+            )
+        if not isinstance(step, Merge):
+            return "passed"
+        by_source: dict[str, list[str]] = {}
+        for name, (source, row) in step.givers(self._folder, self._graph.inputs(step.name), record[KEY]).items():
+            by_source.setdefault(f"`{source}` ({row[FILE]}, row {row[ROW]})", []).append(name)
+        return "merged: " + "; ".join(f"{', '.join(names)} from {source}" for source, names in by_source.items())
+
+
+def _identity(record: Record) -> tuple[object, ...]:
+    return record[ORIGIN], record.get(KEY) or record[ROW]
+
+
+def trace(
+    pipeline: Pipeline, where: Mapping[str, str], run_id: str | None, limit: int
+) -> tuple[str | None, list[Trace]]:
+    """In that run, or in the latest one that has such a record."""
+    home, known = Home.of(pipeline.folder), set()
+    folders = [home.run_folder(pipeline.name, home.find_run(pipeline.name, run_id))] if run_id else None
+    for folder in folders or (home.run_folders(pipeline.name) if home.exists() else ()):
+        tracer = Tracer(pipeline, folder)
+        if traces := list(islice(tracer.traces(where), limit)):
+            return folder.run_id, traces
+        known |= tracer.known_fields
+    for name in where.keys() - known if known else ():
+        raise NoevaError(f"no record has a field `{name}`; {nearest(name, sorted(known))}")
+    return None, []

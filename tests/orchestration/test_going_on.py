@@ -1,0 +1,93 @@
+"""Resuming, re-executing and replaying through Dagster, and never back in time."""
+
+import shutil
+
+import dagster as dg
+import pytest
+
+from noeva_dagster import NoevaError, replay, run
+from noeva_dagster.state.home import Home
+from tests.support import HEADER
+
+FLOW = [
+    {"name": "first", "command": "echo >> counted; echo token", "output": "X"},
+    {"action": "read", "from": "in"},
+    {"name": "gate", "command": "test -f open && echo {{X}} > seen"},
+    {"action": "write", "to": "out", "depends": ["read", "gate"]},
+]
+
+
+def failed(project):
+    project.write("in/a.txt", "old")
+    project.define(*FLOW, params={"n": 1})
+
+
+def went_on(project):
+    return [(project.path / name).read_text() for name in ("counted", "seen", "out/a.txt")] == ["\n", "token\n", "old"]
+
+
+def test_a_resume_repeats_no_finished_step(project):
+    failed(project)
+    first = run(project.path)
+    project.write("open", "")
+    shutil.rmtree("in")
+
+    with pytest.raises(NoevaError, match="the params changed"):
+        run(project.path, {"n": 2}, resume=first.run_id)
+    resumed = run(project.path, resume=first.run_id[:8])
+
+    assert (resumed.status, resumed.records_from) == ("success", first.run_id)
+    assert [bool(report.reused) for report in resumed.steps] == [True, True, False, False]
+    assert went_on(project)
+    with pytest.raises(NoevaError, match="nothing to resume"):
+        run(project.path, resume=resumed.run_id)
+
+
+def test_dagsters_re_execution_goes_on_from_the_failure(project, instance, execute):
+    failed(project)
+    first = execute("p")
+    project.write("open", "")
+    assert execute("p", reexecution_options=dg.ReexecutionOptions.from_failure(first.run_id, instance)).success
+    assert went_on(project)
+
+
+def test_a_resume_does_not_replace_a_later_delivery_unless_forced(project):
+    failed(project)
+    first = run(project.path)
+    project.write("open", "")
+    project.write("in/a.txt", "new")
+    later = project.run()
+    (project.path / "seen").unlink()
+
+    refused = run(project.path, resume=first.run_id)
+    assert all(part in refused.error for part in ("a.txt", later.run_id, "--force"))
+    assert (project.delivered(), (project.path / "seen").exists()) == ({"a.txt": "new"}, False)
+    assert run(project.path, resume=first.run_id, force=True).status == "success"
+    assert project.delivered() == {"a.txt": "old"}
+
+
+def test_a_replay_does_not_replace_a_later_delivery(project):
+    first = project.sample(a=HEADER + "A;2026-01-01;old;1\n").run()
+    later = project.sample(a=HEADER + "A;2026-01-01;new;1\n").run()
+    assert later.run_id in project.replay(first.run_id).error
+    assert "new" in project.delivered()["movimenti-A.csv"]
+
+
+def test_a_replay_keeps_the_params_and_leaves_tasks_out_unless_asked(project):
+    project.write("in/a.txt", "a")
+    project.define(FLOW[0], FLOW[1], {"action": "write", "to": "{{to}}"}, params={"to": "out"})
+    run(project.path, {"to": "there"})
+    shutil.rmtree("there")
+    assert [report.name for report in replay(project.path).steps] == ["read", "write"]
+    assert project.delivered("there") == {"a.txt": "a"}
+    replay(project.path, with_tasks=True)
+    assert (project.path / "counted").read_text() == "\n\n"
+
+
+def test_the_replay_job_takes_the_last_run_with_dead_letters(project, execute):
+    first = project.sample().run()
+    project.fix(project.letters()[0], importo="1")
+    shutil.rmtree("estratti")
+    assert execute("movimenti_per_conto_replay").success
+    (last, _) = Home.of(project.path).operations.executions()
+    assert (last["status"], last["metrics"]["records_from"]) == ("success", first.run_id)

@@ -1,0 +1,81 @@
+import os
+import shutil
+
+import dagster as dg
+
+from noeva_dagster import run
+from noeva_dagster.state.home import Home
+from tests.support import HEADER, ROOT, wait_for
+
+ALL_BUT_ONE = ("gc", "--keep-days=0", "--keep-runs=1")
+
+
+def statement(text, amount="1"):
+    return HEADER + f"A;2026-01-01;{text};{amount}\n"
+
+
+def kept(project, pipeline="movimenti_per_conto"):
+    return [folder.run_id for folder in Home.of(project.path).run_folders(pipeline)]
+
+
+def test_old_runs_go_with_their_files_partitions_and_dagster_runs(project, instance):
+    first = run(project.sample(a=statement("january", "n.d.")).path)
+    last = project.sample(a=statement("february")).run()
+
+    assert "Removed 0 runs" in project.command("gc").stdout
+    assert "Would remove 1 runs" in project.command(*ALL_BUT_ONE, "--dry-run").stdout
+    assert len(kept(project)) == 2
+    project.command(*ALL_BUT_ONE)
+
+    assert kept(project) == [last.run_id]
+    assert b"january" not in project.stored_bytes(".noeva/store")
+    assert not instance.has_run(first.run_id)
+    assert instance.get_dynamic_partitions(dg.AssetKey(["movimenti_per_conto", "scarti"]).to_python_identifier()) == []
+    assert "no longer kept" in project.replay(first.run_id).error
+    assert project.replay(last.run_id).status == "success"
+
+
+def test_what_an_open_dead_letter_needs_stays(project):
+    project.sample(a=statement("january", "n.d.")).run()
+    shutil.rmtree("estratti")
+    project.sample(b=HEADER + "B;2026-01-01;x;1\n").run()
+    project.command(*ALL_BUT_ONE)
+    project.fix(project.letters()[0], importo="1")
+    assert project.replay().status == "success"
+    assert "january" in project.delivered()["movimenti-A.csv"]
+
+
+def test_snapshots_and_the_feed_stay(project):
+    shutil.copytree(ROOT / "assets/product_feed", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("out"))
+    project.run()
+    catalogue = project.delivered()
+    for letter in project.letters():
+        project.command("dead-letters", "discard", ".", letter["id"])
+    shutil.rmtree("sources")
+    project.run(only=["products_file"])
+    project.command(*ALL_BUT_ONE)
+    assert b"<rss" in project.stored_bytes(".noeva/store/files")
+    shutil.rmtree("out")
+    project.run()
+    assert project.delivered() == catalogue
+
+
+def test_a_run_that_is_going_loses_nothing(project):
+    project.write("in/a.txt", "old")
+    wait = {"command": "touch waiting; while test -f hold; do sleep 0.05; done"}
+    project.run({"action": "read", "from": "in"}, wait, {"action": "write", "to": "out", "depends": ["read", "s2"]})
+    project.write("in/a.txt", "new")
+    project.write("hold", "")
+    (project.path / "waiting").unlink()
+    with project.start("run", ".") as going:
+        wait_for((project.path / "waiting").exists)
+        said = project.command(*ALL_BUT_ONE).stderr
+        (project.path / "hold").unlink()
+        going.communicate()
+    assert ("is running" in said, going.returncode, project.delivered()) == (True, 0, {"a.txt": "new"})
+
+
+def test_equal_files_are_kept_once(project):
+    for _ in range(2):
+        project.run({"action": "read", "files": {"a": "same", "b": "same"}})
+    assert sum(len(files) for _, _, files in os.walk(".noeva/store/files")) == 1

@@ -1,0 +1,74 @@
+import csv
+import datetime
+import io
+
+import openpyxl
+import pytest
+
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.home import Home
+from tests.support import HEADER
+
+WRONG = HEADER + "0042;2026-01-02;=caffè;n.d.\n12345678901234567890;2026-02-30;x;1.50\nC;2026-01-03;left alone;?\n"
+
+
+@pytest.fixture(autouse=True)
+def refused(project):
+    project.sample(a=WRONG).run()
+
+
+def changes(project):
+    said = DeadLetters(Home.of(project.path), "movimenti_per_conto").corrections.values()
+    return [{name: change["new"] for name, change in each.changes.items()} for each in said]
+
+
+def saved_as_csv(project, edits, delimiter=",", encoding="utf-8"):
+    rows = list(csv.DictReader(io.StringIO(project.command("dead-letters", "list", ".", "--format=csv").stdout[1:])))
+    with (project.path / "sheet.csv").open("w", encoding=encoding, newline="") as file:
+        writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(reversed([row | edit for row, edit in zip(rows, edits, strict=True)]))
+    return project.command("dead-letters", "fix", ".", "--from", "sheet.csv", "--encoding", encoding)
+
+
+def test_a_sheet_that_comes_back_untouched_changes_nothing(project):
+    assert saved_as_csv(project, [{}] * 3).exit_code == 0
+    assert changes(project) == []
+
+
+@pytest.mark.parametrize(("delimiter", "encoding"), [(",", "utf-8"), (";", "cp1252")])
+def test_only_the_edited_cells_of_a_reformatted_csv_are_applied(project, delimiter, encoding):
+    edits = [
+        {"conto": "42", "data": "02/01/2026", "descrizione": "=caffè", "importo": "12,5"},
+        {"conto": "1,23457E+19", "data": "2026-02-28", "importo": "1,5"},
+        {"data": "1/3/26"},
+    ]
+    assert saved_as_csv(project, edits, delimiter, encoding).exit_code == 0
+    assert changes(project) == [{"data": "2026-02-28"}, {"importo": "12,5"}]
+    assert project.replay().records("movimenti")["conto"].to_list() == ["0042", "12345678901234567890"]
+
+
+def test_a_date_with_two_readings_is_refused_and_the_other_rows_are_applied(project):
+    answer = saved_as_csv(project, [{"importo": "1"}, {"data": "03/02/2026"}, {}])
+    assert (answer.exit_code, changes(project)) == (1, [{"importo": "1"}])
+    assert "data" in answer.stderr
+
+
+def test_a_workbooks_number_and_date_cells_need_no_format(project):
+    project.command("dead-letters", "list", ".", "-o", "sheet.xlsx")
+    book = openpyxl.load_workbook("sheet.xlsx")
+    titles, first, second, _ = book.active.rows
+    at = {cell.value: cell.column - 1 for cell in titles}
+    first[at["importo"]].value, first[at["conto"]].value = 1234.5, 42
+    second[at["data"]].value, second[at["data"]].number_format = datetime.datetime(2026, 2, 3), "dd/mm/yyyy"
+    book.save("sheet.xlsx")
+
+    assert project.command("dead-letters", "fix", ".", "--from", "sheet.xlsx").exit_code == 0
+    project.replay()
+    assert project.delivered()["movimenti-0042.csv"].endswith("0042;2026-01-02;'=caffè;1234.50\n")
+    assert "2026-02-03;x;1.50" in project.delivered()["movimenti-12345678901234567890.csv"]
+
+
+@pytest.mark.parametrize(("content", "message"), [("a,b\n1,2\n", "no column `id`"), (b"id,\xe8\n1,2\n", "--encoding")])
+def test_another_file_is_refused(project, content, message):
+    assert message in project.command("dead-letters", "fix", ".", "--from", project.write("s.csv", content)).stderr
