@@ -11,20 +11,20 @@ from typing import IO
 
 from noeva_dagster.launcher.groups import end_group
 from noeva_dagster.launcher.program import Program
-from noeva_dagster.launcher.watchdog import WATCHDOG, group_charge
+from noeva_dagster.launcher.watchdog import WATCHDOG, group_charge, pipe_charge
 from noeva_dagster.masks import Sink
 
 _PIPE = 1 << 16
 _LAST_READS = 32  # more than a pipe holds, yet an end to a process that left the group and keeps writing
 
 
-def _start(program: Program) -> "subprocess.Popen[bytes]":
+def _start(program: Program, stderr: int = subprocess.PIPE) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         program.argv,
         bufsize=0,
         stdin=subprocess.DEVNULL if program.stdin is None else subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stderr=stderr,
         cwd=program.cwd,
         env=program.env,
         start_new_session=True,
@@ -35,10 +35,20 @@ class GroupLeader:
     """A program in a process group of its own. One thread serves all its pipes."""
 
     def __init__(self, program: Program, stdout: Sink, stderr: Sink) -> None:
-        WATCHDOG.start()
-        self.process = process = _start(program)
-        self._charge, self._grace = group_charge(process.pid, program.kill_after_ms), program.kill_after_ms / 1000
-        WATCHDOG.watch(self._charge)
+        ours, theirs = os.pipe()
+        errors = open(ours, "rb", buffering=0)  # noqa: SIM115
+        WATCHDOG.watch(starting := pipe_charge(ours))  # the worker may die before it learns the program's id
+        try:
+            self.process = process = _start(program, theirs)
+            self._charge, self._grace = group_charge(process.pid, program.kill_after_ms), program.kill_after_ms / 1000
+            WATCHDOG.watch(self._charge)
+        except BaseException:
+            errors.close()
+            raise
+        finally:
+            os.close(theirs)
+            WATCHDOG.release(starting)
+        process.stderr = errors
         assert process.stdout and process.stderr
         self._sinks = {process.stdout.fileno(): stdout, process.stderr.fileno(): stderr}
         self._input, self._unsent = iter(program.stdin or ()), memoryview(b"")

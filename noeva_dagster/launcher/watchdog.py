@@ -9,6 +9,7 @@ import select
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,11 @@ _READ_EVERY = 100  # milliseconds; waking for each message would slow short prog
 
 def group_charge(group: int, kill_after_ms: int) -> bytes:
     return b"%d %d" % (group, kill_after_ms)
+
+
+def pipe_charge(descriptor: int) -> bytes:
+    """For a program that is starting, with this pipe as its stderr. Only Linux can find it by that."""
+    return b"pipe:[%d]" % os.fstat(descriptor).st_ino
 
 
 def folder_charge(folder: str) -> bytes:
@@ -36,9 +42,8 @@ class _Watchdog:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """Before a program starts, so that telling of it takes one write."""
-        if self._process is None or self._process.poll() is not None:
-            self._tell(b"-\0")
+        """Before there is anything to tell of, so that telling of it takes one write."""
+        self._tell(b"-\0")
 
     def watch(self, charge: bytes) -> None:
         self._charges.add(charge)
@@ -99,11 +104,20 @@ def keep_watch() -> None:
         hang_up.poll(_READ_EVERY)
 
     folders = {charge for charge in charges if charge.startswith(b"/")}
-    groups = (map(int, charge.split()) for charge in charges - folders)
-    endings = [threading.Thread(target=end_group, args=(group, grace / 1000)) for group, grace in groups]
+    pipes = {charge for charge in charges if charge.startswith(b"pipe")}
+    graces = dict.fromkeys(_groups_writing_to(pipes), 0)
+    graces |= {int(group): int(grace) for group, grace in map(bytes.split, charges - folders - pipes)}
+    endings = [threading.Thread(target=end_group, args=(group, grace / 1000)) for group, grace in graces.items()]
     for ending in endings:
         ending.start()
     for ending in endings:
         ending.join()
     for folder in folders:
         remove_folder(os.fsdecode(folder))
+
+
+def _groups_writing_to(pipes: set[bytes]) -> Iterator[int]:
+    for process in Path("/proc").glob("[0-9]*") if pipes else ():
+        with suppress(OSError):
+            if os.fsencode(os.readlink(process / "fd/2")) in pipes:
+                yield os.getpgid(int(process.name))

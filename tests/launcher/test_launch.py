@@ -133,10 +133,24 @@ from noeva_dagster.launcher.watchdog import WATCHDOG
 with Launcher().folder({str(tmp_path / "work")!r}):
     WATCHDOG._process.kill()
     WATCHDOG._process.wait()
-    Launcher().run(["/bin/sh", "-c", "/bin/sleep 0.3; echo $$ > pids; exec /bin/sleep 600"], timeout_ms=600_000)
+    Launcher().run(["/bin/sh", "-c", "echo $$ > pids; exec /bin/sleep 600"], timeout_ms=600_000)
 """
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as worker:
         [pid] = pids_in(tmp_path / "pids", 1)
         worker.kill()
     wait_for(lambda: not any((tmp_path / "work").iterdir()))
     assert not is_alive(pid)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_program_is_ended_though_the_worker_died_before_it_could_tell_of_it(tmp_path):
+    script = """
+import time
+from noeva_dagster.launcher import child, launch
+child.group_charge = lambda *_: time.sleep(600)
+launch.Launcher().run(["/bin/sh", "-c", "echo $$ > pids; exec /bin/sleep 600"], timeout_ms=600_000)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as worker:
+        [pid] = pids_in(tmp_path / "pids", 1)
+        worker.kill()
+    assert wait_for(lambda: not is_alive(pid))
