@@ -98,25 +98,36 @@ def processes_in(folder):
     return [line for line in listed.splitlines() if str(folder) in line]
 
 
-def run(folder, kill_after=None):
-    """Its time is counted from when it has a folder in the store, since the imports before that change nothing."""
+def run(folder, kill=None):
+    """`kill` is a file of the run's folder, and the seconds to wait once that is there. Returns the run's summary."""
     environment = {name: value for name, value in os.environ.items() if name not in ("NOEVA_HOME", "DAGSTER_HOME")}
-    earlier = len(list(folder.glob(".noeva/store/runs/*/*")))
+    pattern = f".noeva/store/runs/*/*/{kill[0] if kill else '.inputs.json'}"
+    earlier = len(list(folder.glob(pattern)))
     with subprocess.Popen([NOEVA, "run", folder, "--json"], stdout=subprocess.PIPE, env=environment) as worker:
-        while worker.poll() is None and len(list(folder.glob(".noeva/store/runs/*/*"))) == earlier:
+        while kill and worker.poll() is None and len(list(folder.glob(pattern))) == earlier:
             time.sleep(0.002)
-        begun = time.monotonic()
-        if kill_after is not None:
-            time.sleep(kill_after)
+        if kill:
+            time.sleep(kill[1])
             worker.kill()
         printed = worker.stdout.readline()
-        seconds = time.monotonic() - begun
     if worker.returncode not in (0, 2, -signal.SIGKILL):
         sys.exit(f"a run failed: {printed.decode()}")
-    return seconds, worker.returncode
+    return json.loads(printed) if printed else None
 
 
-def phase(folder):
+def moment(summary, seeded):
+    """Most of a small run is Dagster's own time, so most moments are aimed: at a step, or at the commit."""
+    steps, aim = summary["steps"], seeded.choice(["anywhere", "read", "other", "write", "commit"])
+    if aim == "anywhere":
+        return ".inputs.json", seeded.random() * summary["duration_ms"] / 1000
+    if aim == "commit":
+        return f"{steps[-1]['name']}.parquet", seeded.random() * 0.15
+    aimed = [step for step in steps if (step["action"] if step["action"] in ("read", "write") else "other") == aim]
+    step = seeded.choice(aimed)
+    return f"{step['name']}.json", seeded.random() * step["elapsed_ms"] / 1000
+
+
+def phase(folder, steps):
     """Where the last run was when it was killed."""
     last = max(folder.glob(".noeva/store/runs/*/*"), key=lambda path: path.stat().st_mtime)
     reports = [json.loads(path.read_bytes()) for path in last.glob("[!.]*.json")]
@@ -124,29 +135,32 @@ def phase(folder):
         return "after the commit"
     for action in (report["action"] for report in reports if report["status"] == "running"):
         return {"read": "reading", "write": "delivering"}.get(action, "working and storing")
-    return "between steps, or committing" if reports else "starting"
+    return "committing" if len(reports) == steps else "between steps"
 
 
-def crash(make, folder, moments):
+def crash(make, folder, seeded):
     folder.mkdir()
     make(folder, 1)
     run(folder)
     make(folder, 2)
     old, saved = delivered(folder), shutil.copytree(folder, folder.with_suffix(".saved"))
-    seconds, expected = run(folder)[0], left_by(folder)
+    summary, expected = run(folder), left_by(folder)
     while True:
         shutil.rmtree(folder)
         shutil.copytree(saved, folder)
-        if run(folder, (moment := moments.random()) * seconds)[1] != -signal.SIGKILL:
+        if run(folder, kill := moment(summary, seeded)):
             continue
-        where, found, new = phase(folder), delivered(folder), expected["delivered files"]
+        where, found, new = phase(folder, summary["steps_total"]), delivered(folder), expected["delivered files"]
         faults = [
             f"{name} is not whole" for name in {*old, *found} if found.get(name) not in (old.get(name), new[name])
         ]
         run(folder)
         faults += [f"{what} differ" for what, now in left_by(folder).items() if now != expected[what]]
         faults += [f"left running: {line}" for line in processes_in(folder)]
-        yield where, [f"{make.__name__}, killed at {moment:.3f} while {where}: {fault}" for fault in faults]
+        yield (
+            where,
+            [f"{make.__name__}, killed {kill[1]:.3f} s after {kill[0]}, while {where}: {fault}" for fault in faults],
+        )
 
 
 def main(runs):

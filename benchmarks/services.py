@@ -58,7 +58,7 @@ def _arrival(bench):
         query = "select started_at from executions where pipeline = 'service' and status = 'success' order by 1"
         return [datetime.fromisoformat(at).replace(tzinfo=UTC).timestamp() for (at,) in database.execute(query)]
 
-    command, waits = [NOEVA, "serve", "--port", str(free_port())], []
+    command, waits = [NOEVA, "serve", "--port", str(free_port()), f"--console-port={free_port()}"], []
     log = project / "log"
     with log.open("w") as file, subprocess.Popen(command, cwd=project, env=bench.environment, stderr=file) as server:
         try:

@@ -82,3 +82,7 @@ def describe(error: BaseException) -> str:
         return f"{path}: {error.strerror}" if path else error.strerror
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

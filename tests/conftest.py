@@ -1,4 +1,6 @@
 import os
+import re
+import shutil
 
 import dagster as dg
 import pytest
@@ -6,7 +8,7 @@ from dagster._core.definitions.reconstruct import ReconstructableRepository
 from hypothesis import HealthCheck, settings
 
 from noeva_dagster.orchestration.workspace import open_instance
-from tests.support import Project
+from tests.support import Project, needs
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,3 +45,18 @@ def execute(project, instance):
         return dg.execute_job(found, instance, **options)
 
     return execute
+
+
+@pytest.fixture
+def page():
+    """In headless Chromium, which can reach loopback alone."""
+    from playwright.sync_api import expect, sync_playwright
+
+    needs(chromium := shutil.which("chromium"), "Chromium on PATH")
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    expect.set_options(timeout=15_000)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.set_default_timeout(15_000)
+        page.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), lambda route: route.abort())
+        yield page

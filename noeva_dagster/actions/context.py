@@ -89,6 +89,7 @@ class StepContext:
     inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # for a step that takes them apart
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
     _progress_at: float = field(default=0, init=False)
+    _share: float = field(default=0, init=False)
 
     @property
     def fails_on_refusal(self) -> bool:
@@ -124,8 +125,9 @@ class StepContext:
         self.run.log(self.report.name, self.masks.text(text))
 
     def progress(self, done: int, total: int) -> None:
-        if time.monotonic() - self._progress_at > _PROGRESS_EVERY:
-            self._progress_at = time.monotonic()
+        """A retry starts again, and is shown once it has got further."""
+        if time.monotonic() - self._progress_at > _PROGRESS_EVERY and (share := done / max(total, 1)) >= self._share:
+            self._progress_at, self._share = time.monotonic(), share
             self.run.folder.save_report(self.report.model_copy(update={"progress": (done, total)}))
 
     def refuse_shadowed(self, names: Sequence[str], records: pl.DataFrame) -> None:

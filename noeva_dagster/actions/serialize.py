@@ -46,7 +46,7 @@ _FORMATS_OF = {
     "channel": ("google_rss",),
     "currency": _GOOGLE,
 }
-_GROUPS = ".groups"  # the `group_by` values of each file
+GROUPS = ".groups"  # the `group_by` values of each file
 _SUFFIXES = {"google_rss": "xml", "google_tsv": "tsv"}
 XmlName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
 _LINE_ENDINGS = {"lf": "\n", "crlf": "\r\n"}
@@ -164,7 +164,7 @@ class Serialize(Step):
         with context.run.home.blobs.pack() as pack:
             kept = [pack.add(file) for file in _with_progress(contents, len(names), context)] if names else []
         groups = pick(rows, self.group_by)[starts] if self.group_by else pl.DataFrame()
-        context.run.folder.save_records(self.name + _GROUPS, groups)
+        context.run.folder.save_records(self.name + GROUPS, groups)
         blob = pack.name
         files = [
             file_record(name, size, sha256, origin_of(self.name, name, sha256))
@@ -205,7 +205,7 @@ class Serialize(Step):
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         if folder.has_records(self.name):
-            groups, files = folder.records(self.name + _GROUPS), folder.records(self.name)
+            groups, files = folder.records(self.name + GROUPS), folder.records(self.name)
             same = [keys.eq_missing(pl.Series([record.get(keys.name)], dtype=keys.dtype)) for keys in groups]
             yield self.name, files.filter(*same) if same else files
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from noeva_dagster.cli import terminal
 from noeva_dagster.cli.balance import steps_table
 from noeva_dagster.cli.terminal import plain
-from noeva_dagster.errors import printable
+from noeva_dagster.errors import counted, printable
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary
@@ -80,7 +80,7 @@ class Display(Watcher):
             if step.status == "ok" and (destination := step.figures.get("destination")) and step.records_out:
                 what = "listing" if destination.startswith("amazon:") else "file"
                 unchanged = f" ({count:,} unchanged)" if (count := step.figures.get("unchanged")) else ""
-                yield plain(f"Delivered {_counted(step.records_out, what)} to {destination}{unchanged}")
+                yield plain(f"Delivered {counted(step.records_out, what)} to {destination}{unchanged}")
             yield from _effects(step)
             if step.tolerated:
                 yield plain(f"{step.name} {step.tolerated} (tolerated)", "yellow")
@@ -105,7 +105,7 @@ def _reasons(step: StepReport) -> Iterator[Text]:
         did = "caught" if step.caught else "refused"
         what = "file" if reason.code == "unreadable_file" else "record"
         yield plain(
-            f"{step.name} {did} {_counted(reason.count, what)}: {reason.cause}",
+            f"{step.name} {did} {counted(reason.count, what)}: {reason.cause}",
             "yellow",
         )
         yield from (plain(f"    {example}") for example in reason.examples)
@@ -126,7 +126,3 @@ def _effects(step: StepReport) -> Iterator[Text]:
     if "added" in step.figures:
         counts = (f"{step.figures[key]:,} {key}" for key in ("added", "changed", "removed"))
         yield plain(f"{step.name}: {', '.join(counts)}")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

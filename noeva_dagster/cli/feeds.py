@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
+from noeva_dagster.cli.services import CONSOLE_PORT
 from noeva_dagster.errors import NoevaError
-
-CONSOLE_PORT = 3001
 
 
 @click.command()
@@ -16,16 +15,17 @@ CONSOLE_PORT = 3001
 def feeds(file: Path, rotate: bool, base: str | None) -> None:
     """Print the pipeline's feed links."""
     from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.state.console import last_address
     from noeva_dagster.state.feeds import Feed
     from noeva_dagster.state.home import Home
 
     pipeline = load_pipeline(file).bind()
     home = Home.of(pipeline.folder)
-    if not (steps := [step.name for step in pipeline.steps if getattr(step, "scheme", None) == "feed"]):
+    if not (steps := pipeline.feed_steps):
         raise NoevaError(f"`{pipeline.name}` has no step with `to: feed:`")
     for step in steps:
         feed = Feed(home, pipeline.name, step)
         if rotate:
             feed.rotate()
-        current, start = feed.current(), (base or f"http://127.0.0.1:{CONSOLE_PORT}").rstrip("/")
+        current, start = feed.current(), (base or last_address(home) or f"http://127.0.0.1:{CONSOLE_PORT}").rstrip("/")
         click.echo(f"{step}  {start}/api/feeds/{current['token']}  {current['name'] or '(nothing published yet)'}")

@@ -1,12 +1,15 @@
 """`noeva serve`, `poke` and `files`."""
 
 import os
+import re
 import socket
 from pathlib import Path
 
 import click
 
 from noeva_dagster.errors import Mistake, NoevaError, nearest
+
+CONSOLE_PORT = 3001
 
 
 def nearest_workspace() -> Path:
@@ -17,9 +20,9 @@ def nearest_workspace() -> Path:
     return workspace
 
 
-def _require_free(port: int, option: str) -> None:
+def _listening_on(port: int, option: str) -> socket.socket:
     try:
-        socket.create_server(("127.0.0.1", port)).close()
+        return socket.create_server(("127.0.0.1", port))
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise NoevaError(f"cannot listen on port {port}: {reason}; give another with {option}") from None
@@ -27,26 +30,43 @@ def _require_free(port: int, option: str) -> None:
 
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Of Dagster's UI.")
-def serve(port: int) -> int:
-    """Start Dagster's UI and daemon and the event listeners for the nearest workspace, on loopback."""
+@click.option("--console-port", type=click.IntRange(1, 65535), help="Default: the one after --port.")
+@click.option("--console-url", help="Where a proxy publishes the console or its feed links.")
+def serve(port: int, console_port: int | None, console_url: str | None) -> int:
+    """Start the console, Dagster's UI and daemon, and the event listeners for the nearest workspace, on loopback."""
     from filelock import Timeout
 
+    from noeva_dagster.console.app import console_app, serving
+    from noeva_dagster.console.desk import Desk
     from noeva_dagster.definition.loading import definitions_folder
     from noeva_dagster.events.listening import listening
     from noeva_dagster.orchestration.serving import serve_dagster
     from noeva_dagster.orchestration.upkeep import kept_in_order
-    from noeva_dagster.state.home import Home
+    from noeva_dagster.state.console import TOKEN_VARIABLE, console_token, keep_address
 
-    workspace = nearest_workspace()
-    home = Home.of(workspace).create()
+    if console_url and not re.fullmatch(r"https?://[\w.-]+(:[0-9]+)?/?", console_url):
+        raise click.BadParameter("expected one such as https://feeds.example", param_hint="--console-url")
+    workspace, console_port = nearest_workspace(), console_port or port % 65535 + 1
+    local = f"http://127.0.0.1:{console_port}"
+    desk = Desk(workspace, (console_url or local).rstrip("/").lower(), f"http://127.0.0.1:{port}")
     try:
-        with home.lock(".serve").acquire(timeout=2), listening(definitions_folder(workspace)), kept_in_order(workspace):
-            _require_free(port, "--port")
-            click.echo(f"Dagster's UI will be at http://127.0.0.1:{port}", err=True)
+        with (
+            desk.home.lock(".serve").acquire(timeout=2),
+            _listening_on(console_port, "--console-port") as listener,
+            serving(console_app(desk, token := console_token(desk.home)), listener),
+            listening(definitions_folder(workspace)),
+            kept_in_order(workspace),
+        ):
+            _listening_on(port, "--port").close()
+            keep_address(desk.home, desk.address)
+            click.echo(
+                f"The console is at {local}/sign-in{'' if TOKEN_VARIABLE in os.environ else f'#{token}'}", err=True
+            )
+            click.echo(f"Dagster's UI will be at {desk.dagster}", err=True)
             click.echo(f"This is process {os.getpid()}. Ctrl-C stops it", err=True)
             serve_dagster(workspace, port)
     except Timeout:
-        raise NoevaError(f"another `noeva serve` is using {home.path}") from None
+        raise NoevaError(f"another `noeva serve` is using {desk.home.path}") from None
     except KeyboardInterrupt:
         return 0
     raise NoevaError("Dagster stopped by itself; its last words are above")

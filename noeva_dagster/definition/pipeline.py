@@ -21,6 +21,7 @@ from noeva_dagster.actions.programs import Environment
 from noeva_dagster.actions.read import Read
 from noeva_dagster.actions.registry import as_step
 from noeva_dagster.actions.step import Step
+from noeva_dagster.actions.write import Write
 from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.flow_checks import check_deliveries, check_refusals, on_error
 from noeva_dagster.definition.graph import Graph, dagster_name
@@ -244,6 +245,11 @@ class Pipeline(Options):
             check_deliveries(self.graph)
             self._filled(self.params, _ANY_RUN)
         return self
+
+    @property
+    def feed_steps(self) -> list[str]:
+        """Of a bound pipeline."""
+        return [step.name for step in self.steps if isinstance(step, Write) and step.scheme == "feed"]
 
     def enabled_steps(self) -> list[Step]:
         """Of a bound pipeline."""

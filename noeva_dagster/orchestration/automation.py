@@ -1,11 +1,14 @@
 """`schedule` as a Dagster schedule, and `trigger` as a Dagster sensor."""
 
 import time
+from datetime import datetime
 
 import dagster as dg
+from dagster._utils.schedules import cron_string_iterator
 
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.definition.service import Schedule
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.checks import Cursor, Service, clock
@@ -33,6 +36,10 @@ def schedule_of(pipeline: Pipeline) -> dg.ScheduleDefinition:
         execution_fn=unless_one_waits,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
+
+
+def next_scheduled(schedule: Schedule) -> datetime:
+    return next(cron_string_iterator(time.time(), schedule.cron, schedule.timezone))
 
 
 def sensor_of(loaded: Pipeline, conductor: Conductor) -> dg.SensorDefinition:

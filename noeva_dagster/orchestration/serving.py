@@ -6,12 +6,14 @@ import sys
 import warnings
 from pathlib import Path
 
+import httpx
+
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.launcher.program import Finished, Program
 from noeva_dagster.orchestration.workspace import dagster_home, open_instance
 from noeva_dagster.state.home import Home
 
-_STOPPING_MS = 30_000  # for a run to be cancelled, and for its hooks
+STOPPING_MS = 30_000  # for a run to be cancelled, and for its hooks
 
 
 def serve_dagster(workspace: Path, port: int) -> Finished:
@@ -24,7 +26,17 @@ def serve_dagster(workspace: Path, port: int) -> Finished:
         sys.stderr.flush()
 
     argv = [sys.executable, "-u", "-m", __name__, str(port)]
-    return Launcher().launch(Program(argv, env, None, workspace, _STOPPING_MS, stdout=show, stderr=show))
+    return Launcher().launch(Program(argv, env, None, workspace, STOPPING_MS, stdout=show, stderr=show))
+
+
+def reload_dagster(address: str) -> bool:
+    """Whether it has loaded the definitions again."""
+    query = {"query": "mutation { reloadWorkspace { __typename } }"}
+    try:
+        answer = httpx.post(f"{address}/graphql", json=query, timeout=120, trust_env=False).raise_for_status()
+    except httpx.HTTPError:
+        return False
+    return bool(answer.json()["data"]["reloadWorkspace"]["__typename"] == "Workspace")
 
 
 def _dagster_dev(port: str) -> None:

@@ -87,11 +87,12 @@ class Applied:
     @classmethod
     def of(cls, rules: Sequence[Rule], rows: pl.DataFrame, compiling: bool = True) -> "Applied":
         applied = cls(rows, pl.repeat(True, rows.height, eager=True))
-        for number, rule in enumerate(rules, 1):
-            applied._apply(rule, rule.name or f"rule {number}", compiling)
+        for rule in rules:
+            applied.apply(rule, compiling)
         return applied
 
-    def _apply(self, rule: Rule, name: str, compiling: bool) -> None:
+    def apply(self, rule: Rule, compiling: bool = True) -> None:
+        name = rule.name or f"rule {len(self.effects) + 1}"
         read = list(dict.fromkeys(self._fields_read(rule, name)))
         try:
             if not compiling:

@@ -74,7 +74,7 @@ class Blobs:
         start = list(islice(rest, 2))
         if len(start) == 1:  # a small file that is here already need not be written to find that out
             sha256 = hashlib.sha256(start[0]).hexdigest()
-            if self.holds(sha256, len(start[0])) and Path(self._path(sha256)).read_bytes() == start[0]:
+            if self.holds(sha256, len(start[0])) and Path(self.path(sha256)).read_bytes() == start[0]:
                 return Stored(sha256, 0, len(start[0]), sha256)
         with self.pack() as pack:
             return pack.add(chain(start, rest))._replace(blob=pack.name)
@@ -84,7 +84,7 @@ class Blobs:
         with temporary_path(self._scratch) as temporary:
             with temporary.open("wb") as stream:
                 yield (pack := Pack(self, stream))
-            path = Path(self._path(pack.name))
+            path = Path(self.path(pack.name))
             if not (self.holds(pack.name, pack.size) and _same_bytes(path, temporary)):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 temporary.replace(path)
@@ -95,11 +95,11 @@ class Blobs:
 
     def open(self, file: Record) -> BinaryIO:
         if file[BLOB] == file["sha256"]:
-            return Path(self._path(file[BLOB])).open("rb")
+            return Path(self.path(file[BLOB])).open("rb")
         return io.BytesIO(b"".join(self.chunks(file)))
 
     def chunks(self, file: Record) -> Iterator[bytes]:
-        path, left = self._path(file[BLOB]), file["size"]
+        path, left = self.path(file[BLOB]), file["size"]
         blob = os.open(path, os.O_RDONLY | BINARY)
         try:
             if file[OFFSET]:
@@ -114,7 +114,7 @@ class Blobs:
 
     def checked_chunks(self, file: Record) -> Iterator[bytes]:
         """For a file that an earlier run kept."""
-        sha256, path = hashlib.sha256(), self._path(file[BLOB])
+        sha256, path = hashlib.sha256(), self.path(file[BLOB])
         for chunk in self.chunks(file) if os.path.exists(path) else ():
             sha256.update(chunk)
             yield chunk
@@ -124,17 +124,17 @@ class Blobs:
             )
 
     def flush(self, blobs: Iterable[str]) -> None:
-        paths = [self._path(blob) for blob in blobs]
+        paths = [self.path(blob) for blob in blobs]
         flush([*paths, *{os.path.dirname(path) for path in paths}])
 
     def holds(self, blob: str, size: int) -> bool:
         try:
-            os.utime(self._path(blob))
-            return os.stat(self._path(blob)).st_size == size
+            os.utime(self.path(blob))
+            return os.stat(self.path(blob)).st_size == size
         except FileNotFoundError:
             return False
 
-    def _path(self, blob: str) -> str:
+    def path(self, blob: str) -> str:
         return f"{self.folder}/{blob[:2]}/{blob}"
 
 

@@ -64,7 +64,7 @@ class Triage:
     def _why_not(self, name: str, letter: Record | None, values: Mapping[str, str]) -> str | None:
         if letter is None:
             return _UNKNOWN
-        if letter["code"] == UNREADABLE or (letter["row"] is None and letter[KEY] is None):
+        if not is_fixable(letter):
             return "a refused file cannot be fixed; change the definition and replay, or discard it"
         contract = self._contract(self._pipeline, letter["step"])
         needed = [
@@ -141,6 +141,10 @@ class Triage:
 
 
 _UNKNOWN = "no open dead letter has this id; see `noeva dead-letters list`"
+
+
+def is_fixable(letter: Record) -> bool:
+    return bool(letter["code"] != UNREADABLE and (letter["row"] or letter[KEY]))
 
 
 def _changes(letter: Record) -> dict[str, dict[str, Any]]:

@@ -24,7 +24,7 @@ def serving(project):
     port = free_port()
     with (
         (project.path / "serve.log").open("a") as log,
-        project.start("serve", "--port", port, stdout=log, stderr=log) as server,
+        project.start("serve", "--port", port, "--console-port", free_port(), stdout=log, stderr=log) as server,
     ):
         try:
             wait_for(lambda: is_listening(port), 90)

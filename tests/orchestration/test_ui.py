@@ -2,36 +2,28 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from noeva_dagster import load_pipeline
+from noeva_dagster.definition.plan import code_version
 from noeva_dagster.state.home import Home
-from tests.support import NOEVA, free_port, needs, wait_for
+from tests.support import NOEVA, free_port, wait_for
 
 NAME = "movimenti_per_conto"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-expect.set_options(timeout=60_000)
 
 
-@pytest.fixture
-def page(project):
-    needs(shutil.which("chromium"), "Chromium on PATH")
+@pytest.fixture(autouse=True)
+def workspace(project, page):
     project.command("init", ".")
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET) as browser,
-    ):
-        page = browser.new_page(viewport={"width": 2200, "height": 800})
-        page.set_default_timeout(60_000)
-        page.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), lambda route: route.abort())
-        yield page
+    page.set_viewport_size({"width": 2200, "height": 800})
 
 
 @contextmanager
@@ -62,7 +54,7 @@ def finished(project):
 
 
 def test_a_run_launched_in_the_ui_shows_its_lineage_and_its_dead_letter(project, page):
-    with serving(NOEVA, "serve") as address:
+    with serving(NOEVA, "serve", f"--console-port={(console := free_port())}") as address:
         page.goto(f"{address}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
         [row] = wait_for(lambda: finished(project), 120)
@@ -82,6 +74,19 @@ def test_a_run_launched_in_the_ui_shows_its_lineage_and_its_dead_letter(project,
         page.get_by_text(re.compile(rf"Z_{row['id'][:8]}$")).filter(visible=True).last.click()
         screenshot(page, "dead-letters")
         expect(page.get_by_text(re.compile("importo: .*not a number")).first).to_be_visible()
+
+        page.goto(f"http://127.0.0.1:{console}/sign-in#{(project.path / '.noeva/console-token').read_text()}")
+        page.get_by_role("button", name="Sign in").click()
+        page.goto(f"http://127.0.0.1:{console}/projects/{NAME}/mapping")
+        page.get_by_role("group", name="descrizione").get_by_label("Required").check()
+        definition = project.path / f"assets/{NAME}/pipeline.yaml"
+        page.get_by_role("button", name="Save").click()
+        expect(page.get_by_role("status")).to_have_text("Saved. It applies from the next run.")
+        query = {"query": "{ assetNodes { opVersion } }"}
+        assert (
+            code_version(saved := load_pipeline(definition), saved.graph.steps["movimenti"])
+            in httpx.post(f"{address}/graphql", json=query).text
+        )
 
 
 def test_plain_dagster_dev_shows_a_run_from_the_command_line(project, page):

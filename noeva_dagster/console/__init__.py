@@ -1,0 +1,1 @@
+"""The pages for people who do not program, and the feed links."""

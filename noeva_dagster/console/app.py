@@ -1,0 +1,86 @@
+"""The console's routes, and serving them."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from noeva_dagster.console import balance, letters, mapping, overview, progress, rule_builder
+from noeva_dagster.console.desk import Desk
+from noeva_dagster.console.feeds import feed
+from noeva_dagster.console.guard import FEEDS, SIGN_IN, Access, Guard
+from noeva_dagster.console.visit import TEMPLATES, Visit, endpoint
+
+_PAGES = {
+    "GET ": overview.pipeline_page,
+    "GET /waiting": overview.waiting_files,
+    "POST /run": overview.start_run,
+    "GET /runs/{run}": balance.balance_page,
+    "GET /runs/{run}/records": balance.records_page,
+    "GET /runs/{run}/file": balance.download,
+    "GET /runs/{run}/trace": balance.trace_page,
+    "GET /triage": letters.triage_page,
+    "POST /triage": letters.decide,
+    "GET /triage/sheet": letters.download_sheet,
+    "POST /triage/sheet": letters.upload_sheet,
+    "POST /replay": letters.start_replay,
+    "GET /mapping": mapping.mapping_page,
+    "POST /mapping": mapping.mapping_changed,
+    "POST /mapping/sample": mapping.upload_sample,
+    "GET /rules": rule_builder.rules_page,
+    "POST /rules": rule_builder.rules_changed,
+}
+
+
+def console_app(desk: Desk, token: str) -> ASGIApp:
+    access = Access(token, desk.address)
+
+    def sign_in(visit: Visit) -> Response:
+        if visit.request.method != "POST" or not access.is_token(visit.form.get("token", "").strip()):
+            is_wrong = visit.request.method == "POST"
+            return visit.render("sign_in.html", 401 if is_wrong else 200, is_wrong=is_wrong)
+        access.sign_in(response := RedirectResponse("/", 303), visit.form.get("who", ""))
+        return response
+
+    own = ((route.split(" "), answer) for route, answer in _PAGES.items())
+    routes = [
+        Route(FEEDS + "{token}", feed),
+        Route("/api/projects/{name}/pipeline/events", progress.events),
+        Route(SIGN_IN, endpoint(sign_in), methods=["GET", "POST"]),
+        Route("/", endpoint(overview.overview_page)),
+        *(Route("/projects/{name}" + path, endpoint(answer), methods=[method]) for (method, path), answer in own),
+        Mount("/static", StaticFiles(packages=[("noeva_dagster.console", "static")])),
+    ]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _refused})
+    app.state.desk = desk
+    return Guard(app, access)
+
+
+def _refused(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    if "text/html" not in request.headers.get("accept", ""):
+        return PlainTextResponse(error.detail, error.status_code)
+    page = TEMPLATES.get_template("refused.html").render(visit=Visit(request), message=error.detail)
+    return HTMLResponse(page, error.status_code)
+
+
+@contextmanager
+def serving(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+    """There is no access log, since a feed's path is its secret."""
+    config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
+    server = uvicorn.Server(config)
+    (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+    try:
+        yield
+    finally:
+        server.should_exit = server.force_exit = True
+        thread.join(5)

@@ -1,0 +1,107 @@
+"""One run: its picture, the records behind each count, its files, and the trace of a record."""
+
+from urllib.parse import quote
+
+import polars as pl
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse, Response, StreamingResponse
+
+from noeva_dagster.console.flow_picture import picture_of
+from noeva_dagster.console.visit import PAGE_SIZE, Visit
+from noeva_dagster.documents import read_json
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.records import BLOB, FILE, KEY, LINE, ROW, WHY, Record, fields_of
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.summary import Summary
+from noeva_dagster.state.vault import Secrets
+from noeva_dagster.triage.counts import records_behind
+from noeva_dagster.triage.trace import trace
+
+_TITLES = {
+    "in": "What went into",
+    "out": "What came out of",
+    "dead_letters": "Refused by",
+    "caught": "Caught by",
+    "filtered": "Filtered out by",
+    "merged": "Merged into another record by",
+}
+
+
+def _folder(visit: Visit) -> RunFolder:
+    home, name = visit.desk.home, visit.pipeline.name
+    return home.run_folder(name, home.find_run(name, visit.request.path_params["run"]))
+
+
+def _step(visit: Visit) -> str:
+    if (name := visit.query.get("step", "")) not in visit.pipeline.graph.steps:
+        raise HTTPException(404, "The pipeline has no such step.")
+    return name
+
+
+def balance_page(visit: Visit) -> Response:
+    folder = _folder(visit)
+    (row,) = visit.desk.home.operations.executions(pipeline=visit.pipeline.name, id=folder.run_id)
+    if not row["metrics"]:
+        return RedirectResponse(visit.base, 303)
+    summary = Summary(**row["metrics"])
+    picture = picture_of(visit.pipeline.bind().graph, summary.steps)
+    return visit.render("balance.html", summary=summary, picture=picture, is_kept=folder.path.exists())
+
+
+def records_page(visit: Visit) -> Response:
+    folder, step, count = _folder(visit), _step(visit), visit.query.get("count", "out")
+    if count == "dead_letters":
+        letters = DeadLetters(visit.desk.home, visit.pipeline.name).of_run(folder.run_id).filter(step=step)
+        total, shown = letters.select(pl.len()).collect().item(), letters.slice(visit.page * PAGE_SIZE, PAGE_SIZE)
+        rows = [_as_record(letter) for letter in shown.collect().iter_rows(named=True)]
+        fields = [name for name in dict.fromkeys(name for row in rows for name in row) if not name.startswith("_")]
+    else:
+        records = records_behind(visit.pipeline.bind().graph, folder, step, count)
+        page = Secrets(visit.desk.home).masks.frame(records.slice(visit.page * PAGE_SIZE, PAGE_SIZE))
+        total, rows = records.height, page.to_dicts()
+        fields = [name for name in fields_of(records) if BLOB not in records.columns or name not in ("stem", "sha256")]
+    return visit.render(
+        "records.html",
+        title=f"{_TITLES.get(count, '')} {step}",
+        run_id=folder.run_id,
+        step=step,
+        count=count,
+        total=total,
+        fields=fields,
+        rows=[(row, _where(row)) for row in rows],
+        has_files=count == "out" and any(BLOB in row for row in rows),
+    )
+
+
+def _as_record(letter: Record) -> Record:
+    place = {FILE: letter["file"], ROW: letter["row"], LINE: letter["line"], KEY: letter[KEY]}
+    record: Record = read_json(letter["record"])
+    return record | place | {WHY: f"{letter['message']} ({letter['state']})"}
+
+
+def _where(record: Record) -> list[str]:
+    """What finds this record again."""
+    names = [KEY] if record.get(KEY) else [FILE, ROW] if record.get(ROW) else []
+    return [f"{name}={record[name]}" for name in names]
+
+
+def download(visit: Visit) -> Response:
+    files = _folder(visit).records(_step(visit))
+    if BLOB not in files.columns or (found := files.filter(name=visit.query.get("name", ""))).is_empty():
+        raise HTTPException(404, "The step gave no such file.")
+    file = found.row(0, named=True)
+    headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(file['name'].rpartition('/')[2])}"}
+    return StreamingResponse(visit.desk.home.blobs.checked_chunks(file), 200, headers, "application/octet-stream")
+
+
+def trace_page(visit: Visit) -> Response:
+    query, run_id = visit.query, _folder(visit).run_id
+    where = dict(each.partition("=")[::2] for each in query.getlist("where"))
+    where |= {field.strip(): query.get("value", "").strip()} if (field := query.get("field")) else {}
+    try:
+        traces, problem = trace(visit.pipeline.bind(), where, run_id, 20)[1] if where else [], None
+    except NoevaError as error:
+        traces, problem = [], str(error)
+    masks = Secrets(visit.desk.home).masks
+    return visit.render("trace.html", run_id=run_id, traces=traces, problem=problem, masked=masks.text)

@@ -1,0 +1,59 @@
+"""An editor's state lives in its form. A control is named by its path, such as `rules.0.name`, and so is a deed."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response
+
+from noeva_dagster.console.visit import Visit
+
+Model = TypeVar("Model", bound=BaseModel)
+_DEEPEST = 40
+
+
+def edited(model: type[Model], form: Mapping[str, str]) -> Model:
+    """After `do`: `remove PATH`, `up PATH`, `down PATH`, or `add PATH JSON`."""
+    tree: dict[str, Any] = {}
+    try:
+        for name, value in form.items():
+            *parents, last = name.split(".", _DEEPEST)
+            _at(tree, parents)[last] = value
+        deed, path, new, *_ = *form.get("do", "").split(" ", 2), "", ""
+        if deed == "add":
+            items = _at(tree, path.split("."))
+            items[str(len(items))] = json.loads(new)
+        elif deed in ("remove", "up", "down"):
+            *parents, last = path.split(".")
+            items, other = _at(tree, parents), str(int(last) + (1 if deed == "down" else -1))
+            if deed == "remove":
+                del items[last]
+            elif other in items:
+                items[last], items[other] = items[other], items[last]
+        return model.model_validate(_listed(tree))
+    except (ValidationError, ValueError, KeyError, TypeError, AttributeError):
+        raise HTTPException(400, "The form is not this page's. Reload the page.") from None
+
+
+def _at(tree: dict[str, Any], path: list[str]) -> dict[str, Any]:
+    for key in path:
+        tree = tree.setdefault(key, {})
+    return tree
+
+
+def _listed(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    if tree and all(key.isdecimal() for key in tree):
+        return [_listed(tree[key]) for key in sorted(tree, key=int)]
+    return {key: _listed(value) for key, value in tree.items()}
+
+
+def redrawn(visit: Visit, page: str, step: str, values: Mapping[str, Any]) -> Response:
+    """Both halves of an editor, or where to go once it has saved."""
+    if saved := values["review"].get("saved"):
+        return JSONResponse({"go": f"{visit.base}/{page}?step={step}&saved={saved}"})
+    parts = {part: visit.render(f"{page}_{part}.html", **values).body for part in ("editor", "preview")}
+    return JSONResponse({part: bytes(html).decode() for part, html in parts.items()})

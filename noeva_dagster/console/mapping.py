@@ -1,0 +1,136 @@
+"""The page on which a file's columns are mapped to a `parse` step's fields, and to the contract that follows it."""
+
+import io
+from typing import Any, get_args
+
+import polars as pl
+from pydantic import BaseModel
+from starlette.responses import PlainTextResponse, Response
+
+from noeva_dagster.actions.parse import Parse
+from noeva_dagster.actions.reasons import commonest_reasons
+from noeva_dagster.actions.validate import Validate
+from noeva_dagster.console.forms import edited, redrawn
+from noeva_dagster.console.mapped_fields import MappedField, as_columns, as_contract, described, fields_in, readings_of
+from noeva_dagster.console.samples import Sample, kept_samples
+from noeva_dagster.console.saving import Draft, reviewed
+from noeva_dagster.console.visit import Visit
+from noeva_dagster.contracts.field import FieldType
+from noeva_dagster.errors import Mistake, NoevaError
+from noeva_dagster.placeholders import as_text
+from noeva_dagster.records import FILE, LINE, ORIGIN, alike, fields_of, take
+
+_OPTIONS = {"csv": ("delimiter", "encoding", "header"), "xlsx": ("sheet", "header")}
+_ROWS_SHOWN = 8
+
+
+class _Form(BaseModel):
+    seen: str
+    sample: str = ""
+    options: dict[str, str] = {}
+    fields: list[MappedField] = []
+
+
+class _Mapping:
+    def __init__(self, visit: Visit, parse: Parse) -> None:
+        self.visit, self.parse, self.draft = visit, parse, Draft(visit.pipeline)
+        graph = visit.pipeline.graph
+        readers = (step for step in graph.steps.values() if parse.name in graph.inputs(step.name))
+        self.contract = next((step for step in readers if isinstance(step, Validate)), None)
+        self.written = self.draft.step(parse.name)
+        self.types = self.draft.step(self.contract.name).get("fields") if self.contract else None
+        self.samples = kept_samples(visit.pipeline, parse)
+
+    def form(self) -> _Form:
+        options = {name: as_text(self.written.get(name)) for name in _OPTIONS.get(self.parse.format, ("encoding",))}
+        fields = fields_in(self.parse.sources, self.types or {})
+        return _Form(seen=self.draft.seen, sample=next(reversed(self.samples), ""), options=options, fields=fields)
+
+    def shown(self, form: _Form) -> dict[str, Any]:
+        values: dict[str, Any] = {"form": form, "step": self.parse, "sample": None, "readings": {}, "review": {}}
+        values |= {"samples": list(dict.fromkeys(filter(None, [*self.samples, form.sample]))), "problem": None}
+        values |= {"types": get_args(FieldType) if self.types else (), "parsed": None, "described": described}
+        try:
+            self.draft.require_unchanged_since(form.seen)
+            self._change_options(form)
+            if form.sample:
+                values["sample"] = Sample.named(form.sample, self.visit.desk.home, self._drafted()[0])
+                values["sample"].look(self._drafted()[0])
+            self._change_fields(form)
+            if form.sample:
+                values |= self._parsed(values["sample"], form)
+            values["review"] = reviewed(self.visit, self.draft)
+        except (NoevaError, Mistake) as error:
+            values["problem"] = str(error)
+        return values
+
+    def _change_options(self, form: _Form) -> None:
+        old = self.form().options
+        new = {name: form.options.get(name, was) for name, was in old.items()}
+        typed = {
+            name: int(text) if text.isdecimal() else {"false": False}.get(text, text) for name, text in new.items()
+        }
+        self.draft.change(
+            self.parse.name, {name: typed[name] if new[name] else None for name in old if new[name] != old[name]}
+        )
+
+    def _change_fields(self, form: _Form) -> None:
+        if (columns := as_columns(form.fields)) != self.parse.sources:
+            self.draft.change(self.parse.name, {"columns": columns or None})
+        if self.contract and self.types:
+            self.draft.change(self.contract.name, {"fields": as_contract(form.fields, self.types)})
+        self._drafted()
+
+    def _drafted(self) -> tuple[Parse, Validate | None]:
+        steps: dict[str, Any] = self.draft.pipeline().graph.steps
+        return steps[self.parse.name], self.contract and steps[self.contract.name]
+
+    def _parsed(self, sample: Sample, form: _Form) -> dict[str, Any]:
+        parse, contract = self._drafted()
+        found = parse.read_rows(io.BytesIO(sample.content))
+        if found.problem:
+            raise NoevaError(f"The whole file would be refused: {found.problem}")
+        place = {FILE: pl.lit(sample.name), ORIGIN: pl.lit("")}
+        rows = pl.concat(alike(found.passed or [pl.DataFrame({LINE: []})]), how="diagonal").with_columns(**place)
+        refused, readings = [part.with_columns(**place) for part in found.refused], readings_of(rows, form.fields)
+        if contract and rows.height:
+            # A field of the file itself, such as a named group of `match`, is not in a sample.
+            absent = [each.name for each in form.fields if not each.source and each.name not in rows.columns]
+            fields = {
+                k: v
+                for k, v in (contract.fields or {}).items()
+                if not set(v.sources(k)) & set(absent) - {*rows.columns}
+            }
+            verdict = contract.model_copy(update={"fields": fields or contract.fields}).verdict(
+                rows, self.visit.pipeline.code_folder
+            )
+            refused.append(verdict.refused(rows))
+            rows = verdict.values.with_columns(take(rows.select(LINE), verdict.passed))
+        count = sum(part.height for part in refused)
+        parsed = {"fields": fields_of(rows), "rows": rows.head(_ROWS_SHOWN).to_dicts(), "passed": rows.height}
+        reasons = commonest_reasons(refused) if count else []
+        return {"readings": readings, "parsed": parsed | {"refused": count, "reasons": reasons}}
+
+
+def _steps(visit: Visit) -> tuple[list[Parse], Parse | None]:
+    steps = [step for step in visit.pipeline.bind().steps if isinstance(step, Parse)]
+    return steps, next((step for step in steps if step.name == visit.query.get("step", step.name)), None)
+
+
+def mapping_page(visit: Visit) -> Response:
+    steps, step = _steps(visit)
+    if step is None:
+        return visit.render("mapping.html", steps=steps, step=None, form=None)
+    mapping = _Mapping(visit, step)
+    return visit.render("mapping.html", steps=steps, **mapping.shown(mapping.form()))
+
+
+def mapping_changed(visit: Visit) -> Response:
+    if (step := _steps(visit)[1]) is None:
+        raise NoevaError("The pipeline has no such `parse` step.")
+    return redrawn(visit, "mapping", step.name, _Mapping(visit, step).shown(edited(_Form, visit.form)))
+
+
+def upload_sample(visit: Visit) -> Response:
+    """No run names it, so the next `gc` removes it."""
+    return PlainTextResponse(visit.desk.home.blobs.keep([visit.body]).sha256)

@@ -1,0 +1,111 @@
+"""A pipeline's latest run as stages. Each event is the whole state, read from the store, so none can be missed."""
+
+import json
+from collections.abc import AsyncIterator, Sequence
+from statistics import fmean
+from typing import Any
+
+import anyio
+from sse_starlette import EventSourceResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+
+from noeva_dagster.console.desk import Desk
+from noeva_dagster.console.visit import Visit
+from noeva_dagster.definition.graph import Graph
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.records import digest
+from noeva_dagster.state.summary import StepReport, Summary
+
+_LOOK_EVERY = 0.25  # seconds
+_STAGES = ("fetch", "parse", "merge", "rules", "export", "tasks")
+_STAGE_OF = {
+    "read": "fetch",
+    "parse": "parse",
+    "validate": "parse",
+    "merge": "merge",
+    "serialize": "export",
+    "write": "export",
+}
+
+
+async def events(request: Request) -> EventSourceResponse:
+    visit = Visit(request)
+    watch = Watch(visit.desk, await run_in_threadpool(lambda: visit.pipeline))
+
+    async def changes() -> AsyncIterator[dict[str, Any]]:
+        seen = request.headers.get("last-event-id")
+        while True:
+            state = json.dumps(await run_in_threadpool(watch.state))
+            if seen != (seen := digest(state)):
+                yield {"event": "progress", "id": seen, "data": state, "retry": 1000}
+            await anyio.sleep(_LOOK_EVERY)
+
+    return EventSourceResponse(changes())
+
+
+class Watch:
+    def __init__(self, desk: Desk, pipeline: Pipeline) -> None:
+        self._desk, self._pipeline = desk, pipeline
+        self._run: PipelineRun | None = None
+
+    def state(self) -> dict[str, Any]:
+        desk, name = self._desk, self._pipeline.name
+        is_launched = desk.launched[name] > 0  # before the run is looked at, or its end could be missed
+        state = {"run_id": None, "status": None, "error": desk.not_begun.get(name), "launched": is_launched}
+        for last in desk.home.operations.executions(1, pipeline=name):
+            summary = Summary(**last["metrics"]) if last["metrics"] else None
+            steps = summary.steps if summary else self._so_far(last["id"])
+            error = state["error"] or (summary and summary.error)
+            stages = stages_of(self._pipeline.graph, steps, has_ended=summary is not None)
+            return state | {"run_id": last["id"], "status": last["status"], "error": error, "stages": stages}
+        return state | {"stages": []}
+
+    def _so_far(self, run_id: str) -> list[StepReport]:
+        if not self._run or self._run.request.run_id != run_id:
+            self._pipeline = self._desk.pipeline(self._pipeline.name) or self._pipeline
+            self._run = PipelineRun.joined(self._pipeline, run_id)
+        return self._run.reports() if self._run else []
+
+
+def stages_of(graph: Graph, steps: Sequence[StepReport], has_ended: bool) -> list[dict[str, Any]]:
+    failed = {step.name for step in steps if step.status == "error"}
+    grouped: dict[str, dict[str, list[dict[str, Any]]]] = {stage: {} for stage in _STAGES}
+    for step in (step for step in steps if step.name in graph.steps):
+        stage = _STAGE_OF.get(step.action) or ("rules" if graph.kind(step.name).is_records else "tasks")
+        state = {"ok": "done", "error": "failed", "running": "running"}.get(step.status) or (
+            "skipped" if has_ended or failed & graph.needs(step.name) else "waiting"
+        )
+        done, total = step.progress or (0, 1)
+        share = {"waiting": 0, "running": min(done / max(total, 1), 0.99)}.get(state, 1)
+        detail = step.in_brief if state in ("done", "failed") else f"{done:,} of {total:,}" if step.progress else ""
+        part = {"state": state, "share": share, "detail": detail and f"{step.name}: {detail}"}
+        grouped[stage].setdefault(_row_name(graph, step.name, stage), []).append(part)
+    stages = []
+    for stage, parts_by_row in grouped.items():
+        if rows := [
+            {"name": name, **_together(parts), "details": [part["detail"] for part in parts if part["detail"]]}
+            for name, parts in parts_by_row.items()
+        ]:
+            stages.append({"name": stage, **_together(rows), "rows": rows})
+    return stages
+
+
+def _row_name(graph: Graph, name: str, stage: str) -> str:
+    """The source that the step works for, or the export, if that is one alone."""
+    if stage == "parse":
+        ends = [earlier for earlier in graph.lineage(name) if not graph.inputs(earlier)]
+    else:
+        ends = [later for later in graph.downstream(name) if stage == "export" and not graph.downstream(later)]
+    return ends[0] if len(ends) == 1 else name
+
+
+def _together(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """`share` is what has come to an end, well or not. Only `done` says that all is there."""
+    states = {part["state"] for part in parts}
+    if len(states) == 1 or "failed" in states:
+        state = "failed" if "failed" in states else states.pop()
+    else:
+        state = "running" if states & {"running", "waiting"} else "skipped"
+    return {"state": state, "share": fmean(part["share"] for part in parts)}

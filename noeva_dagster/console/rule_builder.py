@@ -1,0 +1,116 @@
+"""The page on which a `rules` step is built."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from pydantic import BaseModel
+from starlette.responses import Response
+
+from noeva_dagster.actions.rules import Rules, rules_from
+from noeva_dagster.console.drawn_rules import CHANGES, TESTS, WITHOUT_VALUE, DrawnRule, Types
+from noeva_dagster.console.forms import edited, redrawn
+from noeva_dagster.console.rule_preview import Preview, catalogue, latest_with_input, shrinkages
+from noeva_dagster.console.saving import Draft, reviewed
+from noeva_dagster.console.visit import Visit
+from noeva_dagster.documents import json_text, read_json
+from noeva_dagster.errors import Mistake, NoevaError
+from noeva_dagster.records import fields_of
+from noeva_dagster.state.vault import Secrets
+
+
+class _Form(BaseModel):
+    seen: str
+    rules: list[DrawnRule] = []
+
+
+class _Builder:
+    def __init__(self, visit: Visit, step: Rules) -> None:
+        self.visit, self.step = visit, step
+        self.draft = Draft(visit.pipeline, *step.attachments())
+        self.folder = latest_with_input(visit.pipeline, step.name)
+        streams = visit.pipeline.graph.inputs(step.name)
+        self.rows = catalogue(self.folder.path, *streams).clone() if self.folder else pl.DataFrame()
+        self.types: Types = {name: self.rows.schema[name] for name in fields_of(self.rows)}
+        self._file = visit.pipeline.folder / step.rules_file if step.rules_file else None
+        self._document = read_json(self.draft.texts[self._file]) if self._file else self.draft.step(step.name)
+
+    @property
+    def written(self) -> list[dict[str, Any]]:
+        return list(self._document["rules"] if isinstance(self._document, dict) else self._document)
+
+    def shown(self, form: _Form) -> dict[str, Any]:
+        made = [change.field for rule in form.rules for change in rule.changes if change.field]
+        values = {"form": form, "step": self.step, "fields": list(dict.fromkeys([*self.types, *made]))}
+        values |= {"TESTS": TESTS, "WITHOUT_VALUE": WITHOUT_VALUE, "CHANGES": CHANGES}
+        try:
+            self.draft.require_unchanged_since(form.seen)
+            return values | {"problem": None} | self._tried([self._rule(form, at) for at in range(len(form.rules))])
+        except (NoevaError, Mistake) as error:
+            return values | {"problem": str(error), "review": {}}
+
+    def _rule(self, form: _Form, at: int) -> dict[str, Any]:
+        try:
+            return form.rules[at].rule(self.types)
+        except Mistake as mistake:
+            raise Mistake(f"Rule {at + 1}: {mistake}") from None
+
+    def _tried(self, written: list[dict[str, Any]]) -> dict[str, Any]:
+        if self._file:
+            rules = rules_from(read_json(json_text(written)))
+            if json_text(written) != json_text(self.written):
+                self.draft.texts[self._file] = self._as_file(written)
+        else:
+            self.draft.change(self.step.name, {"rules": written})
+            step = self.draft.pipeline().graph.steps[self.step.name]
+            assert isinstance(step, Rules)
+            rules = step.rules or []
+        preview = Preview.of(rules, self.rows)
+        guards = shrinkages(self.visit.pipeline, self.step.name, self.folder, preview.applied) if self.folder else ()
+        return {
+            "total": self.rows.height,
+            "kept": int(preview.applied.alive.sum()),
+            "effects": preview.effects,
+            "guards": list(guards),
+            "masked": Secrets(self.visit.desk.home).masks.text,
+            "review": reviewed(self.visit, self.draft),
+        }
+
+    def _as_file(self, written: list[dict[str, Any]]) -> str:
+        """A rule a line; one that was there already keeps its text."""
+        assert self._file
+        old = {json_text(read_json(text)): text for text in _rule_texts(self.draft.texts[self._file])}
+        listed = "[\n" + ",\n".join(f"  {old.get(text, text)}" for text in map(json_text, written)) + "\n]"
+        if not isinstance(self._document, dict):
+            return listed + "\n"
+        entries = (f"{json_text(k)}: {listed if k == 'rules' else json_text(v)}" for k, v in self._document.items())
+        return "{\n" + textwrap.indent(",\n".join(entries), "  ") + "\n}\n"
+
+
+def _rule_texts(text: str) -> Iterator[str]:
+    """Of a file that is a list."""
+    end = 0
+    while text.lstrip().startswith("[") and (start := text.find("{", end)) >= 0:
+        end = json.JSONDecoder().raw_decode(text, start)[1]
+        yield text[start:end]
+
+
+def _steps(visit: Visit) -> tuple[list[Rules], Rules | None]:
+    steps = [step for step in visit.pipeline.steps if isinstance(step, Rules)]
+    return steps, next((step for step in steps if step.name == visit.query.get("step", step.name)), None)
+
+
+def rules_page(visit: Visit) -> Response:
+    steps, step = _steps(visit)
+    if step is None or (builder := _Builder(visit, step)).folder is None:
+        return visit.render("rules.html", steps=steps, step=step, form=None)
+    form = _Form(seen=builder.draft.seen, rules=[DrawnRule.of(rule, builder.types) for rule in builder.written])
+    return visit.render("rules.html", steps=steps, **builder.shown(form))
+
+
+def rules_changed(visit: Visit) -> Response:
+    if (step := _steps(visit)[1]) is None:
+        raise NoevaError("The pipeline has no such `rules` step.")
+    return redrawn(visit, "rules", step.name, _Builder(visit, step).shown(edited(_Form, visit.form)))

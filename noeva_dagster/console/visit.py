@@ -1,0 +1,98 @@
+"""One request to a page: what it asks, and how it is answered."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote, urlencode
+
+import jinja2
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from noeva_dagster.console.desk import Desk
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.errors import NoevaError, counted, cut, describe
+from noeva_dagster.placeholders import as_text
+
+MAX_UPLOAD = 20_000_000  # bytes
+PAGE_SIZE = 50
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("noeva_dagster.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {
+    "number": "{:,}".format,
+    "counted": counted,
+    "text": lambda value, length=300: cut(as_text(value), length),
+    "whole": as_text,
+    "clock": lambda at: f"{datetime.astimezone(at if at.tzinfo else at.replace(tzinfo=UTC)):%Y-%m-%d %H:%M}",
+}
+TEMPLATES.globals |= {"query": lambda **values: "?" + urlencode(values, doseq=True), "PAGE_SIZE": PAGE_SIZE}
+
+
+@dataclass
+class Visit:
+    request: Request
+    body: bytes = b""
+
+    @property
+    def desk(self) -> Desk:
+        desk: Desk = self.request.app.state.desk
+        return desk
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        if (found := self.desk.pipeline(name := self.request.path_params["name"])) is None:
+            raise HTTPException(404, f"No pipeline is named {name}, or its definition does not load.")
+        return found
+
+    @property
+    def query(self) -> QueryParams:
+        return self.request.query_params
+
+    @cached_property
+    def form(self) -> QueryParams:
+        return QueryParams(self.body)
+
+    @property
+    def page(self) -> int:
+        """From 0."""
+        return int(page) if (page := self.query.get("page", "")).isdecimal() and len(page) < 8 else 0
+
+    @property
+    def who(self) -> str:
+        return f"{unquote(self.request.cookies.get('noeva_who', ''))} (console)".strip()
+
+    @property
+    def base(self) -> str:
+        return f"/projects/{self.pipeline.name}"
+
+    def render(self, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+        own = {"pipeline": self.pipeline, "base": self.base} if "name" in self.request.path_params else {}
+        return HTMLResponse(TEMPLATES.get_template(template).render(visit=self, **own, **values), status)
+
+
+def endpoint(answer: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
+    """`answer` runs on a thread, and may raise what a command may."""
+
+    async def serve(request: Request) -> Response:
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_UPLOAD:
+                raise HTTPException(413, f"An upload may have at most {MAX_UPLOAD // 10**6} MB.")
+        try:
+            return await run_in_threadpool(answer, Visit(request, bytes(body)))
+        except (NoevaError, OSError) as error:
+            raise HTTPException(400, describe(error)) from None
+
+    return serve

@@ -1,0 +1,85 @@
+import gzip
+
+import httpx
+import pytest
+
+from noeva_dagster.console.app import _PAGES
+from noeva_dagster.console.visit import MAX_UPLOAD
+
+BASE = "/projects/movimenti_per_conto"
+
+
+@pytest.fixture
+def stranger(console):
+    with httpx.Client(base_url=console.base_url) as client:
+        yield client
+
+
+def publish(project, text):
+    project.run({"action": "read", "files": {"feed.xml": text}}, {"action": "write", "to": "feed:"})
+    return httpx.URL(project.command("feeds", ".").stdout.split()[1]).path
+
+
+def test_every_route_needs_the_token(project, console, stranger):
+    project.sample()
+    routes = [(method, BASE + path) for method, path in (route.split(" ") for route in _PAGES)]
+    for method, path in [("GET", "/"), ("GET", "/api/projects/movimenti_per_conto/pipeline/events"), *routes]:
+        for headers in ({}, {"Authorization": "Bearer wrong"}):
+            assert stranger.request(method, path, headers=headers).status_code == 401
+    assert console.get("/").headers["content-security-policy"].startswith("default-src 'none'")
+
+
+def test_a_browser_signs_in_once_and_makes_changes_only_from_the_consoles_pages(project, stranger):
+    project.sample().run()
+    own = {"Origin": str(stranger.base_url)}
+    assert stranger.post("/sign-in", data={"token": "wrong"}, headers=own).status_code == 401
+    cookie = stranger.post("/sign-in", data={"token": "the-token"}, headers=own).headers["set-cookie"]
+    assert ("HttpOnly" in cookie, "SameSite=strict" in cookie, "the-token" in cookie) == (True, True, False)
+
+    discard = {"do": f"discard {project.letters()[0]['id']}"}
+    for headers in ({}, {"Origin": "http://127.0.0.1:1"}, {"Origin": "http://a.example", "Host": "a.example"}):
+        assert stranger.post(f"{BASE}/triage", data=discard, headers=headers).status_code == 403
+    assert len(project.letters()) == 1
+    assert stranger.post(f"{BASE}/triage", data=discard, headers=own).status_code == 200
+    assert project.letters() == []
+
+
+def test_an_upload_past_the_limit_is_refused(project, console):
+    project.sample()
+    answer = console.post(f"{BASE}/mapping/sample", content=b"x" * (MAX_UPLOAD + 1))
+    assert (answer.status_code, answer.text) == (413, "An upload may have at most 20 MB.")
+
+
+def test_a_feed_is_served_with_its_type_etag_head_and_gzip(project, stranger):
+    link = publish(project, "<a/>")
+    plain = stranger.get(link, headers={"Accept-Encoding": "gzip;q=0", "Host": "feeds.example"})
+    assert (plain.text, plain.headers["content-type"]) == ("<a/>", "application/xml")
+    assert "content-encoding" not in plain.headers
+    assert (stranger.head(link).headers["content-length"], stranger.head(link).content) == ("4", b"")
+    with stranger.stream("GET", link) as packed:
+        assert gzip.decompress(b"".join(packed.iter_raw())) == b"<a/>"
+    for etag in (plain.headers["etag"], packed.headers["etag"]):
+        assert stranger.get(link, headers={"If-None-Match": etag}).status_code == 304
+    publish(project, "<b/>")
+    assert stranger.get(link, headers={"If-None-Match": plain.headers["etag"]}).text == "<b/>"
+
+
+def test_a_wrong_or_rotated_token_finds_nothing_and_none_is_logged(project, stranger, capfd):
+    link = publish(project, "<a/>")
+    assert [stranger.get(path).status_code for path in (link, link[:-1], "/api/feeds/è")] == [200, 404, 404]
+    project.command("feeds", ".", "--rotate")
+    assert stranger.get(link).status_code == 404
+    assert link not in "".join(capfd.readouterr())
+
+
+def test_a_download_that_overlaps_a_delivery_is_one_whole_version(project, stranger):
+    def deliver(letter):
+        project.write("in/feed.bin", letter * 30_000_000)
+        project.run({"action": "read", "from": "in"}, {"action": "write", "to": "feed:"})
+
+    deliver("a")
+    with stranger.stream("GET", httpx.URL(project.command("feeds", ".").stdout.split()[1]).path) as download:
+        first = next(pieces := download.iter_bytes())
+        deliver("b")
+        project.command("gc", "--keep-days=0", "--keep-runs=1")
+        assert first + b"".join(pieces) == b"a" * 30_000_000

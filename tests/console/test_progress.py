@@ -1,0 +1,55 @@
+import json
+import threading
+from itertools import pairwise
+
+from tests.support import program
+
+EVENTS = "/api/projects/{}/pipeline/events"
+
+
+def events(response):
+    lines = (line.partition(": ") for line in response.iter_lines())
+    ids = (value for name, _, value in lines if name == "id")
+    return ((event_id, json.loads(next(v for name, _, v in lines if name == "data"))) for event_id in ids)
+
+
+def test_bars_never_move_backwards_and_end_complete(project, console):
+    files = {"action": "read", "files": dict.fromkeys("abcdef", "")}
+    project.define(
+        files,
+        program("sleep 0.25; touch uscita/$0; echo 1", record_args=["{{name}}"]),
+        {"action": "write", "to": "out"},
+    )
+    seen = []
+    with console.stream("GET", EVENTS.format("p")) as response:
+        for _, state in events(response):
+            if state["status"] is None:
+                (running := threading.Thread(target=project.run)).start()
+                continue
+            seen.append({stage["name"]: stage["share"] for stage in state["stages"]})
+            if state["status"] != "running":
+                break
+    running.join()
+    assert seen[-1] == {"fetch": 1, "rules": 1, "export": 1}
+    assert any(0 < shares["rules"] < 1 and shares["export"] == 0 for shares in seen)
+    assert all(before[name] <= after[name] for before, after in pairwise(seen) for name in before)
+
+
+def test_a_late_visitor_sees_a_failed_source_and_a_reconnect_gets_only_news(shop, console):
+    (shop.path / "sources/prices.json").unlink()
+    shop.run()
+    with console.stream("GET", EVENTS.format("product_feed")) as response:
+        last_id, state = next(events(response))
+    stages = {stage["name"]: stage for stage in state["stages"]}
+    assert list(stages) == ["fetch", "parse", "merge", "rules", "export"]
+    assert [(row["name"], row["state"]) for row in stages["fetch"]["rows"]] == [
+        ("products_file", "done"),
+        ("prices_file", "failed"),
+        ("stock_file", "done"),
+    ]
+    assert (stages["fetch"]["state"], stages["parse"]["rows"][1]["state"]) == ("failed", "skipped")
+
+    with console.stream("GET", EVENTS.format("product_feed"), headers={"Last-Event-ID": last_id}) as response:
+        later = shop.run()
+        assert next(state for _, state in events(response))["run_id"] == later.run_id
+    assert console.get(EVENTS.format("none")).status_code == 404
