@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.console import console
 from benchmarks.exports import exports
 from benchmarks.feeds import feeds, sources
 from benchmarks.letters import history, replay
@@ -28,6 +29,7 @@ ALL = {
         sources,
         replay,
         history,
+        console,
     )
 }
 

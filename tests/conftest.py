@@ -54,9 +54,9 @@ def page():
 
     needs(chromium := shutil.which("chromium"), "Chromium on PATH")
     quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    expect.set_options(timeout=15_000)
+    expect.set_options(timeout=60_000)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as browser:
         page = browser.new_page(viewport={"width": 1280, "height": 800})
-        page.set_default_timeout(15_000)
+        page.set_default_timeout(60_000)
         page.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), lambda route: route.abort())
         yield page

@@ -128,7 +128,8 @@ class StepContext:
         """A retry starts again, and is shown once it has got further."""
         if time.monotonic() - self._progress_at > _PROGRESS_EVERY and (share := done / max(total, 1)) >= self._share:
             self._progress_at, self._share = time.monotonic(), share
-            self.run.folder.save_report(self.report.model_copy(update={"progress": (done, total)}))
+            self.report.progress = done, total
+            self.run.folder.save_report(self.report)
 
     def refuse_shadowed(self, names: Sequence[str], records: pl.DataFrame) -> None:
         """A placeholder must have one meaning."""

@@ -49,7 +49,7 @@ def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[]
     context = StepContext(run, report, wiring)
     try:
         records = _run(completed(), wiring, context)
-        report.status = "ok"
+        report.status, report.progress = "ok", None
         return Result(report, _glimpse(records, context) if step.gives.is_records else None, records.height)
     except (Exception, pl.exceptions.PanicException) as error:
         report.status, report.error = "error", context.masks.text(describe(error))

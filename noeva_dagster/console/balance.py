@@ -18,6 +18,7 @@ from noeva_dagster.state.vault import Secrets
 from noeva_dagster.triage.counts import records_behind
 from noeva_dagster.triage.trace import trace
 
+_NOT_OF_INTEREST = ("stem", "sha256", "modified")  # of a file
 _TITLES = {
     "in": "What went into",
     "out": "What came out of",
@@ -60,7 +61,7 @@ def records_page(visit: Visit) -> Response:
         records = records_behind(visit.pipeline.bind().graph, folder, step, count)
         page = Secrets(visit.desk.home).masks.frame(records.slice(visit.page * PAGE_SIZE, PAGE_SIZE))
         total, rows = records.height, page.to_dicts()
-        fields = [name for name in fields_of(records) if BLOB not in records.columns or name not in ("stem", "sha256")]
+        fields = [name for name in fields_of(records) if BLOB not in records.columns or name not in _NOT_OF_INTEREST]
     return visit.render(
         "records.html",
         title=f"{_TITLES.get(count, '')} {step}",

@@ -85,7 +85,7 @@ def _read(writing: str) -> dict[str, Any]:
 
 def described(writing: str) -> str:
     options = _read(writing).items()
-    return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in options) or "in any way with one reading"
+    return ", ".join(f"{key.replace('_', ' ')} “{value}”" for key, value in options) or "in any way with one reading"
 
 
 def readings_of(rows: pl.DataFrame, fields: Sequence[MappedField]) -> dict[str, dict[str, str]]:

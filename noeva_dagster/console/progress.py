@@ -78,10 +78,13 @@ def stages_of(graph: Graph, steps: Sequence[StepReport], has_ended: bool) -> lis
             "skipped" if has_ended or failed & graph.needs(step.name) else "waiting"
         )
         done, total = step.progress or (0, 1)
-        share = {"waiting": 0, "running": min(done / max(total, 1), 0.99)}.get(state, 1)
-        detail = step.in_brief if state in ("done", "failed") else f"{done:,} of {total:,}" if step.progress else ""
-        part = {"state": state, "share": share, "detail": detail and f"{step.name}: {detail}"}
-        grouped[stage].setdefault(_row_name(graph, step.name, stage), []).append(part)
+        share, row = 1 if state == "done" else min(done / max(total, 1), 0.99), _row_name(graph, step.name, stage)
+        detail = step.error or (f"{done:,} of {total:,}" if step.progress else "")
+        if state == "done" and step.records_in:
+            refused = f", {step.dead_letters:,} refused" if step.dead_letters else ""
+            detail = f"{step.records_in:,} in, {step.records_out:,} out{refused}"
+        detail = f"{step.name}: {detail}" if detail and step.name != row else detail
+        grouped[stage].setdefault(row, []).append({"state": state, "share": share, "detail": detail})
     stages = []
     for stage, parts_by_row in grouped.items():
         if rows := [
@@ -102,10 +105,9 @@ def _row_name(graph: Graph, name: str, stage: str) -> str:
 
 
 def _together(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """`share` is what has come to an end, well or not. Only `done` says that all is there."""
     states = {part["state"] for part in parts}
     if len(states) == 1 or "failed" in states:
         state = "failed" if "failed" in states else states.pop()
     else:
-        state = "running" if states & {"running", "waiting"} else "skipped"
+        state = "running" if states & {"running", "waiting"} else "incomplete"
     return {"state": state, "share": fmean(part["share"] for part in parts)}

@@ -344,5 +344,5 @@ def _unexplained_skip(reports: list[StepReport]) -> str | None:
 
 def _ended(report: StepReport) -> StepReport:
     if report.status == "running":
-        return report.model_copy(update={"status": "error", "error": "the step's worker died", "progress": None})
+        return report.model_copy(update={"status": "error", "error": "the step's worker died"})
     return report

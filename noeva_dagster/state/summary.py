@@ -42,7 +42,7 @@ class StepReport(BaseModel):
     function_id: str | None = None
     output: str | None = None  # what a task captured
     tolerated: str | None = None  # how it ended, where `continue_on` let that pass
-    progress: tuple[int, int] | None = None  # done, of how many; only while running
+    progress: tuple[int, int] | None = None  # done, of how many; until it has ended well
     files_refused: list[str] | None = None  # files of which every row was refused
     reasons: list[Reason] | None = None
     warnings: list[str] | None = None

@@ -64,8 +64,9 @@ class _Remembering(RunFolder):
 class Tracer:
     def __init__(self, pipeline: Pipeline, folder: RunFolder) -> None:
         self._graph, self._folder = pipeline.graph, _Remembering(folder)
-        letters = DeadLetters(Home.of(pipeline.folder), pipeline.name).of_run(folder.run_id).collect()
-        self._letters = letters.rename({"file": FILE, "row": ROW, "line": LINE})
+        letters = DeadLetters(Home.of(pipeline.folder), pipeline.name)
+        self._fixes = {(fix.step, fix.origin, fix.key or fix.row): fix.changes for fix in letters.corrections.values()}
+        self._letters = letters.of_run(folder.run_id).collect().rename({"file": FILE, "row": ROW, "line": LINE})
         self._streams = [
             step.name for step in pipeline.steps if step.gives.is_records and folder.has_records(step.name)
         ]
@@ -164,6 +165,9 @@ class Tracer:
                 if DESTINATION in record
                 else f"in {record['name']}"
             )
+        fixed = self._fixes.get((step.name, *_identity(record)))
+        if fixed and (report := self._folder.report(step.name)) and report.corrected:
+            return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in fixed.items())
         if not isinstance(step, Merge):
             return "passed"
         by_source: dict[str, list[str]] = {}
@@ -172,7 +176,7 @@ class Tracer:
         return "merged: " + "; ".join(f"{', '.join(names)} from {source}" for source, names in by_source.items())
 
 
-def _identity(record: Record) -> tuple[object, ...]:
+def _identity(record: Record) -> tuple[str, str | int | None]:
     return record[ORIGIN], record.get(KEY) or record[ROW]
 
 

@@ -89,11 +89,11 @@ def test_a_refused_row_is_fixed_replayed_and_downloaded(project, page, look):
     expect(page.get_by_text(f"IT003;2026-03-01;{MARKUP};?")).to_be_visible()
     amount = page.get_by_role("form", name="2026-02.csv, line 3").get_by_label("importo")
     expect(amount).to_have_attribute("aria-invalid", "true")
+    look("triage")
     amount.fill("45.005")
     amount.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("Not fixed")
     expect(amount).to_be_focused()
-    look("triage")
     amount.fill("45,00")
     amount.press("Enter")
     expect(page.get_by_text("Fixed 1 record.")).to_be_visible()
@@ -181,7 +181,7 @@ def test_another_banks_file_is_mapped_and_then_runs(project, page, look):
     for field, column in {"conto": "IBAN", "data": "Valuta", "descrizione": "Causale", "importo": "Euro"}.items():
         page.get_by_role("group", name=field, exact=True).get_by_label("Column").select_option(column)
     expect(page.get_by_text("0 rows would pass, and 2 would be refused")).to_be_visible()
-    for field, meaning in (("data", "3 April 2026"), ("importo", "decimal mark ,")):
+    for field, meaning in (("data", "3 April 2026"), ("importo", "decimal mark “,”")):
         ways = page.get_by_role("group", name=field, exact=True).get_by_label("Written")
         ways.select_option(ways.locator("option", has_text=meaning).first.get_attribute("value"))
     expect(page.get_by_text("2 rows would pass, and 0 would be refused")).to_be_visible()

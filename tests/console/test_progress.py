@@ -36,6 +36,7 @@ def test_bars_never_move_backwards_and_end_complete(project, console):
 
 
 def test_a_late_visitor_sees_a_failed_source_and_a_reconnect_gets_only_news(shop, console):
+    shop.run()
     (shop.path / "sources/prices.json").unlink()
     shop.run()
     with console.stream("GET", EVENTS.format("product_feed")) as response:
@@ -48,6 +49,7 @@ def test_a_late_visitor_sees_a_failed_source_and_a_reconnect_gets_only_news(shop
         ("stock_file", "done"),
     ]
     assert (stages["fetch"]["state"], stages["parse"]["rows"][1]["state"]) == ("failed", "skipped")
+    assert [stage["share"] == 1 for stage in stages.values()] == [False, False, True, True, True]
 
     with console.stream("GET", EVENTS.format("product_feed"), headers={"Last-Event-ID": last_id}) as response:
         later = shop.run()

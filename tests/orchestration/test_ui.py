@@ -82,11 +82,8 @@ def test_a_run_launched_in_the_ui_shows_its_lineage_and_its_dead_letter(project,
         definition = project.path / f"assets/{NAME}/pipeline.yaml"
         page.get_by_role("button", name="Save").click()
         expect(page.get_by_role("status")).to_have_text("Saved. It applies from the next run.")
-        query = {"query": "{ assetNodes { opVersion } }"}
-        assert (
-            code_version(saved := load_pipeline(definition), saved.graph.steps["movimenti"])
-            in httpx.post(f"{address}/graphql", json=query).text
-        )
+        saved, query = load_pipeline(definition), {"query": "{ assetNodes { opVersion } }"}
+        assert code_version(saved, saved.graph.steps["movimenti"]) in httpx.post(f"{address}/graphql", json=query).text
 
 
 def test_plain_dagster_dev_shows_a_run_from_the_command_line(project, page):

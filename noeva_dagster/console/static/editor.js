@@ -23,7 +23,8 @@ export function edit(form) {
     preview.innerHTML = answer.preview;
     const controls = [...form.querySelectorAll("[name]:not([type=hidden])")];
     const added = deed?.startsWith("add") && controls.find((control) => control.name !== "do" && !before.includes(control.name));
-    const wanted = deed ?? (tagName === "BUTTON" ? value : null);
+    const moved = deed?.replace(/^(up|down)( .*\.)(\d+)$/, (_, way, list, at) => way + list + (Number(at) + (way === "up" ? -1 : 1)));
+    const wanted = moved ?? (tagName === "BUTTON" ? value : null);
     const same = controls.find((control) => (wanted ? control.value === wanted : control.name === name));
     const next = added || same || (deed && editor.querySelector("[name]:not([type=hidden])"));
     if (next && next !== document.activeElement) {

@@ -1,0 +1,111 @@
+"""Serving a feed, and previewing rules."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import lxml.html
+import yaml
+
+from benchmarks.feeds import RULES, catalogue, medians
+from benchmarks.measure import noeva_run
+
+SERVER = """
+import socket, sys, time, pathlib
+from starlette.responses import FileResponse
+from noeva_dagster.console.app import console_app, serving
+from noeva_dagster.console.desk import Desk
+async def bare(scope, receive, send):
+    await FileResponse("feed.xml")(scope, receive, send)
+app = bare if sys.argv[2] == "bare" else console_app(Desk(pathlib.Path.cwd(), "http://127.0.0.1", ""), "token")
+with serving(app, socket.socket(fileno=int(sys.argv[1]))):
+    time.sleep(3600)
+"""
+PRODUCTS = (
+    "import polars as pl\ndef typed(rows): return rows.cast({'price': pl.Decimal(38, 2), 'quantity': pl.Int64})\n"
+)
+
+
+@contextmanager
+def _served(project, which):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-c", SERVER, str(listener.fileno()), which]
+        with subprocess.Popen(command, cwd=project, pass_fds=[listener.fileno()]) as server:
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}", server.pid
+            finally:
+                server.terminate()
+
+
+def _peak_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
+
+
+def _download(link):
+    subprocess.run(["curl", "-sSf", "--noproxy", "*", "-o", os.devnull, link], check=True)
+
+
+def console(bench):
+    os.environ["NOEVA_HOME"] = bench.environment["NOEVA_HOME"]
+    (project := bench.scratch / "console").mkdir()
+    (project / "workspace.yaml").touch()
+    _feed(bench, project)
+    _preview(bench, project)
+
+
+def _define(project, name, *steps):
+    named = [{"name": step["action"]} | step for step in steps]
+    (project / f"{name}.yaml").write_text(yaml.safe_dump({"name": name, "steps": named}))
+    return project / f"{name}.yaml"
+
+
+def _feed(bench, project):
+    from noeva_dagster.state.feeds import Feed
+    from noeva_dagster.state.home import Home
+
+    (project / "feed.xml").write_bytes(b"<item>a product</item>\n" * 4_350_000)
+    definition = _define(project, "served", {"action": "read", "from": "feed.xml"}, {"action": "write", "to": "feed:"})
+    bench.time(lambda _: noeva_run(definition))
+    path = f"/api/feeds/{Feed(Home.of(project), 'served', 'write').current()['token']}"
+    with _served(project, "bare") as (bare, _), _served(project, "console") as (ours, pid):
+        httpx.head(ours + path, timeout=60, trust_env=False).raise_for_status()
+        _download(bare)
+        before = _peak_megabytes(pid)
+        noeva, starlette = medians("A 100 MB feed", noeva=lambda: _download(ours + path), bare=lambda: _download(bare))
+        bench.target("a feed's time, times FileResponse", noeva / starlette, 1 / 0.8)
+        bench.target("memory that serving it adds, in MB", _peak_megabytes(pid) - before, 25)
+
+
+def _preview(bench, project):
+    from noeva_dagster import run
+
+    catalogue().write_csv(project / "products.csv")
+    (project / "products.py").write_text(PRODUCTS)
+    definition = _define(
+        project,
+        "previewed",
+        {"action": "read", "from": "products.csv"},
+        {"action": "parse", "format": "csv"},
+        {"action": "transform", "function": "products:typed"},
+        {"action": "command", "command": "sleep 2"},  # so that the step's time holds none of storing its input
+        {"action": "rules", "rules": RULES},
+    )
+    run(definition)
+    with _served(project, "console") as (address, _):
+        client = httpx.Client(headers={"Authorization": "Bearer token"}, timeout=60, trust_env=False)
+        page = f"{address}/projects/previewed/rules"
+
+        def preview():
+            form = dict(lxml.html.fromstring(client.get(page).text).forms[-1].form_values())
+            started = time.perf_counter()
+            answer = client.post(page, data=form | {"rules.0.when.items.0.value": "1"})
+            assert "of 1,000,000 records would go on" in answer.json()["preview"]
+            return time.perf_counter() - started
+
+        ours, step = medians("Ten rules", preview=preview, step=lambda: run(definition).steps[-1].elapsed_ms / 1000)
+    bench.target("a rule preview, times the step", ours / step, 2)
