@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.beyond import beyond
 from benchmarks.console import console
 from benchmarks.exports import exports
 from benchmarks.feeds import feeds, sources
@@ -14,24 +15,8 @@ from benchmarks.services import services
 from benchmarks.statements import accounts, large, medium, startup
 from benchmarks.tasks import tasks
 
-ALL = {
-    benchmark.__name__: benchmark
-    for benchmark in (
-        startup,
-        medium,
-        accounts,
-        exports,
-        large,
-        programs,
-        tasks,
-        services,
-        feeds,
-        sources,
-        replay,
-        history,
-        console,
-    )
-}
+STATEMENTS = (startup, medium, accounts, exports, large, beyond, replay, history)
+ALL = {each.__name__: each for each in (*STATEMENTS, programs, tasks, services, feeds, sources, console)}
 
 if unknown := [name for name in sys.argv[1:] if name not in ALL]:
     sys.exit(f"no benchmark {unknown[0]}; there are: {', '.join(ALL)}")

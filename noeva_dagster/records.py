@@ -26,7 +26,7 @@ RECORDS, DESTINATION = "records", "destination"  # fields of a file that was mad
 
 # A stream is what a step gave: `<step>`, or that name with one of these endings.
 CATCH_STREAM, FILES_STREAM = ".catch", ".files"
-DROPPED_STREAM = ".dropped"
+DEAD_STREAM, DROPPED_STREAM = ".dead", ".dropped"
 
 PLACE = (FILE, ROW, LINE)
 INTERNAL = (ORIGIN, KEY, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, WHY, FAULT)
@@ -47,6 +47,7 @@ FILE_SCHEMA = pl.Schema({**FILE_FIELDS, BLOB: pl.String(), OFFSET: pl.Int64(), *
 _UNSAFE_NAME = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|[\\\0\ud800-\udfff]|\A[A-Za-z]:/")
 
 Record = dict[str, Any]
+Shape = list[tuple[str, pl.DataType, bool]]  # each column, and whether it has any value
 
 
 class Kind(StrEnum):
@@ -158,18 +159,28 @@ def one_after_another(inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
 
 def alike(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     """With one type for each field that they share, chosen so that no value loses anything."""
-    found: dict[str, list[pl.DataType]] = {}
-    for name, dtype in (item for frame in frames if not frame.is_empty() for item in frame.schema.items()):
-        found.setdefault(name, []).append(dtype)
-    for name, dtype in (item for frame in frames for item in frame.schema.items()):
-        found.setdefault(name, [dtype])
-    common = {name: _common_type(dtypes) for name, dtypes in found.items()}
-    return [
-        frame.with_columns(
-            _as_type(values, common[values.name]) for values in frame if values.dtype != common[values.name]
-        )
-        for frame in frames
-    ]
+    common = common_schema(map(shape_of, frames))
+    return [with_types(frame, common) for frame in frames]
+
+
+def shape_of(frame: pl.DataFrame) -> Shape:
+    return [(values.name, values.dtype, values.count() > 0) for values in frame]
+
+
+def common_schema(shapes: Iterable[Shape]) -> dict[str, pl.DataType]:
+    """A field's type is decided by the frames that have a value for it."""
+    columns = [each for shape in shapes for each in shape]
+    found: dict[str, list[pl.DataType]] = {name: [] for name, _, _ in columns}
+    for name, dtype, has_values in sorted(columns, key=lambda each: not each[2]):
+        if has_values or not found[name]:
+            found[name].append(dtype)
+    return {name: _common_type(dtypes) for name, dtypes in found.items()}
+
+
+def with_types(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    return frame.with_columns(
+        _as_type(values, types[values.name]) for values in frame if values.dtype != types[values.name]
+    )
 
 
 def _common_type(dtypes: Sequence[pl.DataType]) -> pl.DataType:
@@ -181,8 +192,8 @@ def _common_type(dtypes: Sequence[pl.DataType]) -> pl.DataType:
 
 
 def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    if values.is_empty():
-        return pl.Series(values.name, [], dtype)
+    if not values.count():
+        return pl.Series(values.name, [], dtype).clear(len(values))
     if dtype == pl.List and values.dtype != pl.List:
         return (
             pl.select(pl.when(values.is_not_null()).then(pl.concat_list(values.cast(pl.String))))
@@ -196,9 +207,9 @@ def identity_of(records: pl.DataFrame) -> pl.DataFrame:
     return pick(records, [*IDENTITY, *([KEY] if KEY in records.columns else [])])
 
 
-def same_record(records: pl.DataFrame, record: Record) -> pl.DataFrame:
-    within = KEY if KEY in records.columns and record.get(KEY) is not None else ROW
-    return records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within]))
+def same_record(records: pl.LazyFrame, record: Record) -> pl.DataFrame:
+    within = KEY if KEY in records.collect_schema() and record.get(KEY) is not None else ROW
+    return records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within])).collect()
 
 
 def as_dicts(records: pl.DataFrame) -> Iterator[Record]:
@@ -236,3 +247,8 @@ def frame_of(records: Sequence[Record], expected: Mapping[str, pl.DataType]) -> 
             series = series.cast(pl.Decimal(38, max(series.dtype.scale, wanted.scale)))
         columns.append(series)
     return pl.DataFrame(columns)
+
+
+def detached(few: pl.DataFrame) -> pl.DataFrame:
+    """A copy. A few rows of a large frame otherwise keep all its text in memory."""
+    return pl.read_ipc_stream(few.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue())

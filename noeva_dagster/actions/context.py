@@ -10,10 +10,12 @@ from typing import Any, Literal, TypeVar, cast
 
 import polars as pl
 
+from noeva_dagster.actions.memory import Memory
 from noeva_dagster.errors import StepError
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.masks import Masks
 from noeva_dagster.records import FILES_STREAM
+from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.deliveries import Age
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
@@ -50,6 +52,7 @@ class RunContext:
     force: bool = False  # it may replace a later delivery
     earlier: RunFolder | None = None  # the run that it replays, or goes on from
     is_replay: bool = False
+    memory: Memory = field(default_factory=Memory)
 
 
 class Shared(ExitStack):
@@ -88,6 +91,7 @@ class StepContext:
     wiring: Wiring = field(default_factory=Wiring)
     inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # for a step that takes them apart
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
+    records_before: int = 0  # in the batches that are done
     _progress_at: float = field(default=0, init=False)
     _share: float = field(default=0, init=False)
 
@@ -106,12 +110,16 @@ class StepContext:
             report.dead_letters or report.caught or report.error for report in reports
         )
 
+    def all_of(self, batches: Batches) -> pl.DataFrame:
+        self.run.memory.require_room_for_all(batches)
+        return batches.whole()
+
     def path(self, written: str) -> Path:
         return self.run.working_dir / Path(written).expanduser()
 
     def warn(self, message: str) -> None:
         warnings = self.report.warnings = self.report.warnings or []
-        if len(warnings) <= _WARNINGS_KEPT:
+        if len(warnings) <= _WARNINGS_KEPT and message not in warnings:
             warnings.append(
                 self.masks.text(message) if len(warnings) < _WARNINGS_KEPT else "further warnings are left out"
             )
@@ -126,6 +134,8 @@ class StepContext:
 
     def progress(self, done: int, total: int) -> None:
         """A retry starts again, and is shown once it has got further."""
+        if self.records_before:
+            done, total = min(self.records_before + done, self.report.records_in), self.report.records_in
         if time.monotonic() - self._progress_at > _PROGRESS_EVERY and (share := done / max(total, 1)) >= self._share:
             self._progress_at, self._share = time.monotonic(), share
             self.report.progress = done, total

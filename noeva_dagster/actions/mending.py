@@ -26,6 +26,7 @@ class Mending:
         run = context.run
         self._corrections = list(corrections_of(run.home.operations, run.pipeline, step=context.report.name).values())
         self._report = context.report
+        self._report.corrected = self._report.discarded = None
         self._dropped: list[pl.DataFrame] = []
         self._kept: pl.Series | None = None
         self._changed: set[str] = set()
@@ -61,15 +62,17 @@ class Mending:
             selection = Selection(
                 selection.positions if kept is None else kept.gather(selection.positions), list(changed)
             )
-        self._report.discarded = sum(part.height for part in self._dropped) or None
+        discards, self._dropped, self._kept = self._dropped, [], None
+        discarded = sum(part.height for part in discards)
+        self._report.discarded = (self._report.discarded or 0) + discarded or None
         return replace(
             outcome,
             records=records,
             refused=refused,
             selection=selection,
-            filtered=outcome.filtered + (self._report.discarded or 0),
+            filtered=outcome.filtered + discarded,
             records_in=None if outcome.records_in is None else outcome.records_in + left_out,
-            dropped=[*outcome.dropped, *self._dropped],
+            dropped=[*outcome.dropped, *discards],
         )
 
     def _found_in(self, records: pl.DataFrame) -> dict[int, Correction]:

@@ -112,7 +112,7 @@ class Merge(Step):
         if folder.has_records(self.name):
             yield (
                 self.name,
-                folder.records(self.name).filter(pl.col(KEY) == as_text(record.get(self.merge_key)).strip()),
+                folder.scan(self.name).filter(pl.col(KEY) == as_text(record.get(self.merge_key)).strip()).collect(),
             )
 
     def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:

@@ -1,19 +1,22 @@
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import BinaryIO, Literal
 
 import polars as pl
 
-from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import StepError, Unreadable
 from noeva_dagster.formats.archives import Unpacking
-from noeva_dagster.formats.rows import Rows
+from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.options import Regex, Size
 from noeva_dagster.records import FILE, IDENTITY, ORIGIN, Kind, Record, alike, digest, own_fields
 from noeva_dagster.refusals import refuse_file
-from noeva_dagster.threads import map_ahead
+from noeva_dagster.state.batches import Batches
+from noeva_dagster.threads import CORES, map_ahead
 
 
 class Parse(TableOptions, Step):
@@ -33,57 +36,75 @@ class Parse(TableOptions, Step):
     takes, gives, refuses = Kind.FILES, Kind.ROWS, Kind.ROWS
     example = "{name: rows, action: parse, format: csv, columns: {day: Booking date, amount: 4}, encoding: cp1252}"
 
-    def read_rows(self, stream: BinaryIO) -> Rows:
+    def read_rows(self, stream: BinaryIO, rows: Rows | None = None) -> Rows:
+        rows = rows or Rows()
         if self.format == "xml":
             from noeva_dagster.formats.xml_reader import read_xml_rows
 
-            return read_xml_rows(stream, self)
+            return read_xml_rows(stream, self, rows)
         if self.format in ("json", "jsonl"):
             from noeva_dagster.formats.json_reader import read_json_rows
 
-            return read_json_rows(stream, self)
-        return read_table(stream, self)
+            return read_json_rows(stream, self, rows)
+        return read_table(stream, self, rows)
 
-    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        carried = {name: records.schema[name] for name in own_fields(records)}
+    def require_room(self, sources: Sequence[Step], run: RunContext) -> None:
+        run.memory.require_room_to_parse(sum(source.expected_size(run) for source in sources))
+
+    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+        files, memory = batches.whole(), context.run.memory
+        memory.require_room_to_parse(int(files["size"].sum()))
+        carried = {name: files.schema[name] for name in own_fields(files)}
+        fields = [*self.sources, *self.preamble, *self.constants] if self.columns else []
+        empty = pl.DataFrame(schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY})
+        waiting: list[Block] = []
+        found = filtered = 0
+        size = 0.0
+        for file, rows in self._read_each(files, context):
+            for block in rows.blocks():
+                if size > memory.batch_size:
+                    yield _outcome(empty, waiting)
+                    waiting, size = [], 0
+                waiting.append(Block(*([_from_file(part, file, carried) for part in parts] for parts in block)))
+                size += block.size
+            if rows.problem:
+                waiting.append(Block(refused=[refuse_file(file, rows.problem)]))
+            found, filtered = found + rows.found + bool(rows.problem), filtered + rows.filtered
+        yield replace(_outcome(empty, waiting), records_in=found, filtered=filtered, figures={"files_in": files.height})
+
+    def _read_each(self, files: pl.DataFrame, context: StepContext) -> Iterator[tuple[Record, Rows]]:
+        """Each file, or each member of an archive."""
+        run, seen = context.run, dict[str, str]()
 
         def parse(file: Record) -> list[tuple[Record, Rows]]:
-            unpacking = Unpacking(self.max_unpacked, self.members, context.run.folder.path)
-            with context.run.home.blobs.open(file) as stream:
+            unpacking, room = Unpacking(self.max_unpacked, self.members, run.folder.path), run.memory.batch_size
+            read = []
+            with run.home.blobs.open(file) as stream:
                 try:
-                    members = unpacking.members(stream, file["name"])
-                    return [(_member(file, path), self.read_rows(inner)) for path, inner in members]
+                    for path, inner in unpacking.members(stream, file["name"]):
+                        read.append((_member(file, path), rows := self.read_rows(inner, Rows(room, run.folder.path))))
+                        room = min(room, rows.room)
                 except Unreadable as problem:
                     return [(file, Rows(problem=problem))]
+            return read
 
-        fields = [*self.sources, *self.preamble, *self.constants] if self.columns else []
-        passed = [pl.DataFrame(schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY})]
-        refused: list[pl.DataFrame] = []
-        dropped: list[pl.DataFrame] = []
-        found = filtered = 0
-        seen: dict[str, str] = {}
-        parsed = enumerate(map_ahead(parse, records.iter_rows(named=True)), 1)
-        for done, file, rows in ((done, *member) for done, members in parsed for member in members):
-            passed += [_from_file(part, file, carried) for part in rows.passed]
-            refused += [_from_file(part, file, carried) for part in rows.refused]
-            dropped += [_from_file(part, file, carried) for part in rows.skipped]
-            if rows.problem:
-                refused.append(refuse_file(file, rows.problem))
-            found += rows.found + bool(rows.problem)
-            filtered += rows.filtered
-            for warning in rows.warnings:
-                context.warn(f"{file['name']}: {warning}")
-            if rows.found and (twin := seen.setdefault(file["sha256"], file["name"])) != file["name"]:
-                context.warn(f"{twin} and {file['name']} hold the same bytes, so their rows come twice")
-            context.progress(done, records.height)
-        return Outcome(
-            pl.concat(alike(passed), how="diagonal"),
-            [pl.concat(run, how="vertical") for run in _runs_of_one_schema(refused)],
-            filtered,
-            records_in=found,
-            dropped=dropped,
-            figures={"files_in": records.height},
-        )
+        threads = min(CORES, 4) if run.memory.limit else CORES  # each holds up to two batches
+        for done, members in enumerate(map_ahead(parse, files.iter_rows(named=True), threads), 1):
+            for file, rows in members:
+                for warning in rows.warnings:
+                    context.warn(f"{file['name']}: {warning}")
+                if rows.found and (twin := seen.setdefault(file["sha256"], file["name"])) != file["name"]:
+                    context.warn(f"{twin} and {file['name']} hold the same bytes, so their rows come twice")
+                yield file, rows
+            context.progress(done, files.height)
+
+
+def _outcome(empty: pl.DataFrame, blocks: Sequence[Block]) -> Outcome:
+    """Its counts come with the last."""
+    passed, refused, skipped = ([part for block in blocks for part in block[kind]] for kind in range(3))
+    runs_of_one_schema = (run for _, run in groupby(refused, key=lambda part: part.schema))
+    rows = pl.concat(alike([empty, *passed]), how="diagonal")
+    return Outcome(rows, list(map(pl.concat, runs_of_one_schema)), records_in=0, dropped=skipped)
 
 
 def _member(file: Record, path: str) -> Record:
@@ -99,7 +120,3 @@ def _from_file(rows: pl.DataFrame, file: Record, carried: dict[str, pl.DataType]
         raise StepError(f"`{both.pop()}` is a field both of {file['name']} and of its rows; rename one of them")
     types = {**carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}
     return rows.with_columns(pl.lit(file[name], dtype).alias(name) for name, dtype in types.items())
-
-
-def _runs_of_one_schema(parts: list[pl.DataFrame]) -> list[list[pl.DataFrame]]:
-    return [list(run) for _, run in groupby(parts, key=lambda part: part.schema)]

@@ -3,6 +3,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -17,6 +18,7 @@ from noeva_dagster.locations.kept_source import KeptSource
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
 from noeva_dagster.locations.source import Changed, Listed, Source
 from noeva_dagster.options import Duration, Regex, Size, Text, byte_count
+from noeva_dagster.placeholders import names_in
 from noeva_dagster.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, origin_of, unsafe_name
 from noeva_dagster.refusals import one_fault, refuse_each
 from noeva_dagster.state.blobs import Blobs
@@ -110,6 +112,15 @@ class Read(Located):
         if entry and entry.version and entry.sha256 and run.home.blobs.holds(entry.sha256, entry.size):
             return entry.version, partial(run.home.blobs.chunks, file_record(name, entry.size, entry.sha256, ""))
         return None
+
+    def expected_size(self, run: RunContext) -> int:
+        if self.scheme or not self.from_ or run.is_replay or names_in(self.from_):
+            return 0
+        if not (path := run.working_dir / Path(self.from_).expanduser()).exists():  # a task may yet make it
+            return 0
+        novelty, files = self.novelty(run), Survey.of(self, LocalSource(path)).ready
+        sizes = (file.size or 0 for file in files if not (self.only_new and novelty.is_unchanged(file)))
+        return sum(size for size in sizes if size <= byte_count(self.max_size))
 
     def novelty(self, run: RunContext) -> Novelty:
         return Novelty(Ledger(run.home.operations, run.pipeline, self.name), self.max_size)

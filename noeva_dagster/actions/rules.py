@@ -33,6 +33,10 @@ class Rules(Step):
     fixed = Step.fixed | {"rules_file"}
     example = "{name: for_sale, action: rules, rules: [{name: in stock, filter: {'>': [{var: stock}, 0]}}]}"
 
+    @property
+    def is_row_by_row(self) -> bool:
+        return True
+
     def check(self) -> None:
         if (self.rules is None) == (self.rules_file is None):
             raise Mistake("give either `rules` or `rules_file`")

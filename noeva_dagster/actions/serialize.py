@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import date
 from typing import Annotated, Literal
 
@@ -11,7 +12,8 @@ from noeva_dagster.contracts.contract import Verdict
 from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.formats import google
 from noeva_dagster.formats.csv_writer import CsvWriter
-from noeva_dagster.formats.text_writer import forbidden_characters, json_writer, xml_writer
+from noeva_dagster.formats.groups import Cut, Files, Spool, group_starts, grouped
+from noeva_dagster.formats.text_writer import TextWriter, forbidden_characters, json_writer, xml_writer
 from noeva_dagster.options import Delimiter, Encoding, Names, Text, check_names_only
 from noeva_dagster.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.records import (
@@ -33,6 +35,7 @@ from noeva_dagster.records import (
     take,
     unsafe_name,
 )
+from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.dead_letters import settle
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
@@ -131,7 +134,32 @@ class Serialize(Step):
             except pl.exceptions.PolarsError:
                 raise Mistake("not a strftime format for dates, such as %d/%m/%Y", "date_format") from None
 
+    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+        if len(batches) == 1 or self.format == "xlsx":
+            yield self.run(context.all_of(batches), context)
+            return
+        is_whole, escaped = context.input_is_whole, 0
+        with Spool(context.run.folder.path) as spool:
+            for records in batches:
+                cut, refused = self._cut(records, context, is_whole=False)
+                if cut.names:
+                    writer = self._writer(cut, context)
+                    spool.add(cut, writer)
+                    escaped += getattr(writer, "escaped", 0)
+                is_whole &= not refused
+                context.records_before += records.height
+                context.progress(0, 0)
+                yield Outcome(file_frame([], {RECORDS: pl.Int64()}), refused)
+            if spool.is_empty:
+                yield self._made_of(self._cut(batches.empty, context, is_whole)[0], context)
+            else:
+                yield self._kept(*spool.files(), context, escaped)
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        cut, refused = self._cut(records, context, context.input_is_whole)
+        return replace(self._made_of(cut, context), refused=refused)
+
+    def _cut(self, records: pl.DataFrame, context: StepContext, is_whole: bool) -> tuple[Cut, list[pl.DataFrame]]:
         placeholders = names_in(self._name_template)
         context.refuse_shadowed(placeholders, records)
         naming = list(dict.fromkeys(name for name in placeholders if name not in context.run.values))
@@ -140,43 +168,39 @@ class Serialize(Step):
             records = require_fields(records, names, option)
 
         records, refused = self._screened(records, columns)
-        rows, starts = _grouped(records, self.group_by)
-        is_whole = context.input_is_whole and not refused
-        if rows.is_empty() and (self.group_by or naming or not columns or not is_whole):
+        rows, starts = grouped(records, self.group_by)
+        if rows.is_empty() and (self.group_by or naming or not columns or refused or not is_whole):
             starts = starts.clear()
-        counts = starts.shift(-1, fill_value=rows.height) - starts
-        names = self._names(rows, starts, naming, context)
-        csv = CsvWriter(
-            self.delimiter,
-            self.encoding,
-            _LINE_ENDINGS[self.line_ending],
-            self.decimal_mark,
-            self.date_format,
-            self.escape_formulas,
-        )
-        table = pick(rows, columns)
-        if self.format == "csv" or not names:
-            contents: Iterable[Iterable[bytes]] = csv.files(table, starts)
-        elif self.format == "xlsx":
-            contents = _workbooks(table, starts, counts)
-        else:
-            contents = self._texts(table, starts, [SUMMARY] if SUMMARIZED in rows.columns else [], context)
-        with context.run.home.blobs.pack() as pack:
-            kept = [pack.add(file) for file in _with_progress(contents, len(names), context)] if names else []
         groups = pick(rows, self.group_by)[starts] if self.group_by else pl.DataFrame()
-        context.run.folder.save_records(self.name + GROUPS, groups)
+        counts = (starts.shift(-1, fill_value=rows.height) - starts).to_list()
+        documents = [SUMMARY] if SUMMARIZED in rows.columns else []
+        names = self._names(rows, starts, naming, context)
+        return Cut(names, counts, groups, pick(rows, columns), starts, documents), refused
+
+    def _made_of(self, cut: Cut, context: StepContext) -> Outcome:
+        if not cut.names or self.format == "xlsx":
+            return self._kept(cut, _workbooks(cut), context)
+        writer = self._writer(cut, context)
+        outcome = self._kept(cut, writer.files(cut.table, cut.starts), context)
+        return replace(outcome, figures=outcome.figures | self._escaped(getattr(writer, "escaped", 0)))
+
+    def _kept(
+        self, files: Files, contents: Iterable[Iterable[bytes]], context: StepContext, escaped: int = 0
+    ) -> Outcome:
+        with context.run.home.blobs.pack() as pack:
+            kept = [pack.add(file) for file in _with_progress(contents, len(files.names), context)]
+        context.run.folder.save_records(self.name + GROUPS, files.groups)
         blob = pack.name
-        files = [
+        records = [
             file_record(name, size, sha256, origin_of(self.name, name, sha256))
             | {BLOB: blob, OFFSET: at, RECORDS: count}
-            for name, (_, at, size, sha256), count in zip(names, kept, counts, strict=True)
+            for name, (_, at, size, sha256), count in zip(files.names, kept, files.counts, strict=True)
         ]
-        return Outcome(
-            file_frame(files, {RECORDS: pl.Int64()}),
-            refused,
-            records_out=int(counts.sum()),
-            figures={"files_out": len(files)} | ({"formulas_escaped": csv.escaped} if self.format == "csv" else {}),
-        )
+        figures = {"files_out": len(records)} | self._escaped(escaped)
+        return Outcome(file_frame(records, {RECORDS: pl.Int64()}), records_out=sum(files.counts), figures=figures)
+
+    def _escaped(self, cells: int) -> dict[str, int]:
+        return {"formulas_escaped": cells} if self.format == "csv" else {}
 
     def _screened(self, records: pl.DataFrame, columns: list[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         table = pick(records, columns)
@@ -189,19 +213,21 @@ class Serialize(Step):
             (records, []) if verdict.faults.is_empty() else (take(records, verdict.passed), [verdict.refused(records)])
         )
 
-    def _texts(
-        self, table: pl.DataFrame, starts: pl.Series, documents: list[str], context: StepContext
-    ) -> Iterator[Iterator[bytes]]:
+    def _writer(self, cut: Cut, context: StepContext) -> CsvWriter | TextWriter:
+        """It may change the cut's table."""
+        if self.format == "csv":
+            options = self.decimal_mark, self.date_format, self.escape_formulas
+            return CsvWriter(self.delimiter, self.encoding, _LINE_ENDINGS[self.line_ending], *options)
         if self.format in ("json", "jsonl"):
-            return json_writer(table.schema, self.format == "jsonl", documents).files(table, starts)
+            return json_writer(cut.table.schema, self.format == "jsonl", cut.documents)
         if self.format == "xml":
-            return xml_writer(table.schema, self.root, self.element).files(table, starts)
-        table, lacks_currency = google.with_currency(table, self.currency)
+            return xml_writer(cut.table.schema, self.root, self.element)
+        cut.table, lacks_currency = google.with_currency(cut.table, self.currency)
         if lacks_currency:
             context.warn("some prices have no currency, which Google requires; set `currency`")
         if self.format == "google_tsv":
-            return google.tsv_writer(table.schema).files(table, starts)
-        return google.rss_writer(table, self.channel or google.Channel(), context.run.pipeline).files(table, starts)
+            return google.tsv_writer(cut.table.schema)
+        return google.rss_writer(cut.table, self.channel or google.Channel(), context.run.pipeline)
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         if folder.has_records(self.name):
@@ -220,7 +246,7 @@ class Serialize(Step):
 
     def _names(self, rows: pl.DataFrame, starts: pl.Series, naming: list[str], context: StepContext) -> list[str]:
         for name in set(naming) - set(self.group_by):
-            if not _starts(pick(rows, [name])).is_in(starts.implode()).all():
+            if not group_starts(pick(rows, [name])).is_in(starts.implode()).all():
                 raise StepError(
                     f"`file_name` holds `{name}`, which has several values in one file; add it to `group_by`"
                 )
@@ -231,29 +257,11 @@ class Serialize(Step):
         return names
 
 
-def _starts(keys: pl.DataFrame) -> pl.Series:
-    """Where the keys change."""
-    changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift())) | (pl.int_range(pl.len()) == 0)
-    return keys.select(changes).to_series().arg_true()
+def _workbooks(cut: Cut) -> Iterator[list[bytes]]:
+    for start, count in zip(cut.starts, cut.counts, strict=True):
+        from noeva_dagster.formats.xlsx_writer import write_xlsx
 
-
-def _grouped(rows: pl.DataFrame, group_by: list[str]) -> tuple[pl.DataFrame, pl.Series]:
-    """The rows with each group together, and where each group starts."""
-    if not group_by:
-        return rows, pl.Series([0], dtype=pl.UInt32)
-    keys = pl.DataFrame([rows[name].alias(str(n)) for n, name in enumerate(group_by)])
-    starts = _starts(keys)
-    if keys[starts].n_unique() == len(starts):  # as after a sort
-        return rows, starts
-    groups = keys.with_row_index().group_by(keys.columns, maintain_order=True).agg("index")["index"]
-    sizes = groups.list.len()
-    return take(rows, groups.explode()), sizes.cum_sum() - sizes
-
-
-def _workbooks(rows: pl.DataFrame, starts: pl.Series, counts: pl.Series) -> Iterator[list[bytes]]:
-    from noeva_dagster.formats.xlsx_writer import write_xlsx
-
-    return ([write_xlsx(rows.slice(start, count))] for start, count in zip(starts, counts, strict=True))
+        yield [write_xlsx(cut.table.slice(start, count))]
 
 
 def _with_progress(files: Iterable[Iterable[bytes]], total: int, context: StepContext) -> Iterator[Iterable[bytes]]:

@@ -1,12 +1,15 @@
+from collections.abc import Iterator
 from typing import Literal
 
 import polars as pl
 
 from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.sort_on_disk import sorted_on_disk
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.options import Names, Positive
 from noeva_dagster.records import Kind, require_fields, take
+from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.run_folder import Selection
 
 _FEW_DISTINCT = 200_000
@@ -19,7 +22,7 @@ class Sort(Step):
     by: Names
     """Fields; `-name` for descending."""
     max_records: Positive
-    """A sort holds all its rows at once. With more than this the step fails."""
+    """With more rows than this the step fails. Without `memory_limit`, it holds them all at once."""
 
     takes, gives = Kind.ROWS, Kind.ROWS
     example = "{name: newest_first, action: sort, by: [account, -day], max_records: 1000000}"
@@ -28,14 +31,22 @@ class Sort(Step):
         if not self.by:
             raise Mistake("name at least one field", "by")
 
+    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+        if batches.height > self.max_records:
+            raise StepError(f"{batches.height:,} records are more than the `max_records` of {self.max_records:,}")
+        if len(batches) == 1:
+            yield self.run(batches.whole(), context)
+        else:
+            yield from map(Outcome, sorted_on_disk(batches, self._order, context))
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        if records.height > self.max_records:
-            raise StepError(f"{records.height:,} records are more than the `max_records` of {self.max_records:,}")
-        names = [name.removeprefix("-") for name in self.by]
+        return Outcome(take(records, order := self._order(records)), selection=Selection(order))
+
+    def _order(self, records: pl.DataFrame, *then_by: str) -> pl.Series:
+        names = [*(name.removeprefix("-") for name in self.by), *then_by]
         keyed = require_fields(records, names, "by")
         keys = [_sortable(keyed[name].alias("key")).alias(str(n)) for n, name in enumerate(names)]
-        order = _order(keys, [name.startswith("-") for name in self.by])
-        return Outcome(take(records, order), selection=Selection(order))
+        return _order(keys, [name.startswith("-") for name in (*self.by, *then_by)])
 
 
 def _order(keys: list[pl.Series], descending: list[bool]) -> pl.Series:

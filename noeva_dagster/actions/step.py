@@ -15,6 +15,7 @@ from noeva_dagster.errors import Mistake, StepError, Transient, describe
 from noeva_dagster.locations.access import address
 from noeva_dagster.options import Duration, Name, Options, Positive, seconds
 from noeva_dagster.records import Kind, Record, same_record
+from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder, Selection
 
@@ -142,6 +143,11 @@ class Step(Options):
         return None
 
     @property
+    def is_row_by_row(self) -> bool:
+        """Whether it does the same to a row whichever others it is given with."""
+        return False
+
+    @property
     def takes_only_new(self) -> bool:
         return False
 
@@ -179,6 +185,23 @@ class Step(Options):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         raise NotImplementedError
 
+    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+        """One for each batch that it gives. An action that needs more than a batch at a time has its own way here."""
+        if not self.is_row_by_row:
+            yield self.run(context.all_of(batches), context)
+            return
+        for records in batches:
+            yield self.run(records, context)
+            context.records_before += records.height
+            context.progress(0, 0)
+
+    def require_room(self, sources: Sequence["Step"], run: RunContext) -> None:
+        """Before the first step, raise if what these steps will give it clearly cannot fit in memory."""
+
+    def expected_size(self, run: RunContext) -> int:
+        """The bytes of the files that it will give, as far as that is known before the run."""
+        return 0
+
     def foresee(self, given: pl.DataFrame, run: RunContext) -> None:
         """Before a run that goes on from an earlier one changes anything, raise if this step would refuse what it was
         given then."""
@@ -189,7 +212,7 @@ class Step(Options):
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         """For a trace: what became of one record of its input in that run, by stream."""
         if folder.has_records(self.name):
-            yield self.name, same_record(folder.records(self.name), record)
+            yield self.name, same_record(folder.scan(self.name), record)
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         """Remember what later runs must know. It is called after a run that did not fail, in one transaction for all

@@ -41,6 +41,10 @@ class Transform(Step):
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     example = "{name: expenses, action: transform, function: 'rules:only_expenses'}"
 
+    @property
+    def is_row_by_row(self) -> bool:
+        return self.each is not None
+
     def check(self) -> None:
         if (self.function is None) == (self.each is None):
             raise Mistake("give either `function` or `each`")

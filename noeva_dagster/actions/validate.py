@@ -23,6 +23,10 @@ class Validate(Contract, Step):
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     example = "{name: movements, action: validate, fields: {day: date, amount: {type: decimal, decimal_mark: ','}}}"
 
+    @property
+    def is_row_by_row(self) -> bool:
+        return True
+
     def plan(self, folder: Path) -> dict[str, Any]:
         return super().plan(folder) | self.described(folder)
 

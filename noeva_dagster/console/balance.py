@@ -59,9 +59,9 @@ def records_page(visit: Visit) -> Response:
         fields = [name for name in dict.fromkeys(name for row in rows for name in row) if not name.startswith("_")]
     else:
         records = records_behind(visit.pipeline.bind().graph, folder, step, count)
-        page = Secrets(visit.desk.home).masks.frame(records.slice(visit.page * PAGE_SIZE, PAGE_SIZE))
-        total, rows = records.height, page.to_dicts()
-        fields = [name for name in fields_of(records) if BLOB not in records.columns or name not in _NOT_OF_INTEREST]
+        page = Secrets(visit.desk.home).masks.frame(records.slice(visit.page * PAGE_SIZE, PAGE_SIZE).collect())
+        total, rows = records.select(pl.len()).collect().item(), page.to_dicts()
+        fields = [name for name in fields_of(page) if BLOB not in page.columns or name not in _NOT_OF_INTEREST]
     return visit.render(
         "records.html",
         title=f"{_TITLES.get(count, '')} {step}",

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from starlette.responses import PlainTextResponse, Response
 
 from noeva_dagster.actions.parse import Parse
-from noeva_dagster.actions.reasons import commonest_reasons
+from noeva_dagster.actions.reasons import Tally
 from noeva_dagster.actions.validate import Validate
 from noeva_dagster.console.forms import edited, redrawn
 from noeva_dagster.console.mapped_fields import MappedField, as_columns, as_contract, described, fields_in, readings_of
@@ -106,10 +106,9 @@ class _Mapping:
             )
             refused.append(verdict.refused(rows))
             rows = verdict.values.with_columns(take(rows.select(LINE), verdict.passed))
-        count = sum(part.height for part in refused)
+        tally = Tally().add(refused)
         parsed = {"fields": fields_of(rows), "rows": rows.head(_ROWS_SHOWN).to_dicts(), "passed": rows.height}
-        reasons = commonest_reasons(refused) if count else []
-        return {"readings": readings, "parsed": parsed | {"refused": count, "reasons": reasons}}
+        return {"readings": readings, "parsed": parsed | {"refused": tally.count, "reasons": tally.commonest_reasons()}}
 
 
 def _steps(visit: Visit) -> tuple[list[Parse], Parse | None]:

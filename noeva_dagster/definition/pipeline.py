@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from noeva_dagster.actions.context import OnError
+from noeva_dagster.actions.memory import LEAST_LIMIT
 from noeva_dagster.actions.programs import Environment
 from noeva_dagster.actions.read import Read
 from noeva_dagster.actions.registry import as_step
@@ -30,12 +31,13 @@ from noeva_dagster.definition.mistakes import explained, located
 from noeva_dagster.definition.service import Scheduled, Trigger
 from noeva_dagster.errors import DefinitionError, Mistake, nearest
 from noeva_dagster.locations.access import scheme_of
-from noeva_dagster.options import Name, Options, Positive, about
+from noeva_dagster.options import Name, Options, Positive, Size, about, byte_count
 from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
 from noeva_dagster.sealed_files import SEALED
 
 Param = str | int | float | bool
 _DECIDED_AT_THE_START = ("enabled", "continue_on_error", "on_error")
+_OUTSIDE_THE_PLAN = ("version", "steps", "memory_limit")  # the last changes no result
 _ANY_RUN = {"run_id": "00000000-0000-0000-0000-000000000000", "run_date": "2000-01-01", "pipeline_dir": "/"}
 
 
@@ -72,6 +74,9 @@ class Pipeline(Options):
     """Variables for every program that the pipeline starts."""
     max_parallel: Positive = 1
     """Independent steps at once. Above 1, each step runs in a process of its own."""
+    memory_limit: Size | None = None
+    """Such as `4GB`, and at least `1GB`. Steps then [work in batches](scale.md#beyond-memory), and a sort spills to
+    disk."""
     schedule: Scheduled | None = None
     """See below."""
     trigger: Trigger | None = None
@@ -166,7 +171,7 @@ class Pipeline(Options):
         return outputs
 
     def header_plan(self) -> dict[str, Any]:
-        plan = {key: value for key, value in self.as_written().items() if key not in ("version", "steps")}
+        plan = {key: value for key, value in self.as_written().items() if key not in _OUTSIDE_THE_PLAN}
         return plan | {key: value for key, value in {"params": self.params, "env": sorted(self.env)}.items() if value}
 
     def on_error(self, step: Step) -> OnError:
@@ -224,6 +229,8 @@ class Pipeline(Options):
         check_refusals(bound.graph, self.dead_letters)
         if bound.max_parallel > 1 and (alone := next((step for step in steps if step.one_process), None)):
             raise Mistake(f"must be 1, because `{alone.action}` steps share one process", "max_parallel")
+        if bound.memory_limit and byte_count(bound.memory_limit) < byte_count(LEAST_LIMIT):
+            raise Mistake(f"must be at least {LEAST_LIMIT}", "memory_limit")
         return bound
 
     @model_validator(mode="after")

@@ -33,10 +33,10 @@ class CsvWriter:
         rows = pl.DataFrame([values.alias(str(n)) for n, values in enumerate(rows)])
         header = b"".join(self._pieces(names, pl.Series([], dtype=pl.UInt32))[0])
         if rows.is_empty():
-            yield from (self._encoded(iter([header])) for _ in starts)
+            yield from (self.encoded(iter([header])) for _ in starts)
             return
         for _, pieces in groupby(self._numbered_pieces(rows, starts), key=lambda numbered: numbered[0]):
-            yield self._encoded(chain([header], (piece for _, piece in pieces)))
+            yield self.encoded(chain([header], (piece for _, piece in pieces)))
 
     def _numbered_pieces(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[tuple[int, bytes]]:
         slices = (
@@ -96,7 +96,7 @@ class CsvWriter:
         text = as_text(value, dtype)
         return pl.when(text != "").then(text).alias(name)  # polars would quote an empty string
 
-    def _encoded(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    def encoded(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
         if self.encoding == "utf-8":
             return pieces
         return self._transcoded(pieces)

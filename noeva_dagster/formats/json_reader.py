@@ -13,7 +13,7 @@ from noeva_dagster.documents import json_text, read_json
 from noeva_dagster.errors import StepError, Unreadable, cut
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
 from noeva_dagster.formats.paths import json_path
-from noeva_dagster.formats.rows import Cell, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.records import LINE, ROW, TEXT, TYPED
@@ -23,7 +23,7 @@ _BATCH = 50_000
 _ABSENT = object()
 
 
-def read_json_rows(stream: BinaryIO, options: TableOptions) -> Rows:
+def read_json_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     start = stream.read(SIGNATURE_BYTES)
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
@@ -31,7 +31,7 @@ def read_json_rows(stream: BinaryIO, options: TableOptions) -> Rows:
         return Rows(problem=Unreadable(f"the file is not JSON but {what}"))
     if not start.strip():
         return Rows(problem=Unreadable("the file is empty"))
-    builder = _Builder(options)
+    builder = _Builder(options, rows)
     text = io.TextIOWrapper(stream, "utf-8-sig" if options.encoding == "utf-8" else options.encoding)
     try:
         if options.format == "jsonl":
@@ -42,7 +42,7 @@ def read_json_rows(stream: BinaryIO, options: TableOptions) -> Rows:
             records = _records(text.read(), options.records)
             for at in range(0, len(records), _BATCH):
                 builder.add([(None, record) for record in records[at : at + _BATCH]])
-        check_none_absent(builder.absent if builder.rows.passed else (), options)
+        check_none_absent(builder.absent if builder.has_records else (), options)
     except UnicodeError:
         return Rows(problem=Unreadable(f"the file is not {options.encoding} text; set `encoding` to the one it has"))
     except Unreadable as problem:
@@ -93,8 +93,8 @@ class _Broken:
 
 
 class _Builder:
-    def __init__(self, options: TableOptions) -> None:
-        self.rows, self._options = Rows(), options
+    def __init__(self, options: TableOptions, rows: Rows) -> None:
+        self.rows, self._options, self.has_records = rows, options, False
         self.absent = set(options.sources)
         is_mapped = isinstance(options.columns, dict)
         self._getters = {
@@ -106,17 +106,18 @@ class _Builder:
         places = pl.DataFrame([pl.Series(LINE, lines, pl.UInt32)]).with_row_index(ROW, self.rows.found + 1)
         self.rows.found += len(records)
         kinds = (dict, list) if isinstance(self._options.columns, dict) else (dict,)
+        refused = []
         if broken := {at: _as_broken(record) for at, record in enumerate(records) if not isinstance(record, kinds)}:
             faults = {
                 at: one_fault("invalid_record", f"not a JSON object: {each.reason}", repr(cut(each.text, 80)))
                 for at, each in broken.items()
             }
             texts = cells(TEXT, [each.text for each in broken.values()])
-            self.rows.refused.append(refuse_each(places, faults).with_columns(texts))
+            refused.append(refuse_each(places, faults).with_columns(texts))
             sound = [at for at in range(len(records)) if at not in broken]
             places, records = places[pl.Series(sound, dtype=pl.UInt32)], [records[at] for at in sound]
-        if records:
-            self.rows.passed.append(self._frame(records).hstack(places))
+        self.has_records |= bool(records)
+        self.rows.add(Block([self._frame(records).hstack(places)] if records else [], refused))
 
     def _frame(self, records: list[Any]) -> pl.DataFrame:
         getters = self._getters

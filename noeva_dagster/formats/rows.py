@@ -1,8 +1,12 @@
 """What any reader makes of one file."""
 
-from collections.abc import Iterable, Sequence
+import math
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
@@ -16,15 +20,54 @@ if TYPE_CHECKING:
 Cell = str | list[str] | None
 
 
+class Block(NamedTuple):
+    """What became of a run of a file's records."""
+
+    passed: Sequence[pl.DataFrame] = ()
+    refused: Sequence[pl.DataFrame] = ()
+    skipped: Sequence[pl.DataFrame] = ()
+
+    @property
+    def size(self) -> float:
+        return sum(frame.estimated_size() for frames in self for frame in frames)
+
+
 @dataclass
 class Rows:
+    """None may go on before the file has been read to its end, so blocks beyond `room` bytes wait in `scratch`."""
+
+    room: float = math.inf
+    scratch: Path | None = None
     found: int = 0  # by the scan of the lines, whatever became of them
     filtered: int = 0
-    passed: list[pl.DataFrame] = field(default_factory=list)
-    refused: list[pl.DataFrame] = field(default_factory=list)
-    skipped: list[pl.DataFrame] = field(default_factory=list)
     problem: Unreadable | None = None  # the whole file, or with `emit: partial` the rest of it
     warnings: list[str] = field(default_factory=list)
+    _blocks: list[Block] = field(default_factory=list)
+    _spilled: IO[bytes] | None = None
+
+    def add(self, block: Block) -> None:
+        if self.room > 0:
+            self._blocks.append(block)
+            self.room -= block.size
+        else:
+            self._spilled = self._spilled or tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
+            pickle.dump(block, self._spilled)
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self._blocks
+        if spilled := self._spilled:
+            with spilled:
+                spilled.seek(0)
+                while spilled.peek(1):  # type: ignore[attr-defined]
+                    yield pickle.load(spilled)
+
+    @property
+    def passed(self) -> list[pl.DataFrame]:
+        return [frame for block in self.blocks() for frame in block.passed]
+
+    @property
+    def refused(self) -> list[pl.DataFrame]:
+        return [frame for block in self.blocks() for frame in block.refused]
 
     def broken_by(self, problem: Unreadable, options: "TableOptions") -> "Rows":
         problem.row = self.found + 1 if problem.line else None

@@ -10,7 +10,7 @@ from noeva_dagster.errors import Unreadable, cut
 from noeva_dagster.formats.csv_reader import read_csv
 from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
 from noeva_dagster.formats.header import Header
-from noeva_dagster.formats.rows import Rows
+from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.records import LINE, ROW, TEXT, TYPED, WHY
 from noeva_dagster.refusals import fault, quoted
@@ -22,8 +22,8 @@ class _Rejected(Unreadable):
     """Refuses the whole file, whatever `emit` says."""
 
 
-def read_table(stream: BinaryIO, options: TableOptions) -> Rows:
-    rows = Rows()
+def read_table(stream: BinaryIO, options: TableOptions, rows: Rows | None = None) -> Rows:
+    rows = rows or Rows()
     try:
         table = _read_table(stream, options)
     except Unreadable as problem:
@@ -82,17 +82,18 @@ def _add(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) 
     ]
     if TYPED_CELLS in grid.columns:
         record.append(_fields_at(TYPED_CELLS, header).alias(TYPED))
+    refused, skipped = [], []
     if grid[_SKIPPED].any():
         why = pl.lit("`skip`, or as a repeated header").alias(WHY)
-        rows.skipped.append(grid.filter(_SKIPPED).select(*record, why))
+        skipped.append(grid.filter(_SKIPPED).select(*record, why))
     remaining = ~pl.col(_SKIPPED)
     for condition, reason in _faults(grid, header, options):
         # Adding nothing copies the text, so that a few refused rows do not keep every line in memory.
-        rows.refused.append(grid.filter(remaining & condition).select(*record, pl.col(TEXT) + "", reason))
+        refused.append(grid.filter(remaining & condition).select(*record, pl.col(TEXT) + "", reason))
         remaining &= ~condition
     if options.ragged_rows == "reject_file":
         _reject_if_ragged(grid.filter(~pl.col(_SKIPPED), pl.col(WIDTH) != header.width), header)
-    rows.passed.append(grid.drop(TEXT).filter(remaining).select(record))
+    rows.add(Block([grid.drop(TEXT).filter(remaining).select(record)], refused, skipped))
 
 
 def _skipped(header: Header, options: TableOptions) -> pl.Expr:

@@ -10,7 +10,7 @@ from lxml import etree
 
 from noeva_dagster.errors import Mistake, Unreadable, cut
 from noeva_dagster.formats.paths import SAFE_XML, XML_NAME, xml_path
-from noeva_dagster.formats.rows import Cell, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.records import LINE, ROW
@@ -22,14 +22,14 @@ Element = Any
 Values = dict[str, Cell]
 
 
-def read_xml_rows(stream: BinaryIO, options: TableOptions) -> Rows:
+def read_xml_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     start = stream.read(SIGNATURE_BYTES)
     stream.seek(0)
     if (what := is_html(start)) and b"html" in start.lower():  # a root named `table` or `body` may well be data
         return Rows(problem=Unreadable(f"the file is not XML but {what}"))
     if not start.strip():
         return Rows(problem=Unreadable("the file is empty"))
-    rows, absent = Rows(), set(options.sources)
+    absent = set(options.sources)
     problems: list[Unreadable] = []
     records = _until_broken(_records(stream, options), problems)
     try:
@@ -40,7 +40,7 @@ def read_xml_rows(stream: BinaryIO, options: TableOptions) -> Rows:
             absent -= {column.name for column in columns if column.count()}
             frame = pl.DataFrame([*columns, pl.Series(LINE, [line for line, _ in batch], pl.UInt32)])
             constants = (pl.lit(value).alias(name) for name, value in options.constants.items())
-            rows.passed.append(frame.with_columns(constants).with_row_index(ROW, rows.found + 1))
+            rows.add(Block([frame.with_columns(constants).with_row_index(ROW, rows.found + 1)]))
             rows.found += len(batch)
         if problems:
             return rows.broken_by(problems[0], options)

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import yaml
 
-from noeva_dagster.actions.reasons import commonest_reasons
+from noeva_dagster.actions.reasons import Tally
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.errors import cut, printable
@@ -44,7 +44,7 @@ def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = No
         *([f"The file breaks at line {found.problem.line}: {found.problem}"] if found.problem else []),
         *(
             f"These steps would refuse {reason.count:,}: {reason.cause} ({reason.examples[0]})"
-            for reason in (commonest_reasons(refused) if refused else ())
+            for reason in Tally().add(refused).commonest_reasons()
         ),
     ]
     lines = [f"# {comment}".rstrip() for comment in comments]

@@ -10,7 +10,7 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.records import Kind, step_of
+from noeva_dagster.records import DEAD_STREAM, Kind, step_of
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.deliveries import Age
 from noeva_dagster.state.home import Home
@@ -102,8 +102,8 @@ class EarlierRun:
         ]
         for name in lent:
             folder.borrow(name, self.folder)
-            if folder.has_records(f"{name}.dead"):
-                DeadLetters(home, pipeline.name).register(folder.run_id, name, folder.dead_letters(name))
+            if folder.has_records(name + DEAD_STREAM):
+                DeadLetters(home, pipeline.name).register(folder.run_id, name)
         for stream in {stream for name in selected for stream in graph.inputs(name) if step_of(stream) in lent}:
             files = folder.records(stream) if folder.has_records(stream) and graph.kind(stream) is Kind.FILES else None
             for file in files.iter_rows(named=True) if files is not None else ():

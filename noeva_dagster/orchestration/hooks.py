@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from noeva_dagster.actions.context import RunContext, StepContext, Wiring
+from noeva_dagster.actions.step import persisting
 from noeva_dagster.actions.tasks.command import Shell
-from noeva_dagster.actions.wrapper import with_retries
 from noeva_dagster.definition.hooks import Hooks
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import cut, describe
@@ -57,7 +57,7 @@ class HookRunner:
         context = StepContext(run, report, Wiring(sealed_texts=self.pipeline.sealed_texts(command)))
         try:
             if (command := command.filled(run.values)).enabled:
-                with_retries(command, pl.DataFrame(), context)
+                persisting(lambda: command.run(pl.DataFrame(), context), command.retry, context)
         except Exception as error:
             failure = context.masks.text(f"`{command.name}` failed: {describe(error)}")
             context.say(failure)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from noeva_dagster.actions.context import RunContext, Shared, Wiring
+from noeva_dagster.actions.memory import Memory
 from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.wrapper import Result, run_step
 from noeva_dagster.definition.loading import require_no_seal
@@ -133,6 +134,10 @@ class PipelineRun:
                     step.foresee(
                         one_after_another({stream: earlier.folder.records(stream) for stream in streams}), context
                     )
+        for step in self.steps.values():
+            step.require_room(
+                [self.steps[name] for name in self.pipeline.graph.inputs(step.name) if name in self.steps], context
+            )
         return self._hooks(context).before_steps()
 
     def bind(self) -> RunContext:
@@ -163,6 +168,7 @@ class PipelineRun:
             force=self.request.force,
             earlier=self.home.run_folder(self.pipeline.name, self._records_from) if self._records_from else None,
             is_replay=self.request.replays is not None,
+            memory=Memory(bound.memory_limit),
         )
         return self._context
 

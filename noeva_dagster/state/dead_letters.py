@@ -9,7 +9,21 @@ from functools import cached_property
 import polars as pl
 import sqlalchemy as sa
 
-from noeva_dagster.records import FAULT, FILE, KEY, LINE, ORIGIN, ROW, TEXT, TYPED, column, digest, fields_of, slot_of
+from noeva_dagster.records import (
+    DEAD_STREAM,
+    FAULT,
+    FILE,
+    KEY,
+    LINE,
+    ORIGIN,
+    ROW,
+    TEXT,
+    TYPED,
+    column,
+    digest,
+    fields_of,
+    slot_of,
+)
 from noeva_dagster.refusals import ERRORS
 from noeva_dagster.state.corrections import Correction, corrections_of
 from noeva_dagster.state.home import Home
@@ -72,14 +86,16 @@ class DeadLetters:
     def __init__(self, home: Home, pipeline: str) -> None:
         self._home, self._pipeline = home, pipeline
 
-    def add(self, run_id: str, step: str, refused: Sequence[pl.DataFrame]) -> None:
-        parts = [self._letters(step, records) for records in refused if not records.is_empty()]
-        self._home.run_folder(self._pipeline, run_id).save_dead_letters(step, letters := pl.concat(parts).collect())
-        self.register(run_id, step, letters.lazy())
+    def as_letters(self, step: str, refused: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        return pl.concat(self._letters(step, records) for records in refused if not records.is_empty()).collect()
 
-    def register(self, run_id: str, step: str, letters: pl.LazyFrame) -> None:
-        counts = letters.group_by(origin=ORIGIN, maintain_order=True).agg(
-            letters=pl.len(), of_a_file=(pl.col("code") == UNREADABLE).any()
+    def register(self, run_id: str, step: str) -> None:
+        """Those that the step has stored."""
+        (folder := self._home.run_folder(self._pipeline, run_id)).flush(step + DEAD_STREAM)
+        counts = (
+            folder.dead_letters(step)
+            .group_by(origin=ORIGIN, maintain_order=True)
+            .agg(letters=pl.len(), of_a_file=(pl.col("code") == UNREADABLE).any())
         )
         common = {"pipeline": self._pipeline, "run_id": run_id, "step": step, "state": "open"}
         self._home.operations.add(batches, [common | batch for batch in counts.collect().to_dicts()])

@@ -5,17 +5,19 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import one_after_another, pick, take
+from noeva_dagster.records import DEAD_STREAM, one_after_another, pick, take
+from noeva_dagster.state.batches import Batches, conformed
 from noeva_dagster.state.staging import flush, staged
 from noeva_dagster.state.summary import StepReport
 
-_POSITION, _SELECTION = "noeva.position", "noeva.selection"
+_POSITION, _SELECTION, _PARTS = "noeva.position", "noeva.selection", "noeva.parts"
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,16 @@ class RunFolder:
         if selection:
             metadata = {_SELECTION: json.dumps({"inputs": list(inputs), "columns": records.columns})}
             records = pl.DataFrame([selection.positions.alias(_POSITION), *pick(records, selection.changed)])
+        self._save(stream, records, metadata)
+
+    def save_part(self, stream: str, number: int, records: pl.DataFrame) -> None:
+        self._save(f"{stream}.{number}", records)
+
+    def save_parts(self, stream: str, empty: pl.DataFrame, count: int, height: int, size: int) -> None:
+        """Once they are all there. The stream's own file then holds only their columns."""
+        self._save(stream, empty, {_PARTS: json.dumps({"count": count, "height": height, "size": size})})
+
+    def _save(self, stream: str, records: pl.DataFrame, metadata: dict[str, str] | None = None) -> None:
         with staged(self._parquet(stream), durable=False) as file:
             records.write_parquet(file, compression="lz4", statistics=False, metadata=metadata)
 
@@ -103,37 +115,52 @@ class RunFolder:
         return self._parquet(stream).exists()
 
     def records(self, stream: str) -> pl.DataFrame:
+        return self.batches(stream).whole()
+
+    def batches(self, stream: str) -> Batches:
+        metadata, stored = self._metadata(stream), self._read(stream)
+        if _PARTS in metadata:
+            parts = json.loads(metadata[_PARTS])
+            loaders = [partial(self._part, stream, number, stored) for number in range(parts["count"])]
+            return Batches(loaders, stored, parts["height"], parts["size"])
+        if _SELECTION not in metadata:
+            return Batches.of(stored)
+        selection = json.loads(metadata[_SELECTION])
+        source = one_after_another({name: self.records(name) for name in selection["inputs"]})
+        return Batches.of(pick(take(source, stored[_POSITION]).with_columns(stored), selection["columns"]))
+
+    def scan(self, stream: str) -> pl.LazyFrame:
+        """So that only what is needed is read, where the way in which it was stored allows that."""
+        if _SELECTION in (metadata := self._metadata(stream)):
+            return self.records(stream).lazy()
+        if _PARTS not in metadata:
+            return pl.scan_parquet(self._parquet(stream), glob=False)
+        empty, parts = self._read(stream), range(json.loads(metadata[_PARTS])["count"])
+        return pl.concat([empty.lazy(), *(self.scan(f"{stream}.{n}") for n in parts)], how="diagonal_relaxed")
+
+    def _metadata(self, stream: str) -> dict[str, str]:
         if not self.has_records(stream):
             raise NoevaError(f"run {self.run_id} holds no records of `{stream}`")
         with damage_worded(self._parquet(stream)), self._parquet(stream).open("rb") as file:
-            stored = pl.read_parquet(self._parquet(stream), glob=False)
-            metadata = pl.read_parquet_metadata(file)
-        if _SELECTION not in metadata:
-            return stored
-        selection = json.loads(metadata[_SELECTION])
-        source = one_after_another({name: self.records(name) for name in selection["inputs"]})
-        return pick(take(source, stored[_POSITION]).with_columns(stored), selection["columns"])
+            return pl.read_parquet_metadata(file)
 
-    def scan(self, stream: str) -> pl.LazyFrame:
-        """Of a stream that was stored whole, so that only what is needed of it is read."""
+    def _read(self, stream: str) -> pl.DataFrame:
         with damage_worded(self._parquet(stream)):
-            (records := pl.scan_parquet(self._parquet(stream), glob=False)).collect_schema()
-        return records
+            return pl.read_parquet(self._parquet(stream), glob=False)
 
-    def flush(self, step: str) -> None:
-        """Before the database points to what this step stored."""
-        flush([*self.path.glob(f"{step}.*"), self.path])
+    def _part(self, stream: str, number: int, empty: pl.DataFrame) -> pl.DataFrame:
+        return conformed(self._read(f"{stream}.{number}"), empty)
+
+    def flush(self, stream: str) -> None:
+        """Before the database points to it. A step's name stands for all that it stored."""
+        flush([*self.path.glob(f"{stream}.*"), self.path])
 
     def link(self, stream: str, earlier: "RunFolder") -> None:
         self._parquet(stream).unlink(missing_ok=True)
         os.link(earlier._parquet(stream), self._parquet(stream))
 
-    def save_dead_letters(self, step: str, letters: pl.DataFrame) -> None:
-        self.save_records(f"{step}.dead", letters)
-        flush([self._parquet(f"{step}.dead"), self.path])
-
     def dead_letters(self, step: str) -> pl.LazyFrame:
-        return self.scan(f"{step}.dead")
+        return self.scan(step + DEAD_STREAM)
 
     def borrow(self, step: str, earlier: "RunFolder") -> None:
         """Take over an earlier run's step. Links keep each run's folder complete in itself at no cost."""

@@ -6,29 +6,29 @@ from noeva_dagster.actions.merge import Merge
 from noeva_dagster.actions.read import LISTING
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import CATCH_STREAM, DROPPED_STREAM, KEY, ORIGIN, ROW, WHY, Kind, alike, column
+from noeva_dagster.records import CATCH_STREAM, DROPPED_STREAM, KEY, ORIGIN, ROW, WHY, Kind, column
 from noeva_dagster.state.run_folder import RunFolder
 
 
-def records_behind(graph: Graph, folder: RunFolder, name: str, count: str) -> pl.DataFrame:
-    """What `parse` took in is its files. Rows that came from a snapshot, and repeated headers, are not among them."""
+def records_behind(graph: Graph, folder: RunFolder, name: str, count: str) -> pl.LazyFrame:
+    """What `parse` took in is its files. Rows that came from a snapshot are not among them."""
     step = graph.steps[name]
     if count in ("out", "caught"):
-        return folder.records(name + CATCH_STREAM if count == "caught" else name)
+        return folder.scan(name + CATCH_STREAM if count == "caught" else name)
     if not graph.inputs(name) and count == "in":
-        return folder.records(name + LISTING).select("name", "size", "modified", "sha256")
-    inputs = [folder.records(stream) for stream in graph.inputs(name) if folder.has_records(stream)]
-    given = pl.concat(alike(inputs), how="diagonal") if inputs else pl.DataFrame()
-    dropped = folder.records(name + DROPPED_STREAM) if folder.has_records(name + DROPPED_STREAM) else None
-    if count == "in" or (given.is_empty() and dropped is None):
+        return folder.scan(name + LISTING).select("name", "size", "modified", "sha256")
+    inputs = [folder.scan(stream) for stream in graph.inputs(name) if folder.has_records(stream)]
+    given = pl.concat(inputs, how="diagonal_relaxed") if inputs else pl.LazyFrame()
+    dropped = folder.scan(name + DROPPED_STREAM) if folder.has_records(name + DROPPED_STREAM) else None
+    if count == "in" or (not inputs and dropped is None):
         return given
     if count == "merged" and isinstance(step, Merge):
         return given.filter(~column(step.merge_key).is_first_distinct())
     if count != "filtered":
         raise NoevaError(f"`{name}` has no count `{count}`")
-    if step.takes is Kind.FILES or isinstance(step, Merge) or given.is_empty():
+    if step.takes is Kind.FILES or isinstance(step, Merge) or not inputs:
         return given.clear() if dropped is None else dropped
-    identity = [ORIGIN, KEY if KEY in given.columns else ROW]
+    identity = [ORIGIN, KEY if KEY in given.collect_schema() else ROW]
     if dropped is not None:
         return given.join(dropped.select(*identity, WHY), on=identity, nulls_equal=True, maintain_order="left")
-    return given.join(folder.records(name), on=identity, how="anti", nulls_equal=True, maintain_order="left")
+    return given.join(folder.scan(name), on=identity, how="anti", nulls_equal=True, maintain_order="left")

@@ -36,6 +36,8 @@ from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 
+_MOST_MATCHES = 100_000  # in one stream
+
 
 @dataclass(frozen=True)
 class Stop:
@@ -58,7 +60,7 @@ class _Remembering(RunFolder):
 
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder.path)
-        self.records = cache(super().records)  # type: ignore[method-assign]
+        self.scan = cache(super().scan)  # type: ignore[method-assign]
 
 
 class Tracer:
@@ -84,14 +86,12 @@ class Tracer:
         for step in self._graph.steps:
             for stream in (step, step + DROPPED_STREAM):
                 if self._folder.has_records(stream) and self._graph.kind(step).is_records:
-                    self.known_fields.update(fields_of(records := self._folder.records(stream)))
-                    if where.keys() <= set(records.columns):
-                        texts = {
-                            name: plain_text(column(name), records.schema[name]).str.strip_chars() for name in where
-                        }
-                        yield from records.filter(texts[name] == value for name, value in where.items()).iter_rows(
-                            named=True
-                        )
+                    schema = (records := self._folder.scan(stream)).collect_schema()
+                    self.known_fields.update(fields_of(schema.to_frame()))
+                    if where.keys() <= schema.keys():
+                        texts = {name: plain_text(column(name), schema[name]).str.strip_chars() for name in where}
+                        found = records.filter(texts[name] == value for name, value in where.items())
+                        yield from found.head(_MOST_MATCHES).collect().iter_rows(named=True)
             for letter in self._letters.filter(step=step).iter_rows(named=True):
                 self.known_fields.update(
                     record := read_json(letter["record"]) | {name: letter[name] for name in (*PLACE, ORIGIN, KEY)}
@@ -101,7 +101,7 @@ class Tracer:
 
     def _first_sight(self, record: Record) -> tuple[str, Record]:
         for step in self._graph.steps:
-            if step in self._streams and not (same := same_record(self._folder.records(step), record)).is_empty():
+            if step in self._streams and not (same := same_record(self._folder.scan(step), record)).is_empty():
                 return step, same.row(0, named=True)
             if self._ending(step, record):
                 return step, record
@@ -129,13 +129,11 @@ class Tracer:
 
     def _through(self, name: str, record: Record) -> Iterator[Stop]:
         step, caught = self._graph.steps[name], name + CATCH_STREAM
-        if (
-            self._folder.has_records(caught)
-            and not (same := same_record(self._folder.records(caught), record)).is_empty()
-        ):
+        if self._folder.has_records(caught) and not (same := same_record(self._folder.scan(caught), record)).is_empty():
             yield from self._given_by(caught, same.row(0, named=True))
         elif step.takes is Kind.FILES and step.gives is Kind.ROWS:
-            made = self._folder.records(name)[ORIGIN].cast(pl.String).str.starts_with(record[ORIGIN]).sum()
+            is_own = pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN])
+            made = self._folder.scan(name).select(is_own.sum()).collect().item()
             yield Stop(name, f"gave {made:,} rows; trace one by its fields", True)
         elif found := [
             (stream, each)
@@ -148,10 +146,10 @@ class Tracer:
             yield Stop(name, "filtered", True)
 
     def _ending(self, step: str, record: Record) -> Stop | None:
-        for letter in same_record(self._letters.filter(step=step), record).iter_rows(named=True):
+        for letter in same_record(self._letters.lazy().filter(step=step), record).iter_rows(named=True):
             return Stop(step, f"dead letter {letter['id']} ({letter['state']}): {letter['message']}", True)
         if self._folder.has_records(step + DROPPED_STREAM):
-            for why in same_record(self._folder.records(step + DROPPED_STREAM), record)[WHY]:
+            for why in same_record(self._folder.scan(step + DROPPED_STREAM), record)[WHY]:
                 return Stop(step, f"filtered by {why}", True)
         return None
 
