@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 SAMPLE := assets/movimenti_per_conto
 
-.PHONY: demo test lint bench crash docs
+.PHONY: demo test lint bench crash cluster docs
 
 demo: .venv/installed
 	@$(BIN)/noeva run $(SAMPLE)/pipeline.yaml >/dev/null || test $$? -eq 2
@@ -25,6 +25,10 @@ bench: .venv/installed-dev
 
 crash: .venv/installed-dev
 	$(BIN)/python -m benchmarks.crash
+
+# With CI set, a server that is missing is an error, which says how to install it.
+cluster: .venv/installed-dev
+	CI=true $(BIN)/pytest -v --tb=short tests/cluster
 
 docs: .venv/installed-dev
 	$(BIN)/python docs/make_reference.py

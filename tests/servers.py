@@ -14,6 +14,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
+
+from noeva_dagster.console.app import console_app, serving
+from noeva_dagster.console.desk import Desk
 from tests.support import free_port, needs, wait_for
 
 
@@ -76,7 +80,7 @@ def http_server(answer, authority=None):
 @contextmanager
 def postgres():
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    needs(initdb, "PostgreSQL")
+    needs(initdb, "PostgreSQL: apt-get install postgresql, or micromamba install -c conda-forge postgresql")
     user, port = "postgres" if os.geteuid() == 0 else None, free_port()  # it refuses to run as root
     with tempfile.TemporaryDirectory() as folder:
         if user:
@@ -97,8 +101,23 @@ def postgres():
             call("pg_ctl", "stop", "--mode=immediate")
 
 
+@contextmanager
+def console_of(workspace):
+    """A client with the token. The console's own refusal stands for an absent Dagster."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with (
+            serving(console_app(Desk(workspace, address, f"{address}/static"), "the-token"), listener),
+            httpx.Client(base_url=address, headers={"Authorization": "Bearer the-token"}, timeout=60) as client,
+        ):
+            yield client
+
+
 def redis_server(port):
-    needs(shutil.which("redis-server"), "Redis")
+    needs(
+        shutil.which("redis-server"),
+        "Redis: apt-get install redis-server, or micromamba install -c conda-forge redis-server",
+    )
     return running(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""], port)
 
 

@@ -53,6 +53,7 @@ class RunContext:
     earlier: RunFolder | None = None  # the run that it replays, or goes on from
     is_replay: bool = False
     memory: Memory = field(default_factory=Memory)
+    require_lock: Callable[[], None] = lambda: None  # raises if another run may be going by now
 
 
 class Shared(ExitStack):
@@ -91,6 +92,7 @@ class StepContext:
     wiring: Wiring = field(default_factory=Wiring)
     inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # for a step that takes them apart
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
+    shard: int | None = None
     records_before: int = 0  # in the batches that are done
     _progress_at: float = field(default=0, init=False)
     _share: float = field(default=0, init=False)
@@ -139,7 +141,7 @@ class StepContext:
         if time.monotonic() - self._progress_at > _PROGRESS_EVERY and (share := done / max(total, 1)) >= self._share:
             self._progress_at, self._share = time.monotonic(), share
             self.report.progress = done, total
-            self.run.folder.save_report(self.report)
+            self.run.folder.save_report(self.report, self.shard)
 
     def refuse_shadowed(self, names: Sequence[str], records: pl.DataFrame) -> None:
         """A placeholder must have one meaning."""

@@ -31,7 +31,7 @@ from noeva_dagster.records import (
     require_fields,
     unsafe_name,
 )
-from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.run_folder import RunFolder, shard_name
 from noeva_dagster.threads import for_each
 from noeva_dagster.user_code import Code, resolve
 
@@ -100,6 +100,8 @@ class Process(Launching):
     """A function from the record and a `Produced` to the next record's fields."""
     concurrency: Positive = 1
     """Records at once. Their order is kept."""
+    shards: Positive = 1
+    """Parts that are [spread over workers](scale.md#beyond-one-machine), each with its own `concurrency`."""
     base_dir: Text | None = None
     """Where the folders are made. By default the launcher's `base_dir`, else the system's temporary folder."""
 
@@ -153,7 +155,18 @@ class Process(Launching):
             ("output_name", self.output_name),
         ]
 
+    @property
+    def shard_count(self) -> int:
+        return self.shards
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        results, pack, unreached = self._launch_each(records, context)
+        return gathered(records, results, pack, self.name, unreached, merged=self.merge is not None)
+
+    def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
+        self.model_copy(update={"merge": None})._launch_each(records, context)
+
+    def _launch_each(self, records: pl.DataFrame, context: StepContext) -> tuple[dict[int, Processed], str, int]:
         run, cancelled = context.run, threading.Event()
         self._check_fields(records, context)
         environment = self.environment(run.env, context)
@@ -177,8 +190,10 @@ class Process(Launching):
                 if not isinstance(error, Exception):
                     context.refused_before_cancellation = [refusals(records, results)]
                 raise
-        remember(run.folder, self.name, results, pack.name)
-        return gathered(records, results, pack.name, self.name, unreached, merged=self.merge is not None)
+        remember(
+            run.folder, self.name if context.shard is None else shard_name(self.name, context.shard), results, pack.name
+        )
+        return results, pack.name, unreached
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         yield from super().successors(record, folder)

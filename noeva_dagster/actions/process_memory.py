@@ -1,7 +1,8 @@
-"""What a program made of each record, so that a replay or a resume need not launch it again."""
+"""What a program made of each record, so that it is launched again neither after a shard nor in a replay."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -11,7 +12,15 @@ from noeva_dagster.state.run_folder import RunFolder
 
 _STREAM = ".done"
 _FILE = pl.Struct({"name": pl.String, "blob": pl.String, "offset": pl.Int64, "size": pl.Int64, "sha256": pl.String})
-_SCHEMA = pl.Schema({"launch": pl.String(), "summary": pl.String(), "files": pl.List(_FILE)})
+_SCHEMA = pl.Schema(
+    {
+        "launch": pl.String(),
+        "summary": pl.String(),
+        "files": pl.List(_FILE),
+        "fault": pl.String(),
+        "reused": pl.Boolean(),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -35,19 +44,23 @@ def remember(folder: RunFolder, step: str, results: Mapping[int, Processed], pac
             result.launch,
             result.summary,
             [{"name": name, **file._asdict(), "blob": file.blob or pack} for name, file in result.files],
+            result.fault and json.dumps(result.fault),
+            result.is_reused,
         )
         for result in results.values()
-        if not result.fault
     ]
     folder.save_records(step + _STREAM, pl.DataFrame(done, _SCHEMA, orient="row"))
 
 
-def recall(folder: RunFolder | None, step: str) -> dict[str, Processed]:
-    if folder is None or not folder.has_records(step + _STREAM):
-        return {}
-    return {
-        launch: Processed(
-            summary, [(file.pop("name"), Stored(**file)) for file in files], launch=launch, is_reused=True
-        )
-        for launch, summary, files in folder.records(step + _STREAM).iter_rows()
-    }
+def recall(folder: RunFolder, earlier: RunFolder | None, step: str) -> dict[str, Processed]:
+    """What succeeded in the earlier run, and whatever this run's shards came to."""
+    done = (each for name in (*earlier.shards(step), step) for each in _stored(earlier, name)) if earlier else ()
+    successes = {each.launch: replace(each, is_reused=True) for each in done if not each.fault}
+    return successes | {each.launch: each for name in folder.shards(step) for each in _stored(folder, name)}
+
+
+def _stored(folder: RunFolder, name: str) -> Iterator[Processed]:
+    rows = folder.records(name + _STREAM).iter_rows() if folder.has_records(name + _STREAM) else ()
+    for launch, summary, files, fault, is_reused in rows:
+        kept = [(file.pop("name"), Stored(**file)) for file in files]
+        yield Processed(summary, kept, fault=fault and json.loads(fault), launch=launch, is_reused=is_reused)

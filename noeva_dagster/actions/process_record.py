@@ -88,9 +88,11 @@ class Launches:
         self._input = self.step.input_template(self.records)
         self._merge = resolve(self.step.merge, folder, "merge")
         secrets, stdin, stdout = self.context.run.secrets, self.step.stdin, self.step.stdout
-        values = {name: self.context.run.values.get(name) for name in sorted(self.step.placeholders())}
-        self._plan = digest(repr([self.step.plan(folder), self.step.env, self.context.run.env, values]))
-        self._done = recall(self.context.run.earlier, self.step.name)
+        # `merge` is applied anew to what is recalled, and `shards` changes no result.
+        launching = self.step.model_copy(update={"merge": None, "shards": 1})
+        values = {name: self.context.run.values.get(name) for name in sorted(launching.placeholders())}
+        self._plan = digest(repr([launching.plan(folder), self.step.env, self.context.run.env, values]))
+        self._done = recall(self.context.run.folder, self.context.run.earlier, self.step.name)
         self._masks = secrets.masks
         self._identity = None if isinstance(stdin, bool) else key_to_decrypt(secrets, stdin.key)
         self._recipient = key_to_encrypt(secrets, stdout.key) if stdout and stdout.key else None
@@ -107,7 +109,7 @@ class Launches:
             except _Refused as refused:
                 pause = next(waits, None)
                 if pause is None or refused.fault["code"] in _NOT_RETRIED or self.cancelled.wait(pause):
-                    return Processed(fault=refused.fault)
+                    return Processed(fault=refused.fault, launch=launch)
 
     def _again(self, record: Record, done: Processed) -> Processed:
         kept = {
@@ -115,7 +117,7 @@ class Launches:
             for name, file in done.files
         }
         blobs = self.context.run.home.blobs
-        if not self._merge:
+        if not self._merge or done.fault:
             for file in kept.values():
                 deque(blobs.checked_chunks(file), maxlen=0)
             return done

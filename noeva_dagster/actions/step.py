@@ -148,6 +148,10 @@ class Step(Options):
         return False
 
     @property
+    def shard_count(self) -> int:
+        return 1
+
+    @property
     def takes_only_new(self) -> bool:
         return False
 
@@ -194,6 +198,9 @@ class Step(Options):
             yield self.run(records, context)
             context.records_before += records.height
             context.progress(0, 0)
+
+    def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
+        """For a step with several shards: the slow work on these records, kept in the run's folder for `run`."""
 
     def require_room(self, sources: Sequence["Step"], run: RunContext) -> None:
         """Before the first step, raise if what these steps will give it clearly cannot fit in memory."""

@@ -126,6 +126,7 @@ class Write(Located):
             )
         deliveries = self.deliveries(run)
         guards.check(self, deliveries, delivery, context)
+        run.require_lock()
         if self.scheme == "amazon":
             outcome = listings.send(self.site(context), context)
         else:
@@ -143,7 +144,7 @@ class Write(Located):
         ]
         owner = self._owner(run)
         if self.scheme is None:
-            return deliver(context.path(self.to), parcels, self.if_exists, owner)
+            return deliver(context.path(self.to), parcels, self.if_exists, owner, run.require_lock)
         if not parcels:
             return []
         if self.scheme == "feed":

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import click
 
+from noeva_dagster.cli.cluster import copy_state, worker
 from noeva_dagster.cli.dead_letters import dead_letters
 from noeva_dagster.cli.feeds import feeds
 from noeva_dagster.cli.inspect import inspect
@@ -38,6 +39,8 @@ from noeva_dagster.errors import NoevaError, describe
         poke,
         vault,
         seal,
+        worker,
+        copy_state,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

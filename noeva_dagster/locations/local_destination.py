@@ -25,11 +25,16 @@ class Parcel(NamedTuple):
     chunks: Callable[[], Iterator[bytes]]
 
 
-def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner: str) -> list[bool]:
-    """Whether each file had to be written. `owner` tells this step's staging folder from any other's."""
+def deliver(
+    folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner: str, last_check: Callable[[], None]
+) -> list[bool]:
+    """Whether each file had to be written. `owner` tells this step's staging folder from any other's.
+
+    `last_check` is called between staging and publishing.
+    """
     staging, beside = clear_staging(folder, owner)
     if parcels and not os.path.lexists(folder) and folder.name != "..":
-        _deliver_as_new_folder(folder, parcels, beside)
+        _deliver_as_new_folder(folder, parcels, beside, last_check)
         return [True] * len(parcels)
 
     old = [_existing(f"{folder}/{parcel.name}") for parcel in parcels]
@@ -46,6 +51,7 @@ def deliver(folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner:
         for parcel, found in pending:
             _stage(f"{staging}/{parcel.name}", parcel, found, folder)
         flush([f"{staging}/{parcel.name}" for parcel, _ in pending])
+        last_check()
         names = {parcel.name for parcel in parcels}
         for parcel, found in pending:
             if found and if_exists == "new_version":
@@ -68,7 +74,9 @@ def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
     return places
 
 
-def _deliver_as_new_folder(folder: Path, parcels: Sequence[Parcel], staging: Path) -> None:
+def _deliver_as_new_folder(
+    folder: Path, parcels: Sequence[Parcel], staging: Path, last_check: Callable[[], None]
+) -> None:
     """One rename then delivers everything."""
     try:
         with _writing_to(folder):
@@ -77,6 +85,7 @@ def _deliver_as_new_folder(folder: Path, parcels: Sequence[Parcel], staging: Pat
         for parcel in parcels:
             _stage(f"{staging}/{parcel.name}", parcel, None, folder)
         flush([f"{staging}/{name}" for name in (*(parcel.name for parcel in parcels), *_subfolders(parcels))])
+        last_check()
         staging.rename(folder)
         flush([folder.parent])
     finally:

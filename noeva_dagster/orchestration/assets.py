@@ -1,7 +1,8 @@
 """Each step as a Dagster asset, with a check that warns when it refused records or failed tolerably."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
@@ -10,6 +11,7 @@ from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import code_version
+from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
 from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Services
@@ -28,15 +30,19 @@ def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     tags = {"dagster/priority": -pipeline.graph.position(step.name), names.PIPELINE_TAG: pipeline.name}
 
     def compute(context: dg.OpExecutionContext) -> Iterator[Any]:
-        yield from _events(context, getattr(context.resources, names.params_key(pipeline)), step.name, bool(checks))
+        yield from _events(context, _run_of(context, pipeline), step.name, bool(checks))
 
     # Only in a graph may a check go without a result, as that of a disabled step must.
-    if step.enabled is not True or _must_outlast_upstream(pipeline, step.name):
+    is_sharded = step.shard_count != 1
+    if is_sharded or step.enabled is not True or _must_outlast_upstream(pipeline, step.name):
         outs = {_RESULT: dg.Out(is_required=False, io_manager_key=names.STORE)}
         outs |= {check.get_python_identifier(): dg.Out(dg.Nothing, is_required=False) for check in checks}
         ins = {"after": dg.In(dg.Nothing)}
         op = dg.op(name=f"{name}_step", ins=ins, out=outs, required_resource_keys=resources, tags=tags)(compute)
-        asset = _fanned_in(op, name, key, follows, checks)
+        ahead = (
+            _sharded(pipeline, step.name, {"required_resource_keys": resources, "tags": tags}) if is_sharded else None
+        )
+        asset = _fanned_in(op, name, key, follows, checks, ahead)
     else:
         out = dg.AssetOut(key=key, is_required=False, io_manager_key=names.STORE)
         asset = dg.multi_asset(
@@ -68,15 +74,48 @@ def noeva_start() -> None:
     """Lets a step run even if the step before it gave nothing."""
 
 
+def _sharded(pipeline: Pipeline, step: str, options: dict[str, Any]) -> Callable[[Any], Any]:
+    """From what the step follows to the ends of its shards."""
+    name, after = names.op_name(pipeline, step), {"after": dg.In(dg.Nothing)}
+
+    @dg.op(name=f"{name}_split", ins=after, out=dg.DynamicOut(dg.Nothing), **options)
+    def split(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
+        with suppress(NoevaError):  # the step itself then says why
+            for number in range(_run_of(context, pipeline).shards_of(step, _services(context))):
+                yield dg.DynamicOutput(None, str(number))
+
+    @dg.op(name=f"{name}_shard", ins=after, out=dg.Out(dg.Nothing), **options)
+    def shard(context: dg.OpExecutionContext) -> None:
+        with suppress(NotStarted):
+            _run_of(context, pipeline).run_shard(step, int(context.get_mapping_key() or 0), _services(context))
+
+    return lambda earlier: split(after=earlier).map(lambda each: shard(after=each)).collect()
+
+
+def _run_of(context: dg.OpExecutionContext, pipeline: Pipeline) -> PipelineRun:
+    run: PipelineRun = getattr(context.resources, names.params_key(pipeline))
+    return run
+
+
+def _services(context: dg.OpExecutionContext) -> Services:
+    return Services(**{key: getattr(context.resources, key) for key in names.SERVICES}, log=context.log.info)
+
+
 def _fanned_in(
-    op: dg.OpDefinition, name: str, key: dg.AssetKey, follows: list[dg.AssetKey], checks: list[dg.AssetCheckSpec]
+    op: dg.OpDefinition,
+    name: str,
+    key: dg.AssetKey,
+    follows: list[dg.AssetKey],
+    checks: list[dg.AssetCheckSpec],
+    ahead: Callable[[Any], Any] | None,
 ) -> dg.AssetsDefinition:
     """Dagster skips a step whose upstream gave nothing, unless that comes in a fan-in with something else."""
     inputs = {f"after_{n}": earlier for n, earlier in enumerate(follows)}
 
     @dg.graph(name=name, ins=dict.fromkeys(inputs, dg.GraphIn()), out=dict.fromkeys(op.outs, dg.GraphOut()))
     def graph(**earlier: Any) -> Any:
-        outputs = op(after=[noeva_start(), *earlier.values()])
+        after = [noeva_start(), *earlier.values()]
+        outputs = op(after=ahead(after) if ahead else after)
         return dict(zip(op.outs, outputs, strict=True)) if checks else outputs
 
     return dg.AssetsDefinition.from_graph(
@@ -110,9 +149,8 @@ def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSp
 
 
 def _events(context: dg.OpExecutionContext, run: PipelineRun, name: str, checked: bool) -> Iterator[Any]:
-    services = Services(**{key: getattr(context.resources, key) for key in names.SERVICES}, log=context.log.info)
     try:
-        result = run.run_step(name, services)
+        result = run.run_step(name, _services(context))
     except NotStarted as error:
         # Returning quietly would let a re-execution from the failure go green without this step.
         raise dg.Failure(str(error), allow_retries=False) from None

@@ -64,7 +64,9 @@ class Conductor:
             stack.callback(_tag, runs, dagster_run, instance)
             for run in sorted(runs, key=lambda run: run.pipeline.name):
                 with dg.raise_execution_interrupts():
-                    stack.enter_context(locked(run.home, run.pipeline.name, cache(partial(self._say_waiting, run))))
+                    stack.enter_context(
+                        locked(run.home, run.pipeline.name, dagster_run.run_id, cache(partial(self._say_waiting, run)))
+                    )
             for run in runs:
                 fail_in_dagster(close_abandoned_runs(run.pipeline, services), instance)
                 self.watcher.begun(run)

@@ -25,6 +25,7 @@ from noeva_dagster.orchestration.earlier_run import EarlierRun
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.run_lock import refuse_to_wait_for_caller
+from noeva_dagster.orchestration.step_processes import uses_workers
 from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
 from noeva_dagster.placeholders import as_text
 from noeva_dagster.records import visible
@@ -150,8 +151,10 @@ def _execute(
     resources: Mapping[str, Any] | None,
     watcher: Watcher | None,
 ) -> RunResult:
-    parallel, home = pipeline.bind(params).max_parallel > 1, Home.of(pipeline.folder)
+    home = Home.of(pipeline.folder)
+    parallel = pipeline.bind(params).max_parallel > 1 or uses_workers(home)
     Lock.of(pipeline).check()
+    home.operations  # noqa: B018  (a database that is down is named at once, whereas Dagster would wait for it)
     refuse_to_wait_for_caller(home, pipeline.name)
     watching = _Remembering(watcher or Watcher())
     config = {
@@ -168,9 +171,8 @@ def _execute(
             result = dg.execute_job(job, instance, run_config=config, tags=shown, asset_selection=chosen)
     except (sa.exc.DatabaseError, sqlite3.Error) as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        raise NoevaError(
-            f"Dagster cannot use its storage; is the disk of {home.path} full or read-only? ({cause})"
-        ) from error
+        place = "its database down," if home.settings.database else f"the disk of {home.path}"
+        raise NoevaError(f"Dagster cannot use its storage; is {place} full or read-only? ({cause})") from error
     if watching.run is None or watching.run.summary is None:
         raise NoevaError(_why_unfinished(result))
     return RunResult.of_run(watching.run)
@@ -182,12 +184,14 @@ def _findable(pipeline: Pipeline, resources: Mapping[str, Any], watcher: Watcher
     with ExitStack() as stack:
         token = uuid.uuid4().hex
         if parallel:
-            token = str(stack.enter_context(Launcher().folder()) / "job.pickle")
+            token = str(
+                stack.enter_context(Launcher().folder(Home.of(pipeline.folder).create().path / "jobs")) / "job.pickle"
+            )
             source = pipeline.file or pipeline
             try:
                 Path(token).write_bytes(cloudpickle.dumps((source, resources)))
             except Exception as error:
-                raise NoevaError(f"with `max_parallel`, steps go to other processes: {describe(error)}") from error
+                raise NoevaError(f"the steps cannot be sent to other processes: {describe(error)}") from error
         _JOBS[token] = _job(pipeline, resources, watcher)
         stack.callback(_JOBS.pop, token)
         yield dg.build_reconstructable_job(__name__, job_for.__name__, (token,))

@@ -10,6 +10,7 @@ from typing import Self
 
 from noeva_dagster.actions.context import RunContext, Shared, Wiring
 from noeva_dagster.actions.memory import Memory
+from noeva_dagster.actions.shards import run_shard, with_shards
 from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.wrapper import Result, run_step
 from noeva_dagster.definition.loading import require_no_seal
@@ -20,7 +21,7 @@ from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration.earlier_run import EarlierRun, fingerprints
 from noeva_dagster.orchestration.hooks import HookRunner
 from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.orchestration.run_lock import nested_environment
+from noeva_dagster.orchestration.run_lock import has_lost_lock, nested_environment
 from noeva_dagster.records import one_after_another, step_of
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.deliveries import Age
@@ -29,6 +30,8 @@ from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Link, Operations
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary
 from noeva_dagster.state.vault import VaultAccess
+
+_LOCK_LOST = "the run lost its lock, as happens when the database restarts, so it delivers nothing more"
 
 
 class NotStarted(NoevaError):
@@ -58,6 +61,7 @@ class PipelineRun:
         self._context: RunContext | None = None
         self._error: str | None = None
         self._records_from: str | None = None
+        self.has_changed = False  # its definition, between its start and this process's
 
     @classmethod
     def joined(cls, pipeline: Pipeline, run_id: str, services: Services | None = None) -> Self | None:
@@ -72,6 +76,7 @@ class PipelineRun:
             run.bind()
         except NoevaError as error:
             run._error = describe(error)
+        run.has_changed = inputs["plan"] != fingerprints(pipeline, run.request)["plan"]
         return run
 
     def begin(self) -> None:
@@ -169,6 +174,7 @@ class PipelineRun:
             earlier=self.home.run_folder(self.pipeline.name, self._records_from) if self._records_from else None,
             is_replay=self.request.replays is not None,
             memory=Memory(bound.memory_limit),
+            require_lock=self.require_lock,
         )
         return self._context
 
@@ -176,21 +182,46 @@ class PipelineRun:
     def is_bound(self) -> bool:
         return self._context is not None
 
+    def has_lost_lock(self) -> bool:
+        return has_lost_lock(self.home, self.pipeline.name, self.request.run_id)
+
+    def require_lock(self) -> None:
+        if self.has_lost_lock():
+            raise StepError(_LOCK_LOST)
+
     def run_step(self, name: str, services: Services | None = None) -> Result | None:
         """None for a step that is disabled, or that needs records which a tolerated failure left unmade."""
-        if (reason := self.folder.aborted()) or self._context is None:
-            raise NotStarted(f"not started: {reason or self._error}")
-        graph = self.pipeline.graph
-        if name not in self.steps or not all(map(self.folder.is_ok, graph.needs(name))):
+        if (context := self._context_of(name, services)) is None:
             return None
         step = self.steps[name]
-        context = self._with_outputs(self._served(self._context, services or self.services), self._capturers(name))
         result = run_step(step, self._wiring(step), context, partial(self._completed, name, context))
         if result.report.status == "error":
             if not step.continue_on_error:
                 self.folder.abort(f"{name} failed")
             self._hooks(context).after_failure_of(result.report)
         return result
+
+    def run_shard(self, name: str, number: int, services: Services) -> None:
+        if context := self._context_of(name, services):
+            run_shard(self._wiring(self.steps[name]), context, partial(self._completed, name, context), number)
+
+    def shards_of(self, name: str, services: Services) -> int:
+        """How many to run before the step itself, which counts as running from now on."""
+        if (context := self._context_of(name, services)) is None or (
+            count := self._completed(name, context).shard_count
+        ) == 1:
+            return 0
+        self.folder.save_report(StepReport(name=name, action=self.steps[name].action, status="running"))
+        return count
+
+    def _context_of(self, name: str, services: Services | None) -> RunContext | None:
+        if self.has_changed and not self.folder.aborted():
+            self.folder.abort("the definition changed during the run")
+        if (reason := self.folder.aborted() or (self.has_lost_lock() and _LOCK_LOST)) or self._context is None:
+            raise NotStarted(f"not started: {reason or self._error}")
+        if name not in self.steps or not all(map(self.folder.is_ok, self.pipeline.graph.needs(name))):
+            return None
+        return self._with_outputs(self._served(self._context, services or self.services), self._capturers(name))
 
     def _wiring(self, step: Step) -> Wiring:
         graph, name = self.bound.graph, step.name
@@ -249,7 +280,12 @@ class PipelineRun:
     def reports(self) -> list[StepReport]:
         """A step that has not started counts as skipped."""
         found = ((step, self.folder.report(name)) for name, step in self.steps.items())
-        return [report or StepReport(name=step.name, action=step.action, status="skipped") for step, report in found]
+        return [
+            with_shards(report, self.folder)
+            if report
+            else StepReport(name=step.name, action=step.action, status="skipped")
+            for step, report in found
+        ]
 
     def finish(self, error: str | None = None) -> Summary:
         """`error` is what ended the run from outside its steps."""
@@ -263,7 +299,13 @@ class PipelineRun:
         reports = [_ended(report) for report in found]
         if died := next((report.name for report in found if report.status == "running"), None):
             self.folder.abort(f"{died} failed")
-        error = self._error or error or _unexplained_skip(reports)
+            self.clean_up()
+        error = (
+            self._error
+            or error
+            or (_LOCK_LOST if self.has_lost_lock() else None)
+            or _unexplained_skip(reports, self.folder.aborted())
+        )
         status = "failure" if error else self._status(reports)
         self.summary = self._summary(
             "failure" if status == "partial" and self.request.strict else status, reports, error
@@ -282,7 +324,7 @@ class PipelineRun:
     def clean_up(self) -> None:
         """After its worker died."""
         for temporary in self.folder.path.glob(".*.tmp"):
-            temporary.unlink()
+            temporary.unlink(missing_ok=True)
         for step in self.steps.values() if self._context else ():
             assert self._context
             step.clean_up(self._context)
@@ -340,11 +382,13 @@ def close_abandoned_runs(pipeline: Pipeline, services: Services) -> list[str]:
     return abandoned
 
 
-def _unexplained_skip(reports: list[StepReport]) -> str | None:
+def _unexplained_skip(reports: list[StepReport], reason: str | None) -> str | None:
     """Dagster may drop a step for reasons of its own, and such a run must not pass for a success."""
     statuses = {report.status: report.name for report in reversed(reports)}
     if "skipped" in statuses and "error" not in statuses:
-        return f"`{statuses['skipped']}` never started; Dagster's log of this run says why"
+        return f"`{statuses['skipped']}` never started" + (
+            f": {reason}" if reason else "; Dagster's log of this run says why"
+        )
     return None
 
 

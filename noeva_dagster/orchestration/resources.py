@@ -14,7 +14,7 @@ from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration.executor import ACTIVE, Conductor
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.names import SOURCE_METADATA
-from noeva_dagster.orchestration.step_processes import die_with_parent
+from noeva_dagster.orchestration.step_processes import die_with_parent, interrupted_with
 from noeva_dagster.records import visible
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.vault import VaultAccess
@@ -80,7 +80,8 @@ def params_resource(pipeline: Pipeline, conductor: Conductor) -> dg.ResourceDefi
             yield active
         elif joined := PipelineRun.joined(pipeline, run.run_id):  # this is the process of one step
             die_with_parent()
-            yield joined
+            with interrupted_with(joined):
+                yield joined
         else:  # `materialize` and `execute_in_process` ignore the executor, so here the resource does its work
             with replace(conductor, pipelines=[pipeline]).conducted(
                 run, run.step_keys_to_execute or [], instance

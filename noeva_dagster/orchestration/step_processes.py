@@ -1,22 +1,28 @@
-"""Which of Dagster's executors runs the steps: all in this process, or with `max_parallel` each in its own."""
+"""Which of Dagster's executors runs the steps: all in this process, each in its own, or Celery's workers."""
 
 import multiprocessing
 import multiprocessing.forkserver
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 import dagster as dg
 
+from noeva_dagster.errors import MissingExtra, NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.run_lock import is_nested
+from noeva_dagster.state.home import Home
 
-_PRELOADED = ["noeva_dagster.orchestration.launch", "dagster._core.storage.runs", "dagster._core.storage.event_log"]
+_WATCH_EVERY = 1  # seconds
+PRELOADED = ["noeva_dagster.orchestration.launch", "dagster._core.storage.runs", "dagster._core.storage.event_log"]
 
 
 @contextmanager
@@ -24,16 +30,18 @@ def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun])
     steps = (step for run in runs for step in run.steps.values())
     parallel = {run.pipeline.name: run.bound.max_parallel if run.is_bound else 1 for run in runs}
     most = max(parallel.values(), default=1)
-    if most == 1 or any(step.one_process for step in steps):
+    is_one_process = any(step.one_process for step in steps)
+    if runs and uses_workers(runs[0].home) and not is_one_process:
+        yield celery_module().OnWorkers(runs)
+        return
+    if most == 1 or is_one_process:
         for run in runs:
             run.hand_over_in_memory()
         yield _created(dg.in_process_executor, context)
         return
     limits = [{"key": names.PIPELINE_TAG, "value": name, "limit": limit} for name, limit in parallel.items()]
     # Forking a server that has the imports takes a sixth of the time of a new interpreter.
-    start: dict[str, Any] = (
-        {"spawn": {}} if sys.platform == "win32" else {"forkserver": {"preload_modules": _PRELOADED}}
-    )
+    start: dict[str, Any] = {"spawn": {}} if sys.platform == "win32" else {"forkserver": {"preload_modules": PRELOADED}}
     with _without_main_script():
         try:
             yield _created(
@@ -48,6 +56,18 @@ def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun])
                 child.join(30)
             # It keeps the environment that it began with, which the next run's may not be.
             multiprocessing.forkserver._forkserver._stop()  # type: ignore[attr-defined]
+
+
+def uses_workers(home: Home) -> bool:
+    """A nested run stays where it is, or it could wait for the worker that its caller holds."""
+    return home.settings.broker is not None and not is_nested()
+
+
+def celery_module() -> Any:
+    try:
+        return import_module("noeva_dagster.orchestration.workers")
+    except ImportError:
+        raise MissingExtra("`broker`", "cluster") from None
 
 
 def _created(definition: dg.ExecutorDefinition, context: dg.InitExecutorContext, **config: Any) -> dg.Executor:
@@ -76,3 +96,24 @@ def die_with_parent() -> None:
             os._exit(1)
 
         threading.Thread(target=wait, daemon=True).start()
+
+
+@contextmanager
+def interrupted_with(run: PipelineRun) -> Iterator[None]:
+    """A step on another host is interrupted when its run is cancelled, or has lost its lock."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_WATCH_EVERY):
+            with suppress(NoevaError):  # the database is away, and will tell when it is back
+                is_heard = signal.getsignal(signal.SIGINT) != signal.SIG_IGN
+                if is_heard and (run.folder.is_cancelled() or run.has_lost_lock()) and not done.is_set():
+                    os.kill(os.getpid(), signal.SIGINT)
+                    return
+
+    if run.home.settings.database:
+        threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import dagster as dg
 import yaml
 from dagster._core.instance.ref import InstanceRef
 
-from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.errors import MissingExtra, NoevaError, describe
 from noeva_dagster.state.home import Home, find_workspace
 from noeva_dagster.state.staging import staged
 from noeva_dagster.user_code import import_beside
@@ -49,6 +50,9 @@ def dagster_home(folder: Path) -> Path:
     target = Home.of(folder).create().path / "dagster" / "dagster.yaml"
     source = (find_workspace(folder) or folder) / "resources" / "dagster.yaml"
     own = (yaml.safe_load(source.read_bytes()) if source.is_file() else None) or {}
+    if database := Home.of(folder).settings.database:
+        # dagster-postgres fails on psycopg 3, which SQLAlchemy takes by default.
+        own = {"storage": {"postgres": {"postgres_url": database.replace("://", "+psycopg2://", 1)}}} | own
     settings = yaml.safe_dump(
         {**_DEFAULTS, **({} if "run_coordinator" in own else _PROMPT_QUEUE), **own, **_NO_TELEMETRY}
     )
@@ -60,6 +64,8 @@ def dagster_home(folder: Path) -> Path:
 
 def open_instance(folder: Path) -> dg.DagsterInstance:
     reference = InstanceRef.from_dir(str(dagster_home(folder)), overrides=_NO_TELEMETRY | _NO_CAPTURE)
+    if Home.of(folder).settings.database and not find_spec("dagster_postgres"):
+        raise MissingExtra("`database`", "cluster")
     # Two first runs would otherwise create Dagster's tables at the same time.
     with Home.of(folder).create().lock(".dagster"):
         instance = dg.DagsterInstance.from_ref(reference)

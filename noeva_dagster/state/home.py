@@ -25,6 +25,7 @@ def find_workspace(folder: Path) -> Path | None:
 class Home:
     def __init__(self, path: Path, workspace: Path | None = None) -> None:
         self.path, self.workspace = path, workspace
+        self.own_database = path / "operations.db"
         self.blobs = Blobs(path / "store" / "files")
 
     @classmethod
@@ -70,8 +71,12 @@ class Home:
 
     @cached_property
     def operations(self) -> Operations:
+        if self.settings.database and self.own_database.exists():
+            raise NoevaError(
+                f"resources/noeva.yaml names a `database`; run `noeva copy-state` to move {self.own_database} there"
+            )
         with self.create().lock(".operations"):
-            return Operations.open(self.path / "operations.db")
+            return Operations.open(self.settings.database or self.own_database)
 
     def run_folder(self, pipeline: str, run_id: str) -> RunFolder:
         return RunFolder(self.path / "store" / "runs" / pipeline / run_id)

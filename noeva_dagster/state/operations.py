@@ -1,4 +1,4 @@
-"""operations.db: a row for each run, and the state of dead letters."""
+"""The operations database: a row for each run, and the state of dead letters."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.errors import MissingExtra, NoevaError
 from noeva_dagster.state.summary import Summary
 from noeva_dagster.state.tables import REVISION, entities, executions, logs, relations
 from noeva_dagster.state.tables import dead_letter_batches as batches
 
 Rows = Sequence[sa.RowMapping]
+# With the keepalives, the server frees the locks of a host that has died within about a minute.
+_OPTIONS = "-c search_path=noeva -c timezone=UTC -c tcp_keepalives_idle=30 -c tcp_keepalives_interval=5"
 
 
 class Link(NamedTuple):
@@ -31,23 +33,33 @@ class Operations:
         self._engine, self._connection = engine, connection
 
     @classmethod
-    def open(cls, path: Path) -> "Operations":
-        url = sa.URL.create("sqlite", database=str(path))
-        engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60})
-        try:
-            with engine.begin() as connection:
-                _migrate(connection, path)
-        except sa.exc.DatabaseError as error:
-            raise NoevaError(f"{path}: {error.orig}") from error
-        return cls(engine)
+    def open(cls, place: Path | str) -> "Operations":
+        """A SQLite file, or a PostgreSQL URL."""
+        operations = cls(_sqlite(place) if isinstance(place, Path) else _postgres(place))
+        with operations.connected() as connection:
+            _migrate(connection)
+        return operations
 
     @contextmanager
     def connected(self) -> Iterator[sa.Connection]:
-        try:
-            with nullcontext(self._connection) if self._connection else self._engine.begin() as connection:
+        with self._worded(), nullcontext(self._connection) if self._connection else self._engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def session(self) -> Iterator[sa.Connection]:
+        """A connection with no transaction, which may stay open for long."""
+        with self._worded(), self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            try:
                 yield connection
+            finally:
+                connection.invalidate()  # closing it in order would fail if the server has restarted
+
+    @contextmanager
+    def _worded(self) -> Iterator[None]:
+        try:
+            yield
         except sa.exc.DatabaseError as error:
-            raise NoevaError(f"{self._engine.url.database}: {str(error.orig).partition(chr(10))[0]}") from error
+            raise NoevaError(f"{_name(self._engine)}: {str(error.orig).partition(chr(10))[0]}") from error
 
     @contextmanager
     def transaction(self) -> Iterator["Operations"]:
@@ -61,14 +73,19 @@ class Operations:
     def finish(self, summary: Summary, links: Sequence[Link] = ()) -> None:
         this_run = {"execution_id": summary.run_id, "pipeline": summary.name}
         entries = [
-            this_run | {"step": step.name, "level": "error" if step.error else "info", "message": step.in_brief}
+            this_run
+            | {
+                "step": step.name,
+                "level": "error" if step.error else "info",
+                "message": step.in_brief.replace("\0", ""),
+            }
             for step in summary.steps
             if step.status != "skipped" and not step.reused
         ]
         with self.connected() as connection:
-            connection.execute(
+            ended = connection.execute(
                 executions.update()
-                .filter_by(id=summary.run_id, pipeline=summary.name)
+                .filter_by(id=summary.run_id, pipeline=summary.name, status="running")
                 .values(
                     status=summary.status,
                     ended_at=summary.ended_at,
@@ -78,6 +95,8 @@ class Operations:
                     metrics=summary.as_json(),
                 )
             )
+            if not ended.rowcount:  # it lost its lock, and the next run has finished it
+                return
             if entries:
                 connection.execute(logs.insert(), entries)
             _relate(connection, summary, links)
@@ -141,19 +160,38 @@ def _relate(connection: sa.Connection, summary: Summary, links: Sequence[Link]) 
     _upsert(connection, relations, rows)
 
 
-def _migrate(connection: sa.Connection, path: Path) -> None:
+def _sqlite(path: Path) -> sa.Engine:
+    url = sa.URL.create("sqlite", database=str(path))
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60})
+
+
+def _postgres(url: str) -> sa.Engine:
+    """In a schema of its own, since Dagster may share the database, and has an `alembic_version` too."""
+    try:
+        own = sa.make_url(url).set(drivername="postgresql+psycopg")
+        return sa.create_engine(own, poolclass=sa.NullPool, connect_args={"connect_timeout": 10, "options": _OPTIONS})
+    except ImportError:
+        raise MissingExtra("`database`", "cluster") from None
+
+
+def _name(engine: sa.Engine) -> str:
+    return str(engine.url.database if engine.name == "sqlite" else engine.url.set(drivername="postgresql"))
+
+
+def _migrate(connection: sa.Connection) -> None:
     current = None
     if sa.inspect(connection).has_table("alembic_version"):
         current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
     if current == REVISION:
         return
     if current and current > REVISION:
-        raise NoevaError(f"{path} was written by a newer release of Noeva. Upgrade noeva-dagster")
+        raise NoevaError(f"{_name(connection.engine)} was written by a newer release of Noeva. Upgrade noeva-dagster")
 
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    connection.exec_driver_sql("BEGIN")  # Python's sqlite3 starts no transaction for DDL by itself
+    # Python's sqlite3 starts no transaction for DDL by itself.
+    connection.exec_driver_sql("BEGIN" if connection.dialect.name == "sqlite" else "CREATE SCHEMA IF NOT EXISTS noeva")
     command.upgrade(config, "head")

@@ -52,6 +52,13 @@ class RunFolder:
         path = self.path / ".aborted"
         return path.read_text(encoding="utf-8") if path.exists() else None
 
+    def cancel(self) -> None:
+        """For steps on other hosts, which no signal reaches."""
+        (self.path / ".cancelled").touch()
+
+    def is_cancelled(self) -> bool:
+        return (self.path / ".cancelled").exists()
+
     def claim(self, deed: str) -> bool:
         """True for the first caller alone, in whichever process."""
         self.path.mkdir(parents=True, exist_ok=True)
@@ -78,14 +85,19 @@ class RunFolder:
         path = self.path / ".warnings.jsonl"
         return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
-    def save_report(self, report: StepReport) -> None:
-        with staged(self.path / f"{report.name}.json", durable=False) as file:
+    def save_report(self, report: StepReport, shard: int | None = None) -> None:
+        with staged(
+            self.path / f"{report.name if shard is None else shard_name(report.name, shard)}.json", durable=False
+        ) as file:
             file.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
 
     def report(self, step: str) -> StepReport | None:
         path = self.path / f"{step}.json"
         with damage_worded(path):
             return StepReport.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def shards(self, step: str) -> list[str]:
+        return [path.stem for path in self.path.glob(f"{shard_name(step, '*')}.json")]
 
     def is_ok(self, step: str) -> bool:
         report = self.report(step)
@@ -169,6 +181,10 @@ class RunFolder:
 
     def _parquet(self, stream: str) -> Path:
         return self.path / f"{stream}.parquet"
+
+
+def shard_name(step: str, number: int | str) -> str:
+    return f"{step}.shard-{number}"
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """`resources/noeva.yaml`: what a workspace decides for all its pipelines, and must be known before any is loaded."""
 
 from pathlib import Path
+from typing import Annotated, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, ValidationError, model_validator
 
 from noeva_dagster.errors import NoevaError
 
@@ -14,6 +15,14 @@ class Settings(BaseModel):
     require_seals: bool = False
     keep_days: NonNegativeFloat = 30
     keep_runs: PositiveInt = 5
+    database: Annotated[str, Field(pattern="^postgresql://")] | None = None
+    broker: Annotated[str, Field(pattern="^rediss?://")] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.broker and not self.database:
+            raise ValueError("`broker` needs `database`, where workers can see the run's lock")
+        return self
 
     @classmethod
     def of(cls, workspace: Path | None) -> "Settings":

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from noeva_dagster import DefinitionError, Input, Pipeline, Process, Read, Write, load_pipeline
+from noeva_dagster import DefinitionError, Input, Pipeline, Process, Read, Write, load_pipeline, run
 from tests.support import letters, program, step
 
 READ = {"action": "read", "files": {"a.txt": "one\n", "b.txt": "two\n"}}
@@ -238,3 +238,23 @@ def test_python_functions_give_the_input_and_make_the_next_record(project):
 def test_a_wrong_configuration_is_refused_on_loading(project, options, message):
     with pytest.raises(DefinitionError, match=message):
         load_pipeline(project.define(ONE, program("", **options), params={"tool": "x"}))
+
+
+@pytest.mark.parametrize("options", [{}, {"on_error": "fail"}, {"merge": "own:merge"}], ids=str)
+def test_shards_give_what_one_gives_and_launch_each_record_once(project, options):
+    project.write("own.py", "def merge(record, produced): return {'made': produced.files[record['name']].decode()}")
+    script = 'echo "$1" >> "$0"; test "$1" != c && echo "$1" > "uscita/$1" && echo 1'
+    results = []
+    for shards in (1, 3):
+        log = project.path / f"launched-{shards}"
+        sharded = program(script, str(log), record_args=["{{name}}"], shards="{{shards}}", **options)
+        project.define({"action": "read", "files": dict.fromkeys("abcdefg", "")}, sharded, params={"shards": 1})
+        result = run(project.path, {"shards": shards})
+        report = result.steps[1].model_dump(exclude={"elapsed_ms", "progress"})
+        passed = result.status != "failure" and [
+            result.records(name).to_dicts() for name in ("process", "process.files")
+        ]
+        results.append((result.status, report, passed, result.refused().drop("run_id", "at").to_dicts()))
+    assert results[0] == results[1]
+    assert log.read_text().split()[:4] == list("adgb")
+    assert len(set(log.read_text().split())) == len(log.read_text().split())

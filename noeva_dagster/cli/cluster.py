@@ -1,0 +1,30 @@
+"""`noeva worker` and `copy-state`."""
+
+import os
+
+import click
+
+from noeva_dagster.cli.services import nearest_workspace
+from noeva_dagster.errors import NoevaError
+
+
+@click.command()
+@click.option("--slots", type=click.IntRange(1), default=1, show_default=True, help="Steps or shards at once.")
+def worker(slots: int) -> None:
+    """Run steps for the nearest workspace, as a Celery worker."""
+    from noeva_dagster.orchestration.step_processes import celery_module
+    from noeva_dagster.state.home import Home
+
+    if not (broker := Home.of(workspace := nearest_workspace()).settings.broker):
+        raise NoevaError("name the `broker` in resources/noeva.yaml first")
+    os.chdir(workspace)
+    celery_module().work(broker, f"noeva-{os.getpid()}@%h", slots)
+
+
+@click.command("copy-state")
+def copy_state() -> None:
+    """Move the home's state, and Dagster's, into the PostgreSQL that resources/ names."""
+    from noeva_dagster.orchestration.copy_state import copy_state
+
+    rows, runs = copy_state(nearest_workspace())
+    click.echo(f"Copied {rows:,} rows and {runs:,} of Dagster's runs. The old database is now operations.db.copied")

@@ -1,0 +1,88 @@
+"""Moves a home's two SQLite databases, its own and Dagster's, into PostgreSQL."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+import sqlalchemy as sa
+from dagster._core.instance.ref import InstanceRef
+from dagster._core.storage.event_log.schema import DynamicPartitionsTable
+from dagster._core.storage.runs.schema import BulkActionsTable, RunsTable, RunTagsTable, SnapshotsTable
+from dagster._core.storage.schedules.schema import InstigatorsTable, JobTable, JobTickTable
+from filelock import Timeout
+from sqlalchemy.dialects.postgresql import insert
+
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.orchestration.workspace import dagster_home, open_instance
+from noeva_dagster.state import retention
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.tables import executions, metadata
+
+_ROWS_AT_ONCE = 5000
+
+
+def copy_state(workspace: Path) -> tuple[int, int]:
+    """How many rows, and how many of Dagster's runs. If it is interrupted, it can be run again."""
+    home = Home.of(workspace)
+    if not home.settings.database:
+        raise NoevaError("name the `database` in resources/noeva.yaml first")
+    if not home.own_database.exists():
+        raise NoevaError(f"there is no {home.own_database} to copy")
+    with ExitStack() as stack:
+        try:
+            for name in (".serve", *retention.pipelines_in(home)):
+                stack.enter_context(home.lock(name).acquire(timeout=0))
+        except Timeout:
+            raise NoevaError("stop `noeva serve`, and let every run end, before copying") from None
+        with (
+            Operations.open(home.own_database).connected() as old,
+            Operations.open(home.settings.database).connected() as new,
+        ):
+            if new.scalar(sa.select(sa.func.count()).select_from(executions)):
+                raise NoevaError(f"the database has runs already. If they are this home's, remove {home.own_database}")
+            runs = _copy_dagster(workspace)
+            rows = _copy(old, new, metadata.sorted_tables)
+        home.own_database.rename(home.own_database.with_suffix(".db.copied"))
+    return rows, runs
+
+
+def _copy_dagster(workspace: Path) -> int:
+    folder = str(dagster_home(workspace))
+    local = InstanceRef.from_dir(folder, overrides={"storage": {"sqlite": {"base_dir": folder}}})
+    with open_instance(workspace) as new, dg.DagsterInstance.from_ref(local) as old:
+        if "postgres" not in type(new.run_storage).__module__:
+            raise NoevaError(f"Dagster's own settings keep its storage out of PostgreSQL; see {folder}/dagster.yaml")
+        parts: list[tuple[Callable[[Any], Any], list[sa.Table]]] = [
+            (lambda each: each.run_storage.connect(), [SnapshotsTable, RunsTable, RunTagsTable, BulkActionsTable]),
+            (lambda each: each.schedule_storage.connect(), [JobTable, InstigatorsTable, JobTickTable]),
+            (lambda each: each.event_log_storage.index_connection(), [DynamicPartitionsTable]),
+        ]
+        runs = old.get_runs(ascending=True)
+        for connect, tables in parts:
+            with connect(old) as source, connect(new) as target:
+                _copy(
+                    source,
+                    target,
+                    [table for table in tables if table is not RunTagsTable or not new.get_run_tag_keys()],
+                )
+        for run in runs:
+            new.event_log_storage.delete_events(run.run_id)
+            for event in old.all_logs(run.run_id):
+                new.event_log_storage.store_event(event)
+    return len(runs)
+
+
+def _copy(source: sa.Connection, target: sa.Connection, tables: Sequence[sa.Table]) -> int:
+    """Numbered rows keep their order, and get their numbers from the target."""
+    copied = 0
+    for table in tables:
+        columns = [column for column in table.c if column is not table.autoincrement_column]
+        rows = iter(source.execute(sa.select(*columns).order_by(*table.primary_key)).mappings())
+        while some := [dict(row) for row in islice(rows, _ROWS_AT_ONCE)]:
+            target.execute(insert(table).on_conflict_do_nothing(), some)
+            copied += len(some)
+    return copied

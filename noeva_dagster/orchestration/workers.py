@@ -1,0 +1,151 @@
+"""Steps on Celery's workers, through dagster-celery's own task and loop.
+
+That loop knows neither `max_parallel` nor of a host that has died, so each task is handed to it inside a `_Task`.
+"""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import dagster as dg
+from celery import Celery
+from celery.exceptions import TaskRevokedError
+from dagster._core.errors import DagsterSubprocessError
+from dagster._core.execution.retries import RetryMode
+from dagster_celery import core_execution_loop
+from dagster_celery.executor import CeleryExecutor, _submit_task
+from dagster_celery.make_app import make_app
+from dagster_celery.tasks import create_task
+from kombu.exceptions import OperationalError
+
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.step_processes import PRELOADED
+
+_QUEUE = "dagster"
+_ASK_EVERY, _PATIENCE = 4, 15  # seconds
+_PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]+@|password: *[^\s{]|password=")
+_CONFIG = {
+    "worker_max_tasks_per_child": 1,  # so that each step loads the definition and the user's code afresh
+    "result_expires": 3600,
+    "broker_connection_retry_on_startup": True,
+    "result_backend_transport_options": {"retry_policy": {"max_retries": 3}},
+}
+core_execution_loop.TICK_SECONDS = 0.05  # it would add up to a second to every step
+
+
+def _celery(broker: str | None) -> Any:
+    return CeleryExecutor(RetryMode.ENABLED, broker, broker, config_source=_CONFIG)
+
+
+def work(broker: str, name: str, slots: int) -> None:
+    """Until it is stopped."""
+    for module in (*PRELOADED, "dagster_postgres", "sqlalchemy.dialects.postgresql", "psycopg"):
+        import_module(module)
+    create_task(app := make_app(_celery(broker).app_args()))
+    alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    app.worker_main(["--quiet", "worker", f"--hostname={name}", f"--concurrency={slots}", "--loglevel=WARNING", *alone])
+
+
+class OnWorkers(dg.Executor):
+    def __init__(self, runs: Sequence[PipelineRun]) -> None:
+        self.runs = {run.pipeline.name: run for run in runs}
+        self.tasks: list[_Task] = []
+
+    @property
+    def retries(self) -> Any:
+        return RetryMode.ENABLED
+
+    def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
+        if any(_PASSWORD.search(getattr(part, "config_yaml", "")) for part in plan_context.instance.get_ref()):
+            raise NoevaError("the database's password would pass through the broker; put it in PGPASSWORD or ~/.pgpass")
+        celery = _celery(next(iter(self.runs.values())).home.settings.broker)
+        context = type(plan_context)(plan_context.plan_data, plan_context.log, celery, plan_context.output_capture)
+        try:
+            yield from core_execution_loop.core_celery_execution_loop(context, execution_plan, partial(_Task, self))
+        except DagsterSubprocessError as error:
+            raise NoevaError(
+                f"a worker failed: {error.subprocess_error_infos[0].message.strip().partition(': ')[2]}"
+            ) from error
+        except OperationalError as error:
+            raise NoevaError(f"the broker cannot be reached: {error}") from error
+
+    def has_its_turn(self, task: "_Task") -> bool:
+        """Steps start in the order written, `max_parallel` at once. The shards of one step count as one."""
+        if (run := self.runs.get(task.pipeline)) is None:
+            return True
+        own = [other for other in self.tasks if other.pipeline == task.pipeline]
+        going = {other.position for other in own if other.result}
+        first = min(other.position for other in own if not other.result)
+        return task.position in going or (task.position == first and len(going) < run.bound.max_parallel)
+
+
+class _Task:
+    """Stands in for Celery's result, and sends the task once it has its turn."""
+
+    def __init__(self, owner: OnWorkers, app: Celery, context: Any, step: Any, *more: Any) -> None:
+        self._owner, self._app, self._send = owner, app, partial(_submit_task, app, context, step, *more)
+        self.pipeline, self.position = step.tags.get(names.PIPELINE_TAG), -int(step.tags.get("dagster/priority", 0))
+        self.result: Any = None
+        self.looks = 0
+        self._ended: Exception | None = None
+        self._asked_at = self._seen_at = 0.0
+        self._was_taken = False
+        owner.tasks.append(self)
+
+    def ready(self) -> bool:
+        self.looks += 1
+        if self.result:
+            return bool(self.result.ready()) or self._is_lost()
+        # By the second look, the loop has offered every step that the last one to end has freed.
+        if not self._ended and self.looks > 1 and self._owner.has_its_turn(self):
+            self.result, self._asked_at, self._seen_at = self._send(), time.monotonic(), time.monotonic()
+        return self._ended is not None
+
+    def get(self) -> Any:
+        self._owner.tasks.remove(self)
+        for other in self._owner.tasks:
+            other.looks = 0
+        try:
+            if self._ended:
+                raise self._ended
+            return self.result.get()
+        except Exception:
+            for other in self._owner.tasks:  # the loop waits for them, and starts no more
+                other.revoke()
+            raise
+        finally:
+            if self.result:
+                self.result.forget()
+
+    def revoke(self) -> None:
+        for run in self._owner.runs.values():
+            run.folder.cancel()
+        if self.result:
+            self.result.revoke()
+        else:
+            self._ended = TaskRevokedError()
+
+    def _is_lost(self) -> bool:
+        if time.monotonic() - self._asked_at < _ASK_EVERY:
+            return False
+        answers = self._app.control.inspect(timeout=0.5).query_task(self.result.id) or {}
+        is_taken = any(answers.values())
+        self._asked_at, self._was_taken = time.monotonic(), self._was_taken or is_taken
+        if is_taken or (answers and not self._was_taken and self._queue_length()):
+            self._seen_at = self._asked_at
+        elif self._asked_at - self._seen_at > _PATIENCE and not self.result.ready():
+            self.result.revoke()
+            cause = (
+                "it stopped answering" if answers or self._was_taken else "none answers; start one with `noeva worker`"
+            )
+            self._ended = NoevaError(cause)
+        return self._ended is not None
+
+    def _queue_length(self) -> int:
+        with self._app.connection_for_read() as connection:
+            return int(connection.default_channel.queue_declare(_QUEUE).message_count)

@@ -1,0 +1,215 @@
+"""`make cluster` runs these. They share one database, one broker and two workers."""
+
+import base64
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import ExitStack
+
+import dagster as dg
+import lxml.html
+import pytest
+
+from noeva_dagster.console.desk import Desk
+from noeva_dagster.console.progress import Watch
+from noeva_dagster.orchestration.workspace import open_instance
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.tables import metadata
+from tests.cluster.support import configure, kill, worker
+from tests.servers import console_of, postgres, redis_server
+from tests.support import ROOT, Project, free_port, is_alive, pids_in, program
+
+READ, WRITE = {"action": "read", "from": "in", "only_new": True}, {"action": "write", "to": "out"}
+HOLD = {"name": "hold", "command": "echo $$ $PPID >> pids; while test -f hold; do sleep 0.05; done", "timeout_ms": 0}
+
+
+class Cluster(Project):
+    def pipeline(self, name, *steps, **header):
+        """In a folder of its own, with one input file."""
+        own = Project(self.path / "assets" / name)
+        own.write("in/a.txt", "a")
+        own.define(*steps, name=name, **header)
+        return own
+
+    def rows(self, name):
+        return Home.of(self.path).operations.executions(pipeline=name)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    with ExitStack() as cluster.stack, pytest.MonkeyPatch.context() as patch:
+        for name in ("NOEVA_HOME", "DAGSTER_HOME", "NOEVA_VAULT_IDENTITY"):
+            patch.delenv(name, raising=False)
+        patch.setenv("NOEVA_VAULT_IDENTITY_FILE", f"{cluster.path}-identity")
+        cluster.database = cluster.stack.enter_context(postgres())
+        cluster.stack.enter_context(redis_server(port := free_port()))
+        cluster.broker = f"redis://127.0.0.1:{port}/0"
+        cluster.write("workspace.yaml", "")
+        configure(cluster.path, cluster.database.url, cluster.broker)
+        cluster.workers = [cluster.stack.enter_context(worker(cluster.path)) for _ in range(2)]
+        yield cluster
+
+
+def held(cluster, name, **header):
+    """A run that is in the middle of a step, and would deliver next."""
+    own = cluster.pipeline(name, READ, HOLD, WRITE | {"depends": ["read", "hold"]}, **header)
+    own.write("hold", "")
+    return own, own.start("run", ".", "--json"), pids_in(own.path / "pids", 2)
+
+
+def ended(process):
+    return json.loads(process.communicate(timeout=120)[0])
+
+
+def balance(summary):
+    return [
+        {key: value for key, value in step.items() if key not in ("elapsed_ms", "destination")}
+        for step in summary["steps"]
+    ]
+
+
+@pytest.mark.parametrize("example", ["movimenti_per_conto", "report_mensili", "product_feed"])
+def test_an_example_gives_the_same_bytes_as_on_one_machine(cluster, tmp_path, example):
+    results = []
+    for folder in (tmp_path / example, cluster.path / "assets" / example):
+        own = Project(shutil.copytree(ROOT / "assets" / example, folder, ignore=shutil.ignore_patterns("out")))
+        summary = ended(own.start("run", ".", "--json"))
+        assert summary["status"] != "failure", summary.get("error")
+        results.append((balance(summary), {path.name: path.read_bytes() for path in (folder / "out").iterdir()}))
+    assert results[0][1] and results[0] == results[1]
+    with open_instance(cluster.path) as instance:
+        assert any("in celery worker" in (event.message or "") for event in instance.all_logs(summary["run_id"]))
+
+
+def test_shards_the_ledger_hooks_the_console_and_replay_work_and_no_secret_reaches_the_broker(cluster):
+    cluster.keep(token="very-secret-value")
+    script = 'echo $PPID >> "$0"; sleep 0.7; echo $T >&2; test "$1" != bad && touch "uscita/$1" && echo "\\"$T\\""'
+    pids = cluster.path / "shard-pids"
+    sharded = program(script, str(pids), record_args=["{{word}}"], shards=2, secrets={"T": "token"})
+    steps = (
+        READ,
+        {"action": "parse", "format": "csv"},
+        sharded,
+        WRITE,
+        {"command": "echo $T", "secrets": {"T": "token"}, "output": "X"},
+    )
+    own = cluster.pipeline("sharded", *steps, hooks={"on_partial": "echo >> hooked"})
+    own.write("in/a.txt", "word,n\na,1\nbad,2\nc,3\nd,4\n")
+    with (
+        (cluster.path / "broker.log").open("w") as log,
+        subprocess.Popen(["redis-cli", "-u", cluster.broker, "monitor"], stdout=log) as monitor,
+    ):
+        summary = ended(own.start("run", ".", "--json"))
+        monitor.terminate()
+
+    assert (summary["status"], list(own.delivered()), (own.path / "hooked").read_text()) == (
+        "partial",
+        list("acd"),
+        "\n",
+    )
+    assert (len(launched := pids.read_text().split()), len(set(launched))) == (4, 2)
+    said = (cluster.path / "broker.log").read_text()
+    bodies = "".join(base64.b64decode(body).decode() for body in re.findall(r'body\\": \\"([\w+/=]+)', said))
+    assert "sharded__process" in bodies
+    assert "very-secret-value" not in said + bodies
+
+    with console_of(cluster.path) as console:
+        name = lxml.html.fromstring(console.get("/projects/sharded/triage").text).xpath("//*[@name='ticked']/@value")[0]
+        assert (
+            "Fixed 1" in console.post("/projects/sharded/triage", data={"do": f"fix {name}", f"{name} word": "b"}).text
+        )
+    assert ended(own.start("replay", ".", "--json"))["status"] == "success"
+    assert (list(own.delivered()), len(pids.read_text().split())) == (list("abcd"), 5)
+    desk = Desk(cluster.path, "", "")
+    assert {stage["state"] for stage in Watch(desk, desk.pipeline("sharded")).state()["stages"]} == {"done"}
+    assert json.loads(own.noeva("files", ".", "--json").stdout)[0]["state"] == "taken"
+
+
+def test_independent_steps_go_one_at_a_time_in_the_order_written(cluster):
+    steps = [{"command": f"echo {n} >> order; sleep 0.3; echo {n} >> order"} for n in "abc"]
+    own = cluster.pipeline("ordered", steps[0], steps[1], steps[2] | {"depends": "none"})
+    assert ended(own.start("run", ".", "--json"))["status"] == "success"
+    assert (own.path / "order").read_text().split() == list("aabbcc")
+
+
+def test_of_two_hosts_that_start_one_pipeline_one_waits_and_a_cancelled_step_ends(cluster):
+    own, first, (pid, _) = held(cluster, "serial")
+    shutil.rmtree(cluster.path / ".noeva/locks")  # so that only the database can tell
+    second = own.start("run", ".")
+    assert "Waiting for another run" in second.stderr.readline()
+    first.send_signal(signal.SIGINT)
+    assert (ended(first)["status"], is_alive(pid), own.delivered()) == ("failure", False, {})
+    (own.path / "hold").unlink()
+    assert (ended(second)["status"], own.delivered()) == ("success", {"a.txt": "a"})
+
+
+@pytest.mark.parametrize("what", ["process", "host"])
+def test_a_worker_that_is_killed_in_a_step_fails_the_run_and_the_next_delivers(cluster, what):
+    own, run, (pid, step_process) = held(cluster, what, hooks={"on_failure": "echo >> failed"})
+    if what == "host":
+        kill(next(each for each in cluster.workers if each.pid == os.getpgid(step_process)))
+        cluster.workers.append(cluster.stack.enter_context(worker(cluster.path)))
+    else:
+        os.kill(step_process, signal.SIGKILL)
+    summary = ended(run)
+    assert (summary["steps"][1]["error"], own.delivered()) == ("the step's worker died", {})
+    assert ((own.path / "failed").read_text(), is_alive(pid)) == ("\n", False)
+    (own.path / "hold").unlink()
+    assert (ended(own.start("run", ".", "--json"))["status"], own.delivered()) == ("success", {"a.txt": "a"})
+
+
+def test_a_run_that_lost_its_lock_delivers_nothing(cluster):
+    own, run, _ = held(cluster, "restarted")
+    cluster.database.restart()
+    (own.path / "hold").unlink()
+    assert ("lost its lock" in ended(run)["error"], own.delivered()) == (True, {})
+    assert (ended(own.start("run", ".", "--json"))["status"], own.delivered()) == ("success", {"a.txt": "a"})
+    assert [row["status"] for row in cluster.rows("restarted")] == ["success", "failure"]
+
+
+def test_a_password_in_dagsters_settings_is_not_sent(cluster, project):
+    project.write("workspace.yaml", "")
+    project.define({"command": "true"})
+    configure(project.path, cluster.database.url.replace("noeva@", "noeva:hidden@"), cluster.broker)
+    assert "would pass through the broker" in ended(project.start("run", ".", "--json"))["error"]
+
+
+def test_one_command_copies_a_home_whole(project):
+    def everything():
+        operations = Home.of(project.path).operations
+        with open_instance(project.path) as instance:
+            return (
+                {
+                    name: repr([dict(row) for row in operations.find(table)]).replace(
+                        ", tzinfo=datetime.timezone.utc", ""
+                    )
+                    for name, table in metadata.tables.items()
+                },
+                [(run, len(instance.all_logs(run.run_id))) for run in instance.get_runs()],
+                instance.get_dynamic_partitions("movimenti_per_conto__scarti"),
+                instance.get_latest_materialization_event(dg.AssetKey(["movimenti_per_conto", "ordina"])),
+            )
+
+    project.write("workspace.yaml", "")
+    project.sample().noeva("run", ".")
+    project.run(
+        {"action": "read", "files": {"a": "k,v\n1,2\n"}},
+        {"action": "parse", "format": "csv"},
+        {"action": "merge", "merge_key": "k"},
+        {"action": "serialize", "format": "csv"},
+        {"action": "write", "to": "feed:"},
+    )
+    project.sample().fix(project.letters()[0], importo="1")
+    before = everything()
+    assert "[]" not in before[0].values()
+    with postgres() as database:
+        configure(project.path, database.url)
+        assert "noeva copy-state" in project.command("runs").stderr
+        assert project.command("copy-state").exit_code == 0
+        assert everything() == before
+        shutil.rmtree("estratti")
+        assert ended(project.start("replay", ".", "--json"))["status"] == "success"
