@@ -27,7 +27,11 @@ def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     checks = [_check_spec(key)] if step.may_warn else []
     follows = [names.asset_key(pipeline, earlier) for earlier in _direct_upstream(pipeline, step.name)]
     resources = {names.params_key(pipeline), *names.SERVICES}
-    tags = {"dagster/priority": -pipeline.graph.position(step.name), names.PIPELINE_TAG: pipeline.name}
+    tags = {
+        names.PIPELINE_TAG: pipeline.name,
+        "dagster/priority": -pipeline.graph.position(step.name),
+        "dagster-celery/priority": 5,  # its default; without the tag it warns of the one above
+    }
 
     def compute(context: dg.OpExecutionContext) -> Iterator[Any]:
         yield from _events(context, _run_of(context, pipeline), step.name, bool(checks))

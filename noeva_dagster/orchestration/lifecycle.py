@@ -217,7 +217,8 @@ class PipelineRun:
     def _context_of(self, name: str, services: Services | None) -> RunContext | None:
         if self.has_changed and not self.folder.aborted():
             self.folder.abort("the definition changed during the run")
-        if (reason := self.folder.aborted() or (self.has_lost_lock() and _LOCK_LOST)) or self._context is None:
+        reason = self.folder.aborted() or (self.folder.is_cancelled() and "the run was cancelled")
+        if (reason := reason or (self.has_lost_lock() and _LOCK_LOST)) or self._context is None:
             raise NotStarted(f"not started: {reason or self._error}")
         if name not in self.steps or not all(map(self.folder.is_ok, self.pipeline.graph.needs(name))):
             return None

@@ -13,7 +13,8 @@ from typing import Any
 import dagster as dg
 from celery import Celery
 from celery.exceptions import TaskRevokedError
-from dagster._core.errors import DagsterSubprocessError
+from celery.states import PENDING, REVOKED
+from dagster._core.errors import DagsterUnknownStepStateError
 from dagster._core.execution.retries import RetryMode
 from dagster_celery import core_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
@@ -21,7 +22,7 @@ from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 from kombu.exceptions import OperationalError
 
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.errors import NoevaError, describe
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.step_processes import PRELOADED
@@ -31,6 +32,8 @@ _ASK_EVERY, _PATIENCE = 4, 15  # seconds
 _PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]+@|password: *[^\s{]|password=")
 _CONFIG = {
     "worker_max_tasks_per_child": 1,  # so that each step loads the definition and the user's code afresh
+    "worker_disable_prefetch": True,  # or a step could wait behind a long one while another worker is idle
+    "task_track_started": True,
     "result_expires": 3600,
     "broker_connection_retry_on_startup": True,
     "result_backend_transport_options": {"retry_policy": {"max_retries": 3}},
@@ -55,6 +58,7 @@ class OnWorkers(dg.Executor):
     def __init__(self, runs: Sequence[PipelineRun]) -> None:
         self.runs = {run.pipeline.name: run for run in runs}
         self.tasks: list[_Task] = []
+        self.failure: str | None = None
 
     @property
     def retries(self) -> Any:
@@ -67,10 +71,8 @@ class OnWorkers(dg.Executor):
         context = type(plan_context)(plan_context.plan_data, plan_context.log, celery, plan_context.output_capture)
         try:
             yield from core_execution_loop.core_celery_execution_loop(context, execution_plan, partial(_Task, self))
-        except DagsterSubprocessError as error:
-            raise NoevaError(
-                f"a worker failed: {error.subprocess_error_infos[0].message.strip().partition(': ')[2]}"
-            ) from error
+        except DagsterUnknownStepStateError as error:
+            raise NoevaError(f"a worker failed: {self.failure}") from error
         except OperationalError as error:
             raise NoevaError(f"the broker cannot be reached: {error}") from error
 
@@ -92,59 +94,60 @@ class _Task:
         self.pipeline, self.position = step.tags.get(names.PIPELINE_TAG), -int(step.tags.get("dagster/priority", 0))
         self.result: Any = None
         self.looks = 0
-        self._ended: Exception | None = None
+        self._is_given_up = False
         self._asked_at = self._seen_at = 0.0
-        self._was_taken = False
         owner.tasks.append(self)
 
     def ready(self) -> bool:
         self.looks += 1
         if self.result:
             return bool(self.result.ready()) or self._is_lost()
+        if self._owner.failure:
+            self._is_given_up = True
         # By the second look, the loop has offered every step that the last one to end has freed.
-        if not self._ended and self.looks > 1 and self._owner.has_its_turn(self):
+        if not self._is_given_up and self.looks > 1 and self._owner.has_its_turn(self):
             self.result, self._asked_at, self._seen_at = self._send(), time.monotonic(), time.monotonic()
-        return self._ended is not None
+        return self._is_given_up
 
     def get(self) -> Any:
+        """Every failure is given as a revocation: after any other, the loop may wait for steps that it never starts."""
         self._owner.tasks.remove(self)
         for other in self._owner.tasks:
             other.looks = 0
         try:
-            if self._ended:
-                raise self._ended
-            return self.result.get()
-        except Exception:
-            for other in self._owner.tasks:  # the loop waits for them, and starts no more
-                other.revoke()
-            raise
+            if not self._is_given_up:
+                return self.result.get()
+        except Exception as error:
+            self._fail(describe(error))
         finally:
             if self.result:
                 self.result.forget()
+        raise TaskRevokedError
 
     def revoke(self) -> None:
+        """A step that has started is waited for: it sees the cancellation, and ends its programs."""
         for run in self._owner.runs.values():
             run.folder.cancel()
-        if self.result:
+        if self.result and self.result.state == PENDING:
             self.result.revoke()
-        else:
-            self._ended = TaskRevokedError()
+        self._is_given_up = not self.result or self.result.state in (PENDING, REVOKED)
+
+    def _fail(self, cause: str) -> None:
+        self._owner.failure = self._owner.failure or cause
+        for task in self._owner.tasks:
+            task.revoke()
+        self._is_given_up = True
 
     def _is_lost(self) -> bool:
-        if time.monotonic() - self._asked_at < _ASK_EVERY:
-            return False
+        if self._is_given_up or time.monotonic() - self._asked_at < _ASK_EVERY:
+            return self._is_given_up
         answers = self._app.control.inspect(timeout=0.5).query_task(self.result.id) or {}
-        is_taken = any(answers.values())
-        self._asked_at, self._was_taken = time.monotonic(), self._was_taken or is_taken
-        if is_taken or (answers and not self._was_taken and self._queue_length()):
+        self._asked_at, is_queued = time.monotonic(), self.result.state == PENDING
+        if any(answers.values()) or (answers and is_queued and self._queue_length()):
             self._seen_at = self._asked_at
         elif self._asked_at - self._seen_at > _PATIENCE and not self.result.ready():
-            self.result.revoke()
-            cause = (
-                "it stopped answering" if answers or self._was_taken else "none answers; start one with `noeva worker`"
-            )
-            self._ended = NoevaError(cause)
-        return self._ended is not None
+            self._fail("none answers; start one with `noeva worker`" if is_queued else "it stopped answering")
+        return self._is_given_up
 
     def _queue_length(self) -> int:
         with self._app.connection_for_read() as connection:

@@ -15,8 +15,9 @@ from noeva_dagster.state.tables import REVISION, entities, executions, logs, rel
 from noeva_dagster.state.tables import dead_letter_batches as batches
 
 Rows = Sequence[sa.RowMapping]
+_SCHEMA = "noeva_operations"  # not `noeva`, where Dagster's tables would go if that is the user's name
 # With the keepalives, the server frees the locks of a host that has died within about a minute.
-_OPTIONS = "-c search_path=noeva -c timezone=UTC -c tcp_keepalives_idle=30 -c tcp_keepalives_interval=5"
+_OPTIONS = f"-c search_path={_SCHEMA} -c timezone=UTC -c tcp_keepalives_idle=30 -c tcp_keepalives_interval=5"
 
 
 class Link(NamedTuple):
@@ -193,5 +194,7 @@ def _migrate(connection: sa.Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     # Python's sqlite3 starts no transaction for DDL by itself.
-    connection.exec_driver_sql("BEGIN" if connection.dialect.name == "sqlite" else "CREATE SCHEMA IF NOT EXISTS noeva")
+    connection.exec_driver_sql(
+        "BEGIN" if connection.dialect.name == "sqlite" else f"CREATE SCHEMA IF NOT EXISTS {_SCHEMA}"
+    )
     command.upgrade(config, "head")

@@ -79,7 +79,8 @@ def test_an_example_gives_the_same_bytes_as_on_one_machine(cluster, tmp_path, ex
         own = Project(shutil.copytree(ROOT / "assets" / example, folder, ignore=shutil.ignore_patterns("out")))
         summary = ended(own.start("run", ".", "--json"))
         assert summary["status"] != "failure", summary.get("error")
-        results.append((balance(summary), {path.name: path.read_bytes() for path in (folder / "out").iterdir()}))
+        files = {path.relative_to(folder): path.read_bytes() for path in folder.glob("out/**/*") if path.is_file()}
+        results.append((balance(summary), files))
     assert results[0][1] and results[0] == results[1]
     with open_instance(cluster.path) as instance:
         assert any("in celery worker" in (event.message or "") for event in instance.all_logs(summary["run_id"]))
@@ -169,6 +170,13 @@ def test_a_run_that_lost_its_lock_delivers_nothing(cluster):
     assert ("lost its lock" in ended(run)["error"], own.delivered()) == (True, {})
     assert (ended(own.start("run", ".", "--json"))["status"], own.delivered()) == ("success", {"a.txt": "a"})
     assert [row["status"] for row in cluster.rows("restarted")] == ["success", "failure"]
+
+
+def test_with_no_worker_a_run_fails_saying_so(cluster, project):
+    project.write("workspace.yaml", "")
+    project.define({"command": "true"})
+    configure(project.path, cluster.database.url, cluster.broker.removesuffix("/0") + "/1")
+    assert "start one with `noeva worker`" in ended(project.start("run", ".", "--json"))["error"]
 
 
 def test_a_password_in_dagsters_settings_is_not_sent(cluster, project):
