@@ -8,7 +8,7 @@ demo: .venv/installed
 	@$(BIN)/noeva run $(SAMPLE)/pipeline.yaml >/dev/null || test $$? -eq 2
 	@printf '\nDelivered:\n\n' && tail -n +1 $(SAMPLE)/out/*.csv
 	@printf '\nRefused:\n\n' && $(BIN)/noeva dead-letters list $(SAMPLE)/pipeline.yaml
-	@printf '\nTo see the run in the UI: $(BIN)/noeva serve, then open http://127.0.0.1:3000\n'
+	@printf '\nTo see the run: $(BIN)/noeva serve prints the links to the console and the Dagster UI (http://127.0.0.1:3000)\n'
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile

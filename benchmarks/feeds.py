@@ -66,8 +66,10 @@ def medians(title, **works):
 def step_seconds(steps, params=None):
     """The time of the last step, as the wrapper measures it, without Dagster."""
     from noeva_dagster import Pipeline
+    from noeva_dagster.orchestration.finishing import finish
     from noeva_dagster.orchestration.lifecycle import PipelineRun
     from noeva_dagster.orchestration.request import RunRequest
+    from noeva_dagster.orchestration.run_steps import run_step
 
     pipeline = Pipeline(name="feed", params=params or {}, steps=steps)
     run = PipelineRun(pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=list(pipeline.graph.steps)))
@@ -75,8 +77,8 @@ def step_seconds(steps, params=None):
     run.hand_over_in_memory()
     for name in run.steps:
         run.flush()
-        run.run_step(name)
-    summary = run.finish()
+        run_step(run, name)
+    summary = finish(run)
     assert summary.status == "success", summary
     return summary.steps[-1].elapsed_ms / 1000
 

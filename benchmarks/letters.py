@@ -43,8 +43,10 @@ def replay(bench):
 
 def history(bench):
     from noeva_dagster import load_pipeline
+    from noeva_dagster.orchestration.finishing import finish
     from noeva_dagster.orchestration.lifecycle import PipelineRun
     from noeva_dagster.orchestration.request import RunRequest
+    from noeva_dagster.orchestration.run_steps import run_step
 
     with _in_home(bench, "old"):
         pipeline, inbox = load_pipeline(SAMPLE), bench.scratch / "inbox"
@@ -57,8 +59,8 @@ def history(bench):
             run = PipelineRun(pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=steps, params={"input": str(inbox)}))
             run.begin()
             for name in steps:
-                run.run_step(name)
-            assert run.finish().dead_letters == LETTERS_A_RUN
+                run_step(run, name)
+            assert finish(run).dead_letters == LETTERS_A_RUN
 
     def at(home, command):
         return lambda out: ["env", f"NOEVA_HOME={bench.scratch / home}", *command(out)]

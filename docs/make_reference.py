@@ -65,7 +65,7 @@ def section(title, model, shown, without=()):
 def reference():
     shown = set()
     sections = [INTRODUCTION, *section("## The pipeline", Pipeline, shown), *section("## Every step", Step, shown)]
-    for name, action in ACTIONS.items():
+    for name, action in sorted(ACTIONS.items(), key=lambda named: issubclass(named[1], Task)):
         base = Task if issubclass(action, Task) else Step
         if base not in shown:
             sections += section("## Every task", Task, shown, Step.model_fields)

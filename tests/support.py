@@ -21,8 +21,10 @@ from click.testing import CliRunner
 
 from noeva_dagster import DefinitionError, Pipeline, RunResult, load_pipeline
 from noeva_dagster.cli.main import invoke
-from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun
+from noeva_dagster.orchestration.finishing import finish
+from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.orchestration.run_steps import NotStarted, run_step
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.vault import SECRETS, Secrets
 
@@ -98,8 +100,8 @@ class Project:
         run.hand_over_in_memory()
         for name in names:
             with suppress(NotStarted):
-                run.run_step(name)
-        run.finish()
+                run_step(run, name)
+        finish(run)
         return RunResult.of_run(run)
 
     def replay(self, run_id=""):

@@ -1,34 +1,26 @@
 """Every action, by the name that `action` gives it: Noeva's own, and those of other packages."""
 
+from collections.abc import Iterator
+from importlib import import_module
 from importlib.metadata import entry_points
+from pkgutil import walk_packages
 from typing import Any
 
-from noeva_dagster.actions.merge import Merge
-from noeva_dagster.actions.parse import Parse
-from noeva_dagster.actions.process import Process
-from noeva_dagster.actions.read import Read
-from noeva_dagster.actions.rules import Rules
-from noeva_dagster.actions.serialize import Serialize
-from noeva_dagster.actions.sort import Sort
+from noeva_dagster import actions
 from noeva_dagster.actions.step import Step
-from noeva_dagster.actions.tasks import browser
-from noeva_dagster.actions.tasks.command import Command, Script
-from noeva_dagster.actions.tasks.function import Function
-from noeva_dagster.actions.tasks.request import Request
-from noeva_dagster.actions.tasks.response import AssertStatus, Extract
-from noeva_dagster.actions.tasks.sql import Backup, Migrate, Query
-from noeva_dagster.actions.transform import Transform
-from noeva_dagster.actions.validate import Validate
-from noeva_dagster.actions.write import Write
 from noeva_dagster.errors import Mistake, describe, nearest
 
-_BUILT_IN: list[type[Step]] = [
-    *(Read, Parse, Validate, Transform, Merge, Rules, Sort, Serialize, Write, Process),
-    *(Command, Script, Function, Request, AssertStatus, Extract, Query, Migrate, Backup),
-    *(browser.Navigate, browser.Click, browser.Type, browser.Wait, browser.WaitLoad),
-    *(browser.Screenshot, browser.Evaluate, browser.GetHtml, browser.Sleep),
-]
-ACTIONS = {action.model_fields["action"].default: action for action in _BUILT_IN}
+
+def _built_in() -> Iterator[type[Step]]:
+    """Each `Step` in this package that gives `action` a value."""
+    for found in walk_packages(actions.__path__, f"{actions.__name__}."):
+        for member in vars(import_module(found.name)).values() if found.name != __name__ else ():
+            is_step = isinstance(member, type) and issubclass(member, Step) and member.__module__ == found.name
+            if is_step and not member.model_fields["action"].is_required():
+                yield member
+
+
+ACTIONS = {action.model_fields["action"].default: action for action in _built_in()}
 IMPLIED = ("command", "script", "function")  # a step with just one of these keys needs no `action`
 _REGISTERED = "noeva_dagster.actions"
 

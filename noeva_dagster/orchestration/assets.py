@@ -14,8 +14,9 @@ from noeva_dagster.definition.plan import code_version
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
-from noeva_dagster.orchestration.lifecycle import NotStarted, PipelineRun, Services
+from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
 from noeva_dagster.orchestration.metadata import refusal_metadata, step_metadata
+from noeva_dagster.orchestration.run_steps import NotStarted, begin_shards, run_shard, run_step
 from noeva_dagster.records import step_of
 from noeva_dagster.state.summary import StepReport
 
@@ -85,13 +86,13 @@ def _sharded(pipeline: Pipeline, step: str, options: dict[str, Any]) -> Callable
     @dg.op(name=f"{name}_split", ins=after, out=dg.DynamicOut(dg.Nothing), **options)
     def split(context: dg.OpExecutionContext) -> Iterator[dg.DynamicOutput[None]]:
         with suppress(NoevaError):  # the step itself then says why
-            for number in range(_run_of(context, pipeline).shards_of(step, _services(context))):
+            for number in range(begin_shards(_run_of(context, pipeline), step, _services(context))):
                 yield dg.DynamicOutput(None, str(number))
 
     @dg.op(name=f"{name}_shard", ins=after, out=dg.Out(dg.Nothing), **options)
     def shard(context: dg.OpExecutionContext) -> None:
         with suppress(NotStarted):
-            _run_of(context, pipeline).run_shard(step, int(context.get_mapping_key() or 0), _services(context))
+            run_shard(_run_of(context, pipeline), step, int(context.get_mapping_key() or 0), _services(context))
 
     return lambda earlier: split(after=earlier).map(lambda each: shard(after=each)).collect()
 
@@ -154,7 +155,7 @@ def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSp
 
 def _events(context: dg.OpExecutionContext, run: PipelineRun, name: str, checked: bool) -> Iterator[Any]:
     try:
-        result = run.run_step(name, _services(context))
+        result = run_step(run, name, _services(context))
     except NotStarted as error:
         # Returning quietly would let a re-execution from the failure go green without this step.
         raise dg.Failure(str(error), allow_retries=False) from None

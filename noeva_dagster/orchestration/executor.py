@@ -14,7 +14,8 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import describe
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.lifecycle import PipelineRun, Services, close_abandoned_runs
+from noeva_dagster.orchestration.finishing import close_abandoned_runs, finish
+from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.orchestration.run_lock import locked
 from noeva_dagster.orchestration.step_processes import inner_executor
@@ -108,7 +109,7 @@ def _active(run: PipelineRun) -> Iterator[None]:
         raise
     finally:
         del ACTIVE[key]
-        run.finish(error)
+        finish(run, error)
 
 
 def _request(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -> RunRequest:

@@ -28,7 +28,7 @@ PRELOADED = ["noeva_dagster.orchestration.launch", "dagster._core.storage.runs",
 @contextmanager
 def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun]) -> Iterator[dg.Executor]:
     steps = (step for run in runs for step in run.steps.values())
-    parallel = {run.pipeline.name: run.bound.max_parallel if run.is_bound else 1 for run in runs}
+    parallel = {run.pipeline.name: run.bound.max_parallel if run.context else 1 for run in runs}
     most = max(parallel.values(), default=1)
     is_one_process = any(step.one_process for step in steps)
     if runs and uses_workers(runs[0].home) and not is_one_process:

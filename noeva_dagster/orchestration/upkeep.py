@@ -15,7 +15,8 @@ from noeva_dagster.definition.loading import definitions_folder, load_each
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import describe
 from noeva_dagster.orchestration.executor import fail_in_dagster
-from noeva_dagster.orchestration.lifecycle import Services, close_abandoned_runs
+from noeva_dagster.orchestration.finishing import close_abandoned_runs
+from noeva_dagster.orchestration.lifecycle import Services
 from noeva_dagster.orchestration.run_lock import locked_if_free
 from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.state import retention

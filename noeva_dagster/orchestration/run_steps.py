@@ -1,0 +1,86 @@
+"""One step of a run, in whichever process: whether it may start, and what it is given."""
+
+from functools import partial
+
+from noeva_dagster.actions import shards, wrapper
+from noeva_dagster.actions.context import RunContext, Wiring
+from noeva_dagster.actions.step import Step
+from noeva_dagster.errors import NoevaError, StepError
+from noeva_dagster.orchestration.lifecycle import LOCK_LOST, PipelineRun, Services
+from noeva_dagster.records import step_of
+from noeva_dagster.state.summary import StepReport
+
+
+class NotStarted(NoevaError):
+    """The run was aborted before this step."""
+
+
+def run_step(run: PipelineRun, name: str, services: Services | None = None) -> wrapper.Result | None:
+    """None for a step that is disabled, or that needs records which a tolerated failure left unmade."""
+    if (context := _context(run, name, services or run.services)) is None:
+        return None
+    step = run.steps[name]
+    result = wrapper.run_step(step, _wiring(run, step), context, partial(_completed, run, name, context))
+    if result.report.status == "error":
+        if not step.continue_on_error:
+            run.folder.abort(f"{name} failed")
+        run.hooks(context).after_failure_of(result.report)
+    return result
+
+
+def begin_shards(run: PipelineRun, name: str, services: Services) -> int:
+    """How many to run before the step itself, which counts as running from now on."""
+    context = _context(run, name, services)
+    if context is None or (count := _completed(run, name, context).shard_count) == 1:
+        return 0
+    run.folder.save_report(StepReport(name=name, action=run.steps[name].action, status="running"))
+    return count
+
+
+def run_shard(run: PipelineRun, name: str, number: int, services: Services) -> None:
+    if context := _context(run, name, services):
+        shards.run_shard(_wiring(run, run.steps[name]), context, partial(_completed, run, name, context), number)
+
+
+def _context(run: PipelineRun, name: str, services: Services) -> RunContext | None:
+    if (reason := _reason_to_stop(run)) or run.context is None:
+        raise NotStarted(f"not started: {reason or run.error}")
+    if name not in run.steps or not all(map(run.folder.is_ok, run.pipeline.graph.needs(name))):
+        return None
+    capturers = (step for steps in run.pipeline.captured_before(name).values() for step in steps)
+    return run.with_outputs(run.served(run.context, services), capturers)
+
+
+def _reason_to_stop(run: PipelineRun) -> str | None:
+    if run.has_changed and not run.folder.aborted():
+        run.folder.abort("the definition changed during the run")
+    if reason := run.folder.aborted():
+        return reason
+    if run.folder.is_cancelled():
+        return "the run was cancelled"
+    return LOCK_LOST if run.has_lost_lock() else None
+
+
+def _wiring(run: PipelineRun, step: Step) -> Wiring:
+    graph, name = run.bound.graph, step.name
+    lineage = graph.lineage(name)
+    return Wiring(
+        lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
+        upstream=graph.upstream(name),
+        sources=[earlier for earlier in lineage if not graph.inputs(earlier) or graph.steps[earlier].remembers],
+        on_error=run.pipeline.on_error(step),
+        read_by=[other.action for other in run.steps.values() if name in graph.inputs(other.name)],
+        only_new=any(graph.paths_of_new_files(name)),
+        after_merge=any(graph.steps[earlier].remembers for earlier in lineage),
+        sealed_texts=run.pipeline.sealed_texts(step),
+    )
+
+
+def _completed(run: PipelineRun, name: str, context: RunContext) -> Step:
+    """With what earlier steps captured filled in."""
+    captured = run.pipeline.captured_before(name)
+    if not (used := run.pipeline.graph.steps[name].placeholders() & captured.keys()):
+        return run.steps[name]
+    for missing in used - context.values.keys():
+        raise StepError(f"`{missing}` was not captured in this run: `{captured[missing][-1]}` gave no output")
+    return run.pipeline.completed(name, context.values, run.request.params, run.request.caller)
