@@ -8,6 +8,7 @@ from typing import Literal, get_args, get_origin
 from noeva_dagster.actions.registry import ACTIONS
 from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.tasks.task import Task
+from noeva_dagster.definition.descriptions import descriptions
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.options import Options
 
@@ -31,7 +32,7 @@ def row(model, name):
     field = model.model_fields[name]
     literals = [part for part in parts_of(field.annotation) if get_origin(part) is Literal]
     choices = [f"`{choice}`" for part in literals for choice in get_args(part)]
-    meaning = " ".join((field.description or "").split())
+    meaning = " ".join(descriptions(model).get(name, "").split())
     if len(choices) > 1 and not all(choice in meaning for choice in choices):
         meaning += f" One of {', '.join(choices)}."
     default = "required" if field.is_required() else ""

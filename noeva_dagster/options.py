@@ -37,7 +37,6 @@ class Options(BaseModel):
         frozen=True,
         validate_by_name=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 

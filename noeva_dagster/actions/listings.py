@@ -8,7 +8,6 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome
 from noeva_dagster.documents import json_text, read_json
 from noeva_dagster.errors import StepError
-from noeva_dagster.locations import amazon
 from noeva_dagster.locations.access import Site
 from noeva_dagster.placeholders import as_text
 from noeva_dagster.records import BLOB, FILE, IDENTITY, ORIGIN, RECORDS, ROW, Record, digest, fields_of, pick
@@ -52,6 +51,8 @@ class Listings:
         return pl.DataFrame([whole]).head(len(self.listings))
 
     def send(self, site: Site, context: StepContext) -> Outcome:
+        from noeva_dagster.locations import amazon
+
         assert site.access.amazon
         messages, faults, feeds, size = {}, {}, [], site.access.amazon.messages_per_feed
         with amazon.connect(site, context.run.secrets) as market:

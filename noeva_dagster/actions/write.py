@@ -1,4 +1,5 @@
 import re
+from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -10,12 +11,14 @@ from pydantic import BeforeValidator, PlainValidator
 
 from noeva_dagster.actions import delivery_guards as guards
 from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.listings import Listings
 from noeva_dagster.actions.located import FOLDERS, Located
 from noeva_dagster.actions.step import Outcome, Retry
 from noeva_dagster.errors import Mistake, NeverSent, StepError
 from noeva_dagster.locations.local_destination import IfExists, Parcel, clear_staging, deliver
 from noeva_dagster.options import Text
 from noeva_dagster.records import BLOB, DESTINATION, OFFSET, Kind, digest
+from noeva_dagster.state.blobs import Reader
 from noeva_dagster.state.deliveries import Deliveries
 from noeva_dagster.state.feeds import Feed
 
@@ -111,8 +114,6 @@ class Write(Located):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run, destination = context.run, self.places(context.run.working_dir)["destination"]
         if self.scheme == "amazon":
-            from noeva_dagster.actions.listings import Listings
-
             listings = Listings.of(records, run.home.blobs)
             delivery = listings.as_one_file()
         else:
@@ -130,17 +131,19 @@ class Write(Located):
         if self.scheme == "amazon":
             outcome = listings.send(self.site(context), context)
         else:
-            written = self._deliver(records, context)
+            with closing(Reader(run.home.blobs)) as reader:
+                written = self._deliver(records, reader, context)
             rows = records.with_columns(pl.lit(context.masks.text(destination)).alias(DESTINATION))
             outcome = Outcome(rows, records_out=len(written), figures={"unchanged": written.count(False)})
         deliveries.record(delivery, self.name, run.folder.run_id, run.age)
         return replace(outcome, figures={"destination": destination, **outcome.figures})
 
-    def _deliver(self, records: pl.DataFrame, context: StepContext) -> list[bool]:
+    def _deliver(self, records: pl.DataFrame, reader: Reader, context: StepContext) -> list[bool]:
         """Whether each file had to be written."""
-        run, files = context.run, records.select("name", "size", "sha256", BLOB, OFFSET).iter_rows(named=True)
+        run, files = context.run, records.select("name", "size", "sha256", BLOB, OFFSET).iter_rows()
         parcels = [
-            Parcel(file["name"], file["size"], file["sha256"], partial(run.home.blobs.chunks, file)) for file in files
+            Parcel(name, size, sha256, partial(reader.chunks, name, blob, offset, size))
+            for name, size, sha256, blob, offset in files
         ]
         owner = self._owner(run)
         if self.scheme is None:

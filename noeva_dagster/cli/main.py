@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from gc import freeze
 
 import click
 
@@ -67,4 +68,6 @@ def invoke(arguments: Sequence[str]) -> int:
 def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # the one that Dagster listens for
-    sys.exit(invoke(sys.argv[1:]))
+    code = invoke(sys.argv[1:])
+    freeze()  # Python's last collections would only delay the exit
+    sys.exit(code)

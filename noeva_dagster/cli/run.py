@@ -72,7 +72,6 @@ def _reported(definition: Path, quiet: bool, start: Callable[[Any, Any, Any], "S
         from noeva_dagster.state.summary import Summary
 
         gc.freeze()
-        gc.enable()
         summary: Summary
         display = Display(definition)
         try:
@@ -91,7 +90,7 @@ def _reported(definition: Path, quiet: bool, start: Callable[[Any, Any, Any], "S
 
 def _tune_process() -> None:
     """This process is ours alone, so it may set what a library should not."""
-    gc.disable()  # until the imports are done: they make many objects and no garbage
+    gc.set_threshold(200_000)  # imports and records make many objects, and little garbage
     if sys.platform == "linux":
         # polars' allocator: reusing freed memory across threads, in huge pages, saves most page faults.
         arenas = max(1, (os.cpu_count() or 1) // 2)

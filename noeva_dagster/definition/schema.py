@@ -5,6 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from noeva_dagster.actions.registry import IMPLIED, action_named, action_names
+from noeva_dagster.definition.descriptions import descriptions
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.options import Options
 
@@ -15,6 +16,12 @@ class _AsYamlIsRead(GenerateJsonSchema):
     def str_schema(self, schema: Any) -> dict[str, Any]:
         """An editor takes 1.10 or 42 for a number, where Noeva keeps the text."""
         return super().str_schema(schema) | {"type": ["string", "number"]}
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        made, model = super().model_schema(schema), schema["cls"]
+        for name, text in descriptions(model).items() if issubclass(model, Options) else ():
+            made["properties"][model.yaml_key(name)]["description"] = text
+        return made
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -5,7 +5,7 @@ import io
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -63,6 +63,33 @@ class Pack:
             os.close(file)
 
 
+class Reader:
+    """For many files in a row. It keeps the last blob open, so the small files of a pack cost no system call each."""
+
+    def __init__(self, blobs: "Blobs") -> None:
+        self._blobs, self._lock = blobs, threading.Lock()
+        self._blob: str | None = None
+        self._stream: BinaryIO = io.BytesIO()
+
+    def chunks(self, name: str, blob: str, offset: int, size: int) -> Iterator[bytes]:
+        end = offset + size
+        while offset < end:
+            with self._lock:
+                if blob != self._blob:
+                    self.close()
+                    self._stream, self._blob = open(self._blobs.path(blob), "rb", buffering=_SMALL), blob  # noqa: SIM115
+                self._stream.seek(offset)
+                chunk = self._stream.read(min(end - offset, _CHUNK))
+            if not chunk:
+                raise StepError(f"the stored copy of {name} is cut short: {self._blobs.path(blob)}")
+            offset += len(chunk)
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+        self._blob = None
+
+
 class Blobs:
     """A blob that is kept again is compared, so that a damaged one is mended, and touched, so that `gc` spares it."""
 
@@ -82,7 +109,7 @@ class Blobs:
     @contextmanager
     def pack(self) -> Iterator[Pack]:
         with temporary_path(self._scratch) as temporary:
-            with temporary.open("wb") as stream:
+            with temporary.open("wb", buffering=_SMALL) as stream:
                 yield (pack := Pack(self, stream))
             path = Path(self.path(pack.name))
             if not (self.holds(pack.name, pack.size) and _same_bytes(path, temporary)):
@@ -99,18 +126,8 @@ class Blobs:
         return io.BytesIO(b"".join(self.chunks(file)))
 
     def chunks(self, file: Record) -> Iterator[bytes]:
-        path, left = self.path(file[BLOB]), file["size"]
-        blob = os.open(path, os.O_RDONLY | BINARY)
-        try:
-            if file[OFFSET]:
-                os.lseek(blob, file[OFFSET], os.SEEK_SET)
-            while left:
-                if not (chunk := os.read(blob, min(left, _CHUNK))):
-                    raise StepError(f"the stored copy of {file['name']} is cut short: {path}")
-                left -= len(chunk)
-                yield chunk
-        finally:
-            os.close(blob)
+        with closing(Reader(self)) as reader:
+            yield from reader.chunks(file["name"], file[BLOB], file[OFFSET], file["size"])
 
     def checked_chunks(self, file: Record) -> Iterator[bytes]:
         """For a file that an earlier run kept."""
