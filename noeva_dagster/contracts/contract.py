@@ -70,7 +70,9 @@ def apply_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> Verdict:
     passing = pl.repeat(True, rows.height, eager=True).scatter(faults[AT].unique(), False)
     texts = [name for name, field in fields.items() if field.type == "text" and rows.schema.get(name) == pl.String]
     untouched = [name for name in texts if values[name].equals(rows[name])]
-    return Verdict(values.filter(passing), passing.arg_true(), faults, untouched)
+    # Column by column, since a frame's filter first copies them all into equal chunks.
+    passed = pl.DataFrame([column.filter(passing) for column in values])
+    return Verdict(passed, passing.arg_true(), faults, untouched)
 
 
 def read_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.DataFrame, pl.DataFrame]:
