@@ -11,16 +11,8 @@ from noeva_dagster.state.blobs import Stored
 from noeva_dagster.state.run_folder import RunFolder
 
 _STREAM = ".done"
-_FILE = pl.Struct({"name": pl.String, "blob": pl.String, "offset": pl.Int64, "size": pl.Int64, "sha256": pl.String})
-_SCHEMA = pl.Schema(
-    {
-        "launch": pl.String(),
-        "summary": pl.String(),
-        "files": pl.List(_FILE),
-        "fault": pl.String(),
-        "reused": pl.Boolean(),
-    }
-)
+# `files` and `fault` are JSON, which is made many times faster than a column of structs.
+_SCHEMA = pl.Schema({**dict.fromkeys(("launch", "summary", "files", "fault"), pl.String()), "reused": pl.Boolean()})
 
 
 @dataclass(frozen=True)
@@ -43,7 +35,7 @@ def remember(folder: RunFolder, step: str, results: Mapping[int, Processed], pac
         (
             result.launch,
             result.summary,
-            [{"name": name, **file._asdict(), "blob": file.blob or pack} for name, file in result.files],
+            json.dumps([(name, blob or pack, *place) for name, (blob, *place) in result.files]),
             result.fault and json.dumps(result.fault),
             result.is_reused,
         )
@@ -62,5 +54,5 @@ def recall(folder: RunFolder, earlier: RunFolder | None, step: str) -> dict[str,
 def _stored(folder: RunFolder, name: str) -> Iterator[Processed]:
     rows = folder.records(name + _STREAM).iter_rows() if folder.has_records(name + _STREAM) else ()
     for launch, summary, files, fault, is_reused in rows:
-        kept = [(file.pop("name"), Stored(**file)) for file in files]
+        kept = [(name, Stored(*file)) for name, *file in json.loads(files)]
         yield Processed(summary, kept, fault=fault and json.loads(fault), launch=launch, is_reused=is_reused)

@@ -102,9 +102,12 @@ class Applied:
             path, (holds, results) = ROW_BY_ROW, self._row_by_row(rule, name, read)
         touched = holds & self.alive
         if rule.transform:
-            before = {new.name: self.rows.get_column(new.name, default=new.clear(len(new))) for new in results}
-            after = [new if rule.condition is True else new.zip_with(holds, before[new.name]) for new in results]
-            touched &= pl.DataFrame([new.ne_missing(before[new.name]) for new in after]).max_horizontal()
+            changed, after = pl.repeat(False, self.rows.height, eager=True), []
+            for new in results:
+                old = self.rows[new.name] if new.name in self.rows.columns else new.clear(len(new))
+                after.append(new if rule.condition is True else new.zip_with(holds, old))
+                changed |= after[-1].ne_missing(old)
+            touched &= changed
             self.rows = self.rows.with_columns(after)
         else:
             self.alive &= ~holds

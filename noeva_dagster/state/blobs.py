@@ -66,8 +66,8 @@ class Pack:
 class Reader:
     """For many files in a row. It keeps the last blob open, so the small files of a pack cost no system call each."""
 
-    def __init__(self, blobs: "Blobs") -> None:
-        self._blobs, self._lock = blobs, threading.Lock()
+    def __init__(self, blobs: "Blobs", buffer: int = _SMALL) -> None:
+        self._blobs, self._buffer, self._lock = blobs, buffer, threading.Lock()
         self._blob: str | None = None
         self._stream: BinaryIO = io.BytesIO()
 
@@ -77,7 +77,7 @@ class Reader:
             with self._lock:
                 if blob != self._blob:
                     self.close()
-                    self._stream, self._blob = open(self._blobs.path(blob), "rb", buffering=_SMALL), blob  # noqa: SIM115
+                    self._stream, self._blob = open(self._blobs.path(blob), "rb", self._buffer), blob  # noqa: SIM115
                 self._stream.seek(offset)
                 chunk = self._stream.read(min(end - offset, _CHUNK))
             if not chunk:
@@ -126,7 +126,7 @@ class Blobs:
         return io.BytesIO(b"".join(self.chunks(file)))
 
     def chunks(self, file: Record) -> Iterator[bytes]:
-        with closing(Reader(self)) as reader:
+        with closing(Reader(self, buffer=0)) as reader:
             yield from reader.chunks(file["name"], file[BLOB], file[OFFSET], file["size"])
 
     def checked_chunks(self, file: Record) -> Iterator[bytes]:

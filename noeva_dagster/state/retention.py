@@ -1,5 +1,6 @@
 """What may be removed from a home: old runs that nothing needs, and then the files that no run names."""
 
+import json
 import shutil
 import time
 from collections.abc import Collection, Iterator
@@ -73,6 +74,6 @@ def _blobs_named_in(stream: Path) -> Iterator[str]:
         if BLOB in records.collect_schema():
             yield from records.select(BLOB).unique().collect()[BLOB]
         elif stream.name.endswith(".done.parquet"):
-            yield from records.select(pl.col("files").explode().struct.field("blob")).unique().collect()["blob"]
+            yield from (blob for files in records.collect()["files"] for _, blob, *_ in json.loads(files))
         elif stream.name.endswith(".listing.parquet"):
             yield from records.select("sha256").collect()["sha256"]
