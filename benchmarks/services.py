@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import sqlite3
 import subprocess
 import time
@@ -11,6 +10,7 @@ from datetime import UTC, datetime
 
 from benchmarks.measure import NOEVA, noeva_run
 from benchmarks.programs import small_files
+from tests.support import free_port
 
 DELAY, ARRIVALS, IDLE = 0.5, 5, 40
 SERVICE = """
@@ -18,11 +18,6 @@ name: {name}
 trigger: {{every: 1h, files: files, events: [{{watch: {source}, delay: 500ms}}]}}
 steps: [{{name: files, action: read, from: {source}, only_new: true}}]
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def services(bench):

@@ -18,7 +18,7 @@ def worker(slots: int) -> None:
     if not (broker := Home.of(workspace := nearest_workspace()).settings.broker):
         raise NoevaError("name the `broker` in resources/noeva.yaml first")
     os.chdir(workspace)
-    celery_module().work(broker, f"noeva-{os.getpid()}@%h", slots)
+    celery_module().work(broker, slots)
 
 
 @click.command("copy-state")

@@ -4,8 +4,12 @@ That loop knows neither `max_parallel` nor of a host that has died, so each task
 """
 
 import re
+import socket
+import threading
 import time
+import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -13,7 +17,7 @@ from typing import Any
 import dagster as dg
 from celery import Celery
 from celery.exceptions import TaskRevokedError
-from celery.states import PENDING, REVOKED
+from celery.states import PENDING, REVOKED, STARTED
 from dagster._core.errors import DagsterUnknownStepStateError
 from dagster._core.execution.retries import RetryMode
 from dagster_celery import core_execution_loop
@@ -21,6 +25,7 @@ from dagster_celery.executor import CeleryExecutor, _submit_task
 from dagster_celery.make_app import make_app
 from dagster_celery.tasks import create_task
 from kombu.exceptions import OperationalError
+from redis import Redis, RedisError
 
 from noeva_dagster.errors import NoevaError, describe
 from noeva_dagster.orchestration import names
@@ -28,7 +33,8 @@ from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.step_processes import PRELOADED
 
 _QUEUE = "dagster"
-_ASK_EVERY, _PATIENCE = 4, 15  # seconds
+_ALIVE = "noeva-alive:"  # a key in Redis while any worker lives, and with its name one for each
+_BEAT_EVERY, _PATIENCE = 2, 15  # seconds
 _PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]+@|password: *[^\s{]|password=")
 _CONFIG = {
     "worker_max_tasks_per_child": 1,  # so that each step loads the definition and the user's code afresh
@@ -45,13 +51,24 @@ def _celery(broker: str | None) -> Any:
     return CeleryExecutor(RetryMode.ENABLED, broker, broker, config_source=_CONFIG)
 
 
-def work(broker: str, name: str, slots: int) -> None:
+def work(broker: str, slots: int) -> None:
     """Until it is stopped."""
     for module in (*PRELOADED, "dagster_postgres", "sqlalchemy.dialects.postgresql", "psycopg"):
         import_module(module)
     create_task(app := make_app(_celery(broker).app_args()))
+    name = f"noeva-{uuid.uuid4().hex[:8]}@{socket.gethostname()}"
+    threading.Thread(target=_beat, args=(Redis.from_url(broker), name), daemon=True).start()
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["--quiet", "worker", f"--hostname={name}", f"--concurrency={slots}", "--loglevel=WARNING", *alone])
+
+
+def _beat(redis: Redis, name: str) -> None:
+    """Celery's own `inspect` loses answers over Redis, so a healthy worker would pass for dead."""
+    while True:
+        with suppress(RedisError):
+            for key in (_ALIVE, _ALIVE + name):
+                redis.set(key, 1, ex=_PATIENCE)
+        time.sleep(_BEAT_EVERY)
 
 
 class OnWorkers(dg.Executor):
@@ -73,7 +90,7 @@ class OnWorkers(dg.Executor):
             yield from core_execution_loop.core_celery_execution_loop(context, execution_plan, partial(_Task, self))
         except DagsterUnknownStepStateError as error:
             raise NoevaError(f"a worker failed: {self.failure}") from error
-        except OperationalError as error:
+        except (OperationalError, RedisError) as error:
             raise NoevaError(f"the broker cannot be reached: {error}") from error
 
     def has_its_turn(self, task: "_Task") -> bool:
@@ -114,15 +131,14 @@ class _Task:
         self._owner.tasks.remove(self)
         for other in self._owner.tasks:
             other.looks = 0
-        try:
-            if not self._is_given_up:
-                return self.result.get()
-        except Exception as error:
-            self._fail(describe(error))
-        finally:
-            if self.result:
-                self.result.forget()
-        raise TaskRevokedError
+        outcome = None if self._is_given_up else self.result.get(propagate=False)
+        if isinstance(outcome, BaseException):
+            self._fail(describe(outcome))
+        if self.result:
+            self.result.forget()
+        if self._is_given_up:
+            raise TaskRevokedError
+        return outcome
 
     def revoke(self) -> None:
         """A step that has started is waited for: it sees the cancellation, and ends its programs."""
@@ -139,14 +155,16 @@ class _Task:
         self._is_given_up = True
 
     def _is_lost(self) -> bool:
-        if self._is_given_up or time.monotonic() - self._asked_at < _ASK_EVERY:
+        if self._is_given_up or time.monotonic() - self._asked_at < _BEAT_EVERY:
             return self._is_given_up
-        answers = self._app.control.inspect(timeout=0.5).query_task(self.result.id) or {}
-        self._asked_at, is_queued = time.monotonic(), self.result.state == PENDING
-        if any(answers.values()) or (answers and is_queued and self._queue_length()):
+        self._asked_at, redis = time.monotonic(), self._app.backend.client
+        about = self._app.backend.get_task_meta(self.result.id)
+        if about["status"] == STARTED and not redis.exists(_ALIVE + about["result"]["hostname"]):
+            self._fail("it stopped answering")
+        elif about["status"] != PENDING or (redis.exists(_ALIVE) and self._queue_length()):
             self._seen_at = self._asked_at
-        elif self._asked_at - self._seen_at > _PATIENCE and not self.result.ready():
-            self._fail("none answers; start one with `noeva worker`" if is_queued else "it stopped answering")
+        elif self._asked_at - self._seen_at > _PATIENCE:
+            self._fail("none takes the step; start one with `noeva worker`")
         return self._is_given_up
 
     def _queue_length(self) -> int:

@@ -152,6 +152,8 @@ def test_of_two_hosts_that_start_one_pipeline_one_waits_and_a_cancelled_step_end
 def test_a_worker_that_is_killed_in_a_step_fails_the_run_and_the_next_delivers(cluster, what):
     own, run, (pid, step_process) = held(cluster, what, hooks={"on_failure": "echo >> failed"})
     if what == "host":
+        with pytest.raises(subprocess.TimeoutExpired):  # a long step is not taken for a dead one
+            run.wait(20)
         kill(next(each for each in cluster.workers if each.pid == os.getpgid(step_process)))
         cluster.workers.append(cluster.stack.enter_context(worker(cluster.path)))
     else:
