@@ -43,7 +43,7 @@ from noeva_dagster.errors import NoevaError, describe
         worker,
         copy_state,
     ],
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="noeva-dagster")
 def noeva() -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.errors import NoevaError, cut, printable
+from noeva_dagster.errors import NoevaError, counted, cut, printable
 
 
 @click.command()
@@ -51,7 +51,7 @@ def runs(file: Path | None, limit: int, as_json: bool, run_id: str | None) -> No
         steps = Summary(**summary).steps
         files = [sum(step.records_in for step in steps if step.action == action) for action in ("read", "write")]
         terminal.console().print(
-            f"\nRun {rows[0]['id'][:8]}: {files[0]:,} files in, {files[1]:,} out\n", steps_table(steps)
+            f"\nRun {rows[0]['id'][:8]}: {counted(files[0], 'file')} in, {files[1]:,} out\n", steps_table(steps)
         )
 
 

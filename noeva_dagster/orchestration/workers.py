@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 import uuid
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -45,6 +46,7 @@ _CONFIG = {
     "result_backend_transport_options": {"retry_policy": {"max_retries": 3}},
 }
 core_execution_loop.TICK_SECONDS = 0.05  # it would add up to a second to every step
+warnings.filterwarnings("ignore", "Task name 'execute_plan' is already")  # dagster-celery defines it for each step
 
 
 def _celery(broker: str | None) -> Any:
@@ -84,9 +86,10 @@ class OnWorkers(dg.Executor):
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         if any(_PASSWORD.search(getattr(part, "config_yaml", "")) for part in plan_context.instance.get_ref()):
             raise NoevaError("the database's password would pass through the broker; put it in PGPASSWORD or ~/.pgpass")
-        celery = _celery(next(iter(self.runs.values())).home.settings.broker)
+        celery = _celery(broker := next(iter(self.runs.values())).home.settings.broker)
         context = type(plan_context)(plan_context.plan_data, plan_context.log, celery, plan_context.output_capture)
         try:
+            Redis.from_url(str(broker), socket_connect_timeout=_PATIENCE).ping()
             yield from core_execution_loop.core_celery_execution_loop(context, execution_plan, partial(_Task, self))
         except DagsterUnknownStepStateError as error:
             raise NoevaError(f"a worker failed: {self.failure}") from error

@@ -181,6 +181,13 @@ def test_with_no_worker_a_run_fails_saying_so(cluster, project):
     assert "start one with `noeva worker`" in ended(project.start("run", ".", "--json"))["error"]
 
 
+def test_a_broker_that_is_down_is_named(cluster, project):
+    project.write("workspace.yaml", "")
+    project.define({"command": "true"})
+    configure(project.path, cluster.database.url, f"redis://127.0.0.1:{free_port()}/0")
+    assert "the broker cannot be reached" in ended(project.start("run", ".", "--json"))["error"]
+
+
 def test_a_password_in_dagsters_settings_is_not_sent(cluster, project):
     project.write("workspace.yaml", "")
     project.define({"command": "true"})
