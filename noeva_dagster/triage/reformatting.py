@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
+from unicodedata import normalize
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _SERIAL_START = date(1899, 12, 30)
@@ -12,6 +13,7 @@ _EXPONENT = re.compile(r"(?i)-?[0-9](?:[.,]([0-9]+))?e[+-]?[0-9]{1,3}")
 
 def is_same_text(old: str, new: str) -> bool:
     """Apart from padding, line ends, the mark before a formula, and characters that the saved encoding lacks."""
+    old, new = normalize("NFC", old), normalize("NFC", new)
     old, new = (text.replace("\r\n", "\n").strip().removeprefix("'").strip() for text in (old, new))
     lost = len(old) == len(new) and all(
         was == now or (now == "?" and not was.isascii()) for was, now in zip(old, new, strict=True)

@@ -55,15 +55,15 @@ def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> Returne
     if found.problem:
         raise NoevaError(f"the sheet cannot be read: {found.problem}".replace("set `encoding` to", "give --encoding"))
     rows = [row for part in found.passed for row in part.iter_rows(named=True)]
-    if rows and "id" not in rows[0]:
+    if (key := _heading(rows[0], "id") if rows else "id") is None:
         raise NoevaError("the sheet has no column `id`; edit one from `noeva dead-letters list --format xlsx`")
-    returned, letters = Returned(), triage.find([row["id"].strip() for row in rows])
+    returned, letters = Returned(), triage.find([row[key].strip() for row in rows])
     for line, fault in (each for part in found.refused for each in part.select(LINE, FAULT).iter_rows()):
         returned.problems[f"line {line}"] = fault["cause"]
     # In our own workbook every cell is text, and no spreadsheet converts that unasked.
     is_ours = is_workbook and _SHEET.encode() in zipfile.ZipFile(io.BytesIO(content)).read("xl/workbook.xml")
     for row in rows:
-        if (letter := letters.get(name := row["id"].strip())) is None:
+        if (letter := letters.get(name := row[key].strip())) is None:
             returned.closed += 1
             continue
         edits, doubts = _edits(row, letter, is_ours)
@@ -77,12 +77,18 @@ def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> Returne
     return returned
 
 
+def _heading(row: Record, title: str) -> str | None:
+    """The title as the sheet now has it, perhaps padded or in another case."""
+    alike = (heading for heading in row if heading.strip().casefold() == title.strip().casefold())
+    return title if title in row else next(alike, None)
+
+
 def _edits(row: Record, letter: Record, is_ours: bool) -> tuple[dict[str, str], list[str]]:
     edits, doubts, failing = {}, [], {error["field"] for error in letter["errors"]}
     for name in dict.fromkeys([*letter["values"], *failing]):
-        if name == TEXT or (new := row.get(_title(name))) is None:
+        if name == TEXT or (heading := _heading(row, _title(name))) is None or (new := row[heading]) is None:
             continue
-        old, is_cell = as_text(letter["values"].get(name)), _title(name) in (row.get(TYPED) or ())
+        old, is_cell = as_text(letter["values"].get(name)), heading in (row.get(TYPED) or ())
         if is_same_text(old[:MAX_CELL], new) or is_same_text(old, new):
             continue
         if not is_reformatted(old, new) or (name in failing and (is_ours or (not is_cell and is_written_by_hand(new)))):

@@ -48,6 +48,14 @@ def test_only_the_edited_cells_of_a_reformatted_csv_are_applied(project, delimit
     assert project.replay().records("movimenti")["conto"].to_list() == ["0042", "12345678901234567890"]
 
 
+def test_retyped_headings_and_decomposed_accents_are_no_edits(project):
+    sheet = project.command("dead-letters", "list", ".", "--format=csv").stdout[1:]
+    headings, _, rows = sheet.replace(",n.d.,", ",5,").replace("è", "e\u0300").partition("\n")
+    project.write("sheet.csv", headings.upper().replace(",", " , ") + "\n" + rows)
+    assert project.command("dead-letters", "fix", ".", "--from", "sheet.csv").exit_code == 0
+    assert changes(project) == [{"importo": "5"}]
+
+
 def test_a_date_with_two_readings_is_refused_and_the_other_rows_are_applied(project):
     answer = saved_as_csv(project, [{"importo": "1"}, {"data": "03/02/2026"}, {}])
     assert (answer.exit_code, changes(project)) == (1, [{"importo": "1"}])
