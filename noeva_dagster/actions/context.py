@@ -55,6 +55,9 @@ class RunContext:
     memory: Memory = field(default_factory=Memory)
     require_lock: Callable[[], None] = lambda: None  # raises if another run may be going by now
 
+    def path(self, written: str) -> Path:
+        return self.working_dir / Path(written).expanduser()
+
 
 class Shared(ExitStack):
     """What several steps use, such as a browser. It is opened once, and closed when the run ends."""
@@ -117,7 +120,7 @@ class StepContext:
         return batches.whole()
 
     def path(self, written: str) -> Path:
-        return self.run.working_dir / Path(written).expanduser()
+        return self.run.path(written)
 
     def warn(self, message: str) -> None:
         warnings = self.report.warnings = self.report.warnings or []
@@ -142,6 +145,10 @@ class StepContext:
             self._progress_at, self._share = time.monotonic(), share
             self.report.progress = done, total
             self.run.folder.save_report(self.report, self.shard)
+
+    def batch_done(self, records: pl.DataFrame) -> None:
+        self.records_before += records.height
+        self.progress(0, 0)
 
     def refuse_shadowed(self, names: Sequence[str], records: pl.DataFrame) -> None:
         """A placeholder must have one meaning."""

@@ -3,7 +3,6 @@
 import errno
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -119,7 +118,7 @@ class Launches:
         blobs = self.context.run.home.blobs
         if not self._merge or done.fault:
             for file in kept.values():
-                deque(blobs.checked_chunks(file), maxlen=0)
+                blobs.check(file)
             return done
         files = {name: b"".join(blobs.checked_chunks(file)) for name, file in kept.items()}
         return replace(done, fields=self._merged(record, Produced(done.summary and read_json(done.summary), files)))

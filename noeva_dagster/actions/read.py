@@ -3,7 +3,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -116,7 +115,7 @@ class Read(Located):
     def expected_size(self, run: RunContext) -> int:
         if self.scheme or not self.from_ or run.is_replay or names_in(self.from_):
             return 0
-        if not (path := run.working_dir / Path(self.from_).expanduser()).exists():  # a task may yet make it
+        if not (path := run.path(self.from_)).exists():  # a task may yet make it
             return 0
         novelty, files = self.novelty(run), Survey.of(self, LocalSource(path)).ready
         sizes = (file.size or 0 for file in files if not (self.only_new and novelty.is_unchanged(file)))

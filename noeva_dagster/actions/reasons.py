@@ -1,6 +1,7 @@
 """Refusals, put briefly: each cause once, with its count and a few examples."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import polars as pl
 
@@ -36,10 +37,12 @@ class Tally:
         causes = groups.agg(pl.len(), pl.col("index").head(_EXAMPLES))
         ranked = causes.sort(pl.col("code") == UNREADABLE, "len", descending=True, maintain_order=True)
         example = pl.concat_str(_PLACE, "found", separator=": ", ignore_nulls=True)
-        for code, cause, count, first in ranked.head(_CAUSES_KEPT).iter_rows():
+        kept = ranked.head(_CAUSES_KEPT)
+        examples = iter(faults[kept["index"].explode()].select(example).to_series())
+        for code, cause, count, first in kept.iter_rows():
             reason = self._reasons.setdefault((code, cause), Reason(code=code, cause=cause, count=0, examples=[]))
             reason.count += count
-            reason.examples = [*reason.examples, *faults[first].select(example).to_series()][:_EXAMPLES]
+            reason.examples = [*reason.examples, *islice(examples, len(first))][:_EXAMPLES]
         return self
 
     def add_passed(self, records: pl.DataFrame) -> None:

@@ -147,8 +147,7 @@ class Serialize(Step):
                     spool.add(cut, writer)
                     escaped += getattr(writer, "escaped", 0)
                 is_whole &= not refused
-                context.records_before += records.height
-                context.progress(0, 0)
+                context.batch_done(records)
                 yield Outcome(file_frame([], {RECORDS: pl.Int64()}), refused)
             if spool.is_empty:
                 yield self._made_of(self._cut(batches.empty, context, is_whole)[0], context)

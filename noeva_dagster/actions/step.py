@@ -196,8 +196,7 @@ class Step(Options):
             return
         for records in batches:
             yield self.run(records, context)
-            context.records_before += records.height
-            context.progress(0, 0)
+            context.batch_done(records)
 
     def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
         """For a step with several shards: the slow work on these records, kept in the run's folder for `run`."""

@@ -47,7 +47,7 @@ def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[]
             report.status, report.error = "error", "cancelled"
             (account := Account(step, context, 0)).add_refused(context.refused_before_cancellation)
             account.keep_dead_letters()
-        report.elapsed_ms += round((time.perf_counter() - started) * 1000)
+        report.elapsed_ms = round((time.perf_counter() - started) * 1000)
         run.folder.save_report(report)
 
 

@@ -106,7 +106,7 @@ class Write(Located):
 
     def clean_up(self, run: RunContext) -> None:
         if self.scheme is None:
-            clear_staging(run.working_dir / Path(self.to).expanduser(), self._owner(run))
+            clear_staging(run.path(self.to), self._owner(run))
 
     def _owner(self, run: RunContext) -> str:
         return digest(str(run.home.path), run.pipeline, self.name)

@@ -40,6 +40,8 @@ class Desk:
 
     def launch(self, pipeline: Pipeline, command: str, *options: str) -> None:
         """As the command line would, so it waits for the lock and shows in Dagster."""
+        if self.launched[pipeline.name]:  # a double click makes one run
+            return
         argv = [sys.executable, "-m", "noeva_dagster", command, str(pipeline.file), "--json", *options]
         self.not_begun.pop(pipeline.name, None)
         self.launched[pipeline.name] += 1

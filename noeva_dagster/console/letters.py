@@ -121,6 +121,5 @@ def upload_sheet(visit: Visit) -> Response:
 
 def start_replay(visit: Visit) -> Response:
     fixed = Triage(visit.pipeline).letters.open(["fixed"]).select("run_id").tail(1).collect()
-    if not visit.desk.launched[visit.pipeline.name]:
-        visit.desk.launch(visit.pipeline, "replay", *(f"--run={run_id}" for run_id in fixed["run_id"]))
+    visit.desk.launch(visit.pipeline, "replay", *(f"--run={run_id}" for run_id in fixed["run_id"]))
     return RedirectResponse(f"{visit.base}/triage", 303)

@@ -54,8 +54,9 @@ class _Mapping:
             self.draft.require_unchanged_since(form.seen)
             self._change_options(form)
             if form.sample:
-                values["sample"] = Sample.named(form.sample, self.visit.desk.home, self._drafted()[0])
-                values["sample"].look(self._drafted()[0])
+                parse = self._drafted()[0]
+                values["sample"] = Sample.named(form.sample, self.visit.desk.home, parse)
+                values["sample"].look(parse)
             self._change_fields(form)
             if form.sample:
                 values |= self._parsed(values["sample"], form)

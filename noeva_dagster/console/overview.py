@@ -54,6 +54,5 @@ def waiting_files(visit: Visit) -> Response:
 
 
 def start_run(visit: Visit) -> Response:
-    if not visit.desk.launched[visit.pipeline.name]:  # a double click makes one run
-        visit.desk.launch(visit.pipeline, "run")
+    visit.desk.launch(visit.pipeline, "run")
     return RedirectResponse(visit.base, 303)

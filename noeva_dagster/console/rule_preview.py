@@ -79,8 +79,7 @@ def shrinkages(pipeline: Pipeline, step: str, folder: RunFolder, applied: Applie
     bound, run = outside_a_run(pipeline, Services())
     graph = bound.graph
     for write in (graph.steps[name] for name in graph.downstream(step)):
-        after_merge = any(graph.steps[name].remembers for name in graph.lineage(write.name))
-        if not isinstance(write, Write) or (limit := write.shrink_limit(after_merge)) is None:
+        if not isinstance(write, Write) or (limit := write.shrink_limit(graph.is_after_merge(write.name))) is None:
             continue
         earlier = write.deliveries(run).earlier().filter(step=write.name).drop_nulls(RECORDS)
         now = earlier.tail(1).select("name", now=pl.lit(applied.alive.sum()))

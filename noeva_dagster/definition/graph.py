@@ -66,6 +66,9 @@ class Graph:
                 found |= dict.fromkeys(self.inputs(earlier))
         return list(found)
 
+    def is_after_merge(self, name: str) -> bool:
+        return any(self.steps[earlier].remembers for earlier in self.lineage(name))
+
     def lineage(self, name: str) -> list[str]:
         """The steps that this one's records came through, in the order in which they run."""
         found = set(map(step_of, self.upstream(name)))

@@ -1,12 +1,11 @@
 """A replay, a resume, a re-execution and a run of some steps alone all use an earlier run's records."""
 
-from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.definition.pipeline import Param, Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration.request import RunRequest
@@ -69,6 +68,10 @@ class EarlierRun:
     def age(self) -> Age:
         return Age(*map(datetime.fromisoformat, self.inputs["age"]))
 
+    def params_for(self, pipeline: Pipeline) -> dict[str, Param]:
+        """Those that it was given, as far as today's definition still has them."""
+        return {name: value for name, value in self.request.params.items() if name in pipeline.params}
+
     def unfinished(self, pipeline: Pipeline) -> list[str]:
         """What a resume runs: each step that did not end well, and those that its records reach."""
         enabled = [step.name for step in pipeline.bind(self.request.params).enabled_steps()]
@@ -107,7 +110,7 @@ class EarlierRun:
         for stream in {stream for name in selected for stream in graph.inputs(name) if step_of(stream) in lent}:
             files = folder.records(stream) if folder.has_records(stream) and graph.kind(stream) is Kind.FILES else None
             for file in files.iter_rows(named=True) if files is not None else ():
-                deque(home.blobs.checked_chunks(file), maxlen=0)
+                home.blobs.check(file)
         return lent
 
 

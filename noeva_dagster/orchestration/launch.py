@@ -129,7 +129,7 @@ def replay(
     earlier = EarlierRun.to_replay(pipeline, run_id)
     if not (steps := [step.name for step in pipeline.steps if with_tasks or step.gives.is_records]):
         raise NoevaError(f"`{pipeline.name}` has only tasks, which a replay leaves out unless given --with-tasks")
-    given = {name: value for name, value in earlier.request.params.items() if name in pipeline.params}
+    given = earlier.params_for(pipeline)
     tags = {
         names.REPLAY_TAG: earlier.folder.run_id,
         names.STRICT_TAG: strict,

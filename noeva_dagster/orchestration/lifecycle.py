@@ -109,7 +109,7 @@ class PipelineRun:
     def _go_on_from(self, earlier: EarlierRun) -> None:
         self._records_from, self._run_date, self._age = earlier.folder.run_id, earlier.inputs["run_date"], earlier.age
         if self.request.replays is not None:
-            params = {name: value for name, value in earlier.request.params.items() if name in self.pipeline.params}
+            params = earlier.params_for(self.pipeline)
             self.request = self.request.model_copy(update={"params": params, "caller": earlier.request.caller})
             self._age = earlier.age._replace(made_at=self.started_at)
         elif not any(

@@ -71,7 +71,7 @@ def _wiring(run: PipelineRun, step: Step) -> Wiring:
         on_error=run.pipeline.on_error(step),
         read_by=[other.action for other in run.steps.values() if name in graph.inputs(other.name)],
         only_new=any(graph.paths_of_new_files(name)),
-        after_merge=any(graph.steps[earlier].remembers for earlier in lineage),
+        after_merge=graph.is_after_merge(name),
         sealed_texts=run.pipeline.sealed_texts(step),
     )
 

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -139,6 +140,9 @@ class Blobs:
             raise StepError(
                 f"the stored copy of {file['name']} is damaged or gone: {path}. Reading it again mends that"
             )
+
+    def check(self, file: Record) -> None:
+        deque(self.checked_chunks(file), maxlen=0)
 
     def flush(self, blobs: Iterable[str]) -> None:
         paths = [self.path(blob) for blob in blobs]
