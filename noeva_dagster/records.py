@@ -13,7 +13,7 @@ from noeva_dagster.errors import StepError, nearest
 from noeva_dagster.threads import map_ahead
 
 FILE, ROW, LINE = "_file", "_row", "_line"
-ORIGIN = "_origin"  # which file, by read step, name and content; with ROW, the record's identity
+ORIGIN = "_origin"  # which version of which file, and which part of it; with ROW, the record's position
 KEY = "_key"  # of a merged record, whose identity is this and not its row
 TYPED = "_typed"  # the fields that were number or date cells in a workbook, and so need no format
 TEXT = "_text"  # a refused row as it was written
@@ -27,6 +27,8 @@ RECORDS, DESTINATION = "records", "destination"  # fields of a file that was mad
 # A stream is what a step gave: `<step>`, or that name with one of these endings.
 CATCH_STREAM, FILES_STREAM = ".catch", ".files"
 DEAD_STREAM, DROPPED_STREAM = ".dead", ".dropped"
+CORRECTED_STREAM = ".corrected"  # the records that a step fixed or discarded
+LOCATED_STREAM = ".located"  # where, in this run, the record of each correction is
 
 PLACE = (FILE, ROW, LINE)
 INTERNAL = (ORIGIN, KEY, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, WHY, FAULT)
@@ -45,6 +47,7 @@ FILE_FIELDS = pl.Schema(
 FILE_SCHEMA = pl.Schema({**FILE_FIELDS, BLOB: pl.String(), OFFSET: pl.Int64(), **IDENTITY})
 
 _UNSAFE_NAME = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|[\\\0\ud800-\udfff]|\A[A-Za-z]:/")
+_TABLE_MARK, _VARIANT = re.compile("[+~][0-9a-f]+"), re.compile("~[0-9a-f]+")
 
 Record = dict[str, Any]
 Shape = list[tuple[str, pl.DataType, bool]]  # each column, and whether it has any value
@@ -75,12 +78,33 @@ def digest(*parts: str) -> str:
 
 
 def origin_of(step: str, name: str, sha256: str) -> str:
-    """`<slot>-<content>`: a newer file of the same name has the same slot."""
+    """`<slot>-<content>`. The slot stays with a file through its versions and its names.
+
+    What is unpacked or made from the file adds `-<member>`. Where one file gives several tables that could be taken
+    for each other, each but the first adds `+<table>`, and one that a param chose adds `~<variant>`.
+    """
     return f"{digest(step, name)}-{sha256[:12]}"
 
 
 def slot_of(origin: str) -> str:
     return origin.partition("-")[0]
+
+
+def file_origin(origin: str) -> str:
+    """That of the file which arrived."""
+    return "-".join(without_table(origin).split("-")[:2])
+
+
+def without_table(origin: str) -> str:
+    return _TABLE_MARK.sub("", origin)
+
+
+def member_of(origin: str) -> str:
+    return without_table(origin).removeprefix(file_origin(origin))
+
+
+def variant_of(origin: str) -> str:
+    return "".join(_VARIANT.findall(origin))
 
 
 def file_record(name: str, size: int, sha256: str | None, origin: str, **fields: Any) -> Record:

@@ -10,7 +10,7 @@ import sys
 import time
 import uuid
 import zlib
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,10 +21,9 @@ from click.testing import CliRunner
 
 from noeva_dagster import DefinitionError, Pipeline, RunResult, load_pipeline
 from noeva_dagster.cli.main import invoke
-from noeva_dagster.orchestration.finishing import finish
 from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.loop import execute
 from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.orchestration.run_steps import NotStarted, run_step
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.vault import SECRETS, Secrets
 
@@ -96,13 +95,7 @@ class Project:
         run = PipelineRun(
             pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=names, params=params or {}, **request or {})
         )
-        run.begin()
-        run.hand_over_in_memory()
-        for name in names:
-            with suppress(NotStarted):
-                run_step(run, name)
-        finish(run)
-        return RunResult.of_run(run)
+        return RunResult.of_run(execute(run))
 
     def replay(self, run_id=""):
         steps = load_pipeline(self.path / "pipeline.yaml").steps

@@ -7,11 +7,13 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.actions.context import StepContext
+from noeva_dagster.actions.positions import PositionCheck
 from noeva_dagster.actions.reasons import Tally
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.errors import StepError
 from noeva_dagster.records import (
     CATCH_STREAM,
+    CORRECTED_STREAM,
     DEAD_STREAM,
     DROPPED_STREAM,
     FAULT,
@@ -22,17 +24,21 @@ from noeva_dagster.records import (
     detached,
     visible,
 )
-from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.dead_letters import DeadLetters, as_letters
 from noeva_dagster.state.exchange import Outlet
 
 PREVIEW_ROWS = 10
 
 
 class Account:
-    def __init__(self, step: Step, context: StepContext, records_in: int, is_one_batch: bool = True) -> None:
-        self._step, self._context, self._given, self._is_one_batch = step, context, records_in, is_one_batch
-        run = context.run
-        self._letters, self._tally = DeadLetters(run.home, run.pipeline), Tally()
+    def __init__(self, step: Step, context: StepContext, given: Batches) -> None:
+        self._step, self._context, self._given, self._is_one_batch = step, context, given.height, len(given) == 1
+        run, self._tally = context.run, Tally()
+        # Where records become files or come of them, only their counts can be compared.
+        keeps_positions = not (step.remembers or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES))
+        self._positions = PositionCheck(given.empty) if keeps_positions and step.gives.is_records else None
+        self.corrected: pl.DataFrame | None = None
         self._outlets = {
             ending: Outlet(run.exchange, step.name + ending, list(context.wiring.lineages))
             for ending in (DEAD_STREAM, CATCH_STREAM, DROPPED_STREAM, FILES_STREAM, "")
@@ -42,8 +48,14 @@ class Account:
         self._figures: dict[str, Any] = {}
         self.first_records: pl.DataFrame | None = None
 
+    def given(self, records: pl.DataFrame) -> pl.DataFrame:
+        if self._positions:
+            self._positions.add_input(records)
+        return records
+
     def add(self, outcome: Outcome) -> None:
         records = outcome.records
+        self._add_positions(outcome)
         if outcome.records_in is not None:
             self._counted_in = (self._counted_in or 0) + outcome.records_in
         self._out += records.height if outcome.records_out is None else outcome.records_out
@@ -64,11 +76,21 @@ class Account:
             if self.first_records is None or self.first_records.is_empty():
                 self.first_records = self._context.masks.frame(detached(visible(records.head(PREVIEW_ROWS))))
 
+    def _add_positions(self, outcome: Outcome) -> None:
+        if outcome.records_in is not None or outcome.records_out is not None:
+            self._positions = None
+        elif self._positions:
+            for part in (outcome.records, *outcome.refused, *outcome.dropped):
+                self._positions.add_output(part)
+            if self._step.is_row_by_row and not self._is_one_batch:
+                self._positions.check()
+
     def add_refused(self, refused: Sequence[pl.DataFrame]) -> None:
         if masked := [self._context.masks.frame(part) for part in refused if part.height]:
             self._tally.add(masked)
             if self._context.wiring.on_error == "dead_letter":
-                self._outlets[DEAD_STREAM].add(self._letters.as_letters(self._step.name, masked))
+                letters = as_letters(self._context.run.pipeline, self._step.name, self._context.key, masked)
+                self._outlets[DEAD_STREAM].add(letters)
 
     def close(self) -> None:
         context, report, tally = self._context, self._context.report, self._tally
@@ -85,17 +107,20 @@ class Account:
             report.files_refused = (keeps_identity and tally.files_wholly_refused()) or None
             if context.fails_on_refusal:
                 raise StepError(tally.in_one_line())
-            self.keep_dead_letters()
-            self._check_limit()
+        self.keep_dead_letters()
+        self._check_limit()
         for outlet in self._outlets.values():
             outlet.close()
 
     def keep_dead_letters(self) -> None:
+        """With the records that were corrected, which may be reopened."""
+        run, report = self._context.run, self._context.report
+        if self.corrected is not None:
+            run.folder.save_records(report.name + CORRECTED_STREAM, self.corrected)
         if (outlet := self._outlets.pop(DEAD_STREAM)).height:
-            report = self._context.report
             report.reasons, report.dead_letters = self._tally.commonest_reasons(), outlet.height
             outlet.close()
-            self._letters.register(self._context.run.folder.run_id, report.name)
+        DeadLetters(run.home, run.pipeline).register(run.folder.run_id, report.name, run.arrival, run.corrections_seen)
 
     def _check_balance(self) -> None:
         report, refused = self._context.report, self._tally.count
@@ -106,6 +131,8 @@ class Account:
                 f"the records do not balance: {report.records_in} in, but {self._out} out, {refused} refused, "
                 f"{self._filtered} filtered and {self._merged} merged"
             )
+        if self._positions:
+            self._positions.check()
 
     def _check_limit(self) -> None:
         limit, report = self._step.max_dead_letters, self._context.report

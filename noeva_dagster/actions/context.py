@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,8 @@ from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.masks import Masks
 from noeva_dagster.records import FILES_STREAM
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.deliveries import Age
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
@@ -45,18 +46,27 @@ class RunContext:
     launcher: Launcher
     secrets: Secrets
     log: Callable[[str, str], object]  # a step's name, and whole lines of its output
-    age: Age  # of its records, which may be an earlier run's
+    arrival: int  # the number of the run that first read its files, which may be an earlier one
     task_env: Mapping[str, str]  # captured outputs, and what a nested run needs
     shared: "Shared"
+    project: Path  # the definition's folder
+    keys: Mapping[str, str] = field(default_factory=dict)  # by name, what each step's state is kept under
+    corrections_seen: int = 0
+    corrections: Callable[[], Sequence[Correction]] = tuple
     allow_shrink: bool = False
     force: bool = False  # it may replace a later delivery
     earlier: RunFolder | None = None  # the run that it replays, or goes on from
     is_replay: bool = False
+    kept_input: Collection[str] = ()  # the steps that take that run's files again
+    leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
     memory: Memory = field(default_factory=Memory)
     require_lock: Callable[[], None] = lambda: None  # raises if another run may be going by now
 
     def path(self, written: str) -> Path:
         return self.working_dir / Path(written).expanduser()
+
+    def key_of(self, step: str) -> str:
+        return self.keys.get(step, step)
 
 
 class Shared(ExitStack):
@@ -86,6 +96,12 @@ class Wiring:
     only_new: bool = False  # its input lacks what earlier runs took
     after_merge: bool = False
     sealed_texts: Sequence[str] = ()
+    former_names: Collection[str] = ()
+    other_steps: Collection[str] = ()  # their names, and former names
+    parsers: Sequence[str] = ()  # the steps that made rows from files on the way here, this one included
+    table_mark: str = ""  # added to the origins of the rows that it makes, where they need telling apart
+    source_files: Callable[[], Mapping[str, SourceFile]] = dict  # by origin, of all steps behind it
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each stream: what it may have been before
 
 
 @dataclass
@@ -99,6 +115,19 @@ class StepContext:
     records_before: int = 0  # in the batches that are done
     _progress_at: float = field(default=0, init=False)
     _share: float = field(default=0, init=False)
+
+    @property
+    def key(self) -> str:
+        return self.run.key_of(self.report.name)
+
+    @cached_property
+    def source_files(self) -> Mapping[str, SourceFile]:
+        self.run.exchange.flush()
+        return self.wiring.source_files()
+
+    def in_working_dir(self) -> AbstractContextManager[object]:
+        """For a user's Python, whose relative paths start where the definition's do."""
+        return chdir(self.run.working_dir) if self.run.working_dir.is_dir() else nullcontext()
 
     @property
     def fails_on_refusal(self) -> bool:

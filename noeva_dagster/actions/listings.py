@@ -64,6 +64,7 @@ class Listings:
             positions = [] if faults and context.fails_on_refusal else list(messages)
             for start in range(0, len(positions), size):
                 batch = positions[start : start + size]
+                context.run.require_lock()
                 feed, refused = market.submit([messages[position] for position in batch])
                 feeds.append(feed)
                 faults |= {

@@ -23,6 +23,15 @@ def _all_differ(keys: pl.Series) -> bool:
     return keys.hash().n_unique() == len(keys) or keys.n_unique() == len(keys)
 
 
+def key_of(parts: Sequence[pl.Series]) -> pl.Series:
+    """One text for each row. That of several parts is escaped, so that `a|b`, `c` differs from `a`, `b|c`."""
+    texts = [part.cast(pl.String).str.strip_chars() for part in parts]
+    if len(texts) == 1:
+        return texts[0].alias(KEY)
+    escaped = (text.replace("", None).str.replace_many(["\\", "|"], ["\\\\", "\\|"]) for text in texts)
+    return pl.select(pl.concat_str(escaped, separator="|").alias(KEY)).to_series()
+
+
 @dataclass(frozen=True)
 class Keyed:
     rows: pl.DataFrame  # one for each key
@@ -30,10 +39,14 @@ class Keyed:
     merged: int  # rows that a later file of the same source replaced
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, key: str) -> "Keyed":
-        text = rows[key].cast(pl.String).str.strip_chars().alias(KEY)
-        keyed, missing = rows.with_columns(text), is_missing(text)
-        refused = [rows.filter(missing).with_columns(_fault(key, "missing, and `merge` needs it", pl.lit(None)))]
+    def of(cls, rows: pl.DataFrame, key: Sequence[str]) -> "Keyed":
+        text = key_of([rows[name] for name in key])
+        keyed, missing, refused = rows.with_columns(text), is_missing(text), []
+        keyless = rows.filter(missing)
+        for name in key:
+            lacks = is_missing(key_of([keyless[name]]))
+            refused.append(keyless.filter(lacks).with_columns(_fault([name], "missing, and `merge` needs it", None)))
+            keyless = keyless.filter(~lacks)
         keyed = keyed.filter(~missing) if missing.any() else keyed
         if _all_differ(keyed[KEY]):
             return cls(keyed, refused, 0)
@@ -44,9 +57,10 @@ class Keyed:
         return cls(latest_in_first_place(keyed), refused, int((~keyed[KEY].is_last_distinct()).sum()))
 
 
-def _fault(key: str, cause: str, found: pl.Expr) -> pl.Expr:
-    errors = pl.concat_list(pl.struct(field=pl.lit(key), message=pl.lit(cause)))
-    return fault("invalid_record", pl.lit(f"{key}: {cause}"), found, errors=errors)
+def _fault(key: Sequence[str], cause: str, found: pl.Expr | None) -> pl.Expr:
+    errors = pl.concat_list(pl.struct(field=pl.lit(name), message=pl.lit(cause)) for name in key)
+    shown = pl.lit(None) if found is None else found
+    return fault("invalid_record", pl.lit(f"{', '.join(key)}: {cause}"), shown, errors=errors)
 
 
 def latest_in_first_place(rows: pl.DataFrame) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import BinaryIO, Literal
@@ -36,6 +36,14 @@ class Parse(TableOptions, Step):
     takes, gives, refuses = Kind.FILES, Kind.ROWS, Kind.ROWS
     example = "{name: rows, action: parse, format: csv, columns: {day: Booking date, amount: 4}, encoding: cp1252}"
 
+    @property
+    def part(self) -> str:
+        return "" if self.sheet is self.records is None else digest(str(self.sheet), str(self.records))
+
+    @property
+    def file_fields(self) -> Collection[str]:
+        return {*self.preamble, *self.constants}
+
     def read_rows(self, stream: BinaryIO, rows: Rows | None = None) -> Rows:
         rows = rows or Rows()
         if self.format == "xml":
@@ -61,14 +69,15 @@ class Parse(TableOptions, Step):
         found = filtered = 0
         size = 0.0
         for file, rows in self._read_each(files, context):
+            table = file | {ORIGIN: file[ORIGIN] + context.wiring.table_mark}
             for block in rows.blocks():
                 if size > memory.batch_size:
                     yield _outcome(empty, waiting)
                     waiting, size = [], 0
-                waiting.append(Block(*([_from_file(part, file, carried) for part in parts] for parts in block)))
+                waiting.append(Block(*([_from_file(part, table, carried) for part in parts] for parts in block)))
                 size += block.size
             if rows.problem:
-                waiting.append(Block(refused=[refuse_file(file, rows.problem)]))
+                waiting.append(Block(refused=[refuse_file(table, rows.problem)]))
             found, filtered = found + rows.found + bool(rows.problem), filtered + rows.filtered
         yield replace(_outcome(empty, waiting), records_in=found, filtered=filtered, figures={"files_in": files.height})
 
@@ -108,7 +117,7 @@ def _outcome(empty: pl.DataFrame, blocks: Sequence[Block]) -> Outcome:
 
 
 def _member(file: Record, path: str) -> Record:
-    """Its origin starts with the archive's, so its dead letters are settled when that is taken again."""
+    """Its origin starts with the archive's, so its dead letters are closed when that is taken again."""
     if not path:
         return file
     name = file["name"] + path

@@ -1,6 +1,7 @@
 import hashlib
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -161,7 +162,7 @@ class Process(Launching):
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         results, pack, unreached = self._launch_each(records, context)
-        return gathered(records, results, pack, self.name, unreached, merged=self.merge is not None)
+        return gathered(records, results, pack, context.key, unreached, merged=self.merge is not None)
 
     def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
         self.model_copy(update={"merge": None})._launch_each(records, context)
@@ -174,6 +175,7 @@ class Process(Launching):
         results: dict[int, Processed] = {}
         with (
             self.bundled(run.working_dir, context),
+            context.in_working_dir() if self.merge or callable(self.input) else nullcontext(),
             run.launcher.folder(base, context.warn) as parent,
             run.home.blobs.pack() as pack,
         ):
@@ -198,9 +200,10 @@ class Process(Launching):
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         yield from super().successors(record, folder)
         if folder.has_records(stream := self.name + FILES_STREAM):
+            key = (folder.inputs() or {}).get("keys", {}).get(self.name, self.name)
             files = folder.records(stream).filter(pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN]))
             own = [
-                produced_origin(self.name, record[ORIGIN], record[ROW], *file)
+                produced_origin(key, record[ORIGIN], record[ROW], *file)
                 for file in files.select("name", "sha256").rows()
             ]
             yield stream, files.filter(pl.col(ORIGIN).cast(pl.String).is_in(own))

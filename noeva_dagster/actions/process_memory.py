@@ -44,11 +44,12 @@ def remember(folder: RunFolder, step: str, results: Mapping[int, Processed], pac
     folder.save_records(step + _STREAM, pl.DataFrame(done, _SCHEMA, orient="row"))
 
 
-def recall(folder: RunFolder, earlier: RunFolder | None, step: str) -> dict[str, Processed]:
-    """What succeeded in the earlier run, and whatever this run's shards came to."""
-    done = (each for name in (*earlier.shards(step), step) for each in _stored(earlier, name)) if earlier else ()
+def recall(folder: RunFolder, earlier: RunFolder | None, step: str, key: str) -> dict[str, Processed]:
+    """What succeeded in the earlier run, and whatever this run's shards or an earlier attempt came to."""
+    then = earlier.name_of(key) if earlier else step
+    done = (each for name in (*earlier.shards(then), then) for each in _stored(earlier, name)) if earlier else ()
     successes = {each.launch: replace(each, is_reused=True) for each in done if not each.fault}
-    return successes | {each.launch: each for name in folder.shards(step) for each in _stored(folder, name)}
+    return successes | {each.launch: each for name in (*folder.shards(step), step) for each in _stored(folder, name)}
 
 
 def _stored(folder: RunFolder, name: str) -> Iterator[Processed]:

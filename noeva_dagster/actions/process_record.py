@@ -91,7 +91,7 @@ class Launches:
         launching = self.step.model_copy(update={"merge": None, "shards": 1})
         values = {name: self.context.run.values.get(name) for name in sorted(launching.placeholders())}
         self._plan = digest(repr([launching.plan(folder), self.step.env, self.context.run.env, values]))
-        self._done = recall(self.context.run.folder, self.context.run.earlier, self.step.name)
+        self._done = recall(self.context.run.folder, self.context.run.earlier, self.step.name, self.context.key)
         self._masks = secrets.masks
         self._identity = None if isinstance(stdin, bool) else key_to_decrypt(secrets, stdin.key)
         self._recipient = key_to_encrypt(secrets, stdout.key) if stdout and stdout.key else None

@@ -51,7 +51,7 @@ def gathered(
 
 
 def _produced(parents: pl.DataFrame, passed: list[Processed], pack: str, step: str) -> pl.DataFrame:
-    """A file's origin starts with its parent's, so its dead letters are settled when the parent is taken again."""
+    """A file's origin starts with its parent's, so its dead letters are closed when the parent is taken again."""
     carried = own_fields(parents) if BLOB in parents.columns else []
     files = [
         file_record(name, file.size, file.sha256, produced_origin(step, origin, row, name, file.sha256))

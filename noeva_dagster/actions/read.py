@@ -1,8 +1,9 @@
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -18,12 +19,14 @@ from noeva_dagster.locations.local_source import InlineSource, LocalSource
 from noeva_dagster.locations.source import Changed, Listed, Source
 from noeva_dagster.options import Duration, Regex, Size, Text, byte_count
 from noeva_dagster.placeholders import names_in
-from noeva_dagster.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, origin_of, unsafe_name
+from noeva_dagster.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, unsafe_name
 from noeva_dagster.refusals import one_fault, refuse_each
 from noeva_dagster.state.blobs import Blobs
-from noeva_dagster.state.dead_letters import settle
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.known_files import identify
 from noeva_dagster.state.ledger import Ledger
 from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.tables import executions
 from noeva_dagster.threads import map_ahead
 
 LISTING = ".listing"  # every file that the step took, the refused ones too
@@ -33,6 +36,10 @@ class _Taken(NamedTuple):
     file: Listed
     size: int
     sha256: str | None  # None if it is too large to keep
+
+    @property
+    def content(self) -> str:
+        return self.sha256 or f"{self.size:012x}"
 
 
 class _TooLarge(Exception):
@@ -59,11 +66,11 @@ class Read(Located):
     min_age: Duration | None = None
     """Leaves a file that was modified more recently, and may still be growing."""
     only_new: bool = False
-    """Leaves a file whose content is what this step last took under that name. A file counts as taken once every step
-    that its records reach has ended `ok`, in a run that did not fail."""
+    """Leaves a file whose content is what this step last took under that name. A file counts as taken once its
+    records have reached an enabled delivery and every step on their way has ended `ok`, in a run that did not fail."""
     snapshot: bool | None = None
-    """A file replaces the earlier one of its name, whose open dead letters become `superseded`. By default true, but
-    false with `only_new`."""
+    """A file replaces the earlier one of its name: it takes over that one's corrections, and its open dead letters
+    become `superseded`. By default true, but false with `only_new`."""
     max_size: Size = "2GB"
     """A larger file is refused without being read."""
 
@@ -89,11 +96,11 @@ class Read(Located):
     def takes_only_new(self) -> bool:
         return self.only_new is not False
 
+    @property
+    def keeps_state(self) -> bool:
+        return self.takes_only_new
+
     def source(self, context: StepContext) -> AbstractContextManager[Source]:
-        if context.run.is_replay and (earlier := context.run.earlier):
-            if not earlier.is_ok(self.name):
-                raise StepError(f"run {earlier.run_id[:8]} kept no input for this step")
-            return nullcontext(KeptSource(earlier.records(self.name + LISTING), context.run.home.blobs))
         if self.scheme in FOLDERS:
             return self.remote_folder(context)
         if self.scheme == "amazon":
@@ -113,7 +120,7 @@ class Read(Located):
         return None
 
     def expected_size(self, run: RunContext) -> int:
-        if self.scheme or not self.from_ or run.is_replay or names_in(self.from_):
+        if self.scheme or not self.from_ or self.name in run.kept_input or names_in(self.from_):
             return 0
         if not (path := run.path(self.from_)).exists():  # a task may yet make it
             return 0
@@ -122,25 +129,13 @@ class Read(Located):
         return sum(size for size in sizes if size <= byte_count(self.max_size))
 
     def novelty(self, run: RunContext) -> Novelty:
-        return Novelty(Ledger(run.home.operations, run.pipeline, self.name), self.max_size)
+        return Novelty(Ledger(run.home.operations, run.pipeline, run.key_of(self.name)), self.max_size)
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        if context.run.is_replay and (self.only_new or self.min_age):  # both were applied when the files were taken
-            return self.model_copy(update={"only_new": False, "min_age": None}).run(records, context)
-        novelty = self.novelty(context.run)
-        with self.source(context) as source:
-            survey = Survey.of(self, source)
-            if not (survey.ready or survey.young or self.files or context.run.is_replay):
-                where = self.places(context.run.working_dir).get("source", "`files`")
-                context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
-            wanted = [file for file in survey.ready if not (self.only_new and novelty.is_unchanged(file))]
-            taken = list(self._taken(wanted, source, context))
-        if self.only_new:
-            novelty.seen_again(
-                [(file, sha256) for file, _, sha256 in taken if sha256 and novelty.is_taken(file, sha256)]
-            )
-            taken = [one for one in taken if not novelty.is_taken(one.file, one.sha256)]
-        files = file_frame([self._record(one) for one in taken], dict.fromkeys(self.pattern.groupindex, pl.String()))
+        novelty, is_kept = self.novelty(context.run), self.name in context.run.kept_input
+        taken, origins, left = self._take_kept(context) if is_kept else self._take_new(novelty, context)
+        groups = dict.fromkeys(self.pattern.groupindex, pl.String())
+        files = file_frame([self._record(one, origins[one.file.name]) for one in taken], groups)
         versions = pl.Series("version", [novelty.version(file, not sha256) for file, _, sha256 in taken], pl.String)
         listing = files.select("name", "size", "sha256", "modified", versions, pl.col(ORIGIN).cast(pl.String))
         context.run.folder.save_records(self.name + LISTING, listing)
@@ -151,25 +146,79 @@ class Read(Located):
             for position, one in enumerate(taken)
             if not one.sha256
         }
-        left = len(survey.ready) + len(survey.young) - len(taken)
         figures = {"files_left": left} if left else {}
         return Outcome(files.drop_nulls("sha256"), [refuse_each(files, faults)], records_in=len(taken), figures=figures)
 
-    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        if not delivered:
-            return
-        listing = run.folder.records(self.name + LISTING)
-        run.home.blobs.flush(listing["sha256"].drop_nulls())
-        run.folder.flush(self.name)
-        ledger = Ledger(operations, run.pipeline, self.name)
-        latest = ledger.take(listing.drop(ORIGIN, "modified").to_dicts(), run.folder.run_id, run.age.as_of.timestamp())
-        replaces = not self.only_new if self.snapshot is None else self.snapshot
-        origins = {origin: replaces and name in latest for name, origin in listing.select("name", ORIGIN).iter_rows()}
-        settle(operations, run.pipeline, run.folder.run_id, lambda: origins)
+    def _take_new(self, novelty: Novelty, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
+        """The files, the origin of each by its name, and how many were left."""
+        run = context.run
+        with self.source(context) as source:
+            survey = Survey.of(self, source)
+            if not (survey.ready or survey.young or self.files):
+                where = self.places(run.working_dir).get("source", "`files`")
+                context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
+            wanted = [file for file in survey.ready if not (self.only_new and novelty.is_unchanged(file))]
+            taken = list(self._taken(wanted, source, context))
+        present = {file.name for file in (*survey.ready, *(file for file, _ in survey.young))}
+        contents = {one.file.name: one.content for one in taken}
+        origins = identify(run.home.operations, run.pipeline, context.key, contents, present, run.folder.run_id)
+        if self.only_new:
+            novelty.seen_again(
+                [(file, sha256) for file, _, sha256 in taken if sha256 and novelty.is_taken(file, sha256)]
+            )
+            taken = [one for one in taken if not novelty.is_taken(one.file, one.sha256)]
+        return taken, origins, len(present) - len(taken)
 
-    def _record(self, taken: _Taken) -> Record:
+    def _take_kept(self, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
+        run, earlier = context.run, context.run.earlier
+        assert earlier is not None
+        if earlier.report(name := earlier.name_of(context.key)) is None:
+            context.warn(f"run {earlier.run_id[:8]} did not run this step, so it has no file to give")
+            return [], {}, 0
+        if not earlier.is_ok(name):
+            raise StepError(f"run {earlier.run_id[:8]} kept no input for this step")
+        listing = earlier.records(name + LISTING)
+        own = listing.filter(~pl.col(ORIGIN).is_in(list(self._taken_since(run))))
+        source = KeptSource(own, run.home.blobs)
+        matching = [file for file in source.listing(self.recursive) if self.pattern.search(file.name)]
+        taken = list(self._taken(matching, source, context))
+        return taken, dict(own.select("name", ORIGIN).iter_rows()), listing.height - len(taken)
+
+    def _taken_since(self, run: RunContext) -> Collection[str]:
+        """Where the run that first read its files did not take them: the origins that other runs have taken since."""
+        if not self.only_new:
+            return ()
+        key, since = run.key_of(self.name), run.home.operations.runs(run.pipeline, executions.c.number >= run.arrival)
+        takers = (row for row in reversed(since) if key in (row["committed"] or ()))
+        if not (ids := {row["id"] for row in takewhile(lambda row: row["arrival"] != run.arrival, takers)}):
+            return ()
+        origins = {entry.origin for entry in self.novelty(run).entries.values() if entry.run_id in ids}
+        for folder in (run.home.run_folder(run.pipeline, run_id) for run_id in ids):
+            if folder.has_records(listing := folder.name_of(key) + LISTING):
+                origins.update(folder.records(listing)[ORIGIN])
+        return origins
+
+    def is_outdated(self, run: RunContext) -> bool:
+        taken = self._taken_since(run)
+        return bool(
+            taken and run.earlier and any(each in taken for each in run.earlier.records(self.name + LISTING)[ORIGIN])
+        )
+
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        key, replaces = run.key_of(self.name), not self.only_new if self.snapshot is None else self.snapshot
+        listing = run.folder.records(self.name + LISTING).select(ORIGIN, "name")
+        return {origin: SourceFile(key, name, replaces) for origin, name in listing.iter_rows()}
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        if delivered:
+            listing = run.folder.records(self.name + LISTING)
+            run.home.blobs.flush(listing["sha256"].drop_nulls())
+            run.folder.flush(self.name)
+            files = listing.drop("modified").rename({ORIGIN: "origin"}).to_dicts()
+            Ledger(operations, run.pipeline, run.key_of(self.name)).take(files, run.folder.run_id, run.arrival)
+
+    def _record(self, taken: _Taken, origin: str) -> Record:
         file, size, sha256 = taken
-        origin = origin_of(self.name, file.name, sha256 or f"{size:012x}")
         modified = None if file.modified is None else datetime.fromtimestamp(file.modified, UTC)
         groups = found.groupdict() if (found := self.pattern.search(file.name)) else {}
         return file_record(file.name, size, sha256, origin, modified=modified) | groups

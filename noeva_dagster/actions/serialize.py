@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 from typing import Annotated, Literal
@@ -36,8 +36,7 @@ from noeva_dagster.records import (
     unsafe_name,
 )
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.dead_letters import settle
-from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.run_folder import RunFolder
 
 _GOOGLE = ("google_rss", "google_tsv")
@@ -191,7 +190,7 @@ class Serialize(Step):
         context.run.folder.save_records(self.name + GROUPS, files.groups)
         blob = pack.name
         records = [
-            file_record(name, size, sha256, origin_of(self.name, name, sha256))
+            file_record(name, size, sha256, origin_of(context.key, name, sha256))
             | {BLOB: blob, OFFSET: at, RECORDS: count}
             for name, (_, at, size, sha256), count in zip(files.names, kept, files.counts, strict=True)
         ]
@@ -234,14 +233,9 @@ class Serialize(Step):
             same = [keys.eq_missing(pl.Series([record.get(keys.name)], dtype=keys.dtype)) for keys in groups]
             yield self.name, files.filter(*same) if same else files
 
-    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        if delivered:
-            settle(
-                operations,
-                run.pipeline,
-                run.folder.run_id,
-                lambda: dict.fromkeys(run.folder.records(self.name)[ORIGIN], True),
-            )
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        key, files = run.key_of(self.name), run.folder.records(self.name).select(ORIGIN, "name")
+        return {origin: SourceFile(key, name, replaces=True) for origin, name in files.iter_rows()}
 
     def _names(self, rows: pl.DataFrame, starts: pl.Series, naming: list[str], context: StepContext) -> list[str]:
         for name in set(naming) - set(self.group_by):

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -10,12 +10,13 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import polars as pl
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.actions.context import OnError, RunContext, StepContext
+from noeva_dagster.actions.context import OnError, RunContext, StepContext, Wiring
 from noeva_dagster.errors import Mistake, StepError, Transient, describe
 from noeva_dagster.locations.access import address
 from noeva_dagster.options import Duration, Name, Options, Positive, seconds
 from noeva_dagster.records import Kind, Record, same_record
 from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder, Selection
 
@@ -98,6 +99,9 @@ class Step(Options):
     """What the step does."""
     description: str | None = None
     """Shown in the UI."""
+    renamed_from: Name | None = None
+    """The step's former name. What it remembers, its dead letters and its corrections carry over. After one run the
+    key may go."""
     depends: Annotated[
         list[str] | Literal["none"], PlainValidator(_depends, json_schema_input_type=list[str] | str)
     ] = Field(default_factory=list)
@@ -116,7 +120,8 @@ class Step(Options):
     max_dead_letters: Annotated[int | str, PlainValidator(_limit, json_schema_input_type=int | str)] | None = None
     """A count, or a share of the records such as `5%`. Above it the step fails, and its dead letters are kept."""
 
-    fixed = frozenset({"name", "action", "depends"})
+    fixed = frozenset({"name", "action", "depends", "renamed_from"})
+    prose = Options.prose | {"renamed_from"}
     takes: ClassVar[Kind]
     gives: ClassVar[Kind]
     refuses: ClassVar[Kind] = Kind.NOTHING
@@ -136,6 +141,29 @@ class Step(Options):
     def may_warn(self) -> bool:
         """Whether it can make a run `partial`."""
         return self.refuses is not Kind.NOTHING or self.continue_on_error is not False
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether starting empty would change what it does."""
+        return self.remembers
+
+    @property
+    def delivers(self) -> bool:
+        return False
+
+    @property
+    def makes_rows(self) -> bool:
+        return self.takes is Kind.FILES and self.gives is Kind.ROWS
+
+    @property
+    def part(self) -> str:
+        """Of a step that makes rows: which table of each file it takes."""
+        return ""
+
+    @property
+    def file_fields(self) -> Collection[str]:
+        """Of a step that makes rows: the fields that it takes from outside the row."""
+        return ()
 
     @property
     def captures(self) -> str | None:
@@ -208,7 +236,18 @@ class Step(Options):
         """The bytes of the files that it will give, as far as that is known before the run."""
         return 0
 
-    def foresee(self, given: pl.DataFrame, run: RunContext) -> None:
+    def check_state(self, wiring: Wiring, run: RunContext) -> None:
+        """Before the first step, raise if a part of what it remembers would be left behind."""
+
+    def is_outdated(self, run: RunContext) -> bool:
+        """Whether runs since have changed what it remembers, so that what it gave in the earlier run cannot be used."""
+        return False
+
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        """By origin, the files with which records began at this step."""
+        return {}
+
+    def foresee(self, given: pl.DataFrame, wiring: Wiring, run: RunContext) -> None:
         """Before a run that goes on from an earlier one changes anything, raise if this step would refuse what it was
         given then."""
 
@@ -222,4 +261,4 @@ class Step(Options):
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         """Remember what later runs must know. It is called after a run that did not fail, in one transaction for all
-        steps. `delivered` says that every step which this one's records reach has ended well."""
+        steps. `delivered` says that its records have gone all the way."""

@@ -55,7 +55,7 @@ class Novelty:
         entry = self.entries.get(file.name)
         if entry is None or file.version is None:
             return False
-        _, size, sha256, version, _, _ = entry
+        size, sha256, version = entry[1:4]
         return bool(file.size in (size, None) and version == self.version(file, sha256 is None))
 
     def is_taken(self, file: Listed, sha256: str | None) -> bool:

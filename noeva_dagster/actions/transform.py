@@ -59,7 +59,8 @@ class Transform(Step):
         if not fields_of(records):  # no file was read, so not even the columns are known
             return Outcome(records)
         code = self._code(context.run.code_folder)
-        return _by_frame(code, records) if self.function else _by_record(code, records, context)
+        with context.in_working_dir():
+            return _by_frame(code, records) if self.function else _by_record(code, records, context)
 
 
 def _by_frame(function: Callable[[pl.DataFrame], Any], records: pl.DataFrame) -> Outcome:

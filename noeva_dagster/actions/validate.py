@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,7 +35,8 @@ class Validate(Contract, Step):
         return apply_fields(records, self.fields) if self.fields else apply_model(records, self.model_class(folder))
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        verdict = self.verdict(records, context.run.code_folder)
+        with nullcontext() if self.fields else context.in_working_dir():
+            verdict = self.verdict(records, context.run.code_folder)
         rows = verdict.values.hstack(take(identity_of(records), verdict.passed))
         changed = [name for name in verdict.values.columns if name not in verdict.untouched]
         return Outcome(rows, [verdict.refused(records)], selection=Selection(verdict.passed, changed))

@@ -8,10 +8,11 @@ import polars as pl
 
 from noeva_dagster.actions.account import Account
 from noeva_dagster.actions.context import RunContext, StepContext, Wiring
+from noeva_dagster.actions.locating import LOCATED, Locator
 from noeva_dagster.actions.mending import Mending
 from noeva_dagster.actions.step import Step, persisting
 from noeva_dagster.errors import NoevaError, describe
-from noeva_dagster.records import Kind, step_of
+from noeva_dagster.records import LOCATED_STREAM, own_fields, step_of
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.summary import StepReport
 
@@ -45,7 +46,9 @@ def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[]
     finally:
         if report.status == "running":
             report.status, report.error = "error", "cancelled"
-            (account := Account(step, context, 0)).add_refused(context.refused_before_cancellation)
+            (account := Account(step, context, Batches.of(pl.DataFrame()))).add_refused(
+                context.refused_before_cancellation
+            )
             account.keep_dead_letters()
         report.elapsed_ms = round((time.perf_counter() - started) * 1000)
         run.folder.save_report(report)
@@ -54,18 +57,35 @@ def run_step(step: Step, wiring: Wiring, run: RunContext, completed: Callable[[]
 def _run(step: Step, context: StepContext) -> Account:
     given, inputs = _input(step, context)
     context.report.records_in = given.height
-    makes_rows = step.takes is Kind.FILES and step.gives is Kind.ROWS
+    claimed: set[int] = set()
 
     def attempt() -> Account:
-        mending, account = Mending(context), Account(step, context, given.height, len(given) == 1)
+        file_fields = {*step.file_fields, *own_fields(given.empty)}
+        locator = Locator(context, step.part, file_fields) if step.makes_rows else None
+        mending, account = Mending(context, claimed, locator), Account(step, context, given)
         context.inputs = {stream: mending.before(records) for stream, records in inputs.items()}
-        for outcome in step.outcomes(given if makes_rows else replace(given, prepare=mending.before), context):
-            account.add(mending.after(outcome, makes_rows))
+        batches = given if locator else replace(given, prepare=lambda records: mending.before(account.given(records)))
+        for outcome in step.outcomes(batches, context):
+            account.add(mending.after(outcome))
+        if mending.to_claim:  # it has refused records whose fixes were waiting for that
+            claimed.update(mending.to_claim)
+            context.records_before = 0
+            return attempt()
+        if locator:
+            _save_places(step, locator, context)
+        account.corrected = mending.applied()
         return account
 
     retry, mendable = step.retrying()
     (account := persisting(attempt, retry, context, mendable)).close()
     return account
+
+
+def _save_places(step: Step, locator: Locator, context: StepContext) -> None:
+    folder = context.run.folder
+    folder.save_note(step.name, {"part": step.part, "mark": context.wiring.table_mark})
+    if locator.found:
+        folder.save_records(step.name + LOCATED_STREAM, pl.DataFrame(locator.found, LOCATED, orient="row"))
 
 
 def _input(step: Step, context: StepContext) -> tuple[Batches, dict[str, pl.DataFrame]]:

@@ -1,8 +1,10 @@
+import os
 import re
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,14 +12,15 @@ import polars as pl
 from pydantic import BeforeValidator, PlainValidator
 
 from noeva_dagster.actions import delivery_guards as guards
-from noeva_dagster.actions.context import RunContext, StepContext
+from noeva_dagster.actions.context import RunContext, StepContext, Wiring
+from noeva_dagster.actions.delivery_changes import AT, OWN, Changes
 from noeva_dagster.actions.listings import Listings
 from noeva_dagster.actions.located import FOLDERS, Located
 from noeva_dagster.actions.step import Outcome, Retry
-from noeva_dagster.errors import Mistake, NeverSent, StepError
-from noeva_dagster.locations.local_destination import IfExists, Parcel, clear_staging, deliver
+from noeva_dagster.errors import Mistake, NeverSent, cut
+from noeva_dagster.locations.local_destination import IfExists, Parcel, Receipt, clear_staging, deliver, withdraw
 from noeva_dagster.options import Text
-from noeva_dagster.records import BLOB, DESTINATION, OFFSET, Kind, digest
+from noeva_dagster.records import BLOB, DESTINATION, OFFSET, WHY, Kind, digest
 from noeva_dagster.state.blobs import Reader
 from noeva_dagster.state.deliveries import Deliveries
 from noeva_dagster.state.feeds import Feed
@@ -34,8 +37,9 @@ class Write(Located):
     """Delivers files.
 
     All are staged under temporary names before any is renamed into place. A file whose bytes are already there is left
-    untouched. The step deletes nothing but its own temporary files, and warns of files that it delivered last time and
-    not now.
+    untouched. The step warns of files that it delivered last time and not now. A replay replaces the files that it made
+    from the same input, whatever `if_exists` says, and removes those that it no longer makes. Where a program gives a
+    file the name of another input's delivery, that file is refused.
     """
 
     action: Literal["write"] = "write"
@@ -66,6 +70,14 @@ class Write(Located):
         return Kind.ROWS if self.scheme == "amazon" else Kind.NOTHING
 
     @property
+    def delivers(self) -> bool:
+        return True
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.scheme == "feed"
+
+    @property
     def replaces_deliveries(self) -> bool:
         is_told = "if_exists" in self.model_fields_set or "run_id" in self.placeholders("to")
         return not is_told and self.scheme != "amazon" and self.method != "POST"
@@ -94,15 +106,21 @@ class Write(Located):
         return None if share == "off" else Decimal(share[:-1])
 
     def deliveries(self, run: RunContext) -> Deliveries:
-        return Deliveries(run.home, run.pipeline, self.places(run.working_dir)["destination"])
+        if self.scheme in ("feed", "amazon"):
+            return Deliveries(run.home, run.pipeline, f"{self.scheme}:{run.key_of(self.name)}")
+        destination, path = self.places(run.working_dir)["destination"], run.path(self.to)
+        is_relative = not Path(self.to).expanduser().is_absolute() and run.working_dir.is_relative_to(run.project)
+        if self.scheme is None and (is_relative or path.is_relative_to(run.project)):
+            destination = Path(os.path.relpath(path, run.project)).as_posix()
+        return Deliveries(run.home, run.pipeline, destination)
 
-    def as_delivered(self, files: pl.DataFrame) -> pl.DataFrame:
+    def as_delivered(self, files: pl.DataFrame, run: RunContext) -> pl.DataFrame:
         """A link has one file, whatever its name."""
-        return files.with_columns(name=pl.lit(self.name)) if self.scheme == "feed" else files
+        return files.with_columns(name=pl.lit(run.key_of(self.name))) if self.scheme == "feed" else files
 
-    def foresee(self, given: pl.DataFrame, run: RunContext) -> None:
+    def foresee(self, given: pl.DataFrame, wiring: Wiring, run: RunContext) -> None:
         if self.scheme != "amazon":
-            guards.refuse_to_go_back(self, self.as_delivered(given), run)
+            guards.refuse_to_go_back(self._changes(self.as_delivered(given, run), wiring, run), run)
 
     def clean_up(self, run: RunContext) -> None:
         if self.scheme is None:
@@ -111,54 +129,82 @@ class Write(Located):
     def _owner(self, run: RunContext) -> str:
         return digest(str(run.home.path), run.pipeline, self.name)
 
+    def _changes(self, files: pl.DataFrame, wiring: Wiring, run: RunContext) -> Changes:
+        return Changes(files, self.deliveries(run).earlier(), run.key_of(self.name), wiring, run)
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run, destination = context.run, self.places(context.run.working_dir)["destination"]
-        if self.scheme == "amazon":
-            listings = Listings.of(records, run.home.blobs)
-            delivery = listings.as_one_file()
+        listings = Listings.of(records, run.home.blobs) if self.scheme == "amazon" else None
+        files = listings.as_one_file() if listings else self.as_delivered(records, run)
+        changes = self._changes(files, context.wiring, run)
+        faults = guards.check(self, changes, context)
+        if listings:
+            outcome = self._send_listings(listings, changes, context)
         else:
-            delivery = self.as_delivered(records)
-        if delivery["name"].is_duplicated().any():
-            twice = delivery["name"].filter(delivery["name"].is_duplicated())[0]
-            raise StepError(
-                "a feed is one file, and this step was given several"
-                if self.scheme == "feed"
-                else f"two files are named {twice!r}"
-            )
-        deliveries = self.deliveries(run)
-        guards.check(self, deliveries, delivery, context)
-        run.require_lock()
-        if self.scheme == "amazon":
-            outcome = listings.send(self.site(context), context)
-        else:
-            with closing(Reader(run.home.blobs)) as reader:
-                written = self._deliver(records, reader, context)
+            receipt = self._deliver(records, changes, context)
             rows = records.with_columns(pl.lit(context.masks.text(destination)).alias(DESTINATION))
-            outcome = Outcome(rows, records_out=len(written), figures={"unchanged": written.count(False)})
-        deliveries.record(delivery, self.name, run.folder.run_id, run.age)
+            left = records[changes.left[AT]].with_columns(pl.lit("a later run's delivery").alias(WHY))
+            figures = {"unchanged": receipt.written[: changes.due.height].count(False)}
+            outcome = Outcome(rows[changes.due[AT]], faults, left.height, dropped=[left], figures=figures)
+        run.folder.save_note(self.name, {"destination": self.deliveries(run).key})
         return replace(outcome, figures={"destination": destination, **outcome.figures})
 
-    def _deliver(self, records: pl.DataFrame, reader: Reader, context: StepContext) -> list[bool]:
-        """Whether each file had to be written."""
-        run, files = context.run, records.select("name", "size", "sha256", BLOB, OFFSET).iter_rows()
-        parcels = [
-            Parcel(name, size, sha256, partial(reader.chunks, name, blob, offset, size))
-            for name, size, sha256, blob, offset in files
-        ]
-        owner = self._owner(run)
+    def _send_listings(self, listings: Listings, changes: Changes, context: StepContext) -> Outcome:
+        if count := changes.left.height and len(listings.listings):
+            return Outcome(listings.rows.clear(), filtered=count, records_in=count)
+        outcome = listings.send(self.site(context), context)
+        self.deliveries(context.run).record(changes.to_record(), (), {})
+        return outcome
+
+    def _deliver(self, records: pl.DataFrame, changes: Changes, context: StepContext) -> Receipt:
+        run, deliveries = context.run, self.deliveries(context.run)
+        restored = changes.restored(deliveries.key) if self.scheme in (None, *FOLDERS) else changes.due.clear()
+        withdrawn = dict(changes.withdrawn.join(restored, on="name", how="anti").select("name", "sha256").iter_rows())
+        files = pl.concat([changes.due, restored], how="diagonal").select("name", "size", "sha256", BLOB, OFFSET, OWN)
+        run.require_lock()
+        with closing(Reader(run.home.blobs)) as reader:
+            parcels = [
+                Parcel(name, size, sha256, partial(reader.chunks, name, blob, offset, size), own)
+                for name, size, sha256, blob, offset, own in files.iter_rows()
+            ]
+            if self.scheme == "feed":
+                receipt, staying = self._publish(records[changes.due[AT]], context), list(withdrawn)
+            else:
+                receipt, staying = self._send(parcels, withdrawn, context)
+        if staying:
+            context.warn(f"delivered before and no longer made, but still there: {cut(', '.join(staying), 500)}")
+        if gone := [name for name in withdrawn if name not in staying]:
+            context.warn(f"delivered before and no longer made, so removed: {cut(', '.join(gone), 500)}")
+        deliveries.record(pl.concat([changes.to_record(), restored], how="diagonal"), gone, receipt.versions)
+        return receipt
+
+    def _publish(self, files: pl.DataFrame, context: StepContext) -> Receipt:
+        run, written = context.run, []
+        for file in files.iter_rows(named=True):
+            current = (feed := Feed(run.home, run.pipeline, context.key)).current()
+            written.append((current["name"], current["sha256"]) != (file["name"], file["sha256"]))
+            if written[-1]:
+                feed.publish(file["name"], run.home.blobs.whole(file))
+        return Receipt(written)
+
+    def _send(
+        self, parcels: list[Parcel], withdrawn: dict[str, str], context: StepContext
+    ) -> tuple[Receipt, list[str]]:
+        """Also the withdrawn files that stay."""
+        run, owner = context.run, self._owner(context.run)
         if self.scheme is None:
-            return deliver(context.path(self.to), parcels, self.if_exists, owner, run.require_lock)
-        if not parcels:
-            return []
-        if self.scheme == "feed":
-            feed, (parcel,) = Feed(run.home, run.pipeline, self.name), parcels
-            if is_new := (feed.current()["name"], feed.current()["sha256"]) != (parcel.name, parcel.sha256):
-                feed.publish(parcel.name, run.home.blobs.whole(records.row(0, named=True)))
-            return [is_new]
+            receipt = deliver(path := context.path(self.to), parcels, self.if_exists, owner, run.require_lock)
+            return receipt, [name for name, sha256 in withdrawn.items() if not withdraw(path, name, sha256)]
+        if not parcels and not withdrawn:
+            return Receipt([]), []
         if self.scheme in FOLDERS:
             with self.remote_folder(context) as folder:
-                return folder.deliver(parcels, self.if_exists, owner)
+                receipt = folder.deliver(parcels, self.if_exists, owner, run.require_lock)
+                return receipt, [name for name, sha256 in withdrawn.items() if not folder.withdraw(name, sha256)]
         from noeva_dagster.locations import web
 
+        # What was posted once would arrive twice.
+        is_sent = [self.method != "POST" or parcel.replaces != parcel.sha256 for parcel in parcels]
         with web.connect(self.site(context)) as server:
-            return server.send(parcels, self.method)
+            server.send(list(compress(parcels, is_sent)), self.method, run.require_lock)
+        return Receipt(is_sent), list(withdrawn)

@@ -1,5 +1,6 @@
 """`noeva dead-letters`."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -109,7 +110,7 @@ def fix(definition: Path, ids: tuple[str, ...], settings: tuple[str, ...], sheet
     returned = (
         edits_in(triage, sheet.read_bytes(), encoding) if sheet else Returned(dict.fromkeys(ids, assignments(settings)))
     )
-    refused = triage.fix(returned.edits)
+    refused = triage.fix(returned.edits, returned.versions)
     if returned.closed:
         click.echo(f"{returned.closed:,} rows of the sheet are no open dead letters, and were passed over.", err=True)
     return _said(
@@ -127,6 +128,38 @@ def discard(definition: Path, ids: tuple[str, ...]) -> int:
 
     problems = Triage(load_pipeline(definition)).discard(set(ids))
     return _said("Discarded", len(set(ids)) - len(problems), problems, "")
+
+
+@dead_letters.command()
+@click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+def reopen(definition: Path, ids: tuple[str, ...]) -> int:
+    """Take back a fix or a discard, also after it was delivered."""
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.triage.fixing import Triage
+
+    problems = Triage(load_pipeline(definition)).reopen(set(ids))
+    return _said("Reopened", len(set(ids)) - len(problems), problems, " `noeva replay` brings the deliveries in line.")
+
+
+@dead_letters.command()
+@click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--format", "form", type=click.Choice(["table", "jsonl"]), default="table")
+def history(definition: Path, ids: tuple[str, ...], form: str) -> None:
+    """Show who fixed, discarded or reopened what, and when."""
+    from noeva_dagster.cli.letter_exports import print_history
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.state import corrections
+    from noeva_dagster.state.home import Home
+
+    pipeline = load_pipeline(definition)
+    home = Home.of(pipeline.folder)
+    entries = corrections.history(home.operations, pipeline.name, ids) if home.exists() else []
+    if form == "table":
+        print_history(entries)
+    for entry in entries if form == "jsonl" else ():
+        click.echo(json.dumps(entry | {"at": f"{entry['at']:%Y-%m-%dT%H:%M:%SZ}"}, ensure_ascii=False))
 
 
 def _said(done: str, count: int, problems: dict[str, str], advice: str) -> int:

@@ -13,7 +13,7 @@ from rich.text import Text
 from noeva_dagster.cli import terminal
 from noeva_dagster.cli.balance import steps_table
 from noeva_dagster.cli.terminal import plain
-from noeva_dagster.errors import counted, printable
+from noeva_dagster.errors import counted, cut, printable
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary
@@ -93,8 +93,10 @@ class Display(Watcher):
             yield plain(f"To see the dead letters: noeva dead-letters list {definition}")
         if summary.status == "failure" and summary.steps_ok and summary.steps_failed and summary.run_id:
             yield plain(f"To go on from the failure: noeva run {definition} --resume {summary.run_id[:8]}")
-        if summary.records_from:
-            yield plain(f"The records are those of run {summary.records_from[:8]}")
+        if runs := [run_id[:8] for run_id in summary.replayed or filter(None, [summary.records_from])]:
+            yield plain(f"The records are those of run{'s' * (len(runs) > 1)} {cut(', '.join(runs), 200)}")
+        if summary.fixes_delivered is not None and (summary.fixes_delivered or summary.status != "failure"):
+            yield plain(f"Delivered {summary.fixes_delivered:,} {'fix' if summary.fixes_delivered == 1 else 'fixes'}")
         if summary.run_id:
             ending = f" in {terminal.duration(summary.duration_ms)}, run {summary.run_id[:8]}"
             yield Text.assemble(f"{summary.name}: ", terminal.status(summary.status), ending)

@@ -23,8 +23,9 @@ def feeds(file: Path, rotate: bool, base: str | None) -> None:
     home = Home.of(pipeline.folder)
     if not (steps := pipeline.feed_steps):
         raise NoevaError(f"`{pipeline.name}` has no step with `to: feed:`")
+    keys = pipeline.step_keys(home).by_name
     for step in steps:
-        feed = Feed(home, pipeline.name, step)
+        feed = Feed(home, pipeline.name, keys[step])
         if rotate:
             feed.rotate()
         current, start = feed.current(), (base or last_address(home) or f"http://127.0.0.1:{CONSOLE_PORT}").rstrip("/")

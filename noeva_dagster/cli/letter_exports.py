@@ -1,13 +1,14 @@
 """Dead letters as a table on the terminal, and as JSON lines."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from noeva_dagster.cli import terminal
 from noeva_dagster.errors import cut
 from noeva_dagster.placeholders import as_text
+from noeva_dagster.records import Record
 from noeva_dagster.state.dead_letters import SCHEMA
 
 
@@ -29,6 +30,22 @@ def print_table(letters: pl.LazyFrame, limit: int, total: int) -> None:
     terminal.console().print(table)
     if total > limit:
         terminal.console(stderr=True).print(f"{limit:,} of {total:,} shown. For all, give --limit or --format.")
+
+
+def print_history(entries: Sequence[Record]) -> None:
+    if not entries:
+        terminal.console(stderr=True).print("No corrections.")
+        return
+    table = terminal.table(["when", "who", "what", "id", "file", "line", "change"], ["line"])
+    table.columns[3].no_wrap = True
+    for entry in entries:
+        changes = (
+            f"{name}: {cut(as_text(change['old']), 60)} → {cut(change['new'], 60)}"
+            for name, change in entry["changes"].items()
+        )
+        cells = [entry[name] for name in ("who", "state", "id", "file", "line")]
+        table.add_row(*map(terminal.plain, [f"{entry['at'].astimezone():%Y-%m-%d %H:%M}", *cells, ", ".join(changes)]))
+    terminal.console().print(table)
 
 
 def as_jsonl(letters: pl.DataFrame) -> Iterator[bytes]:

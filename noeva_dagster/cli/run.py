@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _options_of_any_run(command: Callable[..., int]) -> Callable[..., int]:
     for option in (
-        click.option("--force", is_flag=True, help="Let an earlier run's records replace a later delivery."),
+        click.option("--force", is_flag=True, help="Replace a later delivery, or let a renamed step start empty."),
         click.option("--allow-shrink", is_flag=True, help="This once, deliver even what has shrunk past `max_shrink`."),
         click.option("--strict", is_flag=True, help="Treat a partial run as a failure."),
         click.option(
@@ -52,12 +52,15 @@ def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option(
-    "--run", "run_id", metavar="RUN_ID", help="Default: the last with open or fixed dead letters, else the last."
+    "--run",
+    "run_id",
+    metavar="RUN_ID",
+    help="Default: every run with corrections to deliver, else the last with dead letters, else the last.",
 )
 @click.option("--with-tasks", is_flag=True, help="Run the tasks again too.")
 @_options_of_any_run
 def replay(file: Path, quiet: bool, **options: Any) -> int:
-    """Run again on a run's kept input, with today's definition and the corrections."""
+    """Run again on kept input, with today's definition and the corrections."""
     return _reported(file, quiet, lambda launch, pipeline, display: launch.replay(pipeline, watcher=display, **options))
 
 

@@ -17,6 +17,9 @@ from noeva_dagster.triage.source_lines import source_lines
 
 _CAUSE = ["step", "cause"]
 _CAUSES_SHOWN = 30
+_OTHERS_NOW = (
+    "The records with this cause have changed since the page was shown, so nothing was done. Here they are now."
+)
 
 
 def triage_page(visit: Visit, said: str = "", problems: Mapping[str, str] | None = None) -> Response:
@@ -35,6 +38,7 @@ def triage_page(visit: Visit, said: str = "", problems: Mapping[str, str] | None
         more_causes=max(0, causes.height - _CAUSES_SHOWN),
         chosen=chosen,
         page=page,
+        all_shown=_version_of_all(same),
         letters=letters,
         lines=source_lines(visit.pipeline.bind(), letters),
         fields=list(dict.fromkeys(name for each in letters for name in [*each["failing"], *each["editable"]])),
@@ -56,7 +60,12 @@ def _shown(triage: Triage, letter: Record) -> Record:
     values, failing = triage.values_of(letter), {error["field"]: error["message"] for error in letter["errors"]}
     names = [name for name in dict.fromkeys([*values, *failing]) if name != TEXT and is_fixable(letter)]
     editable = {name: as_text(values.get(name)) for name in names}
-    return letter | {"values": values, "editable": editable, "failing": {n: failing[n] for n in names if n in failing}}
+    return letter | {
+        "version": triage.version(letter),
+        "values": values,
+        "editable": editable,
+        "failing": {n: failing[n] for n in names if n in failing},
+    }
 
 
 def _corrected(triage: Triage) -> list[dict[str, Any]]:
@@ -74,17 +83,23 @@ def decide(visit: Visit) -> Response:
     deed, _, name = form.get("do", "").partition(" ")
     ids = [name] if name else form.getlist("ticked")
     if not name and form.get("scope") == "all":
-        ids = (
-            triage.letters.open().filter(**{key: visit.query.get(key, "") for key in _CAUSE}).collect()["id"].to_list()
-        )
+        same = triage.letters.open().filter(**{key: visit.query.get(key, "") for key in _CAUSE}).collect()
+        if form.get("all_shown", now := _version_of_all(same)) != now:
+            return triage_page(visit, problems={"": _OTHERS_NOW})
+        ids = same["id"].to_list()
+    seen = {each: form[key] for each in ids if (key := f"version:{each}") in form}
     if not ids:
         return triage_page(visit, problems={"": "Tick at least one record first."})
     if deed == "discard":
-        problems = triage.discard(ids)
+        problems = triage.discard(ids, seen)
         return triage_page(visit, f"Discarded {counted(len(ids) - len(problems), 'record')}.", problems)
     values = _edited(triage, name, form) if name else {form.get("field", ""): form.get("value", "")}
-    problems = triage.fix(dict.fromkeys(ids, values))
+    problems = triage.fix(dict.fromkeys(ids, values), seen)
     return triage_page(visit, _fixed(len(ids) - len(problems)), problems)
+
+
+def _version_of_all(letters: pl.DataFrame) -> str:
+    return str(letters.select("id", "record").hash_rows().sum())
 
 
 def _edited(triage: Triage, name: str, form: Mapping[str, str]) -> dict[str, str]:
@@ -114,12 +129,11 @@ def upload_sheet(visit: Visit) -> Response:
         returned = edits_in(triage, visit.body, encoding)
     except (NoevaError, ValueError) as error:
         return triage_page(visit, problems={"": str(error).replace("give --encoding", "choose the encoding")})
-    refused = triage.fix(returned.edits)
+    refused = triage.fix(returned.edits, returned.versions)
     said = _fixed(len(returned.edits) - len(refused)) if returned.edits else "The sheet holds no edit to apply."
     return triage_page(visit, said, returned.problems | refused)
 
 
 def start_replay(visit: Visit) -> Response:
-    fixed = Triage(visit.pipeline).letters.open(["fixed"]).select("run_id").tail(1).collect()
-    visit.desk.launch(visit.pipeline, "replay", *(f"--run={run_id}" for run_id in fixed["run_id"]))
+    visit.desk.launch(visit.pipeline, "replay")
     return RedirectResponse(f"{visit.base}/triage", 303)

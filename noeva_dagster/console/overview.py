@@ -40,10 +40,13 @@ def overview_page(visit: Visit) -> Response:
 
 def pipeline_page(visit: Visit) -> Response:
     pipeline, home = visit.pipeline, visit.desk.home
+    keys = pipeline.step_keys(home).by_name
     return visit.render(
         "pipeline.html",
         runs=home.operations.executions(15, pipeline=pipeline.name),
-        feeds=[Feed(home, pipeline.name, step).current() for step in pipeline.bind().feed_steps],
+        feeds=[
+            {**Feed(home, pipeline.name, keys[step]).current(), "step": step} for step in pipeline.bind().feed_steps
+        ],
     )
 
 

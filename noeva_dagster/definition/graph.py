@@ -1,6 +1,6 @@
 """Which step follows which, and whose records it reads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from noeva_dagster.actions.step import Step
@@ -68,6 +68,23 @@ class Graph:
 
     def is_after_merge(self, name: str) -> bool:
         return any(self.steps[earlier].remembers for earlier in self.lineage(name))
+
+    def shows_state(self, name: str) -> bool:
+        """Whether it works on what a step remembers, and adds nothing to what any step remembers."""
+        return self.is_after_merge(name) and not any(
+            self.steps[each].remembers for each in (name, *self.downstream(name))
+        )
+
+    def parsers(self, name: str) -> list[str]:
+        """The steps that made rows from files on the way here, this one included."""
+        return [each for each in (*self.lineage(name), name) if self.steps[each].makes_rows]
+
+    def in_order(self, names: Iterable[str]) -> list[str]:
+        """As written, where `depends` allows."""
+        ordered: dict[str, None] = {}
+        while left := [name for name in self.steps if name not in ordered]:
+            ordered[next(name for name in left if ordered.keys() >= {*self.follows(name)})] = None
+        return list(filter({*names}.__contains__, ordered))
 
     def lineage(self, name: str) -> list[str]:
         """The steps that this one's records came through, in the order in which they run."""
@@ -151,3 +168,9 @@ def _refuse_repeated_names(steps: Sequence[Step]) -> None:
         if other := seen.get(key := dagster_name(step.name).lower()):
             raise Mistake(f"duplicate name: there is already a step `{other}`", "steps", position, "name")
         seen[key] = step.name
+    names = {step.name for step in steps}
+    for position, step in enumerate(steps):
+        if step.renamed_from in names:
+            message = f"`{step.renamed_from}` is the name, or the former name, of a step already"
+            raise Mistake(message, "steps", position, "renamed_from")
+        names.update(filter(None, [step.renamed_from]))

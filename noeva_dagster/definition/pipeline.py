@@ -33,7 +33,10 @@ from noeva_dagster.errors import DefinitionError, Mistake, nearest
 from noeva_dagster.locations.access import scheme_of
 from noeva_dagster.options import Name, Options, Positive, Size, about, byte_count
 from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
+from noeva_dagster.records import digest
 from noeva_dagster.sealed_files import SEALED
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.step_keys import Known, StepKeys
 
 Param = str | int | float | bool
 _DECIDED_AT_THE_START = ("enabled", "continue_on_error", "on_error")
@@ -169,6 +172,21 @@ class Pipeline(Options):
             if other.captures and other.name in before:
                 outputs.setdefault(other.captures, []).append(other.name)
         return outputs
+
+    @property
+    def record_placeholders(self) -> set[str]:
+        """Those that may change what its records become, or where they go."""
+        of_steps = (step.placeholders() for step in self.steps if step.gives.is_records)
+        return self.placeholders("working_dir", "env").union(*of_steps)
+
+    def step_keys(self, home: Home) -> StepKeys:
+        def location(step: Step) -> str | None:
+            return digest(step.from_ or "") if isinstance(step, Read) else None
+
+        steps = [
+            Known(step.name, step.action, step.renamed_from, location(step), step.keeps_state) for step in self.steps
+        ]
+        return StepKeys(home.operations, self.name, steps)
 
     def header_plan(self) -> dict[str, Any]:
         plan = {key: value for key, value in self.as_written().items() if key not in _OUTSIDE_THE_PLAN}

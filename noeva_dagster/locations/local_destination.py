@@ -3,11 +3,13 @@
 Plain strings and descriptors are used here, since `Path` and `open` cost as much as the system calls.
 """
 
+import hashlib
 import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -23,27 +25,36 @@ class Parcel(NamedTuple):
     size: int
     sha256: str
     chunks: Callable[[], Iterator[bytes]]
+    replaces: str | None = None  # the SHA-256 of its own earlier form, which goes whatever `if_exists` says
+
+
+@dataclass
+class Receipt:
+    written: list[bool]  # for each file; one that was there already is left untouched
+    versions: dict[str, str] = field(default_factory=dict)  # the new name of each file that `new_version` kept
 
 
 def deliver(
     folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner: str, last_check: Callable[[], None]
-) -> list[bool]:
-    """Whether each file had to be written. `owner` tells this step's staging folder from any other's.
+) -> Receipt:
+    """`owner` tells this step's staging folder from any other's.
 
     `last_check` is called between staging and publishing.
     """
     staging, beside = clear_staging(folder, owner)
-    if parcels and not os.path.lexists(folder) and folder.name != "..":
-        _deliver_as_new_folder(folder, parcels, beside, last_check)
-        return [True] * len(parcels)
+    is_new = parcels and not os.path.lexists(folder) and folder.name != ".."
+    if is_new and _delivered_as_new_folder(folder, parcels, beside, last_check):
+        return Receipt([True] * len(parcels))
 
     old = [_existing(f"{folder}/{parcel.name}") for parcel in parcels]
     changed = [not (found and _same(folder, parcel, found)) for parcel, found in zip(parcels, old, strict=True)]
     pending = [(parcel, found) for parcel, found, differs in zip(parcels, old, changed, strict=True) if differs]
-    if if_exists == "fail" and (clash := next((parcel for parcel, found in pending if found), None)):
-        raise StepError(f"{folder / clash.name} exists with other content, and `if_exists` is `fail`")
+    existing = (parcel for parcel, found in pending if found and if_exists != "replace")
+    others = [parcel.name for parcel in existing if not _holds(folder / parcel.name, parcel.replaces)]
+    if others and if_exists == "fail":
+        raise StepError(f"{folder / others[0]} exists with other content, and `if_exists` is `fail`")
     if not pending:
-        return changed
+        return Receipt(changed)
 
     try:
         for subfolder in _subfolders(parcel for parcel, _ in pending):
@@ -53,9 +64,7 @@ def deliver(
         flush([f"{staging}/{parcel.name}" for parcel, _ in pending])
         last_check()
         names = {parcel.name for parcel in parcels}
-        for parcel, found in pending:
-            if found and if_exists == "new_version":
-                _keep_version(folder, parcel.name, staging, names)
+        versions = {name: _keep_version(folder, name, staging, names) for name in others}
         for parcel, _ in pending:
             os.replace(f"{staging}/{parcel.name}", f"{folder}/{parcel.name}")
         flush(
@@ -63,7 +72,27 @@ def deliver(
         )
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    return changed
+    return Receipt(changed, versions)
+
+
+def withdraw(folder: Path, name: str, sha256: str) -> bool:
+    """Removes a delivered file. False if someone has changed it, and it stays."""
+    if not _existing(f"{folder}/{name}"):
+        return True
+    if is_ours := _holds(folder / name, sha256):
+        (folder / name).unlink()
+        flush([(folder / name).parent])
+        with suppress(OSError):
+            for above in Path(name).parents[:-1]:
+                (folder / above).rmdir()
+    return is_ours
+
+
+def _holds(path: Path, sha256: str | None) -> bool:
+    if sha256 is None:
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == sha256
 
 
 def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
@@ -74,10 +103,10 @@ def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
     return places
 
 
-def _deliver_as_new_folder(
+def _delivered_as_new_folder(
     folder: Path, parcels: Sequence[Parcel], staging: Path, last_check: Callable[[], None]
-) -> None:
-    """One rename then delivers everything."""
+) -> bool:
+    """One rename then delivers everything. False if another step has made the folder meanwhile."""
     try:
         with _writing_to(folder):
             for subfolder in _subfolders(parcels):
@@ -86,8 +115,14 @@ def _deliver_as_new_folder(
             _stage(f"{staging}/{parcel.name}", parcel, None, folder)
         flush([f"{staging}/{name}" for name in (*(parcel.name for parcel in parcels), *_subfolders(parcels))])
         last_check()
-        staging.rename(folder)
+        try:
+            staging.rename(folder)
+        except OSError:
+            if folder.is_dir():
+                return False
+            raise
         flush([folder.parent])
+        return True
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -145,10 +180,11 @@ def _stage(path: str, parcel: Parcel, replaced: os.stat_result | None, folder: P
         raise StepError(f"cannot write {folder / parcel.name}: {error.strerror}") from error
 
 
-def _keep_version(folder: Path, name: str, staging: Path, delivered: set[str]) -> None:
+def _keep_version(folder: Path, name: str, staging: Path, delivered: set[str]) -> str:
     """Copy `report.csv` to the first free name of `report.1.csv`, `report.2.csv`, …"""
     stem, suffix = os.path.splitext(name)
     numbered = (f"{stem}.{number}{suffix}" for number in count(1))
     free = next(other for other in numbered if other not in delivered and not os.path.lexists(folder / other))
     flush([copy := shutil.copy2(folder / name, staging / free)])
     os.replace(copy, folder / free)
+    return free

@@ -5,7 +5,7 @@ import posixpath
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress, count
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from noeva_dagster.errors import StepError, Transient
 from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import IfExists, Parcel
+from noeva_dagster.locations.local_destination import IfExists, Parcel, Receipt
 from noeva_dagster.locations.source import Changed, Listed
 from noeva_dagster.records import digest, unsafe_name
 from noeva_dagster.state.blobs import chunks_of
@@ -49,11 +49,11 @@ class RemoteFolder(ABC):
     @abstractmethod
     def upload(self, path: str, parcel: Parcel) -> None: ...
 
-    def rename(self, old: str, new: str) -> None:
-        """In one go, even over an existing file. This and the next two are for a place that `can_rename`."""
-        raise NotImplementedError
+    @abstractmethod
+    def remove(self, path: str) -> None: ...
 
-    def remove(self, path: str) -> None:
+    def rename(self, old: str, new: str) -> None:
+        """In one go, even over an existing file. This and the next are for a place that `can_rename`."""
         raise NotImplementedError
 
     def make_folder(self, path: str) -> None:
@@ -89,35 +89,53 @@ class RemoteFolder(ABC):
         if before.size not in (size, None):
             raise Transient(f"{self.site}: the download of {file.name} was cut at {size:,} of {before.size:,} bytes")
 
-    def deliver(self, parcels: Sequence[Parcel], if_exists: IfExists, owner: str) -> list[bool]:
-        """Whether each file had to be written. All are uploaded before any is renamed."""
+    def deliver(
+        self, parcels: Sequence[Parcel], if_exists: IfExists, owner: str, last_check: Callable[[], None]
+    ) -> Receipt:
+        """All are uploaded before any is renamed."""
         paths = [posixpath.join(self.site.path, parcel.name) for parcel in parcels]
         old = [self.entry(path) for path in paths]
-        changed = [not self._holds(*each) for each in zip(paths, old, parcels, strict=True)]
+        changed = [
+            not (found and found.size == parcel.size and self._holds(path, parcel.sha256))
+            for path, found, parcel in zip(paths, old, parcels, strict=True)
+        ]
         pending = list(compress(zip(paths, old, parcels, strict=True), changed))
-        if if_exists == "fail" and (clash := next((path for path, found, _ in pending if found), None)):
-            raise StepError(f"{self.site}: {clash} exists with other content, and `if_exists` is `fail`")
+        existing = ((path, parcel) for path, found, parcel in pending if found and if_exists != "replace")
+        others = dict.fromkeys(path for path, parcel in existing if not self._holds(path, parcel.replaces))
+        if others and if_exists == "fail":
+            raise StepError(f"{self.site}: {next(iter(others))} exists with other content, and `if_exists` is `fail`")
         for folder in sorted({posixpath.dirname(path) for path, _, _ in pending if self.can_rename}):
             self._prepare(folder, owner)
         staged = {path: self._temporary(path, owner) for path, _, _ in pending}
         for path, _, parcel in pending if self.can_rename else ():
             self._upload_whole(staged[path], parcel)
-        for path, found, parcel in pending:
-            if found and if_exists == "new_version":
-                self._keep_version(path, owner)
+        last_check()
+        versions = {}
+        for path, _, parcel in pending:
+            if path in others:
+                versions[parcel.name] = posixpath.join(posixpath.dirname(parcel.name), self._keep_version(path, owner))
             if self.can_rename:
                 self.rename(staged[path], path)
             else:
+                last_check()
                 self._upload_whole(path, parcel)
-        return changed
+        return Receipt(changed, versions)
 
-    def _holds(self, path: str, found: Entry | None, parcel: Parcel) -> bool:
-        if found is None or found.size != parcel.size:
+    def withdraw(self, name: str, sha256: str) -> bool:
+        """Removes a delivered file. False if someone has changed it, and it stays."""
+        if self.entry(path := posixpath.join(self.site.path, name)) is None:
+            return True
+        if is_ours := self._holds(path, sha256):
+            self.remove(path)
+        return is_ours
+
+    def _holds(self, path: str, sha256: str | None) -> bool:
+        if sha256 is None:
             return False
         there = hashlib.sha256()
         for chunk in self.download(path):
             there.update(chunk)
-        return there.hexdigest() == parcel.sha256
+        return there.hexdigest() == sha256
 
     def _prepare(self, folder: str, owner: str) -> None:
         if self.entry(folder) is None:
@@ -144,7 +162,7 @@ class RemoteFolder(ABC):
                 f"{self.site}: the upload of {parcel.name} was cut at {found.size:,} of {parcel.size:,} bytes"
             )
 
-    def _keep_version(self, path: str, owner: str) -> None:
+    def _keep_version(self, path: str, owner: str) -> str:
         """A copy, so that the name itself is never without a file."""
         stem, suffix = posixpath.splitext(path)
         free = next(name for number in count(1) if self.entry(name := f"{stem}.{number}{suffix}") is None)
@@ -156,6 +174,7 @@ class RemoteFolder(ABC):
             )
         if self.can_rename:
             self.rename(temporary, free)
+        return posixpath.basename(free)
 
 
 def _listed(name: str, path: str, entry: Entry) -> Listed:

@@ -76,6 +76,9 @@ class S3(RemoteFolder):
         with closing(self._client.get_object(Bucket=self._bucket, Key=path.strip("/"))["Body"]) as body:
             yield from body.iter_chunks(1 << 20)
 
+    def remove(self, path: str) -> None:
+        self._client.delete_object(Bucket=self._bucket, Key=path.strip("/"))
+
     def upload(self, path: str, parcel: Parcel) -> None:
         with tempfile.SpooledTemporaryFile(1 << 23) as file:  # signing reads it twice
             for chunk in parcel.chunks():

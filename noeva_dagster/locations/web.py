@@ -62,9 +62,10 @@ class Web:
     def chunks(self, file: Listed) -> Generator[bytes, None, None]:
         yield from file.handle()
 
-    def send(self, parcels: Sequence[Parcel], method: str) -> list[bool]:
+    def send(self, parcels: Sequence[Parcel], method: str, last_check: Callable[[], None]) -> None:
         """A PUT goes to the URL with the file's name added, unless it ends in that name. A POST goes to the URL."""
         for parcel in parcels:
+            last_check()
             url, path = self._url, self._url.raw_path.decode().partition("?")[0]
             if method == "PUT" and not url.path.endswith(f"/{parcel.name}"):
                 url = url.copy_with(path=f"{path.rstrip('/')}/{quote(parcel.name)}")
@@ -77,7 +78,6 @@ class Web:
             with http.exchange(self._session, request, self._headers) as response:
                 if not response.is_success:
                     raise http.refusal(response)
-        return [True] * len(parcels)
 
 
 class _Again:

@@ -44,6 +44,7 @@ class Cursor:
 def outside_a_run(pipeline: Pipeline, services: Services) -> tuple[Pipeline, RunContext]:
     """The pipeline with its default params, and a context in which its steps can look around."""
     run = PipelineRun(pipeline, RunRequest(run_id="check", steps=list(pipeline.graph.steps)), services)
+    run.basis.keys = pipeline.step_keys(run.home).by_name
     context = replace(run.bind(), log=lambda step, text: None)
     return run.bound, context
 

@@ -39,8 +39,8 @@ def copy_state(workspace: Path) -> tuple[int, int]:
         except Timeout:
             raise NoevaError("stop `noeva serve`, and let every run end, before copying") from None
         with (
-            Operations.open(home.own_database).connected() as old,
-            Operations.open(home.settings.database).connected() as new,
+            Operations.open(home.own_database, home.store).connected() as old,
+            Operations.open(home.settings.database, home.store).connected() as new,
         ):
             if new.scalar(sa.select(sa.func.count()).select_from(executions)):
                 raise NoevaError(f"the database has runs already. If they are this home's, remove {home.own_database}")

@@ -22,8 +22,8 @@ from noeva_dagster.orchestration.executor import Conductor, Watcher
 from noeva_dagster.orchestration.resources import ProcessLauncher, Store, Vault, params_resource
 
 _REPLAY = (
-    "Runs again on kept input, with today's definition and the corrections: by default that of the last run with "
-    "open or fixed dead letters. For another, put its id in the tag `noeva/replay`."
+    "Runs again on kept input, with today's definition and the corrections: by default that of every run "
+    "with corrections to deliver. For one run, put its id in the tag `noeva/replay`."
 )
 
 

@@ -1,19 +1,19 @@
 """A replay, a resume, a re-execution and a run of some steps alone all use an earlier run's records."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
+from noeva_dagster.actions.context import RunContext
 from noeva_dagster.definition.pipeline import Param, Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.errors import NoevaError
-from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.records import DEAD_STREAM, Kind, step_of
+from noeva_dagster.orchestration.request import Basis, RunRequest
+from noeva_dagster.records import Kind, step_of
 from noeva_dagster.state.dead_letters import DeadLetters
-from noeva_dagster.state.deliveries import Age
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.tables import dead_letter_batches, executions
 
 _ADVICE = "run the whole pipeline"
 
@@ -26,6 +26,7 @@ def fingerprints(pipeline: Pipeline, request: RunRequest) -> dict[str, str]:
 class EarlierRun:
     folder: RunFolder
     inputs: dict[str, Any]
+    basis: Basis
 
     @classmethod
     def named(cls, pipeline: Pipeline, start: str) -> "EarlierRun":
@@ -33,40 +34,29 @@ class EarlierRun:
         folder = home.run_folder(pipeline.name, home.find_run(pipeline.name, start))
         if (inputs := folder.inputs()) is None:
             raise NoevaError(f"the records of run {folder.run_id[:8]} are no longer kept; {_ADVICE}")
-        return cls(folder, inputs)
-
-    @classmethod
-    def to_replay(cls, pipeline: Pipeline, start: str | None) -> "EarlierRun":
-        """By default the last run with open or fixed dead letters, else the last run."""
-        home = Home.of(pipeline.folder)
-        if not start and home.exists() and (pending := DeadLetters(home, pipeline.name).pending()):
-            start = pending[-1]["run_id"]
-        return cls.named(pipeline, start) if start else cls._last(pipeline, "there is nothing to replay")
+        (row,) = home.operations.runs(pipeline.name, executions.c.id == folder.run_id)
+        numbers = {name: row[name] for name in ("arrival", "corrections_seen")}  # in format 1, the folder had none
+        return cls(folder, inputs, Basis.stored(inputs | numbers))
 
     @classmethod
     def of(cls, pipeline: Pipeline, request: RunRequest) -> "EarlierRun | None":
+        """For a resume, or for some of the steps alone."""
         if request.resumes and len(request.steps) < len(pipeline.steps):
             return cls.named(pipeline, request.resumes)
-        if request.replays is not None:
-            return cls.to_replay(pipeline, request.replays)
-        needed = _needed(pipeline, request.steps)
-        return cls._last(pipeline, f"no earlier run holds the records of `{needed[0]}`; {_ADVICE}") if needed else None
+        needed = _needed(pipeline, request.steps) if request.replays is None else []
+        return cls.last(pipeline, f"no earlier run holds the records of `{needed[0]}`; {_ADVICE}") if needed else None
 
     @classmethod
-    def _last(cls, pipeline: Pipeline, otherwise: str) -> "EarlierRun":
+    def last(cls, pipeline: Pipeline, otherwise: str) -> "EarlierRun":
         home = Home.of(pipeline.folder)
         for folder in home.run_folders(pipeline.name) if home.exists() else ():
-            if any(map(folder.report, pipeline.graph.steps)):
+            if any(folder.report(folder.name_of(key)) for key in pipeline.step_keys(home).by_name.values()):
                 return cls.named(pipeline, folder.run_id)
         raise NoevaError(otherwise)
 
     @property
     def request(self) -> RunRequest:
         return RunRequest(**self.inputs["request"])
-
-    @property
-    def age(self) -> Age:
-        return Age(*map(datetime.fromisoformat, self.inputs["age"]))
 
     def params_for(self, pipeline: Pipeline) -> dict[str, Param]:
         """Those that it was given, as far as today's definition still has them."""
@@ -85,33 +75,55 @@ class EarlierRun:
                     f"the {what} changed since run {self.folder.run_id}, whose records are needed; {_ADVICE}"
                 )
 
-    def lend(self, pipeline: Pipeline, request: RunRequest, folder: RunFolder, home: Home) -> list[str]:
-        """Puts the steps that do not run again into the new run's folder, and names them."""
+    def require_usable(self, pipeline: Pipeline, request: RunRequest) -> None:
+        """For a run that is no replay."""
         graph, selected = pipeline.graph, set(request.steps)
-        if request.replays is None:
-            self.require_same(pipeline, request)
-            for name in _needed(pipeline, selected):
-                if selected.intersection(graph.lineage(name)):
-                    raise NoevaError(
-                        f"`{name}` lies between the chosen steps, and its records would be stale; choose it too"
-                    )
-                if not self.folder.is_ok(name) and any(name in graph.needs(chosen) for chosen in selected):
-                    raise NoevaError(f"the last run, {self.folder.run_id}, holds no records of `{name}`; {_ADVICE}")
-        stale = (name for name in graph.steps if selected.intersection([name, *graph.lineage(name)]))
-        lent = [
-            name
-            for name in graph.steps.keys() - set(stale)
-            if (report := self.folder.report(name)) and report.status != "running"
+        self.require_same(pipeline, request)
+        for name in _needed(pipeline, selected):
+            if selected.intersection(graph.lineage(name)):
+                raise NoevaError(
+                    f"`{name}` lies between the chosen steps, and its records would be stale; choose it too"
+                )
+            if not self.folder.is_ok(name) and any(name in graph.needs(chosen) for chosen in selected):
+                raise NoevaError(f"the last run, {self.folder.run_id}, holds no records of `{name}`; {_ADVICE}")
+
+    def stale(self, bound: Pipeline, request: RunRequest, run: RunContext) -> list[str]:
+        """The steps that must run again though they were not chosen, since corrections or later runs have changed what
+        they would give. A resume takes all its steps along, and chosen steps only those whose records they use."""
+        wanted = {earlier for name in request.steps for earlier in bound.graph.lineage(name)}
+        lent = self._lendable(bound, request.steps)
+        steps = [
+            step
+            for step in bound.enabled_steps()
+            if step.gives.is_records and step.name in lent and self.folder.is_ok(step.name)
+            if request.resumes or step.name in wanted
         ]
-        for name in lent:
+        seen = self._corrections_seen(run)
+        is_stale = any(seen(step.name) < run.corrections_seen or step.is_outdated(run) for step in steps)
+        return [step.name for step in steps] if is_stale else []
+
+    def lend(self, pipeline: Pipeline, selected: Collection[str], run: RunContext) -> list[str]:
+        """Puts the steps that do not run again into the new run's folder, and names them."""
+        graph, folder, seen = pipeline.graph, run.folder, self._corrections_seen(run)
+        for name in (lent := self._lendable(pipeline, selected)):
             folder.borrow(name, self.folder)
-            if folder.has_records(name + DEAD_STREAM):
-                DeadLetters(home, pipeline.name).register(folder.run_id, name)
+            DeadLetters(run.home, pipeline.name).register(folder.run_id, name, run.arrival, seen(name))
         for stream in {stream for name in selected for stream in graph.inputs(name) if step_of(stream) in lent}:
             files = folder.records(stream) if folder.has_records(stream) and graph.kind(stream) is Kind.FILES else None
             for file in files.iter_rows(named=True) if files is not None else ():
-                home.blobs.check(file)
+                run.home.blobs.check(file)
         return lent
+
+    def _lendable(self, pipeline: Pipeline, selected: Collection[str]) -> list[str]:
+        graph = pipeline.graph
+        unreached = (name for name in graph.steps if {name, *graph.lineage(name)}.isdisjoint(selected))
+        return [name for name in unreached if (report := self.folder.report(name)) and report.status != "running"]
+
+    def _corrections_seen(self, run: RunContext) -> Callable[[str], int]:
+        """By step, since it may have borrowed some in its turn."""
+        batches = run.home.operations.find(dead_letter_batches, pipeline=run.pipeline, run_id=self.folder.run_id)
+        by_step: dict[str, int] = {batch["step"]: batch["corrections_seen"] for batch in batches}
+        return lambda step: by_step.get(step, self.basis.corrections_seen)
 
 
 def _needed(pipeline: Pipeline, selected: Collection[str]) -> list[str]:

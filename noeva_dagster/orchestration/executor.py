@@ -11,15 +11,16 @@ import dagster as dg
 from dagster._core.execution.retries import RetryMode
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import describe
+from noeva_dagster.errors import NoevaError
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.finishing import close_abandoned_runs, finish
+from noeva_dagster.orchestration.finishing import close_abandoned_runs
 from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
+from noeva_dagster.orchestration.loop import finishing, start
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.orchestration.run_lock import locked
 from noeva_dagster.orchestration.step_processes import inner_executor
-from noeva_dagster.state.summary import EXIT_CODES
+from noeva_dagster.state.summary import worst
 from noeva_dagster.state.vault import VaultAccess
 
 ACTIVE: dict[tuple[str, str], PipelineRun] = {}  # in this process, by run id and pipeline
@@ -98,18 +99,17 @@ class _Conducting(dg.Executor):
 
 @contextmanager
 def _active(run: PipelineRun) -> Iterator[None]:
-    key, error = (run.request.run_id, run.pipeline.name), None
-    ACTIVE[key] = run
-    try:
-        with dg.raise_execution_interrupts():  # an `init` handler may be slow
-            run.begin()
-        yield
-    except BaseException as ended:
-        error = describe(ended) if isinstance(ended, Exception) else "cancelled"
-        raise
-    finally:
-        del ACTIVE[key]
-        finish(run, error)
+    key = run.request.run_id, run.pipeline.name
+    with finishing(run):
+        ACTIVE[key] = run
+        try:
+            with dg.raise_execution_interrupts():  # an `init` handler may be slow
+                start(run)
+            yield
+        finally:
+            del ACTIVE[key]
+    if run.late_error:  # so that Dagster's run fails too
+        raise NoevaError(run.late_error)
 
 
 def _request(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -> RunRequest:
@@ -140,6 +140,5 @@ def fail_in_dagster(run_ids: Sequence[str], instance: dg.DagsterInstance) -> Non
 
 def _tag(runs: Sequence[PipelineRun], dagster_run: dg.DagsterRun, instance: dg.DagsterInstance) -> None:
     if runs:
-        statuses = {run.summary.status if run.summary else "failure" for run in runs}
-        worst = [status for status in EXIT_CODES if status in statuses][-1]
-        instance.add_run_tags(dagster_run.run_id, {names.STATUS_TAG: worst})
+        status = worst(run.summary.status if run.summary else "failure" for run in runs)
+        instance.add_run_tags(dagster_run.run_id, {names.STATUS_TAG: status})

@@ -1,13 +1,15 @@
 """The end of a run, however it came: its status, its row in the operations database, and its last hooks."""
 
-from noeva_dagster.actions.context import RunContext
+from contextlib import nullcontext, suppress
+
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.orchestration.committing import Commit, fixes_delivered
 from noeva_dagster.orchestration.lifecycle import LOCK_LOST, PipelineRun, Services
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.operations import Link, Operations
-from noeva_dagster.state.summary import RunStatus, StepReport, Summary
+from noeva_dagster.state.operations import Link
+from noeva_dagster.state.summary import RunStatus, StepReport, Summary, worst
 
 
 def finish(run: PipelineRun, error: str | None = None) -> Summary:
@@ -21,18 +23,55 @@ def finish(run: PipelineRun, error: str | None = None) -> Summary:
     reports = _final_reports(run)
     error = run.error or error or (LOCK_LOST if run.has_lost_lock() else _unexplained_skip(run, reports))
     status = "failure" if error else _status(run, reports)
-    shown = "failure" if status == "partial" and run.request.strict else status
-    summary = run.summary = run.summarized(shown, reports, error)
-    with run.home.operations.transaction() as operations:  # before the hooks, so that they can read it
-        operations.finish(summary, _links(run, reports))
-        if run.context and status != "failure":
-            _commit(run, run.context, operations)
+    summary = run.summary = _summary(run, status, reports, error)
+    try:
+        _record(run, summary, reports, commits=status != "failure")  # before the hooks, so that they can read it
+    except (NoevaError, OSError) as unsaved:
+        if status == "failure":
+            raise
+        run.late_error = f"the run could not be recorded, so the next one takes its input again: {describe(unsaved)}"
+        summary = run.summary = _summary(run, "failure", reports, run.late_error)
+        with suppress(NoevaError):  # the next run then closes it
+            _record(run, summary, reports, commits=False)
     if run.context:
         run.hooks(run.served(run.context, run.services)).after_steps()
     if warnings := [warning for warning in run.folder.warnings() if warning != error]:
-        summary.warnings = warnings
-        run.home.operations.amend(summary)
+        summary.warnings = [*(summary.warnings or ()), *warnings]
+        with suppress(NoevaError) if run.late_error else nullcontext():
+            run.home.operations.amend(summary)
     return summary
+
+
+def _summary(run: PipelineRun, status: RunStatus, reports: list[StepReport], error: str | None) -> Summary:
+    """A replay answers for its parts too."""
+    parts = [part.summary for part in run.parts if part.summary]
+    for failed in [part for part in parts if part.status == "failure" and part.first_error][:1]:
+        run.late_error = f"the replay of run {(failed.records_from or '')[:8]} failed: {failed.first_error}"
+        error = error or run.late_error
+    status = worst([status, *(part.status for part in parts)])
+    summary = run.summarized("failure" if status == "partial" and run.request.strict else status, reports, error)
+    if run.request.replays is not None and not run.request.part_of and summary.records_from:
+        summary.replayed = [each.records_from for each in (*parts, summary) if each.records_from]
+        summary.dead_letters += sum(part.dead_letters for part in parts)
+        summary.fixes_delivered = 0
+        warnings = ((part, text) for part in parts for step in part.steps for text in step.warnings or ())
+        summary.warnings = [f"run {(part.records_from or '')[:8]}: {text}" for part, text in warnings][:20] or None
+    return summary
+
+
+def _record(run: PipelineRun, summary: Summary, reports: list[StepReport], commits: bool) -> None:
+    commit = Commit(run, run.context) if commits and run.context else None
+    commit = commit if commit and commit.is_whole else None  # else it ran some of the steps alone
+    if summary.replayed and run.due:
+        summary.fixes_delivered = len(
+            run.due & fixes_delivered(commit, [part.commit for part in run.parts if part.commit])
+        )
+    delivered = any(report.status == "ok" and run.steps[report.name].delivers for report in reports)
+    with run.home.operations.transaction() as operations:
+        operations.finish(summary, _links(run, reports), delivered)
+        if commit:
+            commit.write(operations, [part.commit for part in run.parts if part.commit])
+    run.commit = commit
 
 
 def close_abandoned_runs(pipeline: Pipeline, services: Services) -> list[str]:
@@ -91,14 +130,3 @@ def _links(run: PipelineRun, reports: list[StepReport]) -> list[Link]:
         if report.status != "skipped"
         for role, address in run.steps[report.name].places(run.context.working_dir).items()
     ]
-
-
-def _commit(run: PipelineRun, context: RunContext, operations: Operations) -> None:
-    enabled = {step.name: step for step in run.bound.enabled_steps()}
-    left_out = (name for name, step in enabled.items() if step.gives.is_records and name not in run.steps)
-    if not all(map(run.folder.report, left_out)):
-        return  # some of the steps alone
-    for name, step in enabled.items():
-        if run.folder.is_ok(name):
-            reached = [other for other in run.pipeline.graph.downstream(name) if other in enabled]
-            step.commit(context, operations, all(map(run.folder.is_ok, reached)))

@@ -24,6 +24,7 @@ from noeva_dagster.orchestration.definitions import build_definitions
 from noeva_dagster.orchestration.earlier_run import EarlierRun
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.replay_plan import ReplayPlan
 from noeva_dagster.orchestration.run_lock import refuse_to_wait_for_caller
 from noeva_dagster.orchestration.step_processes import uses_workers
 from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
@@ -61,8 +62,12 @@ class RunResult(Summary):
 
     def refused(self) -> pl.DataFrame:
         """This run's dead letters. `record` and `details` are JSON."""
-        letters = DeadLetters(self._run.home, self._run.pipeline.name).of_run(self._run.request.run_id)
-        return letters.select(SCHEMA.names()).collect()
+        letters = DeadLetters(self._run.home, self._run.pipeline.name)
+        return (
+            pl.concat(letters.of_run(each.request.run_id) for each in (*self._run.parts, self._run))
+            .select(SCHEMA.names())
+            .collect()
+        )
 
 
 @dataclass
@@ -124,14 +129,17 @@ def replay(
     resources: Mapping[str, Any] | None = None,
     watcher: Watcher | None = None,
 ) -> RunResult:
-    """Runs again on a run's kept input, params and `run_date`, with today's definition and the corrections."""
+    """Runs again on kept input, params and `run_date`, with today's definition and the corrections.
+
+    Without `run_id` it covers every run that has corrections to deliver.
+    """
     pipeline = _loaded(pipeline_or_path)
-    earlier = EarlierRun.to_replay(pipeline, run_id)
+    runs = ReplayPlan(pipeline, run_id).runs
     if not (steps := [step.name for step in pipeline.steps if with_tasks or step.gives.is_records]):
         raise NoevaError(f"`{pipeline.name}` has only tasks, which a replay leaves out unless given --with-tasks")
-    given = earlier.params_for(pipeline)
+    given = runs[-1].params_for(pipeline)
     tags = {
-        names.REPLAY_TAG: earlier.folder.run_id,
+        names.REPLAY_TAG: runs[0].folder.run_id if run_id else names.DEFAULT_RUN,
         names.STRICT_TAG: strict,
         names.SHRINK_TAG: allow_shrink,
         names.FORCE_TAG: force,

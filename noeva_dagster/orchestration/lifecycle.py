@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 from noeva_dagster.actions.context import RunContext, Shared
 from noeva_dagster.actions.memory import Memory
@@ -15,19 +15,27 @@ from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.definition.plan import fingerprint
 from noeva_dagster.errors import NoevaError, StepError, describe
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.orchestration.earlier_run import EarlierRun, fingerprints
 from noeva_dagster.orchestration.hooks import HookRunner
-from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.orchestration.replay_plan import ReplayPlan
+from noeva_dagster.orchestration.request import Basis, RunRequest
 from noeva_dagster.orchestration.run_lock import has_lost_lock, nested_environment
+from noeva_dagster.orchestration.wiring import Wirings
 from noeva_dagster.records import one_after_another
 from noeva_dagster.state.blobs import Blobs
-from noeva_dagster.state.deliveries import Age
+from noeva_dagster.state.corrections import Correction, corrections_of, last_entry
 from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
+from noeva_dagster.state.step_keys import StepKeys
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary
+from noeva_dagster.state.tables import executions
 from noeva_dagster.state.vault import VaultAccess
+
+if TYPE_CHECKING:
+    from noeva_dagster.orchestration.committing import Commit
 
 LOCK_LOST = "the run lost its lock, as happens when the database restarts, so it delivers nothing more"
 
@@ -49,12 +57,17 @@ class PipelineRun:
         self.home.blobs = Blobs(self.home.blobs.folder, scratch=self.folder.path)  # so a crash leaves nothing elsewhere
         self._start_now()
         self.reused: list[str] = []  # the steps that a resume did not run again
+        self.catching_up: list[str] = []  # steps that were not asked for, and run first since their records are stale
+        self.older: list[EarlierRun] = []  # the runs that a replay takes before its own
+        self.parts: list[PipelineRun] = []  # the replays of those
+        self.due: set[int] = set()  # the corrections that were waiting for a replay
+        self.commit: Commit | None = None  # once it has been written
         self.summary: Summary | None = None
         self.steps: dict[str, Step] = {step.name: step for step in pipeline.steps if step.name in request.steps}
         self.bound = pipeline  # with its params filled, once that has worked
         self.context: RunContext | None = None
         self.error: str | None = None  # why it could not begin
-        self._records_from: str | None = None
+        self.late_error: str | None = None  # why it failed, though none of its own steps did
         self.has_changed = False  # its definition, between its start and this process's
 
     @classmethod
@@ -64,8 +77,7 @@ class PipelineRun:
         if inputs is None:
             return None
         run = cls(pipeline, RunRequest(**inputs["request"]), services)
-        run.started_at, run._run_date = datetime.fromisoformat(inputs["started_at"]), inputs["run_date"]
-        run._age, run._records_from = Age(*map(datetime.fromisoformat, inputs["age"])), inputs["records_from"]
+        run.started_at, run.basis = datetime.fromisoformat(inputs["started_at"]), Basis.stored(inputs)
         try:
             run.bind()
         except NoevaError as error:
@@ -75,109 +87,151 @@ class PipelineRun:
 
     def begin(self) -> None:
         self._start_now()
-        earlier = None
+        operations, name, earlier = self.home.operations, self.pipeline.name, None
+        keys, number = self.pipeline.step_keys(self.home), operations.last_number(executions) + 1
+        self.basis.arrival, self.basis.keys = number, keys.by_name
+        self.basis.corrections_seen = last_entry(operations, name)
         try:
-            if earlier := EarlierRun.of(self.pipeline, self.request):
+            if earlier := EarlierRun.of(self.pipeline, self.request) or self._to_replay():
                 self._go_on_from(earlier)
         except NoevaError as error:
             self.error = str(error)
-        self.folder.save_inputs(
-            {
-                "request": self.request.model_dump(mode="json"),
-                "started_at": self.started_at.isoformat(),
-                "run_date": self._run_date,
-                "age": [moment.isoformat() for moment in self._age],
-                "records_from": self._records_from,
-                **fingerprints(self.pipeline, self.request),
-            }
-        )
-        self.home.operations.begin(self.pipeline.name, self.request.run_id, self.started_at)
+        plan = self._save_inputs()["plan"]
+        values = {**self.pipeline.params, **self.request.params, **self._built_in()}
+        used = {
+            key: value for key, value in values.items() if key in self.pipeline.record_placeholders - {"pipeline_dir"}
+        }
+        row = {"id": self.request.run_id, "pipeline": name, "status": "running", "started_at": self.started_at}
+        row |= self.basis.model_dump(include={"arrival", "corrections_seen"})
+        operations.add(executions, [{**row, "number": number, "plan": plan, "placeholders": fingerprint(used)}])
         try:
-            self.error = self.error or self._prepare(earlier)
+            self.error = self.error or self._prepare(earlier, keys)
         except (NoevaError, OSError) as error:
             self.error = describe(error)
         if self.error:
             self.folder.abort(self.error)
 
+    def become_last(self) -> None:
+        """A replay comes after its parts, though it began before them."""
+        number = {"number": self.home.operations.last_number(executions) + 1}
+        self.home.operations.update(executions, number, id=self.request.run_id, pipeline=self.pipeline.name)
+
     def _start_now(self) -> None:
         self.started_at = datetime.now(UTC)
-        self._age, self._run_date = (
-            Age(self.started_at, self.started_at),
-            self.started_at.astimezone().date().isoformat(),
-        )
+        self.basis = Basis(run_date=self.started_at.astimezone().date().isoformat(), named_by=self.request.run_id)
+
+    def _save_inputs(self) -> dict[str, Any]:
+        inputs = {
+            "request": self.request.model_dump(mode="json"),
+            "started_at": self.started_at.isoformat(),
+            "parsers": {name: self.pipeline.graph.parsers(name) for name in self.pipeline.graph.steps},
+            **self.basis.model_dump(),
+            **fingerprints(self.pipeline, self.request),
+        }
+        self.folder.save_inputs(inputs)
+        return inputs
+
+    def _to_replay(self) -> EarlierRun | None:
+        if (start := self.request.replays) is None:
+            return None
+        if self.request.part_of:
+            return EarlierRun.named(self.pipeline, start)
+        plan = ReplayPlan(self.pipeline, start)
+        self.older, self.due = plan.runs[:-1], {each.first for due in plan.due.values() for each in due}
+        return plan.runs[-1]
 
     def _go_on_from(self, earlier: EarlierRun) -> None:
-        self._records_from, self._run_date, self._age = earlier.folder.run_id, earlier.inputs["run_date"], earlier.age
-        if self.request.replays is not None:
-            params = earlier.params_for(self.pipeline)
-            self.request = self.request.model_copy(update={"params": params, "caller": earlier.request.caller})
-            self._age = earlier.age._replace(made_at=self.started_at)
-        elif not any(
-            step.gives.is_records and earlier.folder.is_ok(step.name)
-            for step in self.pipeline.steps
-            if step.name not in self.steps
-        ):
-            self._age = Age(self.started_at, self.started_at)  # all its records are read anew
+        basis, request = self.basis, self.request
+        basis.records_from, basis.run_date = earlier.folder.run_id, earlier.basis.run_date
+        others = (step for step in self.pipeline.steps if step.name not in self.steps)
+        if request.replays is not None:
+            own = {"params": earlier.params_for(self.pipeline), "caller": earlier.request.caller}
+            self.request, basis.kept_input = request.model_copy(update=own), list(self.steps)
+            basis.leaves_later = (
+                earlier.basis.leaves_later if request.resumes else request.leaves_later or not request.replays
+            )
+        elif not any(step.gives.is_records and earlier.folder.is_ok(step.name) for step in others):
+            return  # all its records are read anew
+        basis.arrival, basis.named_by = earlier.basis.arrival, earlier.basis.named_by
 
-    def _prepare(self, earlier: EarlierRun | None) -> str | None:
+    def _prepare(self, earlier: EarlierRun | None, keys: StepKeys) -> str | None:
         if not self.pipeline.is_sealed:
             require_no_seal(self.pipeline.folder, f"`{self.pipeline.name}` is not sealed")
         Lock.of(self.pipeline).check()
         context = self.bind()
+        keys.save(self.request.force)
         if earlier:
-            lent = earlier.lend(self.pipeline, self.request, self.folder, self.home)
-            self.reused = lent if self.request.resumes else []
-            for name, step in self.steps.items():
-                streams = self.pipeline.graph.inputs(name)
-                if step.locations and streams and all(map(earlier.folder.has_records, streams)):
-                    step.foresee(
-                        one_after_another({stream: earlier.folder.records(stream) for stream in streams}), context
-                    )
-        for step in self.steps.values():
+            context = self._take_over(earlier, context)
+        for name, step in self.steps.items():
+            if step.remembers:
+                step.check_state(self.wirings.of(name), context)
             step.require_room(
-                [self.steps[name] for name in self.pipeline.graph.inputs(step.name) if name in self.steps], context
+                [self.steps[each] for each in self.bound.graph.inputs(name) if each in self.steps], context
             )
         return self.hooks(context).before_steps()
 
-    def bind(self) -> RunContext:
-        run = {
-            "run_id": self.request.run_id,
-            "run_date": self._run_date,
+    def _take_over(self, earlier: EarlierRun, context: RunContext) -> RunContext:
+        if self.request.replays is None:
+            earlier.require_usable(self.pipeline, self.request)
+        if stale := earlier.stale(self.bound, self.request, context):
+            self.catching_up, self.basis.kept_input = stale, [*stale, *self.basis.kept_input]
+            self.request = self.request.model_copy(update={"steps": [*stale, *self.request.steps]})
+            self._save_inputs()
+            context = self.bind()
+        lent = earlier.lend(self.pipeline, self.request.steps, context)
+        self.reused = lent if self.request.resumes else []
+        for name, step in self.steps.items():
+            streams = self.pipeline.graph.inputs(name)
+            if step.locations and streams and all(map(earlier.folder.has_records, streams)):
+                given = one_after_another({stream: earlier.folder.records(stream) for stream in streams})
+                step.foresee(given, self.wirings.of(name), context)
+        return context
+
+    def _built_in(self) -> dict[str, str]:
+        return {
+            "run_id": self.basis.named_by,
+            "run_date": self.basis.run_date,
             "pipeline_dir": str(self.pipeline.folder),
         }
-        bound = self.pipeline.bind(self.request.params, run, self.request.caller)
+
+    def bind(self) -> RunContext:
+        basis, name = self.basis, self.pipeline.name
+        bound = self.pipeline.bind(self.request.params, self._built_in(), self.request.caller)
         self.steps = {step.name: step for step in bound.enabled_steps() if step.name in self.request.steps}
         self.bound = bound
         self.context = RunContext(
-            pipeline=self.pipeline.name,
+            pipeline=name,
             home=self.home,
             folder=self.folder,
             exchange=Exchange(self.folder),
-            values={**bound.params, **run},
+            values={**bound.params, **self._built_in()},
             code_folder=self.pipeline.code_folder,
             working_dir=self.pipeline.folder / Path(bound.working_dir).expanduser(),
             env=bound.env,
             launcher=self.services.launcher,
             secrets=self.services.vault.of(self.home),
             log=partial(self._log, self.services),
-            age=self._age,
-            task_env=nested_environment(self.home, self.pipeline.name),
+            arrival=basis.arrival,
+            task_env=nested_environment(self.home, name),
             shared=Shared(),
+            project=self.pipeline.folder,
+            keys=basis.keys,
+            corrections_seen=basis.corrections_seen,
+            corrections=cache(partial(_corrections, self.home, name, basis.corrections_seen)),
             allow_shrink=self.request.allow_shrink,
             force=self.request.force,
-            earlier=self.home.run_folder(self.pipeline.name, self._records_from) if self._records_from else None,
+            earlier=self.home.run_folder(name, basis.records_from) if basis.records_from else None,
             is_replay=self.request.replays is not None,
+            kept_input=basis.kept_input,
+            leaves_later=basis.leaves_later,
             memory=Memory(bound.memory_limit),
-            require_lock=self.require_lock,
+            require_lock=partial(_require_lock, self.home, name, self.request.lock_owner),
         )
+        self.wirings = Wirings(self.pipeline, bound, self.context)
         return self.context
 
     def has_lost_lock(self) -> bool:
-        return has_lost_lock(self.home, self.pipeline.name, self.request.run_id)
-
-    def require_lock(self) -> None:
-        if self.has_lost_lock():
-            raise StepError(LOCK_LOST)
+        return has_lost_lock(self.home, self.pipeline.name, self.request.lock_owner)
 
     def served(self, context: RunContext, services: Services) -> RunContext:
         # The vault is opened anew, since an earlier step may have exported a variable.
@@ -196,12 +250,15 @@ class PipelineRun:
     def hooks(self, context: RunContext) -> HookRunner:
         so_far = self.summary or self.summarized("failure", self.reports())
         capturers = [step.name for step in self.pipeline.steps if step.captures]
-        return HookRunner(self.pipeline, self.with_outputs(context, capturers), so_far)
+        quiet = dict.fromkeys(("hooks", "handlers", "handler_on"))  # the replay as a whole runs them
+        pipeline = self.pipeline.model_copy(update=quiet) if self.request.part_of else self.pipeline
+        return HookRunner(pipeline, self.with_outputs(context, capturers), so_far)
 
     def hand_over_in_memory(self) -> None:
         """Where every step runs in this process."""
         if self.context:
-            self.context.exchange.expect(stream for name in self.steps for stream in self.pipeline.graph.inputs(name))
+            left = (name for name in self.steps if name not in self.catching_up)
+            self.context.exchange.expect(stream for name in left for stream in self.pipeline.graph.inputs(name))
 
     def flush(self) -> None:
         """Wait until the records given so far are in the store."""
@@ -224,4 +281,13 @@ class PipelineRun:
             report.model_copy(update={"reused": True}) for step in self.reused if (report := self.folder.report(step))
         )
         reports = sorted([*reports, *reused], key=lambda report: self.pipeline.graph.position(report.name))
-        return Summary.of(name, run_id, status, self.started_at, reports, error, self._records_from)
+        return Summary.of(name, run_id, status, self.started_at, reports, error, self.basis.records_from)
+
+
+def _corrections(home: Home, pipeline: str, seen: int) -> list[Correction]:
+    return corrections_of(home.operations, pipeline, seen) if seen else []
+
+
+def _require_lock(home: Home, pipeline: str, owner: str) -> None:
+    if has_lost_lock(home, pipeline, owner):
+        raise StepError(LOCK_LOST)

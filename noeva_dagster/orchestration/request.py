@@ -1,6 +1,8 @@
-"""What a run was asked to do."""
+"""What a run was asked to do, and what it starts from."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,3 +23,26 @@ class RunRequest(BaseModel):
     force: bool = False
     resumes: str | None = None  # the run that it goes on from
     replays: str | None = None  # the run whose kept input it takes; empty for the default
+    part_of: str | None = None  # the replay that covers this older run too, and whose lock it runs under
+    leaves_later: bool = False  # see `Basis`
+
+    @property
+    def lock_owner(self) -> str:
+        return self.part_of or self.run_id
+
+
+class Basis(BaseModel):
+    """What a run's results follow from, besides its definition and its request. It is settled as the run begins."""
+
+    run_date: str
+    named_by: str  # its `{{run_id}}`: the run that first read its files, so that a replay gives the same names
+    arrival: int = 0
+    corrections_seen: int = 0
+    keys: dict[str, str] = Field(default_factory=dict)
+    records_from: str | None = None
+    kept_input: list[str] = Field(default_factory=list)
+    leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
+
+    @classmethod
+    def stored(cls, inputs: Mapping[str, Any]) -> "Basis":
+        return cls.model_validate({"named_by": inputs["request"]["run_id"], **inputs})

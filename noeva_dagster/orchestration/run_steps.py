@@ -7,7 +7,6 @@ from noeva_dagster.actions.context import RunContext, Wiring
 from noeva_dagster.actions.step import Step
 from noeva_dagster.errors import NoevaError, StepError
 from noeva_dagster.orchestration.lifecycle import LOCK_LOST, PipelineRun, Services
-from noeva_dagster.records import step_of
 from noeva_dagster.state.summary import StepReport
 
 
@@ -62,18 +61,8 @@ def _reason_to_stop(run: PipelineRun) -> str | None:
 
 
 def _wiring(run: PipelineRun, step: Step) -> Wiring:
-    graph, name = run.bound.graph, step.name
-    lineage = graph.lineage(name)
-    return Wiring(
-        lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
-        upstream=graph.upstream(name),
-        sources=[earlier for earlier in lineage if not graph.inputs(earlier) or graph.steps[earlier].remembers],
-        on_error=run.pipeline.on_error(step),
-        read_by=[other.action for other in run.steps.values() if name in graph.inputs(other.name)],
-        only_new=any(graph.paths_of_new_files(name)),
-        after_merge=graph.is_after_merge(name),
-        sealed_texts=run.pipeline.sealed_texts(step),
-    )
+    readers = (other for other in run.steps.values() if step.name in run.bound.graph.inputs(other.name))
+    return run.wirings.of(step.name, tuple(other.action for other in readers))
 
 
 def _completed(run: PipelineRun, name: str, context: RunContext) -> Step:

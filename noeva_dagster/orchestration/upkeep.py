@@ -58,6 +58,8 @@ def collect_garbage(
                     if not dry_run:
                         retention.remove_run(home, pipeline, run)
                         _forget(instance, home, pipeline, run.run_id)
+                if is_free and not dry_run:
+                    retention.prune_shares(home, pipeline)
         blobs, spared_from = retention.unused_blobs(home, set(collected.runs))
         collected.files, collected.size = len(blobs), collected.size + sum(blob.stat().st_size for blob in blobs)
         for blob in () if dry_run else blobs:

@@ -1,33 +1,113 @@
-"""Fixes and discards. They name a record by its identity, so they hold whenever the same file is read again."""
+"""Fixes, discards and reopenings: a log that only grows, and what it comes to for each record."""
 
+import json
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import sqlalchemy as sa
+
+from noeva_dagster.records import file_origin
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import corrections
+
+FIXED, DISCARDED, REOPENED = "fixed", "discarded", "reopened"
+# Which record an entry is about.
+RECORD_COLUMNS = ("step", "letter", "run_id", "origin", "row", "key", "arrival", "file", "line", "code", "content")
+
+
+class Content(NamedTuple):
+    """What a row said as it arrived. A correction belongs to this, and never to a position alone."""
+
+    part: str | None  # which sheet, or which records of a document
+    values: dict[str, str]
+    occurrence: int  # how many rows before it, in that part, said the same
 
 
 @dataclass
 class Correction:
-    """All that was said of one dead letter."""
+    """All that was said of one record at one step."""
 
     step: str
+    letter: str
+    run_id: str
     origin: str
     row: int | None
     key: str | None
-    run_id: str = ""
-    state: str = "fixed"
+    arrival: int
+    file: str | None
+    line: int | None
+    code: str | None
+    content: str | None  # none for a file, a merged record, or a row whose input was gone when it was migrated
+    first: int  # the number of its first entry, which names it
+    last: int = 0
+    reopened: int = 0  # the number of the last entry that took it back
+    state: str = FIXED
     changes: dict[str, dict[str, Any]] = field(default_factory=dict)
 
+    @cached_property
+    def said(self) -> Content | None:
+        return Content(*json.loads(self.content)) if self.content else None
 
-def corrections_of(operations: Operations, pipeline: str, **equal: str) -> dict[str, Correction]:
-    """By dead letter."""
-    found: dict[str, Correction] = {}
-    for said in operations.find(corrections, pipeline=pipeline, **equal):
-        correction = found.setdefault(
-            said["letter"], Correction(said["step"], said["origin"], said["row"], said["key"])
-        )
-        correction.run_id, correction.state = said["run_id"], said["state"]
-        for name, change in said["changes"].items():
+    @property
+    def record(self) -> dict[str, Any]:
+        """For a further entry about the same record."""
+        return {name: getattr(self, name) for name in RECORD_COLUMNS}
+
+    def reaches(self, origin: str, arrival: int, replaces: bool) -> bool:
+        """Of a file in its own slot: whether that is its own, or a newer one that `replaces` it."""
+        return file_origin(origin) == file_origin(self.origin) or (replaces and arrival >= self.arrival)
+
+
+def corrections_of(
+    operations: Operations, pipeline: str, up_to: int | None = None, letter: str | None = None
+) -> list[Correction]:
+    """In the order of their last entries."""
+    query = sa.select(*corrections.c[(*RECORD_COLUMNS, "number", "state", "changes")]).filter_by(pipeline=pipeline)
+    if up_to is not None:
+        query = query.where(corrections.c.number <= up_to)
+    if letter:
+        query = query.filter_by(letter=letter)
+    with operations.connected() as connection:
+        entries = connection.execute(query.order_by(corrections.c.number)).all()
+    # After a change of `header` or `sheet`, an old id may name another record.
+    found: dict[tuple[str, str | None], Correction] = {}
+    for *record, number, state, changes in entries:
+        new = Correction(*record, number)  # type: ignore[call-arg]
+        correction = found[new.letter, new.content] = found.pop((new.letter, new.content), new)
+        correction.last, correction.state = number, state
+        if state == REOPENED:
+            correction.reopened, correction.changes = number, {}
+        for name, change in changes.items():
             correction.changes[name] = change | {"old": correction.changes.get(name, change)["old"]}
-    return found
+    return list(found.values())
+
+
+def add_entries(operations: Operations, pipeline: str, who: str, entries: Sequence[Mapping[str, Any]]) -> None:
+    """The caller holds the pipeline's lock on corrections."""
+    common, last = {"pipeline": pipeline, "who": who, "at": datetime.now(UTC)}, last_entry(operations, pipeline)
+    operations.add(corrections, [{**common, **entry, "number": last + n} for n, entry in enumerate(entries, 1)])
+
+
+def history(operations: Operations, pipeline: str, letters: Collection[str] = ()) -> list[dict[str, Any]]:
+    """Every entry, or those of these dead letters, oldest first."""
+    shown = corrections.c["at", "who", "state", "step", "file", "row", "line", "changes"]
+    query = sa.select(corrections.c.letter.label("id"), *shown).filter_by(pipeline=pipeline)
+    query = query.where(corrections.c.letter.in_(letters)) if letters else query
+    with operations.connected() as connection:
+        entries = connection.execute(query.order_by(corrections.c.number)).mappings()
+        return [{**entry, "at": entry["at"].replace(tzinfo=UTC, microsecond=0)} for entry in entries]
+
+
+def last_entry(operations: Operations, pipeline: str) -> int:
+    return operations.last_number(corrections, pipeline=pipeline)
+
+
+def letters_as_corrected(operations: Operations, pipeline: str) -> dict[int, str]:
+    """By the number of its first entry, the dead letter of each correction that was ever reopened, as JSON."""
+    reopened = sa.select(corrections.c.letter).filter_by(pipeline=pipeline, state=REOPENED)
+    query = sa.select(*corrections.c["number", "dead_letter"]).filter_by(pipeline=pipeline)
+    with operations.connected() as connection:
+        return {row[0]: row[1] for row in connection.execute(query.where(corrections.c.letter.in_(reopened)))}

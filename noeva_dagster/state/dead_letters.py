@@ -1,15 +1,17 @@
 """Dead letters: Parquet in each run's folder. Their state follows from their batch's, and from any correction."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
+from operator import itemgetter
 
 import polars as pl
 import sqlalchemy as sa
 
 from noeva_dagster.records import (
+    CORRECTED_STREAM,
     DEAD_STREAM,
     FAULT,
     FILE,
@@ -19,15 +21,16 @@ from noeva_dagster.records import (
     ROW,
     TEXT,
     TYPED,
+    Record,
     column,
     digest,
     fields_of,
     slot_of,
 )
 from noeva_dagster.refusals import ERRORS
-from noeva_dagster.state.corrections import Correction, corrections_of
+from noeva_dagster.state.corrections import DISCARDED, FIXED, REOPENED, Correction, corrections_of, letters_as_corrected
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.operations import Operations, Rows
+from noeva_dagster.state.operations import Rows
 from noeva_dagster.state.tables import dead_letter_batches as batches
 
 SCHEMA = pl.Schema(
@@ -59,65 +62,67 @@ WHOLE = pl.Schema(
         TYPED: pl.List(pl.String),
     }
 )
+# What a correction keeps of its dead letter.
+KEPT_WITH_CORRECTION = ("code", "message", "errors", "record", "details", "cause", "types", TYPED)
 UNREADABLE = "unreadable_file"
-
-
-def settle(operations: Operations, pipeline: str, run_id: str, origins: Callable[[], Mapping[str, bool]]) -> None:
-    """After a run that took these files all the way, its own dead letters are the only open ones for them.
-
-    `origins` says of each whether it replaces the earlier file of its name.
-    """
-    every = operations.find(batches, pipeline=pipeline, state="open")
-    earlier = [batch for batch in every if batch["run_id"] != run_id]
-    unread = {batch["origin"] for batch in every if batch["run_id"] == run_id and batch["of_a_file"]}
-    current = {slot_of(origin): (origin, replaces) for origin, replaces in origins().items()} if earlier else {}
-    states = {}
-    for batch in earlier:
-        origin, replaces = current.get(slot_of(batch["origin"]), (None, False))
-        if origin and batch["origin"].startswith(origin):
-            if batch["of_a_file"] or not {origin, batch["origin"]} & unread:  # else its rows were not even looked at
-                states[batch["id"]] = "resolved"
-        elif replaces:
-            states[batch["id"]] = "superseded"
-    operations.set_batch_states(states)
+_SEEN = "corrections_seen"
 
 
 class DeadLetters:
     def __init__(self, home: Home, pipeline: str) -> None:
         self._home, self._pipeline = home, pipeline
 
-    def as_letters(self, step: str, refused: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        return pl.concat(self._letters(step, records) for records in refused if not records.is_empty()).collect()
-
-    def register(self, run_id: str, step: str) -> None:
-        """Those that the step has stored."""
-        (folder := self._home.run_folder(self._pipeline, run_id)).flush(step + DEAD_STREAM)
+    def register(self, run_id: str, step: str, arrival: int, corrections_seen: int) -> None:
+        """What the step has stored as refused or corrected."""
+        folder, parts = self._home.run_folder(self._pipeline, run_id), []
+        if folder.has_records(step + DEAD_STREAM):
+            parts.append(folder.dead_letters(step).select(ORIGIN, "file", "code"))
+        if folder.has_records(step + CORRECTED_STREAM):
+            parts.append(folder.scan(step + CORRECTED_STREAM).select(ORIGIN, "file"))
+        if not parts:
+            return
+        folder.flush(step + DEAD_STREAM, step + CORRECTED_STREAM)
+        code = pl.col("code")
         counts = (
-            folder.dead_letters(step)
+            pl.concat([pl.LazyFrame(schema={"code": pl.String}), *parts], how="diagonal")
             .group_by(origin=ORIGIN, maintain_order=True)
-            .agg(letters=pl.len(), of_a_file=(pl.col("code") == UNREADABLE).any())
+            .agg(
+                pl.first("file"), letters=code.count(), corrected=code.null_count(), of_a_file=code.eq(UNREADABLE).any()
+            )
         )
         common = {"pipeline": self._pipeline, "run_id": run_id, "step": step, "state": "open"}
-        self._home.operations.add(batches, [common | batch for batch in counts.collect().to_dicts()])
+        numbers = {"arrival": arrival, _SEEN: corrections_seen}
+        self._home.operations.add(batches, [common | numbers | batch for batch in counts.collect().to_dicts()])
 
     @cached_property
     def corrections(self) -> dict[str, Correction]:
+        """By dead letter."""
+        return {each.letter: each for each in self.all_corrections}
+
+    @cached_property
+    def all_corrections(self) -> list[Correction]:
         return corrections_of(self._home.operations, self._pipeline)
 
     def pending(self) -> Rows:
         """The batches that hold an open or a fixed dead letter, oldest first."""
-        discarded = self._count("discarded")
         found = self._batches(state="open")
+        touched = self._touched(found)
+        letters = self._with_reopened([batch for batch in found if batch["origin"] in touched])
+        waiting = set(letters.filter(pl.col("state") != DISCARDED).select("run_id", "step", ORIGIN).collect().rows())
         return [
-            batch for batch in found if batch["letters"] > discarded[batch["step"], batch["origin"], batch["run_id"]]
+            batch
+            for batch in found
+            if (batch["letters"] and batch["origin"] not in touched)
+            or (batch["run_id"], batch["step"], batch["origin"]) in waiting
         ]
 
     def counts(self) -> dict[str, int]:
-        """How many are open, and how many fixed, without reading any."""
-        latest = {(batch["step"], batch["origin"]): batch for batch in self._batches(state="open")}
-        keys = [(*key, batch["run_id"]) for key, batch in latest.items()]
-        fixed, discarded = (sum(map(self._count(state).__getitem__, keys)) for state in ("fixed", "discarded"))
-        return {"open": sum(batch["letters"] for batch in latest.values()) - fixed - discarded, "fixed": fixed}
+        """How many are open, and how many fixed. Only the letters of files with new corrections are read."""
+        found = self._batches(state="open")
+        touched = self._touched(found)
+        latest = {(each["step"], each["origin"]): each["letters"] for each in found if each["origin"] not in touched}
+        states = self._open([batch for batch in found if batch["origin"] in touched]).select("state").collect()["state"]
+        return {"open": sum(latest.values()) + int(states.eq("open").sum()), FIXED: int(states.eq(FIXED).sum())}
 
     def open(self, states: Collection[str] = ("open",), at_least: int | None = None) -> pl.LazyFrame:
         """Each once, as the latest run saw it. With `at_least`, only as many files are read as give that many."""
@@ -130,8 +135,7 @@ class DeadLetters:
             wanted += same_file
             if left is not None and (left := left - same_file[-1]["letters"]) <= 0:
                 break
-        letters = self._load(sorted(wanted, key=lambda batch: batch["id"]))
-        return letters.unique("id", keep="last", maintain_order=True).filter(pl.col("state").is_in(list(states)))
+        return self._open(sorted(wanted, key=itemgetter("arrival", "id"))).filter(pl.col("state").is_in(list(states)))
 
     def of_run(self, run_id: str) -> pl.LazyFrame:
         own = self._batches(run_id=run_id)
@@ -151,63 +155,86 @@ class DeadLetters:
         joined = letters.with_columns(record).join(latest, on=[ORIGIN, "within"], maintain_order="left")
         return joined.with_columns(state=state).select(WHOLE.names())
 
-    def _count(self, state: str) -> Counter[tuple[str, str, str]]:
-        return Counter(
-            (each.step, each.origin, each.run_id) for each in self.corrections.values() if each.state == state
-        )
-
     def _batches(self, **equal: str) -> Rows:
-        return self._home.operations.find(batches, pipeline=self._pipeline, **equal)
+        return sorted(self._home.operations.find(batches, pipeline=self._pipeline, **equal), key=itemgetter("arrival"))
+
+    def _touched(self, wanted: Rows) -> set[str]:
+        """The origins whose batches alone no longer say how many letters are open."""
+        last = {slot_of(each.origin): each.last for each in self.all_corrections}
+        return {batch["origin"] for batch in wanted if last.get(slot_of(batch["origin"]), 0) > batch[_SEEN]}
+
+    def _open(self, wanted: Rows) -> pl.LazyFrame:
+        return self._with_reopened(wanted).unique("id", keep="last", maintain_order=True)
+
+    def _with_reopened(self, wanted: Rows) -> pl.LazyFrame:
+        return pl.concat([self._load(wanted), pl.LazyFrame(self._reopened(wanted), WHOLE)])
+
+    def _reopened(self, wanted: Rows) -> list[Record]:
+        """Records that a run corrected, and whose correction was taken back since. No run has refused them again."""
+        taken_back = {each.first: each for each in self.all_corrections if each.reopened}
+        latest = max((each.reopened for each in taken_back.values()), default=0)
+        if not (wanted := [batch for batch in wanted if batch["corrected"] and batch[_SEEN] < latest]):
+            return []
+        kept, found = letters_as_corrected(self._home.operations, self._pipeline), []
+        for batch in wanted:
+            stream = self._home.run_folder(self._pipeline, batch["run_id"]).scan(batch["step"] + CORRECTED_STREAM)
+            own = stream.filter(pl.col(ORIGIN) == batch["origin"], pl.col("correction").is_in(list(taken_back)))
+            for record in own.collect().iter_rows(named=True):
+                if (correction := taken_back[record["correction"]]).reopened > batch[_SEEN]:
+                    state = "open" if correction.state == REOPENED else correction.state
+                    letter = {"id": correction.letter, "state": state, "at": datetime.now(UTC).replace(microsecond=0)}
+                    found.append({**batch, **json.loads(kept[correction.first]), **record, **letter})
+        return found
 
     def _load(self, wanted: Rows) -> pl.LazyFrame:
-        states: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-        for batch in wanted:
-            states[batch["run_id"], batch["step"]][batch["origin"]] = batch["state"]
+        by_stream: dict[tuple[str, str, int], dict[str, str]] = defaultdict(dict)
+        for batch in filter(lambda batch: batch["letters"], wanted):
+            by_stream[batch["run_id"], batch["step"], batch[_SEEN]][batch["origin"]] = batch["state"]
         parts = [
             self._home.run_folder(self._pipeline, run_id)
             .dead_letters(step)
-            .filter(pl.col(ORIGIN).is_in(list(state_by_origin)))
-            .with_columns(state=pl.col(ORIGIN).replace_strict(state_by_origin), run_id=pl.lit(run_id))
-            .select(WHOLE.names())
-            for (run_id, step), state_by_origin in states.items()
+            .filter(pl.col(ORIGIN).is_in(list(states)))
+            .with_columns(state=pl.col(ORIGIN).replace_strict(states), run_id=pl.lit(run_id))
+            .select(*WHOLE.names(), pl.lit(seen, pl.Int64).alias(_SEEN))
+            for (run_id, step, seen), states in by_stream.items()
         ]
-        return self._with_corrections(pl.concat(parts)) if parts else pl.LazyFrame(schema=WHOLE)
+        return self._with_corrections(pl.concat(parts)).select(WHOLE.names()) if parts else pl.LazyFrame(schema=WHOLE)
 
     def _with_corrections(self, letters: pl.LazyFrame) -> pl.LazyFrame:
-        """A fix that was applied and did not help leaves a new dead letter, which is open."""
-        said = [(letter, each.state, each.run_id) for letter, each in self.corrections.items()]
+        """A run that has seen a fix, and still refuses the record, leaves a dead letter that is open."""
+        said = [(name, each.state, each.last) for name, each in self.corrections.items() if each.state != REOPENED]
         if not said:
             return letters
-        corrected = pl.LazyFrame(said, ["id", "said", "said_of"], orient="row")
-        holds = (pl.col("said") == "discarded") | (
-            (pl.col("state") == "open") & (pl.col("said_of") == pl.col("run_id"))
-        )
+        corrected = pl.LazyFrame(said, ["id", "said", "number"], orient="row")
+        holds = (pl.col("number") > pl.col(_SEEN)) & ((pl.col("said") == DISCARDED) | (pl.col("state") == "open"))
         joined = letters.join(corrected, on="id", how="left", maintain_order="left")
-        return joined.with_columns(state=pl.when(holds).then("said").otherwise("state")).select(WHOLE.names())
-
-    def _letters(self, step: str, refused: pl.DataFrame) -> pl.LazyFrame:
-        arrived = [*fields_of(refused), *([TEXT] if TEXT in refused.columns else [])]
-        types = {name: field for name in arrived if (field := field_for(refused.schema[name]))}
-        return refused.lazy().select(
-            pl.col(ORIGIN).cast(pl.String),
-            *(
-                pl.col(name) if name in refused.columns else pl.lit(None, WHOLE[name]).alias(name)
-                for name in (KEY, TYPED)
-            ),
-            pl.col(FAULT).struct.field("code", "cause", "message", "errors", "details"),
-            id=letter_ids(self._pipeline, step, refused),
-            pipeline=pl.lit(self._pipeline),
-            step=pl.lit(step),
-            at=pl.lit(datetime.now(UTC).replace(microsecond=0)),
-            file=pl.col(FILE).cast(pl.String),
-            row=ROW,
-            line=LINE,
-            record=pl.struct(column(name) for name in arrived).struct.json_encode() if arrived else pl.lit("{}"),
-            types=pl.lit(json.dumps(types)),
-        )
+        return joined.with_columns(state=pl.when(holds).then("said").otherwise("state"))
 
 
-def letter_ids(pipeline: str, step: str, records: pl.DataFrame) -> pl.Expr:
+def as_letters(pipeline: str, step: str, key: str, refused: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Their ids come from the step's key, and so outlast its name."""
+    letters = (_letters(records, _ids(pipeline, key, records)) for records in refused if not records.is_empty())
+    return pl.concat(letters).with_columns(pipeline=pl.lit(pipeline), step=pl.lit(step)).collect()
+
+
+def _letters(refused: pl.DataFrame, ids: pl.Expr) -> pl.LazyFrame:
+    arrived = [*fields_of(refused), *([TEXT] if TEXT in refused.columns else [])]
+    types = {name: field for name in arrived if (field := field_for(refused.schema[name]))}
+    return refused.lazy().select(
+        pl.col(ORIGIN).cast(pl.String),
+        *(pl.col(name) if name in refused.columns else pl.lit(None, WHOLE[name]).alias(name) for name in (KEY, TYPED)),
+        pl.col(FAULT).struct.field("code", "cause", "message", "errors", "details"),
+        id=ids,
+        at=pl.lit(datetime.now(UTC).replace(microsecond=0)),
+        file=pl.col(FILE).cast(pl.String),
+        row=ROW,
+        line=LINE,
+        record=pl.struct(column(name) for name in arrived).struct.json_encode() if arrived else pl.lit("{}"),
+        types=pl.lit(json.dumps(types)),
+    )
+
+
+def _ids(pipeline: str, step: str, records: pl.DataFrame) -> pl.Expr:
     prefixes = {origin: digest(pipeline, step, origin) for origin in records[ORIGIN].unique()}
     within = pl.col(ROW).fill_null(0).cast(pl.String)
     if KEY in records.columns:

@@ -14,7 +14,7 @@ from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.settings import Settings
 from noeva_dagster.state.staging import staged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def find_workspace(folder: Path) -> Path | None:
@@ -26,7 +26,8 @@ class Home:
     def __init__(self, path: Path, workspace: Path | None = None) -> None:
         self.path, self.workspace = path, workspace
         self.own_database = path / "operations.db"
-        self.blobs = Blobs(path / "store" / "files")
+        self.store = path / "store"
+        self.blobs = Blobs(self.store / "files")
 
     @classmethod
     def of(cls, folder: Path) -> "Home":
@@ -40,10 +41,13 @@ class Home:
 
     def exists(self) -> bool:
         """Whether anything has run here. A home from a newer release is refused."""
+        return self._format() is not None
+
+    def _format(self) -> int | None:
         try:
             written = (self.path / "format").read_text(encoding="utf-8").strip()
         except FileNotFoundError:
-            return False
+            return None
         if not written.isdecimal():
             raise NoevaError(f"{self.path / 'format'} is damaged: it should hold the home's format number")
         if int(written) > FORMAT_VERSION:
@@ -51,17 +55,18 @@ class Home:
                 f"{self.path} was written by a newer release of Noeva (format {written}; this one reads up to "
                 f"{FORMAT_VERSION}). Upgrade noeva-dagster, or set NOEVA_HOME to another folder"
             )
-        return True
+        return int(written)
 
     def create(self) -> "Home":
-        if not self.exists():
+        if (found := self._format()) is None:
             self.path.mkdir(parents=True, exist_ok=True)
             self.path.chmod(0o700)
             (self.path / ".gitignore").write_text("*\n", encoding="utf-8")
-            with staged(self.path / "format") as file:
-                file.write_text(f"{FORMAT_VERSION}\n", encoding="utf-8")
         if not os.access(self.path, os.W_OK):
             raise NoevaError(f"{self.path} is read-only; make it writable, or set NOEVA_HOME to another folder")
+        if found != FORMAT_VERSION:  # first, so that no older release opens it; the database says what is left to do
+            with staged(self.path / "format") as file:
+                file.write_text(f"{FORMAT_VERSION}\n", encoding="utf-8")
         return self
 
     def lock(self, name: str) -> FileLock:
@@ -76,10 +81,10 @@ class Home:
                 f"resources/noeva.yaml names a `database`; run `noeva copy-state` to move {self.own_database} there"
             )
         with self.create().lock(".operations"):
-            return Operations.open(self.settings.database or self.own_database)
+            return Operations.open(self.settings.database or self.own_database, self.store)
 
     def run_folder(self, pipeline: str, run_id: str) -> RunFolder:
-        return RunFolder(self.path / "store" / "runs" / pipeline / run_id)
+        return RunFolder(self.store / "runs" / pipeline / run_id)
 
     def run_folders(self, pipeline: str) -> Iterator[RunFolder]:
         """Newest first, without those that `gc` has removed."""

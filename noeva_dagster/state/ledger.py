@@ -1,5 +1,6 @@
 """What a `read` step has taken, by content."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,18 +19,17 @@ class Ledger:
 
     def entries(self) -> dict[str, sa.Row[*tuple[Any, ...]]]:
         """By name."""
-        columns = taken_files.c["name", "size", "sha256", "version", "run_id", "as_of"]
+        columns = taken_files.c["name", "size", "sha256", "version", "run_id", "as_of", "arrival", "origin"]
         with self.operations.connected() as connection:
             rows = connection.execute(sa.select(*columns).filter_by(pipeline=self.pipeline, step=self.step)).all()
         return {row[0]: row for row in rows}
 
-    def take(self, files: Sequence[Mapping[str, Any]], run_id: str, as_of: float) -> set[str]:
-        """The names now recorded. A run on older input leaves alone what a later one took."""
-        later = {name for name, entry in self.entries().items() if entry.as_of > as_of}
-        common = {"pipeline": self.pipeline, "step": self.step, "run_id": run_id, "as_of": as_of}
-        rows = [{**file, **common} for file in files if file["name"] not in later]
+    def take(self, files: Sequence[Mapping[str, Any]], run_id: str, arrival: int) -> None:
+        """A run on older input leaves alone what a later one took."""
+        later = {name for name, entry in self.entries().items() if entry.arrival > arrival}
+        common = {"pipeline": self.pipeline, "step": self.step, "run_id": run_id, "arrival": arrival}
+        rows = ({**file, **common, "as_of": time.time()} for file in files if file["name"] not in later)
         self.operations.put(taken_files, *rows)
-        return {row["name"] for row in rows}
 
     def seen_again(self, files: Sequence[tuple[str, str, str | None]]) -> None:
         """The name, SHA-256 and new version of files delivered again unchanged, so that none is read a third time."""

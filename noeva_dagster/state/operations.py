@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from datetime import datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from noeva_dagster.state.tables import REVISION, entities, executions, logs, rel
 from noeva_dagster.state.tables import dead_letter_batches as batches
 
 Rows = Sequence[sa.RowMapping]
+Condition = sa.ColumnElement[bool]
 _SCHEMA = "noeva_operations"  # not `noeva`, where Dagster's tables would go if that is the user's name
 # With the keepalives, the server frees the locks of a host that has died within about a minute.
 _OPTIONS = f"-c search_path={_SCHEMA} -c timezone=UTC -c tcp_keepalives_idle=30 -c tcp_keepalives_interval=5"
@@ -34,11 +34,11 @@ class Operations:
         self._engine, self._connection = engine, connection
 
     @classmethod
-    def open(cls, place: Path | str) -> "Operations":
-        """A SQLite file, or a PostgreSQL URL."""
+    def open(cls, place: Path | str, store: Path) -> "Operations":
+        """A SQLite file, or a PostgreSQL URL. A migration may need the `store` that it describes."""
         operations = cls(_sqlite(place) if isinstance(place, Path) else _postgres(place))
         with operations.connected() as connection:
-            _migrate(connection)
+            _migrate(connection, store)
         return operations
 
     @contextmanager
@@ -68,10 +68,11 @@ class Operations:
         with self.connected() as connection:
             yield Operations(self._engine, connection)
 
-    def begin(self, pipeline: str, run_id: str, started_at: datetime) -> None:
-        self._change(executions.insert().values(id=run_id, pipeline=pipeline, status="running", started_at=started_at))
+    def last_number(self, table: sa.Table, **equal: str) -> int:
+        with self.connected() as connection:
+            return connection.scalar(sa.select(sa.func.max(table.c.number)).select_from(table).filter_by(**equal)) or 0
 
-    def finish(self, summary: Summary, links: Sequence[Link] = ()) -> None:
+    def finish(self, summary: Summary, links: Sequence[Link] = (), delivered: bool = False) -> None:
         this_run = {"execution_id": summary.run_id, "pipeline": summary.name}
         entries = [
             this_run
@@ -94,6 +95,7 @@ class Operations:
                     records_in=summary.steps_total,
                     records_out=summary.steps_ok,
                     metrics=summary.as_json(),
+                    delivered=delivered,
                 )
             )
             if not ended.rowcount:  # it lost its lock, and the next run has finished it
@@ -103,24 +105,27 @@ class Operations:
             _relate(connection, summary, links)
 
     def amend(self, summary: Summary) -> None:
-        self._change(
-            executions.update().filter_by(id=summary.run_id, pipeline=summary.name).values(metrics=summary.as_json())
-        )
+        values = {"status": summary.status, "metrics": summary.as_json()}
+        self.update(executions, values, id=summary.run_id, pipeline=summary.name)
 
     def executions(self, limit: int | None = None, **equal: str) -> Rows:
         """Newest first."""
-        return self._rows(executions.select().filter_by(**equal).order_by(executions.c.started_at.desc()).limit(limit))
+        return self._rows(executions.select().filter_by(**equal).order_by(executions.c.number.desc()).limit(limit))
+
+    def runs(self, pipeline: str, *conditions: Condition) -> Rows:
+        """Newest first, without their summaries."""
+        query = sa.select(*(column for column in executions.c if column.name != "metrics")).where(*conditions)
+        return self._rows(query.filter_by(pipeline=pipeline).order_by(executions.c.number.desc()))
 
     def run_ids(self, pipeline: str) -> list[str]:
-        query = sa.select(executions.c.id).filter_by(pipeline=pipeline).order_by(executions.c.started_at.desc())
-        return [row["id"] for row in self._rows(query)]
+        return [row["id"] for row in self.runs(pipeline)]
 
     def set_batch_states(self, states: Mapping[int, str]) -> None:
         if states:
             change = batches.update().where(batches.c.id == sa.bindparam("batch"))
             self._change(change, [{"batch": batch, "state": state} for batch, state in states.items()])
 
-    def find(self, table: sa.Table, **equal: str) -> Rows:
+    def find(self, table: sa.Table, **equal: object) -> Rows:
         """In the order of their keys."""
         return self._rows(table.select().filter_by(**equal).order_by(*table.primary_key))
 
@@ -132,6 +137,12 @@ class Operations:
         """Each replaces the row that has its key."""
         with self.connected() as connection:
             _upsert(connection, table, rows)
+
+    def update(self, table: sa.Table, values: Mapping[str, Any], *where: Condition, **equal: object) -> None:
+        self._change(table.update().where(*where).filter_by(**equal).values(values))
+
+    def delete(self, table: sa.Table, *where: Condition, **equal: object) -> None:
+        self._change(table.delete().where(*where).filter_by(**equal))
 
     def _rows(self, query: sa.Executable) -> Rows:
         with self.connected() as connection:
@@ -179,7 +190,7 @@ def _name(engine: sa.Engine) -> str:
     return str(engine.url.database if engine.name == "sqlite" else engine.url.set(drivername="postgresql"))
 
 
-def _migrate(connection: sa.Connection) -> None:
+def _migrate(connection: sa.Connection, store: Path) -> None:
     current = None
     if sa.inspect(connection).has_table("alembic_version"):
         current = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
@@ -191,7 +202,7 @@ def _migrate(connection: sa.Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"connection": connection})
+    config = Config(attributes={"connection": connection, "store": store})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     # Python's sqlite3 starts no transaction for DDL by itself.
     connection.exec_driver_sql(

@@ -10,27 +10,30 @@ from pathlib import Path
 import polars as pl
 
 from noeva_dagster.records import BLOB
+from noeva_dagster.state.corrections import DISCARDED
 from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.due import runs_with_unapplied_corrections
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder, damage_worded
-from noeva_dagster.state.tables import dead_letter_batches, feeds, snapshots
+from noeva_dagster.state.shares import Shares, latest_shares
+from noeva_dagster.state.tables import dead_letter_batches, feeds
 
 _DAY, _CLOCK_SLACK = 86400, 2  # seconds
 
 
 def pipelines_in(home: Home) -> list[str]:
-    return sorted(path.name for path in (home.path / "store" / "runs").glob("*"))
+    return sorted(path.name for path in (home.store / "runs").glob("*"))
 
 
 def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) -> list[RunFolder]:
     operations, oldest = home.operations, time.time() - keep_days * _DAY
-    needed = {
-        row["run_id"]
-        for row in (*operations.find(snapshots, pipeline=pipeline), *DeadLetters(home, pipeline).pending())
-    }
+    needed = {row["run_id"] for row in (*latest_shares(operations, pipeline), *DeadLetters(home, pipeline).pending())}
+    for run_id, corrections in runs_with_unapplied_corrections(home, pipeline).items():
+        if any(each.state != DISCARDED or each.first != each.last for each in corrections):
+            needed.add(run_id)
     folders = (
         home.run_folder(pipeline, row["id"])
-        for row in operations.executions(pipeline=pipeline)[keep_runs:]
+        for row in operations.runs(pipeline)[keep_runs:]
         if row["status"] != "running"
         and row["id"] not in needed
         and row["started_at"].replace(tzinfo=UTC).timestamp() < oldest
@@ -40,9 +43,15 @@ def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) ->
 
 def remove_run(home: Home, pipeline: str, folder: RunFolder) -> None:
     """Its row in `executions` stays."""
-    with home.operations.connected() as connection:
-        connection.execute(dead_letter_batches.delete().filter_by(pipeline=pipeline, run_id=folder.run_id))
+    home.operations.delete(dead_letter_batches, pipeline=pipeline, run_id=folder.run_id)
     shutil.rmtree(folder.path)
+
+
+def prune_shares(home: Home, pipeline: str) -> None:
+    runs = home.operations.runs(pipeline)
+    replayable = {run["arrival"] for run in runs if home.run_folder(pipeline, run["id"]).path.exists()}
+    for step in (home.store / "shares" / pipeline).glob("*"):
+        Shares(home, pipeline, step.name).prune(replayable)
 
 
 def unused_blobs(home: Home, without: Collection[Path]) -> tuple[list[Path], float]:
@@ -53,7 +62,7 @@ def unused_blobs(home: Home, without: Collection[Path]) -> tuple[list[Path], flo
     )
     spared_from = min([time.time(), *going])
     used = {feed["sha256"] for feed in home.operations.find(feeds)}
-    for stream in (home.path / "store" / "runs").glob("*/*/*.parquet"):
+    for stream in (home.store / "runs").glob("*/*/*.parquet"):
         used.update(() if stream.parent in without else _blobs_named_in(stream))
     blobs = (path for path in home.blobs.folder.rglob("*") if path.is_file() and path.name not in used)
     return [path for path in blobs if path.stat().st_mtime < spared_from], spared_from

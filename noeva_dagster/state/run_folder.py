@@ -43,6 +43,28 @@ class RunFolder:
         with damage_worded(path):
             return json.loads(path.read_bytes()) if path.exists() else None
 
+    def name_of(self, key: str) -> str:
+        """What the step with this key was called in this run."""
+        keys: dict[str, str] = (self.inputs() or {}).get("keys", {})
+        return next((name for name in keys if keys[name] == key), key)
+
+    def parsers_before(self, step: str) -> list[str]:
+        """The steps where its rows may have arisen. A run of format 1 does not say, so there it is any parser."""
+        if (parsers := (self.inputs() or {}).get("parsers")) is not None:
+            return list(parsers[step])
+        names = (path.name.partition(".")[0] for path in sorted(self.path.glob("[!.]*.json")))
+        return [name for name in dict.fromkeys(names) if (report := self.report(name)) and report.action == "parse"]
+
+    def save_note(self, step: str, note: dict[str, Any]) -> None:
+        """What later runs must know of a step, and its report should not show."""
+        with staged(self.path / f"{step}.note.json", durable=False) as file:
+            file.write_text(json.dumps(note), encoding="utf-8")
+
+    def note(self, step: str) -> dict[str, Any]:
+        path = self.path / f"{step}.note.json"
+        with damage_worded(path):
+            return json.loads(path.read_bytes()) if path.exists() else {}
+
     def abort(self, reason: str) -> None:
         """No further step may start."""
         with staged(self.path / ".aborted", durable=False) as file:
@@ -163,21 +185,21 @@ class RunFolder:
     def _part(self, stream: str, number: int, empty: pl.DataFrame) -> pl.DataFrame:
         return conformed(self._read(f"{stream}.{number}"), empty)
 
-    def flush(self, stream: str) -> None:
+    def flush(self, *streams: str) -> None:
         """Before the database points to it. A step's name stands for all that it stored."""
-        flush([*self.path.glob(f"{stream}.*"), self.path])
+        flush([*(path for stream in streams for path in self.path.glob(f"{stream}.*")), self.path])
 
-    def link(self, stream: str, earlier: "RunFolder") -> None:
+    def link(self, stream: str, other: "RunFolder", its_name: str) -> None:
         self._parquet(stream).unlink(missing_ok=True)
-        os.link(earlier._parquet(stream), self._parquet(stream))
+        os.link(other._parquet(its_name), self._parquet(stream))
 
     def dead_letters(self, step: str) -> pl.LazyFrame:
         return self.scan(step + DEAD_STREAM)
 
-    def borrow(self, step: str, earlier: "RunFolder") -> None:
+    def borrow(self, step: str, earlier: "RunFolder", its_name: str | None = None) -> None:
         """Take over an earlier run's step. Links keep each run's folder complete in itself at no cost."""
-        for path in earlier.path.glob(f"{step}.*"):
-            os.link(path, self.path / path.name)
+        for path in earlier.path.glob(f"{its_name or step}.*"):
+            os.link(path, self.path / f"{step}.{path.name.partition('.')[2]}")
 
     def _parquet(self, stream: str) -> Path:
         return self.path / f"{stream}.parquet"

@@ -1,5 +1,6 @@
 """What a step and a run report. As JSON, the summary is what `noeva run` prints."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -8,6 +9,10 @@ from pydantic import BaseModel, ConfigDict
 RunStatus = Literal["success", "partial", "failure"]
 EXIT_CODES: dict[RunStatus, int] = {"success": 0, "partial": 2, "failure": 1}  # best to worst
 COUNTS = ("records_in", "records_out", "dead_letters", "caught", "filtered", "merged")
+
+
+def worst(statuses: Iterable[RunStatus]) -> RunStatus:
+    return max(statuses, key=list(EXIT_CODES).index)
 
 
 class Reason(BaseModel):
@@ -78,6 +83,8 @@ class Summary(BaseModel):
     steps: list[StepReport]
     error: str | None = None
     records_from: str | None = None  # the earlier run whose records this one went on from
+    replayed: list[str] | None = None  # of a replay: each run whose input it took, oldest first
+    fixes_delivered: int | None = None
     warnings: list[str] | None = None  # hooks and handlers that failed
 
     @classmethod
@@ -109,6 +116,10 @@ class Summary(BaseModel):
             error=error,
             records_from=records_from,
         )
+
+    @property
+    def first_error(self) -> str | None:
+        return self.error or next((f"`{step.name}`: {step.error}" for step in self.steps if step.error), None)
 
     def as_json(self) -> dict[str, Any]:
         return {"name": None, "run_id": None} | self.model_dump(mode="json", exclude_none=True)

@@ -2,11 +2,11 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
-# One Dagster run may span several pipelines, and has a row for each.
+# One Dagster run may span several pipelines, and has a row for each. Numbers order everything; clocks are for people.
 executions = sa.Table(
     "executions",
     metadata,
@@ -19,7 +19,14 @@ executions = sa.Table(
     sa.Column("records_in", sa.Integer),
     sa.Column("records_out", sa.Integer),
     sa.Column("metrics", sa.JSON),
-    sa.Index("executions_by_start", "pipeline", "started_at"),
+    sa.Column("number", sa.BigInteger),
+    sa.Column("arrival", sa.BigInteger),  # the number of the run that first read its files
+    sa.Column("corrections_seen", sa.BigInteger),  # the number of the last correction that it applies
+    sa.Column("plan", sa.String),  # a fingerprint
+    sa.Column("placeholders", sa.String),  # a fingerprint of the values that its record steps use
+    sa.Column("delivered", sa.Boolean),  # something, though it may have failed afterwards
+    sa.Column("committed", sa.JSON(none_as_null=True)),  # keys of the steps whose records went all the way
+    sa.Index("executions_by_number", "pipeline", "number"),
 )
 
 # The dead letters themselves are Parquet in the store. A batch is those of one run, step and source file.
@@ -34,6 +41,10 @@ dead_letter_batches = sa.Table(
     sa.Column("letters", sa.BigInteger, nullable=False),
     sa.Column("of_a_file", sa.Boolean, nullable=False),  # the file itself was refused
     sa.Column("state", sa.String, nullable=False),
+    sa.Column("file", sa.String),  # its name in that run
+    sa.Column("corrected", sa.BigInteger),  # records that were fixed or discarded, and may be reopened
+    sa.Column("arrival", sa.BigInteger),
+    sa.Column("corrections_seen", sa.BigInteger),
     sa.Index("batches_by_state", "pipeline", "state"),
     sa.Index("batches_by_run", "run_id"),
 )
@@ -69,6 +80,28 @@ relations = sa.Table(
     sa.Column("last_run_at", sa.DateTime(timezone=True), nullable=False),
 )
 
+# In the tables below, `step` is a step's key: the name that it first had.
+step_keys = sa.Table(
+    "step_keys",
+    metadata,
+    sa.Column("pipeline", sa.String, primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("name", sa.String, nullable=False),  # in the last run that had it
+    sa.Column("action", sa.String, nullable=False),
+    sa.Column("location", sa.String),  # a fingerprint
+    sa.Column("has_state", sa.Boolean, nullable=False),
+)
+
+# Which file each name last stood for, whether or not it was taken.
+known_files = sa.Table(
+    "known_files",
+    metadata,
+    sa.Column("pipeline", sa.String, primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("name", sa.String, primary_key=True),
+    sa.Column("origin", sa.String),  # null once the file has been renamed
+)
+
 # The ledger: what each `read` step last took under each name.
 taken_files = sa.Table(
     "taken_files",
@@ -80,17 +113,20 @@ taken_files = sa.Table(
     sa.Column("sha256", sa.String),  # null for a file that was refused as too large
     sa.Column("version", sa.String),  # while the source shows this, the content is the same and need not be read
     sa.Column("run_id", sa.String, nullable=False),
-    sa.Column("as_of", sa.Double, nullable=False),  # when it was read, in seconds since 1970
+    sa.Column("as_of", sa.Double, nullable=False),  # when it was taken, in seconds since 1970
+    sa.Column("arrival", sa.BigInteger),
+    sa.Column("origin", sa.String),
 )
 
-# The run whose folder holds each `merge` step's current snapshots.
-snapshots = sa.Table(
-    "snapshots",
+# What each arrival gave a remembering step.
+shares = sa.Table(
+    "shares",
     metadata,
     sa.Column("pipeline", sa.String, primary_key=True),
     sa.Column("step", sa.String, primary_key=True),
+    sa.Column("arrival", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("run_id", sa.String, nullable=False),
-    sa.Column("as_of", sa.Double, nullable=False),
+    sa.Column("has_snapshot", sa.Boolean, nullable=False),  # of this share and all before it, as they now are
 )
 
 # The link of each `to: feed:` step, and the last good file, which is a whole blob.
@@ -105,7 +141,7 @@ feeds = sa.Table(
     sa.Column("published_at", sa.Double),
 )
 
-# Every fix and discard that was ever made. Rows are only added.
+# Every fix, discard and reopening. Rows are only added, and `step` is the step's name at the time.
 corrections = sa.Table(
     "corrections",
     metadata,
@@ -117,9 +153,16 @@ corrections = sa.Table(
     sa.Column("origin", sa.String, nullable=False),
     sa.Column("row", sa.BigInteger),
     sa.Column("key", sa.String),
-    sa.Column("state", sa.String, nullable=False),  # fixed or discarded
+    sa.Column("state", sa.String, nullable=False),  # fixed, discarded or reopened
     sa.Column("changes", sa.JSON, nullable=False),  # field: {old, new}, and `typed` for a number or date cell
     sa.Column("who", sa.String, nullable=False),
     sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("number", sa.BigInteger),  # within the pipeline
+    sa.Column("arrival", sa.BigInteger),
+    sa.Column("file", sa.String),
+    sa.Column("line", sa.BigInteger),
+    sa.Column("code", sa.String),
+    sa.Column("content", sa.Text),  # JSON: what the row said as it arrived, in which part, and which of its twins it is
+    sa.Column("dead_letter", sa.Text),  # JSON: the rest of the letter, to show if it is reopened
     sa.Index("corrections_by_step", "pipeline", "step"),
 )

@@ -23,7 +23,7 @@ def records_behind(graph: Graph, folder: RunFolder, name: str, count: str) -> pl
     if count == "in" or (not inputs and dropped is None):
         return given
     if count == "merged" and isinstance(step, Merge):
-        return given.filter(~column(step.merge_key).is_first_distinct())
+        return given.filter(~pl.struct(map(column, step.key_fields)).is_first_distinct())
     if count != "filtered":
         raise NoevaError(f"`{name}` has no count `{count}`")
     if step.takes is Kind.FILES or isinstance(step, Merge) or not inputs:

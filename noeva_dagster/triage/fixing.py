@@ -1,10 +1,12 @@
-"""Fixing and discarding dead letters. The kept input is never changed: a correction is a note beside it."""
+"""Fixing, discarding and reopening dead letters. The kept input is never changed: a correction is a note beside it."""
 
 import getpass
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import polars as pl
@@ -14,10 +16,27 @@ from noeva_dagster.actions.validate import Validate
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.errors import StepError, nearest
 from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import FAULT, IDENTITY, KEY, ORIGIN, TEXT, TYPED, Kind, Record
-from noeva_dagster.state.dead_letters import UNREADABLE, DeadLetters
+from noeva_dagster.records import FAULT, IDENTITY, KEY, ORIGIN, TEXT, TYPED, Kind, Record, digest, slot_of
+from noeva_dagster.state.contents import contents_of
+from noeva_dagster.state.corrections import (
+    DISCARDED,
+    FIXED,
+    REOPENED,
+    Correction,
+    add_entries,
+    corrections_of,
+    letters_as_corrected,
+)
+from noeva_dagster.state.dead_letters import KEPT_WITH_CORRECTION, UNREADABLE, DeadLetters
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.tables import corrections
+from noeva_dagster.state.tables import dead_letter_batches as batches
+from noeva_dagster.state.tables import executions
+
+Versions = Mapping[str, str]  # by dead letter
+OUTDATED = "it has changed since you saw it, so your change was not applied; look at it again"
+_UNKNOWN = "no open dead letter has this id; see `noeva dead-letters list`"
+_UNCORRECTED = "no fixed or discarded record has this id; see `noeva dead-letters history`"
+_ANY: Versions = MappingProxyType({})
 
 
 class Cell(str):
@@ -38,35 +57,100 @@ class Triage:
 
     def values_of(self, letter: Record) -> Record:
         correction = self.letters.corrections.get(letter["id"])
-        values: Record = json.loads(letter["record"], parse_float=str)
-        return values | {name: change["new"] for name, change in correction.changes.items()} if correction else values
+        if correction is None or (letter["state"] == "open" and correction.state != REOPENED):
+            return _values(letter["record"])  # which has any fix that its run applied
+        is_taken_back = correction.reopened and correction.content
+        record = json.loads(self._as_corrected[correction.first])["record"] if is_taken_back else letter["record"]
+        return _values(record, correction)
 
-    def fix(self, edits: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-        """Records each fix that passes the contract, and says of every other why not."""
-        letters, problems = self.find(edits), {}
-        checked: dict[tuple[str, str], list[Record]] = defaultdict(list)
-        for name, values in edits.items():
-            if problem := self._why_not(name, letters.get(name), values):
-                problems[name] = problem
-            else:
-                checked[letters[name]["step"], letters[name]["run_id"]].append(letters[name] | {"new": values})
-        for (step, run_id), same in checked.items():
-            problems |= self._breaches(step, run_id, same)
-        sound = [letter for same in checked.values() for letter in same if letter["id"] not in problems]
-        self._record((letter, "fixed", _changes(letter)) for letter in sound)
+    @cached_property
+    def _as_corrected(self) -> dict[int, str]:
+        return letters_as_corrected(self._home.operations, self._pipeline.name)
+
+    def version(self, letter: Record) -> str:
+        """It changes with the record, and whenever someone decides about it."""
+        correction = self.letters.corrections.get(letter["id"])
+        return f"v{correction.last if correction else 0}-{digest(letter['record'])[:6]}"
+
+    def values_at(self, letter: Record, version: str) -> Record:
+        """As that version showed them, as far as that is still known."""
+        number, _, record = version.removeprefix("v").partition("-")
+        if not number.isdecimal() or record != self.version(letter).partition("-")[2]:
+            return self.values_of(letter)
+        then = (
+            corrections_of(self._home.operations, self._pipeline.name, int(number), letter["id"]) if int(number) else []
+        )
+        return _values(letter["record"], *then[-1:])
+
+    def fix(self, edits: Mapping[str, Mapping[str, str]], seen: Versions = _ANY) -> dict[str, str]:
+        """Records each fix that passes the contract, and says of every other why not.
+
+        `seen` has the version of each dead letter that was looked at, where a sheet or a page showed it.
+        """
+        with self._deciding():
+            letters, problems = self.find(edits), {}
+            checked: dict[tuple[str, str], list[Record]] = defaultdict(list)
+            for name, values in edits.items():
+                if problem := self._why_closed(name, letters, seen) or self._why_not(letters[name], values):
+                    problems[name] = problem
+                else:
+                    checked[letters[name]["step"], letters[name]["run_id"]].append(letters[name] | {"new": values})
+            for (step, run_id), same in checked.items():
+                problems |= self._breaches(step, run_id, same)
+            sound = [letter for same in checked.values() for letter in same if letter["id"] not in problems]
+            self._record(sound, FIXED)
         return problems
 
-    def discard(self, ids: Collection[str]) -> dict[str, str]:
-        letters = self.find(ids)
-        self._record((letter, "discarded", {}) for letter in letters.values())
-        return {name: _UNKNOWN for name in ids if name not in letters}
+    def discard(self, ids: Collection[str], seen: Versions = _ANY) -> dict[str, str]:
+        with self._deciding():
+            letters = self.find(ids)
+            problems = {name: problem for name in ids if (problem := self._why_closed(name, letters, seen))}
+            self._record([letter for name, letter in letters.items() if name not in problems], DISCARDED)
+        return problems
 
-    def _why_not(self, name: str, letter: Record | None, values: Mapping[str, str]) -> str | None:
-        if letter is None:
+    def reopen(self, ids: Collection[str]) -> dict[str, str]:
+        """Takes back fixes and discards. What was delivered changes with the next replay."""
+        if not self._home.exists():
+            return dict.fromkeys(ids, _UNCORRECTED)
+        with self._deciding():
+            kept = {slot_of(row["origin"]) for row in self._home.operations.find(batches, pipeline=self._pipeline.name)}
+            problems: dict[str, str] = {}
+            entries = []
+            for name in ids:
+                if (correction := self.letters.corrections.get(name)) is None or correction.state == REOPENED:
+                    problems[name] = _UNCORRECTED
+                elif slot_of(correction.origin) not in kept:
+                    problems[name] = (
+                        "no kept run has this record any more, so nothing can be replayed without its correction"
+                    )
+                else:
+                    entries.append(correction.record | {"state": REOPENED, "changes": {}, "dead_letter": None})
+            add_entries(self._home.operations, self._pipeline.name, self._who, entries)
+        return problems
+
+    @contextmanager
+    def _deciding(self) -> Iterator[None]:
+        """One person at a time, on the dead letters as they are now."""
+        with self._home.lock(f".corrections.{self._pipeline.name}") if self._home.exists() else nullcontext():
+            self._look_again()
+            yield
+        self._look_again()
+
+    def _look_again(self) -> None:
+        self.letters = DeadLetters(self._home, self._pipeline.name)
+        vars(self).pop("_as_corrected", None)
+
+    def _why_closed(self, name: str, letters: Mapping[str, Record], seen: Versions) -> str | None:
+        if name not in letters:
             return _UNKNOWN
+        return OUTDATED if name in seen and seen[name] != self.version(letters[name]) else None
+
+    def _why_not(self, letter: Record, values: Mapping[str, str]) -> str | None:
         if not is_fixable(letter):
             return "a refused file cannot be fixed; change the definition and replay, or discard it"
-        contract = self._contract(self._pipeline, letter["step"])
+        if not values:
+            return "no value was changed"
+        contract = self._contract(self._pipeline, self._step_now(letter["step"], letter["run_id"]))
         needed = [
             source
             for field, options in ((contract and contract.fields) or {}).items()
@@ -86,6 +170,20 @@ class Triage:
             return str(error)
         return None
 
+    def _step_now(self, step: str, run_id: str) -> str:
+        """What a step of that run is called today."""
+        if step in self._pipeline.graph.steps:
+            return step
+        key = self._inputs(run_id).get("keys", {}).get(step, step)
+        return next((name for name, its_key in self._keys.items() if its_key == key), step)
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        return self._pipeline.step_keys(self._home).by_name
+
+    def _inputs(self, run_id: str) -> dict[str, Any]:
+        return self._home.run_folder(self._pipeline.name, run_id).inputs() or {}
+
     def _contract(self, pipeline: Pipeline, step: str) -> Validate | None:
         """That of the step itself, or for a row that `parse` refused, that of the step which would have got it."""
         graph = pipeline.graph
@@ -96,10 +194,9 @@ class Triage:
         return next((each for each in steps if isinstance(each, Validate)), None)
 
     def _breaches(self, step: str, run_id: str, letters: Sequence[Record]) -> dict[str, str]:
-        inputs = self._home.run_folder(self._pipeline.name, run_id).inputs() or {}
-        params = inputs.get("request", {}).get("params", {})
+        params = self._inputs(run_id).get("request", {}).get("params", {})
         pipeline = self._pipeline.bind({name: value for name, value in params.items() if name in self._pipeline.params})
-        if (contract := self._contract(pipeline, step)) is None:
+        if (contract := self._contract(pipeline, self._step_now(step, run_id))) is None:
             return {}
         records = [letter["values"] | letter["new"] for letter in letters]
         names = [name for name in dict.fromkeys(name for record in records for name in record) if name != TEXT]
@@ -121,26 +218,41 @@ class Triage:
         untouched = [name for name in [*(letter[TYPED] or ()), *json.loads(letter["types"])] if name not in changes]
         return untouched + [name for name, change in changes.items() if change.get("typed")]
 
-    def _record(self, said: Iterable[tuple[Record, str, Mapping[str, Any]]]) -> None:
-        common = {"pipeline": self._pipeline.name, "who": self._who, "at": datetime.now(UTC)}
-        rows = [
-            common
-            | {
-                "step": letter["step"],
-                "letter": letter["id"],
-                "run_id": letter["run_id"],
-                "state": state,
-                "changes": changes,
-            }
-            | {"origin": letter[ORIGIN], "row": letter["row"], "key": letter[KEY]}
-            for letter, state, changes in said
+    def _record(self, letters: Sequence[Record], state: str) -> None:
+        by_stream: dict[tuple[str, str], list[Record]] = defaultdict(list)
+        for letter in letters:
+            by_stream[letter["run_id"], letter["step"]].append(letter)
+        about = {name: each for stream, same in by_stream.items() for name, each in self._records(*stream, same)}
+        entries = [
+            about[letter["id"]]
+            | {"state": state, "changes": _changes(letter) if state == FIXED else {}}
+            | {"dead_letter": json.dumps({name: letter[name] for name in KEPT_WITH_CORRECTION})}
+            for letter in letters
         ]
-        if rows:
-            self._home.operations.add(corrections, rows)
-        self.letters = DeadLetters(self._home, self._pipeline.name)
+        if entries:
+            add_entries(self._home.operations, self._pipeline.name, self._who, entries)
+
+    def _records(self, run_id: str, step: str, letters: Sequence[Record]) -> Iterator[tuple[str, Record]]:
+        """Which record each letter is about, with what it said as it arrived."""
+        new, corrections = [], self.letters.corrections
+        for letter in letters:
+            if (known := corrections.get(letter["id"])) and (known.state == REOPENED or letter["state"] != "open"):
+                yield letter["id"], known.record
+            else:
+                new.append(letter)
+        folder = self._home.run_folder(self._pipeline.name, run_id)
+        (run,) = self._home.operations.runs(self._pipeline.name, executions.c.id == run_id)
+        said = {each.first: each.said for each in self.letters.all_corrections if each.said} if new else {}
+        contents = contents_of(folder, step, folder.parsers_before(step), new, said)
+        for letter in new:
+            own = {name: letter[name] for name in ("step", "run_id", "row", "file", "line", "code")}
+            own |= {"letter": letter["id"], "origin": letter[ORIGIN], "key": letter[KEY], "arrival": run["arrival"]}
+            yield letter["id"], own | {"content": json.dumps(found) if (found := contents.get(letter["id"])) else None}
 
 
-_UNKNOWN = "no open dead letter has this id; see `noeva dead-letters list`"
+def _values(record: str, *corrections: Correction) -> Record:
+    values: Record = json.loads(record, parse_float=str)
+    return values | {name: change["new"] for each in corrections for name, change in each.changes.items()}
 
 
 def is_fixable(letter: Record) -> bool:

@@ -19,8 +19,8 @@ from noeva_dagster.triage.fixing import Cell, Triage
 from noeva_dagster.triage.reformatting import is_reformatted, is_same_text, is_written_by_hand
 
 _BEFORE_FIELDS, _AFTER_FIELDS = ["id", "file", "line", "message"], ["row", "step", "code", "state", "run_id"]
-_AS_WRITTEN, _SHEET = "as written", "Dead letters"
-_OWN = {*_BEFORE_FIELDS, *_AFTER_FIELDS, _AS_WRITTEN}
+_AS_WRITTEN, _SHEET, _VERSION = "as written", "Dead letters", "as exported"
+_OWN = {*_BEFORE_FIELDS, *_AFTER_FIELDS, _AS_WRITTEN, _VERSION}
 
 
 def _title(name: str) -> str:
@@ -29,12 +29,16 @@ def _title(name: str) -> str:
 
 def as_sheet(triage: Triage, letters: pl.DataFrame, form: str, delimiter: str = ",") -> Iterator[bytes]:
     """A row for each dead letter, and a column for each field of the records."""
-    records = [triage.values_of(letter) for letter in letters.select("id", "record").iter_rows(named=True)]
+    each = letters.select("id", "record", "state").to_dicts()
+    records, versions = (
+        list(map(triage.values_of, each)),
+        pl.Series(_VERSION, list(map(triage.version, each)), pl.String),
+    )
     fields = [
         pl.Series(_title(name), [as_text(record.get(name)) for record in records], pl.String)
         for name in dict.fromkeys(name for record in records for name in record)
     ]
-    sheet = pl.DataFrame([*letters.select(_BEFORE_FIELDS), *fields, *letters.select(_AFTER_FIELDS)])
+    sheet = pl.DataFrame([*letters.select(_BEFORE_FIELDS), *fields, *letters.select(_AFTER_FIELDS), versions])
     if form == "csv":
         # Without the mark of utf-8-sig, Excel misreads accents.
         return next(CsvWriter(delimiter, "utf-8-sig").files(sheet, pl.Series([0], dtype=pl.UInt32)))
@@ -45,6 +49,7 @@ def as_sheet(triage: Triage, letters: pl.DataFrame, form: str, delimiter: str = 
 class Returned:
     edits: dict[str, dict[str, str]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)  # as the sheet showed them
     closed: int = 0  # rows whose dead letter is no longer open
 
 
@@ -66,7 +71,14 @@ def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> Returne
         if (letter := letters.get(name := row[key].strip())) is None:
             returned.closed += 1
             continue
+        # A sheet without the column is taken to be from before any correction.
+        version = (
+            row.get(_heading(row, _VERSION) or "") or ""
+        ).strip() or f"v0-{triage.version(letter).partition('-')[2]}"
         edits, doubts = _edits(row, letter, is_ours)
+        if version != triage.version(letter) and (edits or doubts):
+            edits, doubts = _edits(row, letter | {"values": triage.values_at(letter, version)}, is_ours)
+        returned.versions[name] = version
         if doubts:
             returned.problems[name] = (
                 f"{doubts[0]} may be the spreadsheet's own reading; give it with --set, or use the xlsx export"

@@ -16,6 +16,7 @@ from noeva_dagster.placeholders import as_text
 from noeva_dagster.records import (
     BLOB,
     CATCH_STREAM,
+    CORRECTED_STREAM,
     DESTINATION,
     DROPPED_STREAM,
     FILE,
@@ -32,9 +33,11 @@ from noeva_dagster.records import (
     same_record,
     step_of,
 )
+from noeva_dagster.state.corrections import corrections_of
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.tables import executions
 
 _MOST_MATCHES = 100_000  # in one stream
 
@@ -67,7 +70,7 @@ class Tracer:
     def __init__(self, pipeline: Pipeline, folder: RunFolder) -> None:
         self._graph, self._folder = pipeline.graph, _Remembering(folder)
         letters = DeadLetters(Home.of(pipeline.folder), pipeline.name)
-        self._fixes = {(fix.step, fix.origin, fix.key or fix.row): fix.changes for fix in letters.corrections.values()}
+        self._fixes = dict(_fixes_applied(pipeline, folder))
         self._letters = letters.of_run(folder.run_id).collect().rename({"file": FILE, "row": ROW, "line": LINE})
         self._streams = [
             step.name for step in pipeline.steps if step.gives.is_records and folder.has_records(step.name)
@@ -163,8 +166,7 @@ class Tracer:
                 if DESTINATION in record
                 else f"in {record['name']}"
             )
-        fixed = self._fixes.get((step.name, *_identity(record)))
-        if fixed and (report := self._folder.report(step.name)) and report.corrected:
+        if fixed := self._fixes.get((step.name, *_identity(record))):
             return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in fixed.items())
         if not isinstance(step, Merge):
             return "passed"
@@ -172,6 +174,19 @@ class Tracer:
         for name, (source, row) in step.givers(self._folder, self._graph.inputs(step.name), record[KEY]).items():
             by_source.setdefault(f"`{source}` ({row[FILE]}, row {row[ROW]})", []).append(name)
         return "merged: " + "; ".join(f"{', '.join(names)} from {source}" for source, names in by_source.items())
+
+
+def _fixes_applied(pipeline: Pipeline, folder: RunFolder) -> Iterator[tuple[tuple[object, ...], Record]]:
+    """By step and record, as they were when the run began."""
+    operations = Home.of(pipeline.folder).operations
+    if steps := [name for name in pipeline.graph.steps if folder.has_records(name + CORRECTED_STREAM)]:
+        (run,) = operations.runs(pipeline.name, executions.c.id == folder.run_id)
+        changes = {
+            each.first: each.changes for each in corrections_of(operations, pipeline.name, run["corrections_seen"])
+        }
+        for step in steps:
+            for each in folder.records(step + CORRECTED_STREAM).iter_rows(named=True):
+                yield (step, each[ORIGIN], each[KEY] or each["row"]), changes[each["correction"]]
 
 
 def _identity(record: Record) -> tuple[str, str | int | None]:

@@ -1,0 +1,60 @@
+"""Proves that what a step passed, refused and filtered are distinct members of its input."""
+
+import polars as pl
+
+from noeva_dagster.errors import StepError
+from noeva_dagster.records import KEY, ORIGIN, ROW
+
+_MOST_KEPT = 20_000_000  # hashes; beyond that a step that only counts what it filtered is held to its count
+
+
+class PositionCheck:
+    """Where a step names every record, equal sums of hashes prove it without a join."""
+
+    def __init__(self, given: pl.DataFrame) -> None:
+        self._is_keyed = KEY in given.columns
+        self._reset()
+
+    def _reset(self) -> None:
+        self._counts, self._sums = [0, 0], [0, 0]
+        self._hashes: tuple[list[pl.Series], list[pl.Series]] = [], []
+
+    def add_input(self, records: pl.DataFrame) -> None:
+        self._add(0, records)
+
+    def add_output(self, records: pl.DataFrame) -> None:
+        self._add(1, records)
+
+    def check(self) -> None:
+        """All that was added since the last check."""
+        (given, named), sums, hashes = self._counts, self._sums, self._hashes
+        self._reset()
+        if given == named:
+            is_sound = sums[0] == sums[1]
+        else:
+            is_sound = named < given and (given > _MOST_KEPT or not named or _is_among(*map(pl.concat, hashes)))
+        if not is_sound:
+            raise StepError("the records do not balance: the step gave a record twice, or one that it was not given")
+
+    def _add(self, side: int, records: pl.DataFrame) -> None:
+        if records.is_empty():
+            return
+        if not {ORIGIN, ROW} <= {*records.columns}:
+            raise StepError(f"the step's records lack `{ORIGIN}` or `{ROW}`, by which they are accounted for")
+        origin = pl.col(ORIGIN).cast(pl.Categorical).to_physical().cast(pl.UInt64)
+        position = (origin * (1 << 32) + pl.col(ROW).fill_null(0).cast(pl.UInt64)).hash()
+        if self._is_keyed and KEY in records.columns:
+            position = position.xor(pl.when(pl.col(KEY).is_not_null()).then(pl.col(KEY).hash()).otherwise(0))
+        hashes = records.select(position).to_series()
+        self._counts[side] += len(hashes)
+        self._sums[side] = (self._sums[side] + int(hashes.sum())) % 2**64
+        if self._counts[side] <= _MOST_KEPT:
+            self._hashes[side].append(hashes)
+
+
+def _is_among(given: pl.Series, named: pl.Series) -> bool:
+    """Two branches that meet again bring a record twice, and may then give it twice."""
+    if named.n_unique() == len(named):
+        return bool(named.is_in(given.implode()).all())
+    counts = named.alias("hash").value_counts().join(given.alias("hash").value_counts(), on="hash", how="left")
+    return bool((counts["count"] <= counts["count_right"].fill_null(0)).all())

@@ -1,0 +1,89 @@
+"""What a run that did not fail leaves for later runs: the files taken, each step's state, and closed dead letters."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from noeva_dagster.actions.context import RunContext
+from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
+from noeva_dagster.state.closing import SourceFile, Taken, close_dead_letters
+from noeva_dagster.state.corrections import FIXED
+from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.step_keys import note_state
+from noeva_dagster.state.tables import executions
+
+
+class Commit:
+    def __init__(self, run: PipelineRun, context: RunContext) -> None:
+        self._run, self._context, self._graph = run, context, run.bound.graph
+        enabled = [step.name for step in run.bound.enabled_steps() if step.gives.is_records]
+        # A part of a replay leaves these to the replay itself.
+        self._postponed = {name for name in enabled if run.request.part_of and self._graph.shows_state(name)}
+        self._enabled = {*enabled} - self._postponed
+        self._ok = [name for name in self._graph.steps if name in self._enabled and run.folder.is_ok(name)]
+        self.is_whole = all(name in run.steps or run.folder.report(name) for name in self._enabled)
+        self._delivered = [name for name in self._ok if self._went_all_the_way(name)]
+
+    def _went_all_the_way(self, name: str) -> bool:
+        reached = [name, *self._graph.downstream(name)]
+        deliveries = {other for other in reached if self._graph.steps[other].delivers}
+        is_delivered = not deliveries or bool(deliveries & (self._enabled | self._postponed))
+        return is_delivered and all(other in self._ok for other in reached if other in self._enabled)
+
+    def write(self, operations: Operations, parts: Iterable["Commit"]) -> None:
+        run, context, steps = self._run, self._context, self._graph.steps
+        for part in parts:
+            if part._postponed and self.completes(part):
+                part._close_dead_letters(operations)
+        if not self._postponed:
+            self._close_dead_letters(operations)
+        for name in self._ok:
+            steps[name].commit(context, operations, name in self._delivered)
+        note_state(operations, context.pipeline, [context.key_of(name) for name in self._ok if steps[name].keeps_state])
+        committed = {"committed": [context.key_of(name) for name in self._delivered]}
+        operations.update(executions, committed, id=run.request.run_id, pipeline=context.pipeline)
+
+    def completes(self, part: "Commit") -> bool:
+        return part._postponed <= {*self._ok}
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._postponed
+
+    def _close_dead_letters(self, operations: Operations) -> None:
+        context, graph, wirings = self._context, self._graph, self._run.wirings
+        files: dict[str, SourceFile] = {}
+        variants = {}
+        for name in self._delivered:
+            if own := graph.steps[name].source_files(context):
+                parsers = (other for other in graph.downstream(name) if graph.steps[other].makes_rows)
+                files.update(own)
+                variants[context.key_of(name)] = {*map(wirings.variant, parsers)} or {""}
+        left_out = {each for name in graph.steps.keys() - {*self._ok} for each in (name, *wirings.former_names(name))}
+        taken = Taken(self._run.request.run_id, context.arrival, files, variants, left_out)
+        close_dead_letters(operations, context.pipeline, taken)
+
+    def fixes(self) -> set[int]:
+        """The numbers of those whose records went all the way."""
+        found: set[int] = set()
+        folder, steps = self._run.folder, self._graph.steps
+        reports = [report for name in self._ok if steps[name].delivers and (report := folder.report(name))]
+        if reports and not self._postponed and not any(report.records_out for report in reports):
+            return found  # later deliveries stood in the way
+        record = [ORIGIN, KEY, "row"]
+        streams = (name + CORRECTED_STREAM for name in self._delivered)
+        refused = [
+            folder.dead_letters(name).select(record) for name in self._ok if folder.has_records(name + DEAD_STREAM)
+        ]
+        fixes = {each.first for each in self._context.corrections() if each.state == FIXED}
+        for corrected in map(folder.scan, filter(folder.has_records, streams)):
+            if refused:
+                corrected = corrected.join(pl.concat(refused), on=record, how="anti", nulls_equal=True)
+            found |= fixes.intersection(corrected.collect()["correction"])
+        return found
+
+
+def fixes_delivered(own: Commit | None, parts: Iterable[Commit]) -> set[int]:
+    complete = [part for part in parts if part.is_complete or (own and own.completes(part))]
+    return {number for commit in (own, *complete) if commit for number in commit.fixes()}

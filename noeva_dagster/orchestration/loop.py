@@ -1,0 +1,64 @@
+"""A run from its beginning to its end, and what it does before the steps that it was asked for."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from noeva_dagster.errors import describe
+from noeva_dagster.orchestration.earlier_run import EarlierRun
+from noeva_dagster.orchestration.finishing import finish
+from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.orchestration.run_steps import NotStarted, run_step
+
+
+def execute(run: PipelineRun) -> PipelineRun:
+    """All of it, in this process. The caller holds the lock."""
+    with finishing(run):
+        start(run)
+        run.hand_over_in_memory()
+        _run_steps(run, [name for name in run.request.steps if name not in run.catching_up])
+    return run
+
+
+def start(run: PipelineRun) -> None:
+    """A replay first takes the older runs that it covers. A resume first makes again what has become stale."""
+    run.begin()
+    if run.error:
+        return
+    if run.older:
+        try:
+            for earlier in run.older:
+                run.parts.append(part := PipelineRun(run.pipeline, _part_of(run, earlier), run.services))
+                run.services.log(f"Replaying run {earlier.folder.run_id[:8]} first")
+                execute(part)
+        finally:
+            run.become_last()
+    _run_steps(run, run.catching_up)
+    run.flush()
+
+
+@contextmanager
+def finishing(run: PipelineRun) -> Iterator[None]:
+    error = None
+    try:
+        yield
+    except BaseException as ended:
+        error = describe(ended) if isinstance(ended, Exception) else "cancelled"
+        raise
+    finally:
+        finish(run, error)
+
+
+def _run_steps(run: PipelineRun, names: Iterable[str]) -> None:
+    for name in run.pipeline.graph.in_order(names):
+        with suppress(NotStarted):
+            run_step(run, name)
+
+
+def _part_of(run: PipelineRun, earlier: EarlierRun) -> RunRequest:
+    """What comes after the last remembering step is left to the run itself, which has today's state."""
+    graph = run.pipeline.graph
+    steps = [name for name in run.request.steps if graph.steps[name].gives.is_records and not graph.shows_state(name)]
+    own = {"run_id": str(uuid.uuid4()), "steps": steps, "replays": earlier.folder.run_id, "part_of": run.request.run_id}
+    return run.request.model_copy(update=own | {"leaves_later": run.basis.leaves_later, "strict": False})

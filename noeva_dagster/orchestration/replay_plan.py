@@ -1,0 +1,63 @@
+"""Which runs a replay takes again."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.definition.plan import fingerprint, plan_of
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.orchestration.earlier_run import EarlierRun
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.due import runs_with_unapplied_corrections
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.shares import latest_shares
+
+_NOTHING = "there is nothing to replay"
+
+
+class ReplayPlan:
+    """`runs` has one run for each arrival, oldest first. Where a step remembers, the last one is that of its newest
+    share, so that what is delivered is today's state."""
+
+    def __init__(self, pipeline: Pipeline, start: str | None) -> None:
+        self._pipeline, self._home = pipeline, Home.of(pipeline.folder)
+        named = [EarlierRun.named(pipeline, start)] if start else []
+        if not self._home.exists():
+            raise NoevaError(_NOTHING)
+        self.due = runs_with_unapplied_corrections(self._home, pipeline.name)
+        keys = pipeline.step_keys(self._home).by_name
+        remembering = {keys[step.name] for step in pipeline.steps if step.remembers}
+        self._shares = [
+            row for row in latest_shares(self._home.operations, pipeline.name) if row["step"] in remembering
+        ]
+        self.runs = named or self._by_default()
+        newest = max(self._shares, key=lambda row: row["arrival"], default=None)
+        if newest and newest["arrival"] > self.runs[-1].basis.arrival:
+            self.runs.append(EarlierRun.named(pipeline, newest["run_id"]))
+
+    def _by_default(self) -> list[EarlierRun]:
+        """Those whose results would differ now; else the last run with open dead letters; else the last run."""
+        pipeline, plan = self._pipeline, fingerprint(plan_of(self._pipeline))
+        runs = {row["id"]: row for row in self._home.operations.runs(pipeline.name)}
+        pending = [batch["run_id"] for batch in DeadLetters(self._home, pipeline.name).pending()]
+        wanted = {
+            *self.due,
+            *(run_id for run_id in pending if runs[run_id]["plan"] != plan),
+            *(row["run_id"] for row in self._shares if not row["has_snapshot"]),
+            *self._delivered_and_not_taken(list(runs.values())),
+        } or {*pending[-1:]}
+        newest = {row["arrival"]: row["id"] for row in reversed(runs.values()) if row["id"] in wanted}
+        found = [EarlierRun.named(pipeline, newest[arrival]) for arrival in sorted(newest)]
+        return found or [EarlierRun.last(pipeline, _NOTHING)]
+
+    def _delivered_and_not_taken(self, runs: list[sa.RowMapping]) -> Iterator[str]:
+        """A later run takes the files of a failed one again, and delivers them a second time if it uses other names."""
+        pipeline = self._pipeline
+        if any(step.takes_only_new for step in pipeline.steps) and pipeline.record_placeholders & {
+            "run_id",
+            "run_date",
+        }:
+            committed = {row["arrival"] for row in runs if row["committed"] is not None}
+            failed = (row["id"] for row in runs if row["delivered"] and row["arrival"] not in committed)
+            yield from (run_id for run_id in failed if self._home.run_folder(pipeline.name, run_id).path.exists())

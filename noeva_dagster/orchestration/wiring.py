@@ -1,0 +1,67 @@
+"""Each step's place in its pipeline, as one run has it."""
+
+from functools import partial
+
+from noeva_dagster.actions.context import RunContext, Wiring
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.records import digest, step_of
+from noeva_dagster.state.closing import SourceFile
+
+
+class Wirings:
+    def __init__(self, written: Pipeline, bound: Pipeline, run: RunContext) -> None:
+        self._written, self._graph, self._run = written, bound.graph, run
+
+    def of(self, name: str, read_by: tuple[str, ...] = ()) -> Wiring:
+        graph, step = self._graph, self._graph.steps[name]
+        lineage = graph.lineage(name)
+        return Wiring(
+            lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
+            upstream=graph.upstream(name),
+            sources=[earlier for earlier in lineage if not graph.inputs(earlier) or graph.steps[earlier].remembers],
+            on_error=self._written.on_error(step),
+            read_by=read_by,
+            only_new=any(graph.paths_of_new_files(name)),
+            after_merge=graph.is_after_merge(name),
+            sealed_texts=self._written.sealed_texts(step),
+            former_names=self.former_names(name),
+            other_steps={each for other in graph.steps if other != name for each in (other, *self.former_names(other))},
+            parsers=graph.parsers(name),
+            table_mark=self._step_mark(name) + self.variant(name) if step.makes_rows else "",
+            source_files=partial(self._source_files, lineage),
+            aliases={stream: self._aliases(stream) for stream in graph.inputs(name)} if step.remembers else {},
+        )
+
+    def former_names(self, name: str) -> list[str]:
+        names = (self._graph.steps[name].renamed_from, self._run.key_of(name))
+        return [each for each in names if each and each not in self._graph.steps]
+
+    def variant(self, parser: str) -> str:
+        """Marks a table that a param chose in place of the default one."""
+        written, part = self._written.graph.steps[parser], self._graph.steps[parser].part
+        if not written.placeholders() & self._written.params.keys():
+            return ""
+        default = written.filled({**self._run.values, **self._written.params}, self._written.captured_before(parser))
+        return "" if default.part == part else f"~{digest(part)}"
+
+    def _step_mark(self, parser: str) -> str:
+        """Where its rows meet those that a step above it made from the same files."""
+        graph = self._graph
+        above = (step.name for step in list(graph.steps.values())[: graph.position(parser)] if step.makes_rows)
+        meets = any(
+            {*graph.lineage(other)} & {*graph.lineage(parser)}
+            and {*graph.downstream(other)} & {*graph.downstream(parser)}
+            for other in above
+        )
+        return f"+{digest(self._run.key_of(parser))}" if meets else ""
+
+    def _aliases(self, stream: str) -> list[str]:
+        """Its step's former names, and then the steps before it, since it may have been put after one of them."""
+        step, dot, ending = stream.partition(".")
+        before = (each for name in reversed(self._graph.lineage(step)) for each in (name, *self.former_names(name)))
+        return [*(name + dot + ending for name in self.former_names(step)), *before]
+
+    def _source_files(self, steps: list[str]) -> dict[str, SourceFile]:
+        self._run.exchange.flush()
+        ended_well = (self._graph.steps[name] for name in steps if self._run.folder.is_ok(name))
+        return {origin: file for step in ended_well for origin, file in step.source_files(self._run).items()}
