@@ -89,7 +89,7 @@ def test_a_damaged_stored_file_is_named(project, name):
     assert (project.run().status, len(project.letters())) == ("partial", 1)
 
 
-@pytest.mark.parametrize("home", sorted(ROOT.glob("tests/state/homes/*.zip")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("home", sorted(ROOT.glob("tests/state/homes/format-*.zip")), ids=lambda path: path.stem)
 def test_a_home_of_every_format_opens_and_replays(project, home):
     """`homes/make.py` says what each holds."""
     zipfile.ZipFile(home).extractall()
