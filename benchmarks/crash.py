@@ -130,7 +130,7 @@ def moment(summary, seeded):
 def phase(folder, steps):
     """Where the last run was when it was killed."""
     last = max(folder.glob(".noeva/store/runs/*/*"), key=lambda path: path.stat().st_mtime)
-    reports = [json.loads(path.read_bytes()) for path in last.glob("[!.]*.json")]
+    reports = [json.loads(path.read_bytes()) for path in last.glob("[!.]*.json") if ".note." not in path.name]
     if query(folder, f"select 1 from executions where id = '{last.name}' and status != 'running'"):
         return "after the commit"
     for action in (report["action"] for report in reports if report["status"] == "running"):

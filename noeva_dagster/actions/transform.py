@@ -72,7 +72,7 @@ def _by_frame(function: Callable[[pl.DataFrame], Any], records: pl.DataFrame) ->
     if RECORD not in result.columns or not result[RECORD].dtype.is_integer():
         raise StepError(f"`function` dropped the column `{RECORD}`, by which rows are accounted for; keep it")
     positions = result[RECORD]
-    if invented := result.height - positions.is_between(0, records.height - 1).sum():
+    if invented := result.height - positions.is_between(0, records.height, "left").sum():
         raise StepError(f"`function` invented {invented:,} of its rows; it may change or drop rows, never add them")
     if repeated := result.height - positions.n_unique():
         raise StepError(f"`function` repeated {repeated:,} of its rows; it may change or drop rows, never add them")

@@ -69,6 +69,13 @@ class Graph:
     def is_after_merge(self, name: str) -> bool:
         return any(self.steps[earlier].remembers for earlier in self.lineage(name))
 
+    def may_refuse(self, name: str) -> bool:
+        """A delivery refuses a file to which a program gave the name of another's."""
+        step = self.steps[name]
+        return step.refuses is not Kind.NOTHING or (
+            step.delivers and any(self.steps[each].launches for each in self.lineage(name))
+        )
+
     def shows_state(self, name: str) -> bool:
         """Whether it works on what a step remembers, and adds nothing to what any step remembers."""
         return self.is_after_merge(name) and not any(

@@ -25,7 +25,7 @@ _RESULT = "result"
 
 def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     key, name = names.asset_key(pipeline, step.name), names.op_name(pipeline, step.name)
-    checks = [_check_spec(key)] if step.may_warn else []
+    checks = [_check_spec(key)] if step.may_warn or pipeline.graph.may_refuse(step.name) else []
     follows = [names.asset_key(pipeline, earlier) for earlier in _direct_upstream(pipeline, step.name)]
     resources = {names.params_key(pipeline), *names.SERVICES}
     tags = {

@@ -33,6 +33,8 @@ class Commit:
 
     def write(self, operations: Operations, parts: Iterable["Commit"]) -> None:
         run, context, steps = self._run, self._context, self._graph.steps
+        committed = {"committed": [context.key_of(name) for name in self._delivered]}
+        operations.update(executions, committed, id=run.request.run_id, pipeline=context.pipeline)
         for part in parts:
             if part._postponed and self.completes(part):
                 part._close_dead_letters(operations)
@@ -41,8 +43,6 @@ class Commit:
         for name in self._ok:
             steps[name].commit(context, operations, name in self._delivered)
         note_state(operations, context.pipeline, [context.key_of(name) for name in self._ok if steps[name].keeps_state])
-        committed = {"committed": [context.key_of(name) for name in self._delivered]}
-        operations.update(executions, committed, id=run.request.run_id, pipeline=context.pipeline)
 
     def completes(self, part: "Commit") -> bool:
         return part._postponed <= {*self._ok}

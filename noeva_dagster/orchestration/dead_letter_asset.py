@@ -11,7 +11,6 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.metadata import refusal_metadata, table
-from noeva_dagster.records import Kind
 from noeva_dagster.state.dead_letters import DeadLetters
 
 
@@ -19,7 +18,7 @@ def dead_letter_spec(pipeline: Pipeline, name: str) -> dg.AssetSpec:
     refusing = [
         step.name
         for step in pipeline.steps
-        if step.refuses is not Kind.NOTHING and pipeline.on_error(step) not in ("fail", "catch")
+        if pipeline.graph.may_refuse(step.name) and pipeline.on_error(step) not in ("fail", "catch")
     ]
     return dg.AssetSpec(
         names.asset_key(pipeline, name),

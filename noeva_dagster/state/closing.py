@@ -43,7 +43,7 @@ def close_dead_letters(operations: Operations, pipeline: str, taken: Taken) -> N
         if (row["step"], row["name"]) in names and row["arrival"] < taken.arrival
     } - current.keys()
     since = operations.runs(pipeline, executions.c.arrival > taken.arrival)
-    later_failures = {run["id"] for run in since if run["committed"] is None}
+    taken_since = {(run["id"], step) for run in since for step in run["committed"] or ()}
     unread = {without_table(each["origin"]) for each in batches if each["run_id"] == taken.run_id and each["of_a_file"]}
 
     def state_of(batch: sa.RowMapping) -> str | None:
@@ -55,7 +55,7 @@ def close_dead_letters(operations: Operations, pipeline: str, taken: Taken) -> N
         is_later = batch["arrival"] > taken.arrival
         if file_origin(batch["origin"]) != origin:
             return "superseded" if replaces and not is_later else None
-        if is_later and batch["run_id"] not in later_failures:
+        if is_later and (batch["run_id"], taken.files[origin].step) in taken_since:
             return None
         was_looked_at = (
             batch["step"] not in taken.steps_left_out
