@@ -92,5 +92,8 @@ def test_nor_does_a_program_that_always_gives_one_name(project):
     project.write("in/january", "1")
     project.run(READ, program("cat ingresso/* > uscita/report; echo 0"), WRITE)
     project.write("in/february", "2")
-    assert "made from another input file" in project.run().steps[2].error
+    project.write("in/march", "3")
+    refused = project.run().refused()
+    assert refused.select("file", "code").rows() == [("february", "name_clash"), ("march", "name_clash")]
+    assert "made from another input file" in refused["message"][0]
     assert project.delivered() == {"report": "1"}

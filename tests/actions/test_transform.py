@@ -65,3 +65,9 @@ def test_each_definition_gets_the_module_beside_it(project):
         project.define(*steps, {"action": "transform", "each": "logic:mark"}, file=f"{folder}/pipeline.yaml")
     marks = [project.run(pipeline=folder).records("transform")["from"][0] for folder in ("one", "two", "one")]
     assert marks == ["one", "two", "one"]
+
+
+def test_a_function_takes_no_rows_and_starts_in_the_definitions_folder(project, monkeypatch):
+    project.write("beside.py", "def same(rows):\n    open('in/a.csv').close()\n    return rows\n")
+    monkeypatch.chdir(project.path.parent)
+    assert project.parse("a,b\n", {"action": "transform", "function": "beside:same"}).status == "success"

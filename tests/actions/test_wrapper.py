@@ -105,6 +105,19 @@ def test_a_step_that_loses_a_record_fails(project):
     assert step(result, "leaky").error.startswith("the records do not balance: 4 in, but 3 out")
 
 
+class Picking(Leaky):
+    rows: list[int]
+
+    def run(self, records, context):
+        return Outcome(records[self.rows], filtered=records.height - len(self.rows))
+
+
+@pytest.mark.parametrize(("rows", "status"), [([0, 0, 2, 3], "error"), ([1, 1], "error"), ([3, 1], "ok")])
+def test_the_balance_is_by_identity(project, rows, status):
+    steps = [Read(name="read", files=READ["files"]), Parse(name="parse", format="csv"), Picking(name="p", rows=rows)]
+    assert step(project.run(pipeline=Pipeline(name="p", steps=steps)), "p").status == status
+
+
 def test_one_cause_is_said_once_and_a_wholly_refused_file_is_named(project):
     files = {
         "a.csv": "n;d\n" + "".join(f"{n};13/04/2026\n" for n in range(50)),

@@ -71,10 +71,11 @@ def test_a_correction_that_breaks_the_contract_is_not_recorded(project, wrong, v
     assert len(project.letters()) == 1
 
 
-def test_a_correction_holds_when_the_same_file_is_read_again_but_not_for_another(project, right):
+def test_a_correction_holds_when_its_file_is_read_or_sent_again_but_not_for_another(project, right):
     project.fix(refused(project, "two;n.d.")[1], importo="2")
     assert (project.run().status, project.delivered()) == ("success", right)
-    assert project.sample(a=RIGHT.replace("2.00", "n.d.") + "C;2026-01-01;new;5\n").run().dead_letters == 1
+    assert project.sample(a=RIGHT.replace("2.00", "n.d.") + "C;2026-01-01;new;5\n").run().dead_letters == 0
+    assert project.sample(b=RIGHT.replace("2.00", "n.d.")).run().dead_letters == 1
 
 
 @pytest.mark.parametrize("wrong", ["two;n.d.", "two"])

@@ -80,3 +80,16 @@ def test_a_workbooks_number_and_date_cells_need_no_format(project):
 @pytest.mark.parametrize(("content", "message"), [("a,b\n1,2\n", "no column `id`"), (b"id,\xe8\n1,2\n", "--encoding")])
 def test_another_file_is_refused(project, content, message):
     assert message in project.command("dead-letters", "fix", ".", "--from", project.write("s.csv", content)).stderr
+
+
+def test_a_change_from_an_outdated_sheet_is_reported_and_an_untouched_row_undoes_nothing(project):
+    project.command("dead-letters", "list", ".", "-o", "old.csv")
+    first, _, third = project.letters()
+    project.fix(first, importo="1")
+    project.fix(third, importo="3")
+    project.write(
+        "old.csv", (project.path / "old.csv").read_text().replace("n.d.,", "9,").replace(",2026-02-30,", ",2026-02-28,")
+    )
+    answer = project.command("dead-letters", "fix", ".", "--from", "old.csv")
+    assert (answer.exit_code, answer.stderr.count("has changed since you saw it")) == (1, 1)
+    assert changes(project) == [{"importo": "1"}, {"importo": "3"}, {"data": "2026-02-28"}]
