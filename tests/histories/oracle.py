@@ -1,0 +1,94 @@
+"""What a new home would deliver, given the same files in the same order with the corrections typed into them."""
+
+from dataclasses import dataclass
+from itertools import count
+
+DISCARD = object()
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    slot: int  # stays through its versions and its names
+    rows: tuple  # of (id, amount); an amount that is no number is refused
+
+
+@dataclass
+class Arrival:
+    number: int
+    read: list
+    files: list  # those of them that it takes
+    is_done: bool = False
+    frozen: dict | None = None  # the corrections as they were when the last of its runs was removed
+
+
+class Oracle:
+    def __init__(self, only_new):
+        self.only_new, self.arrivals, self.corrections = only_new, [], {}
+        self._seen, self._taken, self._slots = {}, {}, count()
+
+    def read(self, inbox):
+        """A file was renamed if its rows were last seen under a name that no longer has them."""
+        left = {file.rows: file for file in self._seen.values() if inbox.get(file.name) != file.rows}
+        renamed = {name: left.pop(rows) for name, rows in sorted(inbox.items()) if rows in left}
+        before = {name: file for name, file in self._seen.items() if file not in renamed.values()} | renamed
+        files = [
+            File(name, before[name].slot if name in before else next(self._slots), inbox[name])
+            for name in sorted(inbox)
+        ]
+        self._seen = before | {file.name: file for file in files}
+        new = [file for file in files if not (self.only_new and self._taken.get(file.name, (0, ()))[1] == file.rows)]
+        self.arrivals.append(arrival := Arrival(len(self.arrivals), new, new))
+        return arrival
+
+    def complete(self, arrival):
+        """With `only_new`, a file belongs to the first run that takes it all the way."""
+        if self.only_new and not arrival.is_done:
+            others = (other for other in self.arrivals[arrival.number :] if other.is_done)
+            taken = {(file.slot, file.rows) for other in others for file in other.files}
+            arrival.files = [file for file in arrival.files if (file.slot, file.rows) not in taken]
+        arrival.is_done = True
+        for file in arrival.files:
+            self._taken[file.name] = max(self._taken.get(file.name, (0, ())), (arrival.number, file.rows))
+
+    def record(self, arrival, file, position):
+        """What a correction belongs to: the file, what the row says, and which of its twins it is."""
+        row = file.rows[position]
+        return file.slot, row, file.rows[:position].count(row), file.rows, arrival.number
+
+    def corrected(self, arrival, file):
+        """Each row with its amount. A correction reaches its own file, and without `only_new` its later versions."""
+        for position, (key, amount) in enumerate(file.rows):
+            place = self.record(arrival, file, position)[:3]
+            for record, value in (self.corrections if arrival.frozen is None else arrival.frozen).items():
+                if record[:3] == place and (
+                    record[3] == file.rows or (not self.only_new and record[4] <= arrival.number)
+                ):
+                    amount = value
+            yield key, amount
+
+    def deliveries(self):
+        """For each file of each arrival, in order, its good rows."""
+        for arrival in (arrival for arrival in self.arrivals if arrival.is_done):
+            for file in arrival.files:
+                yield arrival, file, [row for row in self.corrected(arrival, file) if isinstance(row[1], int)]
+
+    def by_file(self):
+        return {file.name: rows for _, file, rows in self.deliveries()}
+
+    def every_row(self):
+        return [row for _, _, rows in self.deliveries() for row in rows]
+
+    def merged(self):
+        """The last file with a key wins, and within a file the first row."""
+        return list(dict(row for _, _, rows in self.deliveries() for row in reversed(rows)).items())
+
+    def refused(self):
+        """The name and row number of each record that must be waiting in the newest version of a file."""
+        newest = {file.slot: (arrival, file) for arrival, file, _ in self.deliveries()}
+        return {
+            (file.slot, file.rows, number)
+            for arrival, file in newest.values()
+            for number, (_, amount) in enumerate(self.corrected(arrival, file), 1)
+            if isinstance(amount, str)
+        }

@@ -1,0 +1,283 @@
+"""Plays random histories through the product's own run loop, and compares what one replay leaves with the oracle."""
+
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from datetime import datetime, timedelta
+from itertools import count
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+
+from noeva_dagster import Read, load_pipeline
+from noeva_dagster.actions import wrapper
+from noeva_dagster.errors import NoevaError
+from noeva_dagster.orchestration import lifecycle
+from noeva_dagster.orchestration.earlier_run import EarlierRun
+from noeva_dagster.state import retention
+from noeva_dagster.state.home import Home
+from noeva_dagster.triage.fixing import Triage
+from tests.histories.oracle import DISCARD, Oracle
+from tests.support import Project, program
+
+IS_DEEP = os.environ.get("HYPOTHESIS_PROFILE") == "deep"
+PER_FILE = {"group_by": "_file", "file_name": "{{_file}}"}
+CONTRACT = {"action": "validate", "fields": {"id": "text", "amount": "integer"}}
+PROGRAM = program('test "$0" != bad && echo {}', record_args=["{{amount}}"])
+# Each has `only_new`, the steps between `parse` and `serialize`, how files are named, and the oracle's view.
+KINDS = {
+    "plain": (False, [CONTRACT], PER_FILE, "by_file"),
+    "only_new": (True, [CONTRACT], PER_FILE, "by_file"),
+    "named_by_run": (True, [CONTRACT], {"file_name": "{{run_id}}.csv"}, "every_row"),
+    "merge": (True, [CONTRACT, {"action": "merge"}], {"file_name": "all.csv"}, "merged"),
+    "plain_merge": (False, [CONTRACT, {"action": "merge"}], {"file_name": "all.csv"}, "merged"),
+    "process": (True, [PROGRAM], PER_FILE, "by_file"),
+}
+NAMES = st.sampled_from(["a.csv", "b.csv", "c.csv"])
+# `parse` refuses the last as ragged.
+ROW = st.tuples(st.sampled_from("xy"), st.sampled_from(["bad", 1, "bad", 2, "1,5"]))
+ANY = st.integers(0, 59)
+
+
+class History(RuleBasedStateMachine):
+    def __init__(self, kind):
+        super().__init__()
+        only_new, between, naming, self.view = KINDS[kind]
+        self.steps = [
+            {"action": "read", "from": "in", "only_new": only_new},
+            {"action": "parse", "format": "csv"},
+            *map(dict, between),
+            {"action": "serialize", "format": "csv", "columns": ["id", "amount"], **naming},
+            {"action": "write", "to": "out", "max_shrink": "off", "enabled": "{{deliver}}"},
+        ]
+        for step in self.steps:
+            step["name"] = step["action"]
+        self.scratch = Path(tempfile.mkdtemp())
+        self.project, self.oracle, self.numbers = Project(self.scratch / "project"), Oracle(only_new), count(100)
+        self.inbox, self.sent, self.arrivals, self.decided = {}, [], {}, {}
+        self.failed, self.days_ahead = None, 0
+
+    def teardown(self):
+        try:
+            if self.arrivals and not sys.exception():
+                self.replay()
+        finally:
+            shutil.rmtree(self.scratch)
+
+    @initialize(memory_limit=st.sampled_from([None, "1GB"]), rows=st.lists(ROW, min_size=1, max_size=3))
+    def begin(self, memory_limit, rows):
+        self.memory_limit = memory_limit
+        self.define()
+        self.arrive("a.csv", [("x", "bad"), *rows], then_run=True)
+
+    @rule(name=NAMES, rows=st.lists(ROW, max_size=3), then_run=st.booleans())
+    def arrive(self, name, rows, then_run):
+        """Or, if the name is there, come again with more rows. The first row tells each version from the others."""
+        self.put(name, ((f"v{next(self.numbers)}", 0), *rows, *self.inbox.get(name, ())[1:4]))
+        self.sent.append((name, self.inbox[name]))
+        if then_run:
+            self.run()
+
+    @rule(which=ANY)
+    def an_old_version_comes_back(self, which):
+        name, rows = pick(self.sent, which)
+        if rows not in self.inbox.values():
+            self.put(name, rows)
+            self.run()
+
+    @precondition(lambda self: self.inbox)
+    @rule(which=ANY, name=NAMES | st.none())
+    def rename_or_remove_a_file(self, which, name):
+        old = pick(sorted(self.inbox), which)
+        rows = self.inbox.pop(old)
+        (self.project.path / "in" / old).unlink()
+        if name:
+            self.put(name, rows)
+        self.run()
+
+    @rule(fails_at=st.none() | ANY)
+    def run(self, fails_at=None):
+        arrival = self.oracle.read(self.inbox) if fails_at is None or self.step_at(fails_at) != "read" else None
+        result = self.execute(fails_at)
+        self.failed = (result.run_id, arrival) if result.status == "failure" else None
+        self.note(result, arrival)
+
+    @rule()
+    def run_without_delivering(self):
+        if self.view != "merged":  # which would remember the rows
+            arrival = self.oracle.read(self.inbox)
+            self.arrivals[self.number_of(self.execute(params={"deliver": False}).run_id)] = arrival
+            self.failed = None
+
+    @precondition(lambda self: self.failed)
+    @rule()
+    def resume(self):
+        (run_id, arrival), pipeline = self.failed, self.pipeline()
+        if steps := EarlierRun.named(pipeline, run_id).unfinished(pipeline):
+            self.failed, arrival = None, arrival or self.oracle.read(self.inbox)
+            self.note(self.execute(only=steps, request={"resumes": run_id}), arrival)
+
+    @rule(which=ANY, fixes=st.sampled_from([True, True, False]), then_replay=st.booleans())
+    def correct(self, which, fixes, then_replay):
+        triage = Triage(self.pipeline())
+        if letters := [each for each in triage.letters.open().collect().to_dicts() if "repeats" not in each["cause"]]:
+            letter, value = pick(letters, which), next(self.numbers) if fixes else DISCARD
+            name = letter["id"]
+            assert (triage.fix({name: {"amount": str(value)}}) if fixes else triage.discard([name])) == {}
+            self.decided[name] = record = self.oracle.record(*self.file_of(letter), letter["row"] - 1)
+            self.oracle.corrections[record] = value
+        if then_replay:
+            self.replay()
+
+    @precondition(lambda self: self.decided)
+    @rule(which=ANY)
+    def reopen(self, which):
+        name = pick(sorted(self.decided), which)
+        if not Triage(self.pipeline()).reopen([name]):
+            del self.oracle.corrections[self.decided.pop(name)]
+
+    @rule(fails_at=st.none() | st.none() | ANY)
+    def replay(self, fails_at=None):
+        result, self.failed = self.execute(fails_at, request={"replays": ""}), None
+        for run in reversed(self.home.operations.runs("p")):
+            if run["committed"] and (arrival := self.arrivals.get(run["arrival"])):
+                self.oracle.complete(arrival)
+        if result.status != "failure":
+            self.check()
+
+    @rule()
+    def collect_garbage(self):
+        for folder in retention.expired_runs(self.home, "p", keep_days=-1000, keep_runs=1):
+            retention.remove_run(self.home, "p", folder)
+        retention.prune_shares(self.home, "p")
+        for blob in retention.unused_blobs(self.home, ())[0]:
+            blob.unlink()
+        kept = {
+            run["arrival"]
+            for run in self.home.operations.runs("p")
+            if self.home.run_folder("p", run["id"]).path.exists()
+        }
+        for arrival in (arrival for number, arrival in self.arrivals.items() if number not in kept):
+            arrival.frozen = dict(self.oracle.corrections) if arrival.frozen is None else arrival.frozen
+
+    @rule(which=ANY, says_so=st.booleans())
+    def rename_a_step(self, which, says_so):
+        step = pick(self.steps, which)
+        if "renamed_from" not in step and (says_so or step["action"] not in ("read", "merge")):
+            step |= {"name": f"step{next(self.numbers)}", "renamed_from": step["name"] if says_so else None}
+            self.define()
+            self.failed = None
+
+    @rule()
+    def move_the_project(self):
+        self.project.path = self.project.path.rename(self.scratch / f"moved{next(self.numbers)}")
+
+    @rule(days=st.sampled_from([400, -400, 0]))
+    def set_the_clock(self, days):
+        self.days_ahead = days
+
+    def check(self):
+        files = {name: list(map(as_row, text.splitlines()[1:])) for name, text in self.project.delivered().items()}
+        expected, rows = getattr(self.oracle, self.view)(), [row for rows in files.values() for row in rows]
+        assert (files if self.view == "by_file" else sorted(rows)) == (
+            expected if self.view == "by_file" else sorted(expected)
+        )
+        letters = Triage(self.pipeline()).letters.open(("open", "fixed")).collect().to_dicts()
+        assert [
+            letter["id"] for letter in letters if letter["state"] == "fixed" and self.file_of(letter)[0].is_done
+        ] == []
+        places = [(file.slot, file.rows, each["row"]) for each in letters for _, file in [self.file_of(each)]]
+        assert len(places) == len({*places})
+        assert self.oracle.refused() <= {*places}
+
+    def execute(self, fails_at=None, **options):
+        with ExitStack() as stack:
+            stack.enter_context(clock_ahead(self.days_ahead))
+            if fails_at is not None:
+                stack.enter_context(failing(self.step_at(fails_at)))
+            result = self.project.run(**options)
+        if fails_at is None:
+            assert result.status != "failure", result.first_error
+        return result
+
+    def note(self, result, arrival):
+        if arrival:
+            self.arrivals[self.number_of(result.run_id)] = arrival
+            if result.status != "failure":
+                self.oracle.complete(arrival)
+
+    def step_at(self, which):
+        return pick([*(step["action"] for step in self.steps), "commit"], which)
+
+    def number_of(self, run_id):
+        return next(run["arrival"] for run in self.home.operations.runs("p") if run["id"] == run_id)
+
+    def arrival_of(self, run_id):
+        return self.arrivals.get(self.number_of(run_id))
+
+    def file_of(self, letter):
+        arrival = self.arrival_of(letter["run_id"])
+        return arrival, next(file for file in arrival.read if file.name == letter["file"])
+
+    def put(self, name, rows):
+        self.inbox[name] = rows
+        self.project.write(f"in/{name}", "id,amount\n" + "".join(f"{key},{amount}\n" for key, amount in rows))
+
+    def define(self):
+        steps = ({key: value for key, value in step.items() if value is not None} for step in self.steps)
+        self.project.define(*steps, params={"deliver": True}, memory_limit=self.memory_limit)
+
+    def pipeline(self):
+        return load_pipeline(self.project.path)
+
+    @property
+    def home(self):
+        return Home.of(self.project.path)
+
+
+def pick(choices, which):
+    return choices[which % len(choices)]
+
+
+def as_row(line):
+    key, amount = line.split(",")
+    return key, int(amount)
+
+
+def failing(action):
+    real = wrapper._run
+
+    def run(step, context):
+        if step.action == action:
+            raise NoevaError("made to fail")
+        return real(step, context)
+
+    if action == "commit":
+        return patch.object(Read, "commit", side_effect=NoevaError("made to fail"))
+    return patch.object(wrapper, "_run", run)
+
+
+@contextmanager
+def clock_ahead(days):
+    class Shifted(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) + timedelta(days=days)
+
+    with patch.object(lifecycle, "datetime", Shifted):
+        yield
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_replay_leaves_what_a_new_home_would(project, kind):
+    examples = int(os.environ.get("HISTORIES", 150 if IS_DEEP else 4))
+    phases = list(Phase) if IS_DEEP and not os.environ.get("HISTORIES") else [Phase.generate]
+    run_state_machine_as_test(
+        lambda: History(kind), settings=settings(max_examples=examples, stateful_step_count=20, phases=phases)
+    )
