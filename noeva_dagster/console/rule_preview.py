@@ -81,7 +81,7 @@ def shrinkages(pipeline: Pipeline, step: str, folder: RunFolder, applied: Applie
     for write in (graph.steps[name] for name in graph.downstream(step)):
         if not isinstance(write, Write) or (limit := write.shrink_limit(graph.is_after_merge(write.name))) is None:
             continue
-        earlier = write.deliveries(run).earlier().filter(step=write.name).drop_nulls(RECORDS)
+        earlier = write.deliveries(run).earlier().filter(step=run.key_of(write.name)).drop_nulls(RECORDS)
         now = earlier.tail(1).select("name", now=pl.lit(applied.alive.sum()))
         maker = graph.steps.get(graph.inputs(write.name)[0])
         if isinstance(maker, Serialize) and maker.group_by and folder.has_records(maker.name):

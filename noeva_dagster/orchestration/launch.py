@@ -24,7 +24,7 @@ from noeva_dagster.orchestration.definitions import build_definitions
 from noeva_dagster.orchestration.earlier_run import EarlierRun
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
-from noeva_dagster.orchestration.replay_plan import ReplayPlan
+from noeva_dagster.orchestration.replay_plan import NOTHING_TO_REPLAY
 from noeva_dagster.orchestration.run_lock import refuse_to_wait_for_caller
 from noeva_dagster.orchestration.step_processes import uses_workers
 from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
@@ -134,12 +134,12 @@ def replay(
     Without `run_id` it covers every run that has corrections to deliver.
     """
     pipeline = _loaded(pipeline_or_path)
-    runs = ReplayPlan(pipeline, run_id).runs
+    earlier = EarlierRun.named(pipeline, run_id) if run_id else EarlierRun.last(pipeline, NOTHING_TO_REPLAY)
     if not (steps := [step.name for step in pipeline.steps if with_tasks or step.gives.is_records]):
         raise NoevaError(f"`{pipeline.name}` has only tasks, which a replay leaves out unless given --with-tasks")
-    given = runs[-1].params_for(pipeline)
+    given = earlier.params_for(pipeline) if run_id else {}  # the run settles what it covers once it has the lock
     tags = {
-        names.REPLAY_TAG: runs[0].folder.run_id if run_id else names.DEFAULT_RUN,
+        names.REPLAY_TAG: earlier.folder.run_id if run_id else names.DEFAULT_RUN,
         names.STRICT_TAG: strict,
         names.SHRINK_TAG: allow_shrink,
         names.FORCE_TAG: force,
@@ -160,7 +160,8 @@ def _execute(
     watcher: Watcher | None,
 ) -> RunResult:
     home = Home.of(pipeline.folder)
-    parallel = pipeline.bind(params).max_parallel > 1 or uses_workers(home)
+    pipeline.bind(params)
+    parallel = pipeline.max_parallel != 1 or uses_workers(home)
     Lock.of(pipeline).check()
     home.operations  # noqa: B018  (a database that is down is named at once, whereas Dagster would wait for it)
     refuse_to_wait_for_caller(home, pipeline.name)

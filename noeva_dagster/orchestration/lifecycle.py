@@ -55,6 +55,7 @@ class PipelineRun:
         self.home = Home.of(pipeline.folder).create()
         self.folder = self.home.run_folder(pipeline.name, request.run_id)
         self.home.blobs = Blobs(self.home.blobs.folder, scratch=self.folder.path)  # so a crash leaves nothing elsewhere
+        self._corrections = cache(partial(_corrections, self.home, pipeline.name))
         self._start_now()
         self.reused: list[str] = []  # the steps that a resume did not run again
         self.catching_up: list[str] = []  # steps that were not asked for, and run first since their records are stale
@@ -136,7 +137,7 @@ class PipelineRun:
             return None
         if self.request.part_of:
             return EarlierRun.named(self.pipeline, start)
-        plan = ReplayPlan(self.pipeline, start)
+        plan = ReplayPlan(self.pipeline, start, self._corrections(self.basis.corrections_seen))
         self.older, self.due = plan.runs[:-1], {each.first for due in plan.due.values() for each in due}
         return plan.runs[-1]
 
@@ -217,7 +218,7 @@ class PipelineRun:
             project=self.pipeline.folder,
             keys=basis.keys,
             corrections_seen=basis.corrections_seen,
-            corrections=cache(partial(_corrections, self.home, name, basis.corrections_seen)),
+            corrections=partial(self._corrections, basis.corrections_seen),
             allow_shrink=self.request.allow_shrink,
             force=self.request.force,
             earlier=self.home.run_folder(name, basis.records_from) if basis.records_from else None,

@@ -1,31 +1,29 @@
 """Which runs a replay takes again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.errors import NoevaError
 from noeva_dagster.orchestration.earlier_run import EarlierRun
+from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import runs_with_unapplied_corrections
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.shares import latest_shares
 
-_NOTHING = "there is nothing to replay"
+NOTHING_TO_REPLAY = "there is nothing to replay"
 
 
 class ReplayPlan:
     """`runs` has one run for each arrival, oldest first. Where a step remembers, the last one is that of its newest
     share, so that what is delivered is today's state."""
 
-    def __init__(self, pipeline: Pipeline, start: str | None) -> None:
+    def __init__(self, pipeline: Pipeline, start: str | None, corrections: Sequence[Correction]) -> None:
         self._pipeline, self._home = pipeline, Home.of(pipeline.folder)
         named = [EarlierRun.named(pipeline, start)] if start else []
-        if not self._home.exists():
-            raise NoevaError(_NOTHING)
-        self.due = runs_with_unapplied_corrections(self._home, pipeline.name)
+        self.due = runs_with_unapplied_corrections(self._home, pipeline.name, corrections)
         keys = pipeline.step_keys(self._home).by_name
         remembering = {keys[step.name] for step in pipeline.steps if step.remembers}
         self._shares = [
@@ -40,7 +38,8 @@ class ReplayPlan:
         """Those whose results would differ now; else the last run with open dead letters; else the last run."""
         pipeline, plan = self._pipeline, fingerprint(plan_of(self._pipeline))
         runs = {row["id"]: row for row in self._home.operations.runs(pipeline.name)}
-        pending = [batch["run_id"] for batch in DeadLetters(self._home, pipeline.name).pending()]
+        needs_letters = not self.due or any(row["plan"] != plan for row in runs.values())
+        pending = [each["run_id"] for each in DeadLetters(self._home, pipeline.name).pending()] if needs_letters else []
         wanted = {
             *self.due,
             *(run_id for run_id in pending if runs[run_id]["plan"] != plan),
@@ -49,7 +48,7 @@ class ReplayPlan:
         } or {*pending[-1:]}
         newest = {row["arrival"]: row["id"] for row in reversed(runs.values()) if row["id"] in wanted}
         found = [EarlierRun.named(pipeline, newest[arrival]) for arrival in sorted(newest)]
-        return found or [EarlierRun.last(pipeline, _NOTHING)]
+        return found or [EarlierRun.last(pipeline, NOTHING_TO_REPLAY)]
 
     def _delivered_and_not_taken(self, runs: list[sa.RowMapping]) -> Iterator[str]:
         """A later run takes the files of a failed one again, and delivers them a second time if it uses other names."""

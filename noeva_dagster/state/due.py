@@ -1,12 +1,12 @@
 """Which runs a replay must cover: those whose results would differ under today's corrections."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
 from noeva_dagster.records import file_origin, slot_of
-from noeva_dagster.state.corrections import Correction, corrections_of
+from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import dead_letter_batches
 
@@ -28,10 +28,12 @@ class Unapplied:
         ]
 
 
-def runs_with_unapplied_corrections(home: Home, pipeline: str) -> dict[str, list[Correction]]:
+def runs_with_unapplied_corrections(
+    home: Home, pipeline: str, corrections: Sequence[Correction]
+) -> dict[str, list[Correction]]:
     """By run id. A run is passed over where a later one has made all that a new correction would change in it."""
     operations = home.operations
-    if not (corrections := corrections_of(operations, pipeline)):
+    if not corrections:
         return {}
     unapplied, runs = Unapplied(corrections), {run["id"]: run for run in operations.runs(pipeline)}
     last_commit = {run["arrival"]: run["number"] for run in reversed(runs.values()) if run["committed"] is not None}

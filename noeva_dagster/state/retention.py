@@ -27,8 +27,9 @@ def pipelines_in(home: Home) -> list[str]:
 
 def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) -> list[RunFolder]:
     operations, oldest = home.operations, time.time() - keep_days * _DAY
-    needed = {row["run_id"] for row in (*latest_shares(operations, pipeline), *DeadLetters(home, pipeline).pending())}
-    for run_id, corrections in runs_with_unapplied_corrections(home, pipeline).items():
+    letters = DeadLetters(home, pipeline)
+    needed = {row["run_id"] for row in (*latest_shares(operations, pipeline), *letters.pending())}
+    for run_id, corrections in runs_with_unapplied_corrections(home, pipeline, letters.all_corrections).items():
         if any(each.state != DISCARDED or each.first != each.last for each in corrections):
             needed.add(run_id)
     folders = (
