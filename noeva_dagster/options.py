@@ -23,7 +23,6 @@ from pydantic import (
 
 from noeva_dagster.errors import Mistake, nearest
 from noeva_dagster.placeholders import as_text, expression_in, fill, names_in
-from noeva_dagster.user_code import name_of
 
 Location = tuple[str | int, ...]
 FILLED = "filled"
@@ -129,6 +128,13 @@ class Options(BaseModel):
         if info.context == FILLED or not any(_has_placeholder(getattr(self, name)) for name in self._fillable()):
             self.check()
         return self
+
+
+def name_of(code: Any) -> str:
+    if isinstance(code, str):
+        return code
+    named = code if hasattr(code, "__qualname__") else type(code)
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 def _plain(value: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from noeva_dagster.errors import Mistake, describe, nearest
+from noeva_dagster.options import name_of
 from noeva_dagster.sealed_files import SealImporter
 
 
@@ -18,13 +19,6 @@ def _check_reference(code: Any) -> Any:
     if callable(code) or (isinstance(code, str) and re.fullmatch(r"[\w.]+:[\w.]+", code)):
         return code
     raise Mistake("expected `module:name`")
-
-
-def name_of(code: Any) -> str:
-    if isinstance(code, str):
-        return code
-    named = code if hasattr(code, "__qualname__") else type(code)
-    return f"{named.__module__}:{named.__qualname__}"
 
 
 Code = Annotated[

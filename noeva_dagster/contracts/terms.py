@@ -10,10 +10,10 @@ from noeva_dagster.contracts.field import Fields
 from noeva_dagster.contracts.models import describe_model
 from noeva_dagster.contracts.summaries import faults_by_fields, faults_by_model
 from noeva_dagster.errors import Mistake
-from noeva_dagster.options import Options
+from noeva_dagster.options import Options, name_of
 from noeva_dagster.placeholders import names_in
 from noeva_dagster.records import HIDDEN
-from noeva_dagster.user_code import Code, name_of, resolve
+from noeva_dagster.user_code import Code, resolve
 
 
 class Contract(Options):

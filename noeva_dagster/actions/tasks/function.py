@@ -15,8 +15,9 @@ from noeva_dagster.actions.tasks.launched import LaunchedTask
 from noeva_dagster.documents import Numeral
 from noeva_dagster.errors import Mistake, StepError, describe, nearest
 from noeva_dagster.launcher import callee
+from noeva_dagster.options import name_of
 from noeva_dagster.sealed_files import SEALED
-from noeva_dagster.user_code import name_of, resolve
+from noeva_dagster.user_code import resolve
 
 REGISTERED = "noeva_dagster.functions"
 
