@@ -10,7 +10,7 @@ from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.definition.descriptions import descriptions
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.options import Options
+from noeva_dagster.model.options import Options
 
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """\

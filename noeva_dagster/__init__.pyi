@@ -39,10 +39,11 @@ from noeva_dagster.definition.loading import load_pipeline as load_pipeline
 from noeva_dagster.definition.pipeline import Pipeline as Pipeline
 from noeva_dagster.definition.service import Schedule as Schedule
 from noeva_dagster.definition.service import Trigger as Trigger
-from noeva_dagster.errors import DefinitionError as DefinitionError
-from noeva_dagster.errors import NoevaError as NoevaError
 from noeva_dagster.launcher.program import Finished as Finished
 from noeva_dagster.launcher.program import StartFailed as StartFailed
+from noeva_dagster.model.errors import DefinitionError as DefinitionError
+from noeva_dagster.model.errors import NoevaError as NoevaError
+from noeva_dagster.model.records import Kind as Kind
 from noeva_dagster.orchestration.definitions import build_definitions as build_definitions
 from noeva_dagster.orchestration.definitions import load_definitions as load_definitions
 from noeva_dagster.orchestration.launch import RunResult as RunResult
@@ -51,5 +52,4 @@ from noeva_dagster.orchestration.launch import run as run
 from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLauncher
 from noeva_dagster.orchestration.resources import Store as Store
 from noeva_dagster.orchestration.resources import Vault as Vault
-from noeva_dagster.records import Kind as Kind
 from noeva_dagster.rules.rule import Rule as Rule

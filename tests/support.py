@@ -24,8 +24,8 @@ from noeva_dagster.cli.main import invoke
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.loop import execute
 from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.security.vault import SECRETS, Secrets
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.vault import SECRETS, Secrets
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "assets/movimenti_per_conto"

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noeva_dagster.masks import Masks
+from noeva_dagster.security.masks import Masks
 
 SECRETS = ["abcab", "abcabcé", "line one\nline two"]
 

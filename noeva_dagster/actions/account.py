@@ -10,8 +10,8 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.positions import PositionCheck
 from noeva_dagster.actions.reasons import Tally
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.errors import StepError
-from noeva_dagster.records import (
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import (
     CATCH_STREAM,
     CORRECTED_STREAM,
     DEAD_STREAM,

@@ -11,10 +11,11 @@ from typing import Any, Literal, TypeVar, cast
 import polars as pl
 
 from noeva_dagster.actions.memory import Memory
-from noeva_dagster.errors import StepError
 from noeva_dagster.launcher.launch import Launcher
-from noeva_dagster.masks import Masks
-from noeva_dagster.records import FILES_STREAM
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import FILES_STREAM
+from noeva_dagster.security.masks import Masks
+from noeva_dagster.security.vault import Secrets
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.corrections import Correction
@@ -22,7 +23,6 @@ from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.summary import StepReport
-from noeva_dagster.state.vault import Secrets
 
 _PROGRESS_EVERY = 0.2  # seconds
 _WARNINGS_KEPT = 20

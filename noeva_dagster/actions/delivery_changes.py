@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import polars as pl
 
 from noeva_dagster.actions.context import RunContext, Wiring
-from noeva_dagster.records import BLOB, DROPPED_STREAM, OFFSET, ORIGIN, RECORDS, digest, file_origin
+from noeva_dagster.model.records import BLOB, DROPPED_STREAM, OFFSET, ORIGIN, RECORDS, digest, file_origin
 from noeva_dagster.state.deliveries import SCHEMA
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.tables import executions

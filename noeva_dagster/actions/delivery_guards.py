@@ -7,9 +7,9 @@ import polars as pl
 
 from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.delivery_changes import AT, DIFFERS, Changes
-from noeva_dagster.errors import StepError, cut
-from noeva_dagster.records import FILE, ORIGIN, RECORDS, file_origin, member_of
-from noeva_dagster.refusals import one_fault, refuse_each
+from noeva_dagster.model.errors import StepError, cut
+from noeva_dagster.model.records import FILE, ORIGIN, RECORDS, file_origin, member_of
+from noeva_dagster.model.refusals import one_fault, refuse_each
 
 if TYPE_CHECKING:
     from noeva_dagster.actions.write import Write

@@ -6,12 +6,12 @@ import polars as pl
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome
-from noeva_dagster.documents import json_text, read_json
-from noeva_dagster.errors import StepError
 from noeva_dagster.locations.access import Site
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import BLOB, FILE, IDENTITY, ORIGIN, RECORDS, ROW, Record, digest, fields_of, pick
-from noeva_dagster.refusals import one_fault, refuse_each
+from noeva_dagster.model.documents import json_text, read_json
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import BLOB, FILE, IDENTITY, ORIGIN, RECORDS, ROW, Record, digest, fields_of, pick
+from noeva_dagster.model.refusals import one_fault, refuse_each
 from noeva_dagster.state.blobs import Blobs
 
 

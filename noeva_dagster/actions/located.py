@@ -8,10 +8,10 @@ from typing import Any
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Retry, Step
 from noeva_dagster.clients.auth import Auth
-from noeva_dagster.errors import Transient
 from noeva_dagster.locations.access import Access, Site, scheme_of
 from noeva_dagster.locations.remote_folder import RemoteFolder
-from noeva_dagster.quoting.web import filled_url
+from noeva_dagster.model.errors import Transient
+from noeva_dagster.security.quoting.web import filled_url
 
 FOLDERS = {"sftp": "sftp", "ftp": "ftp", "ftps": "ftp", "s3": "s3"}  # scheme: its module, imported when it is used
 

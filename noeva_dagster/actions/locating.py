@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from noeva_dagster.actions.context import StepContext
-from noeva_dagster.records import FILE, LINE, ORIGIN, ROW, TEXT, Record, column, file_origin, member_of, slot_of
+from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW, TEXT, Record, column, file_origin, member_of, slot_of
 from noeva_dagster.state.contents import values_of
 from noeva_dagster.state.corrections import Content, Correction
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from noeva_dagster.errors import StepError
-from noeva_dagster.options import byte_count
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.options import byte_count
 from noeva_dagster.state.batches import Batches
 
 LEAST_LIMIT = "1GB"

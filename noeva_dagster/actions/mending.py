@@ -12,9 +12,9 @@ from noeva_dagster.actions.locating import LOCATED, Locator
 from noeva_dagster.actions.step import Outcome
 from noeva_dagster.contracts.contract import read_fields
 from noeva_dagster.contracts.field import Field
-from noeva_dagster.errors import StepError
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import (
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import (
     FAULT,
     FILE,
     KEY,

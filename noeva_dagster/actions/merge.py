@@ -9,9 +9,9 @@ from noeva_dagster.actions import merge_rows
 from noeva_dagster.actions.context import RunContext, StepContext, Wiring
 from noeva_dagster.actions.merge_sources import NO_ROWS, Arrived, Missing, Share
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.errors import Mistake, StepError, counted
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import FILE, KEY, ORIGIN, Kind, Record, digest, fields_of, origin_of
+from noeva_dagster.model.errors import Mistake, StepError, counted
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import FILE, KEY, ORIGIN, Kind, Record, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder

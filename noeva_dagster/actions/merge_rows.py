@@ -6,9 +6,9 @@ from itertools import permutations
 
 import polars as pl
 
-from noeva_dagster.records import KEY, ORIGIN, PLACE, TYPED, alike, fields_of, pick
-from noeva_dagster.refusals import fault, quoted
-from noeva_dagster.threads import map_ahead
+from noeva_dagster.model.records import KEY, ORIGIN, PLACE, TYPED, alike, fields_of, pick
+from noeva_dagster.model.refusals import fault, quoted
+from noeva_dagster.model.threads import map_ahead
 
 _AT = "_at"
 

@@ -8,10 +8,10 @@ import polars as pl
 
 from noeva_dagster.actions import merge_rows
 from noeva_dagster.actions.context import StepContext
-from noeva_dagster.documents import read_json
-from noeva_dagster.errors import StepError, nearest
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import (
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import StepError, nearest
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import (
     CATCH_STREAM,
     FILE,
     IDENTITY,

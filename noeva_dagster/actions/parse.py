@@ -7,16 +7,16 @@ import polars as pl
 
 from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.errors import StepError, Unreadable
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.options import Regex, Size
-from noeva_dagster.records import FILE, IDENTITY, ORIGIN, Kind, Record, alike, digest, own_fields
-from noeva_dagster.refusals import refuse_file
+from noeva_dagster.model.errors import StepError, Unreadable
+from noeva_dagster.model.options import Regex, Size
+from noeva_dagster.model.records import FILE, IDENTITY, ORIGIN, Kind, Record, alike, digest, own_fields
+from noeva_dagster.model.refusals import refuse_file
+from noeva_dagster.model.threads import CORES, map_ahead
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.threads import CORES, map_ahead
 
 
 class Parse(TableOptions, Step):

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from noeva_dagster.errors import StepError
-from noeva_dagster.records import KEY, ORIGIN, ROW
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import KEY, ORIGIN, ROW
 
 _MOST_KEPT = 20_000_000  # hashes; beyond that a step that only counts what it filtered is held to its count
 

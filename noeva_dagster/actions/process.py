@@ -15,11 +15,11 @@ from noeva_dagster.actions.process_results import gathered, produced_origin, ref
 from noeva_dagster.actions.programs import Launching
 from noeva_dagster.actions.step import Outcome
 from noeva_dagster.contracts.terms import Contract
-from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.launcher.program import locate
-from noeva_dagster.options import Options, Positive, Text, Value, check_names_only
-from noeva_dagster.placeholders import names_in
-from noeva_dagster.records import (
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Options, Positive, Text, Value, check_names_only
+from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.model.records import (
     BLOB,
     FILES,
     FILES_STREAM,
@@ -32,9 +32,9 @@ from noeva_dagster.records import (
     require_fields,
     unsafe_name,
 )
+from noeva_dagster.model.threads import for_each
+from noeva_dagster.security.user_code import Code, resolve
 from noeva_dagster.state.run_folder import RunFolder, shard_name
-from noeva_dagster.threads import for_each
-from noeva_dagster.user_code import Code, resolve
 
 
 def _template_or_function(given: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from noeva_dagster.records import BLOB, OFFSET, Record, digest
+from noeva_dagster.model.records import BLOB, OFFSET, Record, digest
 from noeva_dagster.state.blobs import Stored
 from noeva_dagster.state.run_folder import RunFolder
 

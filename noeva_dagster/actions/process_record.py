@@ -15,17 +15,17 @@ import polars as pl
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.process_memory import Processed, launch_of, recall
 from noeva_dagster.actions.step import pauses
-from noeva_dagster.documents import read_json
-from noeva_dagster.errors import StepError, cut, describe, printable
 from noeva_dagster.launcher.encryption import NotDecrypted, key_to_decrypt, key_to_encrypt, plain_pieces, sink_into
 from noeva_dagster.launcher.folders import make_folders, open_up, regular_files, remove_folder
 from noeva_dagster.launcher.program import Finished, Program, StartFailed
-from noeva_dagster.placeholders import escape_file_name, fill
-from noeva_dagster.records import BLOB, INTERNAL, OFFSET, Record, digest, unsafe_name
-from noeva_dagster.refusals import one_fault
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import StepError, cut, describe, printable
+from noeva_dagster.model.placeholders import escape_file_name, fill
+from noeva_dagster.model.records import BLOB, INTERNAL, OFFSET, Record, digest, unsafe_name
+from noeva_dagster.model.refusals import one_fault
+from noeva_dagster.security.user_code import resolve
 from noeva_dagster.state.blobs import Pack, Stored
 from noeva_dagster.state.staging import NEW_FILE, write_and_close
-from noeva_dagster.user_code import resolve
 
 if TYPE_CHECKING:
     from noeva_dagster.actions.process import Process

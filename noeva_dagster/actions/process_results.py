@@ -6,7 +6,7 @@ import polars as pl
 
 from noeva_dagster.actions.process_memory import Processed
 from noeva_dagster.actions.step import Outcome
-from noeva_dagster.records import (
+from noeva_dagster.model.records import (
     BLOB,
     FILES,
     OFFSET,
@@ -22,7 +22,7 @@ from noeva_dagster.records import (
     own_fields,
     pick,
 )
-from noeva_dagster.refusals import refuse_each
+from noeva_dagster.model.refusals import refuse_each
 
 
 def refusals(records: pl.DataFrame, results: Mapping[int, Processed]) -> pl.DataFrame:

@@ -9,13 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Step
-from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.launcher.folders import remove_folder
 from noeva_dagster.launcher.launch import removed_afterwards
 from noeva_dagster.launcher.program import KILL_AFTER_MS, allowed_environment, is_variable_name
-from noeva_dagster.options import Count, Options, Text, Value, as_list
-from noeva_dagster.records import digest
-from noeva_dagster.sealed_files import SEALED, attachment
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Count, Options, Text, Value, as_list
+from noeva_dagster.model.records import digest
+from noeva_dagster.security.sealed_files import SEALED, attachment
 
 
 def _variable(name: str) -> str:

@@ -13,21 +13,21 @@ from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.located import FOLDERS, Located
 from noeva_dagster.actions.step import Outcome
 from noeva_dagster.actions.survey import Novelty, Survey
-from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.locations.kept_source import KeptSource
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
 from noeva_dagster.locations.source import Changed, Listed, Source
-from noeva_dagster.options import Duration, Regex, Size, Text, byte_count
-from noeva_dagster.placeholders import names_in
-from noeva_dagster.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, unsafe_name
-from noeva_dagster.refusals import one_fault, refuse_each
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Duration, Regex, Size, Text, byte_count
+from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.model.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, unsafe_name
+from noeva_dagster.model.refusals import one_fault, refuse_each
+from noeva_dagster.model.threads import map_ahead
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.known_files import identify
 from noeva_dagster.state.ledger import Ledger
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import executions
-from noeva_dagster.threads import map_ahead
 
 LISTING = ".listing"  # every file that the step took, the refused ones too
 

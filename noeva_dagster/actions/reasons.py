@@ -5,7 +5,7 @@ from itertools import islice
 
 import polars as pl
 
-from noeva_dagster.records import FAULT, FILE, LINE, ORIGIN, ROW
+from noeva_dagster.model.records import FAULT, FILE, LINE, ORIGIN, ROW
 from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.state.summary import Reason
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from noeva_dagster import actions
 from noeva_dagster.actions.step import Step
-from noeva_dagster.errors import Mistake, describe, nearest
+from noeva_dagster.model.errors import Mistake, describe, nearest
 
 
 def _built_in() -> Iterator[type[Step]]:

@@ -6,13 +6,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.documents import read_json
-from noeva_dagster.errors import Mistake
-from noeva_dagster.options import FILLED, Text
-from noeva_dagster.records import TYPED, WHY, Kind, identity_of
-from noeva_dagster.refusals import refuse_each
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.options import FILLED, Text
+from noeva_dagster.model.records import TYPED, WHY, Kind, identity_of
+from noeva_dagster.model.refusals import refuse_each
 from noeva_dagster.rules.rule import Applied, Effect, Rule
-from noeva_dagster.sealed_files import attachment
+from noeva_dagster.security.sealed_files import attachment
 from noeva_dagster.state.run_folder import Selection
 
 

@@ -9,14 +9,14 @@ from pydantic import BeforeValidator, Field
 from noeva_dagster.actions.context import RunContext, StepContext
 from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.contracts.contract import Verdict
-from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.formats import google
 from noeva_dagster.formats.csv_writer import CsvWriter
 from noeva_dagster.formats.groups import Cut, Files, Spool, group_starts, grouped
 from noeva_dagster.formats.text_writer import TextWriter, forbidden_characters, json_writer, xml_writer
-from noeva_dagster.options import Delimiter, Encoding, Names, Text, check_names_only
-from noeva_dagster.placeholders import escape_file_name, fill, names_in
-from noeva_dagster.records import (
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Delimiter, Encoding, Names, Text, check_names_only
+from noeva_dagster.model.placeholders import escape_file_name, fill, names_in
+from noeva_dagster.model.records import (
     BLOB,
     FILE,
     OFFSET,

@@ -6,9 +6,9 @@ import polars as pl
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.sort_on_disk import sorted_on_disk
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.errors import Mistake, StepError
-from noeva_dagster.options import Names, Positive
-from noeva_dagster.records import Kind, require_fields, take
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Names, Positive
+from noeva_dagster.model.records import Kind, require_fields, take
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.run_folder import Selection
 

@@ -13,9 +13,9 @@ from typing import IO
 import polars as pl
 
 from noeva_dagster.actions.context import StepContext
-from noeva_dagster.records import detached, take
+from noeva_dagster.model.records import detached, take
+from noeva_dagster.model.threads import map_ahead
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.threads import map_ahead
 
 Order = Callable[..., pl.Series]  # from rows, and further columns to break ties by
 _BATCH = "\0batch"

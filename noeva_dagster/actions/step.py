@@ -11,10 +11,10 @@ import polars as pl
 from pydantic import Field, PlainValidator
 
 from noeva_dagster.actions.context import OnError, RunContext, StepContext, Wiring
-from noeva_dagster.errors import Mistake, StepError, Transient, describe
 from noeva_dagster.locations.access import address
-from noeva_dagster.options import Duration, Name, Options, Positive, seconds
-from noeva_dagster.records import Kind, Record, same_record
+from noeva_dagster.model.errors import Mistake, StepError, Transient, describe
+from noeva_dagster.model.options import Duration, Name, Options, Positive, seconds
+from noeva_dagster.model.records import Kind, Record, same_record
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations

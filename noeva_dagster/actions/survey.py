@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from noeva_dagster.locations.source import Changed, Listed, Source
-from noeva_dagster.options import seconds
+from noeva_dagster.model.options import seconds
 from noeva_dagster.state.ledger import Ledger
 
 if TYPE_CHECKING:

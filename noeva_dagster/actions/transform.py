@@ -6,8 +6,8 @@ import polars as pl
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.errors import Mistake, StepError, cut, describe
-from noeva_dagster.records import (
+from noeva_dagster.model.errors import Mistake, StepError, cut, describe
+from noeva_dagster.model.records import (
     HIDDEN,
     SUMMARIZED,
     SUMMARY,
@@ -21,8 +21,8 @@ from noeva_dagster.records import (
     take,
     visible,
 )
-from noeva_dagster.refusals import one_fault, refuse_each
-from noeva_dagster.user_code import Code, resolve
+from noeva_dagster.model.refusals import one_fault, refuse_each
+from noeva_dagster.security.user_code import Code, resolve
 
 RECORD = "_record"
 

@@ -9,7 +9,7 @@ from noeva_dagster.actions.step import Outcome, Step
 from noeva_dagster.contracts.contract import Verdict, apply_fields
 from noeva_dagster.contracts.models import apply_model
 from noeva_dagster.contracts.terms import Contract
-from noeva_dagster.records import Kind, identity_of, take
+from noeva_dagster.model.records import Kind, identity_of, take
 from noeva_dagster.state.run_folder import Selection
 
 

@@ -11,8 +11,8 @@ from noeva_dagster.actions.context import RunContext, StepContext, Wiring
 from noeva_dagster.actions.locating import LOCATED, Locator
 from noeva_dagster.actions.mending import Mending
 from noeva_dagster.actions.step import Step, persisting
-from noeva_dagster.errors import NoevaError, describe
-from noeva_dagster.records import LOCATED_STREAM, own_fields, step_of
+from noeva_dagster.model.errors import NoevaError, describe
+from noeva_dagster.model.records import LOCATED_STREAM, own_fields, step_of
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.summary import StepReport
 

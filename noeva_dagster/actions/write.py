@@ -17,10 +17,10 @@ from noeva_dagster.actions.delivery_changes import AT, OWN, Changes
 from noeva_dagster.actions.listings import Listings
 from noeva_dagster.actions.located import FOLDERS, Located
 from noeva_dagster.actions.step import Outcome, Retry
-from noeva_dagster.errors import Mistake, NeverSent, cut
 from noeva_dagster.locations.local_destination import IfExists, Parcel, Receipt, clear_staging, deliver, withdraw
-from noeva_dagster.options import Text
-from noeva_dagster.records import BLOB, DESTINATION, OFFSET, WHY, Kind, digest
+from noeva_dagster.model.errors import Mistake, NeverSent, cut
+from noeva_dagster.model.options import Text
+from noeva_dagster.model.records import BLOB, DESTINATION, OFFSET, WHY, Kind, digest
 from noeva_dagster.state.blobs import Reader
 from noeva_dagster.state.deliveries import Deliveries
 from noeva_dagster.state.feeds import Feed

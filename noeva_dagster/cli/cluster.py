@@ -5,7 +5,7 @@ import os
 import click
 
 from noeva_dagster.cli.services import nearest_workspace
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 
 
 @click.command()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.errors import Mistake, NoevaError, nearest, printable
+from noeva_dagster.model.errors import Mistake, NoevaError, nearest, printable
 
 
 @click.group("dead-letters")
@@ -96,7 +96,7 @@ def fix(definition: Path, ids: tuple[str, ...], settings: tuple[str, ...], sheet
     """Record a correction, once it passes the contract. `noeva replay` then delivers it."""
     from noeva_dagster.cli.run import assignments
     from noeva_dagster.definition.loading import load_pipeline
-    from noeva_dagster.options import check_encoding
+    from noeva_dagster.model.options import check_encoding
     from noeva_dagster.triage.fixing import Triage
     from noeva_dagster.triage.sheets import Returned, edits_in
 

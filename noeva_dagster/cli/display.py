@@ -13,7 +13,7 @@ from rich.text import Text
 from noeva_dagster.cli import terminal
 from noeva_dagster.cli.balance import steps_table
 from noeva_dagster.cli.terminal import plain
-from noeva_dagster.errors import counted, cut, printable
+from noeva_dagster.model.errors import counted, cut, printable
 from noeva_dagster.orchestration.executor import Watcher
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from noeva_dagster.cli.services import CONSOLE_PORT
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 
 
 @click.command()

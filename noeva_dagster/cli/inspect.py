@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.errors import Mistake, NoevaError, Unreadable
+from noeva_dagster.model.errors import Mistake, NoevaError, Unreadable
 
 
 @click.command()
@@ -15,7 +15,7 @@ from noeva_dagster.errors import Mistake, NoevaError, Unreadable
 def inspect(file: Path, encoding: str | None, sheet: str | None, rows: int) -> None:
     """Look at a CSV or xlsx file, and propose `parse` and `validate` steps to paste."""
     from noeva_dagster.inspection.report import inspect_file
-    from noeva_dagster.options import check_encoding
+    from noeva_dagster.model.options import check_encoding
 
     try:
         check_encoding(encoding or "utf-8")

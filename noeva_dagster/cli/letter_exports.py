@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from noeva_dagster.cli import terminal
-from noeva_dagster.errors import cut
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import Record
+from noeva_dagster.model.errors import cut
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import Record
 from noeva_dagster.state.dead_letters import SCHEMA
 
 

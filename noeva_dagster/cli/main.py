@@ -18,7 +18,7 @@ from noeva_dagster.cli.run import replay, run
 from noeva_dagster.cli.runs import gc, runs, trace
 from noeva_dagster.cli.services import files, poke, serve
 from noeva_dagster.cli.vault import seal, vault
-from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.model.errors import NoevaError, describe
 
 
 @click.group(

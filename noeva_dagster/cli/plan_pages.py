@@ -7,8 +7,8 @@ from typing import Any
 
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.plan import Plan, plan_of
-from noeva_dagster.errors import printable
-from noeva_dagster.records import Kind
+from noeva_dagster.model.errors import printable
+from noeva_dagster.model.records import Kind
 
 _OF_PIPELINE = ("name", "version", "description", "steps", "versions", "differs_from_lock")
 _OF_STEP = ("name", "action", "description", "takes", "gives", "depends", "dead_letters")

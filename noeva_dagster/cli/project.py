@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.errors import DefinitionError, NoevaError
+from noeva_dagster.model.errors import DefinitionError, NoevaError
 
 _SAMPLE = "assets/movimenti_per_conto"
 _SCHEMA = "noeva.schema.json"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.model.errors import NoevaError, describe
 
 if TYPE_CHECKING:
     from noeva_dagster.state.summary import Summary

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.errors import NoevaError, counted, cut, printable
+from noeva_dagster.model.errors import NoevaError, counted, cut, printable
 
 
 @click.command()

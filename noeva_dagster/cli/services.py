@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.errors import Mistake, NoevaError, nearest
+from noeva_dagster.model.errors import Mistake, NoevaError, nearest
 
 CONSOLE_PORT = 3001
 
@@ -78,7 +78,7 @@ def serve(port: int, console_port: int | None, console_url: str | None) -> int:
 def poke(name: str, delay: str) -> None:
     """Ask a service for a check. NAME is its name in the nearest workspace, or its file."""
     from noeva_dagster.definition.loading import definitions_folder, load_each, load_pipeline
-    from noeva_dagster.options import seconds
+    from noeva_dagster.model.options import seconds
     from noeva_dagster.state.asks import Asks
     from noeva_dagster.state.home import Home, find_workspace
 

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from noeva_dagster.errors import printable
+from noeva_dagster.model.errors import printable
 
 _STYLES = {"ok": "green", "success": "green", "partial": "yellow", "error": "red", "failure": "red", "skipped": "dim"}
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from noeva_dagster.errors import NoevaError, nearest
+from noeva_dagster.model.errors import NoevaError, nearest
 
 if TYPE_CHECKING:
-    from noeva_dagster.state.vault import Secrets
+    from noeva_dagster.security.vault import Secrets
 
 
 def _secrets() -> "Secrets":
+    from noeva_dagster.security.vault import Secrets
     from noeva_dagster.state.home import Home
-    from noeva_dagster.state.vault import Secrets
 
     return Secrets(Home.of(Path.cwd()))
 
@@ -28,7 +28,7 @@ def vault() -> None:
 @vault.command()
 def init() -> None:
     """Make the vault, and an identity to open it unless there is one."""
-    from noeva_dagster.state.vault import IDENTITY, SECRETS, identity_path
+    from noeva_dagster.security.vault import IDENTITY, SECRETS, identity_path
 
     with _secrets().changing(SECRETS):
         pass
@@ -41,8 +41,8 @@ def init() -> None:
 @click.option("--new-key", is_flag=True, help="Make an age key as the value, and print its public key.")
 def set_value(name: str, new_key: bool) -> None:
     """Keep a value, read from stdin or a prompt."""
-    from noeva_dagster.masks import SHORTEST
-    from noeva_dagster.state import vault as store
+    from noeva_dagster.security import vault as store
+    from noeva_dagster.security.masks import SHORTEST
 
     if not re.fullmatch(r"[\w./-]+", name):
         raise NoevaError("a name holds letters, digits and `_ - . /`; the value comes from stdin")
@@ -67,7 +67,7 @@ def set_value(name: str, new_key: bool) -> None:
 @vault.command("list")
 def list_names() -> None:
     """List the names, with the public half of each key."""
-    from noeva_dagster.state.vault import EXPORTS, SECRETS, public_key
+    from noeva_dagster.security.vault import EXPORTS, SECRETS, public_key
 
     for name, value in sorted(_secrets().read(SECRETS).items()):
         click.echo(f"{name}  {public_key(value) or ''}".strip())
@@ -79,7 +79,7 @@ def list_names() -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Forget a value, or an exported variable."""
-    from noeva_dagster.state.vault import EXPORTS, SECRETS
+    from noeva_dagster.security.vault import EXPORTS, SECRETS
 
     known = {known: kind for kind in (EXPORTS, SECRETS) for known in _secrets().read(kind)}
     if name not in known:

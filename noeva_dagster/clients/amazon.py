@@ -10,8 +10,8 @@ from typing import Any
 import httpx
 
 from noeva_dagster.clients import http
-from noeva_dagster.documents import read_json
-from noeva_dagster.errors import NeverSent, StepError, Transient, cut
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import NeverSent, StepError, Transient, cut
 
 REPORTS, FEEDS = "/reports/2021-06-30", "/feeds/2021-06-30"
 _ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.5, 130  # createFeed may be called once in two minutes

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from noeva_dagster.options import Options, Text
-from noeva_dagster.state.vault import SECRETS, Secrets
+from noeva_dagster.model.options import Options, Text
+from noeva_dagster.security.vault import SECRETS, Secrets
 
 
 @dataclass(frozen=True, repr=False)

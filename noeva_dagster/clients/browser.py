@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from noeva_dagster.errors import MissingExtra, StepError, TimedOut
+from noeva_dagster.model.errors import MissingExtra, StepError, TimedOut
 
 if TYPE_CHECKING:
     from playwright.async_api import Page

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from noeva_dagster.errors import MissingExtra, Mistake, StepError, cut
-from noeva_dagster.quoting.sql import statements, without_comments
+from noeva_dagster.model.errors import MissingExtra, Mistake, StepError, cut
+from noeva_dagster.model.threads import within
+from noeva_dagster.security.quoting.sql import statements, without_comments
 from noeva_dagster.state.staging import staged
-from noeva_dagster.threads import within
 
 Result = TypeVar("Result")
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import httpx
 
-from noeva_dagster.errors import NeverSent, StepError, Transient, describe
+from noeva_dagster.model.errors import NeverSent, StepError, Transient, describe
 
 TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _REDIRECTS = 10

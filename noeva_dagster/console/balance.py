@@ -8,13 +8,13 @@ from starlette.responses import RedirectResponse, Response, StreamingResponse
 
 from noeva_dagster.console.flow_picture import picture_of
 from noeva_dagster.console.visit import PAGE_SIZE, Visit
-from noeva_dagster.documents import read_json
-from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import BLOB, FILE, KEY, LINE, ROW, WHY, Record, fields_of
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.records import BLOB, FILE, KEY, LINE, ROW, WHY, Record, fields_of
+from noeva_dagster.security.vault import Secrets
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.summary import Summary
-from noeva_dagster.state.vault import Secrets
 from noeva_dagster.triage.counts import records_behind
 from noeva_dagster.triage.trace import trace
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from noeva_dagster.definition.loading import definition_files, definitions_folder, load_each
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import DefinitionError, NoevaError, describe
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.launcher.program import Program
+from noeva_dagster.model.errors import DefinitionError, NoevaError, describe
 from noeva_dagster.orchestration.serving import STOPPING_MS
 from noeva_dagster.state.home import Home
 

@@ -10,9 +10,9 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel
 
-from noeva_dagster.documents import Numeral, json_text, read_json
-from noeva_dagster.errors import Mistake
-from noeva_dagster.placeholders import as_text
+from noeva_dagster.model.documents import Numeral, json_text, read_json
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.rules.evaluation import operation, paths_in
 
 Types = Mapping[str, pl.DataType]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from noeva_dagster.definition.graph import Graph
-from noeva_dagster.errors import counted
-from noeva_dagster.records import Kind, step_of
+from noeva_dagster.model.errors import counted
+from noeva_dagster.model.records import Kind, step_of
 from noeva_dagster.state.summary import StepReport
 
 _WIDTH, _HEAD, _LINE, _GAP = 260, 40, 22, 34  # pixels

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from noeva_dagster.records import digest
+from noeva_dagster.model.records import digest
 
 FEEDS, SIGN_IN = "/api/feeds/", "/sign-in"
 _MONTH = 30 * 86400  # seconds

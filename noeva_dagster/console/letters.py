@@ -7,10 +7,10 @@ import polars as pl
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
 from noeva_dagster.console.visit import PAGE_SIZE, Visit
-from noeva_dagster.errors import NoevaError, counted
-from noeva_dagster.options import check_encoding
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import TEXT, Record
+from noeva_dagster.model.errors import NoevaError, counted
+from noeva_dagster.model.options import check_encoding
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import TEXT, Record
 from noeva_dagster.triage.fixing import Triage, is_fixable
 from noeva_dagster.triage.sheets import as_sheet, edits_in
 from noeva_dagster.triage.source_lines import source_lines

@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel
 
-from noeva_dagster.documents import json_text, read_json
-from noeva_dagster.errors import Mistake
 from noeva_dagster.formats.table_options import Source
 from noeva_dagster.inspection.fields import propose_fields
+from noeva_dagster.model.documents import json_text, read_json
+from noeva_dagster.model.errors import Mistake
 
 _WRITING = ("format", "locale", "decimal_mark", "thousands_mark", "currency", "scale")
 _DEFAULTS = {"scale": 2}

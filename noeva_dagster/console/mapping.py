@@ -16,9 +16,9 @@ from noeva_dagster.console.samples import Sample, kept_samples
 from noeva_dagster.console.saving import Draft, reviewed
 from noeva_dagster.console.visit import Visit
 from noeva_dagster.contracts.field import FieldType
-from noeva_dagster.errors import Mistake, NoevaError
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import FILE, LINE, ORIGIN, alike, fields_of, take
+from noeva_dagster.model.errors import Mistake, NoevaError
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import FILE, LINE, ORIGIN, alike, fields_of, take
 
 _OPTIONS = {"csv": ("delimiter", "encoding", "header"), "xlsx": ("sheet", "header")}
 _ROWS_SHOWN = 8

@@ -14,8 +14,8 @@ from noeva_dagster.console.desk import Desk
 from noeva_dagster.console.visit import Visit
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.model.records import digest
 from noeva_dagster.orchestration.lifecycle import PipelineRun
-from noeva_dagster.records import digest
 from noeva_dagster.state.summary import StepReport, Summary
 
 _LOOK_EVERY = 0.25  # seconds

@@ -15,10 +15,10 @@ from noeva_dagster.console.forms import edited, redrawn
 from noeva_dagster.console.rule_preview import Preview, catalogue, latest_with_input, shrinkages
 from noeva_dagster.console.saving import Draft, reviewed
 from noeva_dagster.console.visit import Visit
-from noeva_dagster.documents import json_text, read_json
-from noeva_dagster.errors import Mistake, NoevaError
-from noeva_dagster.records import fields_of
-from noeva_dagster.state.vault import Secrets
+from noeva_dagster.model.documents import json_text, read_json
+from noeva_dagster.model.errors import Mistake, NoevaError
+from noeva_dagster.model.records import fields_of
+from noeva_dagster.security.vault import Secrets
 
 
 class _Form(BaseModel):

@@ -14,9 +14,9 @@ from noeva_dagster.actions.delivery_guards import shrinks
 from noeva_dagster.actions.serialize import GROUPS, Serialize
 from noeva_dagster.actions.write import Write
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.model.records import RECORDS, fields_of, one_after_another, pick
 from noeva_dagster.orchestration.checks import outside_a_run
 from noeva_dagster.orchestration.lifecycle import Services
-from noeva_dagster.records import RECORDS, fields_of, one_after_another, pick
 from noeva_dagster.rules.evaluation import paths_in
 from noeva_dagster.rules.rule import Applied, Rule
 from noeva_dagster.state.home import Home

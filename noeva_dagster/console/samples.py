@@ -13,10 +13,10 @@ from noeva_dagster.console.mapped_fields import source_text
 from noeva_dagster.console.rule_preview import latest_with_input
 from noeva_dagster.console.visit import MAX_UPLOAD, PAGE_SIZE
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import NoevaError, Unreadable
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.inspection.layout import propose_layout
-from noeva_dagster.records import HIDDEN
+from noeva_dagster.model.errors import NoevaError, Unreadable
+from noeva_dagster.model.records import HIDDEN
 from noeva_dagster.state.home import Home
 
 

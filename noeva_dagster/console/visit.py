@@ -16,8 +16,8 @@ from starlette.responses import HTMLResponse, Response
 
 from noeva_dagster.console.desk import Desk
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import NoevaError, counted, cut, describe
-from noeva_dagster.placeholders import as_text
+from noeva_dagster.model.errors import NoevaError, counted, cut, describe
+from noeva_dagster.model.placeholders import as_text
 
 MAX_UPLOAD = 20_000_000  # bytes
 PAGE_SIZE = 50

@@ -7,9 +7,9 @@ import polars as pl
 
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.contracts.reading import AT, CAUSE, FAULTS, VALUE, Reading, evaluate, read, trimmed
-from noeva_dagster.errors import cut
-from noeva_dagster.records import TYPED, require_fields, take
-from noeva_dagster.refusals import fault, quoted, with_found
+from noeva_dagster.model.errors import cut
+from noeva_dagster.model.records import TYPED, require_fields, take
+from noeva_dagster.model.refusals import fault, quoted, with_found
 
 FIELD = "field"
 FIELD_FAULTS = pl.Schema({**FAULTS, FIELD: pl.String()})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from noeva_dagster.errors import Mistake
+from noeva_dagster.model.errors import Mistake
 
 _TWO_DIGITS = {"m": "month", "d": "day", "H": "hour", "I": "hour12", "M": "minute", "S": "second"}
 _NUMBERS = {"Y", "y", "f", *_TWO_DIGITS}

@@ -11,9 +11,9 @@ from noeva_dagster.contracts.dates import DateReader
 from noeva_dagster.contracts.months import Locale
 from noeva_dagster.contracts.numbers import NumberReader
 from noeva_dagster.contracts.reading import VALUE, Reader, Refusal, evaluate
-from noeva_dagster.errors import Mistake
-from noeva_dagster.options import Count, Options, Positive, RowRegex, Text, Value
-from noeva_dagster.placeholders import as_text
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.options import Count, Options, Positive, RowRegex, Text, Value
+from noeva_dagster.model.placeholders import as_text
 
 FieldType = Literal["text", "integer", "decimal", "date", "datetime", "boolean", "list"]
 

@@ -20,8 +20,8 @@ from pydantic.fields import FieldInfo
 from noeva_dagster.contracts.contract import FIELD_FAULTS, Verdict, read_fields
 from noeva_dagster.contracts.field import Field, FieldType
 from noeva_dagster.contracts.reading import AT
-from noeva_dagster.errors import describe
-from noeva_dagster.records import Record, frame_of, pick, require_fields
+from noeva_dagster.model.errors import describe
+from noeva_dagster.model.records import Record, frame_of, pick, require_fields
 
 _TYPES: dict[Any, FieldType] = {str: "text", int: "integer", Decimal: "decimal", date: "date", bool: "boolean"}
 _BOUNDS = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}

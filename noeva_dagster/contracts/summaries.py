@@ -10,8 +10,8 @@ from pydantic import BaseModel, ValidationError
 from noeva_dagster.contracts.contract import FIELD, read_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.contracts.reading import CAUSE
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import TYPED
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import TYPED
 
 _WHOLE = "summary"  # stands for the field in a fault of the whole document
 

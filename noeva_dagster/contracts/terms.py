@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from noeva_dagster.contracts.field import Fields
 from noeva_dagster.contracts.models import describe_model
 from noeva_dagster.contracts.summaries import faults_by_fields, faults_by_model
-from noeva_dagster.errors import Mistake
-from noeva_dagster.options import Options, name_of
-from noeva_dagster.placeholders import names_in
-from noeva_dagster.records import HIDDEN
-from noeva_dagster.user_code import Code, resolve
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.options import Options, name_of
+from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.model.records import HIDDEN
+from noeva_dagster.security.user_code import Code, resolve
 
 
 class Contract(Options):

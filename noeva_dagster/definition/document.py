@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from noeva_dagster.documents import Numeral
-from noeva_dagster.errors import DefinitionError, describe
-from noeva_dagster.options import Location
+from noeva_dagster.model.documents import Numeral
+from noeva_dagster.model.errors import DefinitionError, describe
+from noeva_dagster.model.options import Location
 
 
 class _Loader(yaml.SafeLoader):

@@ -3,7 +3,7 @@
 from noeva_dagster.actions.context import OnError
 from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.graph import Graph
-from noeva_dagster.records import CATCH_STREAM, Kind, step_of
+from noeva_dagster.model.records import CATCH_STREAM, Kind, step_of
 
 
 def on_error(step: Step, dead_letters: str | None) -> OnError:

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
 
 from noeva_dagster.actions.registry import as_step
 from noeva_dagster.actions.tasks.command import Shell
-from noeva_dagster.errors import Mistake
-from noeva_dagster.options import Location, Options, as_list
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.options import Location, Options, as_list
 
 VARIABLES = ("Name", "Status", "ExitCode", "DurationMs", "StepsTotal", "StepsOk", "StepsFailed", "StepName", "Error")
 

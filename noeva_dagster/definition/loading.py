@@ -8,7 +8,7 @@ from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.seal import SUFFIX, unsealed
-from noeva_dagster.errors import DefinitionError
+from noeva_dagster.model.errors import DefinitionError
 from noeva_dagster.state.home import Home
 
 _USUAL_NAMES = ("pipeline.yaml", "pipeline.yml")

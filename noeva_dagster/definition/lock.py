@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import Plan, differences, plan_of
-from noeva_dagster.errors import DefinitionError
+from noeva_dagster.model.errors import DefinitionError
 from noeva_dagster.state.staging import staged
 
 

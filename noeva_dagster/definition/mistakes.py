@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pydantic import ValidationError
 
 from noeva_dagster.definition.document import Document
-from noeva_dagster.errors import DefinitionError, Mistake, cut, nearest
-from noeva_dagster.options import Location
+from noeva_dagster.model.errors import DefinitionError, Mistake, cut, nearest
+from noeva_dagster.model.options import Location
 
 
 def mistakes_in(error: Mistake | ValidationError) -> Iterator[tuple[Location, str]]:

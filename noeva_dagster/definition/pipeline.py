@@ -29,12 +29,12 @@ from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, Handlers, Hooks
 from noeva_dagster.definition.mistakes import explained, located
 from noeva_dagster.definition.service import Scheduled, Trigger
-from noeva_dagster.errors import DefinitionError, Mistake, nearest
 from noeva_dagster.locations.access import scheme_of
-from noeva_dagster.options import Name, Options, Positive, Size, about, byte_count
-from noeva_dagster.placeholders import BUILT_IN, PLACEHOLDER
-from noeva_dagster.records import digest
-from noeva_dagster.sealed_files import SEALED
+from noeva_dagster.model.errors import DefinitionError, Mistake, nearest
+from noeva_dagster.model.options import Name, Options, Positive, Size, about, byte_count
+from noeva_dagster.model.placeholders import BUILT_IN, PLACEHOLDER
+from noeva_dagster.model.records import digest
+from noeva_dagster.security.sealed_files import SEALED
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import Known, StepKeys
 

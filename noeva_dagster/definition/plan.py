@@ -6,9 +6,9 @@ from typing import Any
 
 from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import cut
-from noeva_dagster.placeholders import names_in
-from noeva_dagster.records import digest
+from noeva_dagster.model.errors import cut
+from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.model.records import digest
 
 Plan = dict[str, Any]
 _ORDERED = ("steps", "fields", "columns")  # maps whose order changes the result

@@ -16,8 +16,8 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from noeva_dagster.definition.document import Document
-from noeva_dagster.documents import Numeral, json_text
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.documents import Numeral, json_text
+from noeva_dagster.model.errors import NoevaError
 
 
 class _Representer(RoundTripRepresenter):

@@ -7,7 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from noeva_dagster.actions.registry import IMPLIED, action_named, action_names
 from noeva_dagster.definition.descriptions import descriptions
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.options import Options
+from noeva_dagster.model.options import Options
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\{\{"}
 

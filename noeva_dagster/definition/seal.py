@@ -10,10 +10,10 @@ from typing import Any
 
 from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import DefinitionError, NoevaError, describe
-from noeva_dagster.sealed_files import Packed, attachment, attachment_name, mount
+from noeva_dagster.model.errors import DefinitionError, NoevaError, describe
+from noeva_dagster.security.sealed_files import Packed, attachment, attachment_name, mount
+from noeva_dagster.security.vault import locked_up, unlocked
 from noeva_dagster.state.staging import staged
-from noeva_dagster.state.vault import locked_up, unlocked
 
 SUFFIX = ".age"
 _DEFINITION = "definition 1"  # with the number of this format

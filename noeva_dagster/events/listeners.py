@@ -9,7 +9,7 @@ from pathlib import Path
 from watchdog.events import FileSystemEvent, FileSystemEventHandler
 from watchdog.observers import Observer
 
-from noeva_dagster.errors import MissingExtra, describe
+from noeva_dagster.model.errors import MissingExtra, describe
 
 _LOG = logging.getLogger(__name__)
 _READING = ("opened", "closed_no_write")  # what a run's own reading causes

@@ -12,12 +12,12 @@ from typing import Any
 
 from noeva_dagster.definition.loading import definition_files, load_each
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import NoevaError, describe
 from noeva_dagster.events.listeners import watch_folder, watch_list
-from noeva_dagster.options import seconds
+from noeva_dagster.model.errors import NoevaError, describe
+from noeva_dagster.model.options import seconds
+from noeva_dagster.security.vault import Secrets
 from noeva_dagster.state.asks import Asks
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.vault import Secrets
 
 _LOG = logging.getLogger(__name__)
 _SIGNALS = [getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGHUP") if hasattr(signal, name)]

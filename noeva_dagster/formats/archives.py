@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, BinaryIO, cast
 
-from noeva_dagster.errors import Unreadable
 from noeva_dagster.formats.limits import MAX_MEMBERS, MAX_NESTED_ARCHIVES
-from noeva_dagster.options import byte_count
+from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.options import byte_count
 
 _CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/)|/$")
 _DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from noeva_dagster.errors import Unreadable
 from noeva_dagster.formats.grid import grid_of
 from noeva_dagster.formats.limits import LONG_FIELD, MAX_FIELD
+from noeva_dagster.model.errors import Unreadable
 
 LINE_END = re.compile(r"\r\n|\r|\n")
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")

@@ -13,7 +13,7 @@ import polars as pl
 from noeva_dagster.formats.csv_exact import Scan
 from noeva_dagster.formats.grid import WIDTH
 from noeva_dagster.formats.limits import MAX_FIELD
-from noeva_dagster.records import LINE, TEXT
+from noeva_dagster.model.records import LINE, TEXT
 
 _QUOTED = r'"(?:[^"\r]|"")*"'
 _BLANKS = r"\s\x1c-\x1f"  # what Python's `strip` removes

@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 import polars as pl
 
-from noeva_dagster.errors import Unreadable
 from noeva_dagster.formats import csv_exact, csv_fast
 from noeva_dagster.formats.csv_exact import LINE_END, OpenQuote, Scan, split_record
 from noeva_dagster.formats.grid import Table
@@ -16,6 +15,7 @@ from noeva_dagster.formats.header import Header, Line, find_header
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.formats.text_blocks import TextBlocks
+from noeva_dagster.model.errors import Unreadable
 
 DELIMITERS = ";,\t|"
 _BLOCK = 8_000_000  # bytes

@@ -9,8 +9,8 @@ from itertools import chain, groupby
 
 import polars as pl
 
-from noeva_dagster.errors import StepError
-from noeva_dagster.threads import map_ahead
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.threads import map_ahead
 
 _SLICE = 100_000  # rows
 _FORMULA = r"^(?:[\x00- ]*[=+\-@]|[\t\r])"

@@ -8,8 +8,8 @@ from xml.sax.saxutils import escape
 import polars as pl
 
 from noeva_dagster.formats.text_writer import XML_DECLARATION, TextWriter, plain_text, xml_element, xml_name
-from noeva_dagster.options import Options, Text
-from noeva_dagster.records import column
+from noeva_dagster.model.options import Options, Text
+from noeva_dagster.model.records import column
 
 REQUIRED = ("id", "title", "description", "link", "image_link", "availability", "price")
 _OF_RSS_ITSELF = ("title", "link", "description")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from noeva_dagster.formats.header import Header, filled_width
-from noeva_dagster.records import LINE, TEXT
+from noeva_dagster.model.records import LINE, TEXT
 
 WIDTH = "width"
 TYPED_CELLS = "typed_cells"  # workbooks only: the positions of number and date cells

@@ -10,10 +10,10 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.errors import StepError
 from noeva_dagster.formats.csv_writer import CsvWriter
 from noeva_dagster.formats.text_writer import TextWriter
-from noeva_dagster.records import detached, take
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import detached, take
 
 
 @dataclass

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, tee
 
-from noeva_dagster.errors import Unreadable, cut
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.table_options import Source, TableOptions
-from noeva_dagster.records import HIDDEN
+from noeva_dagster.model.errors import Unreadable, cut
+from noeva_dagster.model.records import HIDDEN
 
 _DATE_OR_AMOUNT = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*|\W{0,3}\d[\d.,]*[.,]\d+\W{0,3}|(19|20)\d{6}|-\d+")
 

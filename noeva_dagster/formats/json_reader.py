@@ -9,15 +9,15 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from noeva_dagster.documents import json_text, read_json
-from noeva_dagster.errors import StepError, Unreadable, cut
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
 from noeva_dagster.formats.paths import json_path
 from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.records import LINE, ROW, TEXT, TYPED
-from noeva_dagster.refusals import one_fault, refuse_each
+from noeva_dagster.model.documents import json_text, read_json
+from noeva_dagster.model.errors import StepError, Unreadable, cut
+from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED
+from noeva_dagster.model.refusals import one_fault, refuse_each
 
 _BATCH = 50_000
 _ABSENT = object()

@@ -9,7 +9,7 @@ import jmespath
 from jmespath import functions, visitor
 from lxml import etree
 
-from noeva_dagster.errors import Mistake, StepError
+from noeva_dagster.model.errors import Mistake, StepError
 
 # Entities that the document itself declares are read, within libxml2's limit on their growth. No file or URL is.
 SAFE_XML: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False}

@@ -10,9 +10,9 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from noeva_dagster.errors import Unreadable
 from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD
-from noeva_dagster.records import HIDDEN
+from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.records import HIDDEN
 
 if TYPE_CHECKING:
     from noeva_dagster.formats.table_options import TableOptions

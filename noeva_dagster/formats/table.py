@@ -6,14 +6,14 @@ from typing import BinaryIO
 
 import polars as pl
 
-from noeva_dagster.errors import Unreadable, cut
 from noeva_dagster.formats.csv_reader import read_csv
 from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
 from noeva_dagster.formats.header import Header
 from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.records import LINE, ROW, TEXT, TYPED, WHY
-from noeva_dagster.refusals import fault, quoted
+from noeva_dagster.model.errors import Unreadable, cut
+from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED, WHY
+from noeva_dagster.model.refusals import fault, quoted
 
 _SKIPPED = "skipped"
 

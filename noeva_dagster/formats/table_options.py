@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.errors import Mistake, nearest
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
-from noeva_dagster.options import Delimiter, Encoding, Names, Options, Regex, RowRegex, Text, about
-from noeva_dagster.records import HIDDEN
+from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.options import Delimiter, Encoding, Names, Options, Regex, RowRegex, Text, about
+from noeva_dagster.model.records import HIDDEN
 
 Source = str | int  # a header name, or a position from 1
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from noeva_dagster.errors import StepError
 from noeva_dagster.formats.csv_writer import as_text
-from noeva_dagster.threads import map_ahead
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.threads import map_ahead
 
 XML_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 NOT_IN_XML = r"[\x00-\x08\x0B\x0C\x0E-\x1F\x{FFFE}\x{FFFF}]"

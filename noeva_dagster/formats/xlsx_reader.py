@@ -16,12 +16,12 @@ import openpyxl
 import polars as pl
 from openpyxl.utils.escape import unescape
 
-from noeva_dagster.errors import Unreadable, cut, describe
 from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, Table, grid_of
 from noeva_dagster.formats.header import Header, Line, filled_width, find_header
 from noeva_dagster.formats.limits import LONG_FIELD, MAX_FIELD, MAX_LINES_TO_HEADER, MAX_UNPACKED_WORKBOOK
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.formats.table_options import Source, TableOptions
+from noeva_dagster.model.errors import Unreadable, cut, describe
 
 _ROWS_IN_GRID = 20_000
 _MAX_ROWS = 1_048_576  # Excel's own limit

@@ -9,9 +9,9 @@ from typing import Any
 import polars as pl
 import xlsxwriter
 
-from noeva_dagster.errors import StepError
 from noeva_dagster.formats.csv_writer import as_text
-from noeva_dagster.records import column
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import column
 
 MAX_CELL = 32_767  # characters; this and the next two are Excel's limits
 _MAX_ROWS = 1_048_575

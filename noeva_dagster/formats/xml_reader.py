@@ -8,12 +8,12 @@ from typing import Any, BinaryIO
 import polars as pl
 from lxml import etree
 
-from noeva_dagster.errors import Mistake, Unreadable, cut
 from noeva_dagster.formats.paths import SAFE_XML, XML_NAME, xml_path
 from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.records import LINE, ROW
+from noeva_dagster.model.errors import Mistake, Unreadable, cut
+from noeva_dagster.model.records import LINE, ROW
 
 _BATCH = 50_000
 _PLAIN_PATH = re.compile(rf"(?:\./)?((?:{XML_NAME}/)*@?{XML_NAME})(?:/text\(\))?")

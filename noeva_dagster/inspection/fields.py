@@ -12,7 +12,7 @@ import polars as pl
 from noeva_dagster.contracts.contract import read_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.contracts.months import Locale
-from noeva_dagster.records import TYPED
+from noeva_dagster.model.records import TYPED
 
 Choice = dict[str, Any]
 

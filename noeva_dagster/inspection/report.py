@@ -11,12 +11,12 @@ import yaml
 from noeva_dagster.actions.reasons import Tally
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field
-from noeva_dagster.errors import cut, printable
 from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.inspection.fields import Proposal, propose_fields
 from noeva_dagster.inspection.layout import Layout, propose_layout
-from noeva_dagster.records import FILE, LINE, ORIGIN
+from noeva_dagster.model.errors import cut, printable
+from noeva_dagster.model.records import FILE, LINE, ORIGIN
 
 
 def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = None, shown: int = 5) -> str:

@@ -31,9 +31,9 @@ def _called() -> Any:
 
 def main() -> None:
     sys.path[:], sealed = pickle.load(sys.stdin.buffer)
-    from noeva_dagster.errors import cut, describe
-    from noeva_dagster.placeholders import as_text
-    from noeva_dagster.sealed_files import Packed, mount
+    from noeva_dagster.model.errors import cut, describe
+    from noeva_dagster.model.placeholders import as_text
+    from noeva_dagster.security.sealed_files import Packed, mount
 
     mount(Path(sys.path[0]), {name: Packed(content) for name, content in sealed.items()})
     with os.fdopen(os.dup(1), "w") as answer:

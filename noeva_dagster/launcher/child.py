@@ -12,7 +12,7 @@ from typing import IO
 from noeva_dagster.launcher.groups import end_group
 from noeva_dagster.launcher.program import Program
 from noeva_dagster.launcher.watchdog import WATCHDOG, group_charge, pipe_charge
-from noeva_dagster.masks import Sink
+from noeva_dagster.security.masks import Sink
 
 _PIPE = 1 << 16
 _LAST_READS = 32  # more than a pipe holds, yet an end to a process that left the group and keeps writing

@@ -8,9 +8,9 @@ from typing import BinaryIO
 
 import pyrage
 
-from noeva_dagster.errors import StepError
-from noeva_dagster.masks import Sink
-from noeva_dagster.state.vault import Secrets, private_key, public_key
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.security.masks import Sink
+from noeva_dagster.security.vault import Secrets, private_key, public_key
 
 _PIECE = 1 << 16
 _NO_KEY = "`{0}` in the vault is not an age {1}; `noeva vault set {0} --new-key` makes one"

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from noeva_dagster.errors import describe
 from noeva_dagster.launcher import child
 from noeva_dagster.launcher.folders import remove_folder
 from noeva_dagster.launcher.program import (
@@ -27,7 +26,8 @@ from noeva_dagster.launcher.program import (
     locate,
 )
 from noeva_dagster.launcher.watchdog import WATCHDOG, folder_charge
-from noeva_dagster.masks import Sink
+from noeva_dagster.model.errors import describe
+from noeva_dagster.security.masks import Sink
 
 _LOG = logging.getLogger(__name__)
 _NOTICE_WITHIN = 0.1  # seconds, for a cancellation

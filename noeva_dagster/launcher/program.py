@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from noeva_dagster.errors import StepError
-from noeva_dagster.masks import Masks, Sink
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.security.masks import Masks, Sink
 
 KILL_AFTER_MS = 5000
 STDOUT_LIMIT = 1_000_000  # characters

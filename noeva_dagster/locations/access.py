@@ -10,8 +10,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from pydantic import Field
 
 from noeva_dagster.clients.auth import Auth, Credentials
-from noeva_dagster.errors import Mistake, nearest
-from noeva_dagster.options import Count, Duration, Names, Options, Text
+from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.options import Count, Duration, Names, Options, Text
 
 _SERVERS = ("sftp", "ftp", "ftps", "http", "https", "s3")
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from noeva_dagster.clients import http
 from noeva_dagster.clients.amazon import FEEDS, REPORTS, SellingPartner
-from noeva_dagster.documents import json_text, read_json
-from noeva_dagster.errors import StepError, cut
 from noeva_dagster.locations.access import Amazon, Site
 from noeva_dagster.locations.source import Changed, Listed
-from noeva_dagster.options import seconds
-from noeva_dagster.records import Record
-from noeva_dagster.state.vault import Secrets
+from noeva_dagster.model.documents import json_text, read_json
+from noeva_dagster.model.errors import StepError, cut
+from noeva_dagster.model.options import seconds
+from noeva_dagster.model.records import Record
+from noeva_dagster.security.vault import Secrets
 
 _MESSAGE_KEYS = {"product_type": "productType", "operation": "operationType"}
 _NO_ATTRIBUTES = {

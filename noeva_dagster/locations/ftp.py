@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 
-from noeva_dagster.errors import StepError, Transient
 from noeva_dagster.locations.access import Site
 from noeva_dagster.locations.local_destination import Parcel
 from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+from noeva_dagster.model.errors import StepError, Transient
 
 
 class _FtpWithTls(ftplib.FTP_TLS):

@@ -4,11 +4,11 @@ from collections.abc import Generator
 
 import polars as pl
 
-from noeva_dagster.errors import StepError
 from noeva_dagster.locations.source import Listed
-from noeva_dagster.records import file_record
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import file_record
+from noeva_dagster.model.threads import CORES
 from noeva_dagster.state.blobs import Blobs
-from noeva_dagster.threads import CORES
 
 
 class KeptSource:

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from noeva_dagster.errors import StepError
+from noeva_dagster.model.errors import StepError
 from noeva_dagster.state.staging import NEW_FILE, flush, write_and_close
 
 IfExists = Literal["replace", "new_version", "fail"]

@@ -5,10 +5,10 @@ import time
 from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 
-from noeva_dagster.errors import StepError
 from noeva_dagster.locations.source import Changed, Listed
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.threads import CORES
 from noeva_dagster.state.blobs import chunks_of
-from noeva_dagster.threads import CORES
 
 
 class LocalSource:

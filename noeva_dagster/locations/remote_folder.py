@@ -11,11 +11,11 @@ from functools import partial
 from itertools import compress, count
 from typing import NamedTuple
 
-from noeva_dagster.errors import StepError, Transient
 from noeva_dagster.locations.access import Site
 from noeva_dagster.locations.local_destination import IfExists, Parcel, Receipt
 from noeva_dagster.locations.source import Changed, Listed
-from noeva_dagster.records import digest, unsafe_name
+from noeva_dagster.model.errors import StepError, Transient
+from noeva_dagster.model.records import digest, unsafe_name
 from noeva_dagster.state.blobs import chunks_of
 
 _SAME_TICK = 2  # seconds within which two writes may show one date

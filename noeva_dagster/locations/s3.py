@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from noeva_dagster.clients.http import content_type
-from noeva_dagster.errors import MissingExtra, StepError, Transient
 from noeva_dagster.locations.access import Site
 from noeva_dagster.locations.local_destination import Parcel
 from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+from noeva_dagster.model.errors import MissingExtra, StepError, Transient
 
 try:
     import boto3

@@ -9,10 +9,10 @@ from typing import Any
 
 import paramiko
 
-from noeva_dagster.errors import StepError, Transient
 from noeva_dagster.locations.access import Site
 from noeva_dagster.locations.local_destination import Parcel
 from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+from noeva_dagster.model.errors import StepError, Transient
 
 _WINDOW = 1 << 22  # bytes asked for at once
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints a traceback for each lost connection

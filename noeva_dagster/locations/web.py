@@ -11,7 +11,7 @@ from noeva_dagster.clients import http
 from noeva_dagster.locations.access import Site
 from noeva_dagster.locations.local_destination import Parcel
 from noeva_dagster.locations.source import Listed
-from noeva_dagster.records import digest, unsafe_name
+from noeva_dagster.model.records import digest, unsafe_name
 
 # From a file's name to the version and the bytes that were last taken under it, if those are still kept.
 Remembered = Callable[[str], tuple[str, Callable[[], Iterator[bytes]]] | None]

@@ -9,7 +9,7 @@ from dagster._utils.schedules import cron_string_iterator
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.service import Schedule
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.checks import Cursor, Service, clock
 from noeva_dagster.orchestration.executor import Conductor

@@ -11,11 +11,11 @@ from noeva_dagster.actions.step import Step
 from noeva_dagster.actions.survey import Survey
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.errors import NoevaError, describe
-from noeva_dagster.options import seconds
+from noeva_dagster.model.errors import NoevaError, describe
+from noeva_dagster.model.options import seconds
+from noeva_dagster.model.records import digest
 from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
 from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.records import digest
 from noeva_dagster.state.asks import Asks
 from noeva_dagster.state.summary import StepReport
 

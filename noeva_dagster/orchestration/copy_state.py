@@ -15,7 +15,7 @@ from dagster._core.storage.schedules.schema import InstigatorsTable, JobTable, J
 from filelock import Timeout
 from sqlalchemy.dialects.postgresql import insert
 
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration.workspace import dagster_home, open_instance
 from noeva_dagster.state import retention
 from noeva_dagster.state.home import Home

@@ -13,7 +13,7 @@ import dagster as dg
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.loading import load_each
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import DefinitionError
+from noeva_dagster.model.errors import DefinitionError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.assets import step_asset
 from noeva_dagster.orchestration.automation import schedule_of, sensor_of

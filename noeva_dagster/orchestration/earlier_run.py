@@ -7,9 +7,9 @@ from typing import Any
 from noeva_dagster.actions.context import RunContext
 from noeva_dagster.definition.pipeline import Param, Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.records import Kind, step_of
 from noeva_dagster.orchestration.request import Basis, RunRequest
-from noeva_dagster.records import Kind, step_of
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder

@@ -3,7 +3,7 @@
 from contextlib import nullcontext, suppress
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.orchestration.committing import Commit, fixes_delivered
 from noeva_dagster.orchestration.lifecycle import LOCK_LOST, PipelineRun, Services
 from noeva_dagster.orchestration.request import RunRequest

@@ -10,7 +10,7 @@ from noeva_dagster.actions.step import persisting
 from noeva_dagster.actions.tasks.command import Shell
 from noeva_dagster.definition.hooks import Hooks
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import cut, describe
+from noeva_dagster.model.errors import cut, describe
 from noeva_dagster.state.summary import StepReport, Summary
 
 

@@ -17,8 +17,10 @@ import sqlalchemy as sa
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Param, Pipeline
-from noeva_dagster.errors import NoevaError, describe, nearest
 from noeva_dagster.launcher.launch import Launcher
+from noeva_dagster.model.errors import NoevaError, describe, nearest
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import visible
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.definitions import build_definitions
 from noeva_dagster.orchestration.earlier_run import EarlierRun
@@ -28,8 +30,6 @@ from noeva_dagster.orchestration.replay_plan import NOTHING_TO_REPLAY
 from noeva_dagster.orchestration.run_lock import refuse_to_wait_for_caller
 from noeva_dagster.orchestration.step_processes import uses_workers
 from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import visible
 from noeva_dagster.state.dead_letters import SCHEMA, DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.summary import Summary

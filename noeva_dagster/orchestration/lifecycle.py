@@ -16,15 +16,16 @@ from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint
-from noeva_dagster.errors import NoevaError, StepError, describe
 from noeva_dagster.launcher.launch import Launcher
+from noeva_dagster.model.errors import NoevaError, StepError, describe
+from noeva_dagster.model.records import one_after_another
 from noeva_dagster.orchestration.earlier_run import EarlierRun, fingerprints
 from noeva_dagster.orchestration.hooks import HookRunner
 from noeva_dagster.orchestration.replay_plan import ReplayPlan
 from noeva_dagster.orchestration.request import Basis, RunRequest
 from noeva_dagster.orchestration.run_lock import has_lost_lock, nested_environment
 from noeva_dagster.orchestration.wiring import Wirings
-from noeva_dagster.records import one_after_another
+from noeva_dagster.security.vault import VaultAccess
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.corrections import Correction, corrections_of, last_entry
 from noeva_dagster.state.exchange import Exchange
@@ -32,7 +33,6 @@ from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import StepKeys
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary
 from noeva_dagster.state.tables import executions
-from noeva_dagster.state.vault import VaultAccess
 
 if TYPE_CHECKING:
     from noeva_dagster.orchestration.committing import Commit

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from noeva_dagster.errors import describe
+from noeva_dagster.model.errors import describe
 from noeva_dagster.orchestration.earlier_run import EarlierRun
 from noeva_dagster.orchestration.finishing import finish
 from noeva_dagster.orchestration.lifecycle import PipelineRun

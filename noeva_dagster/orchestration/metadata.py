@@ -7,8 +7,8 @@ import dagster as dg
 import polars as pl
 
 from noeva_dagster.actions.wrapper import Result
-from noeva_dagster.errors import cut
-from noeva_dagster.placeholders import as_text
+from noeva_dagster.model.errors import cut
+from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.state.summary import COUNTS, StepReport
 
 _PREVIEW_COLUMNS = 30

@@ -9,15 +9,15 @@ import dagster as dg
 import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import NoevaError
 from noeva_dagster.launcher.launch import Launcher
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.records import visible
 from noeva_dagster.orchestration.executor import ACTIVE, Conductor
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.names import SOURCE_METADATA
 from noeva_dagster.orchestration.step_processes import die_with_parent, interrupted_with
-from noeva_dagster.records import visible
+from noeva_dagster.security.vault import VaultAccess
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.vault import VaultAccess
 
 
 class Store(dg.ConfigurableIOManager):

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 import sqlalchemy as sa
 from filelock import Timeout
 
-from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import digest
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.records import digest
+from noeva_dagster.security.vault import IDENTITY_FILE, identity_path
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.vault import IDENTITY_FILE, identity_path
 
 _HELD = "NOEVA_HELD_LOCKS"
 _TRY_EVERY = 0.2  # seconds

@@ -7,7 +7,7 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.read import LISTING, Read
 from noeva_dagster.actions.survey import Survey
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.orchestration.checks import clock, looking, outside_a_run
 from noeva_dagster.orchestration.lifecycle import Services
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import dagster as dg
 
-from noeva_dagster.errors import MissingExtra, NoevaError
+from noeva_dagster.model.errors import MissingExtra, NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.run_lock import is_nested

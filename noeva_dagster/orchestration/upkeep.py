@@ -13,7 +13,7 @@ import dagster as dg
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.loading import definitions_folder, load_each
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import describe
+from noeva_dagster.model.errors import describe
 from noeva_dagster.orchestration.executor import fail_in_dagster
 from noeva_dagster.orchestration.finishing import close_abandoned_runs
 from noeva_dagster.orchestration.lifecycle import Services

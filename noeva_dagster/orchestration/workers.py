@@ -28,7 +28,7 @@ from dagster_celery.tasks import create_task
 from kombu.exceptions import OperationalError
 from redis import Redis, RedisError
 
-from noeva_dagster.errors import NoevaError, describe
+from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.step_processes import PRELOADED

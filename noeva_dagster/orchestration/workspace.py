@@ -10,10 +10,10 @@ import dagster as dg
 import yaml
 from dagster._core.instance.ref import InstanceRef
 
-from noeva_dagster.errors import MissingExtra, NoevaError, describe
+from noeva_dagster.model.errors import MissingExtra, NoevaError, describe
+from noeva_dagster.security.user_code import import_beside
 from noeva_dagster.state.home import Home, find_workspace
 from noeva_dagster.state.staging import staged
-from noeva_dagster.user_code import import_beside
 
 _DEFAULTS = {
     "nux": {"enabled": False},

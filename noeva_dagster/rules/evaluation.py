@@ -8,7 +8,7 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from noeva_dagster.errors import Mistake, nearest
+from noeva_dagster.model.errors import Mistake, nearest
 from noeva_dagster.rules.values import (
     EXACT,
     Number,

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.errors import Mistake, StepError, nearest
-from noeva_dagster.options import Options, Text
-from noeva_dagster.records import HIDDEN, PLACE, Record, fields_of, pick
-from noeva_dagster.refusals import one_fault
+from noeva_dagster.model.errors import Mistake, StepError, nearest
+from noeva_dagster.model.options import Options, Text
+from noeva_dagster.model.records import HIDDEN, PLACE, Record, fields_of, pick
+from noeva_dagster.model.refusals import one_fault
 from noeva_dagster.rules.assignment import assigned, converted, type_of_values
 from noeva_dagster.rules.compiler import Compiler
 from noeva_dagster.rules.evaluation import check, evaluate, paths_in

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from noeva_dagster.records import column
+from noeva_dagster.model.records import column
 from noeva_dagster.rules.values import is_number, number, text
 
 _NOT_CONSTANT = object()

@@ -9,7 +9,7 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-from noeva_dagster.documents import Numeral, json_text
+from noeva_dagster.model.documents import Numeral, json_text
 
 Number = Decimal | Fraction
 EXACT = Context(prec=500)

@@ -6,8 +6,8 @@ from functools import partial
 
 import polars as pl
 
-from noeva_dagster.records import one_after_another, with_types
-from noeva_dagster.threads import map_ahead
+from noeva_dagster.model.records import one_after_another, with_types
+from noeva_dagster.model.threads import map_ahead
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, BinaryIO, NamedTuple
 
-from noeva_dagster.errors import StepError
-from noeva_dagster.records import BLOB, OFFSET, Record
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import BLOB, OFFSET, Record
 from noeva_dagster.state.staging import BINARY, flush, temporary_path
 
 _CHUNK, _SMALL = 1 << 20, 1 << 16

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from noeva_dagster.records import file_origin, slot_of, variant_of, without_table
+from noeva_dagster.model.records import file_origin, slot_of, variant_of, without_table
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import dead_letter_batches, executions, taken_files
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.staging import staged
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import CORRECTED_STREAM, HIDDEN, KEY, ORIGIN, ROW, TEXT, Record, column, fields_of
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import CORRECTED_STREAM, HIDDEN, KEY, ORIGIN, ROW, TEXT, Record, column, fields_of
 from noeva_dagster.state.corrections import Content
 from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.state.run_folder import RunFolder

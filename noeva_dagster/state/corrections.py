@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from noeva_dagster.records import file_origin
+from noeva_dagster.model.records import file_origin
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import corrections
 

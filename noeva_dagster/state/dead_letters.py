@@ -10,7 +10,7 @@ from operator import itemgetter
 import polars as pl
 import sqlalchemy as sa
 
-from noeva_dagster.records import (
+from noeva_dagster.model.records import (
     CORRECTED_STREAM,
     DEAD_STREAM,
     FAULT,
@@ -27,7 +27,7 @@ from noeva_dagster.records import (
     fields_of,
     slot_of,
 )
-from noeva_dagster.refusals import ERRORS
+from noeva_dagster.model.refusals import ERRORS
 from noeva_dagster.state.corrections import DISCARDED, FIXED, REOPENED, Correction, corrections_of, letters_as_corrected
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Rows

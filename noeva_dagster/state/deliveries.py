@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import polars as pl
 
-from noeva_dagster.records import RECORDS, digest
+from noeva_dagster.model.records import RECORDS, digest
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import damage_worded
 from noeva_dagster.state.staging import staged

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
-from noeva_dagster.records import file_origin, slot_of
+from noeva_dagster.model.records import file_origin, slot_of
 from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import dead_letter_batches

@@ -7,8 +7,8 @@ from functools import partial
 
 import polars as pl
 
-from noeva_dagster.errors import StepError, describe
-from noeva_dagster.records import Shape, common_schema, shape_of
+from noeva_dagster.model.errors import StepError, describe
+from noeva_dagster.model.records import Shape, common_schema, shape_of
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.run_folder import RunFolder, Selection
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from noeva_dagster.records import digest, slot_of
+from noeva_dagster.model.records import digest, slot_of
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import known_files
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from noeva_dagster.errors import MissingExtra, NoevaError
+from noeva_dagster.model.errors import MissingExtra, NoevaError
 from noeva_dagster.state.summary import Summary
 from noeva_dagster.state.tables import REVISION, entities, executions, logs, relations
 from noeva_dagster.state.tables import dead_letter_batches as batches

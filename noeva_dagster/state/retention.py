@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from noeva_dagster.records import BLOB
+from noeva_dagster.model.records import BLOB
 from noeva_dagster.state.corrections import DISCARDED
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import runs_with_unapplied_corrections

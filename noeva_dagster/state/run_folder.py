@@ -11,8 +11,8 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import DEAD_STREAM, one_after_another, pick, take
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.records import DEAD_STREAM, one_after_another, pick, take
 from noeva_dagster.state.batches import Batches, conformed
 from noeva_dagster.state.staging import flush, staged
 from noeva_dagster.state.summary import StepReport

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, ValidationError, model_validator
 
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 
 
 class Settings(BaseModel):

@@ -7,7 +7,7 @@ shares up again.
 import shutil
 from collections.abc import Collection
 
-from noeva_dagster.records import digest
+from noeva_dagster.model.records import digest
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Operations, Rows
 from noeva_dagster.state.run_folder import RunFolder

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import feeds, shares, step_keys, taken_files
 

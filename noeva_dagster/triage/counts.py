@@ -5,8 +5,8 @@ import polars as pl
 from noeva_dagster.actions.merge import Merge
 from noeva_dagster.actions.read import LISTING
 from noeva_dagster.definition.graph import Graph
-from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import CATCH_STREAM, DROPPED_STREAM, KEY, ORIGIN, ROW, WHY, Kind, column
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.records import CATCH_STREAM, DROPPED_STREAM, KEY, ORIGIN, ROW, WHY, Kind, column
 from noeva_dagster.state.run_folder import RunFolder
 
 

@@ -14,9 +14,9 @@ import polars as pl
 from noeva_dagster.actions.mending import as_field, typed
 from noeva_dagster.actions.validate import Validate
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.errors import StepError, nearest
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import FAULT, IDENTITY, KEY, ORIGIN, TEXT, TYPED, Kind, Record, digest, slot_of
+from noeva_dagster.model.errors import StepError, nearest
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import FAULT, IDENTITY, KEY, ORIGIN, TEXT, TYPED, Kind, Record, digest, slot_of
 from noeva_dagster.state.contents import contents_of
 from noeva_dagster.state.corrections import (
     DISCARDED,

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from noeva_dagster.errors import NoevaError
 from noeva_dagster.formats.csv_writer import CsvWriter
 from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.formats.xlsx_writer import MAX_CELL, write_xlsx
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import FAULT, LINE, TEXT, TYPED, Record
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import FAULT, LINE, TEXT, TYPED, Record
 from noeva_dagster.triage.fixing import Cell, Triage
 from noeva_dagster.triage.reformatting import is_reformatted, is_same_text, is_written_by_hand
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from noeva_dagster.actions.parse import Parse
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.records import ORIGIN, TEXT, Record
+from noeva_dagster.model.records import ORIGIN, TEXT, Record
 from noeva_dagster.state.home import Home
 
 _PACKED = (b"PK\x03\x04", b"\x1f\x8b")

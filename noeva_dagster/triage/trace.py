@@ -9,11 +9,11 @@ import polars as pl
 
 from noeva_dagster.actions.merge import Merge
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.documents import read_json
-from noeva_dagster.errors import NoevaError, nearest
 from noeva_dagster.formats.text_writer import plain_text
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import (
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import NoevaError, nearest
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import (
     BLOB,
     CATCH_STREAM,
     CORRECTED_STREAM,

@@ -4,7 +4,7 @@ import pytest
 
 from noeva_dagster import Parse, Pipeline, Read
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.records import Kind
+from noeva_dagster.model.records import Kind
 from noeva_dagster.state import exchange
 from noeva_dagster.state.run_folder import RunFolder
 from tests.support import letters, step

@@ -9,7 +9,7 @@ import pytest
 
 from noeva_dagster import load_pipeline
 from noeva_dagster.console.drawn_rules import DrawnRule
-from noeva_dagster.documents import json_text, read_json
+from noeva_dagster.model.documents import json_text, read_json
 
 RULES, MAPPING = "/projects/product_feed/rules?step=marketplace_rules", "/projects/movimenti_per_conto/mapping"
 TYPES = {"brand": pl.String(), "price": pl.Decimal(38, 2), "new": pl.Boolean()}

@@ -5,7 +5,7 @@ import pyrage
 import pytest
 
 from noeva_dagster import DefinitionError, load_pipeline
-from noeva_dagster.state.vault import identity, new_key
+from noeva_dagster.security.vault import identity, new_key
 from tests.support import outputs, program
 
 BUNDLE = {"from": "tools", "to": "laid"}

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from noeva_dagster.errors import StepError
 from noeva_dagster.formats import xlsx_reader
 from noeva_dagster.formats.xlsx_writer import write_xlsx
+from noeva_dagster.model.errors import StepError
 from tests.support import letters
 
 

@@ -17,7 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from noeva_dagster import Read, load_pipeline
 from noeva_dagster.actions import wrapper
-from noeva_dagster.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import lifecycle
 from noeva_dagster.orchestration.earlier_run import EarlierRun
 from noeva_dagster.state import retention

@@ -12,7 +12,7 @@ from itertools import pairwise
 import pyrage
 
 from noeva_dagster.orchestration.workspace import open_instance
-from noeva_dagster.state.vault import new_key, private_key
+from noeva_dagster.security.vault import new_key, private_key
 from tests.servers import is_listening
 from tests.support import ROOT, free_port, wait_for
 

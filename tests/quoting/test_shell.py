@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from noeva_dagster.errors import Mistake
-from noeva_dagster.quoting.shell import safe_command
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.security.quoting.shell import safe_command
 from tests.support import NASTY
 
 SHELLS = [shell for shell in ("/bin/sh", shutil.which("bash")) if shell]

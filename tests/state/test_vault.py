@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from noeva_dagster.state.vault import new_key
+from noeva_dagster.security.vault import new_key
 from tests.support import letters, needs, outputs, program, step
 
 SECRET = "correct-horse"

@@ -9,10 +9,10 @@ import polars as pl
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.clients.browser import open_browser
-from noeva_dagster.errors import Mistake, StepError, TimedOut
-from noeva_dagster.options import Duration, Text, Value, seconds
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.quoting.web import filled_javascript, filled_url
+from noeva_dagster.model.errors import Mistake, StepError, TimedOut
+from noeva_dagster.model.options import Duration, Text, Value, seconds
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.security.quoting.web import filled_javascript, filled_url
 from noeva_dagster.state.staging import staged
 
 if TYPE_CHECKING:

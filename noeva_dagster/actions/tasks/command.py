@@ -12,14 +12,14 @@ from noeva_dagster.actions.programs import Variable
 from noeva_dagster.actions.tasks.exports import intercepted
 from noeva_dagster.actions.tasks.launched import LaunchedTask, Transcript
 from noeva_dagster.actions.tasks.task import OUTPUT_LIMIT, TOO_LARGE
-from noeva_dagster.errors import Mistake, StepError
 from noeva_dagster.launcher.encryption import key_to_decrypt, key_to_encrypt, plain_pieces, sink_into
 from noeva_dagster.launcher.program import Finished
-from noeva_dagster.masks import Sink
-from noeva_dagster.options import Codes, Options, Text, Value, about
-from noeva_dagster.quoting.shell import SHELL, safe_command
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Codes, Options, Text, Value, about
+from noeva_dagster.security.masks import Sink
+from noeva_dagster.security.quoting.shell import SHELL, safe_command
+from noeva_dagster.security.vault import EXPORTS
 from noeva_dagster.state.staging import staged
-from noeva_dagster.state.vault import EXPORTS
 
 Words = Annotated[list[Value], Field(min_length=1)]
 _COULD_NOT_RUN = (126, 127)  # what a shell says of a program that it cannot start

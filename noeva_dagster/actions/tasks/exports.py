@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.tasks.task import OUTPUT_LIMIT
-from noeva_dagster.errors import StepError, cut
-from noeva_dagster.masks import Sink
+from noeva_dagster.model.errors import StepError, cut
+from noeva_dagster.security.masks import Sink
 
 _START = b"::set-env "
 

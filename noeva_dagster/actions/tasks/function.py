@@ -12,12 +12,12 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.tasks.launched import LaunchedTask
-from noeva_dagster.documents import Numeral
-from noeva_dagster.errors import Mistake, StepError, describe, nearest
 from noeva_dagster.launcher import callee
-from noeva_dagster.options import name_of
-from noeva_dagster.sealed_files import SEALED
-from noeva_dagster.user_code import resolve
+from noeva_dagster.model.documents import Numeral
+from noeva_dagster.model.errors import Mistake, StepError, describe, nearest
+from noeva_dagster.model.options import name_of
+from noeva_dagster.security.sealed_files import SEALED
+from noeva_dagster.security.user_code import resolve
 
 REGISTERED = "noeva_dagster.functions"
 

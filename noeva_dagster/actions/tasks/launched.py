@@ -9,11 +9,11 @@ from pathlib import Path
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.programs import Launching
 from noeva_dagster.actions.tasks.task import Task
-from noeva_dagster.errors import StepError, cut
 from noeva_dagster.launcher.program import Finished, Program, allowed_environment, locate
-from noeva_dagster.masks import Sink
-from noeva_dagster.options import Text
-from noeva_dagster.state.vault import EXPORTS
+from noeva_dagster.model.errors import StepError, cut
+from noeva_dagster.model.options import Text
+from noeva_dagster.security.masks import Sink
+from noeva_dagster.security.vault import EXPORTS
 
 _ALWAYS_PASSED = (
     "PATH",

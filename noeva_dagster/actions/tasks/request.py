@@ -10,13 +10,13 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.step import Outcome, persisting
 from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.clients.auth import Auth
-from noeva_dagster.documents import json_text
-from noeva_dagster.errors import Mistake, NeverSent, StepError, Transient
-from noeva_dagster.options import Text, Value
-from noeva_dagster.placeholders import PLACEHOLDER
-from noeva_dagster.quoting.web import filled_url
-from noeva_dagster.records import Kind
-from noeva_dagster.threads import within
+from noeva_dagster.model.documents import json_text
+from noeva_dagster.model.errors import Mistake, NeverSent, StepError, Transient
+from noeva_dagster.model.options import Text, Value
+from noeva_dagster.model.placeholders import PLACEHOLDER
+from noeva_dagster.model.records import Kind
+from noeva_dagster.model.threads import within
+from noeva_dagster.security.quoting.web import filled_url
 
 if TYPE_CHECKING:
     import httpx

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.tasks.task import Task
-from noeva_dagster.documents import read_json
-from noeva_dagster.errors import Mistake, StepError
-from noeva_dagster.options import Codes, Text, about
-from noeva_dagster.placeholders import as_text
-from noeva_dagster.records import Kind
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Codes, Text, about
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import Kind
 
 
 class AssertStatus(Task):

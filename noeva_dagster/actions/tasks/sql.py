@@ -11,10 +11,10 @@ from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.tasks.task import OUTPUT_LIMIT, Task
 from noeva_dagster.clients.auth import Auth
 from noeva_dagster.clients.databases import Database, back_up, parsed_url
-from noeva_dagster.documents import json_text
-from noeva_dagster.options import Text, about
-from noeva_dagster.placeholders import as_text, fill, names_in
-from noeva_dagster.quoting.sql import with_parameters
+from noeva_dagster.model.documents import json_text
+from noeva_dagster.model.options import Text, about
+from noeva_dagster.model.placeholders import as_text, fill, names_in
+from noeva_dagster.security.quoting.sql import with_parameters
 
 
 class OnDatabase(Task):

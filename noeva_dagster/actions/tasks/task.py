@@ -5,9 +5,9 @@ import polars as pl
 from noeva_dagster.actions.context import StepContext
 from noeva_dagster.actions.programs import Variable
 from noeva_dagster.actions.step import Outcome, Step
-from noeva_dagster.errors import StepError
-from noeva_dagster.options import Count
-from noeva_dagster.records import Kind
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.options import Count
+from noeva_dagster.model.records import Kind
 
 OUTPUT_LIMIT = 100_000  # bytes; Linux allows one variable 128 KiB
 TOO_LARGE = f"the output is over the {OUTPUT_LIMIT:,} bytes that `output` can capture; use a file"

@@ -13,8 +13,8 @@ import polars as pl
 import sqlalchemy as sa
 from alembic import context, op
 
-from noeva_dagster.errors import NoevaError
-from noeva_dagster.records import digest, file_origin
+from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.records import digest, file_origin
 from noeva_dagster.state.contents import contents_of
 from noeva_dagster.state.run_folder import RunFolder
 

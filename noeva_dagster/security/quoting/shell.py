@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from noeva_dagster.errors import Mistake
-from noeva_dagster.placeholders import PLACEHOLDER, as_text, fill, names_in
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.placeholders import PLACEHOLDER, as_text, fill, names_in
 
 SHELL = re.compile(r"(?:ba|da|k|z|a)?sh")
 _INTERPRETER = re.compile(rf"{SHELL.pattern}|python[0-9.]*|perl|ruby|node|php|su|psql|mysql")

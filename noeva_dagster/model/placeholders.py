@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from noeva_dagster.documents import json_text
+from noeva_dagster.model.documents import json_text
 
 PLACEHOLDER = re.compile(r"\{\{\s*\.?([^\W\d][\w-]*)\s*\}\}")
 BUILT_IN = ("run_id", "run_date", "pipeline_dir")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from noeva_dagster.placeholders import PLACEHOLDER, as_text, fill
+from noeva_dagster.model.placeholders import PLACEHOLDER, as_text, fill
 
 _STRING = r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|`(?:\\.|[^`\\])*`"""
 _JAVASCRIPT = re.compile(rf"(?s)(?P<comment>//[^\n]*|/\*.*?\*/)|(?P<string>{_STRING})|{PLACEHOLDER.pattern}")

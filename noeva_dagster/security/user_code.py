@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
-from noeva_dagster.errors import Mistake, describe, nearest
-from noeva_dagster.options import name_of
-from noeva_dagster.sealed_files import SealImporter
+from noeva_dagster.model.errors import Mistake, describe, nearest
+from noeva_dagster.model.options import name_of
+from noeva_dagster.security.sealed_files import SealImporter
 
 
 def _check_reference(code: Any) -> Any:

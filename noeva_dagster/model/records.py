@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.documents import json_text, read_json
-from noeva_dagster.errors import StepError, nearest
-from noeva_dagster.threads import map_ahead
+from noeva_dagster.model.documents import json_text, read_json
+from noeva_dagster.model.errors import StepError, nearest
+from noeva_dagster.model.threads import map_ahead
 
 FILE, ROW, LINE = "_file", "_row", "_line"
 ORIGIN = "_origin"  # which version of which file, and which part of it; with ROW, the record's position

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from noeva_dagster.errors import TimedOut
+from noeva_dagster.model.errors import TimedOut
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

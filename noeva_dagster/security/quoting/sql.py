@@ -4,8 +4,8 @@ import re
 import sqlite3
 from collections.abc import Iterator
 
-from noeva_dagster.errors import Mistake
-from noeva_dagster.placeholders import PLACEHOLDER, names_in
+from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.placeholders import PLACEHOLDER, names_in
 
 _COMMENT = r"--[^\n]*|/\*.*?\*/"
 _TOKEN = re.compile(

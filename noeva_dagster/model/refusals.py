@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.errors import Unreadable
-from noeva_dagster.records import FAULT, FILE, IDENTITY, LINE, ORIGIN, ROW, Record
+from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.records import FAULT, FILE, IDENTITY, LINE, ORIGIN, ROW, Record
 
 ERRORS = pl.List(pl.Struct({"field": pl.String, "message": pl.String}))
 FAULT_TYPE = pl.Struct(

@@ -13,8 +13,8 @@ from pathlib import Path
 import pyrage
 from pyrage import x25519
 
-from noeva_dagster.errors import NoevaError, nearest
-from noeva_dagster.masks import Masks
+from noeva_dagster.model.errors import NoevaError, nearest
+from noeva_dagster.security.masks import Masks
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.staging import staged
 

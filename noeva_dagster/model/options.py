@@ -21,8 +21,8 @@ from pydantic import (
     model_validator,
 )
 
-from noeva_dagster.errors import Mistake, nearest
-from noeva_dagster.placeholders import as_text, expression_in, fill, names_in
+from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.placeholders import as_text, expression_in, fill, names_in
 
 Location = tuple[str | int, ...]
 FILLED = "filled"

@@ -1,0 +1,1 @@
+"""What every package shares: records, options, placeholders and errors."""

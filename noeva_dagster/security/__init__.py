@@ -1,0 +1,1 @@
+"""Secrets, seals, masks, quoting, and the loading of users' code."""
