@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from noeva_dagster.actions.registry import ACTIONS
-from noeva_dagster.actions.step import Step
-from noeva_dagster.actions.tasks.task import Task
+from noeva_dagster.definition.actions import ACTIONS
 from noeva_dagster.definition.descriptions import descriptions
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.options import Options
+from noeva_dagster.tasks.task import Task
 
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """\

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from noeva_dagster.actions.registry import ACTIONS
+from noeva_dagster.definition.actions import ACTIONS
 from tests.support import ROOT, needs
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
-from noeva_dagster.actions.registry import ACTIONS
+from noeva_dagster.definition.actions import ACTIONS
 from noeva_dagster.definition.schema import json_schema
 from tests.support import ROOT
 

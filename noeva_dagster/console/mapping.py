@@ -7,18 +7,18 @@ import polars as pl
 from pydantic import BaseModel
 from starlette.responses import PlainTextResponse, Response
 
-from noeva_dagster.actions.parse import Parse
-from noeva_dagster.actions.reasons import Tally
-from noeva_dagster.actions.validate import Validate
 from noeva_dagster.console.forms import edited, redrawn
 from noeva_dagster.console.mapped_fields import MappedField, as_columns, as_contract, described, fields_in, readings_of
 from noeva_dagster.console.samples import Sample, kept_samples
 from noeva_dagster.console.saving import Draft, reviewed
 from noeva_dagster.console.visit import Visit
 from noeva_dagster.contracts.field import FieldType
+from noeva_dagster.engine.reasons import Tally
 from noeva_dagster.model.errors import Mistake, NoevaError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, LINE, ORIGIN, alike, fields_of, take
+from noeva_dagster.steps.parse import Parse
+from noeva_dagster.steps.validate import Validate
 
 _OPTIONS = {"csv": ("delimiter", "encoding", "header"), "xlsx": ("sheet", "header")}
 _ROWS_SHOWN = 8

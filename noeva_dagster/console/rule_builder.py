@@ -9,7 +9,6 @@ import polars as pl
 from pydantic import BaseModel
 from starlette.responses import Response
 
-from noeva_dagster.actions.rules import Rules, rules_from
 from noeva_dagster.console.drawn_rules import CHANGES, TESTS, WITHOUT_VALUE, DrawnRule, Types
 from noeva_dagster.console.forms import edited, redrawn
 from noeva_dagster.console.rule_preview import Preview, catalogue, latest_with_input, shrinkages
@@ -19,6 +18,7 @@ from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import Mistake, NoevaError
 from noeva_dagster.model.records import fields_of
 from noeva_dagster.security.vault import Secrets
+from noeva_dagster.steps.rules import Rules, rules_from
 
 
 class _Form(BaseModel):

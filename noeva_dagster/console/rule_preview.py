@@ -10,9 +10,6 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.actions.delivery_guards import shrinks
-from noeva_dagster.actions.serialize import GROUPS, Serialize
-from noeva_dagster.actions.write import Write
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.records import RECORDS, fields_of, one_after_another, pick
 from noeva_dagster.orchestration.checks import outside_a_run
@@ -21,6 +18,9 @@ from noeva_dagster.rules.evaluation import paths_in
 from noeva_dagster.rules.rule import Applied, Rule
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.steps.serialize import GROUPS, Serialize
+from noeva_dagster.steps.write.guards import shrinks
+from noeva_dagster.steps.write.step import Write
 
 _EXAMPLES = 3
 _KEPT_IN_MEMORY = 600  # seconds

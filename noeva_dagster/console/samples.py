@@ -8,7 +8,6 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.actions.parse import Parse
 from noeva_dagster.console.mapped_fields import source_text
 from noeva_dagster.console.rule_preview import latest_with_input
 from noeva_dagster.console.visit import MAX_UPLOAD, PAGE_SIZE
@@ -18,6 +17,7 @@ from noeva_dagster.inspection.layout import propose_layout
 from noeva_dagster.model.errors import NoevaError, Unreadable
 from noeva_dagster.model.records import HIDDEN
 from noeva_dagster.state.home import Home
+from noeva_dagster.steps.parse import Parse
 
 
 def kept_samples(pipeline: Pipeline, parse: Parse) -> list[str]:

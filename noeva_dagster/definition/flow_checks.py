@@ -1,8 +1,8 @@
 """What must hold between the steps of a pipeline, once their params are filled."""
 
-from noeva_dagster.actions.context import OnError
-from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.graph import Graph
+from noeva_dagster.engine.context import OnError
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.records import CATCH_STREAM, Kind, step_of
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from noeva_dagster.actions.step import Step
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import Mistake, nearest
 from noeva_dagster.model.records import CATCH_STREAM, FILES_STREAM, Kind, step_of
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
 
-from noeva_dagster.actions.registry import as_step
-from noeva_dagster.actions.tasks.command import Shell
+from noeva_dagster.definition.actions import as_step
 from noeva_dagster.model.errors import Mistake
 from noeva_dagster.model.options import Location, Options, as_list
+from noeva_dagster.tasks.command import Shell
 
 VARIABLES = ("Name", "Status", "ExitCode", "DurationMs", "StepsTotal", "StepsOk", "StepsFailed", "StepName", "Error")
 

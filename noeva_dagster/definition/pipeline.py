@@ -16,19 +16,17 @@ from pydantic import (
     model_validator,
 )
 
-from noeva_dagster.actions.context import OnError
-from noeva_dagster.actions.memory import LEAST_LIMIT
-from noeva_dagster.actions.programs import Environment
-from noeva_dagster.actions.read import Read
-from noeva_dagster.actions.registry import as_step
-from noeva_dagster.actions.step import Step
-from noeva_dagster.actions.write import Write
+from noeva_dagster.definition.actions import as_step
 from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.flow_checks import check_deliveries, check_refusals, on_error
 from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, Handlers, Hooks
 from noeva_dagster.definition.mistakes import explained, located
 from noeva_dagster.definition.service import Scheduled, Trigger
+from noeva_dagster.engine.context import OnError
+from noeva_dagster.engine.memory import LEAST_LIMIT
+from noeva_dagster.engine.programs import Environment
+from noeva_dagster.engine.step import Step
 from noeva_dagster.locations.access import scheme_of
 from noeva_dagster.model.errors import DefinitionError, Mistake, nearest
 from noeva_dagster.model.options import Name, Options, Positive, Size, about, byte_count
@@ -37,6 +35,8 @@ from noeva_dagster.model.records import digest
 from noeva_dagster.security.sealed_files import SEALED
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import Known, StepKeys
+from noeva_dagster.steps.read.step import Read
+from noeva_dagster.steps.write.step import Write
 
 Param = str | int | float | bool
 _DECIDED_AT_THE_START = ("enabled", "continue_on_error", "on_error")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import cut
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import digest

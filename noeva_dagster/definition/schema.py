@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from noeva_dagster.actions.registry import IMPLIED, action_named, action_names
+from noeva_dagster.definition.actions import IMPLIED, action_named, action_names
 from noeva_dagster.definition.descriptions import descriptions
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.options import Options

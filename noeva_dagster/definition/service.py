@@ -7,12 +7,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field
 
-from noeva_dagster.actions.tasks.function import Function
-from noeva_dagster.actions.tasks.sql import Query
-from noeva_dagster.actions.tasks.task import Task
 from noeva_dagster.definition.hooks import Hook
 from noeva_dagster.model.errors import Mistake
 from noeva_dagster.model.options import Duration, Names, Options, Text
+from noeva_dagster.tasks.function import Function
+from noeva_dagster.tasks.sql import Query
+from noeva_dagster.tasks.task import Task
 
 _CRON_FIELDS = {
     "minute": range(60),

@@ -8,9 +8,9 @@ from typing import Any
 import polars as pl
 import yaml
 
-from noeva_dagster.actions.reasons import Tally
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field
+from noeva_dagster.engine.reasons import Tally
 from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.inspection.fields import Proposal, propose_fields

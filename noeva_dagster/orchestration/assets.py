@@ -7,10 +7,10 @@ from typing import Any
 
 import dagster as dg
 
-from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import code_version
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import step_of
 from noeva_dagster.orchestration import names

@@ -5,12 +5,10 @@ import time
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
-from noeva_dagster.actions.context import RunContext, StepContext, Wiring
-from noeva_dagster.actions.read import Read
-from noeva_dagster.actions.step import Step
-from noeva_dagster.actions.survey import Survey
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
+from noeva_dagster.engine.context import RunContext, StepContext, Wiring
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.options import seconds
 from noeva_dagster.model.records import digest
@@ -18,6 +16,8 @@ from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
 from noeva_dagster.orchestration.request import RunRequest
 from noeva_dagster.state.asks import Asks
 from noeva_dagster.state.summary import StepReport
+from noeva_dagster.steps.read.scan import Survey
+from noeva_dagster.steps.read.step import Read
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 30, 3600  # seconds
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from noeva_dagster.actions.context import RunContext
+from noeva_dagster.engine.context import RunContext
 from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.state.closing import SourceFile, Taken, close_dead_letters

@@ -5,9 +5,9 @@ Dagster cannot be asked to materialize it, or "Materialize all" would demand a p
 
 import dagster as dg
 
-from noeva_dagster.actions.account import PREVIEW_ROWS
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.balance import PREVIEW_ROWS
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.metadata import refusal_metadata, table

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from noeva_dagster.actions.context import RunContext
 from noeva_dagster.definition.pipeline import Param, Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
+from noeva_dagster.engine.context import RunContext
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import Kind, step_of
 from noeva_dagster.orchestration.request import Basis, RunRequest

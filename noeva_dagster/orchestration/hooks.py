@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from noeva_dagster.actions.context import RunContext, StepContext, Wiring
-from noeva_dagster.actions.step import persisting
-from noeva_dagster.actions.tasks.command import Shell
 from noeva_dagster.definition.hooks import Hooks
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.context import RunContext, StepContext, Wiring
+from noeva_dagster.engine.step import persisting
 from noeva_dagster.model.errors import cut, describe
 from noeva_dagster.state.summary import StepReport, Summary
+from noeva_dagster.tasks.command import Shell
 
 
 @dataclass(frozen=True)

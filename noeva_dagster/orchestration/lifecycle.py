@@ -8,14 +8,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from noeva_dagster.actions.context import RunContext, Shared
-from noeva_dagster.actions.memory import Memory
-from noeva_dagster.actions.shards import with_shards
-from noeva_dagster.actions.step import Step
 from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint
+from noeva_dagster.engine.context import RunContext, Shared
+from noeva_dagster.engine.memory import Memory
+from noeva_dagster.engine.shards import with_shards
+from noeva_dagster.engine.step import Step
+from noeva_dagster.engine.streams import Exchange
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError, StepError, describe
 from noeva_dagster.model.records import one_after_another
@@ -28,7 +29,6 @@ from noeva_dagster.orchestration.wiring import Wirings
 from noeva_dagster.security.vault import VaultAccess
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.corrections import Correction, corrections_of, last_entry
-from noeva_dagster.state.exchange import Exchange
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import StepKeys
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary

@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from noeva_dagster.actions.wrapper import Result
+from noeva_dagster.engine.wrapper import Result
 from noeva_dagster.model.errors import cut
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.state.summary import COUNTS, StepReport

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from noeva_dagster.actions import shards, wrapper
-from noeva_dagster.actions.context import RunContext, Wiring
-from noeva_dagster.actions.step import Step
+from noeva_dagster.engine import shards, wrapper
+from noeva_dagster.engine.context import RunContext, Wiring
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, StepError
 from noeva_dagster.orchestration.lifecycle import LOCK_LOST, PipelineRun, Services
 from noeva_dagster.state.summary import StepReport

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from noeva_dagster.actions.context import RunContext, Wiring
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.context import RunContext, Wiring
 from noeva_dagster.model.records import digest, step_of
 from noeva_dagster.state.closing import SourceFile
 

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from noeva_dagster.actions.merge import Merge
-from noeva_dagster.actions.read import LISTING
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import CATCH_STREAM, DROPPED_STREAM, KEY, ORIGIN, ROW, WHY, Kind, column
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.steps.merge.step import Merge
+from noeva_dagster.steps.read.step import LISTING
 
 
 def records_behind(graph: Graph, folder: RunFolder, name: str, count: str) -> pl.LazyFrame:

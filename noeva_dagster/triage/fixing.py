@@ -11,9 +11,8 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.actions.mending import as_field, typed
-from noeva_dagster.actions.validate import Validate
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.corrections import as_field, typed
 from noeva_dagster.model.errors import StepError, nearest
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FAULT, IDENTITY, KEY, ORIGIN, TEXT, TYPED, Kind, Record, digest, slot_of
@@ -31,6 +30,7 @@ from noeva_dagster.state.dead_letters import KEPT_WITH_CORRECTION, UNREADABLE, D
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import dead_letter_batches as batches
 from noeva_dagster.state.tables import executions
+from noeva_dagster.steps.validate import Validate
 
 Versions = Mapping[str, str]  # by dead letter
 OUTDATED = "it has changed since you saw it, so your change was not applied; look at it again"

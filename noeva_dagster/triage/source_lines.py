@@ -4,10 +4,10 @@ import io
 from collections.abc import Sequence
 from itertools import islice
 
-from noeva_dagster.actions.parse import Parse
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.records import ORIGIN, TEXT, Record
 from noeva_dagster.state.home import Home
+from noeva_dagster.steps.parse import Parse
 
 _PACKED = (b"PK\x03\x04", b"\x1f\x8b")
 

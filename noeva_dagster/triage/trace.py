@@ -7,7 +7,6 @@ from itertools import islice
 
 import polars as pl
 
-from noeva_dagster.actions.merge import Merge
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.text_writer import plain_text
 from noeva_dagster.model.documents import read_json
@@ -38,6 +37,7 @@ from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.tables import executions
+from noeva_dagster.steps.merge.step import Merge
 
 _MOST_MATCHES = 100_000  # in one stream
 

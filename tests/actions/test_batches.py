@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
-from noeva_dagster.actions import memory, sort_on_disk
+from noeva_dagster.engine import memory
 from noeva_dagster.formats import csv_reader, json_reader
 from noeva_dagster.state.home import Home
+from noeva_dagster.steps.sort import on_disk as sort_on_disk
 from tests.support import refusal, step
 
 READ, PARSE = {"action": "read", "from": "in"}, {"action": "parse", "format": "csv"}

@@ -3,9 +3,9 @@ from typing import Literal
 import pytest
 
 from noeva_dagster import Parse, Pipeline, Read
-from noeva_dagster.actions.step import Outcome, Step
+from noeva_dagster.engine import streams as exchange
+from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.records import Kind
-from noeva_dagster.state import exchange
 from noeva_dagster.state.run_folder import RunFolder
 from tests.support import letters, step
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from noeva_dagster import Read, load_pipeline
-from noeva_dagster.actions import wrapper
+from noeva_dagster.engine import wrapper
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import lifecycle
 from noeva_dagster.orchestration.earlier_run import EarlierRun

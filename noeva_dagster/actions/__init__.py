@@ -1,1 +1,0 @@
-"""One file an action, and the wrapper that runs them all."""

@@ -1,0 +1,163 @@
+"""A step's books: takes its outcomes as they come, checks the balance, routes what was refused, and stores."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.identity_check import PositionCheck
+from noeva_dagster.engine.reasons import Tally
+from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.engine.streams import Outlet
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import (
+    CATCH_STREAM,
+    CORRECTED_STREAM,
+    DEAD_STREAM,
+    DROPPED_STREAM,
+    FAULT,
+    FILES_STREAM,
+    TEXT,
+    Kind,
+    alike,
+    detached,
+    visible,
+)
+from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.dead_letters import DeadLetters, as_letters
+
+PREVIEW_ROWS = 10
+
+
+class Account:
+    def __init__(self, step: Step, context: StepContext, given: Batches) -> None:
+        self._step, self._context, self._given, self._is_one_batch = step, context, given.height, len(given) == 1
+        run, self._tally = context.run, Tally()
+        # Where records become files or come of them, only their counts can be compared.
+        keeps_positions = not (step.remembers or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES))
+        self._positions = PositionCheck(given.empty) if keeps_positions and step.gives.is_records else None
+        self.corrected: pl.DataFrame | None = None
+        self._outlets = {
+            ending: Outlet(run.exchange, step.name + ending, list(context.wiring.lineages))
+            for ending in (DEAD_STREAM, CATCH_STREAM, DROPPED_STREAM, FILES_STREAM, "")
+        }
+        self._counted_in: int | None = None
+        self._out = self._filtered = self._merged = self._unreached = self.count = 0
+        self._figures: dict[str, Any] = {}
+        self.first_records: pl.DataFrame | None = None
+
+    def given(self, records: pl.DataFrame) -> pl.DataFrame:
+        if self._positions:
+            self._positions.add_input(records)
+        return records
+
+    def add(self, outcome: Outcome) -> None:
+        records = outcome.records
+        self._add_positions(outcome)
+        if outcome.records_in is not None:
+            self._counted_in = (self._counted_in or 0) + outcome.records_in
+        self._out += records.height if outcome.records_out is None else outcome.records_out
+        self._filtered, self._merged = self._filtered + outcome.filtered, self._merged + outcome.merged
+        self._unreached, self.count = self._unreached + outcome.unreached, self.count + records.height
+        self._figures = _together(self._figures, outcome.figures)
+        self.add_refused(outcome.refused)
+        if self._context.wiring.on_error == "catch":
+            self._outlets[CATCH_STREAM].add(_with_error_field(outcome))
+        if dropped := [part for part in outcome.dropped if part.height]:
+            self._outlets[DROPPED_STREAM].add(pl.concat(alike(dropped), how="diagonal"))
+        if outcome.files is not None:
+            self._outlets[FILES_STREAM].add(outcome.files)
+        if self._step.gives is not Kind.NOTHING:
+            self._outlets[""].add(records, outcome.selection if self._is_one_batch else None)
+        if self._step.gives.is_records:
+            self._tally.add_passed(records)
+            if self.first_records is None or self.first_records.is_empty():
+                self.first_records = self._context.masks.frame(detached(visible(records.head(PREVIEW_ROWS))))
+
+    def _add_positions(self, outcome: Outcome) -> None:
+        if outcome.records_in is not None or outcome.records_out is not None:
+            self._positions = None
+        elif self._positions:
+            for part in (outcome.records, *outcome.refused, *outcome.dropped):
+                self._positions.add_output(part)
+            if self._step.is_row_by_row and not self._is_one_batch:
+                self._positions.check()
+
+    def add_refused(self, refused: Sequence[pl.DataFrame]) -> None:
+        if masked := [self._context.masks.frame(part) for part in refused if part.height]:
+            self._tally.add(masked)
+            if self._context.wiring.on_error == "dead_letter":
+                letters = as_letters(self._context.run.pipeline, self._step.name, self._context.key, masked)
+                self._outlets[DEAD_STREAM].add(letters)
+
+    def close(self) -> None:
+        context, report, tally = self._context, self._context.report, self._tally
+        self._check_balance()
+        for name, figure in self._figures.items():
+            setattr(report, name, context.masks.text(figure) if isinstance(figure, str) else figure)
+        if self._unreached and not (tally.count and context.fails_on_refusal):
+            raise StepError(f"{self._unreached:,} records were never reached")
+        report.reasons = tally.commonest_reasons() or None
+        if context.wiring.on_error == "catch":
+            report.caught = tally.count
+        elif tally.count:
+            keeps_identity = self._step.gives is not Kind.FILES and not self._step.remembers
+            report.files_refused = (keeps_identity and tally.files_wholly_refused()) or None
+            if context.fails_on_refusal:
+                raise StepError(tally.in_one_line())
+        self.keep_dead_letters()
+        self._check_limit()
+        for outlet in self._outlets.values():
+            outlet.close()
+
+    def keep_dead_letters(self) -> None:
+        """With the records that were corrected, which may be reopened."""
+        run, report = self._context.run, self._context.report
+        if self.corrected is not None:
+            run.folder.save_records(report.name + CORRECTED_STREAM, self.corrected)
+        if (outlet := self._outlets.pop(DEAD_STREAM)).height:
+            report.reasons, report.dead_letters = self._tally.commonest_reasons(), outlet.height
+            outlet.close()
+        DeadLetters(run.home, run.pipeline).register(run.folder.run_id, report.name, run.arrival, run.corrections_seen)
+
+    def _check_balance(self) -> None:
+        report, refused = self._context.report, self._tally.count
+        report.records_in = self._given if self._counted_in is None else self._counted_in
+        report.records_out, report.filtered, report.merged = self._out, self._filtered, self._merged
+        if report.records_in != self._out + refused + self._filtered + self._merged + self._unreached:
+            raise StepError(
+                f"the records do not balance: {report.records_in} in, but {self._out} out, {refused} refused, "
+                f"{self._filtered} filtered and {self._merged} merged"
+            )
+        if self._positions:
+            self._positions.check()
+
+    def _check_limit(self) -> None:
+        limit, report = self._step.max_dead_letters, self._context.report
+        if limit is None:
+            return
+        allowed = limit if isinstance(limit, int) else Decimal(limit[:-1]) * report.records_in / 100
+        if report.dead_letters > allowed:
+            raise StepError(
+                f"{report.dead_letters:,} of {report.records_in:,} records were refused, more than the "
+                f"`max_dead_letters` of {limit}"
+            )
+
+
+def _together(earlier: Any, later: Any) -> Any:
+    """The figures of two batches: counts add up, wherever they stand."""
+    if isinstance(earlier, dict):
+        return earlier | {key: _together(earlier.get(key), value) for key, value in later.items()}
+    if isinstance(earlier, list):
+        return list(map(_together, earlier, later))
+    return earlier + later if type(earlier) is int else later
+
+
+def _with_error_field(outcome: Outcome) -> pl.DataFrame:
+    caught = pl.concat(outcome.refused or [outcome.records.clear()], how="diagonal_relaxed")
+    if FAULT not in caught.columns:
+        return caught.with_columns(error=pl.lit(None, pl.String))
+    caught = caught.rename({"error": "earlier_error"}, strict=False)
+    return caught.with_columns(error=pl.col(FAULT).struct.field("message")).drop(FAULT, TEXT, strict=False)

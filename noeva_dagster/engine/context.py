@@ -1,0 +1,185 @@
+"""What an action may know and use while it runs."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
+
+import polars as pl
+
+from noeva_dagster.engine.memory import Memory
+from noeva_dagster.engine.streams import Exchange
+from noeva_dagster.launcher.launch import Launcher
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.records import FILES_STREAM
+from noeva_dagster.security.masks import Masks
+from noeva_dagster.security.vault import Secrets
+from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.corrections import Correction
+from noeva_dagster.state.home import Home
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.summary import StepReport
+
+_PROGRESS_EVERY = 0.2  # seconds
+_WARNINGS_KEPT = 20
+
+OnError = Literal["dead_letter", "fail", "catch"]
+Thing = TypeVar("Thing")
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """One run of one pipeline."""
+
+    pipeline: str
+    home: Home
+    folder: RunFolder
+    exchange: Exchange
+    values: Mapping[str, Any]  # of placeholders
+    code_folder: Path
+    working_dir: Path
+    env: Mapping[str, str]  # the header's
+    launcher: Launcher
+    secrets: Secrets
+    log: Callable[[str, str], object]  # a step's name, and whole lines of its output
+    arrival: int  # the number of the run that first read its files, which may be an earlier one
+    task_env: Mapping[str, str]  # captured outputs, and what a nested run needs
+    shared: "Shared"
+    project: Path  # the definition's folder
+    keys: Mapping[str, str] = field(default_factory=dict)  # by name, what each step's state is kept under
+    corrections_seen: int = 0
+    corrections: Callable[[], Sequence[Correction]] = tuple
+    allow_shrink: bool = False
+    force: bool = False  # it may replace a later delivery
+    earlier: RunFolder | None = None  # the run that it replays, or goes on from
+    is_replay: bool = False
+    kept_input: Collection[str] = ()  # the steps that take that run's files again
+    leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
+    memory: Memory = field(default_factory=Memory)
+    require_lock: Callable[[], None] = lambda: None  # raises if another run may be going by now
+
+    def path(self, written: str) -> Path:
+        return self.working_dir / Path(written).expanduser()
+
+    def key_of(self, step: str) -> str:
+        return self.keys.get(step, step)
+
+
+class Shared(ExitStack):
+    """What several steps use, such as a browser. It is opened once, and closed when the run ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._open: dict[object, Any] = {}
+
+    def get(self, opener: Callable[[], AbstractContextManager[Thing]]) -> Thing:
+        if opener not in self._open:
+            self._open[opener] = self.enter_context(opener())
+        return cast(Thing, self._open[opener])
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """A step's place in its pipeline."""
+
+    lineages: Mapping[str, Sequence[str]] = field(
+        default_factory=dict
+    )  # each stream that it reads: the steps behind it
+    upstream: Sequence[str] = ()  # every stream that those records came through
+    sources: Collection[str] = ()  # the steps where they began
+    on_error: OnError = "fail"
+    read_by: Collection[str] = ()  # the actions that take what it gives
+    only_new: bool = False  # its input lacks what earlier runs took
+    after_merge: bool = False
+    sealed_texts: Sequence[str] = ()
+    former_names: Collection[str] = ()
+    other_steps: Collection[str] = ()  # their names, and former names
+    parsers: Sequence[str] = ()  # the steps that made rows from files on the way here, this one included
+    table_mark: str = ""  # added to the origins of the rows that it makes, where they need telling apart
+    source_files: Callable[[], Mapping[str, SourceFile]] = dict  # by origin, of all steps behind it
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each stream: what it may have been before
+
+
+@dataclass
+class StepContext:
+    run: RunContext
+    report: StepReport
+    wiring: Wiring = field(default_factory=Wiring)
+    inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # for a step that takes them apart
+    refused_before_cancellation: Sequence[pl.DataFrame] = ()
+    shard: int | None = None
+    records_before: int = 0  # in the batches that are done
+    _progress_at: float = field(default=0, init=False)
+    _share: float = field(default=0, init=False)
+
+    @property
+    def key(self) -> str:
+        return self.run.key_of(self.report.name)
+
+    @cached_property
+    def source_files(self) -> Mapping[str, SourceFile]:
+        self.run.exchange.flush()
+        return self.wiring.source_files()
+
+    def in_working_dir(self) -> AbstractContextManager[object]:
+        """For a user's Python, whose relative paths start where the definition's do."""
+        return chdir(self.run.working_dir) if self.run.working_dir.is_dir() else nullcontext()
+
+    @property
+    def fails_on_refusal(self) -> bool:
+        """An action that is slow by the record may then stop at the first."""
+        return self.wiring.on_error == "fail"
+
+    @property
+    def input_is_whole(self) -> bool:
+        """Some file was read, and nothing was refused on the way here."""
+        # A `.catch` stream has no report: what its step refused is exactly what it holds.
+        found = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in self.wiring.upstream)
+        reports = [report for report in found if report]
+        return any(report.records_out for report in reports if report.name in self.wiring.sources) and not any(
+            report.dead_letters or report.caught or report.error for report in reports
+        )
+
+    def all_of(self, batches: Batches) -> pl.DataFrame:
+        self.run.memory.require_room_for_all(batches)
+        return batches.whole()
+
+    def path(self, written: str) -> Path:
+        return self.run.path(written)
+
+    def warn(self, message: str) -> None:
+        warnings = self.report.warnings = self.report.warnings or []
+        if len(warnings) <= _WARNINGS_KEPT and message not in warnings:
+            warnings.append(
+                self.masks.text(message) if len(warnings) < _WARNINGS_KEPT else "further warnings are left out"
+            )
+
+    @cached_property
+    def masks(self) -> Masks:
+        """For whatever is said about this step."""
+        return self.run.secrets.masks.plus(self.wiring.sealed_texts)
+
+    def say(self, text: str) -> None:
+        self.run.log(self.report.name, self.masks.text(text))
+
+    def progress(self, done: int, total: int) -> None:
+        """A retry starts again, and is shown once it has got further."""
+        if self.records_before:
+            done, total = min(self.records_before + done, self.report.records_in), self.report.records_in
+        if time.monotonic() - self._progress_at > _PROGRESS_EVERY and (share := done / max(total, 1)) >= self._share:
+            self._progress_at, self._share = time.monotonic(), share
+            self.report.progress = done, total
+            self.run.folder.save_report(self.report, self.shard)
+
+    def batch_done(self, records: pl.DataFrame) -> None:
+        self.records_before += records.height
+        self.progress(0, 0)
+
+    def refuse_shadowed(self, names: Sequence[str], records: pl.DataFrame) -> None:
+        """A placeholder must have one meaning."""
+        if both := [name for name in names if name in self.run.values and name in records.columns]:
+            raise StepError(f"the placeholder `{both[0]}` names both a param and a field; rename one of them")

@@ -1,0 +1,271 @@
+"""Applies a step's corrections: to its input, or to its outcome where the records first arise in the step."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from noeva_dagster.contracts.contract import read_fields
+from noeva_dagster.contracts.field import Field
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.correction_locator import LOCATED, Locator
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import (
+    FAULT,
+    FILE,
+    KEY,
+    LINE,
+    LOCATED_STREAM,
+    ORIGIN,
+    ROW,
+    TEXT,
+    TYPED,
+    WHY,
+    alike,
+    identity_of,
+    take,
+)
+from noeva_dagster.state.corrections import DISCARDED, FIXED, REOPENED, Correction
+from noeva_dagster.state.dead_letters import UNREADABLE, field_for
+from noeva_dagster.state.run_folder import Selection
+
+Changes = Mapping[str, Mapping[str, Any]]
+Found = dict[int, Correction]  # by position in a frame
+
+
+class Mending:
+    """A correction applies at the step that refused its record. If that step is gone, or the correction cannot be
+    checked against what the record said, it waits until the record is refused."""
+
+    def __init__(self, context: StepContext, claimed: Collection[int] = (), locator: Locator | None = None) -> None:
+        """`claimed` are waiting fixes whose records an earlier attempt refused. A parser has a `locator`."""
+        self._context, self._report, self._locator = context, context.report, locator
+        names, others = {context.report.name, *context.wiring.former_names}, context.wiring.other_steps
+        self._corrections = {
+            each.first: each
+            for each in context.run.corrections()
+            if each.state != REOPENED and (each.step in names or each.step not in others)
+        }
+        self._certain = {n for n, each in self._corrections.items() if each.step in names and _is_certain(each)}
+        self._certain.update(claimed)
+        self._places = self._known_places()
+        self._report.corrected = self._report.discarded = None
+        self.to_claim: set[int] = set()
+        self._applied: list[pl.DataFrame] = []
+        self._dropped: list[pl.DataFrame] = []
+        self._kept: pl.Series | None = None
+        self._changed: set[str] = set()
+
+    def before(self, records: pl.DataFrame) -> pl.DataFrame:
+        found = {at: each for at, each in self._found_in(records).items() if each.first in self._certain}
+        records = self._fixed(records, _in_state(found, FIXED))
+        if discarded := _in_state(found, DISCARDED):
+            records, self._kept = self._without(records, discarded)
+        return records
+
+    def after(self, outcome: Outcome) -> Outcome:
+        if not self._corrections and not self._locator:
+            return outcome
+        kept, left_out = self._kept, sum(part.height for part in self._dropped)
+        records, refused, mended = outcome.records, [], []
+        for part in outcome.refused:
+            self._locate(self._context.masks.frame(part) if self._locator else part)
+            found = {at: each for at, each in self._found_in(part).items() if _is_about(each, part[FAULT][at]["code"])}
+            fixes = _in_state(found, FIXED)
+            if not self._locator:
+                self.to_claim |= {each.first for each in fixes.values()} - self._certain
+                fixes = {}
+            mended.append(self._fixed(part, fixes)[_positions(fixes)].drop(FAULT, TEXT, strict=False))
+            part, places = self._without(part, _in_state(found, DISCARDED))
+            refused.append(part.filter(~places.is_in(list(fixes))))
+        if self._locator:
+            made = _in_their_places(records, mended) if any(part.height for part in mended) else records
+            self._places, earlier = self._places.clear(), self._places
+            self._locate(made)
+            records, self._places = self.before(made), pl.concat([earlier, self._places])
+        selection = outcome.selection
+        if selection:
+            changed = dict.fromkeys([*selection.changed, *(self._changed & {*records.columns})])
+            selection = Selection(
+                selection.positions if kept is None else kept.gather(selection.positions), list(changed)
+            )
+        discards, self._dropped, self._kept = self._dropped, [], None
+        discarded = sum(part.height for part in discards)
+        self._report.discarded = (self._report.discarded or 0) + discarded or None
+        return replace(
+            outcome,
+            records=records,
+            refused=refused,
+            selection=selection,
+            filtered=outcome.filtered + discarded,
+            records_in=None if outcome.records_in is None else outcome.records_in + left_out,
+            dropped=[*outcome.dropped, *discards],
+        )
+
+    def applied(self) -> pl.DataFrame | None:
+        """Each record that was fixed or discarded, with the number of its correction."""
+        return pl.concat(self._applied) if self._applied else None
+
+    def _known_places(self) -> pl.DataFrame:
+        """A row is where a step before this one found it. A file or a merged record is named by its correction."""
+        folder, corrections = self._context.run.folder, self._corrections.values()
+        named = [(each.first, each.origin, each.row) for each in corrections if not (each.content or each.key)]
+        streams = (name + LOCATED_STREAM for name in self._context.wiring.parsers if corrections and not self._locator)
+        located = (folder.records(stream) for stream in streams if folder.has_records(stream))
+        return self._own(pl.concat([pl.DataFrame(named, LOCATED, orient="row"), *located]))
+
+    def _locate(self, rows: pl.DataFrame) -> None:
+        if self._locator and (found := self._locator.look_in(rows)):
+            self._places = pl.concat([self._places, self._own(pl.DataFrame(found, LOCATED, orient="row"))])
+
+    def _own(self, places: pl.DataFrame) -> pl.DataFrame:
+        return places.filter(pl.col("correction").is_in(list(self._corrections)))
+
+    def _found_in(self, records: pl.DataFrame) -> Found:
+        if not self._corrections or records.is_empty():
+            return {}
+        places, within = self._places, ROW
+        if KEY in records.columns:
+            keyed = [(each.first, each.origin, each.key) for each in self._corrections.values() if each.key]
+            schema = {"correction": pl.Int64, ORIGIN: pl.Categorical, KEY: pl.String}
+            places, within = pl.DataFrame(keyed, schema, orient="row"), KEY
+        if places.is_empty():
+            return {}
+        found: Found = {}
+        positions = records.lazy().select(ORIGIN, within).with_row_index()
+        joined = positions.join(places.lazy(), on=[ORIGIN, within], nulls_equal=True).select("index", "correction")
+        for at, number in joined.sort("index", "correction").collect().iter_rows():
+            correction = self._corrections[number]
+            # A record may have been corrected under several ids, as its file or its step changed.
+            found[at] = _combined(found[at], correction) if at in found else correction
+        return found
+
+    def _fixed(self, records: pl.DataFrame, fixes: Found) -> pl.DataFrame:
+        changes = {at: applicable for at, each in fixes.items() if (applicable := dict(_applicable(each, records, at)))}
+        if not changes:
+            return records
+        self._note(records, {at: fixes[at] for at in changes})
+        self._report.corrected = (self._report.corrected or 0) + len(changes)
+        self._changed |= {TYPED, *(name for each in changes.values() for name in each)}
+        return with_changes(records, changes)
+
+    def _without(self, records: pl.DataFrame, discarded: Found) -> tuple[pl.DataFrame, pl.Series]:
+        self._note(records, discarded)
+        stays = pl.repeat(True, records.height, eager=True).scatter(_positions(discarded), False)
+        self._dropped.append(identity_of(records).filter(~stays).with_columns(pl.lit("a discard").alias(WHY)))
+        return records.filter(stays), stays.arg_true()
+
+    def _note(self, records: pl.DataFrame, found: Found) -> None:
+        if found:
+            self._applied.append(
+                identity_of(records)[_positions(found)].select(
+                    pl.Series("correction", [each.first for each in found.values()], pl.Int64),
+                    pl.col(ORIGIN).cast(pl.String),
+                    pl.col(KEY) if KEY in records.columns else pl.lit(None, pl.String).alias(KEY),
+                    file=pl.col(FILE).cast(pl.String),
+                    row=ROW,
+                    line=LINE,
+                )
+            )
+
+
+def _is_certain(correction: Correction) -> bool:
+    if correction.key:  # a merged record is made anew in every run, so its discard holds only while it is refused
+        return correction.state == FIXED
+    return bool(correction.content) or (correction.row is None and correction.code != UNREADABLE)
+
+
+def _is_about(correction: Correction, code: str) -> bool:
+    """A file that is refused at its second row is not that row."""
+    if correction.code is None:
+        return code != UNREADABLE or correction.state == DISCARDED
+    return (code == UNREADABLE) == (correction.code == UNREADABLE)
+
+
+def _in_state(found: Found, state: str) -> Found:
+    return {at: each for at, each in found.items() if each.state == state}
+
+
+def _combined(one: Correction, other: Correction) -> Correction:
+    earlier, later = sorted((one, other), key=lambda each: each.last)
+    return replace(later, changes=earlier.changes | later.changes)
+
+
+def _positions(positions: Any) -> pl.Series:
+    return pl.Series(list(positions), dtype=pl.UInt32)
+
+
+def _applicable(correction: Correction, records: pl.DataFrame, at: int) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """A merged record's source may since have sent a new value, and that one stands."""
+    for name, change in correction.changes.items():
+        if (
+            correction.key is None
+            or name not in records.columns
+            or json.loads(records[at].select(pl.struct(v=records[name][at : at + 1]).struct.json_encode()).item())["v"]
+            == change["old"]
+        ):
+            yield name, change
+
+
+def with_changes(records: pl.DataFrame, changes: Mapping[int, Changes]) -> pl.DataFrame:
+    for name in dict.fromkeys(name for each in changes.values() for name in each):
+        values = records.get_column(
+            name, default=pl.repeat(None, records.height, dtype=pl.String, eager=True).alias(name)
+        )
+        texts = {at: each[name]["new"] for at, each in changes.items() if name in each}
+        records = records.with_columns(_scattered(values, list(texts), typed(name, list(texts.values()), values.dtype)))
+    if TYPED in records.columns or any(change.get("typed") for each in changes.values() for change in each.values()):
+        marks = records.get_column(
+            TYPED, default=pl.repeat(None, records.height, dtype=pl.List(pl.String), eager=True).alias(TYPED)
+        )
+        new = [
+            [name for name in old or () if name not in each]
+            + [name for name, change in each.items() if change.get("typed")]
+            for old, each in zip(marks.gather(list(changes)).to_list(), changes.values(), strict=True)
+        ]
+        records = records.with_columns(_scattered(marks, list(changes), pl.Series(new, dtype=pl.List(pl.String))))
+    return records
+
+
+def _scattered(values: pl.Series, at: list[int], new: pl.Series) -> pl.Series:
+    """`scatter`, for every type."""
+    sources = pl.int_range(len(values), dtype=pl.UInt32, eager=True).scatter(
+        at, range(len(values), len(values) + len(at))
+    )
+    return pl.concat([values, new.alias(values.name)], rechunk=True).gather(sources)
+
+
+def typed(name: str, texts: list[str], dtype: pl.DataType) -> pl.Series:
+    """A field that has its type already is corrected in plain numbers and ISO dates, and a list as JSON."""
+    if dtype == pl.List:
+        return pl.Series(
+            [
+                list(map(as_text, json.loads(text))) if text.startswith('["') else [text] if text else None
+                for text in texts
+            ],
+            dtype=dtype,
+        )
+    if (options := field_for(dtype)) is None:
+        return pl.Series(texts, dtype=pl.String).cast(dtype)
+    return as_field(name, texts, options).cast(dtype)
+
+
+def as_field(name: str, texts: list[str], options: Mapping[str, Any]) -> pl.Series:
+    values, faults = read_fields(pl.DataFrame({name: texts}), {name: Field(**options, required=False)})
+    for fault in faults.iter_rows(named=True):
+        raise StepError(f"the correction of `{name}` is {fault['cause']}")
+    return values[name]
+
+
+def _in_their_places(records: pl.DataFrame, mended: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Where correct input would have put them: by file, in name order, and by row."""
+    every = pl.concat(alike([records, *mended]), how="diagonal")
+    place = every.select(first=pl.col(FILE).cast(pl.String), row=ROW)
+    known = records[ORIGIN].unique(maintain_order=True)
+    if every[ORIGIN].n_unique() == len(known):  # no file lost all its rows, so their order is known
+        place = place.with_columns(first=every[ORIGIN].cast(pl.String).cast(pl.Enum(known.cast(pl.String))))
+    return take(every, place.select(pl.arg_sort_by("first", "row", maintain_order=True)).to_series())

@@ -1,0 +1,153 @@
+"""One source of a `merge`: what an arrival gave it, and what that does to its snapshot."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import polars as pl
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.model.documents import read_json
+from noeva_dagster.model.errors import StepError, nearest
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import (
+    CATCH_STREAM,
+    FILE,
+    IDENTITY,
+    KEY,
+    LOCATED_STREAM,
+    ORIGIN,
+    ROW,
+    alike,
+    fields_of,
+    member_of,
+    slot_of,
+)
+from noeva_dagster.state.dead_letters import UNREADABLE
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import STEP
+from noeva_dagster.steps.merge import rows as merge_rows
+
+Missing = Literal["keep", "drop", "drop_by_file"]
+NO_ROWS = pl.DataFrame(schema={KEY: pl.String(), **IDENTITY})
+
+
+@dataclass(frozen=True)
+class Share:
+    rows: pl.DataFrame = field(default_factory=NO_ROWS.clear)  # one for each key
+    missing: Missing = "keep"
+    spared: pl.DataFrame = field(default_factory=NO_ROWS.clear)  # keys that were refused, and keep their last values
+    corrected: pl.DataFrame = field(default_factory=NO_ROWS.clear)  # positions, whose rows may have had another key
+
+    @classmethod
+    def stored(cls, folder: RunFolder, source: str, missing: Missing) -> "Share":
+        streams = (f"{STEP}.{part}-{source}" for part in ("share", "spared", "corrected"))
+        rows, spared, corrected = (folder.records(name) if folder.has_records(name) else NO_ROWS for name in streams)
+        noted = folder.note(STEP).get("sources", {}).get(source, {"missing": "keep"})
+        return cls(rows, noted["missing"] or missing, spared, corrected)
+
+    def added_to(self, old: pl.LazyFrame) -> tuple[pl.DataFrame, int, pl.DataFrame]:
+        """The new snapshot, how many of the old one's rows this share lacks, and which of those are dropped."""
+        keys = old.select(KEY).collect().to_series()
+        gone = merge_rows.positions_in(keys, self.rows[KEY]).is_null() if len(keys) else keys.is_null()
+        if not gone.any():
+            return self.rows, 0, NO_ROWS
+        places = old.select(KEY, *IDENTITY).collect()
+        dropped = gone & self._drops(places)
+        snapshot = self.rows
+        if self.rows.is_empty():
+            snapshot = old.collect().filter(~dropped)
+        elif (gone & ~dropped).any():
+            kept = old.collect().filter(~dropped).select(pl.selectors.by_name(snapshot.columns, require_all=False))
+            every = pl.concat(alike([snapshot.clear(), kept, snapshot]), how="diagonal")
+            snapshot = merge_rows.latest_in_first_place(every)
+        return snapshot, int(gone.sum()), places.filter(dropped)
+
+    def is_of_its_files(self, places: pl.DataFrame) -> pl.Series:
+        """Whether each is from an earlier version of one of this share's files, under that name or a former one."""
+        own = {(slot_of(origin), member_of(origin)) for origin in self.rows[ORIGIN].unique()}
+        origins = [origin for origin in places[ORIGIN].unique() if (slot_of(origin), member_of(origin)) in own]
+        return places[ORIGIN].is_in(origins) | places[FILE].is_in(self.rows[FILE].unique().to_list())
+
+    def _drops(self, places: pl.DataFrame) -> pl.Series:
+        drops = pl.repeat(self.missing != "keep", places.height, eager=True)
+        if self.missing == "drop_by_file":
+            drops = self.is_of_its_files(places)
+        drops &= ~places[KEY].is_in(self.spared[KEY].implode())
+        if self.corrected.is_empty():
+            return drops
+        corrected = places.with_row_index().join(self.corrected, on=[ORIGIN, ROW], how="semi")
+        return drops.scatter(corrected["index"], True)
+
+
+class Arrived:
+    """What one stream gave in this run."""
+
+    def __init__(self, stream: str, key: Sequence[str], missing: Missing, context: StepContext) -> None:
+        self._stream, self._key, self._missing, self._context = stream, key, missing, context
+        self._steps, self._folder = context.wiring.lineages[stream], context.run.folder
+        self.rows = context.inputs.get(stream, NO_ROWS)
+        self.trouble = next(self._troubles(), None)  # why its whole snapshot is kept
+        self.keyed = merge_rows.Keyed(NO_ROWS, [], 0)
+        if self.rows.is_empty():
+            self.trouble = self.trouble or "it gave no rows"
+            return
+        fields = fields_of(self.rows)
+        for name in (name for name in key if name not in fields or self.rows.schema[name].is_nested()):
+            raise StepError(f"`{stream}` has no single `{name}` to merge by; {nearest(name, fields)}")
+        self.keyed = merge_rows.Keyed.of(self.rows, key)
+        self.trouble = self.trouble or ("none of its rows has a key" if self.keyed.rows.is_empty() else None)
+
+    def share(self) -> Share:
+        missing: Missing = "keep" if self.trouble else self._missing
+        streams = (name + LOCATED_STREAM for name in self._steps if self._stream in self._context.inputs)
+        corrected = [
+            self._folder.records(name).select(ORIGIN, ROW) for name in streams if self._folder.has_records(name)
+        ]
+        spared = NO_ROWS if missing == "keep" else self._refused_keys()
+        return Share(self.keyed.rows, missing, spared, pl.concat(corrected or [NO_ROWS]))
+
+    def _troubles(self) -> Iterator[str]:
+        for name, report in ((name, self._folder.report(name)) for name in self._steps):
+            if report is None:
+                yield f"`{name}` did not run"
+                continue
+            if report.error:
+                yield f"`{name}` failed: {report.error}"
+            for reason in report.reasons or ():
+                if reason.code == UNREADABLE and self._missing != "drop_by_file":
+                    yield f"`{name}` refused {reason.examples[0]}: {reason.cause}"
+            if report.dead_letters and (cut_short := self._cut_short(name)):
+                yield f"{cut_short} ends in a broken row, as if it was cut short"
+            if report.figures.get("files_in") == 0:
+                yield "no file was read"
+
+    def _cut_short(self, step: str) -> str | None:
+        ragged = self._folder.dead_letters(step).filter(code="ragged_row").select("file", "row").collect()
+        if ragged.is_empty() or self._stream not in self._context.inputs:
+            return None
+        last = self.rows.group_by(file=pl.col(FILE).cast(pl.String)).agg(last=pl.col(ROW).max())
+        at_the_end = ragged.join(last, on="file", how="left").filter(pl.col("row") > pl.col("last").fill_null(0))
+        return next(iter(at_the_end["file"]), None)
+
+    def _refused_keys(self) -> pl.DataFrame:
+        schema = dict.fromkeys(self._key, pl.String())
+        found = [pl.DataFrame(schema=schema)]
+        for name in self._steps:
+            if (report := self._folder.report(name)) and report.dead_letters:
+                records = map(read_json, self._folder.dead_letters(name).select("record").collect().to_series())
+                found.append(
+                    pl.DataFrame([{key: as_text(each.get(key)) for key in schema} for each in records], schema)
+                )
+            elif (
+                report
+                and report.caught
+                and {*schema} <= {*(caught := self._folder.records(name + CATCH_STREAM)).columns}
+            ):
+                found.append(pl.DataFrame([caught[key].cast(pl.String) for key in schema]))
+        parts = [
+            texts.str.strip_chars().cast(dtype if dtype.is_numeric() else pl.String, strict=False)
+            for texts in pl.concat(found)
+            for dtype in [self.rows.schema[texts.name]]
+        ]
+        return merge_rows.key_of(parts).to_frame()

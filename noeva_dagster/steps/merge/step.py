@@ -1,0 +1,170 @@
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from pydantic import PlainValidator
+
+from noeva_dagster.engine.context import RunContext, StepContext, Wiring
+from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.model.errors import Mistake, StepError, counted
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import FILE, KEY, ORIGIN, Kind, Record, digest, fields_of, origin_of
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import SNAPSHOT, STEP, Shares
+from noeva_dagster.steps.merge import rows as merge_rows
+from noeva_dagster.steps.merge.sources import NO_ROWS, Arrived, Missing, Share
+
+
+def _one_or_more_names(written: Any) -> str | list[str]:
+    names = list(written) if isinstance(written, list | tuple) else [written]
+    if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+        raise Mistake("expected the name of a field, or a list of different names")
+    return written if isinstance(written, str) else names
+
+
+class Merge(Step):
+    """Joins the steps that it depends on by a key: a record is updated where it exists, and added where not.
+
+    Each source sets only the fields it has. On a shared field the later source wins, unless its value is missing. The
+    result is built from one snapshot for each source, kept between runs, so a source that is down or empty removes
+    nothing. The step reports how many records were `added`, `changed` and `removed` since the last run.
+    """
+
+    action: Literal["merge"] = "merge"
+    merge_key: Annotated[
+        str | list[str], PlainValidator(_one_or_more_names, json_schema_input_type=str | list[str])
+    ] = "id"
+    """A field, or a list of them. A row that lacks one, or repeats a key within a file, is refused. Between one
+    source's files the later wins."""
+    missing: Missing = "keep"
+    """For a row that its source no longer has. `drop` suits a source that sends everything each time. `drop_by_file`
+    drops a row only when a newer file of its own name lacks it, and suits `only_new`. A row that became a dead letter
+    keeps its last values in any case."""
+
+    takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
+    remembers = True
+    example = "{name: catalogue, action: merge, depends: [products, prices], merge_key: sku, missing: drop}"
+
+    @property
+    def key_fields(self) -> list[str]:
+        return [self.merge_key] if isinstance(self.merge_key, str) else self.merge_key
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        run, shares = context.run, self._shares(context.run)
+        checkpoint, between = shares.before(run.arrival)
+        ids, _ = self._source_ids(context.wiring, run)
+        tables, noted, refused, troubles = [], {}, [], {}
+        taken = filtered = merged = 0
+        with ThreadPoolExecutor(1) as storing:
+            stored = []
+            for stream, source in ids.items():
+                arrived, saved = Arrived(stream, self.key_fields, self.missing, context), f"{STEP}{SNAPSHOT}-{source}"
+                base = checkpoint if checkpoint and checkpoint.has_records(saved) else None
+                old = base.scan(saved) if base else NO_ROWS.lazy()
+                for folder in between:
+                    old, base = Share.stored(folder, source, self.missing).added_to(old)[0].lazy(), None
+                snapshot, lacking, dropped = (share := arrived.share()).added_to(old)
+                unchanged = base if share.rows.is_empty() and dropped.is_empty() else None
+                stored.append(storing.submit(self._store, run.folder, source, share, snapshot, unchanged))
+                tables.append(snapshot.clone())
+                noted[source] = {"alias": self._alias(stream), "missing": share.missing}
+                refused += arrived.keyed.refused
+                taken, filtered = taken + arrived.rows.height + lacking, filtered + dropped.height
+                merged += arrived.keyed.merged
+                if arrived.trouble:
+                    troubles[stream] = arrived.trouble
+                    context.warn(f"`{stream}` keeps its whole snapshot: {arrived.trouble}")
+                self._warn_of_other_files(stream, share, dropped, context)
+            keys, positions, joined = merge_rows.aligned(tables)
+            origin = pl.lit(self._origin(run), pl.Categorical).alias(ORIGIN)
+            rows = merge_rows.combined(tables, positions).with_columns(keys, origin)
+            last = shares.latest()
+            figures = merge_rows.differences(last.records(STEP) if last and last.has_records(STEP) else NO_ROWS, rows)
+            for each in stored:
+                each.result()
+        run.folder.save_note(self.name, {"sources": noted, "base": shares.version(run.arrival)})
+        kept = {"snapshots_kept": troubles} if troubles else {}
+        return Outcome(rows, refused, filtered, joined + merged, records_in=taken, figures={**figures, **kept})
+
+    def _store(
+        self, folder: RunFolder, source: str, share: Share, snapshot: pl.DataFrame, unchanged: RunFolder | None
+    ) -> None:
+        name = f"{self.name}{SNAPSHOT}-{source}"
+        if unchanged:
+            folder.link(name, unchanged, f"{STEP}{SNAPSHOT}-{source}")
+        else:
+            folder.save_records(name, snapshot)
+        for part, records in (("share", share.rows), ("spared", share.spared), ("corrected", share.corrected)):
+            if records is snapshot:
+                folder.link(f"{self.name}.{part}-{source}", folder, name)
+            elif records.height:
+                folder.save_records(f"{self.name}.{part}-{source}", records)
+
+    def _warn_of_other_files(self, stream: str, share: Share, dropped: pl.DataFrame, context: StepContext) -> None:
+        if share.missing != "drop" or not context.wiring.only_new or dropped.is_empty():
+            return
+        if (others := dropped.filter(~share.is_of_its_files(dropped))).height:
+            context.warn(
+                f"`missing: drop` removed {counted(others.height, 'row')} that `{stream}` had from other files, such "
+                f"as {others[FILE][0]}, which `only_new` did not read again. `missing: drop_by_file` keeps them"
+            )
+
+    def check_state(self, wiring: Wiring, run: RunContext) -> None:
+        if (new := self._source_ids(wiring, run)[1]) and not run.force:
+            raise StepError(
+                f"`{self.name}` would start empty for `{new}`, and forget the rows that it has from a source that is "
+                "gone, or under another `merge_key`. If that source was renamed, give it `renamed_from`. To start "
+                "empty, run once with --force"
+            )
+
+    def _source_ids(self, wiring: Wiring, run: RunContext) -> tuple[dict[str, str], str | None]:
+        """What each stream's snapshot is kept under, and any stream that starts empty beside one left over."""
+        latest = self._shares(run).latest()
+        known = latest.note(STEP).get("sources", {}) if latest else {}
+        left, ids = {each["alias"]: source for source, each in known.items()}, {}
+        for names in ({stream: [stream] for stream in wiring.lineages}, wiring.aliases):
+            for stream, aliases in names.items():
+                if stream not in ids and (alias := next(filter(left.get, map(self._alias, aliases)), None)):
+                    ids[stream] = left.pop(alias)
+        new = [stream for stream in wiring.lineages if stream not in ids]
+        for stream in new:
+            ids[stream] = digest(stream, *known) if self._alias(stream) in known else self._alias(stream)
+        return {stream: ids[stream] for stream in wiring.lineages}, new[0] if new and left else None
+
+    def is_outdated(self, run: RunContext) -> bool:
+        base = run.earlier and run.earlier.note(self.name).get("base")
+        return base != self._shares(run).version(run.arrival)
+
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        return {self._origin(run): SourceFile(run.key_of(self.name), "", replaces=True)}
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        self._shares(run).commit(operations, run.arrival, run.folder, self.name)
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        if folder.has_records(self.name):
+            key = merge_rows.key_of([pl.Series([as_text(record.get(name))]) for name in self.key_fields])
+            yield self.name, folder.scan(self.name).filter(pl.col(KEY).is_in(key.implode())).collect()
+
+    def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:
+        """For one record of that run: each field's source, and that source's row."""
+        found: dict[str, tuple[str, Record]] = {}
+        for stream, source in zip(
+            streams, folder.note(self.name).get("sources") or map(self._alias, streams), strict=False
+        ):
+            row = folder.scan(f"{self.name}{SNAPSHOT}-{source}").filter(pl.col(KEY) == key).collect()
+            given = (name for name in fields_of(row) if row.height and not merge_rows.is_missing(row[name])[0])
+            found |= {name: (stream, row.row(0, named=True)) for name in given}
+        return found
+
+    def _shares(self, run: RunContext) -> Shares:
+        return Shares(run.home, run.pipeline, run.key_of(self.name))
+
+    def _origin(self, run: RunContext) -> str:
+        return origin_of(run.key_of(self.name), "", digest("merged"))
+
+    def _alias(self, stream: str) -> str:
+        return digest(stream, *self.key_fields)

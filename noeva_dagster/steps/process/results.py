@@ -1,0 +1,66 @@
+"""What a program made of each record, as frames in the order of the input."""
+
+from collections.abc import Mapping
+
+import polars as pl
+
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.model.records import (
+    BLOB,
+    FILES,
+    OFFSET,
+    ORIGIN,
+    ROW,
+    SUMMARIZED,
+    SUMMARY,
+    digest,
+    file_frame,
+    file_record,
+    from_dicts,
+    identity_of,
+    own_fields,
+    pick,
+)
+from noeva_dagster.model.refusals import refuse_each
+from noeva_dagster.steps.process.reuse import Processed
+
+
+def refusals(records: pl.DataFrame, results: Mapping[int, Processed]) -> pl.DataFrame:
+    return refuse_each(records, {at: fault for at in sorted(results) if (fault := results[at].fault)})
+
+
+def gathered(
+    records: pl.DataFrame, results: Mapping[int, Processed], pack: str, step: str, unreached: int, merged: bool
+) -> Outcome:
+    positions = [at for at in sorted(results) if not results[at].fault]
+    parents, passed = records[pl.Series(positions, dtype=pl.UInt32)], [results[at] for at in positions]
+    if merged:
+        fields = from_dicts([result.fields or {} for result in passed], {}, summarized=True)
+        rows = fields.hstack(identity_of(parents))
+    else:
+        rows = parents.drop(BLOB, OFFSET, strict=False).with_columns(
+            pl.Series(SUMMARY, [result.summary for result in passed], pl.String),
+            pl.Series(FILES, [[name for name, _ in result.files] for result in passed], pl.List(pl.String)),
+            pl.lit(True).alias(SUMMARIZED),
+        )
+    files = _produced(parents, passed, pack, step)
+    figures = {"files_out": files.height} | (
+        {"not_launched_again": reused} if (reused := sum(result.is_reused for result in passed)) else {}
+    )
+    return Outcome(rows, [refusals(records, results)], files=files, unreached=unreached, figures=figures)
+
+
+def _produced(parents: pl.DataFrame, passed: list[Processed], pack: str, step: str) -> pl.DataFrame:
+    """A file's origin starts with its parent's, so its dead letters are closed when the parent is taken again."""
+    carried = own_fields(parents) if BLOB in parents.columns else []
+    files = [
+        file_record(name, file.size, file.sha256, produced_origin(step, origin, row, name, file.sha256))
+        | {BLOB: file.blob or pack, OFFSET: file.offset, **dict(zip(carried, own, strict=True))}
+        for (origin, row, *own), result in zip(pick(parents, [ORIGIN, ROW, *carried]).iter_rows(), passed, strict=True)
+        for name, file in result.files
+    ]
+    return file_frame(files, {name: parents.schema[name] for name in carried})
+
+
+def produced_origin(step: str, origin: str, row: int | None, name: str, sha256: str) -> str:
+    return f"{origin}-{digest(step, str(row), name, sha256)}"

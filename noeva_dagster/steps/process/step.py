@@ -1,0 +1,227 @@
+import hashlib
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from pydantic import Field, PlainValidator
+
+from noeva_dagster.contracts.terms import Contract
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.programs import Launching
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.launcher.program import locate
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Options, Positive, Text, Value, check_names_only
+from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.model.records import (
+    BLOB,
+    FILES,
+    FILES_STREAM,
+    ORIGIN,
+    ROW,
+    SUMMARIZED,
+    SUMMARY,
+    Kind,
+    Record,
+    require_fields,
+    unsafe_name,
+)
+from noeva_dagster.model.threads import for_each
+from noeva_dagster.security.user_code import Code, resolve
+from noeva_dagster.state.run_folder import RunFolder, shard_name
+from noeva_dagster.steps.process.launches import PRODUCED, Input, Launches
+from noeva_dagster.steps.process.results import gathered, produced_origin, refusals
+from noeva_dagster.steps.process.reuse import Processed, remember
+
+
+def _template_or_function(given: Any) -> Any:
+    if not callable(given) and not (isinstance(given, str) and given):
+        raise Mistake("expected a path, such as ingresso/{{name}}")
+    return given
+
+
+class Stdin(Options):
+    """Streams the record's file in, decrypted."""
+
+    key: Text
+    """The vault name of an age identity. A file that is cut short or altered is refused, with all that came of it."""
+
+
+class Stdout(Options):
+    """Makes stdout a produced file. There is then no summary."""
+
+    file: Text
+    """Its name, which may hold the record's fields."""
+    key: Text | None = None
+    """The vault name of an age key, to which it is encrypted as it comes."""
+
+    templates = frozenset({"file"})
+
+
+class Process(Launching):
+    """Runs a program once for each file or row.
+
+    There is no shell. The program starts in a new folder, which is always removed afterwards. The record goes on with
+    `summary`, the JSON document that the program printed, and `files`, the names of what it left in the output folder.
+    A `write`, `parse` or `process` that follows takes those files. `retry` applies to each record.
+    """
+
+    action: Literal["process"] = "process"
+    executable: Text
+    """A path, or a bare name if `PATH` is passed. No param can set it."""
+    args: list[Value] = Field(default_factory=list)
+    """The same for every record. Name a file beside the definition as `{{pipeline_dir}}/name`."""
+    version: Text | None = None
+    """The program's version, for the plan."""
+    sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    """The step fails unless the executable has this digest."""
+    timeout_ms: Positive
+    """For each record."""
+    record_args: list[Value] = Field(default_factory=list)
+    """Follow `args`. Each is exactly one argument, and may hold the record's fields."""
+    input: Annotated[str | Callable[..., Input], PlainValidator(_template_or_function, json_schema_input_type=str)] = (
+        "ingresso/{{name}}"
+    )
+    """Where the record's file is put. A name with `..`, a leading `/`, a `\\` or an empty segment refuses the record.
+    In Python, also a function from the record to an `Input`."""
+    output_dir: Text = "uscita"
+    """Made beforehand. Its regular files are taken, subfolders included, in name order. Links are not followed."""
+    output_name: Text = "{{produced}}"
+    """Renames each produced file; `{{produced}}` is its own name."""
+    summary: Contract | None = None
+    """A contract for stdout. Without it, any JSON document passes."""
+    stdin: bool | Stdin = False
+    """Streams the record's file in. It is then put in the folder only if `input` is given."""
+    stdout: Stdout | None = None
+    """See below."""
+    merge: Code | None = None
+    """A function from the record and a `Produced` to the next record's fields."""
+    concurrency: Positive = 1
+    """Records at once. Their order is kept."""
+    shards: Positive = 1
+    """Parts that are [spread over workers](scale.md#beyond-one-machine), each with its own `concurrency`."""
+    base_dir: Text | None = None
+    """Where the folders are made. By default the launcher's `base_dir`, else the system's temporary folder."""
+
+    takes, gives, refuses = Kind.EITHER, Kind.BOTH, Kind.EITHER
+    fixed = Launching.fixed | {"executable"}
+    templates = frozenset({"record_args", "input", "output_name"})
+    example = (
+        "{name: report, action: process, executable: ./report, record_args: ['ingresso/{{name}}'], timeout_ms: 60000}"
+    )
+
+    def retrying(self) -> tuple[None, type[Exception]]:
+        """`run` applies `retry` in its own way."""
+        return None, Exception
+
+    def check(self) -> None:
+        if not self.executable.strip():
+            raise Mistake("is empty", "executable")
+        if self.output_dir != "." and unsafe_name(self.output_dir):
+            raise Mistake("must be a relative path, with no `..`", "output_dir")
+        if unsafe_name(self.output_name):
+            raise Mistake("must be a relative path, with no `..`", "output_name")
+        if self.stdout and self.summary:
+            raise Mistake("with `stdout`, the program prints a file and no summary", "summary")
+        for option, template in self._templates():
+            check_names_only(template, option)
+
+    def verify(self, folder: Path) -> None:
+        super().verify(folder)
+        resolve(self.merge, folder, "merge")
+        if self.summary:
+            self.summary.verify(folder, "summary")
+
+    def plan(self, folder: Path) -> dict[str, Any]:
+        return super().plan(folder) | ({"summary": self.summary.described(folder)} if self.summary else {})
+
+    @property
+    def pools_files(self) -> bool:
+        """Whether a program names its files after its input shows only when it runs, and `write` checks that."""
+        named = {*names_in(self.output_name), *(names_in(self.stdout.file) if self.stdout else ())}
+        return not (named - {PRODUCED} if self.stdout else named)
+
+    def input_template(self, records: pl.DataFrame) -> str | None:
+        by_default = BLOB in records.columns and not self.stdin
+        return self.input if isinstance(self.input, str) and (by_default or "input" in self.model_fields_set) else None
+
+    def _templates(self) -> list[tuple[str, str]]:
+        return [
+            *(("record_args", argument) for argument in self.record_args),
+            *([("input", self.input)] if "input" in self.model_fields_set and isinstance(self.input, str) else []),
+            *([("stdout", self.stdout.file)] if self.stdout else []),
+            ("output_name", self.output_name),
+        ]
+
+    @property
+    def shard_count(self) -> int:
+        return self.shards
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        results, pack, unreached = self._launch_each(records, context)
+        return gathered(records, results, pack, context.key, unreached, merged=self.merge is not None)
+
+    def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
+        self.model_copy(update={"merge": None})._launch_each(records, context)
+
+    def _launch_each(self, records: pl.DataFrame, context: StepContext) -> tuple[dict[int, Processed], str, int]:
+        run, cancelled = context.run, threading.Event()
+        self._check_fields(records, context)
+        environment = self.environment(run.env, context)
+        base = context.path(self.base_dir) if self.base_dir else None
+        results: dict[int, Processed] = {}
+        with (
+            self.bundled(run.working_dir, context),
+            context.in_working_dir() if self.merge or callable(self.input) else nullcontext(),
+            run.launcher.folder(base, context.warn) as parent,
+            run.home.blobs.pack() as pack,
+        ):
+            executable = self._pinned(locate(self.executable, environment, run.working_dir))
+            launches = Launches(self, records, executable, environment, parent, pack, context, cancelled)
+
+            def process(position: int) -> bool:
+                results[position] = result = launches.process(position)
+                return result.fault is None or not context.fails_on_refusal
+
+            try:
+                unreached = for_each(process, records.height, self.concurrency, cancelled, context.progress)
+            except BaseException as error:
+                if not isinstance(error, Exception):
+                    context.refused_before_cancellation = [refusals(records, results)]
+                raise
+        remember(
+            run.folder, self.name if context.shard is None else shard_name(self.name, context.shard), results, pack.name
+        )
+        return results, pack.name, unreached
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        yield from super().successors(record, folder)
+        if folder.has_records(stream := self.name + FILES_STREAM):
+            key = (folder.inputs() or {}).get("keys", {}).get(self.name, self.name)
+            files = folder.records(stream).filter(pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN]))
+            own = [
+                produced_origin(key, record[ORIGIN], record[ROW], *file)
+                for file in files.select("name", "sha256").rows()
+            ]
+            yield stream, files.filter(pl.col(ORIGIN).cast(pl.String).is_in(own))
+
+    def _check_fields(self, records: pl.DataFrame, context: StepContext) -> None:
+        if BLOB not in records.columns and (self.stdin or self.input_template(records)):
+            raise StepError("rows have no file to give as `input` or `stdin`; put a `serialize` step before this one")
+        if not self.merge and SUMMARIZED not in records.columns and (taken := {SUMMARY, FILES} & {*records.columns}):
+            raise StepError(f"the records already have a field `{taken.pop()}`, which this step would replace")
+        for option, template in self._templates():
+            names = [name for name in names_in(template) if (option, name) != ("output_name", PRODUCED)]
+            context.refuse_shadowed(names, records)
+            require_fields(records, (name for name in names if name not in context.run.values), option)
+
+    def _pinned(self, executable: str) -> str:
+        if self.sha256:
+            with Path(executable).open("rb") as file:
+                found = hashlib.file_digest(file, "sha256").hexdigest()
+            if found != self.sha256.lower():
+                raise StepError(f"{executable} is not the program that `sha256` pins: its digest is {found}")
+        return executable

@@ -1,0 +1,254 @@
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from datetime import UTC, datetime
+from functools import partial
+from itertools import takewhile
+from typing import Literal, NamedTuple
+
+import polars as pl
+from pydantic import Field
+
+from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.locations.kept_source import KeptSource
+from noeva_dagster.locations.local_source import InlineSource, LocalSource
+from noeva_dagster.locations.source import Changed, Listed, Source
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Duration, Regex, Size, Text, byte_count
+from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.model.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, unsafe_name
+from noeva_dagster.model.refusals import one_fault, refuse_each
+from noeva_dagster.model.threads import map_ahead
+from noeva_dagster.state.blobs import Blobs
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.known_files import identify
+from noeva_dagster.state.ledger import Ledger
+from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.tables import executions
+from noeva_dagster.steps.located import FOLDERS, Located
+from noeva_dagster.steps.read.scan import Novelty, Survey
+
+LISTING = ".listing"  # every file that the step took, the refused ones too
+
+
+class _Taken(NamedTuple):
+    file: Listed
+    size: int
+    sha256: str | None  # None if it is too large to keep
+
+    @property
+    def content(self) -> str:
+        return self.sha256 or f"{self.size:012x}"
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class Read(Located):
+    """Takes files, in name order, and keeps their bytes.
+
+    In a folder it passes over hidden and temporary names (`.part`, `.filepart`, `.tmp`, `.crdownload`, `~$…`), and
+    leaves a file that changes while it is read for the next run. A missing source fails; an empty one gives a warning.
+    Each file is a record with `name`, `stem`, `size`, `sha256` and `modified`.
+    """
+
+    action: Literal["read"] = "read"
+    from_: Text | None = Field(None, validation_alias="from", serialization_alias="from")
+    """A file, a folder, a [URL](feeds.md#locations), or `amazon:` and a report type. In Python, `from_`."""
+    files: dict[str, str] | None = None
+    """Instead of `from`, the files themselves: name, then text."""
+    match: Regex | None = None
+    """Searched in the relative path. Its named groups become fields of the file and of its rows."""
+    recursive: bool = False
+    """Looks in subfolders too. Links to folders are not followed."""
+    min_age: Duration | None = None
+    """Leaves a file that was modified more recently, and may still be growing."""
+    only_new: bool = False
+    """Leaves a file whose content is what this step last took under that name. A file counts as taken once its
+    records have reached an enabled delivery and every step on their way has ended `ok`, in a run that did not fail."""
+    snapshot: bool | None = None
+    """A file replaces the earlier one of its name: it takes over that one's corrections, and its open dead letters
+    become `superseded`. By default true, but false with `only_new`."""
+    max_size: Size = "2GB"
+    """A larger file is refused without being read."""
+
+    takes, gives, refuses = Kind.NOTHING, Kind.FILES, Kind.FILES
+    locations = frozenset({"from_"})
+    example = r"{name: statements, action: read, from: inbox, match: '_(?P<account>\w+)\.csv$'}"
+
+    def check(self) -> None:
+        if (self.from_ is None) == (self.files is None):
+            raise Mistake("give either `from` or `files`")
+        self.check_location(self.location, "from", ("amazon",))
+        for name in self.files or ():
+            if unsafe_name(name):
+                raise Mistake("a file's name is a relative path, with no `..`", "files", name)
+        for group in self.pattern.groupindex.keys() & FILE_SCHEMA.keys():
+            raise Mistake(f"every file has a field `{group}`; give the group another name", "match")
+
+    @property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(self.match or "")
+
+    @property
+    def takes_only_new(self) -> bool:
+        return self.only_new is not False
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.takes_only_new
+
+    def source(self, context: StepContext) -> AbstractContextManager[Source]:
+        if self.scheme in FOLDERS:
+            return self.remote_folder(context)
+        if self.scheme == "amazon":
+            from noeva_dagster.locations import amazon
+
+            return amazon.connect(self.site(context), context.run.secrets)
+        if self.scheme:
+            from noeva_dagster.locations import web
+
+            return web.connect(self.site(context), partial(self._remembered, context.run))
+        return nullcontext(LocalSource(context.path(self.from_)) if self.from_ else InlineSource(self.files or {}))
+
+    def _remembered(self, run: RunContext, name: str) -> tuple[str, Callable[[], Iterator[bytes]]] | None:
+        entry = self.novelty(run).entries.get(name)
+        if entry and entry.version and entry.sha256 and run.home.blobs.holds(entry.sha256, entry.size):
+            return entry.version, partial(run.home.blobs.chunks, file_record(name, entry.size, entry.sha256, ""))
+        return None
+
+    def expected_size(self, run: RunContext) -> int:
+        if self.scheme or not self.from_ or self.name in run.kept_input or names_in(self.from_):
+            return 0
+        if not (path := run.path(self.from_)).exists():  # a task may yet make it
+            return 0
+        novelty, files = self.novelty(run), Survey.of(self, LocalSource(path)).ready
+        sizes = (file.size or 0 for file in files if not (self.only_new and novelty.is_unchanged(file)))
+        return sum(size for size in sizes if size <= byte_count(self.max_size))
+
+    def novelty(self, run: RunContext) -> Novelty:
+        return Novelty(Ledger(run.home.operations, run.pipeline, run.key_of(self.name)), self.max_size)
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        novelty, is_kept = self.novelty(context.run), self.name in context.run.kept_input
+        taken, origins, left = self._take_kept(context) if is_kept else self._take_new(novelty, context)
+        groups = dict.fromkeys(self.pattern.groupindex, pl.String())
+        files = file_frame([self._record(one, origins[one.file.name]) for one in taken], groups)
+        versions = pl.Series("version", [novelty.version(file, not sha256) for file, _, sha256 in taken], pl.String)
+        listing = files.select("name", "size", "sha256", "modified", versions, pl.col(ORIGIN).cast(pl.String))
+        context.run.folder.save_records(self.name + LISTING, listing)
+
+        too_large = f"the file is larger than the limit of {self.max_size}; raise `max_size` to take it"
+        faults = {
+            position: one_fault("unreadable_file", too_large, f"{one.size:,} bytes")
+            for position, one in enumerate(taken)
+            if not one.sha256
+        }
+        figures = {"files_left": left} if left else {}
+        return Outcome(files.drop_nulls("sha256"), [refuse_each(files, faults)], records_in=len(taken), figures=figures)
+
+    def _take_new(self, novelty: Novelty, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
+        """The files, the origin of each by its name, and how many were left."""
+        run = context.run
+        with self.source(context) as source:
+            survey = Survey.of(self, source)
+            if not (survey.ready or survey.young or self.files):
+                where = self.places(run.working_dir).get("source", "`files`")
+                context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
+            wanted = [file for file in survey.ready if not (self.only_new and novelty.is_unchanged(file))]
+            taken = list(self._taken(wanted, source, context))
+        present = {file.name for file in (*survey.ready, *(file for file, _ in survey.young))}
+        contents = {one.file.name: one.content for one in taken}
+        origins = identify(run.home.operations, run.pipeline, context.key, contents, present, run.folder.run_id)
+        if self.only_new:
+            novelty.seen_again(
+                [(file, sha256) for file, _, sha256 in taken if sha256 and novelty.is_taken(file, sha256)]
+            )
+            taken = [one for one in taken if not novelty.is_taken(one.file, one.sha256)]
+        return taken, origins, len(present) - len(taken)
+
+    def _take_kept(self, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
+        run, earlier = context.run, context.run.earlier
+        assert earlier is not None
+        if earlier.report(name := earlier.name_of(context.key)) is None:
+            context.warn(f"run {earlier.run_id[:8]} did not run this step, so it has no file to give")
+            return [], {}, 0
+        if not earlier.is_ok(name):
+            raise StepError(f"run {earlier.run_id[:8]} kept no input for this step")
+        listing = earlier.records(name + LISTING)
+        own = listing.filter(~pl.col(ORIGIN).is_in(list(self._taken_since(run))))
+        source = KeptSource(own, run.home.blobs)
+        matching = [file for file in source.listing(self.recursive) if self.pattern.search(file.name)]
+        taken = list(self._taken(matching, source, context))
+        return taken, dict(own.select("name", ORIGIN).iter_rows()), listing.height - len(taken)
+
+    def _taken_since(self, run: RunContext) -> Collection[str]:
+        """Where the run that first read its files did not take them: the origins that other runs have taken since."""
+        if not self.only_new:
+            return ()
+        key, since = run.key_of(self.name), run.home.operations.runs(run.pipeline, executions.c.number >= run.arrival)
+        takers = (row for row in reversed(since) if key in (row["committed"] or ()))
+        if not (ids := {row["id"] for row in takewhile(lambda row: row["arrival"] != run.arrival, takers)}):
+            return ()
+        origins = {entry.origin for entry in self.novelty(run).entries.values() if entry.run_id in ids}
+        for folder in (run.home.run_folder(run.pipeline, run_id) for run_id in ids):
+            if folder.has_records(listing := folder.name_of(key) + LISTING):
+                origins.update(folder.records(listing)[ORIGIN])
+        return origins
+
+    def is_outdated(self, run: RunContext) -> bool:
+        taken = self._taken_since(run)
+        return bool(
+            taken and run.earlier and any(each in taken for each in run.earlier.records(self.name + LISTING)[ORIGIN])
+        )
+
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        key, replaces = run.key_of(self.name), not self.only_new if self.snapshot is None else self.snapshot
+        listing = run.folder.records(self.name + LISTING).select(ORIGIN, "name")
+        return {origin: SourceFile(key, name, replaces) for origin, name in listing.iter_rows()}
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        if delivered:
+            listing = run.folder.records(self.name + LISTING)
+            run.home.blobs.flush(listing["sha256"].drop_nulls())
+            run.folder.flush(self.name)
+            files = listing.drop("modified").rename({ORIGIN: "origin"}).to_dicts()
+            Ledger(operations, run.pipeline, run.key_of(self.name)).take(files, run.folder.run_id, run.arrival)
+
+    def _record(self, taken: _Taken, origin: str) -> Record:
+        file, size, sha256 = taken
+        modified = None if file.modified is None else datetime.fromtimestamp(file.modified, UTC)
+        groups = found.groupdict() if (found := self.pattern.search(file.name)) else {}
+        return file_record(file.name, size, sha256, origin, modified=modified) | groups
+
+    def _taken(self, files: list[Listed], source: Source, context: StepContext) -> Iterator[_Taken]:
+        blobs = context.run.home.blobs
+        for done, taken in enumerate(map_ahead(lambda file: self._take(file, source, blobs), files, source.at_once)):
+            if not isinstance(taken, Changed):
+                yield taken
+            else:
+                context.warn(f"{files[done].name} {taken}")
+            context.progress(done + 1, len(files))
+
+    def _take(self, file: Listed, source: Source, blobs: Blobs) -> _Taken | Changed:
+        limit, size = byte_count(self.max_size), file.size or 0
+
+        def within_limit() -> Iterator[bytes]:
+            nonlocal size
+            size = 0
+            chunks = source.chunks(file)
+            for chunk in chunks:
+                if (size := size + len(chunk)) > limit:
+                    chunks.close()
+                    raise _TooLarge
+                yield chunk
+
+        try:
+            sha256 = blobs.keep(within_limit()).sha256 if size <= limit else None
+        except _TooLarge:
+            sha256 = None
+        except Changed as changed:
+            return changed
+        return _Taken(file, size, sha256)

@@ -1,0 +1,263 @@
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from datetime import date
+from typing import Annotated, Literal
+
+import polars as pl
+from pydantic import BeforeValidator, Field
+
+from noeva_dagster.contracts.contract import Verdict
+from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.formats import google
+from noeva_dagster.formats.csv_writer import CsvWriter
+from noeva_dagster.formats.groups import Cut, Files, Spool, group_starts, grouped
+from noeva_dagster.formats.text_writer import TextWriter, forbidden_characters, json_writer, xml_writer
+from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.options import Delimiter, Encoding, Names, Text, check_names_only
+from noeva_dagster.model.placeholders import escape_file_name, fill, names_in
+from noeva_dagster.model.records import (
+    BLOB,
+    FILE,
+    OFFSET,
+    ORIGIN,
+    RECORDS,
+    SUMMARIZED,
+    SUMMARY,
+    Kind,
+    Record,
+    fields_of,
+    file_frame,
+    file_record,
+    origin_of,
+    pick,
+    require_fields,
+    take,
+    unsafe_name,
+)
+from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.run_folder import RunFolder
+
+_GOOGLE = ("google_rss", "google_tsv")
+_FORMATS_OF = {
+    **dict.fromkeys(
+        ("delimiter", "encoding", "line_ending", "decimal_mark", "date_format", "escape_formulas"), ("csv",)
+    ),
+    **dict.fromkeys(("root", "element"), ("xml",)),
+    "channel": ("google_rss",),
+    "currency": _GOOGLE,
+}
+GROUPS = ".groups"  # the `group_by` values of each file
+_SUFFIXES = {"google_rss": "xml", "google_tsv": "tsv"}
+XmlName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
+_LINE_ENDINGS = {"lf": "\n", "crlf": "\r\n"}
+
+
+def _line_ending(written: object) -> object:
+    names = {"\n": "lf", "\r\n": "crlf", "\\n": "lf", "\\r\\n": "crlf"}
+    return names.get(written, written.lower()) if isinstance(written, str) else written
+
+
+class Serialize(Step):
+    """Turns rows into files, each of which also has `records`, its number of rows.
+
+    If no file was read, or refusals left no row, no file is made. Otherwise no rows give one file with no rows, or
+    with `group_by` none. In xlsx, dates and numbers are real cells, and a number that Excel would alter (over 15
+    digits) is text. In JSON, decimals are numbers with all their digits. A row with a character that XML forbids, or
+    without an attribute that Google requires, is refused.
+    """
+
+    action: Literal["serialize"] = "serialize"
+    format: Literal["csv", "xlsx", "json", "jsonl", "xml", "google_rss", "google_tsv"]
+    """What to make."""
+    file_name: Text | None = None
+    """May hold params, and fields that have one value in the file. In those, `/` and other characters that are unsafe
+    in a name are percent-encoded. By default the step's name, then the `group_by` fields."""
+    columns: Names | None = None
+    """The fields to write, in this order. By default all; `_file`, `_row` and `_line` only when named."""
+    group_by: Names = Field(default_factory=list)
+    """One file for each value of these fields, in order of first appearance."""
+    delimiter: Delimiter = ","
+    """CSV."""
+    encoding: Encoding = "utf-8"
+    """CSV. `utf-8-sig` adds the mark that Excel looks for. A character that the encoding lacks fails the step."""
+    line_ending: Annotated[Literal["lf", "crlf"], BeforeValidator(_line_ending)] = "lf"
+    """CSV."""
+    decimal_mark: Literal[".", ","] = "."
+    """CSV."""
+    date_format: Text | None = None
+    """CSV: a strftime format for `date` fields. By default ISO."""
+    escape_formulas: bool = True
+    """CSV: a text that a spreadsheet would run as a formula gets a leading `'`, and the step reports how many did as
+    `formulas_escaped`. Turn it off for machine readers."""
+    root: XmlName = "records"
+    """XML: the outermost element."""
+    element: XmlName = "record"
+    """XML: each row's element."""
+    channel: google.Channel | None = None
+    """`google_rss`."""
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None
+    """Google: the ISO code that follows each price that is a bare number. By default the row's `currency` field."""
+
+    takes, gives = Kind.ROWS, Kind.FILES
+    templates = frozenset({"file_name"})
+    example = "{name: files, action: serialize, format: csv, group_by: account, file_name: '{{account}}.csv'}"
+
+    @property
+    def _name_template(self) -> str:
+        keys = "".join(f"-{{{{{key}}}}}" for key in self.group_by)
+        return self.file_name or f"{self.name}{keys}.{_SUFFIXES.get(self.format, self.format)}"
+
+    @property
+    def refuses(self) -> Kind:  # type: ignore[override]
+        return Kind.NOTHING if self.format in ("csv", "xlsx", "json", "jsonl") else Kind.ROWS
+
+    @property
+    def pools_files(self) -> bool:
+        return not {FILE, "run_id"} & {*names_in(self._name_template)}
+
+    def check(self) -> None:
+        for option in sorted(self.model_fields_set & _FORMATS_OF.keys()):
+            if self.format not in _FORMATS_OF[option]:
+                raise Mistake(f"does not apply to the format `{self.format}`", option)
+        for option in ("columns", "group_by"):
+            if (names := getattr(self, option)) and len(set(names)) < len(names):
+                raise Mistake("names a field twice", option)
+        check_names_only(self._name_template, "file_name")
+        if unsafe_name(self._name_template):
+            raise Mistake("must be a relative path, with no `..`", "file_name")
+        if self.date_format:
+            try:
+                pl.Series([date.min]).dt.to_string(self.date_format)
+            except pl.exceptions.PolarsError:
+                raise Mistake("not a strftime format for dates, such as %d/%m/%Y", "date_format") from None
+
+    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+        if len(batches) == 1 or self.format == "xlsx":
+            yield self.run(context.all_of(batches), context)
+            return
+        is_whole, escaped = context.input_is_whole, 0
+        with Spool(context.run.folder.path) as spool:
+            for records in batches:
+                cut, refused = self._cut(records, context, is_whole=False)
+                if cut.names:
+                    writer = self._writer(cut, context)
+                    spool.add(cut, writer)
+                    escaped += getattr(writer, "escaped", 0)
+                is_whole &= not refused
+                context.batch_done(records)
+                yield Outcome(file_frame([], {RECORDS: pl.Int64()}), refused)
+            if spool.is_empty:
+                yield self._made_of(self._cut(batches.empty, context, is_whole)[0], context)
+            else:
+                yield self._kept(*spool.files(), context, escaped)
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        cut, refused = self._cut(records, context, context.input_is_whole)
+        return replace(self._made_of(cut, context), refused=refused)
+
+    def _cut(self, records: pl.DataFrame, context: StepContext, is_whole: bool) -> tuple[Cut, list[pl.DataFrame]]:
+        placeholders = names_in(self._name_template)
+        context.refuse_shadowed(placeholders, records)
+        naming = list(dict.fromkeys(name for name in placeholders if name not in context.run.values))
+        columns = self.columns or fields_of(records)
+        for option, names in (("columns", columns), ("group_by", self.group_by), ("file_name", naming)):
+            records = require_fields(records, names, option)
+
+        records, refused = self._screened(records, columns)
+        rows, starts = grouped(records, self.group_by)
+        if rows.is_empty() and (self.group_by or naming or not columns or refused or not is_whole):
+            starts = starts.clear()
+        groups = pick(rows, self.group_by)[starts] if self.group_by else pl.DataFrame()
+        counts = (starts.shift(-1, fill_value=rows.height) - starts).to_list()
+        documents = [SUMMARY] if SUMMARIZED in rows.columns else []
+        names = self._names(rows, starts, naming, context)
+        return Cut(names, counts, groups, pick(rows, columns), starts, documents), refused
+
+    def _made_of(self, cut: Cut, context: StepContext) -> Outcome:
+        if not cut.names or self.format == "xlsx":
+            return self._kept(cut, _workbooks(cut), context)
+        writer = self._writer(cut, context)
+        outcome = self._kept(cut, writer.files(cut.table, cut.starts), context)
+        return replace(outcome, figures=outcome.figures | self._escaped(getattr(writer, "escaped", 0)))
+
+    def _kept(
+        self, files: Files, contents: Iterable[Iterable[bytes]], context: StepContext, escaped: int = 0
+    ) -> Outcome:
+        with context.run.home.blobs.pack() as pack:
+            kept = [pack.add(file) for file in _with_progress(contents, len(files.names), context)]
+        context.run.folder.save_records(self.name + GROUPS, files.groups)
+        blob = pack.name
+        records = [
+            file_record(name, size, sha256, origin_of(context.key, name, sha256))
+            | {BLOB: blob, OFFSET: at, RECORDS: count}
+            for name, (_, at, size, sha256), count in zip(files.names, kept, files.counts, strict=True)
+        ]
+        figures = {"files_out": len(records)} | self._escaped(escaped)
+        return Outcome(file_frame(records, {RECORDS: pl.Int64()}), records_out=sum(files.counts), figures=figures)
+
+    def _escaped(self, cells: int) -> dict[str, int]:
+        return {"formulas_escaped": cells} if self.format == "csv" else {}
+
+    def _screened(self, records: pl.DataFrame, columns: list[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+        table = pick(records, columns)
+        checks = [
+            *(google.shortcomings(table) if self.format in _GOOGLE else ()),
+            *(forbidden_characters(table) if self.format in ("xml", "google_rss") else ()),
+        ]
+        verdict = Verdict.of_checks(table, checks)
+        return (
+            (records, []) if verdict.faults.is_empty() else (take(records, verdict.passed), [verdict.refused(records)])
+        )
+
+    def _writer(self, cut: Cut, context: StepContext) -> CsvWriter | TextWriter:
+        """It may change the cut's table."""
+        if self.format == "csv":
+            options = self.decimal_mark, self.date_format, self.escape_formulas
+            return CsvWriter(self.delimiter, self.encoding, _LINE_ENDINGS[self.line_ending], *options)
+        if self.format in ("json", "jsonl"):
+            return json_writer(cut.table.schema, self.format == "jsonl", cut.documents)
+        if self.format == "xml":
+            return xml_writer(cut.table.schema, self.root, self.element)
+        cut.table, lacks_currency = google.with_currency(cut.table, self.currency)
+        if lacks_currency:
+            context.warn("some prices have no currency, which Google requires; set `currency`")
+        if self.format == "google_tsv":
+            return google.tsv_writer(cut.table.schema)
+        return google.rss_writer(cut.table, self.channel or google.Channel(), context.run.pipeline)
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        if folder.has_records(self.name):
+            groups, files = folder.records(self.name + GROUPS), folder.records(self.name)
+            same = [keys.eq_missing(pl.Series([record.get(keys.name)], dtype=keys.dtype)) for keys in groups]
+            yield self.name, files.filter(*same) if same else files
+
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        key, files = run.key_of(self.name), run.folder.records(self.name).select(ORIGIN, "name")
+        return {origin: SourceFile(key, name, replaces=True) for origin, name in files.iter_rows()}
+
+    def _names(self, rows: pl.DataFrame, starts: pl.Series, naming: list[str], context: StepContext) -> list[str]:
+        for name in set(naming) - set(self.group_by):
+            if not group_starts(pick(rows, [name])).is_in(starts.implode()).all():
+                raise StepError(
+                    f"`file_name` holds `{name}`, which has several values in one file; add it to `group_by`"
+                )
+        keys = pick(rows, naming)[starts].iter_rows(named=True) if naming else ({} for _ in starts)
+        names = [fill(self._name_template, {**context.run.values, **key}, escape_file_name) for key in keys]
+        if unsafe := next(filter(unsafe_name, names), None):
+            raise StepError(f"`file_name` gives {unsafe!r}, which is not a file's name; is a field in it empty?")
+        return names
+
+
+def _workbooks(cut: Cut) -> Iterator[list[bytes]]:
+    for start, count in zip(cut.starts, cut.counts, strict=True):
+        from noeva_dagster.formats.xlsx_writer import write_xlsx
+
+        yield [write_xlsx(cut.table.slice(start, count))]
+
+
+def _with_progress(files: Iterable[Iterable[bytes]], total: int, context: StepContext) -> Iterator[Iterable[bytes]]:
+    for done, file in enumerate(files):
+        context.progress(done, total)
+        yield file

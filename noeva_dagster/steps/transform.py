@@ -1,0 +1,125 @@
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.model.errors import Mistake, StepError, cut, describe
+from noeva_dagster.model.records import (
+    HIDDEN,
+    SUMMARIZED,
+    SUMMARY,
+    TYPED,
+    Kind,
+    Record,
+    as_dicts,
+    fields_of,
+    from_dicts,
+    pick,
+    take,
+    visible,
+)
+from noeva_dagster.model.refusals import one_fault, refuse_each
+from noeva_dagster.security.user_code import Code, resolve
+
+RECORD = "_record"
+
+
+class Transform(Step):
+    """Changes rows with your own Python. Modules are found beside the definition."""
+
+    action: Literal["transform"] = "transform"
+    function: Code | None = None
+    """`module:callable`, from a polars frame to a frame. It must keep the column `_record`, by which rows are
+    accounted for: those it drops count as filtered, and any that it invents or repeats fail the step."""
+    each: Code | None = None
+    """Instead of `function`: `module:callable`, from one record (a dict) to one. An exception refuses that record
+    alone."""
+
+    takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
+    example = "{name: expenses, action: transform, function: 'rules:only_expenses'}"
+
+    @property
+    def is_row_by_row(self) -> bool:
+        return self.each is not None
+
+    def check(self) -> None:
+        if (self.function is None) == (self.each is None):
+            raise Mistake("give either `function` or `each`")
+
+    def verify(self, folder: Path) -> None:
+        self._code(folder)
+
+    def _code(self, folder: Path) -> Any:
+        return resolve(self.function, folder, "function") or resolve(self.each, folder, "each")
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        if not fields_of(records):  # no file was read, so not even the columns are known
+            return Outcome(records)
+        code = self._code(context.run.code_folder)
+        with context.in_working_dir():
+            return _by_frame(code, records) if self.function else _by_record(code, records, context)
+
+
+def _by_frame(function: Callable[[pl.DataFrame], Any], records: pl.DataFrame) -> Outcome:
+    result = function(visible(records).with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(RECORD)))
+    if isinstance(result, pl.LazyFrame):
+        result = result.collect()
+    if not isinstance(result, pl.DataFrame):
+        raise StepError(f"`function` must return a polars frame, not {type(result).__name__}")
+    if RECORD not in result.columns or not result[RECORD].dtype.is_integer():
+        raise StepError(f"`function` dropped the column `{RECORD}`, by which rows are accounted for; keep it")
+    positions = result[RECORD]
+    if invented := result.height - positions.is_between(0, records.height, "left").sum():
+        raise StepError(f"`function` invented {invented:,} of its rows; it may change or drop rows, never add them")
+    if repeated := result.height - positions.n_unique():
+        raise StepError(f"`function` repeated {repeated:,} of its rows; it may change or drop rows, never add them")
+    dropped = pl.repeat(True, records.height, eager=True).scatter(positions, False)
+    return Outcome(_with_identity(result.drop(RECORD), take(records, positions)), filtered=int(dropped.sum()))
+
+
+def _by_record(each: Callable[[Record], Any], records: pl.DataFrame, context: StepContext) -> Outcome:
+    results, faults = {}, {}
+    for position, record in enumerate(as_dicts(records)):
+        try:
+            result = each(record)
+        except Exception as error:
+            faults[position] = one_fault("invalid_record", f"`each` raised {type(error).__name__}", _said(error))
+            faults[position]["message"] = cut(describe(error), 2000)
+            continue
+        if not isinstance(result, Mapping):
+            raise StepError(f"`each` must return the record as a dict, not {type(result).__name__}")
+        results[position] = dict(result)
+        context.progress(position, records.height)
+    changed = from_dicts(
+        list(results.values()), pick(records, fields_of(records)).schema, SUMMARIZED in records.columns
+    )
+    kept = records[pl.Series(list(results), dtype=pl.UInt32)]
+    return Outcome(_with_identity(changed, kept), [refuse_each(records, faults)])
+
+
+def _said(error: Exception) -> str | None:
+    return cut(str(error), 80) or None
+
+
+def _with_identity(changed: pl.DataFrame, sources: pl.DataFrame) -> pl.DataFrame:
+    """`sources` holds, for each changed row, the row that it was."""
+    if not fields_of(changed):
+        raise StepError("the transform left no field")
+    rows = pick(changed, fields_of(changed)).hstack(pick(sources, (name for name in HIDDEN if name in sources.columns)))
+    if SUMMARIZED in rows.columns and not (SUMMARIZED in changed.columns or _same_summaries(changed, sources)):
+        rows = rows.drop(SUMMARIZED)
+    if TYPED in rows.columns:  # a workbook's cell is only known to be one while it is as it was read
+        same = [
+            pl.when(rows[name] == sources[name], pl.col(TYPED).list.contains(name)).then(pl.lit(name))
+            for name in fields_of(rows)
+            if rows.schema[name] == sources.schema.get(name)
+        ]
+        rows = rows.with_columns(pl.concat_list(same).list.drop_nulls().alias(TYPED)) if same else rows.drop(TYPED)
+    return rows
+
+
+def _same_summaries(changed: pl.DataFrame, sources: pl.DataFrame) -> bool:
+    return SUMMARY in changed.columns and changed[SUMMARY].equals(sources[SUMMARY])

@@ -1,0 +1,99 @@
+"""Tasks that are a child process: what it sees, and where its output goes."""
+
+import os
+import shutil
+import sysconfig
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.programs import Launching
+from noeva_dagster.launcher.program import Finished, Program, allowed_environment, locate
+from noeva_dagster.model.errors import StepError, cut
+from noeva_dagster.model.options import Text
+from noeva_dagster.security.masks import Sink
+from noeva_dagster.security.vault import EXPORTS
+from noeva_dagster.tasks.task import Task
+
+_ALWAYS_PASSED = (
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "TZ",
+    "TMPDIR",
+    "SYSTEMROOT",
+)  # Windows starts nothing without the last
+_LOGGED, _LONGEST_LINE = 1_000_000, 1 << 16  # bytes of one stream
+
+
+class LaunchedTask(Launching, Task):
+    working_dir: Text | None = None
+    """By default the pipeline's."""
+
+    fixed = Task.fixed
+
+    def folder(self, context: StepContext) -> Path:
+        if not (folder := context.path(self.working_dir or ".")).is_dir():
+            raise StepError(f"the working folder {folder} does not exist")
+        return folder
+
+    def launch(
+        self,
+        argv: Sequence[str],
+        context: StepContext,
+        stdout: Sink,
+        stdin: Iterable[bytes] | None = None,
+        variables: Mapping[str, str] | None = None,
+    ) -> Finished:
+        run, folder = context.run, self.folder(context)
+        shared = {**_inherited(), **run.secrets.read(EXPORTS), **run.env, **run.task_env}
+        env = self.environment(shared, context) | dict(variables or {})
+        with self.bundled(folder, context), Transcript(context) as stderr:
+            command = [locate(argv[0], env, folder), *argv[1:]]
+            timeout_ms = self.timeout_ms or None
+            return run.launcher.launch(
+                Program(
+                    command, env, timeout_ms, folder, self.kill_after_ms, stdin, stdout, stderr.add, run.secrets.masks
+                )
+            )
+
+    def failure(self, ended: Finished) -> str:
+        cause = ended.failure(self.timeout_ms)[1]
+        return f"{cause}: {cut(ended.last_words, 500)}" if ended.last_words else cause
+
+
+def _inherited() -> dict[str, str]:
+    env = allowed_environment([*_ALWAYS_PASSED, *(name for name in os.environ if name.startswith("LC_"))], {})
+    path = env.setdefault("PATH", os.defpath)
+    if not shutil.which("noeva", path=path):  # started from a virtual environment that is not active
+        env["PATH"] += os.pathsep + sysconfig.get_path("scripts")
+    return env
+
+
+class Transcript:
+    """Logs a stream as it comes: the whole lines of each piece as one entry, so that a talkative program is cheap."""
+
+    def __init__(self, context: StepContext) -> None:
+        self._context = context
+        self._unfinished, self._logged = b"", 0
+
+    def __enter__(self) -> "Transcript":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._say(self._unfinished)
+
+    def add(self, piece: bytes) -> None:
+        if self._logged <= _LOGGED:
+            lines, _, self._unfinished = (self._unfinished + piece).rpartition(b"\n")
+            self._say(lines)
+            if len(self._unfinished) > _LONGEST_LINE:
+                self.add(b"\n")
+
+    def _say(self, lines: bytes) -> None:
+        if lines.strip() and self._logged <= _LOGGED:
+            self._context.say(lines.replace(b"\r\n", b"\n").decode(errors="replace").rstrip())
+            self._logged += len(lines)
+            if self._logged > _LOGGED:
+                self._context.say(f"(output beyond {_LOGGED:,} bytes is not logged)")

@@ -1,0 +1,131 @@
+import re
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import polars as pl
+from pydantic import BeforeValidator, Field
+
+from noeva_dagster.clients.auth import Auth
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.step import Outcome, persisting
+from noeva_dagster.model.documents import json_text
+from noeva_dagster.model.errors import Mistake, NeverSent, StepError, Transient
+from noeva_dagster.model.options import Text, Value
+from noeva_dagster.model.placeholders import PLACEHOLDER
+from noeva_dagster.model.records import Kind
+from noeva_dagster.model.threads import within
+from noeva_dagster.security.quoting.web import filled_url
+from noeva_dagster.tasks.task import Task
+
+if TYPE_CHECKING:
+    import httpx
+
+Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_BODY_LIMIT = 20_000_000  # bytes
+
+
+class Request(Task):
+    """Makes an HTTP call. TLS is verified.
+
+    Its output is the body, of at most 20 MB. A status of 300 or more, after redirects, fails the step unless an
+    `assert_status` follows. `retry` applies to lost connections, timeouts and the statuses 408, 425, 429, 500 and 502
+    to 504, and waits as long as `Retry-After` asks, up to 15 minutes.
+    """
+
+    action: Literal["request"] = "request"
+    url: Text
+    """A placeholder at its very start is the address itself. Any other is percent-encoded."""
+    method: Annotated[Method, BeforeValidator(lambda written: str(written).upper())] = "GET"
+    """In either case."""
+    headers: dict[str, Value] = Field(default_factory=dict)
+    """They follow no redirect to another server, and their values are not part of the plan."""
+    query: dict[str, Value | list[Value]] = Field(default_factory=dict)
+    """Added to those in the URL."""
+    body: Any = None
+    """A map or a list is sent as JSON, and a text as it is."""
+    form: dict[str, Value] | None = None
+    """Instead of `body`, the fields of a form."""
+    idempotent: bool = False
+    """Says that a POST or a PATCH does no harm twice. Otherwise it is retried only if no connection was made."""
+    auth: Auth | None = None
+    """See below."""
+    ca_file: Text | None = None
+    """The certificates to trust, in place of the usual ones."""
+
+    gives = Kind.RESPONSE
+    quoted = frozenset({"url"})
+    example = "{name: call, action: request, method: POST, url: 'https://example.com/runs', body: {id: '{{run_id}}'}}"
+
+    def retrying(self) -> tuple[None, type[Exception]]:
+        """`run` applies `retry` in its own way."""
+        return None, Exception
+
+    def check(self) -> None:
+        if not re.match(rf"(?i)https?://|{PLACEHOLDER.pattern}", self.url):
+            raise Mistake("must start with http:// or https://", "url")
+        if self.form is not None and self.body is not None:
+            raise Mistake("give either `body` or `form`", "form")
+        for name, value in self.headers.items():
+            if re.search(r"[\0\r\n]", value):
+                raise Mistake("a header's value cannot hold a line break", "headers", name)
+
+    def as_written(self) -> dict[str, Any]:
+        return super().as_written() | ({"headers": sorted(self.headers)} if self.headers else {})
+
+    def places(self, working_dir: Path) -> dict[str, str]:
+        return {
+            "source" if self.method in ("GET", "HEAD") else "destination": re.sub(r"(?<=//)[^/]*@|[?#].*", "", self.url)
+        }
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        from noeva_dagster.clients import http
+
+        repeatable = self.idempotent or self.method not in ("POST", "PATCH")
+        answers: list[tuple[httpx.Response, bytes]] = []
+
+        def attempt() -> None:
+            answers.clear()
+            answers.append(self._call(context))
+            if answers[0][0].status_code >= 300:
+                raise http.refusal(answers[0][0])
+
+        try:
+            persisting(attempt, self.retry, context, Transient if repeatable else NeverSent)
+        except StepError as error:
+            if not (answers and "assert_status" in context.wiring.read_by):
+                untried = self.retry and not repeatable and isinstance(error, Transient)
+                hint = f"; a {self.method} that was sent is retried only with `idempotent: true`" if untried else ""
+                raise StepError(f"{error}{hint}") from error
+        response, body = answers[0]
+        self.capture(body.decode(response.encoding or "utf-8", errors="replace"), context)
+        kept = pl.DataFrame({"status": [response.status_code], "body": [body], "charset": [response.charset_encoding]})
+        return Outcome(kept, records_out=0, figures={"status_code": response.status_code})
+
+    def _call(self, context: StepContext) -> "tuple[httpx.Response, bytes]":
+        from noeva_dagster.clients import http
+
+        url = http.checked_url(filled_url(self.url, context.run.values))
+        given_up = threading.Event()
+        headers = self.headers | (self.auth or Auth()).revealed(context.run.secrets).http_headers()
+
+        def call() -> "tuple[httpx.Response, bytes]":
+            with http.client(self.timeout_ms, context.path(self.ca_file) if self.ca_file else None) as session:
+                request = session.build_request(
+                    self.method, url.copy_merge_params(self.query) if self.query else url, **self._content(headers)
+                )
+                with http.exchange(session, request, headers) as response:
+                    body = bytearray()
+                    for piece in http.whole_body(response):
+                        body += piece
+                        if len(body) > _BODY_LIMIT or given_up.is_set():
+                            raise StepError(f"the body is over {_BODY_LIMIT:,} bytes; fetch it with `read`")
+                    return response, bytes(body)
+
+        return within(self.timeout_ms, call, given_up.set)
+
+    def _content(self, given: dict[str, str]) -> dict[str, Any]:
+        is_json = not isinstance(self.body, str | None)
+        headers = {"content-type": b"application/json"} if is_json else {}
+        headers |= {name.lower(): value.strip().encode() for name, value in given.items()}
+        return {"headers": headers, "data": self.form, "content": json_text(self.body) if is_json else self.body}

@@ -1,0 +1,114 @@
+"""`query`, `migrate` and `backup`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+from pydantic import Field
+
+from noeva_dagster.clients.auth import Auth
+from noeva_dagster.clients.databases import Database, back_up, parsed_url
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.model.documents import json_text
+from noeva_dagster.model.options import Text, about
+from noeva_dagster.model.placeholders import as_text, fill, names_in
+from noeva_dagster.security.quoting.sql import with_parameters
+from noeva_dagster.tasks.task import OUTPUT_LIMIT, Task
+
+
+class OnDatabase(Task):
+    url: Text
+    """A SQLAlchemy URL, such as `sqlite:///erp.db` or `postgresql://user@host/name`."""
+    auth: Auth | None = None
+    """`user` and `password`."""
+
+    def check(self) -> None:
+        with about("url"):
+            parsed_url(self.url)
+
+    def as_written(self) -> dict[str, Any]:
+        return super().as_written() | ({} if names_in(self.url) else {"url": str(parsed_url(self.url))})
+
+    def places(self, working_dir: Path) -> dict[str, str]:
+        return {} if names_in(self.url) else {"database": str(parsed_url(self.url, working_dir).set(query={}))}
+
+    def database(self, context: StepContext) -> Database:
+        given = (self.auth or Auth()).revealed(context.run.secrets)
+        url = parsed_url(self.url, context.run.working_dir).set(username=given.user, password=given.password)
+        return Database(url, self.timeout_ms)
+
+
+class Query(OnDatabase):
+    """Runs SQL, in one transaction.
+
+    Its output comes from the last statement: one value as it is, rows as a JSON list of maps, nothing for no rows, and
+    for a change the number of rows changed.
+    """
+
+    action: Literal["query"] = "query"
+    sql: Text
+    """A placeholder is a bound parameter, bare or inside a literal."""
+    params: dict[str, str | int | float | bool | None] = Field(default_factory=dict)
+    """The value of each `:name` in the SQL."""
+
+    quoted = frozenset({"sql"})
+    example = "{name: open, action: query, url: 'sqlite:///erp.db', sql: 'select count(*) from orders', output: ORDERS}"
+
+    def check(self) -> None:
+        super().check()
+        with about("sql"):
+            with_parameters(self.sql)
+
+    def holds(self, context: StepContext) -> bool:
+        return bool(self._rows(context, 1))
+
+    def _rows(self, context: StepContext, most: int) -> Sequence[Mapping[Any, Any]] | int:
+        sql, templates = with_parameters(self.sql)
+        bound = {name: fill(template, context.run.values) for name, template in templates.items()}
+        return self.database(context).query(sql, self.params | bound, most)
+
+    def perform(self, given: pl.DataFrame, context: StepContext) -> str:
+        rows = self._rows(context, OUTPUT_LIMIT // 5 if self.output else 1)  # more rows than that cannot fit
+        if isinstance(rows, int):
+            return str(rows)
+        if len(rows) == 1 and len(rows[0]) == 1:
+            return as_text(*rows[0].values())
+        return json_text(list(rows)) if rows else ""
+
+
+class Migrate(OnDatabase):
+    """Applies each `.sql` file of a folder once, in the order of their numbers, each in a transaction.
+
+    The table `noeva_migrations` remembers them, and a file that changed after it was applied fails the step. Its output
+    is the names applied, one a line.
+    """
+
+    action: Literal["migrate"] = "migrate"
+    from_: Text = Field(validation_alias="from", serialization_alias="from")
+    """The folder."""
+
+    locations = frozenset({"from_"})
+    example = "{name: schema, action: migrate, url: 'sqlite:///erp.db', from: migrations}"
+
+    def perform(self, given: pl.DataFrame, context: StepContext) -> str:
+        applied = self.database(context).migrate(context.path(self.from_))
+        context.say(f"applied {', '.join(applied) or 'nothing'}")
+        return "\n".join(applied)
+
+
+class Backup(Task):
+    """Copies a SQLite database as it is at one moment, even while another process writes. Its output is the path."""
+
+    action: Literal["backup"] = "backup"
+    from_: Text = Field(validation_alias="from", serialization_alias="from")
+    """The database's file, or its `sqlite:///` URL."""
+    to: Text
+    """The copy's file. An earlier one is replaced only by a whole copy."""
+
+    locations = frozenset({"from_", "to"})
+    example = "{name: copy, action: backup, from: erp.db, to: 'backups/erp-{{run_date}}.db'}"
+
+    def perform(self, given: pl.DataFrame, context: StepContext) -> str:
+        back_up(context.path(self.from_.removeprefix("sqlite:///")), context.path(self.to), self.timeout_ms)
+        return str(context.path(self.to))

@@ -1,0 +1,55 @@
+"""What every task has."""
+
+import polars as pl
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.programs import Variable
+from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.options import Count
+from noeva_dagster.model.records import Kind
+
+OUTPUT_LIMIT = 100_000  # bytes; Linux allows one variable 128 KiB
+TOO_LARGE = f"the output is over the {OUTPUT_LIMIT:,} bytes that `output` can capture; use a file"
+
+
+class Task(Step):
+    """A task carries no records. It has these keys too."""
+
+    timeout_ms: Count = 30_000
+    """For each attempt; 0 for none. A timeout is a failed step."""
+    output: Variable | None = None
+    """Captures the task's trimmed output, at most 100,000 bytes, as a placeholder and an environment variable of this
+    name for later steps."""
+
+    takes, gives = Kind.NOTHING, Kind.NOTHING
+    fixed = Step.fixed | {"output"}
+
+    @property
+    def captures(self) -> str | None:
+        return self.output
+
+    def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
+        """Do the work, and return the output. `given` is empty unless the task takes something."""
+        raise NotImplementedError
+
+    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        self.capture(self.perform(records, context), context)
+        return Outcome(pl.DataFrame(), records_in=0)
+
+    def holds(self, context: StepContext) -> bool:
+        """As a trigger's check."""
+        return self.perform(pl.DataFrame(), context) not in (None, "", "false", "0", "[]", "{}")
+
+    def capture(self, output: str | bytes | None, context: StepContext) -> None:
+        if not self.output:
+            return
+        content = (output.encode(errors="replace") if isinstance(output, str) else output or b"").strip()
+        if len(content) > OUTPUT_LIMIT:
+            raise StepError(TOO_LARGE)
+        if b"\0" in content:
+            raise StepError("the output holds a NUL, which a variable cannot")
+        try:
+            context.report.output = context.run.secrets.masks.text(content.decode())
+        except UnicodeDecodeError:
+            raise StepError("the output is not UTF-8 text") from None
