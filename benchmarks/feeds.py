@@ -66,10 +66,10 @@ def medians(title, **works):
 def step_seconds(steps, params=None):
     """The time of the last step, as the wrapper measures it, without Dagster."""
     from noeva_dagster import Pipeline
-    from noeva_dagster.orchestration.finishing import finish
-    from noeva_dagster.orchestration.lifecycle import PipelineRun
-    from noeva_dagster.orchestration.request import RunRequest
-    from noeva_dagster.orchestration.run_steps import run_step
+    from noeva_dagster.runs.finishing import finish
+    from noeva_dagster.runs.request import RunRequest
+    from noeva_dagster.runs.run import PipelineRun
+    from noeva_dagster.runs.steps import run_step
 
     pipeline = Pipeline(name="feed", params=params or {}, steps=steps)
     run = PipelineRun(pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=list(pipeline.graph.steps)))

@@ -43,10 +43,10 @@ def replay(bench):
 
 def history(bench):
     from noeva_dagster import load_pipeline
-    from noeva_dagster.orchestration.finishing import finish
-    from noeva_dagster.orchestration.lifecycle import PipelineRun
-    from noeva_dagster.orchestration.request import RunRequest
-    from noeva_dagster.orchestration.run_steps import run_step
+    from noeva_dagster.runs.finishing import finish
+    from noeva_dagster.runs.request import RunRequest
+    from noeva_dagster.runs.run import PipelineRun
+    from noeva_dagster.runs.steps import run_step
 
     with _in_home(bench, "old"):
         pipeline, inbox = load_pipeline(SAMPLE), bench.scratch / "inbox"

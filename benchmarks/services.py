@@ -28,8 +28,8 @@ def services(bench):
 def _check(bench):
     os.environ["NOEVA_HOME"] = bench.environment["NOEVA_HOME"]
     from noeva_dagster import load_pipeline
-    from noeva_dagster.orchestration.checks import Cursor, Service
-    from noeva_dagster.orchestration.lifecycle import Services
+    from noeva_dagster.runs.run import Services
+    from noeva_dagster.service.checks import Cursor, Service
 
     source = small_files(10_000)
     (definition := bench.scratch / "taken.yaml").write_text(SERVICE.format(name="taken", source=source))

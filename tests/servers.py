@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import httpx
 
 from noeva_dagster.console.app import console_app, serving
-from noeva_dagster.console.desk import Desk
+from noeva_dagster.console.workspace import Desk
 from tests.support import free_port, needs, wait_for
 
 

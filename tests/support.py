@@ -21,9 +21,9 @@ from click.testing import CliRunner
 
 from noeva_dagster import DefinitionError, Pipeline, RunResult, load_pipeline
 from noeva_dagster.cli.main import invoke
-from noeva_dagster.orchestration.lifecycle import PipelineRun
-from noeva_dagster.orchestration.loop import execute
-from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.runs.loop import execute
+from noeva_dagster.runs.request import RunRequest
+from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.security.vault import SECRETS, Secrets
 from noeva_dagster.state.home import Home
 

@@ -37,11 +37,11 @@ def serve(port: int, console_port: int | None, console_url: str | None) -> int:
     from filelock import Timeout
 
     from noeva_dagster.console.app import console_app, serving
-    from noeva_dagster.console.desk import Desk
+    from noeva_dagster.console.workspace import Desk
     from noeva_dagster.definition.loading import definitions_folder
-    from noeva_dagster.events.listening import listening
     from noeva_dagster.orchestration.serving import serve_dagster
     from noeva_dagster.orchestration.upkeep import kept_in_order
+    from noeva_dagster.service.listening import listening
     from noeva_dagster.state.console import TOKEN_VARIABLE, console_token, keep_address
 
     if console_url and not re.fullmatch(r"https?://[\w.-]+(:[0-9]+)?/?", console_url):
@@ -79,7 +79,7 @@ def poke(name: str, delay: str) -> None:
     """Ask a service for a check. NAME is its name in the nearest workspace, or its file."""
     from noeva_dagster.definition.loading import definitions_folder, load_each, load_pipeline
     from noeva_dagster.model.options import seconds
-    from noeva_dagster.state.asks import Asks
+    from noeva_dagster.state.check_requests import Asks
     from noeva_dagster.state.home import Home, find_workspace
 
     found = (
@@ -105,7 +105,7 @@ def files(file: Path, as_json: bool) -> None:
 
     from noeva_dagster.cli import terminal
     from noeva_dagster.definition.loading import load_pipeline
-    from noeva_dagster.orchestration.source_files import source_files
+    from noeva_dagster.service.source_files import source_files
 
     rows = list(source_files(load_pipeline(file)))
     if as_json:

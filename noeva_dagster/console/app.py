@@ -15,10 +15,10 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from noeva_dagster.console import balance, letters, mapping, overview, progress, rule_builder
-from noeva_dagster.console.desk import Desk
 from noeva_dagster.console.feeds import feed
 from noeva_dagster.console.guard import FEEDS, SIGN_IN, Access, Guard
-from noeva_dagster.console.visit import TEMPLATES, Visit, endpoint
+from noeva_dagster.console.page_request import TEMPLATES, Visit, endpoint
+from noeva_dagster.console.workspace import Desk
 
 _PAGES = {
     "GET ": overview.pipeline_page,

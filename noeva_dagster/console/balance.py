@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
 from noeva_dagster.console.flow_picture import picture_of
-from noeva_dagster.console.visit import PAGE_SIZE, Visit
+from noeva_dagster.console.page_request import PAGE_SIZE, Visit
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import BLOB, FILE, KEY, LINE, ROW, WHY, Record, fields_of

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
-from noeva_dagster.console.visit import Visit
+from noeva_dagster.console.page_request import Visit
 
 Model = TypeVar("Model", bound=BaseModel)
 _DEEPEST = 40

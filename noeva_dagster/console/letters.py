@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
-from noeva_dagster.console.visit import PAGE_SIZE, Visit
+from noeva_dagster.console.page_request import PAGE_SIZE, Visit
 from noeva_dagster.model.errors import NoevaError, counted
 from noeva_dagster.model.options import check_encoding
 from noeva_dagster.model.placeholders import as_text

@@ -9,9 +9,9 @@ from starlette.responses import PlainTextResponse, Response
 
 from noeva_dagster.console.forms import edited, redrawn
 from noeva_dagster.console.mapped_fields import MappedField, as_columns, as_contract, described, fields_in, readings_of
+from noeva_dagster.console.page_request import Visit
 from noeva_dagster.console.samples import Sample, kept_samples
 from noeva_dagster.console.saving import Draft, reviewed
-from noeva_dagster.console.visit import Visit
 from noeva_dagster.contracts.field import FieldType
 from noeva_dagster.engine.reasons import Tally
 from noeva_dagster.model.errors import Mistake, NoevaError

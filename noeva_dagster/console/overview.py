@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from starlette.responses import RedirectResponse, Response
 
-from noeva_dagster.console.visit import PAGE_SIZE, Visit
+from noeva_dagster.console.page_request import PAGE_SIZE, Visit
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.orchestration.automation import next_scheduled
-from noeva_dagster.orchestration.source_files import source_files
+from noeva_dagster.service.source_files import source_files
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.feeds import Feed
 from noeva_dagster.state.home import Home

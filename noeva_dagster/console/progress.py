@@ -10,12 +10,12 @@ from sse_starlette import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from noeva_dagster.console.desk import Desk
-from noeva_dagster.console.visit import Visit
+from noeva_dagster.console.page_request import Visit
+from noeva_dagster.console.workspace import Desk
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.records import digest
-from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary
 
 _LOOK_EVERY = 0.25  # seconds

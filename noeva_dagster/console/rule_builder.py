@@ -11,9 +11,9 @@ from starlette.responses import Response
 
 from noeva_dagster.console.drawn_rules import CHANGES, TESTS, WITHOUT_VALUE, DrawnRule, Types
 from noeva_dagster.console.forms import edited, redrawn
+from noeva_dagster.console.page_request import Visit
 from noeva_dagster.console.rule_preview import Preview, catalogue, latest_with_input, shrinkages
 from noeva_dagster.console.saving import Draft, reviewed
-from noeva_dagster.console.visit import Visit
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import Mistake, NoevaError
 from noeva_dagster.model.records import fields_of

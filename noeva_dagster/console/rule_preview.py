@@ -12,10 +12,10 @@ import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.records import RECORDS, fields_of, one_after_another, pick
-from noeva_dagster.orchestration.checks import outside_a_run
-from noeva_dagster.orchestration.lifecycle import Services
 from noeva_dagster.rules.evaluation import paths_in
 from noeva_dagster.rules.rule import Applied, Rule
+from noeva_dagster.runs.run import Services
+from noeva_dagster.service.checks import outside_a_run
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.serialize import GROUPS, Serialize

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.console.mapped_fields import source_text
+from noeva_dagster.console.page_request import MAX_UPLOAD, PAGE_SIZE
 from noeva_dagster.console.rule_preview import latest_with_input
-from noeva_dagster.console.visit import MAX_UPLOAD, PAGE_SIZE
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.inspection.layout import propose_layout

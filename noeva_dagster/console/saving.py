@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from noeva_dagster.console.visit import Visit
+from noeva_dagster.console.page_request import Visit
 from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.loading import checked, load_pipeline
 from noeva_dagster.definition.lock import Lock
@@ -15,8 +15,8 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.rewriting import with_step_changed, with_version
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import digest
-from noeva_dagster.orchestration.run_lock import locked_if_free
 from noeva_dagster.orchestration.serving import reload_dagster
+from noeva_dagster.runs.lock import locked_if_free
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.staging import staged
 

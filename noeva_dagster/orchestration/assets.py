@@ -15,9 +15,9 @@ from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import step_of
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
-from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
 from noeva_dagster.orchestration.metadata import refusal_metadata, step_metadata
-from noeva_dagster.orchestration.run_steps import NotStarted, begin_shards, run_shard, run_step
+from noeva_dagster.runs.run import PipelineRun, Services
+from noeva_dagster.runs.steps import NotStarted, begin_shards, run_shard, run_step
 from noeva_dagster.state.summary import StepReport
 
 _RESULT = "result"

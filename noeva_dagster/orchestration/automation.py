@@ -11,9 +11,9 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.service import Schedule
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.checks import Cursor, Service, clock
 from noeva_dagster.orchestration.executor import Conductor
 from noeva_dagster.orchestration.upkeep import tidy_up
+from noeva_dagster.service.checks import Cursor, Service, clock
 from noeva_dagster.state.home import Home
 
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]

@@ -17,7 +17,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration.workspace import dagster_home, open_instance
-from noeva_dagster.state import retention
+from noeva_dagster.runs import retention
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import executions, metadata

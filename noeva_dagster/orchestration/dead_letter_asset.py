@@ -9,8 +9,8 @@ from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.balance import PREVIEW_ROWS
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.metadata import refusal_metadata, table
+from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.dead_letters import DeadLetters
 
 

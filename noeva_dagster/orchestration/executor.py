@@ -14,12 +14,12 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.finishing import close_abandoned_runs
-from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
-from noeva_dagster.orchestration.loop import finishing, start
-from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.orchestration.run_lock import locked
 from noeva_dagster.orchestration.step_processes import inner_executor
+from noeva_dagster.runs.finishing import close_abandoned_runs
+from noeva_dagster.runs.lock import locked
+from noeva_dagster.runs.loop import finishing, start
+from noeva_dagster.runs.request import RunRequest
+from noeva_dagster.runs.run import PipelineRun, Services
 from noeva_dagster.security.vault import VaultAccess
 from noeva_dagster.state.summary import worst
 

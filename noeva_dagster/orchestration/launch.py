@@ -23,13 +23,13 @@ from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import visible
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.definitions import build_definitions
-from noeva_dagster.orchestration.earlier_run import EarlierRun
 from noeva_dagster.orchestration.executor import Watcher
-from noeva_dagster.orchestration.lifecycle import PipelineRun
-from noeva_dagster.orchestration.replay_plan import NOTHING_TO_REPLAY
-from noeva_dagster.orchestration.run_lock import refuse_to_wait_for_caller
 from noeva_dagster.orchestration.step_processes import uses_workers
 from noeva_dagster.orchestration.workspace import open_instance, workspace_resources
+from noeva_dagster.runs.earlier_run import EarlierRun
+from noeva_dagster.runs.lock import refuse_to_wait_for_caller
+from noeva_dagster.runs.replay_plan import NOTHING_TO_REPLAY
+from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.dead_letters import SCHEMA, DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.summary import Summary

@@ -13,9 +13,9 @@ from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import visible
 from noeva_dagster.orchestration.executor import ACTIVE, Conductor
-from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.names import SOURCE_METADATA
 from noeva_dagster.orchestration.step_processes import die_with_parent, interrupted_with
+from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.security.vault import VaultAccess
 from noeva_dagster.state.home import Home
 

@@ -17,8 +17,8 @@ import dagster as dg
 
 from noeva_dagster.model.errors import MissingExtra, NoevaError
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.lifecycle import PipelineRun
-from noeva_dagster.orchestration.run_lock import is_nested
+from noeva_dagster.runs.lock import is_nested
+from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.home import Home
 
 _WATCH_EVERY = 1  # seconds

@@ -15,11 +15,11 @@ from noeva_dagster.definition.loading import definitions_folder, load_each
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import describe
 from noeva_dagster.orchestration.executor import fail_in_dagster
-from noeva_dagster.orchestration.finishing import close_abandoned_runs
-from noeva_dagster.orchestration.lifecycle import Services
-from noeva_dagster.orchestration.run_lock import locked_if_free
 from noeva_dagster.orchestration.workspace import open_instance
-from noeva_dagster.state import retention
+from noeva_dagster.runs import retention
+from noeva_dagster.runs.finishing import close_abandoned_runs
+from noeva_dagster.runs.lock import locked_if_free
+from noeva_dagster.runs.run import Services
 from noeva_dagster.state.home import Home
 
 _LOOK_EVERY, _COLLECT_EVERY = 10, 86400  # seconds

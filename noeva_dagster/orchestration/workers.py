@@ -30,8 +30,8 @@ from redis import Redis, RedisError
 
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.lifecycle import PipelineRun
 from noeva_dagster.orchestration.step_processes import PRELOADED
+from noeva_dagster.runs.run import PipelineRun
 
 _QUEUE = "dagster"
 _ALIVE = "noeva-alive:"  # a key in Redis while any worker lives, and with its name one for each

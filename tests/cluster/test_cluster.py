@@ -13,8 +13,8 @@ import dagster as dg
 import lxml.html
 import pytest
 
-from noeva_dagster.console.desk import Desk
 from noeva_dagster.console.progress import Watch
+from noeva_dagster.console.workspace import Desk
 from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import metadata

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from noeva_dagster.console.app import _PAGES
-from noeva_dagster.console.visit import MAX_UPLOAD
+from noeva_dagster.console.page_request import MAX_UPLOAD
 
 BASE = "/projects/movimenti_per_conto"
 

@@ -18,9 +18,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from noeva_dagster import Read, load_pipeline
 from noeva_dagster.engine import wrapper
 from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.orchestration import lifecycle
-from noeva_dagster.orchestration.earlier_run import EarlierRun
-from noeva_dagster.state import retention
+from noeva_dagster.runs import retention
+from noeva_dagster.runs import run as lifecycle
+from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.state.home import Home
 from noeva_dagster.triage.fixing import Triage
 from tests.histories.oracle import DISCARD, Oracle

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 from noeva_dagster import replay, run
-from noeva_dagster.orchestration import lifecycle
+from noeva_dagster.runs import run as lifecycle
 from tests.servers import http_server
 from tests.support import program, refusal, step
 

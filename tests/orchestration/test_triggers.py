@@ -7,12 +7,12 @@ import pytest
 import redis
 
 from noeva_dagster import NoevaError, load_definitions, load_pipeline
-from noeva_dagster.events.listeners import watch_folder, watch_list
-from noeva_dagster.events.listening import Burst
 from noeva_dagster.locations.local_source import LocalSource
-from noeva_dagster.orchestration.checks import Cursor, Service
-from noeva_dagster.orchestration.lifecycle import Services
-from noeva_dagster.state.asks import Asks
+from noeva_dagster.runs.run import Services
+from noeva_dagster.service.checks import Cursor, Service
+from noeva_dagster.service.listeners import watch_folder, watch_list
+from noeva_dagster.service.listening import Burst
+from noeva_dagster.state.check_requests import Asks
 from noeva_dagster.state.home import Home
 from tests.servers import redis_server
 from tests.support import free_port, refusal, wait_for

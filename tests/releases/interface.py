@@ -32,7 +32,7 @@ from pydantic import BaseModel
 
 import noeva_dagster
 from noeva_dagster.console.app import console_app
-from noeva_dagster.console.desk import Desk
+from noeva_dagster.console.workspace import Desk
 
 # What the manual tells people to call, read or override, besides the arguments of each constructor.
 MEMBERS = {

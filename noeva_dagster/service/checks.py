@@ -12,9 +12,9 @@ from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.options import seconds
 from noeva_dagster.model.records import digest
-from noeva_dagster.orchestration.lifecycle import PipelineRun, Services
-from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.state.asks import Asks
+from noeva_dagster.runs.request import RunRequest
+from noeva_dagster.runs.run import PipelineRun, Services
+from noeva_dagster.state.check_requests import Asks
 from noeva_dagster.state.summary import StepReport
 from noeva_dagster.steps.read.scan import Survey
 from noeva_dagster.steps.read.step import Read

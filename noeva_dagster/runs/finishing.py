@@ -4,9 +4,9 @@ from contextlib import nullcontext, suppress
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import NoevaError, describe
-from noeva_dagster.orchestration.committing import Commit, fixes_delivered
-from noeva_dagster.orchestration.lifecycle import LOCK_LOST, PipelineRun, Services
-from noeva_dagster.orchestration.request import RunRequest
+from noeva_dagster.runs.commit import Commit, fixes_delivered
+from noeva_dagster.runs.request import RunRequest
+from noeva_dagster.runs.run import LOCK_LOST, PipelineRun, Services
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Link
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary, worst

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.orchestration.earlier_run import EarlierRun
+from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import runs_with_unapplied_corrections

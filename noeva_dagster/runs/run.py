@@ -20,12 +20,12 @@ from noeva_dagster.engine.streams import Exchange
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError, StepError, describe
 from noeva_dagster.model.records import one_after_another
-from noeva_dagster.orchestration.earlier_run import EarlierRun, fingerprints
-from noeva_dagster.orchestration.hooks import HookRunner
-from noeva_dagster.orchestration.replay_plan import ReplayPlan
-from noeva_dagster.orchestration.request import Basis, RunRequest
-from noeva_dagster.orchestration.run_lock import has_lost_lock, nested_environment
-from noeva_dagster.orchestration.wiring import Wirings
+from noeva_dagster.runs.earlier_run import EarlierRun, fingerprints
+from noeva_dagster.runs.hooks import HookRunner
+from noeva_dagster.runs.lock import has_lost_lock, nested_environment
+from noeva_dagster.runs.positions import Wirings
+from noeva_dagster.runs.replay_plan import ReplayPlan
+from noeva_dagster.runs.request import Basis, RunRequest
 from noeva_dagster.security.vault import VaultAccess
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.corrections import Correction, corrections_of, last_entry
@@ -35,7 +35,7 @@ from noeva_dagster.state.summary import RunStatus, StepReport, Summary
 from noeva_dagster.state.tables import executions
 
 if TYPE_CHECKING:
-    from noeva_dagster.orchestration.committing import Commit
+    from noeva_dagster.runs.commit import Commit
 
 LOCK_LOST = "the run lost its lock, as happens when the database restarts, so it delivers nothing more"
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from noeva_dagster.definition.loading import definition_files, load_each
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.events.listeners import watch_folder, watch_list
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.options import seconds
 from noeva_dagster.security.vault import Secrets
-from noeva_dagster.state.asks import Asks
+from noeva_dagster.service.listeners import watch_folder, watch_list
+from noeva_dagster.state.check_requests import Asks
 from noeva_dagster.state.home import Home
 
 _LOG = logging.getLogger(__name__)

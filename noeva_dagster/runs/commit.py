@@ -6,7 +6,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
-from noeva_dagster.orchestration.lifecycle import PipelineRun
+from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.closing import SourceFile, Taken, close_dead_letters
 from noeva_dagster.state.corrections import FIXED
 from noeva_dagster.state.operations import Operations

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.errors import NoevaError, describe
-from noeva_dagster.orchestration.checks import clock, looking, outside_a_run
-from noeva_dagster.orchestration.lifecycle import Services
+from noeva_dagster.runs.run import Services
+from noeva_dagster.service.checks import clock, looking, outside_a_run
 from noeva_dagster.steps.read.scan import Survey
 from noeva_dagster.steps.read.step import LISTING, Read
 

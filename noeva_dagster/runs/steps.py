@@ -6,7 +6,7 @@ from noeva_dagster.engine import shards, wrapper
 from noeva_dagster.engine.context import RunContext, Wiring
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, StepError
-from noeva_dagster.orchestration.lifecycle import LOCK_LOST, PipelineRun, Services
+from noeva_dagster.runs.run import LOCK_LOST, PipelineRun, Services
 from noeva_dagster.state.summary import StepReport
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from noeva_dagster.model.errors import describe
-from noeva_dagster.orchestration.earlier_run import EarlierRun
-from noeva_dagster.orchestration.finishing import finish
-from noeva_dagster.orchestration.lifecycle import PipelineRun
-from noeva_dagster.orchestration.request import RunRequest
-from noeva_dagster.orchestration.run_steps import NotStarted, run_step
+from noeva_dagster.runs.earlier_run import EarlierRun
+from noeva_dagster.runs.finishing import finish
+from noeva_dagster.runs.request import RunRequest
+from noeva_dagster.runs.run import PipelineRun
+from noeva_dagster.runs.steps import NotStarted, run_step
 
 
 def execute(run: PipelineRun) -> PipelineRun:

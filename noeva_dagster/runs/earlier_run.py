@@ -9,7 +9,7 @@ from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import Kind, step_of
-from noeva_dagster.orchestration.request import Basis, RunRequest
+from noeva_dagster.runs.request import Basis, RunRequest
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from noeva_dagster.console.desk import Desk
+from noeva_dagster.console.workspace import Desk
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import NoevaError, counted, cut, describe
 from noeva_dagster.model.placeholders import as_text

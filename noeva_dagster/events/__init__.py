@@ -1,1 +1,0 @@
-"""What `noeva serve` listens for. An event only asks for a check."""
