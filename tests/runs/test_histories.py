@@ -23,7 +23,7 @@ from noeva_dagster.runs import run as lifecycle
 from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.state.home import Home
 from noeva_dagster.triage.fixing import Triage
-from tests.histories.oracle import DISCARD, Oracle
+from tests.runs.oracle import DISCARD, Oracle
 from tests.support import Project, program
 
 IS_DEEP = os.environ.get("HYPOTHESIS_PROFILE") == "deep"
