@@ -22,7 +22,7 @@ from noeva_dagster.console.app import console_app, serving
 from noeva_dagster.console.workspace import Desk
 async def bare(scope, receive, send):
     await FileResponse("feed.xml")(scope, receive, send)
-app = bare if sys.argv[2] == "bare" else console_app(Desk(pathlib.Path.cwd(), "http://127.0.0.1", ""), "token")
+app = bare if sys.argv[2] == "bare" else console_app(Workspace(pathlib.Path.cwd(), "http://127.0.0.1", ""), "token")
 with serving(app, socket.socket(fileno=int(sys.argv[1]))):
     time.sleep(3600)
 """

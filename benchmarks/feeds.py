@@ -74,7 +74,7 @@ def step_seconds(steps, params=None):
     pipeline = Pipeline(name="feed", params=params or {}, steps=steps)
     run = PipelineRun(pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=list(pipeline.graph.steps)))
     run.begin()
-    run.hand_over_in_memory()
+    run.cache_streams()
     for name in run.steps:
         run.flush()
         run_step(run, name)
@@ -200,7 +200,7 @@ def _rss_out(bench, products):
     tags = [name if name in ("title", "link", "description") else f"{{{space}}}{name}" for name in table.columns]
 
     def ours():
-        assert not any(failing.any() for _, failing, _ in [*google.shortcomings(table), *forbidden_characters(table)])
+        assert not any(failing.any() for _, failing, _ in [*google.violations(table), *forbidden_characters(table)])
         rows = google.with_currency(table, "EUR")[0]
         io.BytesIO().writelines(
             next(google.rss_writer(rows, google.Channel(), "x").files(rows, products["quantity"][:1] * 0))

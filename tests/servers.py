@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import httpx
 
 from noeva_dagster.console.app import console_app, serving
-from noeva_dagster.console.workspace import Desk
+from noeva_dagster.console.workspace import Workspace
 from tests.support import free_port, needs, wait_for
 
 
@@ -107,7 +107,7 @@ def console_of(workspace):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with (
-            serving(console_app(Desk(workspace, address, f"{address}/static"), "the-token"), listener),
+            serving(console_app(Workspace(workspace, address, f"{address}/static"), "the-token"), listener),
             httpx.Client(base_url=address, headers={"Authorization": "Bearer the-token"}, timeout=60) as client,
         ):
             yield client

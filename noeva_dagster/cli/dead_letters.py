@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.model.errors import Mistake, NoevaError, nearest, printable
+from noeva_dagster.model.errors import NoevaError, OptionError, nearest, printable
 
 
 @click.group("dead-letters")
@@ -98,17 +98,19 @@ def fix(definition: Path, ids: tuple[str, ...], settings: tuple[str, ...], sheet
     from noeva_dagster.definition.loading import load_pipeline
     from noeva_dagster.model.options import check_encoding
     from noeva_dagster.triage.fixing import Triage
-    from noeva_dagster.triage.sheets import Returned, edits_in
+    from noeva_dagster.triage.sheets import SheetEdits, edits_in
 
     if bool(sheet) == bool(ids) or bool(ids) != bool(settings):
         raise click.UsageError("give an ID with --set FIELD=VALUE, or --from SHEET")
     try:
         check_encoding(encoding)
-    except Mistake as mistake:
+    except OptionError as mistake:
         raise click.BadParameter(str(mistake), param_hint="--encoding") from None
     triage = Triage(load_pipeline(definition))
     returned = (
-        edits_in(triage, sheet.read_bytes(), encoding) if sheet else Returned(dict.fromkeys(ids, assignments(settings)))
+        edits_in(triage, sheet.read_bytes(), encoding)
+        if sheet
+        else SheetEdits(dict.fromkeys(ids, assignments(settings)))
     )
     refused = triage.fix(returned.edits, returned.versions)
     if returned.closed:

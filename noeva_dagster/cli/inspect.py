@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.model.errors import Mistake, NoevaError, Unreadable
+from noeva_dagster.model.errors import NoevaError, OptionError, UnreadableFile
 
 
 @click.command()
@@ -20,5 +20,5 @@ def inspect(file: Path, encoding: str | None, sheet: str | None, rows: int) -> N
     try:
         check_encoding(encoding or "utf-8")
         click.echo(inspect_file(file, encoding, sheet, rows))
-    except (Mistake, Unreadable) as error:
+    except (OptionError, UnreadableFile) as error:
         raise NoevaError(f"{file}: {error}") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.model.errors import Mistake, NoevaError, nearest
+from noeva_dagster.model.errors import NoevaError, OptionError, nearest
 
 CONSOLE_PORT = 3001
 
@@ -37,10 +37,10 @@ def serve(port: int, console_port: int | None, console_url: str | None) -> int:
     from filelock import Timeout
 
     from noeva_dagster.console.app import console_app, serving
-    from noeva_dagster.console.workspace import Desk
+    from noeva_dagster.console.workspace import Workspace
     from noeva_dagster.definition.loading import definitions_folder
     from noeva_dagster.orchestration.serving import serve_dagster
-    from noeva_dagster.orchestration.upkeep import kept_in_order
+    from noeva_dagster.orchestration.upkeep import background_upkeep
     from noeva_dagster.service.listening import listening
     from noeva_dagster.state.console import TOKEN_VARIABLE, console_token, keep_address
 
@@ -48,25 +48,25 @@ def serve(port: int, console_port: int | None, console_url: str | None) -> int:
         raise click.BadParameter("expected one such as https://feeds.example", param_hint="--console-url")
     workspace, console_port = nearest_workspace(), console_port or port % 65535 + 1
     local = f"http://127.0.0.1:{console_port}"
-    desk = Desk(workspace, (console_url or local).rstrip("/").lower(), f"http://127.0.0.1:{port}")
+    served = Workspace(workspace, (console_url or local).rstrip("/").lower(), f"http://127.0.0.1:{port}")
     try:
         with (
-            desk.home.lock(".serve").acquire(timeout=2),
+            served.home.lock(".serve").acquire(timeout=2),
             _listening_on(console_port, "--console-port") as listener,
-            serving(console_app(desk, token := console_token(desk.home)), listener),
+            serving(console_app(served, token := console_token(served.home)), listener),
             listening(definitions_folder(workspace)),
-            kept_in_order(workspace),
+            background_upkeep(workspace),
         ):
             _listening_on(port, "--port").close()
-            keep_address(desk.home, desk.address)
+            keep_address(served.home, served.address)
             click.echo(
                 f"The console is at {local}/sign-in{'' if TOKEN_VARIABLE in os.environ else f'#{token}'}", err=True
             )
-            click.echo(f"Dagster's UI will be at {desk.dagster}", err=True)
+            click.echo(f"Dagster's UI will be at {served.dagster}", err=True)
             click.echo(f"This is process {os.getpid()}. Ctrl-C stops it", err=True)
             serve_dagster(workspace, port)
     except Timeout:
-        raise NoevaError(f"another `noeva serve` is using {desk.home.path}") from None
+        raise NoevaError(f"another `noeva serve` is using {served.home.path}") from None
     except KeyboardInterrupt:
         return 0
     raise NoevaError("Dagster stopped by itself; its last words are above")
@@ -79,7 +79,7 @@ def poke(name: str, delay: str) -> None:
     """Ask a service for a check. NAME is its name in the nearest workspace, or its file."""
     from noeva_dagster.definition.loading import definitions_folder, load_each, load_pipeline
     from noeva_dagster.model.options import seconds
-    from noeva_dagster.state.check_requests import Asks
+    from noeva_dagster.state.check_requests import CheckRequests
     from noeva_dagster.state.home import Home, find_workspace
 
     found = (
@@ -91,8 +91,8 @@ def poke(name: str, delay: str) -> None:
     if name not in services:
         raise NoevaError(f"`{name}` is no pipeline with a `trigger`; {nearest(name, services)}")
     try:
-        Asks(Home.of(services[name].folder), services[name].name).add(seconds(delay))
-    except Mistake as error:
+        CheckRequests(Home.of(services[name].folder), services[name].name).add(seconds(delay))
+    except OptionError as error:
         raise click.BadParameter(str(error), param_hint="--delay") from None
 
 

@@ -11,7 +11,7 @@ import httpx
 
 from noeva_dagster.clients import http
 from noeva_dagster.model.documents import read_json
-from noeva_dagster.model.errors import NeverSent, StepError, Transient, cut
+from noeva_dagster.model.errors import NeverSent, StepError, TransientError, cut
 
 REPORTS, FEEDS = "/reports/2021-06-30", "/feeds/2021-06-30"
 _ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.5, 130  # createFeed may be called once in two minutes
@@ -106,7 +106,7 @@ class SellingPartner:
         while True:
             try:
                 return self._answer_once(request)
-            except Transient as error:
+            except TransientError as error:
                 is_safe = isinstance(error, NeverSent | _Throttled) or not request.url.path.endswith("/feeds")
                 is_spent = (attempt := attempt + 1) >= (_ATTEMPTS if isinstance(error, _Throttled) else 3)
                 pause = min(max(error.wait, _FIRST_PAUSE * 2 ** (attempt - 1)), _LONGEST_PAUSE)
@@ -120,12 +120,12 @@ class SellingPartner:
             return text
         refusal = http.refusal(response)
         message = f"{refusal}: {cut(' '.join(text.split()), 300)}"
-        if isinstance(refusal, Transient):
-            raise (_Throttled if response.status_code == 429 else Transient)(message, refusal.wait)
+        if isinstance(refusal, TransientError):
+            raise (_Throttled if response.status_code == 429 else TransientError)(message, refusal.wait)
         raise (_Unauthorized if response.status_code in (401, 403) else StepError)(message)
 
 
-class _Throttled(Transient):
+class _Throttled(TransientError):
     pass
 
 

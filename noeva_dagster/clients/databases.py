@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from noeva_dagster.model.errors import MissingExtra, Mistake, StepError, cut
+from noeva_dagster.model.errors import MissingExtra, OptionError, StepError, cut
 from noeva_dagster.model.threads import within
 from noeva_dagster.security.quoting.sql import statements, without_comments
 from noeva_dagster.state.staging import staged
@@ -35,7 +35,7 @@ def parsed_url(url: str, folder: Path | None = None) -> sa.URL:
     try:
         parsed = sa.make_url(url)
     except (sa.exc.ArgumentError, ValueError):
-        raise Mistake("not a SQLAlchemy URL, such as sqlite:///erp.db or postgresql://user@host/name") from None
+        raise OptionError("not a SQLAlchemy URL, such as sqlite:///erp.db or postgresql://user@host/name") from None
     is_file = parsed.get_backend_name() == "sqlite" and not re.match("$|:memory:|file:", parsed.database or "")
     return parsed.set(database=os.path.normpath(folder / str(parsed.database))) if folder and is_file else parsed
 
@@ -79,7 +79,7 @@ class Database:
                     )
             pending = [name for name in files if name not in applied]
             for name in pending:
-                with _worded(name), self._transaction(connection, writes=True):
+                with _errors_translated(name), self._transaction(connection, writes=True):
                     # First, so that whoever else applies this file waits here and then fails.
                     row = {"name": name, "sha256": digests[name], "applied_at": datetime.now(UTC)}
                     connection.execute(_APPLIED.insert(), row)
@@ -100,7 +100,7 @@ class Database:
             raise StepError(f"no driver for {self._url.drivername}: {error}") from None
 
         def connected() -> Result:
-            with _worded(str(self._url)), engine.connect() as connection:
+            with _errors_translated(str(self._url)), engine.connect() as connection:
                 self._driver = connection.connection.driver_connection
                 return work(connection)
 
@@ -122,7 +122,7 @@ class Database:
 
 
 @contextmanager
-def _worded(what: str) -> Iterator[None]:
+def _errors_translated(what: str) -> Iterator[None]:
     try:
         yield
     except (sa.exc.StatementError, sqlite3.Error) as error:
@@ -160,7 +160,7 @@ def back_up(source: Path, target: Path, timeout_ms: int) -> None:
             raise StepError("given up")
 
     def copy(path: Path) -> None:
-        with _worded(str(source)), closing(sqlite3.connect(source, timeout=0.1)) as live:
+        with _errors_translated(str(source)), closing(sqlite3.connect(source, timeout=0.1)) as live:
             path.touch(source.stat().st_mode & 0o777 | 0o600)
             with closing(sqlite3.connect(path)) as made:
                 live.backup(made, progress=stop_if_given_up, sleep=0.01)

@@ -14,7 +14,7 @@ from typing import Any
 
 import httpx
 
-from noeva_dagster.model.errors import NeverSent, StepError, Transient, describe
+from noeva_dagster.model.errors import NeverSent, StepError, TransientError, describe
 
 TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _REDIRECTS = 10
@@ -52,7 +52,7 @@ def whole_body(response: httpx.Response, is_gzip: bool = False) -> Iterator[byte
         with gzip.GzipFile(fileobj=io.BufferedReader(_Pieces(response.iter_raw()))) as body:
             yield from iter(lambda: body.read(1 << 20), b"")
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise Transient(f"{shown(response.url)}: the download is cut short or damaged ({error})") from None
+        raise TransientError(f"{shown(response.url)}: the download is cut short or damaged ({error})") from None
 
 
 class _Pieces(io.RawIOBase):
@@ -104,16 +104,16 @@ def exchange(session: httpx.Client, request: httpx.Request, private: Collection[
             request = following
         raise StepError(f"{what} redirects more than {_REDIRECTS} times")
     except httpx.HTTPError as error:
-        raise _worded(error, what) from error
+        raise _errors_translated(error, what) from error
 
 
-def _worded(error: httpx.HTTPError, what: str) -> StepError:
+def _errors_translated(error: httpx.HTTPError, what: str) -> StepError:
     reason = "timed out" if isinstance(error, httpx.TimeoutException) else str(error) or describe(error)
     if "CERTIFICATE_VERIFY_FAILED" in reason:
         return StepError(f"{what}: the server's certificate is not trusted; `ca_file` names its authority ({reason})")
     if isinstance(error, httpx.LocalProtocolError):  # its text quotes the header, which may be a secret
         return StepError(f"{what}: a header's name or value is not allowed in HTTP")
-    return (NeverSent if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Transient)(
+    return (NeverSent if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else TransientError)(
         f"{what}: {reason}"
     )
 
@@ -122,7 +122,9 @@ def refusal(response: httpx.Response) -> StepError:
     request = response.request
     message = f"{request.method} {shown(request.url)} answered {response.status_code} {response.reason_phrase}".strip()
     return (
-        Transient(message, _retry_after(response)) if response.status_code in TRANSIENT_STATUSES else StepError(message)
+        TransientError(message, _retry_after(response))
+        if response.status_code in TRANSIENT_STATUSES
+        else StepError(message)
     )
 
 

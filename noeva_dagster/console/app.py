@@ -17,8 +17,8 @@ from starlette.types import ASGIApp
 from noeva_dagster.console import balance, letters, mapping, overview, progress, rule_builder
 from noeva_dagster.console.feeds import feed
 from noeva_dagster.console.guard import FEEDS, SIGN_IN, Access, Guard
-from noeva_dagster.console.page_request import TEMPLATES, Visit, endpoint
-from noeva_dagster.console.workspace import Desk
+from noeva_dagster.console.page_request import TEMPLATES, PageRequest, endpoint
+from noeva_dagster.console.workspace import Workspace
 
 _PAGES = {
     "GET ": overview.pipeline_page,
@@ -41,14 +41,14 @@ _PAGES = {
 }
 
 
-def console_app(desk: Desk, token: str) -> ASGIApp:
-    access = Access(token, desk.address)
+def console_app(workspace: Workspace, token: str) -> ASGIApp:
+    access = Access(token, workspace.address)
 
-    def sign_in(visit: Visit) -> Response:
-        if visit.request.method != "POST" or not access.is_token(visit.form.get("token", "").strip()):
-            is_wrong = visit.request.method == "POST"
-            return visit.render("sign_in.html", 401 if is_wrong else 200, is_wrong=is_wrong)
-        access.sign_in(response := RedirectResponse("/", 303), visit.form.get("who", ""))
+    def sign_in(request: PageRequest) -> Response:
+        if request.http.method != "POST" or not access.is_token(request.form.get("token", "").strip()):
+            is_wrong = request.http.method == "POST"
+            return request.render("sign_in.html", 401 if is_wrong else 200, is_wrong=is_wrong)
+        access.sign_in(response := RedirectResponse("/", 303), request.form.get("who", ""))
         return response
 
     own = ((route.split(" "), answer) for route, answer in _PAGES.items())
@@ -61,15 +61,15 @@ def console_app(desk: Desk, token: str) -> ASGIApp:
         Mount("/static", StaticFiles(packages=[("noeva_dagster.console", "static")])),
     ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _refused})
-    app.state.desk = desk
+    app.state.workspace = workspace
     return Guard(app, access)
 
 
-def _refused(request: Request, error: Exception) -> Response:
+def _refused(http: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    if "text/html" not in request.headers.get("accept", ""):
+    if "text/html" not in http.headers.get("accept", ""):
         return PlainTextResponse(error.detail, error.status_code)
-    page = TEMPLATES.get_template("refused.html").render(visit=Visit(request), message=error.detail)
+    page = TEMPLATES.get_template("refused.html").render(request=PageRequest(http), message=error.detail)
     return HTMLResponse(page, error.status_code)
 
 

@@ -6,8 +6,8 @@ import polars as pl
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response, StreamingResponse
 
-from noeva_dagster.console.flow_picture import picture_of
-from noeva_dagster.console.page_request import PAGE_SIZE, Visit
+from noeva_dagster.console.flow_picture import diagram_of
+from noeva_dagster.console.page_request import PAGE_SIZE, PageRequest
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import BLOB, FILE, KEY, LINE, ROW, WHY, Record, fields_of
@@ -29,40 +29,40 @@ _TITLES = {
 }
 
 
-def _folder(visit: Visit) -> RunFolder:
-    home, name = visit.desk.home, visit.pipeline.name
-    return home.run_folder(name, home.find_run(name, visit.request.path_params["run"]))
+def _folder(request: PageRequest) -> RunFolder:
+    home, name = request.workspace.home, request.pipeline.name
+    return home.run_folder(name, home.find_run(name, request.http.path_params["run"]))
 
 
-def _step(visit: Visit) -> str:
-    if (name := visit.query.get("step", "")) not in visit.pipeline.graph.steps:
+def _step(request: PageRequest) -> str:
+    if (name := request.query.get("step", "")) not in request.pipeline.graph.steps:
         raise HTTPException(404, "The pipeline has no such step.")
     return name
 
 
-def balance_page(visit: Visit) -> Response:
-    folder = _folder(visit)
-    (row,) = visit.desk.home.operations.executions(pipeline=visit.pipeline.name, id=folder.run_id)
+def balance_page(request: PageRequest) -> Response:
+    folder = _folder(request)
+    (row,) = request.workspace.home.operations.executions(pipeline=request.pipeline.name, id=folder.run_id)
     if not row["metrics"]:
-        return RedirectResponse(visit.base, 303)
+        return RedirectResponse(request.base, 303)
     summary = Summary(**row["metrics"])
-    picture = picture_of(visit.pipeline.bind().graph, summary.steps)
-    return visit.render("balance.html", summary=summary, picture=picture, is_kept=folder.path.exists())
+    picture = diagram_of(request.pipeline.bind().graph, summary.steps)
+    return request.render("balance.html", summary=summary, picture=picture, is_kept=folder.path.exists())
 
 
-def records_page(visit: Visit) -> Response:
-    folder, step, count = _folder(visit), _step(visit), visit.query.get("count", "out")
+def records_page(request: PageRequest) -> Response:
+    folder, step, count = _folder(request), _step(request), request.query.get("count", "out")
     if count == "dead_letters":
-        letters = DeadLetters(visit.desk.home, visit.pipeline.name).of_run(folder.run_id).filter(step=step)
-        total, shown = letters.select(pl.len()).collect().item(), letters.slice(visit.page * PAGE_SIZE, PAGE_SIZE)
+        letters = DeadLetters(request.workspace.home, request.pipeline.name).of_run(folder.run_id).filter(step=step)
+        total, shown = letters.select(pl.len()).collect().item(), letters.slice(request.page * PAGE_SIZE, PAGE_SIZE)
         rows = [_as_record(letter) for letter in shown.collect().iter_rows(named=True)]
         fields = [name for name in dict.fromkeys(name for row in rows for name in row) if not name.startswith("_")]
     else:
-        records = records_behind(visit.pipeline.bind().graph, folder, step, count)
-        page = Secrets(visit.desk.home).masks.frame(records.slice(visit.page * PAGE_SIZE, PAGE_SIZE).collect())
+        records = records_behind(request.pipeline.bind().graph, folder, step, count)
+        page = Secrets(request.workspace.home).masks.frame(records.slice(request.page * PAGE_SIZE, PAGE_SIZE).collect())
         total, rows = records.select(pl.len()).collect().item(), page.to_dicts()
         fields = [name for name in fields_of(page) if BLOB not in page.columns or name not in _NOT_OF_INTEREST]
-    return visit.render(
+    return request.render(
         "records.html",
         title=f"{_TITLES.get(count, '')} {step}",
         run_id=folder.run_id,
@@ -87,22 +87,24 @@ def _where(record: Record) -> list[str]:
     return [f"{name}={record[name]}" for name in names]
 
 
-def download(visit: Visit) -> Response:
-    files = _folder(visit).records(_step(visit))
-    if BLOB not in files.columns or (found := files.filter(name=visit.query.get("name", ""))).is_empty():
+def download(request: PageRequest) -> Response:
+    files = _folder(request).records(_step(request))
+    if BLOB not in files.columns or (found := files.filter(name=request.query.get("name", ""))).is_empty():
         raise HTTPException(404, "The step gave no such file.")
     file = found.row(0, named=True)
     headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(file['name'].rpartition('/')[2])}"}
-    return StreamingResponse(visit.desk.home.blobs.checked_chunks(file), 200, headers, "application/octet-stream")
+    return StreamingResponse(
+        request.workspace.home.blobs.checked_chunks(file), 200, headers, "application/octet-stream"
+    )
 
 
-def trace_page(visit: Visit) -> Response:
-    query, run_id = visit.query, _folder(visit).run_id
+def trace_page(request: PageRequest) -> Response:
+    query, run_id = request.query, _folder(request).run_id
     where = dict(each.partition("=")[::2] for each in query.getlist("where"))
     where |= {field.strip(): query.get("value", "").strip()} if (field := query.get("field")) else {}
     try:
-        traces, problem = trace(visit.pipeline.bind(), where, run_id, 20)[1] if where else [], None
+        traces, problem = trace(request.pipeline.bind(), where, run_id, 20)[1] if where else [], None
     except NoevaError as error:
         traces, problem = [], str(error)
-    masks = Secrets(visit.desk.home).masks
-    return visit.render("trace.html", run_id=run_id, traces=traces, problem=problem, masked=masks.text)
+    masks = Secrets(request.workspace.home).masks
+    return request.render("trace.html", run_id=run_id, traces=traces, problem=problem, masked=masks.text)

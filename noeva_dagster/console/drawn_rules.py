@@ -11,7 +11,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from noeva_dagster.model.documents import Numeral, json_text, read_json
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.rules.evaluation import operation, paths_in
 
@@ -62,11 +62,11 @@ class Condition(BaseModel):
             return _json(self.value)
         if self.kind != "test":
             if not self.items:
-                raise Mistake("add a condition")
+                raise OptionError("add a condition")
             parts = [item.logic(types) for item in self.items]
             return parts[0] if len(parts) == 1 else {self.kind: parts}
         if not self.field or self.test not in TESTS:
-            raise Mistake("choose a field for each condition")
+            raise OptionError("choose a field for each condition")
         return TESTS[self.test]({"var": self.field}, self._value(types.get(self.field, pl.String())))
 
     def _value(self, dtype: pl.DataType) -> Any:
@@ -94,7 +94,7 @@ class Change(BaseModel):
 
     def logic(self, types: Types) -> Any:
         if not self.field:
-            raise Mistake("name the field to change")
+            raise OptionError("name the field to change")
         if self.how in _ARITHMETIC:
             return {_ARITHMETIC[self.how]: [{"var": self.field}, _number(self.value)]}
         if self.how == "set to the text":
@@ -131,14 +131,14 @@ class DrawnRule(BaseModel):
         else:
             rule["transform"] = {change.field: change.logic(types) for change in self.changes}
             if len(rule["transform"]) != len(self.changes) or not self.changes:
-                raise Mistake("change at least one field, and each field once")
+                raise OptionError("change at least one field, and each field once")
             rule |= {"when": self.when.logic(types)} if self.when.items else {}
         old = _json(self.written) if self.written else {}
         return {key: rule[key] for key in (*old, *rule) if key in rule}
 
 
 def _gives(drawn: Condition | Change, logic: Any, types: Types) -> bool:
-    with suppress(Mistake):
+    with suppress(OptionError):
         return not re.search("[\r\n\0]", drawn.value) and json_text(drawn.logic(types)) == json_text(logic)
     return False
 
@@ -154,14 +154,14 @@ def _texts_in(logic: Any) -> Iterator[str]:
 def _literal(text: str, dtype: pl.DataType) -> Any:
     if dtype == pl.Boolean:
         if text not in ("true", "false"):
-            raise Mistake(f"write true or false, not {text!r}")
+            raise OptionError(f"write true or false, not {text!r}")
         return text == "true"
     return _number(text) if dtype.is_numeric() else text
 
 
 def _number(text: str) -> int | Numeral:
     if not _NUMBER.fullmatch(text := text.strip()):
-        raise Mistake(f"write a number such as 12 or 9.90, not {text!r}")
+        raise OptionError(f"write a number such as 12 or 9.90, not {text!r}")
     return Numeral(text) if "." in text else int(Decimal(text))
 
 
@@ -169,4 +169,4 @@ def _json(text: str) -> Any:
     try:
         return read_json(text, unique_keys=True)
     except ValueError as error:
-        raise Mistake(f"not JSON: {error}") from None
+        raise OptionError(f"not JSON: {error}") from None

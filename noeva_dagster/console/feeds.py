@@ -18,16 +18,16 @@ class _Download(FileResponse):
     chunk_size = 1 << 20
 
 
-def feed(request: Request) -> ASGIApp:
-    home: Home = request.app.state.desk.home
-    found = feed_with_token(home, request.path_params["token"])
+def feed(http: Request) -> ASGIApp:
+    home: Home = http.app.state.workspace.home
+    found = feed_with_token(home, http.path_params["token"])
     if found is None or found["sha256"] is None:
         return PlainTextResponse("Not Found", 404)
-    sha256, kind, asked = found["sha256"], content_type(found["name"]), request.headers
+    sha256, kind, asked = found["sha256"], content_type(found["name"]), http.headers
     is_text = kind.startswith("text/") or kind.endswith(("/xml", "json"))
     gzip = (
         is_text
-        and request.method == "GET"
+        and http.method == "GET"
         and "range" not in asked
         and _TAKES_GZIP.search(asked.get("accept-encoding", ""))
     )

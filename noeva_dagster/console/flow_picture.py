@@ -23,14 +23,14 @@ class Box:
 
 
 @dataclass
-class Picture:
+class Diagram:
     boxes: list[Box]
     curves: list[str]  # SVG paths
     width: int
     height: int
 
 
-def picture_of(graph: Graph, steps: Sequence[StepReport]) -> Picture:
+def diagram_of(graph: Graph, steps: Sequence[StepReport]) -> Diagram:
     """Top to bottom, each step one level below the last that it reads."""
     shown = (step for step in steps if step.name in graph.steps and graph.kind(step.name).is_records)
     boxes = {step.name: Box(step, list(_counts(graph, step))) for step in shown}
@@ -47,7 +47,7 @@ def picture_of(graph: Graph, steps: Sequence[StepReport]) -> Picture:
             box.height = height
         top += height + _GAP
     curves = [_curve(boxes[earlier], box) for name, box in boxes.items() for earlier in above[name]]
-    return Picture(list(boxes.values()), curves, width, top - _GAP + 1)
+    return Diagram(list(boxes.values()), curves, width, top - _GAP + 1)
 
 
 def _curve(upper: Box, lower: Box) -> str:

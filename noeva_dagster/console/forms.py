@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
-from noeva_dagster.console.page_request import Visit
+from noeva_dagster.console.page_request import PageRequest
 
 Model = TypeVar("Model", bound=BaseModel)
 _DEEPEST = 40
@@ -21,14 +21,14 @@ def edited(model: type[Model], form: Mapping[str, str]) -> Model:
         for name, value in form.items():
             *parents, last = name.split(".", _DEEPEST)
             _at(tree, parents)[last] = value
-        deed, path, new, *_ = *form.get("do", "").split(" ", 2), "", ""
-        if deed == "add":
+        action, path, new, *_ = *form.get("do", "").split(" ", 2), "", ""
+        if action == "add":
             items = _at(tree, path.split("."))
             items[str(len(items))] = json.loads(new)
-        elif deed in ("remove", "up", "down"):
+        elif action in ("remove", "up", "down"):
             *parents, last = path.split(".")
-            items, other = _at(tree, parents), str(int(last) + (1 if deed == "down" else -1))
-            if deed == "remove":
+            items, other = _at(tree, parents), str(int(last) + (1 if action == "down" else -1))
+            if action == "remove":
                 del items[last]
             elif other in items:
                 items[last], items[other] = items[other], items[last]
@@ -51,9 +51,9 @@ def _listed(tree: Any) -> Any:
     return {key: _listed(value) for key, value in tree.items()}
 
 
-def redrawn(visit: Visit, page: str, step: str, values: Mapping[str, Any]) -> Response:
+def redrawn(request: PageRequest, page: str, step: str, values: Mapping[str, Any]) -> Response:
     """Both halves of an editor, or where to go once it has saved."""
     if saved := values["review"].get("saved"):
-        return JSONResponse({"go": f"{visit.base}/{page}?step={step}&saved={saved}"})
-    parts = {part: visit.render(f"{page}_{part}.html", **values).body for part in ("editor", "preview")}
+        return JSONResponse({"go": f"{request.base}/{page}?step={step}&saved={saved}"})
+    parts = {part: request.render(f"{page}_{part}.html", **values).body for part in ("editor", "preview")}
     return JSONResponse({part: bytes(html).decode() for part, html in parts.items()})

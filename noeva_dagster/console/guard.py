@@ -33,12 +33,12 @@ class Access:
     def is_token(self, given: str) -> bool:
         return hmac.compare_digest(given.encode(errors="replace"), self._token)
 
-    def has_bearer(self, request: Request) -> bool:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    def has_bearer(self, http: Request) -> bool:
+        scheme, _, token = http.headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and self.is_token(token)
 
-    def has_cookie(self, request: Request) -> bool:
-        return hmac.compare_digest(request.cookies.get(self._cookie, "").encode(), self._proof.encode())
+    def has_cookie(self, http: Request) -> bool:
+        return hmac.compare_digest(http.cookies.get(self._cookie, "").encode(), self._proof.encode())
 
     def sign_in(self, response: Response, who: str) -> None:
         for name, value in ((self._cookie, self._proof), ("noeva_who", quote(who[:80]))):
@@ -59,21 +59,21 @@ class Guard:
 
         await (self._refusal(Request(scope)) or self._app)(scope, receive, send_guarded)
 
-    def _refusal(self, request: Request) -> Response | None:
-        access, path, host = self._access, request.scope["path"], request.headers.get("host", "")
+    def _refusal(self, http: Request) -> Response | None:
+        access, path, host = self._access, http.scope["path"], http.headers.get("host", "")
         if path.startswith(FEEDS):
             return None
         # Another site's name can be made to point at loopback, and is then same-origin to a browser.
         if host.lower().rsplit(":", 1)[0] not in ("127.0.0.1", "localhost", access.address.hostname):
             return PlainTextResponse("This host is not the console's. Give `noeva serve` --console-url", 403)
-        if access.has_bearer(request):
+        if access.has_bearer(http):
             return None
-        is_signed_in = access.has_cookie(request) or path == SIGN_IN or path.startswith("/static/")
+        is_signed_in = access.has_cookie(http) or path == SIGN_IN or path.startswith("/static/")
         if not is_signed_in:
-            if request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            if http.method == "GET" and "text/html" in http.headers.get("accept", ""):
                 return RedirectResponse(SIGN_IN, 303)
             return PlainTextResponse("Sign in, or send the token", 401, {"WWW-Authenticate": "Bearer"})
         own = (f"http://{host}", f"{access.address.scheme}://{access.address.netloc}")
-        if request.method not in ("GET", "HEAD") and request.headers.get("origin") not in own:
+        if http.method not in ("GET", "HEAD") and http.headers.get("origin") not in own:
             return PlainTextResponse("Changes are taken only from the console's own pages", 403)
         return None

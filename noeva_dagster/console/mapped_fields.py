@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from noeva_dagster.formats.table_options import Source
 from noeva_dagster.inspection.fields import propose_fields
 from noeva_dagster.model.documents import json_text, read_json
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 
 _WRITING = ("format", "locale", "decimal_mark", "thousands_mark", "currency", "scale")
 _DEFAULTS = {"scale": 2}
@@ -51,7 +51,7 @@ def fields_in(sources: Mapping[str, Source], contract: Mapping[str, Any]) -> lis
 def as_columns(fields: Sequence[MappedField]) -> dict[str, Source]:
     names = [field.name for field in fields]
     if "" in names or len(set(names)) < len(names):
-        raise Mistake("Give each field a name of its own.")
+        raise OptionError("Give each field a name of its own.")
     return {
         field.name: int(field.source[1:]) if field.source[0] == "#" and field.source[1:].isdecimal() else field.source
         for field in fields
@@ -80,7 +80,7 @@ def _read(writing: str) -> dict[str, Any]:
     try:
         return {key: value for key, value in read_json(writing).items() if key in _WRITING}
     except (ValueError, AttributeError):
-        raise Mistake("The form is not this page's. Reload the page.") from None
+        raise OptionError("The form is not this page's. Reload the page.") from None
 
 
 def described(writing: str) -> str:

@@ -9,12 +9,12 @@ from starlette.responses import PlainTextResponse, Response
 
 from noeva_dagster.console.forms import edited, redrawn
 from noeva_dagster.console.mapped_fields import MappedField, as_columns, as_contract, described, fields_in, readings_of
-from noeva_dagster.console.page_request import Visit
+from noeva_dagster.console.page_request import PageRequest
 from noeva_dagster.console.samples import Sample, kept_samples
 from noeva_dagster.console.saving import Draft, reviewed
 from noeva_dagster.contracts.field import FieldType
-from noeva_dagster.engine.reasons import Tally
-from noeva_dagster.model.errors import Mistake, NoevaError
+from noeva_dagster.engine.reasons import RefusalCounter
+from noeva_dagster.model.errors import NoevaError, OptionError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, LINE, ORIGIN, alike, fields_of, take
 from noeva_dagster.steps.parse import Parse
@@ -32,14 +32,14 @@ class _Form(BaseModel):
 
 
 class _Mapping:
-    def __init__(self, visit: Visit, parse: Parse) -> None:
-        self.visit, self.parse, self.draft = visit, parse, Draft(visit.pipeline)
-        graph = visit.pipeline.graph
+    def __init__(self, request: PageRequest, parse: Parse) -> None:
+        self.request, self.parse, self.draft = request, parse, Draft(request.pipeline)
+        graph = request.pipeline.graph
         readers = (step for step in graph.steps.values() if parse.name in graph.inputs(step.name))
         self.contract = next((step for step in readers if isinstance(step, Validate)), None)
         self.written = self.draft.step(parse.name)
         self.types = self.draft.step(self.contract.name).get("fields") if self.contract else None
-        self.samples = kept_samples(visit.pipeline, parse)
+        self.samples = kept_samples(request.pipeline, parse)
 
     def form(self) -> _Form:
         options = {name: as_text(self.written.get(name)) for name in _OPTIONS.get(self.parse.format, ("encoding",))}
@@ -55,13 +55,13 @@ class _Mapping:
             self._change_options(form)
             if form.sample:
                 parse = self._drafted()[0]
-                values["sample"] = Sample.named(form.sample, self.visit.desk.home, parse)
+                values["sample"] = Sample.named(form.sample, self.request.workspace.home, parse)
                 values["sample"].look(parse)
             self._change_fields(form)
             if form.sample:
                 values |= self._parsed(values["sample"], form)
-            values["review"] = reviewed(self.visit, self.draft)
-        except (NoevaError, Mistake) as error:
+            values["review"] = reviewed(self.request, self.draft)
+        except (NoevaError, OptionError) as error:
             values["problem"] = str(error)
         return values
 
@@ -103,34 +103,37 @@ class _Mapping:
                 if not set(v.sources(k)) & set(absent) - {*rows.columns}
             }
             verdict = contract.model_copy(update={"fields": fields or contract.fields}).verdict(
-                rows, self.visit.pipeline.code_folder
+                rows, self.request.pipeline.code_folder
             )
             refused.append(verdict.refused(rows))
             rows = verdict.values.with_columns(take(rows.select(LINE), verdict.passed))
-        tally = Tally().add(refused)
+        refusals = RefusalCounter().add(refused)
         parsed = {"fields": fields_of(rows), "rows": rows.head(_ROWS_SHOWN).to_dicts(), "passed": rows.height}
-        return {"readings": readings, "parsed": parsed | {"refused": tally.count, "reasons": tally.commonest_reasons()}}
+        return {
+            "readings": readings,
+            "parsed": parsed | {"refused": refusals.count, "reasons": refusals.commonest_reasons()},
+        }
 
 
-def _steps(visit: Visit) -> tuple[list[Parse], Parse | None]:
-    steps = [step for step in visit.pipeline.bind().steps if isinstance(step, Parse)]
-    return steps, next((step for step in steps if step.name == visit.query.get("step", step.name)), None)
+def _steps(request: PageRequest) -> tuple[list[Parse], Parse | None]:
+    steps = [step for step in request.pipeline.bind().steps if isinstance(step, Parse)]
+    return steps, next((step for step in steps if step.name == request.query.get("step", step.name)), None)
 
 
-def mapping_page(visit: Visit) -> Response:
-    steps, step = _steps(visit)
+def mapping_page(request: PageRequest) -> Response:
+    steps, step = _steps(request)
     if step is None:
-        return visit.render("mapping.html", steps=steps, step=None, form=None)
-    mapping = _Mapping(visit, step)
-    return visit.render("mapping.html", steps=steps, **mapping.shown(mapping.form()))
+        return request.render("mapping.html", steps=steps, step=None, form=None)
+    mapping = _Mapping(request, step)
+    return request.render("mapping.html", steps=steps, **mapping.shown(mapping.form()))
 
 
-def mapping_changed(visit: Visit) -> Response:
-    if (step := _steps(visit)[1]) is None:
+def mapping_changed(request: PageRequest) -> Response:
+    if (step := _steps(request)[1]) is None:
         raise NoevaError("The pipeline has no such `parse` step.")
-    return redrawn(visit, "mapping", step.name, _Mapping(visit, step).shown(edited(_Form, visit.form)))
+    return redrawn(request, "mapping", step.name, _Mapping(request, step).shown(edited(_Form, request.form)))
 
 
-def upload_sample(visit: Visit) -> Response:
+def upload_sample(request: PageRequest) -> Response:
     """No run names it, so the next `gc` removes it."""
-    return PlainTextResponse(visit.desk.home.blobs.keep([visit.body]).sha256)
+    return PlainTextResponse(request.workspace.home.blobs.keep([request.body]).sha256)

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from noeva_dagster.console.workspace import Desk
+from noeva_dagster.console.workspace import Workspace
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import NoevaError, counted, cut, describe
 from noeva_dagster.model.placeholders import as_text
@@ -40,24 +40,24 @@ TEMPLATES.globals |= {"query": lambda **values: "?" + urlencode(values, doseq=Tr
 
 
 @dataclass
-class Visit:
-    request: Request
+class PageRequest:
+    http: Request
     body: bytes = b""
 
     @property
-    def desk(self) -> Desk:
-        desk: Desk = self.request.app.state.desk
-        return desk
+    def workspace(self) -> Workspace:
+        workspace: Workspace = self.http.app.state.workspace
+        return workspace
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        if (found := self.desk.pipeline(name := self.request.path_params["name"])) is None:
+        if (found := self.workspace.pipeline(name := self.http.path_params["name"])) is None:
             raise HTTPException(404, f"No pipeline is named {name}, or its definition does not load.")
         return found
 
     @property
     def query(self) -> QueryParams:
-        return self.request.query_params
+        return self.http.query_params
 
     @cached_property
     def form(self) -> QueryParams:
@@ -70,28 +70,28 @@ class Visit:
 
     @property
     def who(self) -> str:
-        return f"{unquote(self.request.cookies.get('noeva_who', ''))} (console)".strip()
+        return f"{unquote(self.http.cookies.get('noeva_who', ''))} (console)".strip()
 
     @property
     def base(self) -> str:
         return f"/projects/{self.pipeline.name}"
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-        own = {"pipeline": self.pipeline, "base": self.base} if "name" in self.request.path_params else {}
-        return HTMLResponse(TEMPLATES.get_template(template).render(visit=self, **own, **values), status)
+        own = {"pipeline": self.pipeline, "base": self.base} if "name" in self.http.path_params else {}
+        return HTMLResponse(TEMPLATES.get_template(template).render(request=self, **own, **values), status)
 
 
-def endpoint(answer: Callable[[Visit], Response]) -> Callable[[Request], Awaitable[Response]]:
+def endpoint(answer: Callable[[PageRequest], Response]) -> Callable[[Request], Awaitable[Response]]:
     """`answer` runs on a thread, and may raise what a command may."""
 
-    async def serve(request: Request) -> Response:
+    async def serve(http: Request) -> Response:
         body = bytearray()
-        async for chunk in request.stream():
+        async for chunk in http.stream():
             body += chunk
             if len(body) > MAX_UPLOAD:
                 raise HTTPException(413, f"An upload may have at most {MAX_UPLOAD // 10**6} MB.")
         try:
-            return await run_in_threadpool(answer, Visit(request, bytes(body)))
+            return await run_in_threadpool(answer, PageRequest(http, bytes(body)))
         except (NoevaError, OSError) as error:
             raise HTTPException(400, describe(error)) from None
 

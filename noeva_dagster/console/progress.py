@@ -10,8 +10,8 @@ from sse_starlette import EventSourceResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from noeva_dagster.console.page_request import Visit
-from noeva_dagster.console.workspace import Desk
+from noeva_dagster.console.page_request import PageRequest
+from noeva_dagster.console.workspace import Workspace
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.records import digest
@@ -30,14 +30,14 @@ _STAGE_OF = {
 }
 
 
-async def events(request: Request) -> EventSourceResponse:
-    visit = Visit(request)
-    watch = Watch(visit.desk, await run_in_threadpool(lambda: visit.pipeline))
+async def events(http: Request) -> EventSourceResponse:
+    request = PageRequest(http)
+    reader = ProgressReader(request.workspace, await run_in_threadpool(lambda: request.pipeline))
 
     async def changes() -> AsyncIterator[dict[str, Any]]:
-        seen = request.headers.get("last-event-id")
+        seen = http.headers.get("last-event-id")
         while True:
-            state = json.dumps(await run_in_threadpool(watch.state))
+            state = json.dumps(await run_in_threadpool(reader.state))
             if seen != (seen := digest(state)):
                 yield {"event": "progress", "id": seen, "data": state, "retry": 1000}
             await anyio.sleep(_LOOK_EVERY)
@@ -45,16 +45,16 @@ async def events(request: Request) -> EventSourceResponse:
     return EventSourceResponse(changes())
 
 
-class Watch:
-    def __init__(self, desk: Desk, pipeline: Pipeline) -> None:
-        self._desk, self._pipeline = desk, pipeline
+class ProgressReader:
+    def __init__(self, workspace: Workspace, pipeline: Pipeline) -> None:
+        self._workspace, self._pipeline = workspace, pipeline
         self._run: PipelineRun | None = None
 
     def state(self) -> dict[str, Any]:
-        desk, name = self._desk, self._pipeline.name
-        is_launched = desk.launched[name] > 0  # before the run is looked at, or its end could be missed
-        state = {"run_id": None, "status": None, "error": desk.not_begun.get(name), "launched": is_launched}
-        for last in desk.home.operations.executions(1, pipeline=name):
+        workspace, name = self._workspace, self._pipeline.name
+        is_launched = workspace.launched[name] > 0  # before the run is looked at, or its end could be missed
+        state = {"run_id": None, "status": None, "error": workspace.not_begun.get(name), "launched": is_launched}
+        for last in workspace.home.operations.executions(1, pipeline=name):
             summary = Summary(**last["metrics"]) if last["metrics"] else None
             steps = summary.steps if summary else self._so_far(last["id"])
             error = state["error"] or (summary and summary.error)
@@ -64,7 +64,7 @@ class Watch:
 
     def _so_far(self, run_id: str) -> list[StepReport]:
         if not self._run or self._run.request.run_id != run_id:
-            self._pipeline = self._desk.pipeline(self._pipeline.name) or self._pipeline
+            self._pipeline = self._workspace.pipeline(self._pipeline.name) or self._pipeline
             self._run = PipelineRun.joined(self._pipeline, run_id)
         return self._run.reports() if self._run else []
 

@@ -11,11 +11,11 @@ from starlette.responses import Response
 
 from noeva_dagster.console.drawn_rules import CHANGES, TESTS, WITHOUT_VALUE, DrawnRule, Types
 from noeva_dagster.console.forms import edited, redrawn
-from noeva_dagster.console.page_request import Visit
+from noeva_dagster.console.page_request import PageRequest
 from noeva_dagster.console.rule_preview import Preview, catalogue, latest_with_input, shrinkages
 from noeva_dagster.console.saving import Draft, reviewed
 from noeva_dagster.model.documents import json_text, read_json
-from noeva_dagster.model.errors import Mistake, NoevaError
+from noeva_dagster.model.errors import NoevaError, OptionError
 from noeva_dagster.model.records import fields_of
 from noeva_dagster.security.vault import Secrets
 from noeva_dagster.steps.rules import Rules, rules_from
@@ -27,14 +27,14 @@ class _Form(BaseModel):
 
 
 class _Builder:
-    def __init__(self, visit: Visit, step: Rules) -> None:
-        self.visit, self.step = visit, step
-        self.draft = Draft(visit.pipeline, *step.attachments())
-        self.folder = latest_with_input(visit.pipeline, step.name)
-        streams = visit.pipeline.graph.inputs(step.name)
+    def __init__(self, request: PageRequest, step: Rules) -> None:
+        self.request, self.step = request, step
+        self.draft = Draft(request.pipeline, *step.attachments())
+        self.folder = latest_with_input(request.pipeline, step.name)
+        streams = request.pipeline.graph.inputs(step.name)
         self.rows = catalogue(self.folder.path, *streams).clone() if self.folder else pl.DataFrame()
         self.types: Types = {name: self.rows.schema[name] for name in fields_of(self.rows)}
-        self._file = visit.pipeline.folder / step.rules_file if step.rules_file else None
+        self._file = request.pipeline.folder / step.rules_file if step.rules_file else None
         self._document = read_json(self.draft.texts[self._file]) if self._file else self.draft.step(step.name)
 
     @property
@@ -48,14 +48,14 @@ class _Builder:
         try:
             self.draft.require_unchanged_since(form.seen)
             return values | {"problem": None} | self._tried([self._rule(form, at) for at in range(len(form.rules))])
-        except (NoevaError, Mistake) as error:
+        except (NoevaError, OptionError) as error:
             return values | {"problem": str(error), "review": {}}
 
     def _rule(self, form: _Form, at: int) -> dict[str, Any]:
         try:
             return form.rules[at].rule(self.types)
-        except Mistake as mistake:
-            raise Mistake(f"Rule {at + 1}: {mistake}") from None
+        except OptionError as mistake:
+            raise OptionError(f"Rule {at + 1}: {mistake}") from None
 
     def _tried(self, written: list[dict[str, Any]]) -> dict[str, Any]:
         if self._file:
@@ -68,14 +68,14 @@ class _Builder:
             assert isinstance(step, Rules)
             rules = step.rules or []
         preview = Preview.of(rules, self.rows)
-        guards = shrinkages(self.visit.pipeline, self.step.name, self.folder, preview.applied) if self.folder else ()
+        guards = shrinkages(self.request.pipeline, self.step.name, self.folder, preview.applied) if self.folder else ()
         return {
             "total": self.rows.height,
             "kept": int(preview.applied.alive.sum()),
             "effects": preview.effects,
             "guards": list(guards),
-            "masked": Secrets(self.visit.desk.home).masks.text,
-            "review": reviewed(self.visit, self.draft),
+            "masked": Secrets(self.request.workspace.home).masks.text,
+            "review": reviewed(self.request, self.draft),
         }
 
     def _as_file(self, written: list[dict[str, Any]]) -> str:
@@ -97,20 +97,20 @@ def _rule_texts(text: str) -> Iterator[str]:
         yield text[start:end]
 
 
-def _steps(visit: Visit) -> tuple[list[Rules], Rules | None]:
-    steps = [step for step in visit.pipeline.steps if isinstance(step, Rules)]
-    return steps, next((step for step in steps if step.name == visit.query.get("step", step.name)), None)
+def _steps(request: PageRequest) -> tuple[list[Rules], Rules | None]:
+    steps = [step for step in request.pipeline.steps if isinstance(step, Rules)]
+    return steps, next((step for step in steps if step.name == request.query.get("step", step.name)), None)
 
 
-def rules_page(visit: Visit) -> Response:
-    steps, step = _steps(visit)
-    if step is None or (builder := _Builder(visit, step)).folder is None:
-        return visit.render("rules.html", steps=steps, step=step, form=None)
+def rules_page(request: PageRequest) -> Response:
+    steps, step = _steps(request)
+    if step is None or (builder := _Builder(request, step)).folder is None:
+        return request.render("rules.html", steps=steps, step=step, form=None)
     form = _Form(seen=builder.draft.seen, rules=[DrawnRule.of(rule, builder.types) for rule in builder.written])
-    return visit.render("rules.html", steps=steps, **builder.shown(form))
+    return request.render("rules.html", steps=steps, **builder.shown(form))
 
 
-def rules_changed(visit: Visit) -> Response:
-    if (step := _steps(visit)[1]) is None:
+def rules_changed(request: PageRequest) -> Response:
+    if (step := _steps(request)[1]) is None:
         raise NoevaError("The pipeline has no such `rules` step.")
-    return redrawn(visit, "rules", step.name, _Builder(visit, step).shown(edited(_Form, visit.form)))
+    return redrawn(request, "rules", step.name, _Builder(request, step).shown(edited(_Form, request.form)))

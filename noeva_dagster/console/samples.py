@@ -14,7 +14,7 @@ from noeva_dagster.console.rule_preview import latest_with_input
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.inspection.layout import propose_layout
-from noeva_dagster.model.errors import NoevaError, Unreadable
+from noeva_dagster.model.errors import NoevaError, UnreadableFile
 from noeva_dagster.model.records import HIDDEN
 from noeva_dagster.state.home import Home
 from noeva_dagster.steps.parse import Parse
@@ -55,7 +55,7 @@ class Sample:
                 parse = Parse(name=parse.name, emit="partial", **self.layout)
                 options = {}
             rows = parse.model_copy(update=options).read_rows(io.BytesIO(self.content))
-        except Unreadable:
+        except UnreadableFile:
             return  # the preview says why
         for values in next((part for part in rows.passed if part.height), pl.DataFrame()).head(3):
             if values.name not in HIDDEN:

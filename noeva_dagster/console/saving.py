@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from noeva_dagster.console.page_request import Visit
+from noeva_dagster.console.page_request import PageRequest
 from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.loading import checked, load_pipeline
 from noeva_dagster.definition.lock import Lock
@@ -80,16 +80,16 @@ class Draft:
                 Lock.of(load_pipeline(self.file)).record()
 
 
-def reviewed(visit: Visit, draft: Draft) -> dict[str, Any]:
+def reviewed(request: PageRequest, draft: Draft) -> dict[str, Any]:
     """What `review.html` shows of a draft that is valid. It is saved if the visitor asked for that."""
     difference, problem = list(draft.difference()), None
     shown = digest(*difference)
-    if visit.form.get("do") == "save" and difference:
+    if request.form.get("do") == "save" and difference:
         try:
-            if visit.form.get("shown") != shown:
+            if request.form.get("shown") != shown:
                 raise NoevaError("This is the difference as it now stands. Look at it, and save again.")
-            draft.save(visit.form.get("change", ""))
-            return {"saved": "reloaded" if reload_dagster(visit.desk.dagster) else "saved"}
+            draft.save(request.form.get("change", ""))
+            return {"saved": "reloaded" if reload_dagster(request.workspace.dagster) else "saved"}
         except NoevaError as error:
             problem = str(error)
     return {"difference": difference, "shown": shown, "version": draft.next_version, "problem": problem}

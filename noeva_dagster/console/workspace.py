@@ -16,10 +16,10 @@ from noeva_dagster.orchestration.serving import STOPPING_MS
 from noeva_dagster.state.home import Home
 
 
-class Desk:
-    def __init__(self, workspace: Path, address: str, dagster: str) -> None:
-        self.workspace, self.address, self.dagster = workspace, address, dagster
-        self.home = Home.of(workspace).create()
+class Workspace:
+    def __init__(self, folder: Path, address: str, dagster: str) -> None:
+        self.folder, self.address, self.dagster = folder, address, dagster
+        self.home = Home.of(folder).create()
         self.launched: Counter[str] = Counter()  # by pipeline, and not yet ended
         self.not_begun: dict[str, str] = {}  # why a pipeline's last launch made no run
         self._loaded: tuple[list[Pipeline], dict[Path, DefinitionError]] = ([], {})
@@ -28,7 +28,7 @@ class Desk:
 
     def definitions(self) -> tuple[list[Pipeline], dict[Path, DefinitionError]]:
         """As they are on disk now, and why the others do not load."""
-        folder = definitions_folder(self.workspace)
+        folder = definitions_folder(self.folder)
         with self._lock:
             versions = {file: file.read_bytes() for file in definition_files(folder)}
             if versions != self._versions or self._loaded[1]:
@@ -45,12 +45,12 @@ class Desk:
         argv = [sys.executable, "-m", "noeva_dagster", command, str(pipeline.file), "--json", *options]
         self.not_begun.pop(pipeline.name, None)
         self.launched[pipeline.name] += 1
-        threading.Thread(target=self._see_through, args=(pipeline.name, argv), daemon=True).start()
+        threading.Thread(target=self._run_to_end, args=(pipeline.name, argv), daemon=True).start()
 
-    def _see_through(self, name: str, argv: list[str]) -> None:
+    def _run_to_end(self, name: str, argv: list[str]) -> None:
         printed = bytearray()
         try:
-            Launcher().launch(Program(argv, dict(os.environ), None, self.workspace, STOPPING_MS, stdout=printed.extend))
+            Launcher().launch(Program(argv, dict(os.environ), None, self.folder, STOPPING_MS, stdout=printed.extend))
             if (summary := json.loads(printed or "{}")).get("error") and not summary["run_id"]:
                 self.not_begun[name] = summary["error"]
         except (NoevaError, OSError) as error:

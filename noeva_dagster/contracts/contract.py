@@ -16,14 +16,14 @@ FIELD_FAULTS = pl.Schema({**FAULTS, FIELD: pl.String()})
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ValidationResult:
     values: pl.DataFrame  # the contract's fields, for the rows at `passed`
     passed: pl.Series
     faults: pl.DataFrame  # a row for each failing field
     untouched: Sequence[str] = ()  # fields that are exactly as they came
 
     @classmethod
-    def of_checks(cls, rows: pl.DataFrame, checks: Sequence[tuple[str, pl.Series, str]]) -> "Verdict":
+    def of_checks(cls, rows: pl.DataFrame, checks: Sequence[tuple[str, pl.Series, str]]) -> "ValidationResult":
         """Each check is a field, the rows that fail, and why."""
         found = [
             _faults(failing, cause, None).with_columns(pl.lit(name).alias(FIELD)) for name, failing, cause in checks
@@ -65,14 +65,14 @@ class Verdict:
         return take(rows, by_row[AT]).hstack(by_row.drop(AT))
 
 
-def apply_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> Verdict:
+def apply_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> ValidationResult:
     values, faults = read_fields(rows, fields)
     passing = pl.repeat(True, rows.height, eager=True).scatter(faults[AT].unique(), False)
     texts = [name for name, field in fields.items() if field.type == "text" and rows.schema.get(name) == pl.String]
     untouched = [name for name in texts if values[name].equals(rows[name])]
     # Column by column, since a frame's filter first copies them all into equal chunks.
     passed = pl.DataFrame([column.filter(passing) for column in values])
-    return Verdict(passed, passing.arg_true(), faults, untouched)
+    return ValidationResult(passed, passing.arg_true(), faults, untouched)
 
 
 def read_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.DataFrame, pl.DataFrame]:

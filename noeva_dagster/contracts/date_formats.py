@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 
 _TWO_DIGITS = {"m": "month", "d": "day", "H": "hour", "I": "hour12", "M": "minute", "S": "second"}
 _NUMBERS = {"Y", "y", "f", *_TWO_DIGITS}
@@ -54,13 +54,13 @@ def compile_format(written: str) -> DateFormat:
         elif letter in _OTHERS:
             parts.append(_OTHERS[letter])
         else:
-            raise Mistake(
+            raise OptionError(
                 f"`{token}` is not one of {' '.join(f'%{known}' for known in _TWO_DIGITS | _OTHERS)}", "format"
             )
     if any(sum(letter in kind for letter in letters) != 1 for kind in (("Y", "y"), ("m", "b", "B"), ("d",))):
-        raise Mistake("needs one year, one month and one day, as in %d/%m/%Y", "format")
+        raise OptionError("needs one year, one month and one day, as in %d/%m/%Y", "format")
     if ("I" in letters) != ("p" in letters) or any(letters.count(letter) > 1 for letter in "HIMSfpz"):
-        raise Mistake("each part of the time may appear once, and %I goes with %p", "format")
+        raise OptionError("each part of the time may appear once, and %I goes with %p", "format")
     plain = all(token in _PADDED or token in "-/.: T" for token in tokens) and ("H" in letters) == ("M" in letters)
     padded = "".join(_PADDED.get(token) or pl.escape_regex(token) for token in tokens) if plain else None
     return DateFormat(re.compile("".join(parts), re.IGNORECASE), "".join(tokens), padded)

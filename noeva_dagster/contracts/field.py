@@ -11,7 +11,7 @@ from noeva_dagster.contracts.dates import DateReader
 from noeva_dagster.contracts.months import Locale
 from noeva_dagster.contracts.numbers import NumberReader
 from noeva_dagster.contracts.reading import VALUE, Reader, Refusal, evaluate
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Count, Options, Positive, RowRegex, Text, Value
 from noeva_dagster.model.placeholders import as_text
 
@@ -119,20 +119,20 @@ class Field(Options):
 
     def check(self) -> None:
         for option in sorted(self.model_fields_set - {"type", "required"} - _OPTIONS_OF[self.type]):
-            raise Mistake(f"does not apply to the type `{self.type}`", option)
+            raise OptionError(f"does not apply to the type `{self.type}`", option)
         for first, second in (("debit", "credit"), ("sign", "signs")):
             if (getattr(self, first) is None) != (getattr(self, second) is None):
-                raise Mistake(f"`{first}` and `{second}` go together")
+                raise OptionError(f"`{first}` and `{second}` go together")
         if self.debit and (self.sign or self.pattern):
-            raise Mistake("an amount made from `debit` and `credit` takes neither `sign` nor `pattern`")
+            raise OptionError("an amount made from `debit` and `credit` takes neither `sign` nor `pattern`")
         if self.debit_signed and not self.debit:
-            raise Mistake("needs `debit` and `credit`", "debit_signed")
+            raise OptionError("needs `debit` and `credit`", "debit_signed")
         if self.decimal_mark and self.decimal_mark == self.thousands_mark:
-            raise Mistake("must differ from `decimal_mark`", "thousands_mark")
+            raise OptionError("must differ from `decimal_mark`", "thousands_mark")
         if self.currency and (set(self.currency) & set("0123456789+-−()") or not self.currency.strip("., ")):
-            raise Mistake("a currency holds no digit or sign", "currency")
+            raise OptionError("a currency holds no digit or sign", "currency")
         if self.scale > 18:
-            raise Mistake("must be at most 18", "scale")
+            raise OptionError("must be at most 18", "scale")
         if self.format:
             compile_format(self.format)
         for option in ("default", "min", "max", "one_of"):
@@ -140,7 +140,7 @@ class Field(Options):
                 try:
                     self.values(written if isinstance(written, list) else [written])
                 except Refusal as refusal:
-                    raise Mistake(f"not a plain {self.type}: {refusal}", option) from None
+                    raise OptionError(f"not a plain {self.type}: {refusal}", option) from None
 
 
 Fields = dict[

@@ -17,7 +17,7 @@ import polars as pl
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError, WrapValidator
 from pydantic.fields import FieldInfo
 
-from noeva_dagster.contracts.contract import FIELD_FAULTS, Verdict, read_fields
+from noeva_dagster.contracts.contract import FIELD_FAULTS, ValidationResult, read_fields
 from noeva_dagster.contracts.field import Field, FieldType
 from noeva_dagster.contracts.reading import AT
 from noeva_dagster.model.errors import describe
@@ -39,7 +39,7 @@ class _Compiled:
     vouched: Callable[[pl.Expr], pl.Expr] | None  # true where pydantic would accept the value unchanged
 
 
-def apply_model(rows: pl.DataFrame, model: type[BaseModel]) -> Verdict:
+def apply_model(rows: pl.DataFrame, model: type[BaseModel]) -> ValidationResult:
     compiled = {name: _compile(model, name, info, rows) for name, info in model.model_fields.items()}
     needed = [compiled[name].source for name, info in model.model_fields.items() if _must_be_filled(info)]
     rows = require_fields(rows, needed, "model")
@@ -60,7 +60,7 @@ def apply_model(rows: pl.DataFrame, model: type[BaseModel]) -> Verdict:
         extra = frame_of(list(accepted.values()), values.schema)
         passed = pl.concat([passed, pl.Series(list(accepted), dtype=pl.UInt32)])
         good = extra if good.is_empty() else pl.concat([good, extra], how="vertical_relaxed")[passed.arg_sort()]
-    return Verdict(good, passed.sort(), pl.concat([faults, refused]))
+    return ValidationResult(good, passed.sort(), pl.concat([faults, refused]))
 
 
 def describe_model(model: type[BaseModel]) -> dict[str, dict[str, Any]]:

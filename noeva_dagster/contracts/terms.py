@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from noeva_dagster.contracts.field import Fields
 from noeva_dagster.contracts.models import describe_model
 from noeva_dagster.contracts.summaries import faults_by_fields, faults_by_model
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Options, name_of
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import HIDDEN
@@ -26,15 +26,15 @@ class Contract(Options):
 
     def check(self) -> None:
         if bool(self.fields) == (self.model is not None):
-            raise Mistake("give either `fields` or `model`")
+            raise OptionError("give either `fields` or `model`")
         for name in (self.fields or {}).keys() & HIDDEN:
-            raise Mistake(f"the field name `{name}` is reserved", "fields", name)
+            raise OptionError(f"the field name `{name}` is reserved", "fields", name)
 
     def model_class(self, folder: Path, *place: str) -> type[BaseModel]:
         """`place` is where the contract stands in its step."""
         model = resolve(self.model, folder, *place, "model")
         if not (isinstance(model, type) and issubclass(model, BaseModel) and model.model_fields):
-            raise Mistake("expected a pydantic model with at least one field", *place, "model")
+            raise OptionError("expected a pydantic model with at least one field", *place, "model")
         return model
 
     def verify(self, folder: Path, *place: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from noeva_dagster import steps, tasks
 from noeva_dagster.engine.step import Step
-from noeva_dagster.model.errors import Mistake, describe, nearest
+from noeva_dagster.model.errors import OptionError, describe, nearest
 
 
 def _built_in() -> Iterator[type[Step]]:
@@ -39,11 +39,11 @@ def action_named(name: str) -> type[Step]:
         try:
             action = registered.load()
         except Exception as error:
-            raise Mistake(f"cannot load `{name}` from {registered.value}: {describe(error)}", "action") from error
+            raise OptionError(f"cannot load `{name}` from {registered.value}: {describe(error)}", "action") from error
         if not (isinstance(action, type) and issubclass(action, Step)):
-            raise Mistake(f"`{name}` is registered as {registered.value}, which is not a `Step`", "action")
+            raise OptionError(f"`{name}` is registered as {registered.value}, which is not a `Step`", "action")
         return action
-    raise Mistake(f"unknown action `{name}`; {nearest(name, action_names())}", "action")
+    raise OptionError(f"unknown action `{name}`; {nearest(name, action_names())}", "action")
 
 
 def as_step(written: Any) -> Any:
@@ -51,5 +51,5 @@ def as_step(written: Any) -> Any:
         return written
     implied = [key for key in IMPLIED if key in written]
     if "action" not in written and len(implied) != 1:
-        raise Mistake(f"`action` is required; expected one of: {', '.join(action_names())}")
+        raise OptionError(f"`action` is required; expected one of: {', '.join(action_names())}")
     return action_named(str(written["action"] if "action" in written else implied[0])).model_validate(written)

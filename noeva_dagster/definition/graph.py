@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from noeva_dagster.engine.step import Step
-from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.records import CATCH_STREAM, FILES_STREAM, Kind, step_of
 
 
@@ -13,7 +13,7 @@ def dagster_name(name: str) -> str:
 
 
 class Graph:
-    """Building one raises `Mistake` unless the steps fit together."""
+    """Building one raises `OptionError` unless the steps fit together."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = {step.name: step for step in steps}
@@ -118,8 +118,8 @@ class Graph:
     def readers(self, stream: str) -> Iterator[str]:
         return (name for name in self.steps if stream in self._depends[name])
 
-    def mistake(self, name: str, message: str, *path: str | int) -> Mistake:
-        return Mistake(message, "steps", self._positions[name], *path)
+    def mistake(self, name: str, message: str, *path: str | int) -> OptionError:
+        return OptionError(message, "steps", self._positions[name], *path)
 
     def _resolved(self, step: Step, above: Step | None) -> list[str]:
         if step.depends == "none":
@@ -173,11 +173,11 @@ def _refuse_repeated_names(steps: Sequence[Step]) -> None:
     for position, step in enumerate(steps):
         # Names become file names and Dagster names, where case and `-` may not tell them apart.
         if other := seen.get(key := dagster_name(step.name).lower()):
-            raise Mistake(f"duplicate name: there is already a step `{other}`", "steps", position, "name")
+            raise OptionError(f"duplicate name: there is already a step `{other}`", "steps", position, "name")
         seen[key] = step.name
     names = {step.name for step in steps}
     for position, step in enumerate(steps):
         if step.renamed_from in names:
             message = f"`{step.renamed_from}` is the name, or the former name, of a step already"
-            raise Mistake(message, "steps", position, "renamed_from")
+            raise OptionError(message, "steps", position, "renamed_from")
         names.update(filter(None, [step.renamed_from]))

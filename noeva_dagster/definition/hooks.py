@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo
 
 from noeva_dagster.definition.actions import as_step
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Location, Options, as_list
 from noeva_dagster.tasks.command import Shell
 
@@ -18,9 +18,9 @@ def _command(written: Any, info: ValidationInfo) -> Any:
         written = {"command": written}
     step = as_step({"name": info.field_name} | written) if isinstance(written, dict) else written
     if not isinstance(step, Shell):
-        raise Mistake("expected a `command` or a `script`")
+        raise OptionError("expected a `command` or a `script`")
     for key in step.model_fields_set & {"output", "depends"}:
-        raise Mistake("does not apply to a hook or a handler", key)
+        raise OptionError("does not apply to a hook or a handler", key)
     return step
 
 

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from pydantic import ValidationError
 
 from noeva_dagster.definition.document import Document
-from noeva_dagster.model.errors import DefinitionError, Mistake, cut, nearest
+from noeva_dagster.model.errors import DefinitionError, OptionError, cut, nearest
 from noeva_dagster.model.options import Location
 
 
-def mistakes_in(error: Mistake | ValidationError) -> Iterator[tuple[Location, str]]:
-    if isinstance(error, Mistake):
+def mistakes_in(error: OptionError | ValidationError) -> Iterator[tuple[Location, str]]:
+    if isinstance(error, OptionError):
         yield error.path, str(error)
         return
     for problem in error.errors():
         location, context, given = problem["loc"], problem.get("ctx", {}), problem["input"]
-        if isinstance(cause := context.get("error"), Mistake):
+        if isinstance(cause := context.get("error"), OptionError):
             yield (*location, *cause.path), str(cause)
         elif problem["type"] == "missing":
             yield location, f"`{location[-1]}` is required"
@@ -35,12 +35,12 @@ def located(*path: str | int) -> Iterator[None]:
     """The block's first mistake, as one below this option."""
     try:
         yield
-    except (Mistake, ValidationError) as error:
+    except (OptionError, ValidationError) as error:
         location, message = next(mistakes_in(error))
-        raise Mistake(message, *path, *location) from None
+        raise OptionError(message, *path, *location) from None
 
 
-def explained(error: Mistake | ValidationError, document: Document | None) -> DefinitionError:
+def explained(error: OptionError | ValidationError, document: Document | None) -> DefinitionError:
     lines = []
     for location, message in mistakes_in(error):
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")

@@ -28,13 +28,13 @@ from noeva_dagster.engine.memory import LEAST_LIMIT
 from noeva_dagster.engine.programs import Environment
 from noeva_dagster.engine.step import Step
 from noeva_dagster.locations.access import scheme_of
-from noeva_dagster.model.errors import DefinitionError, Mistake, nearest
+from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
 from noeva_dagster.model.options import Name, Options, Positive, Size, about, byte_count
 from noeva_dagster.model.placeholders import BUILT_IN, PLACEHOLDER
 from noeva_dagster.model.records import digest
 from noeva_dagster.security.sealed_files import SEALED
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.step_keys import Known, StepKeys
+from noeva_dagster.state.step_keys import StepIdentity, StepKeys
 from noeva_dagster.steps.read.step import Read
 from noeva_dagster.steps.write.step import Write
 
@@ -48,7 +48,7 @@ def _param(default: Any) -> Any:
     if isinstance(default, Path):
         return str(default)
     if not isinstance(default, Param):
-        raise Mistake("a param needs a default that is a text, a number, true or false")
+        raise OptionError("a param needs a default that is a text, a number, true or false")
     return default
 
 
@@ -184,7 +184,8 @@ class Pipeline(Options):
             return digest(step.from_ or "") if isinstance(step, Read) else None
 
         steps = [
-            Known(step.name, step.action, step.renamed_from, location(step), step.keeps_state) for step in self.steps
+            StepIdentity(step.name, step.action, step.renamed_from, location(step), step.keeps_state)
+            for step in self.steps
         ]
         return StepKeys(home.operations, self.name, steps)
 
@@ -212,7 +213,7 @@ class Pipeline(Options):
             for task in bound.trigger.tasks() if bound.trigger else ():
                 with about("trigger"):
                     task.verify(self.code_folder)
-        except (Mistake, ValidationError) as error:
+        except (OptionError, ValidationError) as error:
             raise explained(error, self._document) from None
         return bound
 
@@ -224,7 +225,7 @@ class Pipeline(Options):
         try:
             with located("steps", self.graph.position(name)):
                 return _from_caller(written, written.filled(values), given, caller)
-        except Mistake as error:
+        except OptionError as error:
             raise explained(error, self._document) from None
 
     def _filled(self, params: Mapping[str, Param], run: Mapping[str, str]) -> "Pipeline":
@@ -234,10 +235,10 @@ class Pipeline(Options):
             with located("steps", position):
                 usable = self.captured_before(step.name) if outputs else {}
                 for name in step.placeholders() & outputs.keys() - usable.keys():
-                    raise Mistake(f"`{name}` is captured by `{outputs[name]}`, which this step does not follow")
+                    raise OptionError(f"`{name}` is captured by `{outputs[name]}`, which this step does not follow")
                 for option in _DECIDED_AT_THE_START:
                     if step.placeholders(option) & outputs.keys():
-                        raise Mistake("is decided before the run, so it cannot hold a captured output", option)
+                        raise OptionError("is decided before the run, so it cannot hold a captured output", option)
                 steps.append(step.filled(values, usable))
         for key in ("hooks", "handlers", "handler_on"):
             for path, command in commands.commands() if (commands := getattr(self, key)) else ():
@@ -246,9 +247,9 @@ class Pipeline(Options):
         bound = self.filled(values).model_copy(update={"steps": steps, "params": params})
         check_refusals(bound.graph, self.dead_letters)
         if bound.max_parallel > 1 and (alone := next((step for step in steps if step.one_process), None)):
-            raise Mistake(f"must be 1, because `{alone.action}` steps share one process", "max_parallel")
+            raise OptionError(f"must be 1, because `{alone.action}` steps share one process", "max_parallel")
         if bound.memory_limit and byte_count(bound.memory_limit) < byte_count(LEAST_LIMIT):
-            raise Mistake(f"must be at least {LEAST_LIMIT}", "memory_limit")
+            raise OptionError(f"must be at least {LEAST_LIMIT}", "memory_limit")
         return bound
 
     @model_validator(mode="after")
@@ -256,17 +257,17 @@ class Pipeline(Options):
         if info.context is None:
             for name in self.params:
                 if name in BUILT_IN or not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
-                    raise Mistake(f"`{name}` cannot be the name of a param", "params", name)
+                    raise OptionError(f"`{name}` cannot be the name of a param", "params", name)
             if dagster_name(self.dead_letters or "") in map(dagster_name, self.graph.steps):
-                raise Mistake(f"duplicate name: there is already a step `{self.dead_letters}`", "dead_letters")
+                raise OptionError(f"duplicate name: there is already a step `{self.dead_letters}`", "dead_letters")
             for step in self.steps:
                 if step.captures in (*self.params, *BUILT_IN, *VARIABLES):
                     raise self.graph.mistake(step.name, f"`{step.captures}` is a placeholder already", "output")
             if self.handlers and self.handler_on:
-                raise Mistake("is another name for `handlers`; give one of them", "handler_on")
+                raise OptionError("is another name for `handlers`; give one of them", "handler_on")
             for name in self.trigger.files if self.trigger else ():
                 if name not in (reads := [step.name for step in self.steps if isinstance(step, Read)]):
-                    raise Mistake(f"`{name}` is no `read` step; {nearest(name, reads)}", "trigger", "files")
+                    raise OptionError(f"`{name}` is no `read` step; {nearest(name, reads)}", "trigger", "files")
             check_deliveries(self.graph)
             self._filled(self.params, _ANY_RUN)
         return self

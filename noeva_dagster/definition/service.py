@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import BeforeValidator, Field
 
 from noeva_dagster.definition.hooks import Hook
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Duration, Names, Options, Text
 from noeva_dagster.tasks.function import Function
 from noeva_dagster.tasks.sql import Query
@@ -37,17 +37,19 @@ class Schedule(Options):
         try:
             ZoneInfo(self.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise Mistake(f"unknown time zone `{self.timezone}`; write one such as Europe/Rome", "timezone") from None
+            raise OptionError(
+                f"unknown time zone `{self.timezone}`; write one such as Europe/Rome", "timezone"
+            ) from None
         if self.cron in ("@hourly", "@daily", "@weekly", "@monthly"):
             return
         if len(parts := self.cron.lower().split()) != len(_CRON_FIELDS):
-            raise Mistake(f"a cron line has five fields: {', '.join(_CRON_FIELDS)}", "cron")
+            raise OptionError(f"a cron line has five fields: {', '.join(_CRON_FIELDS)}", "cron")
         for part, (name, allowed) in zip(parts, _CRON_FIELDS.items(), strict=True):
             for item in part.split(","):
                 found = re.fullmatch(r"(?:\*|(\w+)(?:-(\w+))?)(?:/[1-9][0-9]*|#[1-5])?", item)
                 ends = [int(end) if end.isdecimal() else end for end in found.groups() if end] if found else [None]
                 if not all(end in allowed for end in ends):
-                    raise Mistake(f"`{item}` is not a {name} in a cron line", "cron")
+                    raise OptionError(f"`{item}` is not a {name} in a cron line", "cron")
 
 
 class Event(Options):
@@ -68,11 +70,11 @@ class Event(Options):
 
     def check(self) -> None:
         if [self.watch, self.signal, self.queue].count(None) != 2:
-            raise Mistake("give one of `watch`, `signal` and `queue`")
+            raise OptionError("give one of `watch`, `signal` and `queue`")
         if (self.queue is None) != (self.list is None):
-            raise Mistake("`queue` and `list` go together")
+            raise OptionError("`queue` and `list` go together")
         if self.queue and not re.match("(rediss?|unix)://", self.queue):
-            raise Mistake("must start with redis://, rediss:// or unix://", "queue")
+            raise OptionError("must start with redis://, rediss:// or unix://", "queue")
 
 
 def _named(name: str) -> BeforeValidator:
@@ -103,7 +105,7 @@ class Trigger(Options):
 
     def check(self) -> None:
         if not (self.files or any(self.tasks())):
-            raise Mistake(
+            raise OptionError(
                 "give a check: `files`, `command`, `query` or `function`. To run at set times, use `schedule`"
             )
 

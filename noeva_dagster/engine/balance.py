@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.identity_check import PositionCheck
-from noeva_dagster.engine.reasons import Tally
+from noeva_dagster.engine.identity_check import IdentityCheck
+from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.engine.streams import Outlet
+from noeva_dagster.engine.streams import StreamWriter
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import (
     CATCH_STREAM,
@@ -31,16 +31,16 @@ from noeva_dagster.state.dead_letters import DeadLetters, as_letters
 PREVIEW_ROWS = 10
 
 
-class Account:
+class Balance:
     def __init__(self, step: Step, context: StepContext, given: Batches) -> None:
         self._step, self._context, self._given, self._is_one_batch = step, context, given.height, len(given) == 1
-        run, self._tally = context.run, Tally()
+        run, self._refusals = context.run, RefusalCounter()
         # Where records become files or come of them, only their counts can be compared.
         keeps_positions = not (step.remembers or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES))
-        self._positions = PositionCheck(given.empty) if keeps_positions and step.gives.is_records else None
+        self._positions = IdentityCheck(given.empty) if keeps_positions and step.gives.is_records else None
         self.corrected: pl.DataFrame | None = None
-        self._outlets = {
-            ending: Outlet(run.exchange, step.name + ending, list(context.wiring.lineages))
+        self._writers = {
+            ending: StreamWriter(run.streams, step.name + ending, list(context.position.lineages))
             for ending in (DEAD_STREAM, CATCH_STREAM, DROPPED_STREAM, FILES_STREAM, "")
         }
         self._counted_in: int | None = None
@@ -63,16 +63,16 @@ class Account:
         self._unreached, self.count = self._unreached + outcome.unreached, self.count + records.height
         self._figures = _together(self._figures, outcome.figures)
         self.add_refused(outcome.refused)
-        if self._context.wiring.on_error == "catch":
-            self._outlets[CATCH_STREAM].add(_with_error_field(outcome))
+        if self._context.position.on_error == "catch":
+            self._writers[CATCH_STREAM].add(_with_error_field(outcome))
         if dropped := [part for part in outcome.dropped if part.height]:
-            self._outlets[DROPPED_STREAM].add(pl.concat(alike(dropped), how="diagonal"))
+            self._writers[DROPPED_STREAM].add(pl.concat(alike(dropped), how="diagonal"))
         if outcome.files is not None:
-            self._outlets[FILES_STREAM].add(outcome.files)
+            self._writers[FILES_STREAM].add(outcome.files)
         if self._step.gives is not Kind.NOTHING:
-            self._outlets[""].add(records, outcome.selection if self._is_one_batch else None)
+            self._writers[""].add(records, outcome.selection if self._is_one_batch else None)
         if self._step.gives.is_records:
-            self._tally.add_passed(records)
+            self._refusals.add_passed(records)
             if self.first_records is None or self.first_records.is_empty():
                 self.first_records = self._context.masks.frame(detached(visible(records.head(PREVIEW_ROWS))))
 
@@ -87,43 +87,43 @@ class Account:
 
     def add_refused(self, refused: Sequence[pl.DataFrame]) -> None:
         if masked := [self._context.masks.frame(part) for part in refused if part.height]:
-            self._tally.add(masked)
-            if self._context.wiring.on_error == "dead_letter":
+            self._refusals.add(masked)
+            if self._context.position.on_error == "dead_letter":
                 letters = as_letters(self._context.run.pipeline, self._step.name, self._context.key, masked)
-                self._outlets[DEAD_STREAM].add(letters)
+                self._writers[DEAD_STREAM].add(letters)
 
     def close(self) -> None:
-        context, report, tally = self._context, self._context.report, self._tally
+        context, report, refusals = self._context, self._context.report, self._refusals
         self._check_balance()
         for name, figure in self._figures.items():
             setattr(report, name, context.masks.text(figure) if isinstance(figure, str) else figure)
-        if self._unreached and not (tally.count and context.fails_on_refusal):
+        if self._unreached and not (refusals.count and context.fails_on_refusal):
             raise StepError(f"{self._unreached:,} records were never reached")
-        report.reasons = tally.commonest_reasons() or None
-        if context.wiring.on_error == "catch":
-            report.caught = tally.count
-        elif tally.count:
+        report.reasons = refusals.commonest_reasons() or None
+        if context.position.on_error == "catch":
+            report.caught = refusals.count
+        elif refusals.count:
             keeps_identity = self._step.gives is not Kind.FILES and not self._step.remembers
-            report.files_refused = (keeps_identity and tally.files_wholly_refused()) or None
+            report.files_refused = (keeps_identity and refusals.files_wholly_refused()) or None
             if context.fails_on_refusal:
-                raise StepError(tally.in_one_line())
+                raise StepError(refusals.in_one_line())
         self.keep_dead_letters()
         self._check_limit()
-        for outlet in self._outlets.values():
-            outlet.close()
+        for writer in self._writers.values():
+            writer.close()
 
     def keep_dead_letters(self) -> None:
         """With the records that were corrected, which may be reopened."""
         run, report = self._context.run, self._context.report
         if self.corrected is not None:
             run.folder.save_records(report.name + CORRECTED_STREAM, self.corrected)
-        if (outlet := self._outlets.pop(DEAD_STREAM)).height:
-            report.reasons, report.dead_letters = self._tally.commonest_reasons(), outlet.height
-            outlet.close()
+        if (writer := self._writers.pop(DEAD_STREAM)).height:
+            report.reasons, report.dead_letters = self._refusals.commonest_reasons(), writer.height
+            writer.close()
         DeadLetters(run.home, run.pipeline).register(run.folder.run_id, report.name, run.arrival, run.corrections_seen)
 
     def _check_balance(self) -> None:
-        report, refused = self._context.report, self._tally.count
+        report, refused = self._context.report, self._refusals.count
         report.records_in = self._given if self._counted_in is None else self._counted_in
         report.records_out, report.filtered, report.merged = self._out, self._filtered, self._merged
         if report.records_in != self._out + refused + self._filtered + self._merged + self._unreached:

@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeVar, cast
 
 import polars as pl
 
-from noeva_dagster.engine.memory import Memory
-from noeva_dagster.engine.streams import Exchange
+from noeva_dagster.engine.memory import MemoryBudget
+from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import FILES_STREAM
@@ -38,7 +38,7 @@ class RunContext:
     pipeline: str
     home: Home
     folder: RunFolder
-    exchange: Exchange
+    streams: StreamCache
     values: Mapping[str, Any]  # of placeholders
     code_folder: Path
     working_dir: Path
@@ -48,7 +48,7 @@ class RunContext:
     log: Callable[[str, str], object]  # a step's name, and whole lines of its output
     arrival: int  # the number of the run that first read its files, which may be an earlier one
     task_env: Mapping[str, str]  # captured outputs, and what a nested run needs
-    shared: "Shared"
+    shared: "SharedResources"
     project: Path  # the definition's folder
     keys: Mapping[str, str] = field(default_factory=dict)  # by name, what each step's state is kept under
     corrections_seen: int = 0
@@ -59,7 +59,7 @@ class RunContext:
     is_replay: bool = False
     kept_input: Collection[str] = ()  # the steps that take that run's files again
     leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
-    memory: Memory = field(default_factory=Memory)
+    memory: MemoryBudget = field(default_factory=MemoryBudget)
     require_lock: Callable[[], None] = lambda: None  # raises if another run may be going by now
 
     def path(self, written: str) -> Path:
@@ -69,7 +69,7 @@ class RunContext:
         return self.keys.get(step, step)
 
 
-class Shared(ExitStack):
+class SharedResources(ExitStack):
     """What several steps use, such as a browser. It is opened once, and closed when the run ends."""
 
     def __init__(self) -> None:
@@ -83,7 +83,7 @@ class Shared(ExitStack):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class StepPosition:
     """A step's place in its pipeline."""
 
     lineages: Mapping[str, Sequence[str]] = field(
@@ -108,7 +108,7 @@ class Wiring:
 class StepContext:
     run: RunContext
     report: StepReport
-    wiring: Wiring = field(default_factory=Wiring)
+    position: StepPosition = field(default_factory=StepPosition)
     inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # for a step that takes them apart
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
     shard: int | None = None
@@ -122,8 +122,8 @@ class StepContext:
 
     @cached_property
     def source_files(self) -> Mapping[str, SourceFile]:
-        self.run.exchange.flush()
-        return self.wiring.source_files()
+        self.run.streams.flush()
+        return self.position.source_files()
 
     def in_working_dir(self) -> AbstractContextManager[object]:
         """For a user's Python, whose relative paths start where the definition's do."""
@@ -132,15 +132,15 @@ class StepContext:
     @property
     def fails_on_refusal(self) -> bool:
         """An action that is slow by the record may then stop at the first."""
-        return self.wiring.on_error == "fail"
+        return self.position.on_error == "fail"
 
     @property
     def input_is_whole(self) -> bool:
         """Some file was read, and nothing was refused on the way here."""
         # A `.catch` stream has no report: what its step refused is exactly what it holds.
-        found = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in self.wiring.upstream)
+        found = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in self.position.upstream)
         reports = [report for report in found if report]
-        return any(report.records_out for report in reports if report.name in self.wiring.sources) and not any(
+        return any(report.records_out for report in reports if report.name in self.position.sources) and not any(
             report.dead_letters or report.caught or report.error for report in reports
         )
 
@@ -161,7 +161,7 @@ class StepContext:
     @cached_property
     def masks(self) -> Masks:
         """For whatever is said about this step."""
-        return self.run.secrets.masks.plus(self.wiring.sealed_texts)
+        return self.run.secrets.masks.plus(self.position.sealed_texts)
 
     def say(self, text: str) -> None:
         self.run.log(self.report.name, self.masks.text(text))

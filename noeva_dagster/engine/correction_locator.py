@@ -14,7 +14,7 @@ LOCATED = pl.Schema({"correction": pl.Int64(), ORIGIN: pl.Categorical(), ROW: pl
 _Said = tuple[tuple[str, str], ...]
 
 
-class Locator:
+class CorrectionLocator:
     """It is given one step's rows in their order, a batch at a time."""
 
     def __init__(self, context: StepContext, part: str, file_fields: Collection[str]) -> None:

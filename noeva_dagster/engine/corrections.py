@@ -10,7 +10,7 @@ import polars as pl
 from noeva_dagster.contracts.contract import read_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.correction_locator import LOCATED, Locator
+from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.placeholders import as_text
@@ -37,14 +37,16 @@ Changes = Mapping[str, Mapping[str, Any]]
 Found = dict[int, Correction]  # by position in a frame
 
 
-class Mending:
+class Corrections:
     """A correction applies at the step that refused its record. If that step is gone, or the correction cannot be
     checked against what the record said, it waits until the record is refused."""
 
-    def __init__(self, context: StepContext, claimed: Collection[int] = (), locator: Locator | None = None) -> None:
+    def __init__(
+        self, context: StepContext, claimed: Collection[int] = (), locator: CorrectionLocator | None = None
+    ) -> None:
         """`claimed` are waiting fixes whose records an earlier attempt refused. A parser has a `locator`."""
         self._context, self._report, self._locator = context, context.report, locator
-        names, others = {context.report.name, *context.wiring.former_names}, context.wiring.other_steps
+        names, others = {context.report.name, *context.position.former_names}, context.position.other_steps
         self._corrections = {
             each.first: each
             for each in context.run.corrections()
@@ -114,7 +116,9 @@ class Mending:
         """A row is where a step before this one found it. A file or a merged record is named by its correction."""
         folder, corrections = self._context.run.folder, self._corrections.values()
         named = [(each.first, each.origin, each.row) for each in corrections if not (each.content or each.key)]
-        streams = (name + LOCATED_STREAM for name in self._context.wiring.parsers if corrections and not self._locator)
+        streams = (
+            name + LOCATED_STREAM for name in self._context.position.parsers if corrections and not self._locator
+        )
         located = (folder.records(stream) for stream in streams if folder.has_records(stream))
         return self._own(pl.concat([pl.DataFrame(named, LOCATED, orient="row"), *located]))
 

@@ -8,7 +8,7 @@ from noeva_dagster.model.records import KEY, ORIGIN, ROW
 _MOST_KEPT = 20_000_000  # hashes; beyond that a step that only counts what it filtered is held to its count
 
 
-class PositionCheck:
+class IdentityCheck:
     """Where a step names every record, equal sums of hashes prove it without a join."""
 
     def __init__(self, given: pl.DataFrame) -> None:

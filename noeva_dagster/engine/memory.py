@@ -18,7 +18,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryBudget:
     limit: str | None = None
 
     @property

@@ -12,7 +12,7 @@ from noeva_dagster.engine.step import Step
 from noeva_dagster.launcher.folders import remove_folder
 from noeva_dagster.launcher.launch import removed_afterwards
 from noeva_dagster.launcher.program import KILL_AFTER_MS, allowed_environment, is_variable_name
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Count, Options, Text, Value, as_list
 from noeva_dagster.model.records import digest
 from noeva_dagster.security.sealed_files import SEALED, attachment
@@ -20,7 +20,7 @@ from noeva_dagster.security.sealed_files import SEALED, attachment
 
 def _variable(name: str) -> str:
     if not is_variable_name(name):
-        raise Mistake(f"`{name}` is not a variable's name, which holds letters, digits and `_`, and no digit first")
+        raise OptionError(f"`{name}` is not a variable's name, which holds letters, digits and `_`, and no digit first")
     return name
 
 
@@ -65,7 +65,7 @@ class Bundle(Options):
                 yield
 
 
-class Launching(Step):
+class ProgramStep(Step):
     pass_env: list[Variable] = Field(default_factory=list)
     """Variables of the worker that the program sees, if they are set."""
     env: Environment = Field(default_factory=dict)
@@ -93,7 +93,7 @@ class Launching(Step):
 
     def verify(self, folder: Path) -> None:
         if self.bundle and folder not in SEALED and not (folder / Path(self.bundle.from_).expanduser()).is_dir():
-            raise Mistake(f"{folder / self.bundle.from_} is not a folder", "bundle", "from")
+            raise OptionError(f"{folder / self.bundle.from_} is not a folder", "bundle", "from")
 
     def as_written(self) -> dict[str, Any]:
         return super().as_written() | ({"env": sorted(self.env)} if self.env else {})

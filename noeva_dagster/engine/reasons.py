@@ -14,7 +14,7 @@ _CAUSES_KEPT = 1000  # of one batch
 _PLACE = pl.concat_str(pl.col(FILE).cast(pl.String), LINE, separator=", line ", ignore_nulls=True)
 
 
-class Tally:
+class RefusalCounter:
     def __init__(self) -> None:
         self.count = 0
         self._first = ""
@@ -22,7 +22,7 @@ class Tally:
         self._files: dict[str, str] = {}  # by origin, of which a row was refused
         self._passed: set[str] = set()
 
-    def add(self, refused: Sequence[pl.DataFrame]) -> "Tally":
+    def add(self, refused: Sequence[pl.DataFrame]) -> "RefusalCounter":
         if not any(part.height for part in refused):
             return self
         fault = pl.col(FAULT).struct.field("code", "cause", "found", "message")

@@ -4,22 +4,22 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from noeva_dagster.engine.context import RunContext, StepContext, Wiring
-from noeva_dagster.engine.corrections import Mending
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.corrections import Corrections
 from noeva_dagster.engine.step import Step
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.summary import StepReport
 
 
-def run_shard(wiring: Wiring, run: RunContext, completed: Callable[[], Step], number: int) -> None:
+def run_shard(position: StepPosition, run: RunContext, completed: Callable[[], Step], number: int) -> None:
     step, started = completed(), time.perf_counter()
-    context = StepContext(run, StepReport(name=step.name, action=step.action, status="running"), wiring, shard=number)
+    context = StepContext(run, StepReport(name=step.name, action=step.action, status="running"), position, shard=number)
     with suppress(Exception):  # the step does whatever is left undone, and reports what is wrong
-        run.exchange.flush()
-        given = context.all_of(Batches.chained({name: run.folder.batches(name) for name in wiring.lineages}))
+        run.streams.flush()
+        given = context.all_of(Batches.chained({name: run.folder.batches(name) for name in position.lineages}))
         context.report.records_in = given.height
-        own = Mending(context).before(given).gather_every(step.shard_count, number)
+        own = Corrections(context).before(given).gather_every(step.shard_count, number)
         step.work_ahead(own, context)
         context.report.progress = own.height, own.height
     context.report.elapsed_ms = round((time.perf_counter() - started) * 1000)

@@ -10,9 +10,9 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import polars as pl
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.engine.context import OnError, RunContext, StepContext, Wiring
+from noeva_dagster.engine.context import OnError, RunContext, StepContext, StepPosition
 from noeva_dagster.locations.access import address
-from noeva_dagster.model.errors import Mistake, StepError, Transient, describe
+from noeva_dagster.model.errors import OptionError, StepError, TransientError, describe
 from noeva_dagster.model.options import Duration, Name, Options, Positive, seconds
 from noeva_dagster.model.records import Kind, Record, same_record
 from noeva_dagster.state.batches import Batches
@@ -56,14 +56,14 @@ def pauses(retry: Retry | None) -> Iterator[float]:
         yield from (seconds(retry.delay) * 2**attempt for attempt in range(retry.attempts - 1))
 
 
-def persisting(
-    attempt: Callable[[], Result], retry: Retry | None, context: StepContext, mendable: type[Exception] = Exception
+def with_retries(
+    attempt: Callable[[], Result], retry: Retry | None, context: StepContext, retryable: type[Exception] = Exception
 ) -> Result:
     for number, pause in enumerate(pauses(retry), 1):
         try:
             return attempt()
-        except mendable as error:
-            asked = error.wait if isinstance(error, Transient) else 0
+        except retryable as error:
+            asked = error.wait if isinstance(error, TransientError) else 0
             if asked > _LONGEST_WAIT:
                 raise StepError(f"{error}, and asks for a wait of {asked:,.0f} s, over {_LONGEST_WAIT}") from error
             context.warn(f"attempt {number} of {retry and retry.attempts} failed: {describe(error)}")
@@ -73,11 +73,11 @@ def persisting(
 
 def _depends(written: Any) -> Any:
     if written is None:
-        raise Mistake("write `none` to follow nothing, or leave `depends` out to follow the step above")
+        raise OptionError("write `none` to follow nothing, or leave `depends` out to follow the step above")
     if isinstance(written, str):
         return written if written == "none" else [written]
     if not isinstance(written, list | tuple) or not all(type(name) in (str, int) for name in written):
-        raise Mistake("expected a list of step names, or `none`")
+        raise OptionError("expected a list of step names, or `none`")
     return [str(name) for name in written]
 
 
@@ -87,7 +87,7 @@ def _limit(written: Any) -> int | str:
         return int(text)
     if re.fullmatch(r"[0-9]+(\.[0-9]+)? ?%", text) and float(text[:-1]) <= 100:
         return text
-    raise Mistake("expected a count, or a share such as 5%")
+    raise OptionError("expected a count, or a share such as 5%")
 
 
 class Step(Options):
@@ -208,7 +208,7 @@ class Step(Options):
         return self.retry, Exception
 
     def verify(self, folder: Path) -> None:
-        """Raise `Mistake` for what is wrong beyond the options themselves, such as code that cannot be imported."""
+        """Raise `OptionError` for what is wrong beyond the options themselves, such as code that cannot be imported."""
 
     def plan(self, folder: Path) -> dict[str, Any]:
         """What this step does, as plain data. A change to it needs a new version of a locked pipeline."""
@@ -236,7 +236,7 @@ class Step(Options):
         """The bytes of the files that it will give, as far as that is known before the run."""
         return 0
 
-    def check_state(self, wiring: Wiring, run: RunContext) -> None:
+    def check_state(self, position: StepPosition, run: RunContext) -> None:
         """Before the first step, raise if a part of what it remembers would be left behind."""
 
     def is_outdated(self, run: RunContext) -> bool:
@@ -247,7 +247,7 @@ class Step(Options):
         """By origin, the files with which records began at this step."""
         return {}
 
-    def foresee(self, given: pl.DataFrame, wiring: Wiring, run: RunContext) -> None:
+    def foresee(self, given: pl.DataFrame, position: StepPosition, run: RunContext) -> None:
         """Before a run that goes on from an earlier one changes anything, raise if this step would refuse what it was
         given then."""
 

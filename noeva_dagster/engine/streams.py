@@ -15,7 +15,7 @@ from noeva_dagster.state.run_folder import RunFolder, Selection
 _WORTH_A_THREAD = 100_000  # records
 
 
-class Exchange:
+class StreamCache:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._reads_left: Counter[str] = Counter()
@@ -67,11 +67,11 @@ class Exchange:
                 raise StepError(f"could not store the records of `{stream}`: {describe(error)}") from error
 
 
-class Outlet:
+class StreamWriter:
     """One stream, as a step gives it. A single batch is handed over as it is; several are stored as parts."""
 
-    def __init__(self, exchange: Exchange, stream: str, inputs: Sequence[str] = ()) -> None:
-        self._exchange, self._stream, self._inputs = exchange, stream, inputs
+    def __init__(self, streams: StreamCache, stream: str, inputs: Sequence[str] = ()) -> None:
+        self._streams, self._stream, self._inputs = streams, stream, inputs
         self._last: tuple[pl.DataFrame, Selection | None] | None = None
         self._parts: list[Shape] = []
         self._size = self.height = 0
@@ -83,15 +83,15 @@ class Outlet:
 
     def close(self) -> None:
         if self._last and not self._parts:
-            self._exchange.put(self._stream, *self._last, self._inputs)
+            self._streams.put(self._stream, *self._last, self._inputs)
         elif self._last:
             self._store_last()
             empty = pl.DataFrame(schema=common_schema(self._parts))
-            self._exchange.put_parts(self._stream, empty, len(self._parts), self.height, self._size)
+            self._streams.put_parts(self._stream, empty, len(self._parts), self.height, self._size)
 
     def _store_last(self) -> None:
         if self._last:
             records = self._last[0]
-            self._exchange.put_part(self._stream, len(self._parts), records)
+            self._streams.put_part(self._stream, len(self._parts), records)
             self._size += int(records.estimated_size())
             self._parts.append(shape_of(records))

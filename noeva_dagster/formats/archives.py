@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, BinaryIO, cast
 
 from noeva_dagster.formats.limits import MAX_MEMBERS, MAX_NESTED_ARCHIVES
-from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import byte_count
 
 _CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/)|/$")
@@ -32,7 +32,7 @@ class Unpacking:
             yield path, stream
             return
         if depth == MAX_NESTED_ARCHIVES:
-            raise Unreadable(f"archives are nested more than the limit of {MAX_NESTED_ARCHIVES} deep")
+            raise UnreadableFile(f"archives are nested more than the limit of {MAX_NESTED_ARCHIVES} deep")
         if is_gzip:
             with self._unpacked(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=stream))) as inner:
                 yield from self.members(inner, name.removesuffix(".gz"), path, depth + 1)
@@ -41,9 +41,9 @@ class Unpacking:
             archive = zipfile.ZipFile(stream)
         entries = {entry.filename: entry for entry in archive.infolist() if not _CLUTTER.search(entry.filename)}
         if len(archive.infolist()) > MAX_MEMBERS or len(set(archive.namelist())) < len(archive.namelist()):
-            raise Unreadable(f"the archive holds one name twice, or more than the limit of {MAX_MEMBERS:,} files")
+            raise UnreadableFile(f"the archive holds one name twice, or more than the limit of {MAX_MEMBERS:,} files")
         if not (names := sorted(filter(self._wanted.search, entries))):
-            raise Unreadable("the archive holds no file" + (" that fits `members`" if entries else ""))
+            raise UnreadableFile("the archive holds no file" + (" that fits `members`" if entries else ""))
         self._check_size(sum(entries[member].file_size for member in names))
         for member in names:
             with self._unpacked(partial(archive.open, member)) as inner:
@@ -61,7 +61,9 @@ class Unpacking:
 
     def _check_size(self, more: int) -> None:
         if more > self._left:
-            raise Unreadable(f"unpacked, the file is over the limit of {self._limit}; raise `max_unpacked` to take it")
+            raise UnreadableFile(
+                f"unpacked, the file is over the limit of {self._limit}; raise `max_unpacked` to take it"
+            )
 
 
 @contextmanager
@@ -69,4 +71,4 @@ def _damage_worded() -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        raise Unreadable("the archive is cut short, damaged or has a password", found=str(error)[:80]) from None
+        raise UnreadableFile("the archive is cut short, damaged or has a password", found=str(error)[:80]) from None

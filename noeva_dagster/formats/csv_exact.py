@@ -9,7 +9,7 @@ import polars as pl
 
 from noeva_dagster.formats.grid import grid_of
 from noeva_dagster.formats.limits import LONG_FIELD, MAX_FIELD
-from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.errors import UnreadableFile
 
 LINE_END = re.compile(r"\r\n|\r|\n")
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
@@ -20,10 +20,10 @@ class Scan(NamedTuple):
     grid: pl.DataFrame
     next_line: int
     rest: bytes = b""  # a last record whose quote is still open, and which the text that follows may close
-    problem: Unreadable | None = None  # where the file breaks, after the records in `grid`
+    problem: UnreadableFile | None = None  # where the file breaks, after the records in `grid`
 
 
-class OpenQuote(Unreadable):
+class OpenQuote(UnreadableFile):
     def __init__(self, line: int | None = None) -> None:
         super().__init__("a quote opens and never closes", line)
 
@@ -63,7 +63,7 @@ def _quoted_field(text: str, start: int, grammar: _Grammar) -> tuple[str, int]:
     # A lone quote with more text after it: this writer does not double its quotes, so they are all text.
     if not LINE_END.search(quoted[1]) and (undoubled := grammar.undoubled.match(text, start)):
         return undoubled[1], undoubled.end()
-    raise Unreadable("a quote opens and is not closed properly, so it is not clear where its field ends")
+    raise UnreadableFile("a quote opens and is not closed properly, so it is not clear where its field ends")
 
 
 def scan(text: str, line: int, delimiter: str, width: int, positions: Sequence[int]) -> Scan:
@@ -80,13 +80,13 @@ def scan(text: str, line: int, delimiter: str, width: int, positions: Sequence[i
             else:
                 cells = written.split(delimiter)
             if end - at > MAX_FIELD and max(map(len, cells)) > MAX_FIELD:
-                raise Unreadable(LONG_FIELD)
+                raise UnreadableFile(LONG_FIELD)
             lines.append(line)
             texts.append(written)
             rows.append(cells)
             at, line = end, line + 1 + breaks
     except OpenQuote:
         rest = text[at:].encode()
-    except Unreadable as error:
+    except UnreadableFile as error:
         error.line, problem = line, error
     return Scan(grid_of(lines, texts, rows, width, positions), line, rest, problem)

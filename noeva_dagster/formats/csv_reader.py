@@ -15,7 +15,7 @@ from noeva_dagster.formats.header import Header, Line, find_header
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.formats.text_blocks import TextBlocks
-from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.errors import UnreadableFile
 
 DELIMITERS = ";,\t|"
 _BLOCK = 8_000_000  # bytes
@@ -29,7 +29,7 @@ def read_csv(stream: BinaryIO, options: TableOptions) -> Table:
     data, head, problem = _head(text)
     try:
         header, start = _find_header(head, options)
-    except Unreadable as error:
+    except UnreadableFile as error:
         raise problem or error from None
     line = len(LINE_END.findall(head, 0, start)) + 1
     return Table(header, _grids(text, data[len(head[:start].encode()) :], line, header))
@@ -43,7 +43,7 @@ def first_lines(stream: BinaryIO, encoding: str) -> list[Line]:
     return [line for line, _ in _lines(head, None)]
 
 
-def _head(text: TextBlocks) -> tuple[bytes, str, Unreadable | None]:
+def _head(text: TextBlocks) -> tuple[bytes, str, UnreadableFile | None]:
     """The file's start, as much of that as is text, and what is wrong with the rest."""
     data = (text.read(_HEAD) + text.read(_HEAD // 10)).removeprefix(codecs.BOM_UTF8)
     head, problem = text.decoded(data)
@@ -63,12 +63,12 @@ def _lines(head: str, delimiter: str | None) -> Iterator[tuple[Line, int]]:
             if by not in text and '"' not in text:
                 readings[by] = [text]
             elif text.count(by) > 100 * MAX_COLUMNS:
-                raise Unreadable(MANY_COLUMNS, number)
+                raise UnreadableFile(MANY_COLUMNS, number)
             else:
                 try:
                     # Only an odd number of quotes can leave a field open past the line's end.
                     readings[by] = split_record(*((head, start) if text.count('"') % 2 else (text, 0)), by)[0]
-                except Unreadable:
+                except UnreadableFile:
                     readings[by] = [text]
         yield Line(number, text, readings), start
         start = end.end()
@@ -89,7 +89,7 @@ def _find_header(head: str, options: TableOptions) -> tuple[Header, int]:
         return header, start
     try:
         end = split_record(head, start, header.delimiter)[1]
-    except Unreadable as error:
+    except UnreadableFile as error:
         error.line = header.line.number
         raise
     return header, end + (2 if head.startswith("\r\n", end) else 1)

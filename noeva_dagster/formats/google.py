@@ -30,7 +30,7 @@ class Channel(Options):
     prose = frozenset()
 
 
-def shortcomings(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series, str]]:
+def violations(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series, str]]:
     """For each attribute: which rows fail, and why."""
     for name in REQUIRED:
         values = rows.get_column(name, default=pl.repeat(None, rows.height, dtype=pl.String, eager=True))

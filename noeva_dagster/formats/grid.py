@@ -20,7 +20,7 @@ ERROR_CELLS = "error_cells"  # workbooks only: the positions of cells such as #N
 @dataclass(frozen=True)
 class Table:
     header: Header
-    grids: Iterator[pl.DataFrame]  # raises `Unreadable` where the file breaks, after the records before that
+    grids: Iterator[pl.DataFrame]  # raises `UnreadableFile` where the file breaks, after the records before that
 
 
 def width_of(cells: Sequence[str], expected: int) -> int:

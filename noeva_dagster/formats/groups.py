@@ -24,7 +24,7 @@ class Files:
 
 
 @dataclass
-class Cut(Files):
+class FileGroups(Files):
     table: pl.DataFrame  # with each file's rows together
     starts: pl.Series
     documents: list[str]  # fields that hold JSON
@@ -71,7 +71,7 @@ class Spool(ExitStack):
     def is_empty(self) -> bool:
         return not self._files
 
-    def add(self, cut: Cut, writer: CsvWriter | TextWriter) -> None:
+    def add(self, cut: FileGroups, writer: CsvWriter | TextWriter) -> None:
         self._writer, new = self._writer or writer, []
         plain = replace(writer, encoding="utf-8") if isinstance(writer, CsvWriter) else replace(writer, foot="")
         keys = map(repr, cut.groups.iter_rows()) if cut.groups.width else [""]

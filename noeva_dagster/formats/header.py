@@ -8,7 +8,7 @@ from itertools import chain, islice, takewhile, tee
 
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.table_options import Source, TableOptions
-from noeva_dagster.model.errors import Unreadable, cut
+from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import HIDDEN
 
 _DATE_OR_AMOUNT = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*|\W{0,3}\d[\d.,]*[.,]\d+\W{0,3}|(19|20)\d{6}|-\d+")
@@ -62,15 +62,15 @@ def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
         candidates = islice((line for line in candidates if line.number == options.header), 1)
     if not (first := next(candidates, None)):
         if type(options.header) is int:
-            raise Unreadable("the line that `header` names is blank or missing", options.header)
-        raise Unreadable("the file is empty" if len(list(seen)) < MAX_LINES_TO_HEADER else "the file has no header")
+            raise UnreadableFile("the line that `header` names is blank or missing", options.header)
+        raise UnreadableFile("the file is empty" if len(list(seen)) < MAX_LINES_TO_HEADER else "the file has no header")
     line, delimiters = _holding(first, candidates, options.needed_names) if options.needed_names else _split(first)
     if len(delimiters) != 1:
-        raise Unreadable("the delimiter is not clear; set `delimiter`", line.number, repr(cut(line.text, 80)))
+        raise UnreadableFile("the delimiter is not clear; set `delimiter`", line.number, repr(cut(line.text, 80)))
     cells = line.readings[delimiters[0]]
     cells = cells[: filled_width(cells)]
     if len(cells) > MAX_COLUMNS:
-        raise Unreadable(MANY_COLUMNS, line.number)
+        raise UnreadableFile(MANY_COLUMNS, line.number)
     if options.header is True and not options.needed_names:
         _refuse_data_as_header(cells, line)
 
@@ -111,7 +111,7 @@ def _holding(first: Line, others: Iterable[Line], names: Sequence[str]) -> tuple
         if len(fewest) < len(wanted)
         else f"no line names the columns {listed}; check `columns` and `delimiter`, or set `header: false`"
     )
-    raise Unreadable(cause, closest.number, repr(cut(closest.text)))
+    raise UnreadableFile(cause, closest.number, repr(cut(closest.text)))
 
 
 def _split(line: Line) -> tuple[Line, list[str]]:
@@ -121,7 +121,7 @@ def _split(line: Line) -> tuple[Line, list[str]]:
 def _refuse_data_as_header(cells: Sequence[str], line: Line) -> None:
     if value := next((cell for cell in cells if looks_like_data(cell)), None):
         cause = "the first line looks like data, not names; set `header` to `false` or to the header's line number"
-        raise Unreadable(cause, line.number, repr(cut(value, 80)))
+        raise UnreadableFile(cause, line.number, repr(cut(value, 80)))
 
 
 def _position(source: Source, names: Sequence[str], line: Line) -> int:
@@ -129,9 +129,9 @@ def _position(source: Source, names: Sequence[str], line: Line) -> int:
         return source - 1
     found = [position for position, name in enumerate(names) if plain_name(name) == plain_name(source)]
     if len(found) > 1:
-        raise Unreadable(f"the header names `{source}` twice; choose one by its position in `columns`", line.number)
+        raise UnreadableFile(f"the header names `{source}` twice; choose one by its position in `columns`", line.number)
     if not found:
-        raise Unreadable(f"the header lacks `{source}`, which `skip` names", line.number, repr(cut(line.text)))
+        raise UnreadableFile(f"the header lacks `{source}`, which `skip` names", line.number, repr(cut(line.text)))
     return found[0]
 
 
@@ -141,7 +141,7 @@ def _all_fields(names: Sequence[str], line: Line, options: TableOptions) -> dict
         name = written if written.strip() else f"column_{position + 1}"
         if name in fields or name in HIDDEN or name in options.constants or name in options.preamble:
             cause = "a name in the header appears twice or is already in use; name the fields in `columns`"
-            raise Unreadable(cause, line.number, repr(cut(name, 80)))
+            raise UnreadableFile(cause, line.number, repr(cut(name, 80)))
         fields[name] = position
     return fields
 
@@ -149,10 +149,10 @@ def _all_fields(names: Sequence[str], line: Line, options: TableOptions) -> dict
 def _search(pattern: str, above: Sequence[Line], field: str) -> str:
     values = list(dict.fromkeys(found[1] or "" for line in above if (found := re.search(pattern, line.text))))
     if not values:
-        raise Unreadable(f"no line above the header matches the `preamble` pattern of `{field}`")
+        raise UnreadableFile(f"no line above the header matches the `preamble` pattern of `{field}`")
     if len(values) > 1:
         cause = f"lines above the header give different values for `{field}`; narrow its `preamble` pattern"
-        raise Unreadable(cause, found=cut(", ".join(map(repr, values))))
+        raise UnreadableFile(cause, found=cut(", ".join(map(repr, values))))
     return values[0]
 
 

@@ -15,7 +15,7 @@ from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_nam
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.model.documents import json_text, read_json
-from noeva_dagster.model.errors import StepError, Unreadable, cut
+from noeva_dagster.model.errors import StepError, UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED
 from noeva_dagster.model.refusals import one_fault, refuse_each
 
@@ -28,27 +28,29 @@ def read_json_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     if what := other_format(start):
-        return Rows(problem=Unreadable(f"the file is not JSON but {what}"))
+        return Rows(problem=UnreadableFile(f"the file is not JSON but {what}"))
     if not start.strip():
-        return Rows(problem=Unreadable("the file is empty"))
+        return Rows(problem=UnreadableFile("the file is empty"))
     builder = _Builder(options, rows)
     text = io.TextIOWrapper(stream, "utf-8-sig" if options.encoding == "utf-8" else options.encoding)
     try:
         if options.format == "jsonl":
             _add_lines(text, builder)
         elif size > MAX_JSON_DOCUMENT:
-            raise Unreadable(f"the document is over the limit of {MAX_JSON_DOCUMENT:,} bytes; JSON Lines has none")
+            raise UnreadableFile(f"the document is over the limit of {MAX_JSON_DOCUMENT:,} bytes; JSON Lines has none")
         else:
             records = _records(text.read(), options.records)
             for at in range(0, len(records), _BATCH):
                 builder.add([(None, record) for record in records[at : at + _BATCH]])
         check_none_absent(builder.absent if builder.has_records else (), options)
     except UnicodeError:
-        return Rows(problem=Unreadable(f"the file is not {options.encoding} text; set `encoding` to the one it has"))
-    except Unreadable as problem:
+        return Rows(
+            problem=UnreadableFile(f"the file is not {options.encoding} text; set `encoding` to the one it has")
+        )
+    except UnreadableFile as problem:
         return builder.rows.broken_by(problem, options) if problem.line else Rows(problem=problem)
     except StepError as error:
-        return Rows(problem=Unreadable("a path does not fit the file", found=str(error)))
+        return Rows(problem=UnreadableFile("a path does not fit the file", found=str(error)))
     finally:
         text.detach()
     return builder.rows
@@ -60,14 +62,16 @@ def _records(text: str, path: str | None) -> list[Any]:
     except ValueError as error:
         line = re.search(r"at line (\d+)", str(error))
         hint = "; for one document a line, set `format: jsonl`" if "Extra data" in str(error) else ""
-        raise Unreadable(f"the file is not JSON, or is cut short{hint}", line and int(line[1]), str(error)) from None
+        raise UnreadableFile(
+            f"the file is not JSON, or is cut short{hint}", line and int(line[1]), str(error)
+        ) from None
     records = json_path(path)(document) if path else document
     if not isinstance(records, list):
         lists = (
             [key for key, value in document.items() if isinstance(value, list)] if isinstance(document, dict) else []
         )
         cause = f"`records` finds no list at `{path}`" if path else "the document is not a list; set `records`"
-        raise Unreadable(cause, found=f"lists at {cut(', '.join(lists), 80)}" if lists else None)
+        raise UnreadableFile(cause, found=f"lists at {cut(', '.join(lists), 80)}" if lists else None)
     return records
 
 
@@ -82,7 +86,9 @@ def _add_lines(text: io.TextIOBase, builder: "_Builder") -> None:
                 if not line.endswith("\n"):
                     builder.add(records)
                     too_long = f"a line is longer than the limit of {MAX_LINE:,} characters"
-                    raise Unreadable(too_long if len(line) == MAX_LINE else "the file is cut short", number) from None
+                    raise UnreadableFile(
+                        too_long if len(line) == MAX_LINE else "the file is cut short", number
+                    ) from None
                 records.append((number, _Broken(line.strip(), str(error).partition(" at line")[0])))
         builder.add(records)
 

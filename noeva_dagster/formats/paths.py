@@ -9,7 +9,7 @@ import jmespath
 from jmespath import functions, visitor
 from lxml import etree
 
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.errors import OptionError, StepError
 
 # Entities that the document itself declares are read, within libxml2's limit on their growth. No file or URL is.
 SAFE_XML: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False}
@@ -53,7 +53,7 @@ def json_path(expression: str) -> Callable[[Any], Any]:
     try:
         tree = jmespath.compile(expression).parsed
     except jmespath.exceptions.JMESPathError as error:
-        raise Mistake(f"not a JMESPath: {str(error).splitlines()[0].removesuffix(', for expression:')}") from None
+        raise OptionError(f"not a JMESPath: {str(error).splitlines()[0].removesuffix(', for expression:')}") from None
     _exact_literals(tree)
     interpreter = visitor.TreeInterpreter(visitor.Options(custom_functions=_ExactNumbers()))
 
@@ -81,7 +81,7 @@ def xml_path(expression: str, namespaces: Mapping[str, str]) -> Callable[[Any], 
         search(etree.Element("probe"))
     except etree.XPathError as error:
         hint = "; declare it in `namespaces`" if "prefix" in str(error) else ""
-        raise Mistake(f"not an XPath: {error}{hint}") from None
+        raise OptionError(f"not an XPath: {error}{hint}") from None
 
     def texts(element: Any) -> list[str]:
         found: Any = search(element)

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 import polars as pl
 
 from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD
-from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import HIDDEN
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Rows:
     scratch: Path | None = None
     found: int = 0  # by the scan of the lines, whatever became of them
     filtered: int = 0
-    problem: Unreadable | None = None  # the whole file, or with `emit: partial` the rest of it
+    problem: UnreadableFile | None = None  # the whole file, or with `emit: partial` the rest of it
     warnings: list[str] = field(default_factory=list)
     _blocks: list[Block] = field(default_factory=list)
     _spilled: IO[bytes] | None = None
@@ -69,7 +69,7 @@ class Rows:
     def refused(self) -> list[pl.DataFrame]:
         return [frame for block in self.blocks() for frame in block.refused]
 
-    def broken_by(self, problem: Unreadable, options: "TableOptions") -> "Rows":
+    def broken_by(self, problem: UnreadableFile, options: "TableOptions") -> "Rows":
         problem.row = self.found + 1 if problem.line else None
         rows = self if options.emit == "partial" else Rows()
         rows.problem = problem
@@ -85,24 +85,24 @@ def cells(name: str, values: Sequence[Cell]) -> pl.Series:
             )
         texts = pl.Series(name, values, pl.String)
     except (UnicodeEncodeError, TypeError):
-        raise Unreadable("a text holds half of a surrogate pair, which is no character") from None
+        raise UnreadableFile("a text holds half of a surrogate pair, which is no character") from None
     if (texts.str.len_bytes() > MAX_FIELD).any() and (texts.str.len_chars() > MAX_FIELD).any():
-        raise Unreadable(LONG_FIELD)
+        raise UnreadableFile(LONG_FIELD)
     return texts
 
 
 def check_found_names(names: Iterable[str]) -> None:
     """Of fields that the file itself names."""
     if len(found := set(names)) > MAX_COLUMNS:
-        raise Unreadable(MANY_COLUMNS)
+        raise UnreadableFile(MANY_COLUMNS)
     if reserved := found.intersection(HIDDEN):
-        raise Unreadable(f"the field name `{reserved.pop()}` is reserved; give it another in `columns`")
+        raise UnreadableFile(f"the field name `{reserved.pop()}` is reserved; give it another in `columns`")
 
 
 def check_none_absent(absent: Iterable[str], options: "TableOptions") -> None:
     """A supplier who renames a field must not blank it for every product."""
     for name in absent:
         if name not in options.optional:
-            raise Unreadable(
+            raise UnreadableFile(
                 f"no record has `{options.sources[name]}`; correct `columns`, or list `{name}` in `optional`"
             )

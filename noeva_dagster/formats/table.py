@@ -11,14 +11,14 @@ from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
 from noeva_dagster.formats.header import Header
 from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.model.errors import Unreadable, cut
+from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED, WHY
 from noeva_dagster.model.refusals import fault, quoted
 
 _SKIPPED = "skipped"
 
 
-class _Rejected(Unreadable):
+class _Rejected(UnreadableFile):
     """Refuses the whole file, whatever `emit` says."""
 
 
@@ -26,7 +26,7 @@ def read_table(stream: BinaryIO, options: TableOptions, rows: Rows | None = None
     rows = rows or Rows()
     try:
         table = _read_table(stream, options)
-    except Unreadable as problem:
+    except UnreadableFile as problem:
         return Rows(problem=problem)
     rows.warnings = table.header.warnings
     try:
@@ -35,7 +35,7 @@ def read_table(stream: BinaryIO, options: TableOptions, rows: Rows | None = None
             _add(rows, grid, table.header, options)
     except _Rejected as problem:
         return Rows(problem=problem)
-    except Unreadable as problem:
+    except UnreadableFile as problem:
         return rows.broken_by(problem, options)
     return rows
 
@@ -59,7 +59,7 @@ def _before_last_line(grids: Iterator[pl.DataFrame], pattern: str) -> Iterator[p
                 yield last
             yield grid.head(-1)
             last = grid.tail(1)
-    except Unreadable:
+    except UnreadableFile:
         if last is not None:
             yield last
         raise

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainValidator
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
-from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.options import Delimiter, Encoding, Names, Options, Regex, RowRegex, Text, about
 from noeva_dagster.model.records import HIDDEN
 
@@ -28,17 +28,17 @@ _FORMATS_OF = {
 def _source(source: Any) -> Source:
     if (isinstance(source, str) and source.strip()) or (type(source) is int and 1 <= source <= MAX_COLUMNS):
         return source
-    raise Mistake(f"expected a header name, or a position from 1 to {MAX_COLUMNS}")
+    raise OptionError(f"expected a header name, or a position from 1 to {MAX_COLUMNS}")
 
 
 def _columns(columns: Any) -> list[str] | dict[str, Source]:
     if isinstance(columns, dict) and columns:
         return {str(field): _source(source) for field, source in columns.items()}
     if not isinstance(columns, list) or not columns or not all(type(name) in (str, int) for name in columns):
-        raise Mistake("expected a list of names, or a map from field to header name or position")
+        raise OptionError("expected a list of names, or a map from field to header name or position")
     names = [str(_source(str(name))) for name in columns]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise Mistake(f"`{repeated[0]}` is named twice")
+        raise OptionError(f"`{repeated[0]}` is named twice")
     return names
 
 
@@ -48,7 +48,7 @@ def _header(header: Any) -> bool | int:
         return text == "true"
     if text.isdecimal() and 1 <= int(text) <= MAX_LINES_TO_HEADER:
         return int(text)
-    raise Mistake(f"expected `false`, or a line number from 1 to {MAX_LINES_TO_HEADER}")
+    raise OptionError(f"expected `false`, or a line number from 1 to {MAX_LINES_TO_HEADER}")
 
 
 CheckedSource = Annotated[Source, PlainValidator(_source, json_schema_input_type=Source)]
@@ -68,7 +68,7 @@ class Skip(Options):
     def check(self) -> None:
         given = [value is not None for value in (self.column, self.matches, self.line)]
         if given not in ([True, True, False], [False, False, True]):
-            raise Mistake("give either `column` and `matches`, or `line`")
+            raise OptionError("give either `column` and `matches`, or `line`")
 
 
 class TableOptions(Options):
@@ -123,32 +123,34 @@ class TableOptions(Options):
     def check(self) -> None:
         for option, formats in _FORMATS_OF.items():
             if option in self.model_fields_set and self.format not in formats:
-                raise Mistake(f"does not apply to the format `{self.format}`", option)
+                raise OptionError(f"does not apply to the format `{self.format}`", option)
         if self.format not in _TABLES:
             self._check_paths()
         if self.header is False and self.needed_names:
-            raise Mistake("with `header: false`, columns have positions and no names", "columns")
+            raise OptionError("with `header: false`, columns have positions and no names", "columns")
         if self.header is False and self.preamble:
-            raise Mistake("with `header: false`, no line is above the header", "preamble")
+            raise OptionError("with `header: false`, no line is above the header", "preamble")
         for field, pattern in self.preamble.items():
             if re.compile(pattern).groups != 1:
-                raise Mistake("needs exactly one group in parentheses, around the value", "preamble", field)
+                raise OptionError("needs exactly one group in parentheses, around the value", "preamble", field)
         taken = set(HIDDEN)
         for option, fields in (("columns", self.sources), ("preamble", self.preamble), ("constants", self.constants)):
             for field in fields:
                 if field in taken:
-                    raise Mistake(f"the field name `{field}` is already in use", option, field)
+                    raise OptionError(f"the field name `{field}` is already in use", option, field)
                 taken.add(field)
 
     def _check_paths(self) -> None:
         from noeva_dagster.formats.paths import RECORD_PATH, json_path, xml_syntax
 
         if self.format == "xml" and not RECORD_PATH.fullmatch(self.records or ""):
-            raise Mistake("needs the path of the repeated element, such as `item` or `/rss/channel/item`", "records")
+            raise OptionError(
+                "needs the path of the repeated element, such as `item` or `/rss/channel/item`", "records"
+            )
         with about("records"):
             json_path(self.records if self.records and self.format != "xml" else "@")
         for name, path in self.columns.items() if isinstance(self.columns, dict) else ():
             with about("columns", name):
                 (xml_syntax if self.format == "xml" else json_path)(str(path))
         for name in set(self.optional) - self.sources.keys():
-            raise Mistake(f"`{name}` is none of the `columns`; {nearest(name, self.sources)}", "optional")
+            raise OptionError(f"`{name}` is none of the `columns`; {nearest(name, self.sources)}", "optional")

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from noeva_dagster.formats.limits import MAX_LINE
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
-from noeva_dagster.model.errors import Unreadable, cut
+from noeva_dagster.model.errors import UnreadableFile, cut
 
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", codecs.BOM_UTF8: "utf-8"}
 
@@ -16,11 +16,11 @@ class TextBlocks:
         start = stream.read(SIGNATURE_BYTES)
         stream.seek(0)
         if what := other_format(start):
-            raise Unreadable(f"the file is not CSV but {what}")
+            raise UnreadableFile(f"the file is not CSV but {what}")
         codec = codecs.lookup(encoding)
         for mark, marked in _MARKS.items():
             if start.startswith(mark) and not codec.name.startswith((marked, "utf-32")):
-                raise Unreadable(f"the file is marked as {marked}, not {encoding}; set `encoding: {marked}`", 1)
+                raise UnreadableFile(f"the file is marked as {marked}, not {encoding}; set `encoding: {marked}`", 1)
         self._stream = stream
         self._decoder = None if codec.name == "utf-8" else codec.incrementaldecoder("surrogateescape")
         self._unfinished = b""
@@ -37,14 +37,14 @@ class TextBlocks:
                 return block
             self._unfinished += data
             if len(self._unfinished) > MAX_LINE:
-                raise Unreadable(f"a line is longer than the limit of {MAX_LINE:,} bytes")
+                raise UnreadableFile(f"a line is longer than the limit of {MAX_LINE:,} bytes")
         block, self._unfinished = self._unfinished + self._as_utf8(b""), b""
         return block
 
     def blocks(self, size: int) -> Iterator[bytes]:
         return iter(lambda: self.read(size), b"")
 
-    def decoded(self, block: bytes) -> tuple[str, Unreadable | None]:
+    def decoded(self, block: bytes) -> tuple[str, UnreadableFile | None]:
         """The block's lines up to the first that is not text, and what is wrong with that one."""
         at = block.find(b"\0")
         cause = "the file holds NUL bytes: it is damaged, or needs another `encoding`, such as utf-16-le"
@@ -56,7 +56,7 @@ class TextBlocks:
             return text, None
         start = max(block.rfind(b"\n", 0, at), block.rfind(b"\r", 0, at)) + 1
         line = block[start : start + 400].splitlines()[0].decode(errors="replace")
-        return block[:start].decode(), Unreadable(cause, found=repr(cut(line, 80)))
+        return block[:start].decode(), UnreadableFile(cause, found=repr(cut(line, 80)))
 
     def _as_utf8(self, chunk: bytes) -> bytes:
         if self._decoder is None:
@@ -65,4 +65,4 @@ class TextBlocks:
             # A byte that the encoding lacks becomes invalid UTF-8, which `decoded` then finds on its line.
             return self._decoder.decode(chunk, final=not chunk).encode(errors="surrogatepass")
         except UnicodeError:
-            raise Unreadable(self._undecodable) from None
+            raise UnreadableFile(self._undecodable) from None

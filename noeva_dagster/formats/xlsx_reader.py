@@ -21,7 +21,7 @@ from noeva_dagster.formats.header import Header, Line, filled_width, find_header
 from noeva_dagster.formats.limits import LONG_FIELD, MAX_FIELD, MAX_LINES_TO_HEADER, MAX_UNPACKED_WORKBOOK
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.formats.table_options import Source, TableOptions
-from noeva_dagster.model.errors import Unreadable, cut, describe
+from noeva_dagster.model.errors import UnreadableFile, cut, describe
 
 _ROWS_IN_GRID = 20_000
 _MAX_ROWS = 1_048_576  # Excel's own limit
@@ -48,15 +48,15 @@ def read_xlsx(stream: BinaryIO, options: TableOptions) -> Table:
         head = list(islice(rows, MAX_LINES_TO_HEADER))
         try:
             header = find_header(map(_line, head), options)
-        except Unreadable as problem:
+        except UnreadableFile as problem:
             problems.append(problem)
             continue
         first = header.line.number - (options.header is False)
         tables[sheet.title] = Table(header, _grids(chain(head[first:], rows), header))
     if len(tables) > 1:
-        raise Unreadable("several sheets could be the table; set `sheet`", found=cut(", ".join(map(repr, tables))))
+        raise UnreadableFile("several sheets could be the table; set `sheet`", found=cut(", ".join(map(repr, tables))))
     if not tables:
-        raise max(problems, key=lambda problem: problem.line is not None, default=Unreadable("the file is empty"))
+        raise max(problems, key=lambda problem: problem.line is not None, default=UnreadableFile("the file is empty"))
     return tables.popitem()[1]
 
 
@@ -68,15 +68,15 @@ def sheets(stream: BinaryIO, chosen: Source | None) -> list[Any]:
     """The chosen sheet, else every visible one."""
     start = stream.read(SIGNATURE_BYTES)
     if not start:
-        raise Unreadable("the file is empty")
+        raise UnreadableFile("the file is empty")
     if not start.startswith(b"PK"):
-        raise Unreadable(
+        raise UnreadableFile(
             f"the file is not xlsx but {other_format(start) or 'something else; for text, set `format: csv`'}"
         )
     with _damage_refused():
         # zipfile never gives more than a member's stated size, so the stated sizes can be trusted.
         if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MAX_UNPACKED_WORKBOOK:
-            raise Unreadable(f"the workbook unpacks to more than the limit of {MAX_UNPACKED_WORKBOOK:,} bytes")
+            raise UnreadableFile(f"the workbook unpacks to more than the limit of {MAX_UNPACKED_WORKBOOK:,} bytes")
         found = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
     if chosen is None:
         return [sheet for sheet in found if sheet.sheet_state == "visible"]
@@ -84,17 +84,17 @@ def sheets(stream: BinaryIO, chosen: Source | None) -> list[Any]:
     if matching := named or (found[chosen - 1 : chosen] if isinstance(chosen, int) else []):
         return matching
     titles = cut(", ".join(repr(sheet.title) for sheet in found))
-    raise Unreadable(f"the workbook has no sheet `{chosen}`; check `sheet`", found=titles)
+    raise UnreadableFile(f"the workbook has no sheet `{chosen}`; check `sheet`", found=titles)
 
 
 @contextmanager
 def _damage_refused() -> Iterator[None]:
     try:
         yield
-    except (Unreadable, MemoryError):
+    except (UnreadableFile, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever zipfile, zlib or the XML parser raises
-        raise Unreadable("the workbook is damaged", found=cut(describe(error))) from error
+        raise UnreadableFile("the workbook is damaged", found=cut(describe(error))) from error
 
 
 def _line(row: _Row) -> Line:
@@ -106,14 +106,14 @@ def _rows(sheet: Any) -> Iterator[_Row]:
     with _damage_refused():
         for number, cells in enumerate(sheet.iter_rows(), 1):
             if number > _MAX_ROWS:
-                raise Unreadable(f"the sheet has more rows than the limit of {_MAX_ROWS:,}", number)
+                raise UnreadableFile(f"the sheet has more rows than the limit of {_MAX_ROWS:,}", number)
             row = _Row(number, [""] * len(cells), [], [])
             for position, cell in enumerate(cells):
                 if cell.value is None:
                     continue
                 row.cells[position] = text = _text(cell)
                 if len(text) > MAX_FIELD:
-                    raise Unreadable(LONG_FIELD, number)
+                    raise UnreadableFile(LONG_FIELD, number)
                 if cell.data_type == "e":
                     row.errors.append(position)
                 elif not isinstance(cell.value, str):
@@ -148,7 +148,7 @@ def _grids(rows: Iterator[_Row], header: Header) -> Iterator[pl.DataFrame]:
             if len(batch) == _ROWS_IN_GRID:
                 yield _grid(batch, header)
                 batch = []
-    except Unreadable:
+    except UnreadableFile:
         yield _grid(batch, header)
         raise
     yield _grid(batch, header)

@@ -12,7 +12,7 @@ from noeva_dagster.formats.paths import SAFE_XML, XML_NAME, xml_path
 from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.model.errors import Mistake, Unreadable, cut
+from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW
 
 _BATCH = 50_000
@@ -26,11 +26,11 @@ def read_xml_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     start = stream.read(SIGNATURE_BYTES)
     stream.seek(0)
     if (what := is_html(start)) and b"html" in start.lower():  # a root named `table` or `body` may well be data
-        return Rows(problem=Unreadable(f"the file is not XML but {what}"))
+        return Rows(problem=UnreadableFile(f"the file is not XML but {what}"))
     if not start.strip():
-        return Rows(problem=Unreadable("the file is empty"))
+        return Rows(problem=UnreadableFile("the file is empty"))
     absent = set(options.sources)
-    problems: list[Unreadable] = []
+    problems: list[UnreadableFile] = []
     records = _until_broken(_records(stream, options), problems)
     try:
         while batch := list(islice(records, _BATCH)):
@@ -45,21 +45,23 @@ def read_xml_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
         if problems:
             return rows.broken_by(problems[0], options)
         check_none_absent(absent if rows.found else (), options)
-    except Unreadable as problem:
+    except UnreadableFile as problem:
         return Rows(problem=problem)
     if not rows.found:
         rows.warnings.append(f"no element is at `{options.records}`")
     return rows
 
 
-def _until_broken(records: Iterator[tuple[int, Values]], problems: list[Unreadable]) -> Iterator[tuple[int, Values]]:
+def _until_broken(
+    records: Iterator[tuple[int, Values]], problems: list[UnreadableFile]
+) -> Iterator[tuple[int, Values]]:
     try:
         yield from records
     except etree.XMLSyntaxError as error:
         cause = "the file is not well-formed XML, or is cut short"
         if re.search("Entity '.*' not defined", error.msg):
             cause = "the file uses an entity that is undeclared or external, and those are never read"
-        problems.append(Unreadable(cause, error.lineno or None, cut(error.msg, 120)))
+        problems.append(UnreadableFile(cause, error.lineno or None, cut(error.msg, 120)))
 
 
 def _records(stream: BinaryIO, options: TableOptions) -> Iterator[tuple[int, Values]]:
@@ -90,7 +92,7 @@ def _tags(name: str, element: Element, namespaces: Mapping[str, str]) -> list[st
     prefix, _, local = name.rpartition(":")
     known = {"xml": "http://www.w3.org/XML/1998/namespace", **element.nsmap, **namespaces}
     if prefix and prefix not in known:
-        raise Unreadable(f"the prefix `{prefix}` is declared neither in `namespaces` nor around the records")
+        raise UnreadableFile(f"the prefix `{prefix}` is declared neither in `namespaces` nor around the records")
     return [f"{{{known[prefix]}}}{local}"] if prefix else [local, f"{{{known.get(None)}}}{local}"]
 
 
@@ -135,8 +137,8 @@ def _reader(first: Element, options: TableOptions) -> Callable[[Element], Values
         if not (plain := _PLAIN_PATH.fullmatch(str(path))):
             try:
                 searches[name] = xml_path(str(path), namespaces)
-            except Mistake as mistake:
-                raise Unreadable(f"`{path}` is {mistake}") from None
+            except OptionError as mistake:
+                raise UnreadableFile(f"`{path}` is {mistake}") from None
             continue
         wanted = root
         for step in plain[1].split("/"):

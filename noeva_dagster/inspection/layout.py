@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from noeva_dagster.formats import csv_reader
 from noeva_dagster.formats.header import Line, filled_width, looks_like_data, plain_name
 from noeva_dagster.formats.table_options import Source
-from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.errors import UnreadableFile
 
 
 @dataclass
@@ -31,7 +31,7 @@ def propose_layout(stream: BinaryIO, encoding: str | None, sheet: str | None) ->
         layout, lines = _text(stream, encoding or marked)
     lines = [line for line in lines if not line.is_blank]
     if not lines:
-        raise Unreadable("the file is empty")
+        raise UnreadableFile("the file is empty")
 
     delimiter, width = _commonest_shape(lines)
     rows = [(line, line.readings[delimiter]) for line in lines]

@@ -10,7 +10,7 @@ import yaml
 
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field
-from noeva_dagster.engine.reasons import Tally
+from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.inspection.fields import Proposal, propose_fields
@@ -44,7 +44,7 @@ def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = No
         *([f"The file breaks at line {found.problem.line}: {found.problem}"] if found.problem else []),
         *(
             f"These steps would refuse {reason.count:,}: {reason.cause} ({reason.examples[0]})"
-            for reason in Tally().add(refused).commonest_reasons()
+            for reason in RefusalCounter().add(refused).commonest_reasons()
         ),
     ]
     lines = [f"# {comment}".rstrip() for comment in comments]

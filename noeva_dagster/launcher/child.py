@@ -11,7 +11,7 @@ from typing import IO
 
 from noeva_dagster.launcher.groups import end_group
 from noeva_dagster.launcher.program import Program
-from noeva_dagster.launcher.watchdog import WATCHDOG, group_charge, pipe_charge
+from noeva_dagster.launcher.watchdog import WATCHDOG, group_entry, pipe_entry
 from noeva_dagster.security.masks import Sink
 
 _PIPE = 1 << 16
@@ -37,10 +37,10 @@ class GroupLeader:
     def __init__(self, program: Program, stdout: Sink, stderr: Sink) -> None:
         ours, theirs = os.pipe()
         errors = open(ours, "rb", buffering=0)  # noqa: SIM115
-        WATCHDOG.watch(starting := pipe_charge(ours))  # the worker may die before it learns the program's id
+        WATCHDOG.watch(starting := pipe_entry(ours))  # the worker may die before it learns the program's id
         try:
             self.process = process = _start(program, theirs)
-            self._charge, self._grace = group_charge(process.pid, program.kill_after_ms), program.kill_after_ms / 1000
+            self._charge, self._grace = group_entry(process.pid, program.kill_after_ms), program.kill_after_ms / 1000
             WATCHDOG.watch(self._charge)
         except BaseException:
             errors.close()

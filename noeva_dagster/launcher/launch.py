@@ -20,12 +20,12 @@ from noeva_dagster.launcher.program import (
     Finished,
     Program,
     StartFailed,
-    Stop,
+    TraceStep,
     allowed_environment,
     is_variable_name,
     locate,
 )
-from noeva_dagster.launcher.watchdog import WATCHDOG, folder_charge
+from noeva_dagster.launcher.watchdog import WATCHDOG, folder_entry
 from noeva_dagster.model.errors import describe
 from noeva_dagster.security.masks import Sink
 
@@ -80,7 +80,7 @@ class Launcher:
             except (OSError, ValueError) as error:
                 raise StartFailed(_why_not_started(program, error)) from None
             deadline = time.monotonic() + (program.timeout_ms or math.inf) / 1000
-            stopped: Stop | None = None
+            stopped: TraceStep | None = None
             try:
                 while not stopped and not kept.too_large and running.process.poll() is None:
                     if cancelled and cancelled.is_set():
@@ -112,13 +112,13 @@ class Launcher:
 
 @contextmanager
 def removed_afterwards(folder: Path, warn: Callable[[str], None]) -> Iterator[Path]:
-    WATCHDOG.watch(folder_charge(str(folder)))
+    WATCHDOG.watch(folder_entry(str(folder)))
     try:
         yield folder
     finally:
         if reason := remove_folder(str(folder)):
             warn(f"could not remove the folder {folder}: {reason}")
-        WATCHDOG.release(folder_charge(str(folder)))
+        WATCHDOG.release(folder_entry(str(folder)))
 
 
 class _Kept:

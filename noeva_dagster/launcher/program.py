@@ -15,7 +15,7 @@ KILL_AFTER_MS = 5000
 STDOUT_LIMIT = 1_000_000  # characters
 STDERR_KEPT = 2000  # characters
 
-Stop = Literal["timeout", "cancelled", "stdout_too_large"]
+TraceStep = Literal["timeout", "cancelled", "stdout_too_large"]
 
 
 class StartFailed(StepError):
@@ -39,7 +39,7 @@ class Program:
 class Finished:
     exit_code: int | None
     signal: str | None  # the one that ended it, such as SIGKILL
-    stopped: Stop | None  # why the launcher ended it
+    stopped: TraceStep | None  # why the launcher ended it
     stdout: bytes
     stderr: str  # its end
 
@@ -48,7 +48,7 @@ class Finished:
         return self.exit_code == 0 and self.stopped is None
 
     @property
-    def last_words(self) -> str | None:
+    def stderr_tail(self) -> str | None:
         return self.stderr.strip().rpartition("\n")[2].strip() or None
 
     def failure(self, timeout_ms: int | None) -> tuple[str, str]:

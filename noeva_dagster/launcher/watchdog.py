@@ -16,20 +16,20 @@ from pathlib import Path
 from noeva_dagster.launcher.folders import remove_folder
 from noeva_dagster.launcher.groups import end_group
 
-_START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import keep_watch; keep_watch()"
+_START = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import run_watchdog; run_watchdog()"
 _READ_EVERY = 100  # milliseconds; waking for each message would slow short programs down
 
 
-def group_charge(group: int, kill_after_ms: int) -> bytes:
+def group_entry(group: int, kill_after_ms: int) -> bytes:
     return b"%d %d" % (group, kill_after_ms)
 
 
-def pipe_charge(descriptor: int) -> bytes:
+def pipe_entry(descriptor: int) -> bytes:
     """For a program that is starting, with this pipe as its stderr. Only Linux can find it by that."""
     return b"pipe:[%d]" % os.fstat(descriptor).st_ino
 
 
-def folder_charge(folder: str) -> bytes:
+def folder_entry(folder: str) -> bytes:
     return os.fsencode(os.path.abspath(folder))
 
 
@@ -38,20 +38,20 @@ class _Watchdog:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._charges: set[bytes] = set()
+        self._entries: set[bytes] = set()
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         """Before there is anything to tell of, so that telling of it takes one write."""
         self._tell(b"-\0")
 
-    def watch(self, charge: bytes) -> None:
-        self._charges.add(charge)
-        self._tell(b"+%s\0" % charge)
+    def watch(self, entry: bytes) -> None:
+        self._entries.add(entry)
+        self._tell(b"+%s\0" % entry)
 
-    def release(self, charge: bytes) -> None:
-        self._charges.discard(charge)
-        self._tell(b"-%s\0" % charge)
+    def release(self, entry: bytes) -> None:
+        self._entries.discard(entry)
+        self._tell(b"-%s\0" % entry)
 
     def dismiss(self) -> None:
         if self._process and self._process.stdin:
@@ -63,7 +63,7 @@ class _Watchdog:
         if self._process and self._process.stdin:
             self._process.stdin.close()
             self._process.returncode = 0
-        self._lock, self._charges, self._process = threading.Lock(), set(), None
+        self._lock, self._entries, self._process = threading.Lock(), set(), None
 
     def _tell(self, message: bytes) -> None:
         if sys.platform == "win32":
@@ -84,7 +84,7 @@ class _Watchdog:
                 start_new_session=True,
             )
             assert self._process.stdin
-            self._process.stdin.write(b"".join(b"+%s\0" % charge for charge in list(self._charges)))
+            self._process.stdin.write(b"".join(b"+%s\0" % entry for entry in list(self._entries)))
 
 
 WATCHDOG = _Watchdog()
@@ -93,20 +93,20 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=WATCHDOG.disown)
 
 
-def keep_watch() -> None:
-    charges: set[bytes] = set()
+def run_watchdog() -> None:
+    entries: set[bytes] = set()
     hang_up, unfinished = select.poll(), b""
     hang_up.register(0, select.POLLHUP)
     while received := os.read(0, 1 << 16):
         *messages, unfinished = (unfinished + received).split(b"\0")
         for message in messages:
-            (charges.add if message.startswith(b"+") else charges.discard)(message[1:])
+            (entries.add if message.startswith(b"+") else entries.discard)(message[1:])
         hang_up.poll(_READ_EVERY)
 
-    folders = {charge for charge in charges if charge.startswith(b"/")}
-    pipes = {charge for charge in charges if charge.startswith(b"pipe")}
+    folders = {entry for entry in entries if entry.startswith(b"/")}
+    pipes = {entry for entry in entries if entry.startswith(b"pipe")}
     graces = dict.fromkeys(_groups_writing_to(pipes), 0)
-    graces |= {int(group): int(grace) for group, grace in map(bytes.split, charges - folders - pipes)}
+    graces |= {int(group): int(grace) for group, grace in map(bytes.split, entries - folders - pipes)}
     endings = [threading.Thread(target=end_group, args=(group, grace / 1000)) for group, grace in graces.items()]
     for ending in endings:
         ending.start()

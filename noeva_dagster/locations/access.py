@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from pydantic import Field
 
 from noeva_dagster.clients.auth import Auth, Credentials
-from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.options import Count, Duration, Names, Options, Text
 
 _SERVERS = ("sftp", "ftp", "ftps", "http", "https", "s3")
@@ -84,9 +84,11 @@ class Access(Options):
 
     def check_location(self, location: str, option: str, special: tuple[str, ...]) -> None:
         if (scheme := scheme_of(location)) and scheme not in (*_SERVERS, *special):
-            raise Mistake(f"`{scheme}` is no kind of location here; {nearest(scheme, (*_SERVERS, *special))}", option)
+            raise OptionError(
+                f"`{scheme}` is no kind of location here; {nearest(scheme, (*_SERVERS, *special))}", option
+            )
         if scheme == "amazon" and self.amazon is None:
-            raise Mistake("needs the options under `amazon`, at least `marketplaces`", option)
+            raise OptionError("needs the options under `amazon`, at least `marketplaces`", option)
         if scheme in _SERVERS:
             try:
                 url = urlsplit(location)
@@ -94,9 +96,11 @@ class Access(Options):
             except ValueError:
                 has_host = False
             if not has_host:
-                raise Mistake("is not a URL with a host, and a port if any", option)
+                raise OptionError("is not a URL with a host, and a port if any", option)
             if url.password:
-                raise Mistake("a password is never part of a URL; put it in the vault and name it under `auth`", option)
+                raise OptionError(
+                    "a password is never part of a URL; put it in the vault and name it under `auth`", option
+                )
 
 
 @dataclass(frozen=True)

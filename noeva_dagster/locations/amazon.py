@@ -8,7 +8,7 @@ from typing import Any
 from noeva_dagster.clients import http
 from noeva_dagster.clients.amazon import FEEDS, REPORTS, SellingPartner
 from noeva_dagster.locations.access import Amazon, Site
-from noeva_dagster.locations.source import Changed, Listed
+from noeva_dagster.locations.source import FileChanged, ListedFile
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.model.options import seconds
@@ -57,15 +57,15 @@ class Marketplace:
     def __init__(self, api: SellingPartner, options: Amazon, report_type: str) -> None:
         self._api, self._options, self._report_type = api, options, report_type or "GET_MERCHANT_LISTINGS_ALL_DATA"
 
-    def listing(self, recursive: bool) -> list[Listed]:
-        return [Listed(self._report_type, None)]
+    def listing(self, recursive: bool) -> list[ListedFile]:
+        return [ListedFile(self._report_type, None)]
 
-    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+    def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         api, options = self._api, self._options
         report = api.recent_report(file.name, options.marketplaces, seconds(options.reuse)) if options.reuse else None
         report = report or api.finished_report(file.name, options.marketplaces, options.report_options)
         if report["processingStatus"] == "CANCELLED":
-            raise Changed(f"was CANCELLED by Amazon, as a report with no data is (report {report['reportId']})")
+            raise FileChanged(f"was CANCELLED by Amazon, as a report with no data is (report {report['reportId']})")
         content = api.document(REPORTS, report["reportDocumentId"]) if "reportDocumentId" in report else iter(())
         if report["processingStatus"] != "DONE":
             why = cut(next(content, b"").decode(errors="replace").strip(), 300)

@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 
 from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import Parcel
+from noeva_dagster.locations.local_destination import OutputFile
 from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
-from noeva_dagster.model.errors import StepError, Transient
+from noeva_dagster.model.errors import StepError, TransientError
 
 
 class _FtpWithTls(ftplib.FTP_TLS):
@@ -26,7 +26,7 @@ class _FtpWithTls(ftplib.FTP_TLS):
 def connect(site: Site) -> Iterator["Ftp"]:
     is_secure = site.url.scheme == "ftps"
     session = _FtpWithTls(context=ssl.create_default_context(cafile=site.ca_file)) if is_secure else ftplib.FTP()
-    with _worded(site), closing(session):
+    with _errors_translated(site), closing(session):
         session.timeout = site.timeout
         session.connect(site.url.hostname or "", site.url.port or 21)
         session.login(site.user or "", site.credentials.password or "")
@@ -36,7 +36,7 @@ def connect(site: Site) -> Iterator["Ftp"]:
 
 
 @contextmanager
-def _worded(site: Site) -> Iterator[None]:
+def _errors_translated(site: Site) -> Iterator[None]:
     try:
         yield
     except ssl.SSLCertVerificationError as error:
@@ -46,7 +46,7 @@ def _worded(site: Site) -> Iterator[None]:
     except (ftplib.error_perm, ValueError) as error:
         raise StepError(f"{site}: {error}") from error
     except ftplib.all_errors as error:
-        raise Transient(
+        raise TransientError(
             f"{site}: {getattr(error, 'strerror', None) or str(error) or 'the connection was lost'}"
         ) from error
 
@@ -70,7 +70,7 @@ class Ftp(RemoteFolder):
         return None if size is None else Entry(False, size, modified)
 
     def entries(self, folder: str) -> dict[str, Entry]:
-        with _worded(self.site):
+        with _errors_translated(self.site):
             try:
                 listed = list(self._session.mlsd(folder))
             except ftplib.error_perm:  # vsftpd, for one, has no MLSD
@@ -86,9 +86,9 @@ class Ftp(RemoteFolder):
         with self._transfer(f"RETR {path}") as channel:
             yield from iter(lambda: channel.recv(1 << 18), b"")
 
-    def upload(self, path: str, parcel: Parcel) -> None:
+    def upload(self, path: str, file: OutputFile) -> None:
         with self._transfer(f"STOR {path}") as channel:
-            for chunk in parcel.chunks():
+            for chunk in file.chunks():
                 channel.sendall(chunk)
 
     @contextmanager
@@ -109,7 +109,7 @@ class Ftp(RemoteFolder):
         self._session.rename(old, new)
 
     def remove(self, path: str) -> None:
-        with _worded(self.site):
+        with _errors_translated(self.site):
             self._session.delete(path)
 
     def make_folder(self, path: str) -> None:

@@ -20,7 +20,7 @@ from noeva_dagster.state.staging import NEW_FILE, flush, write_and_close
 IfExists = Literal["replace", "new_version", "fail"]
 
 
-class Parcel(NamedTuple):
+class OutputFile(NamedTuple):
     name: str
     size: int
     sha256: str
@@ -29,50 +29,48 @@ class Parcel(NamedTuple):
 
 
 @dataclass
-class Receipt:
+class DeliveryResult:
     written: list[bool]  # for each file; one that was there already is left untouched
     versions: dict[str, str] = field(default_factory=dict)  # the new name of each file that `new_version` kept
 
 
 def deliver(
-    folder: Path, parcels: Sequence[Parcel], if_exists: IfExists, owner: str, last_check: Callable[[], None]
-) -> Receipt:
+    folder: Path, files: Sequence[OutputFile], if_exists: IfExists, owner: str, last_check: Callable[[], None]
+) -> DeliveryResult:
     """`owner` tells this step's staging folder from any other's.
 
     `last_check` is called between staging and publishing.
     """
     staging, beside = clear_staging(folder, owner)
-    is_new = parcels and not os.path.lexists(folder) and folder.name != ".."
-    if is_new and _delivered_as_new_folder(folder, parcels, beside, last_check):
-        return Receipt([True] * len(parcels))
+    is_new = files and not os.path.lexists(folder) and folder.name != ".."
+    if is_new and _delivered_as_new_folder(folder, files, beside, last_check):
+        return DeliveryResult([True] * len(files))
 
-    old = [_existing(f"{folder}/{parcel.name}") for parcel in parcels]
-    changed = [not (found and _same(folder, parcel, found)) for parcel, found in zip(parcels, old, strict=True)]
-    pending = [(parcel, found) for parcel, found, differs in zip(parcels, old, changed, strict=True) if differs]
-    existing = (parcel for parcel, found in pending if found and if_exists != "replace")
-    others = [parcel.name for parcel in existing if not _holds(folder / parcel.name, parcel.replaces)]
+    old = [_existing(f"{folder}/{file.name}") for file in files]
+    changed = [not (found and _same(folder, file, found)) for file, found in zip(files, old, strict=True)]
+    pending = [(file, found) for file, found, differs in zip(files, old, changed, strict=True) if differs]
+    existing = (file for file, found in pending if found and if_exists != "replace")
+    others = [file.name for file in existing if not _holds(folder / file.name, file.replaces)]
     if others and if_exists == "fail":
         raise StepError(f"{folder / others[0]} exists with other content, and `if_exists` is `fail`")
     if not pending:
-        return Receipt(changed)
+        return DeliveryResult(changed)
 
     try:
-        for subfolder in _subfolders(parcel for parcel, _ in pending):
+        for subfolder in _subfolders(file for file, _ in pending):
             _prepare(folder, staging, subfolder)
-        for parcel, found in pending:
-            _stage(f"{staging}/{parcel.name}", parcel, found, folder)
-        flush([f"{staging}/{parcel.name}" for parcel, _ in pending])
+        for file, found in pending:
+            _stage(f"{staging}/{file.name}", file, found, folder)
+        flush([f"{staging}/{file.name}" for file, _ in pending])
         last_check()
-        names = {parcel.name for parcel in parcels}
+        names = {file.name for file in files}
         versions = {name: _keep_version(folder, name, staging, names) for name in others}
-        for parcel, _ in pending:
-            os.replace(f"{staging}/{parcel.name}", f"{folder}/{parcel.name}")
-        flush(
-            [folder, *(folder / subfolder for subfolder in _subfolders(parcel for parcel, _ in pending) if subfolder)]
-        )
+        for file, _ in pending:
+            os.replace(f"{staging}/{file.name}", f"{folder}/{file.name}")
+        flush([folder, *(folder / subfolder for subfolder in _subfolders(file for file, _ in pending) if subfolder)])
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-    return Receipt(changed, versions)
+    return DeliveryResult(changed, versions)
 
 
 def withdraw(folder: Path, name: str, sha256: str) -> bool:
@@ -104,16 +102,16 @@ def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
 
 
 def _delivered_as_new_folder(
-    folder: Path, parcels: Sequence[Parcel], staging: Path, last_check: Callable[[], None]
+    folder: Path, files: Sequence[OutputFile], staging: Path, last_check: Callable[[], None]
 ) -> bool:
     """One rename then delivers everything. False if another step has made the folder meanwhile."""
     try:
         with _writing_to(folder):
-            for subfolder in _subfolders(parcels):
+            for subfolder in _subfolders(files):
                 (staging / subfolder).mkdir(parents=True, exist_ok=True)
-        for parcel in parcels:
-            _stage(f"{staging}/{parcel.name}", parcel, None, folder)
-        flush([f"{staging}/{name}" for name in (*(parcel.name for parcel in parcels), *_subfolders(parcels))])
+        for file in files:
+            _stage(f"{staging}/{file.name}", file, None, folder)
+        flush([f"{staging}/{name}" for name in (*(file.name for file in files), *_subfolders(files))])
         last_check()
         try:
             staging.rename(folder)
@@ -127,8 +125,8 @@ def _delivered_as_new_folder(
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _subfolders(parcels: Iterable[Parcel]) -> list[str]:
-    return sorted({parcel.name.rpartition("/")[0] for parcel in parcels})
+def _subfolders(files: Iterable[OutputFile]) -> list[str]:
+    return sorted({file.name.rpartition("/")[0] for file in files})
 
 
 @contextmanager
@@ -150,11 +148,11 @@ def _existing(path: str) -> os.stat_result | None:
     return found
 
 
-def _same(folder: Path, parcel: Parcel, found: os.stat_result) -> bool:
-    if found.st_size != parcel.size:
+def _same(folder: Path, file: OutputFile, found: os.stat_result) -> bool:
+    if found.st_size != file.size:
         return False
-    with open(f"{folder}/{parcel.name}", "rb") as file:
-        return all(file.read(len(chunk)) == chunk for chunk in parcel.chunks())
+    with open(f"{folder}/{file.name}", "rb") as there:
+        return all(there.read(len(chunk)) == chunk for chunk in file.chunks())
 
 
 def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
@@ -168,16 +166,16 @@ def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
         raise StepError(f"cannot write to {target}: Permission denied")
 
 
-def _stage(path: str, parcel: Parcel, replaced: os.stat_result | None, folder: Path) -> None:
+def _stage(path: str, file: OutputFile, replaced: os.stat_result | None, folder: Path) -> None:
     try:
         mode = stat.S_IMODE(replaced.st_mode) if replaced else 0o666
-        write_and_close(os.open(path, NEW_FILE, mode), parcel.chunks())
+        write_and_close(os.open(path, NEW_FILE, mode), file.chunks())
         if replaced:
             os.chmod(path, mode)  # whatever the umask
     except OSError as error:
         if error.filename not in (None, path):
             raise  # the store's trouble, not the destination's
-        raise StepError(f"cannot write {folder / parcel.name}: {error.strerror}") from error
+        raise StepError(f"cannot write {folder / file.name}: {error.strerror}") from error
 
 
 def _keep_version(folder: Path, name: str, staging: Path, delivered: set[str]) -> str:

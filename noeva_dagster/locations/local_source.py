@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
 
-from noeva_dagster.locations.source import Changed, Listed
+from noeva_dagster.locations.source import FileChanged, ListedFile
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.threads import CORES
 from noeva_dagster.state.blobs import chunks_of
@@ -17,7 +17,7 @@ class LocalSource:
     def __init__(self, path: Path) -> None:
         self._path, self.is_folder = path, not path.is_file()
 
-    def listing(self, recursive: bool) -> list[Listed]:
+    def listing(self, recursive: bool) -> list[ListedFile]:
         if not self._path.exists():
             raise StepError(f"{self._path}: no such file or folder")
         now = time.time()
@@ -25,16 +25,16 @@ class LocalSource:
             return list(_walk(str(self._path), "", recursive, now))
         return [_listed(self._path.name, str(self._path), self._path.stat(), now)]
 
-    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+    def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         try:
             stream = Path(file.handle).open("rb")  # noqa: SIM115
         except FileNotFoundError:
-            raise Changed from None
+            raise FileChanged from None
         with stream:
             yield from chunks_of(stream)
             after = os.fstat(stream.fileno())
             if (after.st_size, stream.tell(), after.st_mtime) != (file.size, file.size, file.modified):
-                raise Changed
+                raise FileChanged
 
 
 class InlineSource:
@@ -43,14 +43,14 @@ class InlineSource:
     def __init__(self, texts: Mapping[str, str]) -> None:
         self._texts = texts
 
-    def listing(self, recursive: bool) -> list[Listed]:
-        return [Listed(name, text, len(text.encode())) for name, text in self._texts.items()]
+    def listing(self, recursive: bool) -> list[ListedFile]:
+        return [ListedFile(name, text, len(text.encode())) for name, text in self._texts.items()]
 
-    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+    def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         yield file.handle.encode()
 
 
-def _walk(folder: str, prefix: str, recursive: bool, now: float) -> Iterator[Listed]:
+def _walk(folder: str, prefix: str, recursive: bool, now: float) -> Iterator[ListedFile]:
     with os.scandir(folder) as entries:
         for entry in entries:
             # A name that is not UTF-8 is shown with escapes; the path still opens the file.
@@ -64,7 +64,7 @@ def _walk(folder: str, prefix: str, recursive: bool, now: float) -> Iterator[Lis
                 yield from _walk(entry.path, f"{prefix}{name}/", recursive, now)
 
 
-def _listed(name: str, path: str, found: os.stat_result, now: float) -> Listed:
+def _listed(name: str, path: str, found: os.stat_result, now: float) -> ListedFile:
     """No program can set the time of last change, so it shows a rewrite that keeps the size and the date.
 
     Within one tick of the file system's clock it could not show a second write, so until then there is no version.
@@ -72,4 +72,4 @@ def _listed(name: str, path: str, found: os.stat_result, now: float) -> Listed:
     changed = found.st_ctime
     is_settled = now - changed > (0.02 if changed % 1 else 2)
     version = f"{found.st_ino}-{found.st_ctime_ns}-{found.st_mtime_ns}" if is_settled else None
-    return Listed(name, path, found.st_size, found.st_mtime, version, changed if changed < found.st_mtime else None)
+    return ListedFile(name, path, found.st_size, found.st_mtime, version, changed if changed < found.st_mtime else None)

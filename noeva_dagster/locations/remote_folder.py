@@ -12,9 +12,9 @@ from itertools import compress, count
 from typing import NamedTuple
 
 from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import IfExists, Parcel, Receipt
-from noeva_dagster.locations.source import Changed, Listed
-from noeva_dagster.model.errors import StepError, Transient
+from noeva_dagster.locations.local_destination import DeliveryResult, IfExists, OutputFile
+from noeva_dagster.locations.source import FileChanged, ListedFile
+from noeva_dagster.model.errors import StepError, TransientError
 from noeva_dagster.model.records import digest, unsafe_name
 from noeva_dagster.state.blobs import chunks_of
 
@@ -47,7 +47,7 @@ class RemoteFolder(ABC):
     def download(self, path: str) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def upload(self, path: str, parcel: Parcel) -> None: ...
+    def upload(self, path: str, file: OutputFile) -> None: ...
 
     @abstractmethod
     def remove(self, path: str) -> None: ...
@@ -59,7 +59,7 @@ class RemoteFolder(ABC):
     def make_folder(self, path: str) -> None:
         raise NotImplementedError
 
-    def listing(self, recursive: bool) -> list[Listed]:
+    def listing(self, recursive: bool) -> list[ListedFile]:
         if (found := self.entry(path := self.site.path)) is None:
             raise StepError(f"{self.site}: no such file or folder")
         self.is_folder = found.is_folder
@@ -67,7 +67,7 @@ class RemoteFolder(ABC):
             return list(self._walk(path, "", _DEEPEST if recursive else 0))
         return [_listed(posixpath.basename(path), path, found)]
 
-    def _walk(self, folder: str, prefix: str, depth: int) -> Iterator[Listed]:
+    def _walk(self, folder: str, prefix: str, depth: int) -> Iterator[ListedFile]:
         for name, entry in self.entries(folder).items():
             if unsafe_name(name) or "/" in name:  # `.`, `..`, or a server that is up to something
                 continue
@@ -76,50 +76,52 @@ class RemoteFolder(ABC):
             elif depth and not name.startswith("."):
                 yield from self._walk(posixpath.join(folder, name), f"{prefix}{name}/", depth - 1)
 
-    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+    def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         path, listed = file.handle
         if (before := self.entry(path)) is None or before.size != listed.size:
-            raise Changed
+            raise FileChanged
         size = 0
         for chunk in self.download(path):
             size += len(chunk)
             yield chunk
         if self.entry(path) != before:
-            raise Changed
+            raise FileChanged
         if before.size not in (size, None):
-            raise Transient(f"{self.site}: the download of {file.name} was cut at {size:,} of {before.size:,} bytes")
+            raise TransientError(
+                f"{self.site}: the download of {file.name} was cut at {size:,} of {before.size:,} bytes"
+            )
 
     def deliver(
-        self, parcels: Sequence[Parcel], if_exists: IfExists, owner: str, last_check: Callable[[], None]
-    ) -> Receipt:
+        self, files: Sequence[OutputFile], if_exists: IfExists, owner: str, last_check: Callable[[], None]
+    ) -> DeliveryResult:
         """All are uploaded before any is renamed."""
-        paths = [posixpath.join(self.site.path, parcel.name) for parcel in parcels]
+        paths = [posixpath.join(self.site.path, file.name) for file in files]
         old = [self.entry(path) for path in paths]
         changed = [
-            not (found and found.size == parcel.size and self._holds(path, parcel.sha256))
-            for path, found, parcel in zip(paths, old, parcels, strict=True)
+            not (found and found.size == file.size and self._holds(path, file.sha256))
+            for path, found, file in zip(paths, old, files, strict=True)
         ]
-        pending = list(compress(zip(paths, old, parcels, strict=True), changed))
-        existing = ((path, parcel) for path, found, parcel in pending if found and if_exists != "replace")
-        others = dict.fromkeys(path for path, parcel in existing if not self._holds(path, parcel.replaces))
+        pending = list(compress(zip(paths, old, files, strict=True), changed))
+        existing = ((path, file) for path, found, file in pending if found and if_exists != "replace")
+        others = dict.fromkeys(path for path, file in existing if not self._holds(path, file.replaces))
         if others and if_exists == "fail":
             raise StepError(f"{self.site}: {next(iter(others))} exists with other content, and `if_exists` is `fail`")
         for folder in sorted({posixpath.dirname(path) for path, _, _ in pending if self.can_rename}):
             self._prepare(folder, owner)
         staged = {path: self._temporary(path, owner) for path, _, _ in pending}
-        for path, _, parcel in pending if self.can_rename else ():
-            self._upload_whole(staged[path], parcel)
+        for path, _, file in pending if self.can_rename else ():
+            self._upload_whole(staged[path], file)
         last_check()
         versions = {}
-        for path, _, parcel in pending:
+        for path, _, file in pending:
             if path in others:
-                versions[parcel.name] = posixpath.join(posixpath.dirname(parcel.name), self._keep_version(path, owner))
+                versions[file.name] = posixpath.join(posixpath.dirname(file.name), self._keep_version(path, owner))
             if self.can_rename:
                 self.rename(staged[path], path)
             else:
                 last_check()
-                self._upload_whole(path, parcel)
-        return Receipt(changed, versions)
+                self._upload_whole(path, file)
+        return DeliveryResult(changed, versions)
 
     def withdraw(self, name: str, sha256: str) -> bool:
         """Removes a delivered file. False if someone has changed it, and it stays."""
@@ -155,11 +157,11 @@ class RemoteFolder(ABC):
             posixpath.join(posixpath.dirname(path), f".noeva-{owner}-{digest(path)}.tmp") if self.can_rename else path
         )
 
-    def _upload_whole(self, path: str, parcel: Parcel) -> None:
-        self.upload(path, parcel)
-        if (found := self.entry(path)) and found.size not in (parcel.size, None):
-            raise Transient(
-                f"{self.site}: the upload of {parcel.name} was cut at {found.size:,} of {parcel.size:,} bytes"
+    def _upload_whole(self, path: str, file: OutputFile) -> None:
+        self.upload(path, file)
+        if (found := self.entry(path)) and found.size not in (file.size, None):
+            raise TransientError(
+                f"{self.site}: the upload of {file.name} was cut at {found.size:,} of {file.size:,} bytes"
             )
 
     def _keep_version(self, path: str, owner: str) -> str:
@@ -170,14 +172,14 @@ class RemoteFolder(ABC):
             copy.writelines(self.download(path))
             size, _ = copy.tell(), copy.seek(0)
             self._upload_whole(
-                temporary := self._temporary(free, owner), Parcel(free, size, "", partial(chunks_of, copy))
+                temporary := self._temporary(free, owner), OutputFile(free, size, "", partial(chunks_of, copy))
             )
         if self.can_rename:
             self.rename(temporary, free)
         return posixpath.basename(free)
 
 
-def _listed(name: str, path: str, entry: Entry) -> Listed:
+def _listed(name: str, path: str, entry: Entry) -> ListedFile:
     is_settled = entry.modified is not None and time.time() - entry.modified > _SAME_TICK
     version = entry.etag or (f"{entry.size}-{entry.modified}" if is_settled else None)
-    return Listed(name, (path, entry), entry.size, entry.modified, version)
+    return ListedFile(name, (path, entry), entry.size, entry.modified, version)

@@ -7,9 +7,9 @@ from typing import Any
 
 from noeva_dagster.clients.http import content_type
 from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import Parcel
+from noeva_dagster.locations.local_destination import OutputFile
 from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
-from noeva_dagster.model.errors import MissingExtra, StepError, Transient
+from noeva_dagster.model.errors import MissingExtra, StepError, TransientError
 
 try:
     import boto3
@@ -34,9 +34,9 @@ def connect(site: Site) -> Iterator["S3"]:
             yield S3(site, client)
     except exceptions.ClientError as error:
         is_passing = error.response["ResponseMetadata"].get("HTTPStatusCode", 0) in (429, 500, 502, 503, 504)
-        raise (Transient if is_passing else StepError)(f"{site}: {error}") from error
+        raise (TransientError if is_passing else StepError)(f"{site}: {error}") from error
     except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
-        raise Transient(f"{site}: {error}") from error
+        raise TransientError(f"{site}: {error}") from error
     except (exceptions.BotoCoreError, boto3.exceptions.Boto3Error) as error:
         raise StepError(f"{site}: {error}") from error
 
@@ -79,9 +79,9 @@ class S3(RemoteFolder):
     def remove(self, path: str) -> None:
         self._client.delete_object(Bucket=self._bucket, Key=path.strip("/"))
 
-    def upload(self, path: str, parcel: Parcel) -> None:
-        with tempfile.SpooledTemporaryFile(1 << 23) as file:  # signing reads it twice
-            for chunk in parcel.chunks():
-                file.write(chunk)
-            file.seek(0)
-            self._client.upload_fileobj(file, self._bucket, path.strip("/"), {"ContentType": content_type(path)})
+    def upload(self, path: str, file: OutputFile) -> None:
+        with tempfile.SpooledTemporaryFile(1 << 23) as copy:  # signing reads it twice
+            for chunk in file.chunks():
+                copy.write(chunk)
+            copy.seek(0)
+            self._client.upload_fileobj(copy, self._bucket, path.strip("/"), {"ContentType": content_type(path)})

@@ -10,9 +10,9 @@ from typing import Any
 import paramiko
 
 from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import Parcel
+from noeva_dagster.locations.local_destination import OutputFile
 from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
-from noeva_dagster.model.errors import StepError, Transient
+from noeva_dagster.model.errors import StepError, TransientError
 
 _WINDOW = 1 << 22  # bytes asked for at once
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints a traceback for each lost connection
@@ -24,7 +24,7 @@ def connect(site: Site) -> Iterator["Sftp"]:
     if not site.access.host_key and (known := site.local(site.access.known_hosts)).exists():
         client.load_system_host_keys(str(known))
     client.set_missing_host_key_policy(_Pinned(site))
-    with _worded(site), client:
+    with _errors_translated(site), client:
         is_anonymous = not (given.key or given.password)  # then the agent and ~/.ssh are tried, as `ssh` would
         client.connect(
             site.url.hostname or "",
@@ -66,7 +66,7 @@ def _private_key(text: str, passphrase: str | None) -> paramiko.PKey:
 
 
 @contextmanager
-def _worded(site: Site) -> Iterator[None]:
+def _errors_translated(site: Site) -> Iterator[None]:
     try:
         yield
     except paramiko.BadHostKeyException as error:
@@ -79,7 +79,7 @@ def _worded(site: Site) -> Iterator[None]:
         raise StepError(f"{site}: {error.strerror}") from error
     except (paramiko.SSHException, paramiko.SFTPError, OSError, EOFError) as error:
         reason = "timed out" if isinstance(error, TimeoutError) else getattr(error, "strerror", None) or str(error)
-        raise Transient(f"{site}: {reason.strip(' :') or 'the connection was lost'}") from error
+        raise TransientError(f"{site}: {reason.strip(' :') or 'the connection was lost'}") from error
 
 
 class Sftp(RemoteFolder):
@@ -94,7 +94,7 @@ class Sftp(RemoteFolder):
 
     def entries(self, folder: str) -> dict[str, Entry]:
         found = {}
-        with _worded(self.site):
+        with _errors_translated(self.site):
             for item in self._session.listdir_attr(folder):
                 if not stat.S_ISLNK(item.st_mode or 0):
                     found[item.filename] = _entry(item)
@@ -108,11 +108,11 @@ class Sftp(RemoteFolder):
             for start in range(0, size, _WINDOW):  # `prefetch` would hold all that the reader has not caught up with
                 yield from file.readv([(start, min(_WINDOW, size - start))])
 
-    def upload(self, path: str, parcel: Parcel) -> None:
-        with self._session.open(path, "wb") as file:
-            file.set_pipelined(True)
-            for chunk in parcel.chunks():
-                file.write(chunk)
+    def upload(self, path: str, file: OutputFile) -> None:
+        with self._session.open(path, "wb") as remote:
+            remote.set_pipelined(True)
+            for chunk in file.chunks():
+                remote.write(chunk)
 
     def rename(self, old: str, new: str) -> None:
         if self.entry(new) is None:
@@ -127,7 +127,7 @@ class Sftp(RemoteFolder):
             self._session.rename(old, new)
 
     def remove(self, path: str) -> None:
-        with _worded(self.site):
+        with _errors_translated(self.site):
             self._session.remove(path)
 
     def make_folder(self, path: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import Any, NamedTuple, Protocol
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     name: str  # relative to the source, with `/`
     handle: Any  # by which the source finds it again
     size: int | None = None
@@ -13,7 +13,7 @@ class Listed(NamedTuple):
     quiet_since: float | None = None  # where that is not `modified`
 
 
-class Changed(Exception):
+class FileChanged(Exception):
     """A file changed, or went, after it was listed."""
 
     def __str__(self) -> str:
@@ -24,8 +24,8 @@ class Source(Protocol):
     is_folder: bool  # known once it is listed
     at_once: int  # how many of its files can be read at the same time
 
-    def listing(self, recursive: bool) -> list[Listed]:
+    def listing(self, recursive: bool) -> list[ListedFile]:
         """Every file, except those in hidden folders."""
 
-    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+    def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         """The whole file as it was listed, or an exception before the iterator ends."""

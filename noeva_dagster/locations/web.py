@@ -9,8 +9,8 @@ import httpx
 
 from noeva_dagster.clients import http
 from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import Parcel
-from noeva_dagster.locations.source import Listed
+from noeva_dagster.locations.local_destination import OutputFile
+from noeva_dagster.locations.source import ListedFile
 from noeva_dagster.model.records import digest, unsafe_name
 
 # From a file's name to the version and the bytes that were last taken under it, if those are still kept.
@@ -35,7 +35,7 @@ class Web:
         )
         self._headers = site.credentials.http_headers()
 
-    def listing(self, recursive: bool) -> list[Listed]:
+    def listing(self, recursive: bool) -> list[ListedFile]:
         """The one request. Its body is read only if the file is wanted."""
         name = unquote(self._url.raw_path.decode().partition("?")[0].rpartition("/")[2])
         name = self._url.host if unsafe_name(name) else name
@@ -45,7 +45,7 @@ class Web:
         request = self._session.build_request("GET", self._url, headers=self._headers | condition)
         response = self._stack.enter_context(http.exchange(self._session, request, self._headers))
         if known and response.status_code == 304:
-            return [Listed(name, known[1], version=known[0])]
+            return [ListedFile(name, known[1], version=known[0])]
         if response.status_code != 200:
             raise http.refusal(response)
         headers, modified = response.headers, None
@@ -57,24 +57,24 @@ class Web:
             else None
         )
         version = of_this_url + headers["ETag"] if "ETag" in headers else None
-        return [Listed(name, lambda: http.whole_body(response), size, modified, version)]
+        return [ListedFile(name, lambda: http.whole_body(response), size, modified, version)]
 
-    def chunks(self, file: Listed) -> Generator[bytes, None, None]:
+    def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         yield from file.handle()
 
-    def send(self, parcels: Sequence[Parcel], method: str, last_check: Callable[[], None]) -> None:
+    def send(self, files: Sequence[OutputFile], method: str, last_check: Callable[[], None]) -> None:
         """A PUT goes to the URL with the file's name added, unless it ends in that name. A POST goes to the URL."""
-        for parcel in parcels:
+        for file in files:
             last_check()
             url, path = self._url, self._url.raw_path.decode().partition("?")[0]
-            if method == "PUT" and not url.path.endswith(f"/{parcel.name}"):
-                url = url.copy_with(path=f"{path.rstrip('/')}/{quote(parcel.name)}")
+            if method == "PUT" and not url.path.endswith(f"/{file.name}"):
+                url = url.copy_with(path=f"{path.rstrip('/')}/{quote(file.name)}")
             headers = self._headers | {
-                "Content-Type": http.content_type(parcel.name),
-                "Content-Length": str(parcel.size),
-                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(parcel.name, safe='')}",
+                "Content-Type": http.content_type(file.name),
+                "Content-Length": str(file.size),
+                "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
             }
-            request = self._session.build_request(method, url, headers=headers, content=_Again(parcel))
+            request = self._session.build_request(method, url, headers=headers, content=_Again(file))
             with http.exchange(self._session, request, self._headers) as response:
                 if not response.is_success:
                     raise http.refusal(response)
@@ -83,8 +83,8 @@ class Web:
 class _Again:
     """A body that can be sent once more after a redirect."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self._parcel = parcel
+    def __init__(self, file: OutputFile) -> None:
+        self._parcel = file
 
     def __iter__(self) -> Iterator[bytes]:
         return self._parcel.chunks()

@@ -17,7 +17,7 @@ class StepError(NoevaError):
     """A step cannot go on."""
 
 
-class Transient(StepError):
+class TransientError(StepError):
     """Trouble that may pass. `wait` is the seconds for which the other end asked to be left alone."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
@@ -25,11 +25,11 @@ class Transient(StepError):
         self.wait = wait
 
 
-class NeverSent(Transient):
+class NeverSent(TransientError):
     """No connection was made, so trying again is safe whatever was to be sent."""
 
 
-class TimedOut(Transient):
+class TimedOut(TransientError):
     def __init__(self, timeout_ms: int) -> None:
         super().__init__(f"timed out after {timeout_ms} ms")
 
@@ -39,7 +39,7 @@ class MissingExtra(NoevaError):
         super().__init__(f"{what} needs an extra: in Noeva's folder, run `pip install '.[{extra}]'`")
 
 
-class Mistake(ValueError):
+class OptionError(ValueError):
     """A wrong option, raised while a model is validated. `path` leads from that model to the option."""
 
     def __init__(self, message: str, *path: str | int) -> None:
@@ -47,7 +47,7 @@ class Mistake(ValueError):
         self.path = path
 
 
-class Unreadable(NoevaError):
+class UnreadableFile(NoevaError):
     """A file that cannot be read as declared. `cause` holds no data, so that files can be grouped by it."""
 
     def __init__(self, cause: str, line: int | None = None, found: str | None = None) -> None:

@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.placeholders import as_text, expression_in, fill, names_in
 
 Location = tuple[str | int, ...]
@@ -49,7 +49,7 @@ class Options(BaseModel):
     """Options that are only shown."""
 
     def check(self) -> None:
-        """Raise `Mistake` where options contradict each other."""
+        """Raise `OptionError` where options contradict each other."""
 
     def filled(self, values: Mapping[str, object], later: Collection[str] = ()) -> Self:
         """An option that names one of `later`, whose value is not known yet, goes on waiting."""
@@ -105,7 +105,7 @@ class Options(BaseModel):
             keys = [cls.yaml_key(name) for name in cls.model_fields]
             for key in written:
                 if key not in keys and key not in cls.model_fields:
-                    raise Mistake(f"unknown key `{key}`; {nearest(str(key), keys)}", key)
+                    raise OptionError(f"unknown key `{key}`; {nearest(str(key), keys)}", key)
         return written
 
     @field_validator("*", mode="wrap")
@@ -117,7 +117,7 @@ class Options(BaseModel):
         if info.context == FILLED or info.field_name in never_waits or not _has_placeholder(value):
             return validate(value)
         if info.field_name in cls.fixed:
-            raise Mistake("cannot hold a placeholder")
+            raise OptionError("cannot hold a placeholder")
         try:
             return validate(value)  # so that a map of options is a model, each option of which waits by itself
         except ValidationError:
@@ -164,14 +164,14 @@ def _has_placeholder(value: Any) -> bool:
 
 def check_names_only(text: str, *path: str | int) -> None:
     if expression := expression_in(text):
-        raise Mistake(f"{expression} is not a placeholder, which holds a name and nothing else", *path)
+        raise OptionError(f"{expression} is not a placeholder, which holds a name and nothing else", *path)
 
 
 def _check_placeholders(text: str, values: Collection[str], path: Location) -> None:
     check_names_only(text, *path)
     for name in names_in(text):
         if name not in values:
-            raise Mistake(f"unknown placeholder `{name}`; {nearest(name, values)}", *path)
+            raise OptionError(f"unknown placeholder `{name}`; {nearest(name, values)}", *path)
 
 
 def fill_all(value: Any, values: Mapping[str, object]) -> Any:
@@ -186,11 +186,11 @@ def fill_all(value: Any, values: Mapping[str, object]) -> Any:
 
 @contextmanager
 def about(*path: str | int) -> Iterator[None]:
-    """A `Mistake` raised in the block lies below this option."""
+    """A `OptionError` raised in the block lies below this option."""
     try:
         yield
-    except Mistake as mistake:
-        raise Mistake(str(mistake), *path, *mistake.path) from mistake.__cause__
+    except OptionError as mistake:
+        raise OptionError(str(mistake), *path, *mistake.path) from mistake.__cause__
 
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -200,7 +200,7 @@ _BYTES = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 def _measure(text: str, units: Mapping[str, float], example: str) -> float:
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([A-Za-z]+)", text)
     if not found or found[2] not in units:
-        raise Mistake(f"`{text}` needs a number and a unit ({', '.join(units)}), such as {example}")
+        raise OptionError(f"`{text}` needs a number and a unit ({', '.join(units)}), such as {example}")
     return float(found[1]) * units[found[2]]
 
 
@@ -222,14 +222,14 @@ def _checked_by(check: Any) -> AfterValidator:
 
 def _check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
-        raise Mistake(f"`{name}` is not a name, which holds only letters, digits, `_` and `-`")
+        raise OptionError(f"`{name}` is not a name, which holds only letters, digits, `_` and `-`")
 
 
 def _check_regex(pattern: str) -> None:
     try:
         re.compile(pattern)
     except re.error as error:
-        raise Mistake(f"not a regular expression: {error}") from None
+        raise OptionError(f"not a regular expression: {error}") from None
 
 
 def _check_row_regex(pattern: str) -> None:
@@ -237,7 +237,7 @@ def _check_row_regex(pattern: str) -> None:
         pl.Series([""]).str.contains(pattern)
     except pl.exceptions.PolarsError as error:
         reason = re.findall(r"(?m)^error: (.*)", str(error)) or [str(error)]
-        raise Mistake(f"not a regular expression that polars can run: {reason[0]}") from None
+        raise OptionError(f"not a regular expression that polars can run: {reason[0]}") from None
 
 
 def check_encoding(encoding: str) -> None:
@@ -245,13 +245,13 @@ def check_encoding(encoding: str) -> None:
         codecs.lookup(encoding)
         "".encode(encoding)
     except LookupError:
-        raise Mistake(f"unknown encoding `{encoding}`; common ones are utf-8, cp1252 and utf-16") from None
+        raise OptionError(f"unknown encoding `{encoding}`; common ones are utf-8, cp1252 and utf-16") from None
 
 
 def _delimiter(written: str) -> str:
     delimiter = "\t" if written in ("tab", "\\t") else written
     if len(delimiter.encode()) != 1 or delimiter.isalnum() or delimiter in '"\r\n\0':
-        raise Mistake("a delimiter is `tab` or one ASCII character other than a letter, a digit or a quote")
+        raise OptionError("a delimiter is `tab` or one ASCII character other than a letter, a digit or a quote")
     return delimiter
 
 
@@ -265,7 +265,7 @@ def as_list(written: Any) -> Any:
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
-        raise Mistake("expected a whole number")
+        raise OptionError("expected a whole number")
     return value
 
 

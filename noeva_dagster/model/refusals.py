@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.model.errors import Unreadable
+from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import FAULT, FILE, IDENTITY, LINE, ORIGIN, ROW, Record
 
 ERRORS = pl.List(pl.Struct({"field": pl.String, "message": pl.String}))
@@ -77,7 +77,7 @@ def refuse_each(records: pl.DataFrame, faults: Mapping[int, Record]) -> pl.DataF
     )
 
 
-def refuse_file(file: Record, problem: Unreadable) -> pl.DataFrame:
+def refuse_file(file: Record, problem: UnreadableFile) -> pl.DataFrame:
     place = {FILE: file[FILE], ROW: problem.row, LINE: problem.line, ORIGIN: file[ORIGIN]}
     details = {"size": file["size"], "sha256": file["sha256"]}
     reason = one_fault("unreadable_file", problem.cause, problem.found, details=details)

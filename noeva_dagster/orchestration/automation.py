@@ -11,8 +11,8 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.service import Schedule
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.executor import Conductor
-from noeva_dagster.orchestration.upkeep import tidy_up
+from noeva_dagster.orchestration.executor import RunSupervisor
+from noeva_dagster.orchestration.upkeep import close_abandoned
 from noeva_dagster.service.checks import Cursor, Service, clock
 from noeva_dagster.state.home import Home
 
@@ -42,7 +42,7 @@ def next_scheduled(schedule: Schedule) -> datetime:
     return next(cron_string_iterator(time.time(), schedule.cron, schedule.timezone))
 
 
-def sensor_of(loaded: Pipeline, conductor: Conductor) -> dg.SensorDefinition:
+def sensor_of(loaded: Pipeline, supervisor: RunSupervisor) -> dg.SensorDefinition:
     """It ticks as often as Dagster allows. Most ticks only find that no check is due."""
     current = _Current(loaded)
 
@@ -50,13 +50,13 @@ def sensor_of(loaded: Pipeline, conductor: Conductor) -> dg.SensorDefinition:
         pipeline = current.get()
         if pipeline.trigger is None:
             return dg.SkipReason("the definition has no `trigger` any more")
-        if _is_about_to_run(pipeline, context.instance) or not tidy_up(
-            pipeline, conductor.services(), context.instance
+        if _is_about_to_run(pipeline, context.instance) or not close_abandoned(
+            pipeline, supervisor.services(), context.instance
         ):
             return dg.SkipReason("a run is going; what was asked meanwhile is checked after it")
         cursor = Cursor.read(context.cursor)
         failed_at = current.failed_at
-        service = Service(pipeline, conductor.services(), cursor)
+        service = Service(pipeline, supervisor.services(), cursor)
         if failed_at > cursor.checked_at:  # Dagster keeps no cursor from a tick that raised
             cursor.checked_at, cursor.recheck_at, cursor.reason = (
                 failed_at,

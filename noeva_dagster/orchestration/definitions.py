@@ -18,7 +18,7 @@ from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.assets import step_asset
 from noeva_dagster.orchestration.automation import schedule_of, sensor_of
 from noeva_dagster.orchestration.dead_letter_asset import dead_letter_spec
-from noeva_dagster.orchestration.executor import Conductor, Watcher
+from noeva_dagster.orchestration.executor import RunSupervisor, Watcher
 from noeva_dagster.orchestration.resources import ProcessLauncher, Store, Vault, params_resource
 
 _REPLAY = (
@@ -75,13 +75,13 @@ def build_definitions(
                     tags={names.REPLAY_TAG: names.DEFAULT_RUN},
                 )
             )
-    conductor = Conductor(list(by_name.values()), bound, watcher or Watcher())
-    params = {names.params_key(pipeline): params_resource(pipeline, conductor) for pipeline in conductor.pipelines}
+    supervisor = RunSupervisor(list(by_name.values()), bound, watcher or Watcher())
+    params = {names.params_key(pipeline): params_resource(pipeline, supervisor) for pipeline in supervisor.pipelines}
     return dg.Definitions(
         assets=assets,
         jobs=jobs,
-        schedules=[schedule_of(pipeline) for pipeline in conductor.pipelines if pipeline.schedule],
-        sensors=[sensor_of(pipeline, conductor) for pipeline in conductor.pipelines if pipeline.trigger],
+        schedules=[schedule_of(pipeline) for pipeline in supervisor.pipelines if pipeline.schedule],
+        sensors=[sensor_of(pipeline, supervisor) for pipeline in supervisor.pipelines if pipeline.trigger],
         resources=bound | params,
-        executor=conductor.executor(),
+        executor=supervisor.executor(),
     )

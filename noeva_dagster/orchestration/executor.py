@@ -37,7 +37,7 @@ class Watcher:
 
 
 @dataclass(frozen=True)
-class Conductor:
+class RunSupervisor:
     """What is done around the steps of a run."""
 
     pipelines: Sequence[Pipeline]
@@ -45,7 +45,7 @@ class Conductor:
     watcher: Watcher
 
     def executor(self) -> dg.ExecutorDefinition:
-        return dg.executor(name="noeva")(lambda context: _Conducting(context, self))
+        return dg.executor(name="noeva")(lambda context: _SupervisingExecutor(context, self))
 
     def services(self, **more: Any) -> Services:
         """For hooks and checks, which run outside any step and so get no resources from Dagster."""
@@ -55,7 +55,7 @@ class Conductor:
         return Services(**usable, **more)
 
     @contextmanager
-    def conducted(
+    def supervised(
         self, dagster_run: dg.DagsterRun, step_keys: Sequence[str], instance: dg.DagsterInstance
     ) -> Iterator[list[PipelineRun]]:
         """A run may span several pipelines. Their locks are taken in name order, so none can deadlock."""
@@ -80,9 +80,9 @@ class Conductor:
         self.watcher.waiting(run.pipeline.name)
 
 
-class _Conducting(dg.Executor):
-    def __init__(self, context: dg.InitExecutorContext, conductor: Conductor) -> None:
-        self._context, self._conductor = context, conductor
+class _SupervisingExecutor(dg.Executor):
+    def __init__(self, context: dg.InitExecutorContext, supervisor: RunSupervisor) -> None:
+        self._context, self._supervisor = context, supervisor
 
     @property
     def retries(self) -> Any:
@@ -91,7 +91,7 @@ class _Conducting(dg.Executor):
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         keys = execution_plan.step_keys_to_execute
         with (
-            self._conductor.conducted(plan_context.dagster_run, keys, plan_context.instance) as runs,
+            self._supervisor.supervised(plan_context.dagster_run, keys, plan_context.instance) as runs,
             inner_executor(self._context, runs) as inner,
         ):
             yield from inner.execute(plan_context, execution_plan)

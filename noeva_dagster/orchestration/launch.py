@@ -71,7 +71,7 @@ class RunResult(Summary):
 
 
 @dataclass
-class _Remembering(Watcher):
+class _RunCatcher(Watcher):
     inner: Watcher
     run: PipelineRun | None = None
 
@@ -165,7 +165,7 @@ def _execute(
     Lock.of(pipeline).check()
     home.operations  # noqa: B018  (a database that is down is named at once, whereas Dagster would wait for it)
     refuse_to_wait_for_caller(home, pipeline.name)
-    watching = _Remembering(watcher or Watcher())
+    watching = _RunCatcher(watcher or Watcher())
     config = {
         "resources": {names.params_key(pipeline): {"config": params}},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},

@@ -12,7 +12,7 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import visible
-from noeva_dagster.orchestration.executor import ACTIVE, Conductor
+from noeva_dagster.orchestration.executor import ACTIVE, RunSupervisor
 from noeva_dagster.orchestration.names import SOURCE_METADATA
 from noeva_dagster.orchestration.step_processes import die_with_parent, interrupted_with
 from noeva_dagster.runs.run import PipelineRun
@@ -64,7 +64,7 @@ class Vault(dg.ConfigurableResource[Any], VaultAccess):
         return self.of(Home.of(Path.cwd())).masks.text(text)
 
 
-def params_resource(pipeline: Pipeline, conductor: Conductor) -> dg.ResourceDefinition:
+def params_resource(pipeline: Pipeline, supervisor: RunSupervisor) -> dg.ResourceDefinition:
     """Its config is what the launchpad shows. Its value is the run that the pipeline's steps belong to."""
     schema = {
         # A text stays one: the launchpad's YAML would otherwise read 0042 as a number.
@@ -83,7 +83,7 @@ def params_resource(pipeline: Pipeline, conductor: Conductor) -> dg.ResourceDefi
             with interrupted_with(joined):
                 yield joined
         else:  # `materialize` and `execute_in_process` ignore the executor, so here the resource does its work
-            with replace(conductor, pipelines=[pipeline]).conducted(
+            with replace(supervisor, pipelines=[pipeline]).supervised(
                 run, run.step_keys_to_execute or [], instance
             ) as runs:
                 yield runs[0] if runs else None

@@ -36,7 +36,7 @@ def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun])
         return
     if most == 1 or is_one_process:
         for run in runs:
-            run.hand_over_in_memory()
+            run.cache_streams()
         yield _created(dg.in_process_executor, context)
         return
     limits = [{"key": names.PIPELINE_TAG, "value": name, "limit": limit} for name, limit in parallel.items()]

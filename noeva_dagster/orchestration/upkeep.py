@@ -25,7 +25,7 @@ from noeva_dagster.state.home import Home
 _LOOK_EVERY, _COLLECT_EVERY = 10, 86400  # seconds
 
 
-def tidy_up(pipeline: Pipeline, services: Services, instance: dg.DagsterInstance) -> bool:
+def close_abandoned(pipeline: Pipeline, services: Services, instance: dg.DagsterInstance) -> bool:
     """Finishes runs whose worker died. False while a run is really going."""
     with locked_if_free(Home.of(pipeline.folder), pipeline.name) as is_free:
         if is_free:
@@ -34,7 +34,7 @@ def tidy_up(pipeline: Pipeline, services: Services, instance: dg.DagsterInstance
 
 
 @dataclass
-class Collected:
+class GarbageReport:
     runs: list[Path] = field(default_factory=list)
     files: int = 0
     size: int = 0  # bytes
@@ -43,8 +43,8 @@ class Collected:
 
 def collect_garbage(
     folder: Path, dry_run: bool = False, keep_days: float | None = None, keep_runs: int | None = None
-) -> Collected:
-    home, collected = Home.of(folder), Collected()
+) -> GarbageReport:
+    home, collected = Home.of(folder), GarbageReport()
     days, runs = home.settings.keep_days if keep_days is None else keep_days, keep_runs or home.settings.keep_runs
     if not home.exists():
         return collected
@@ -78,7 +78,7 @@ def _forget(instance: dg.DagsterInstance, home: Home, pipeline: str, run_id: str
 
 
 @contextmanager
-def kept_in_order(workspace: Path) -> Iterator[None]:
+def background_upkeep(workspace: Path) -> Iterator[None]:
     """For `noeva serve`."""
     stopped = threading.Event()
 
@@ -86,7 +86,7 @@ def kept_in_order(workspace: Path) -> Iterator[None]:
         said = None
         while not stopped.wait(_LOOK_EVERY):
             try:
-                look_after(workspace)
+                run_upkeep(workspace)
             except Exception as error:
                 if said != (said := describe(error)):
                     logging.getLogger(__name__).warning("Upkeep failed: %s", said)
@@ -98,7 +98,7 @@ def kept_in_order(workspace: Path) -> Iterator[None]:
         stopped.set()
 
 
-def look_after(workspace: Path) -> None:
+def run_upkeep(workspace: Path) -> None:
     home = Home.of(workspace)
     for name in {row["pipeline"] for row in home.operations.executions(status="running")}:
         with locked_if_free(home, name) as is_abandoned:
@@ -106,7 +106,7 @@ def look_after(workspace: Path) -> None:
         for pipeline in load_each(definitions_folder(workspace))[0] if is_abandoned else ():
             if pipeline.name == name:
                 with open_instance(workspace) as instance:
-                    tidy_up(pipeline, Services(), instance)
+                    close_abandoned(pipeline, Services(), instance)
     if not (stamp := home.path / "collected").exists() or time.time() - stamp.stat().st_mtime > _COLLECT_EVERY:
         stamp.touch()
         collect_garbage(workspace)

@@ -8,7 +8,7 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from noeva_dagster.model.errors import Mistake, nearest
+from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.rules.values import (
     EXACT,
     Number,
@@ -35,12 +35,12 @@ def operation(logic: Any) -> tuple[str, list[Any]] | None:
 def check(logic: Any) -> None:
     if found := operation(logic):
         if found[0] not in OPERATORS:
-            raise Mistake(f"unknown operator `{found[0]}`; {nearest(str(found[0]), OPERATORS)}")
+            raise OptionError(f"unknown operator `{found[0]}`; {nearest(str(found[0]), OPERATORS)}")
         if len(found[1]) < _LEAST_ARGUMENTS.get(found[0], 0):
-            raise Mistake(f"`{found[0]}` needs at least {_LEAST_ARGUMENTS[found[0]]} arguments")
+            raise OptionError(f"`{found[0]}` needs at least {_LEAST_ARGUMENTS[found[0]]} arguments")
         check(found[1])
     elif isinstance(logic, dict):
-        raise Mistake(f"an operation has one key, not {len(logic)}; join conditions with `and` or `or`")
+        raise OptionError(f"an operation has one key, not {len(logic)}; join conditions with `and` or `or`")
     elif isinstance(logic, list):
         for item in logic:
             check(item)

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.model.errors import Mistake, StepError, nearest
+from noeva_dagster.model.errors import OptionError, StepError, nearest
 from noeva_dagster.model.options import Options, Text
 from noeva_dagster.model.records import HIDDEN, PLACE, Record, fields_of, pick
 from noeva_dagster.model.refusals import one_fault
@@ -35,15 +35,15 @@ class Rule(Options):
 
     def check(self) -> None:
         if len(self.model_fields_set & {"filter", "exclude", "transform"}) != 1 or self.transform == {}:
-            raise Mistake("give one of `filter`, `exclude` and `transform`")
+            raise OptionError("give one of `filter`, `exclude` and `transform`")
         if "when" in self.model_fields_set and not self.transform:
-            raise Mistake("goes with `transform`", "when")
+            raise OptionError("goes with `transform`", "when")
         for name in (self.transform or {}).keys() & HIDDEN:
-            raise Mistake(f"the field name `{name}` is reserved", "transform", name)
+            raise OptionError(f"the field name `{name}` is reserved", "transform", name)
         try:
             check([self.condition, *self.results.values()])
-        except Mistake as mistake:
-            raise Mistake(f"rule `{self.name}`: {mistake}" if self.name else str(mistake)) from None
+        except OptionError as mistake:
+            raise OptionError(f"rule `{self.name}`: {mistake}" if self.name else str(mistake)) from None
 
     @property
     def condition(self) -> Any:

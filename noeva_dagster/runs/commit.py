@@ -7,7 +7,7 @@ import polars as pl
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
 from noeva_dagster.runs.run import PipelineRun
-from noeva_dagster.state.closing import SourceFile, Taken, close_dead_letters
+from noeva_dagster.state.closing import SourceFile, TakenFiles, close_dead_letters
 from noeva_dagster.state.corrections import FIXED
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.step_keys import note_state
@@ -52,16 +52,16 @@ class Commit:
         return not self._postponed
 
     def _close_dead_letters(self, operations: Operations) -> None:
-        context, graph, wirings = self._context, self._graph, self._run.wirings
+        context, graph, positions = self._context, self._graph, self._run.positions
         files: dict[str, SourceFile] = {}
         variants = {}
         for name in self._delivered:
             if own := graph.steps[name].source_files(context):
                 parsers = (other for other in graph.downstream(name) if graph.steps[other].makes_rows)
                 files.update(own)
-                variants[context.key_of(name)] = {*map(wirings.variant, parsers)} or {""}
-        left_out = {each for name in graph.steps.keys() - {*self._ok} for each in (name, *wirings.former_names(name))}
-        taken = Taken(self._run.request.run_id, context.arrival, files, variants, left_out)
+                variants[context.key_of(name)] = {*map(positions.variant, parsers)} or {""}
+        left_out = {each for name in graph.steps.keys() - {*self._ok} for each in (name, *positions.former_names(name))}
+        taken = TakenFiles(self._run.request.run_id, context.arrival, files, variants, left_out)
         close_dead_letters(operations, context.pipeline, taken)
 
     def fixes(self) -> set[int]:

@@ -9,7 +9,7 @@ from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import Kind, step_of
-from noeva_dagster.runs.request import Basis, RunRequest
+from noeva_dagster.runs.request import RunInputs, RunRequest
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
@@ -26,7 +26,7 @@ def fingerprints(pipeline: Pipeline, request: RunRequest) -> dict[str, str]:
 class EarlierRun:
     folder: RunFolder
     inputs: dict[str, Any]
-    basis: Basis
+    basis: RunInputs
 
     @classmethod
     def named(cls, pipeline: Pipeline, start: str) -> "EarlierRun":
@@ -36,7 +36,7 @@ class EarlierRun:
             raise NoevaError(f"the records of run {folder.run_id[:8]} are no longer kept; {_ADVICE}")
         (row,) = home.operations.runs(pipeline.name, executions.c.id == folder.run_id)
         numbers = {name: row[name] for name in ("arrival", "corrections_seen")}  # in format 1, the folder had none
-        return cls(folder, inputs, Basis.stored(inputs | numbers))
+        return cls(folder, inputs, RunInputs.stored(inputs | numbers))
 
     @classmethod
     def of(cls, pipeline: Pipeline, request: RunRequest) -> "EarlierRun | None":
@@ -91,30 +91,30 @@ class EarlierRun:
         """The steps that must run again though they were not chosen, since corrections or later runs have changed what
         they would give. A resume takes all its steps along, and chosen steps only those whose records they use."""
         wanted = {earlier for name in request.steps for earlier in bound.graph.lineage(name)}
-        lent = self._lendable(bound, request.steps)
+        reused = self._reusable(bound, request.steps)
         steps = [
             step
             for step in bound.enabled_steps()
-            if step.gives.is_records and step.name in lent and self.folder.is_ok(step.name)
+            if step.gives.is_records and step.name in reused and self.folder.is_ok(step.name)
             if request.resumes or step.name in wanted
         ]
         seen = self._corrections_seen(run)
         is_stale = any(seen(step.name) < run.corrections_seen or step.is_outdated(run) for step in steps)
         return [step.name for step in steps] if is_stale else []
 
-    def lend(self, pipeline: Pipeline, selected: Collection[str], run: RunContext) -> list[str]:
+    def reuse_steps(self, pipeline: Pipeline, selected: Collection[str], run: RunContext) -> list[str]:
         """Puts the steps that do not run again into the new run's folder, and names them."""
         graph, folder, seen = pipeline.graph, run.folder, self._corrections_seen(run)
-        for name in (lent := self._lendable(pipeline, selected)):
-            folder.borrow(name, self.folder)
+        for name in (reused := self._reusable(pipeline, selected)):
+            folder.link_step(name, self.folder)
             DeadLetters(run.home, pipeline.name).register(folder.run_id, name, run.arrival, seen(name))
-        for stream in {stream for name in selected for stream in graph.inputs(name) if step_of(stream) in lent}:
+        for stream in {stream for name in selected for stream in graph.inputs(name) if step_of(stream) in reused}:
             files = folder.records(stream) if folder.has_records(stream) and graph.kind(stream) is Kind.FILES else None
             for file in files.iter_rows(named=True) if files is not None else ():
                 run.home.blobs.check(file)
-        return lent
+        return reused
 
-    def _lendable(self, pipeline: Pipeline, selected: Collection[str]) -> list[str]:
+    def _reusable(self, pipeline: Pipeline, selected: Collection[str]) -> list[str]:
         graph = pipeline.graph
         unreached = (name for name in graph.steps if {name, *graph.lineage(name)}.isdisjoint(selected))
         return [name for name in unreached if (report := self.folder.report(name)) and report.status != "running"]

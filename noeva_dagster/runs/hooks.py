@@ -7,8 +7,8 @@ import polars as pl
 
 from noeva_dagster.definition.hooks import Hooks
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import RunContext, StepContext, Wiring
-from noeva_dagster.engine.step import persisting
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.step import with_retries
 from noeva_dagster.model.errors import cut, describe
 from noeva_dagster.state.summary import StepReport, Summary
 from noeva_dagster.tasks.command import Shell
@@ -44,8 +44,8 @@ class HookRunner:
     def _hooks(self) -> Hooks:
         return self.pipeline.hooks or Hooks()
 
-    def _once(self, deed: str, commands: Sequence[Shell], step: StepReport | None, status: str) -> None:
-        if commands and self.context.folder.claim(deed):
+    def _once(self, action: str, commands: Sequence[Shell], step: StepReport | None, status: str) -> None:
+        if commands and self.context.folder.claim(action):
             for command in commands:
                 self._run(command, step, status)
 
@@ -54,10 +54,10 @@ class HookRunner:
         never_captured = dict.fromkeys(_outputs(self.pipeline), "")
         run = replace(run, values={**never_captured, **run.values, **variables}, task_env={**run.task_env, **variables})
         report = StepReport(name=command.name, action=command.action, status="running")
-        context = StepContext(run, report, Wiring(sealed_texts=self.pipeline.sealed_texts(command)))
+        context = StepContext(run, report, StepPosition(sealed_texts=self.pipeline.sealed_texts(command)))
         try:
             if (command := command.filled(run.values)).enabled:
-                persisting(lambda: command.run(pl.DataFrame(), context), command.retry, context)
+                with_retries(lambda: command.run(pl.DataFrame(), context), command.retry, context)
         except Exception as error:
             failure = context.masks.text(f"`{command.name}` failed: {describe(error)}")
             context.say(failure)

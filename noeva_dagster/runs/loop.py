@@ -16,7 +16,7 @@ def execute(run: PipelineRun) -> PipelineRun:
     """All of it, in this process. The caller holds the lock."""
     with finishing(run):
         start(run)
-        run.hand_over_in_memory()
+        run.cache_streams()
         _run_steps(run, [name for name in run.request.steps if name not in run.catching_up])
     return run
 

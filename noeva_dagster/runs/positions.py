@@ -3,19 +3,19 @@
 from functools import partial
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import RunContext, Wiring
+from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.model.records import digest, step_of
 from noeva_dagster.state.closing import SourceFile
 
 
-class Wirings:
+class StepPositions:
     def __init__(self, written: Pipeline, bound: Pipeline, run: RunContext) -> None:
         self._written, self._graph, self._run = written, bound.graph, run
 
-    def of(self, name: str, read_by: tuple[str, ...] = ()) -> Wiring:
+    def of(self, name: str, read_by: tuple[str, ...] = ()) -> StepPosition:
         graph, step = self._graph, self._graph.steps[name]
         lineage = graph.lineage(name)
-        return Wiring(
+        return StepPosition(
             lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
             upstream=graph.upstream(name),
             sources=[earlier for earlier in lineage if not graph.inputs(earlier) or graph.steps[earlier].remembers],
@@ -62,6 +62,6 @@ class Wirings:
         return [*(name + dot + ending for name in self.former_names(step)), *before]
 
     def _source_files(self, steps: list[str]) -> dict[str, SourceFile]:
-        self._run.exchange.flush()
+        self._run.streams.flush()
         ended_well = (self._graph.steps[name] for name in steps if self._run.folder.is_ok(name))
         return {origin: file for step in ended_well for origin, file in step.source_files(self._run).items()}

@@ -31,7 +31,7 @@ class RunRequest(BaseModel):
         return self.part_of or self.run_id
 
 
-class Basis(BaseModel):
+class RunInputs(BaseModel):
     """What a run's results follow from, besides its definition and its request. It is settled as the run begins."""
 
     run_date: str
@@ -44,5 +44,5 @@ class Basis(BaseModel):
     leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
 
     @classmethod
-    def stored(cls, inputs: Mapping[str, Any]) -> "Basis":
+    def stored(cls, inputs: Mapping[str, Any]) -> "RunInputs":
         return cls.model_validate({"named_by": inputs["request"]["run_id"], **inputs})

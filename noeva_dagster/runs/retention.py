@@ -14,7 +14,7 @@ from noeva_dagster.state.corrections import DISCARDED
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import runs_with_unapplied_corrections
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.run_folder import RunFolder, damage_worded
+from noeva_dagster.state.run_folder import RunFolder, damage_reported
 from noeva_dagster.state.shares import Shares, latest_shares
 from noeva_dagster.state.tables import dead_letter_batches, feeds
 
@@ -79,7 +79,7 @@ def remove_blob(path: Path, spared_from: float) -> None:
 
 
 def _blobs_named_in(stream: Path) -> Iterator[str]:
-    with damage_worded(stream):
+    with damage_reported(stream):
         records = pl.scan_parquet(stream, glob=False)
         if BLOB in records.collect_schema():
             yield from records.select(BLOB).unique().collect()[BLOB]

@@ -12,20 +12,20 @@ from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint
-from noeva_dagster.engine.context import RunContext, Shared
-from noeva_dagster.engine.memory import Memory
+from noeva_dagster.engine.context import RunContext, SharedResources
+from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.shards import with_shards
 from noeva_dagster.engine.step import Step
-from noeva_dagster.engine.streams import Exchange
+from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError, StepError, describe
 from noeva_dagster.model.records import one_after_another
 from noeva_dagster.runs.earlier_run import EarlierRun, fingerprints
 from noeva_dagster.runs.hooks import HookRunner
 from noeva_dagster.runs.lock import has_lost_lock, nested_environment
-from noeva_dagster.runs.positions import Wirings
+from noeva_dagster.runs.positions import StepPositions
 from noeva_dagster.runs.replay_plan import ReplayPlan
-from noeva_dagster.runs.request import Basis, RunRequest
+from noeva_dagster.runs.request import RunInputs, RunRequest
 from noeva_dagster.security.vault import VaultAccess
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.corrections import Correction, corrections_of, last_entry
@@ -78,7 +78,7 @@ class PipelineRun:
         if inputs is None:
             return None
         run = cls(pipeline, RunRequest(**inputs["request"]), services)
-        run.started_at, run.basis = datetime.fromisoformat(inputs["started_at"]), Basis.stored(inputs)
+        run.started_at, run.basis = datetime.fromisoformat(inputs["started_at"]), RunInputs.stored(inputs)
         try:
             run.bind()
         except NoevaError as error:
@@ -119,7 +119,7 @@ class PipelineRun:
 
     def _start_now(self) -> None:
         self.started_at = datetime.now(UTC)
-        self.basis = Basis(run_date=self.started_at.astimezone().date().isoformat(), named_by=self.request.run_id)
+        self.basis = RunInputs(run_date=self.started_at.astimezone().date().isoformat(), named_by=self.request.run_id)
 
     def _save_inputs(self) -> dict[str, Any]:
         inputs = {
@@ -165,7 +165,7 @@ class PipelineRun:
             context = self._take_over(earlier, context)
         for name, step in self.steps.items():
             if step.remembers:
-                step.check_state(self.wirings.of(name), context)
+                step.check_state(self.positions.of(name), context)
             step.require_room(
                 [self.steps[each] for each in self.bound.graph.inputs(name) if each in self.steps], context
             )
@@ -179,13 +179,13 @@ class PipelineRun:
             self.request = self.request.model_copy(update={"steps": [*stale, *self.request.steps]})
             self._save_inputs()
             context = self.bind()
-        lent = earlier.lend(self.pipeline, self.request.steps, context)
-        self.reused = lent if self.request.resumes else []
+        reused = earlier.reuse_steps(self.pipeline, self.request.steps, context)
+        self.reused = reused if self.request.resumes else []
         for name, step in self.steps.items():
             streams = self.pipeline.graph.inputs(name)
             if step.locations and streams and all(map(earlier.folder.has_records, streams)):
                 given = one_after_another({stream: earlier.folder.records(stream) for stream in streams})
-                step.foresee(given, self.wirings.of(name), context)
+                step.foresee(given, self.positions.of(name), context)
         return context
 
     def _built_in(self) -> dict[str, str]:
@@ -204,7 +204,7 @@ class PipelineRun:
             pipeline=name,
             home=self.home,
             folder=self.folder,
-            exchange=Exchange(self.folder),
+            streams=StreamCache(self.folder),
             values={**bound.params, **self._built_in()},
             code_folder=self.pipeline.code_folder,
             working_dir=self.pipeline.folder / Path(bound.working_dir).expanduser(),
@@ -214,7 +214,7 @@ class PipelineRun:
             log=partial(self._log, self.services),
             arrival=basis.arrival,
             task_env=nested_environment(self.home, name),
-            shared=Shared(),
+            shared=SharedResources(),
             project=self.pipeline.folder,
             keys=basis.keys,
             corrections_seen=basis.corrections_seen,
@@ -225,10 +225,10 @@ class PipelineRun:
             is_replay=self.request.replays is not None,
             kept_input=basis.kept_input,
             leaves_later=basis.leaves_later,
-            memory=Memory(bound.memory_limit),
+            memory=MemoryBudget(bound.memory_limit),
             require_lock=partial(_require_lock, self.home, name, self.request.lock_owner),
         )
-        self.wirings = Wirings(self.pipeline, bound, self.context)
+        self.positions = StepPositions(self.pipeline, bound, self.context)
         return self.context
 
     def has_lost_lock(self) -> bool:
@@ -255,16 +255,16 @@ class PipelineRun:
         pipeline = self.pipeline.model_copy(update=quiet) if self.request.part_of else self.pipeline
         return HookRunner(pipeline, self.with_outputs(context, capturers), so_far)
 
-    def hand_over_in_memory(self) -> None:
+    def cache_streams(self) -> None:
         """Where every step runs in this process."""
         if self.context:
             left = (name for name in self.steps if name not in self.catching_up)
-            self.context.exchange.expect(stream for name in left for stream in self.pipeline.graph.inputs(name))
+            self.context.streams.expect(stream for name in left for stream in self.pipeline.graph.inputs(name))
 
     def flush(self) -> None:
         """Wait until the records given so far are in the store."""
         if self.context:
-            self.context.exchange.flush()
+            self.context.streams.flush()
 
     def reports(self) -> list[StepReport]:
         """A step that has not started counts as skipped."""

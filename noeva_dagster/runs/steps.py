@@ -3,7 +3,7 @@
 from functools import partial
 
 from noeva_dagster.engine import shards, wrapper
-from noeva_dagster.engine.context import RunContext, Wiring
+from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, StepError
 from noeva_dagster.runs.run import LOCK_LOST, PipelineRun, Services
@@ -19,7 +19,7 @@ def run_step(run: PipelineRun, name: str, services: Services | None = None) -> w
     if (context := _context(run, name, services or run.services)) is None:
         return None
     step = run.steps[name]
-    result = wrapper.run_step(step, _wiring(run, step), context, partial(_completed, run, name, context))
+    result = wrapper.run_step(step, _position(run, step), context, partial(_completed, run, name, context))
     if result.report.status == "error":
         if not step.continue_on_error:
             run.folder.abort(f"{name} failed")
@@ -38,7 +38,7 @@ def begin_shards(run: PipelineRun, name: str, services: Services) -> int:
 
 def run_shard(run: PipelineRun, name: str, number: int, services: Services) -> None:
     if context := _context(run, name, services):
-        shards.run_shard(_wiring(run, run.steps[name]), context, partial(_completed, run, name, context), number)
+        shards.run_shard(_position(run, run.steps[name]), context, partial(_completed, run, name, context), number)
 
 
 def _context(run: PipelineRun, name: str, services: Services) -> RunContext | None:
@@ -60,9 +60,9 @@ def _reason_to_stop(run: PipelineRun) -> str | None:
     return LOCK_LOST if run.has_lost_lock() else None
 
 
-def _wiring(run: PipelineRun, step: Step) -> Wiring:
+def _position(run: PipelineRun, step: Step) -> StepPosition:
     readers = (other for other in run.steps.values() if step.name in run.bound.graph.inputs(other.name))
-    return run.wirings.of(step.name, tuple(other.action for other in readers))
+    return run.positions.of(step.name, tuple(other.action for other in readers))
 
 
 def _completed(run: PipelineRun, name: str, context: RunContext) -> Step:

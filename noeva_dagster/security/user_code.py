@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
-from noeva_dagster.model.errors import Mistake, describe, nearest
+from noeva_dagster.model.errors import OptionError, describe, nearest
 from noeva_dagster.model.options import name_of
 from noeva_dagster.security.sealed_files import SealImporter
 
@@ -18,7 +18,7 @@ from noeva_dagster.security.sealed_files import SealImporter
 def _check_reference(code: Any) -> Any:
     if callable(code) or (isinstance(code, str) and re.fullmatch(r"[\w.]+:[\w.]+", code)):
         return code
-    raise Mistake("expected `module:name`")
+    raise OptionError("expected `module:name`")
 
 
 Code = Annotated[
@@ -70,12 +70,12 @@ def resolve(code: Any, folder: Path, *option: str) -> Any:
     try:
         found: Any = import_beside(module, folder)
     except Exception as error:
-        raise Mistake(f"cannot import `{module}` from {folder}: {describe(error)}", *option) from error
+        raise OptionError(f"cannot import `{module}` from {folder}: {describe(error)}", *option) from error
     for name in path.split("."):
         if not hasattr(found, name):
             public = [known for known in dir(found) if not known.startswith("_")]
-            raise Mistake(f"`{module}` has no `{name}`; {nearest(name, public)}", *option)
+            raise OptionError(f"`{module}` has no `{name}`; {nearest(name, public)}", *option)
         found = getattr(found, name)
     if not callable(found):
-        raise Mistake(f"`{code}` is not a function or a class", *option)
+        raise OptionError(f"`{code}` is not a function or a class", *option)
     return found

@@ -7,16 +7,16 @@ from datetime import datetime
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.engine.context import RunContext, StepContext, Wiring
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.options import seconds
 from noeva_dagster.model.records import digest
 from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.runs.run import PipelineRun, Services
-from noeva_dagster.state.check_requests import Asks
+from noeva_dagster.state.check_requests import CheckRequests
 from noeva_dagster.state.summary import StepReport
-from noeva_dagster.steps.read.scan import Survey
+from noeva_dagster.steps.read.scan import SourceScan
 from noeva_dagster.steps.read.step import Read
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 30, 3600  # seconds
@@ -51,7 +51,7 @@ def outside_a_run(pipeline: Pipeline, services: Services) -> tuple[Pipeline, Run
 
 def looking(step: Step, pipeline: Pipeline, run: RunContext) -> StepContext:
     report = StepReport(name=step.name, action=step.action, status="running")
-    return StepContext(run, report, Wiring(sealed_texts=pipeline.sealed_texts(step)))
+    return StepContext(run, report, StepPosition(sealed_texts=pipeline.sealed_texts(step)))
 
 
 class Service:
@@ -62,7 +62,7 @@ class Service:
         self._trigger = self._pipeline.trigger
 
     def is_due(self) -> bool:
-        asked = Asks(self._run.home, self._pipeline.name).take_due()
+        asked = CheckRequests(self._run.home, self._pipeline.name).take_due()
         return asked or not self.cursor.checked_at <= time.time() < self.next_check
 
     @property
@@ -95,11 +95,11 @@ class Service:
         context = looking(step, self._pipeline, self._run)
         try:
             with step.source(context) as source:
-                survey = Survey.of(step, source)
-                new = list(step.novelty(self._run).new(survey.ready, source))
+                scan = SourceScan.of(step, source)
+                new = list(step.detector(self._run).new(scan.ready, source))
         except (NoevaError, OSError) as error:
             raise NoevaError(context.masks.text(f"`{name}` cannot be looked at: {describe(error)}")) from None
-        for _, old_enough_at in survey.young:
+        for _, old_enough_at in scan.young:
             self._recheck(old_enough_at)
         return [f"{name} {file.name} {file.size} {file.modified}" for file in new]
 

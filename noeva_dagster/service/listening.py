@@ -16,7 +16,7 @@ from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.options import seconds
 from noeva_dagster.security.vault import Secrets
 from noeva_dagster.service.listeners import watch_folder, watch_list
-from noeva_dagster.state.check_requests import Asks
+from noeva_dagster.state.check_requests import CheckRequests
 from noeva_dagster.state.home import Home
 
 _LOG = logging.getLogger(__name__)
@@ -26,10 +26,10 @@ _QUIET = 0.2  # seconds without an event, after which a burst is over even if th
 _LONGEST_BURST = 10  # seconds beyond its delay for which a stream of events can put a check off
 
 
-class Burst:
+class Debouncer:
     """Turns many events into one request for a check."""
 
-    def __init__(self, asks: Asks, delay: float) -> None:
+    def __init__(self, asks: CheckRequests, delay: float) -> None:
         self._asks, self._delay = asks, max(delay, _QUIET)
         self._last = self._answered = 0.0
         self._began: float | None = None
@@ -52,7 +52,7 @@ class Burst:
 class _Listening:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._bursts: list[tuple[str | None, Burst]] = []  # with the signal of each, if any
+        self._bursts: list[tuple[str | None, Debouncer]] = []  # with the signal of each, if any
         self._outdated = threading.Event()
         self._versions: object = None
 
@@ -86,13 +86,13 @@ class _Listening:
                 burst for pipeline in load_each(self._folder)[0] for burst in self._started(pipeline.bind())
             ]
 
-    def _started(self, pipeline: Pipeline) -> Iterator[tuple[str | None, Burst]]:
+    def _started(self, pipeline: Pipeline) -> Iterator[tuple[str | None, Debouncer]]:
         if pipeline.trigger is None:
             return
         home = Home.of(pipeline.folder)
-        (asks := Asks(home, pipeline.name)).add()  # for what happened while nobody listened
+        (asks := CheckRequests(home, pipeline.name)).add()  # for what happened while nobody listened
         for event in pipeline.trigger.events:
-            burst = Burst(asks, seconds(event.delay))
+            burst = Debouncer(asks, seconds(event.delay))
             listener: Callable[..., None] | None = None
             if event.watch:
                 listener = partial(

@@ -8,7 +8,7 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.runs.run import Services
 from noeva_dagster.service.checks import clock, looking, outside_a_run
-from noeva_dagster.steps.read.scan import Survey
+from noeva_dagster.steps.read.scan import SourceScan
 from noeva_dagster.steps.read.step import LISTING, Read
 
 
@@ -30,18 +30,18 @@ def source_files(pipeline: Pipeline) -> Iterator[SourceFile]:
 
 
 def _files(step: Read, context: StepContext) -> Iterator[tuple[str, str, str]]:
-    novelty = step.novelty(context.run)
+    detector = step.detector(context.run)
     with step.source(context) as source:
-        survey = Survey.of(step, source)
-        new = {file.name for file in novelty.new(survey.ready, source)}
-    yield from ((file.name, "ignored", "a hidden or temporary name") for file in survey.temporary)
-    yield from ((file.name, "ignored", "does not fit `match`") for file in survey.unmatched)
-    for file, old_enough_at in survey.young:
+        scan = SourceScan.of(step, source)
+        new = {file.name for file in detector.new(scan.ready, source)}
+    yield from ((file.name, "ignored", "a hidden or temporary name") for file in scan.temporary)
+    yield from ((file.name, "ignored", "does not fit `match`") for file in scan.unmatched)
+    for file, old_enough_at in scan.young:
         yield file.name, "waiting", f"younger than `min_age` until {clock(old_enough_at)}"
     last = next(context.run.home.run_folders(context.run.pipeline), None)
     tried = set(last.records(step.name + LISTING)["name"]) if last and last.has_records(step.name + LISTING) else set()
-    for name in (file.name for file in survey.ready):
-        entry = novelty.entries.get(name)
+    for name in (file.name for file in scan.ready):
+        entry = detector.entries.get(name)
         if name not in new:
             again = "" if step.only_new else "; without `only_new`, every run reads it again"
             yield name, "taken", f"by run {entry and entry.run_id[:8]} at {entry and clock(entry.as_of)}{again}"

@@ -6,7 +6,7 @@ import uuid
 from noeva_dagster.state.home import Home
 
 
-class Asks:
+class CheckRequests:
     def __init__(self, home: Home, pipeline: str) -> None:
         self._folder = home.create().path / "asks" / pipeline
 

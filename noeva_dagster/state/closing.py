@@ -20,7 +20,7 @@ class SourceFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Taken:
+class TakenFiles:
     """What one run took all the way."""
 
     run_id: str
@@ -30,7 +30,7 @@ class Taken:
     steps_left_out: Collection[str]
 
 
-def close_dead_letters(operations: Operations, pipeline: str, taken: Taken) -> None:
+def close_dead_letters(operations: Operations, pipeline: str, taken: TakenFiles) -> None:
     """Before the ledger has the run's files."""
     batches = operations.find(dead_letter_batches, pipeline=pipeline, state="open")
     current = {slot_of(origin): origin for origin in taken.files}

@@ -6,7 +6,7 @@ import polars as pl
 
 from noeva_dagster.model.records import RECORDS, digest
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.run_folder import damage_worded
+from noeva_dagster.state.run_folder import damage_reported
 from noeva_dagster.state.staging import staged
 from noeva_dagster.state.tables import relations
 
@@ -33,7 +33,7 @@ class Deliveries:
         self._destination, self._path = destination, home.store / "delivered" / pipeline / f"{self.key}.parquet"
 
     def earlier(self) -> pl.DataFrame:
-        with damage_worded(self._path):
+        with damage_reported(self._path):
             return pl.read_parquet(self._path, glob=False) if self._path.exists() else self._of_format_1()
 
     def record(self, files: pl.DataFrame, withdrawn: Collection[str], versions: Mapping[str, str]) -> None:

@@ -43,20 +43,26 @@ class Operations:
 
     @contextmanager
     def connected(self) -> Iterator[sa.Connection]:
-        with self._worded(), nullcontext(self._connection) if self._connection else self._engine.begin() as connection:
+        with (
+            self._errors_translated(),
+            nullcontext(self._connection) if self._connection else self._engine.begin() as connection,
+        ):
             yield connection
 
     @contextmanager
     def session(self) -> Iterator[sa.Connection]:
         """A connection with no transaction, which may stay open for long."""
-        with self._worded(), self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        with (
+            self._errors_translated(),
+            self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection,
+        ):
             try:
                 yield connection
             finally:
                 connection.invalidate()  # closing it in order would fail if the server has restarted
 
     @contextmanager
-    def _worded(self) -> Iterator[None]:
+    def _errors_translated(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.DatabaseError as error:

@@ -40,7 +40,7 @@ class RunFolder:
 
     def inputs(self) -> dict[str, Any] | None:
         path = self.path / ".inputs.json"
-        with damage_worded(path):
+        with damage_reported(path):
             return json.loads(path.read_bytes()) if path.exists() else None
 
     def name_of(self, key: str) -> str:
@@ -62,7 +62,7 @@ class RunFolder:
 
     def note(self, step: str) -> dict[str, Any]:
         path = self.path / f"{step}.note.json"
-        with damage_worded(path):
+        with damage_reported(path):
             return json.loads(path.read_bytes()) if path.exists() else {}
 
     def abort(self, reason: str) -> None:
@@ -81,11 +81,11 @@ class RunFolder:
     def is_cancelled(self) -> bool:
         return (self.path / ".cancelled").exists()
 
-    def claim(self, deed: str) -> bool:
+    def claim(self, action: str) -> bool:
         """True for the first caller alone, in whichever process."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            (self.path / f".{deed}.claimed").touch(exist_ok=False)
+            (self.path / f".{action}.claimed").touch(exist_ok=False)
         except FileExistsError:
             return False
         return True
@@ -115,7 +115,7 @@ class RunFolder:
 
     def report(self, step: str) -> StepReport | None:
         path = self.path / f"{step}.json"
-        with damage_worded(path):
+        with damage_reported(path):
             return StepReport.model_validate_json(path.read_bytes()) if path.exists() else None
 
     def shards(self, step: str) -> list[str]:
@@ -175,11 +175,11 @@ class RunFolder:
     def _metadata(self, stream: str) -> dict[str, str]:
         if not self.has_records(stream):
             raise NoevaError(f"run {self.run_id} holds no records of `{stream}`")
-        with damage_worded(self._parquet(stream)), self._parquet(stream).open("rb") as file:
+        with damage_reported(self._parquet(stream)), self._parquet(stream).open("rb") as file:
             return pl.read_parquet_metadata(file)
 
     def _read(self, stream: str) -> pl.DataFrame:
-        with damage_worded(self._parquet(stream)):
+        with damage_reported(self._parquet(stream)):
             return pl.read_parquet(self._parquet(stream), glob=False)
 
     def _part(self, stream: str, number: int, empty: pl.DataFrame) -> pl.DataFrame:
@@ -196,7 +196,7 @@ class RunFolder:
     def dead_letters(self, step: str) -> pl.LazyFrame:
         return self.scan(step + DEAD_STREAM)
 
-    def borrow(self, step: str, earlier: "RunFolder", its_name: str | None = None) -> None:
+    def link_step(self, step: str, earlier: "RunFolder", its_name: str | None = None) -> None:
         """Take over an earlier run's step. Links keep each run's folder complete in itself at no cost."""
         for path in earlier.path.glob(f"{its_name or step}.*"):
             os.link(path, self.path / f"{step}.{path.name.partition('.')[2]}")
@@ -210,7 +210,7 @@ def shard_name(step: str, number: int | str) -> str:
 
 
 @contextmanager
-def damage_worded(path: Path) -> Iterator[None]:
+def damage_reported(path: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, FileNotFoundError, pl.exceptions.PolarsError) as error:

@@ -42,7 +42,7 @@ class Shares:
         """What the step stored in that run becomes the arrival's share. As links, it outlives the run at no cost."""
         run.flush(step)
         (own := self._folder(run.run_id)).path.mkdir(parents=True)
-        own.borrow(STEP, run, step)
+        own.link_step(STEP, run, step)
         own.flush(STEP)
         operations.put(shares, self._key | {"arrival": arrival, "run_id": run.run_id, "has_snapshot": True})
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival > arrival, **self._key)

@@ -11,7 +11,7 @@ from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import feeds, shares, step_keys, taken_files
 
 
-class Known(NamedTuple):
+class StepIdentity(NamedTuple):
     """What tells a step from the others."""
 
     name: str
@@ -24,7 +24,7 @@ class Known(NamedTuple):
 class StepKeys:
     """A new step takes the key of a vanished one of its kind, so that their dead letters are the same."""
 
-    def __init__(self, operations: Operations, pipeline: str, steps: Sequence[Known]) -> None:
+    def __init__(self, operations: Operations, pipeline: str, steps: Sequence[StepIdentity]) -> None:
         self._operations, self._pipeline, self._steps = operations, pipeline, steps
         self._stored = {row["step"]: row for row in operations.find(step_keys, pipeline=pipeline)}
         self._rows: dict[str, sa.RowMapping] = {}
@@ -57,13 +57,13 @@ class StepKeys:
             )
             operations.put(step_keys, *changed)
 
-    def _row(self, step: Known, emptied: Collection[str]) -> dict[str, object]:
+    def _row(self, step: StepIdentity, emptied: Collection[str]) -> dict[str, object]:
         key = self.by_name[step.name]
         has_state = key in self._stored and self._stored[key]["has_state"] and key not in emptied
         own = {"name": step.name, "action": step.action, "location": step.location}
         return {"pipeline": self._pipeline, "step": key, "has_state": has_state, **own}
 
-    def _pair(self, fits: Callable[[Known, sa.RowMapping], bool]) -> None:
+    def _pair(self, fits: Callable[[StepIdentity, sa.RowMapping], bool]) -> None:
         for step in (step for step in self._steps if step.name not in self._rows):
             if row := next((row for row in self._unpaired() if fits(step, row)), None):
                 self._rows[step.name] = row

@@ -10,13 +10,13 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Retry, Step
 from noeva_dagster.locations.access import Access, Site, scheme_of
 from noeva_dagster.locations.remote_folder import RemoteFolder
-from noeva_dagster.model.errors import Transient
+from noeva_dagster.model.errors import TransientError
 from noeva_dagster.security.quoting.web import filled_url
 
 FOLDERS = {"sftp": "sftp", "ftp": "ftp", "ftps": "ftp", "s3": "s3"}  # scheme: its module, imported when it is used
 
 
-class Located(Access, Step):
+class LocationStep(Access, Step):
     @property
     def location(self) -> str:
         return next((getattr(self, option) or "" for option in self.locations), "")
@@ -31,7 +31,7 @@ class Located(Access, Step):
 
     def retrying(self) -> tuple[Retry | None, type[Exception]]:
         """What may pass is tried three times unasked."""
-        return (self.retry, Exception) if self.retry else (Retry(attempts=3), Transient)
+        return (self.retry, Exception) if self.retry else (Retry(attempts=3), TransientError)
 
     def site(self, context: StepContext) -> Site:
         return Site(self.location, self, (self.auth or Auth()).revealed(context.run.secrets), context.run.working_dir)

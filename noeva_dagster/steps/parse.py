@@ -11,7 +11,7 @@ from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.table_options import TableOptions
-from noeva_dagster.model.errors import StepError, Unreadable
+from noeva_dagster.model.errors import StepError, UnreadableFile
 from noeva_dagster.model.options import Regex, Size
 from noeva_dagster.model.records import FILE, IDENTITY, ORIGIN, Kind, Record, alike, digest, own_fields
 from noeva_dagster.model.refusals import refuse_file
@@ -69,7 +69,7 @@ class Parse(TableOptions, Step):
         found = filtered = 0
         size = 0.0
         for file, rows in self._read_each(files, context):
-            table = file | {ORIGIN: file[ORIGIN] + context.wiring.table_mark}
+            table = file | {ORIGIN: file[ORIGIN] + context.position.table_mark}
             for block in rows.blocks():
                 if size > memory.batch_size:
                     yield _outcome(empty, waiting)
@@ -93,7 +93,7 @@ class Parse(TableOptions, Step):
                     for path, inner in unpacking.members(stream, file["name"]):
                         read.append((_member(file, path), rows := self.read_rows(inner, Rows(room, run.folder.path))))
                         room = min(room, rows.room)
-                except Unreadable as problem:
+                except UnreadableFile as problem:
                     return [(file, Rows(problem=problem))]
             return read
 

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.documents import read_json
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import FILLED, Text
 from noeva_dagster.model.records import TYPED, WHY, Kind, identity_of
 from noeva_dagster.model.refusals import refuse_each
@@ -39,7 +39,7 @@ class Rules(Step):
 
     def check(self) -> None:
         if (self.rules is None) == (self.rules_file is None):
-            raise Mistake("give either `rules` or `rules_file`")
+            raise OptionError("give either `rules` or `rules_file`")
 
     def attachments(self) -> list[str]:
         return [self.rules_file] if self.rules_file else []
@@ -54,12 +54,12 @@ class Rules(Step):
         if self.rules_file is None:
             return self.rules or []
         if (file := attachment(self.rules_file, folder).get(".")) is None:
-            raise Mistake(f"{self.rules_file}: no such file beside the definition", "rules_file")
+            raise OptionError(f"{self.rules_file}: no such file beside the definition", "rules_file")
         try:
             written = read_json(file.content.decode("utf-8-sig"), unique_keys=True)
             return rules_from(written.get("rules", written) if isinstance(written, dict) else written)
         except ValueError as error:
-            raise Mistake(f"{self.rules_file}: {error}", "rules_file") from None
+            raise OptionError(f"{self.rules_file}: {error}", "rules_file") from None
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         rules = self.all_rules(context.run.code_folder)
@@ -90,4 +90,4 @@ def rules_from(written: Any) -> list[Rule]:
     except ValidationError as error:
         problem = error.errors()[0]
         place = f"rule {int(problem['loc'][0]) + 1}: " if problem["loc"] else ""
-        raise Mistake(place + problem["msg"].removeprefix("Value error, ")) from None
+        raise OptionError(place + problem["msg"].removeprefix("Value error, ")) from None

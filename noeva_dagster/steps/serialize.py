@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 import polars as pl
 from pydantic import BeforeValidator, Field
 
-from noeva_dagster.contracts.contract import Verdict
+from noeva_dagster.contracts.contract import ValidationResult
 from noeva_dagster.engine.context import RunContext, StepContext
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.formats import google
 from noeva_dagster.formats.csv_writer import CsvWriter
-from noeva_dagster.formats.groups import Cut, Files, Spool, group_starts, grouped
+from noeva_dagster.formats.groups import FileGroups, Files, Spool, group_starts, grouped
 from noeva_dagster.formats.text_writer import TextWriter, forbidden_characters, json_writer, xml_writer
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Delimiter, Encoding, Names, Text, check_names_only
 from noeva_dagster.model.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.model.records import (
@@ -120,18 +120,18 @@ class Serialize(Step):
     def check(self) -> None:
         for option in sorted(self.model_fields_set & _FORMATS_OF.keys()):
             if self.format not in _FORMATS_OF[option]:
-                raise Mistake(f"does not apply to the format `{self.format}`", option)
+                raise OptionError(f"does not apply to the format `{self.format}`", option)
         for option in ("columns", "group_by"):
             if (names := getattr(self, option)) and len(set(names)) < len(names):
-                raise Mistake("names a field twice", option)
+                raise OptionError("names a field twice", option)
         check_names_only(self._name_template, "file_name")
         if unsafe_name(self._name_template):
-            raise Mistake("must be a relative path, with no `..`", "file_name")
+            raise OptionError("must be a relative path, with no `..`", "file_name")
         if self.date_format:
             try:
                 pl.Series([date.min]).dt.to_string(self.date_format)
             except pl.exceptions.PolarsError:
-                raise Mistake("not a strftime format for dates, such as %d/%m/%Y", "date_format") from None
+                raise OptionError("not a strftime format for dates, such as %d/%m/%Y", "date_format") from None
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
         if len(batches) == 1 or self.format == "xlsx":
@@ -157,7 +157,9 @@ class Serialize(Step):
         cut, refused = self._cut(records, context, context.input_is_whole)
         return replace(self._made_of(cut, context), refused=refused)
 
-    def _cut(self, records: pl.DataFrame, context: StepContext, is_whole: bool) -> tuple[Cut, list[pl.DataFrame]]:
+    def _cut(
+        self, records: pl.DataFrame, context: StepContext, is_whole: bool
+    ) -> tuple[FileGroups, list[pl.DataFrame]]:
         placeholders = names_in(self._name_template)
         context.refuse_shadowed(placeholders, records)
         naming = list(dict.fromkeys(name for name in placeholders if name not in context.run.values))
@@ -173,9 +175,9 @@ class Serialize(Step):
         counts = (starts.shift(-1, fill_value=rows.height) - starts).to_list()
         documents = [SUMMARY] if SUMMARIZED in rows.columns else []
         names = self._names(rows, starts, naming, context)
-        return Cut(names, counts, groups, pick(rows, columns), starts, documents), refused
+        return FileGroups(names, counts, groups, pick(rows, columns), starts, documents), refused
 
-    def _made_of(self, cut: Cut, context: StepContext) -> Outcome:
+    def _made_of(self, cut: FileGroups, context: StepContext) -> Outcome:
         if not cut.names or self.format == "xlsx":
             return self._kept(cut, _workbooks(cut), context)
         writer = self._writer(cut, context)
@@ -203,15 +205,15 @@ class Serialize(Step):
     def _screened(self, records: pl.DataFrame, columns: list[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         table = pick(records, columns)
         checks = [
-            *(google.shortcomings(table) if self.format in _GOOGLE else ()),
+            *(google.violations(table) if self.format in _GOOGLE else ()),
             *(forbidden_characters(table) if self.format in ("xml", "google_rss") else ()),
         ]
-        verdict = Verdict.of_checks(table, checks)
+        verdict = ValidationResult.of_checks(table, checks)
         return (
             (records, []) if verdict.faults.is_empty() else (take(records, verdict.passed), [verdict.refused(records)])
         )
 
-    def _writer(self, cut: Cut, context: StepContext) -> CsvWriter | TextWriter:
+    def _writer(self, cut: FileGroups, context: StepContext) -> CsvWriter | TextWriter:
         """It may change the cut's table."""
         if self.format == "csv":
             options = self.decimal_mark, self.date_format, self.escape_formulas
@@ -250,7 +252,7 @@ class Serialize(Step):
         return names
 
 
-def _workbooks(cut: Cut) -> Iterator[list[bytes]]:
+def _workbooks(cut: FileGroups) -> Iterator[list[bytes]]:
     for start, count in zip(cut.starts, cut.counts, strict=True):
         from noeva_dagster.formats.xlsx_writer import write_xlsx
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.model.errors import Mistake, StepError, cut, describe
+from noeva_dagster.model.errors import OptionError, StepError, cut, describe
 from noeva_dagster.model.records import (
     HIDDEN,
     SUMMARIZED,
@@ -47,7 +47,7 @@ class Transform(Step):
 
     def check(self) -> None:
         if (self.function is None) == (self.each is None):
-            raise Mistake("give either `function` or `each`")
+            raise OptionError("give either `function` or `each`")
 
     def verify(self, folder: Path) -> None:
         self._code(folder)

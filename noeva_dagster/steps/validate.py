@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from noeva_dagster.contracts.contract import Verdict, apply_fields
+from noeva_dagster.contracts.contract import ValidationResult, apply_fields
 from noeva_dagster.contracts.models import apply_model
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.context import StepContext
@@ -31,7 +31,7 @@ class Validate(Contract, Step):
     def plan(self, folder: Path) -> dict[str, Any]:
         return super().plan(folder) | self.described(folder)
 
-    def verdict(self, records: pl.DataFrame, folder: Path) -> Verdict:
+    def verdict(self, records: pl.DataFrame, folder: Path) -> ValidationResult:
         return apply_fields(records, self.fields) if self.fields else apply_model(records, self.model_class(folder))
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:

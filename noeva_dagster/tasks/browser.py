@@ -8,7 +8,7 @@ import polars as pl
 
 from noeva_dagster.clients.browser import open_browser
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.model.errors import Mistake, StepError, TimedOut
+from noeva_dagster.model.errors import OptionError, StepError, TimedOut
 from noeva_dagster.model.options import Duration, Text, Value, seconds
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.security.quoting.web import filled_javascript, filled_url
@@ -93,7 +93,7 @@ class Type(OnElement):
 
     def check(self) -> None:
         if (self.text is None) == (self.secret is None):
-            raise Mistake("give either `text` or `secret`")
+            raise OptionError("give either `text` or `secret`")
 
     async def act(self, page: "Page", context: StepContext) -> None:
         await page.locator(self.selector).fill(context.run.secrets.get(self.secret) if self.secret else self.text or "")

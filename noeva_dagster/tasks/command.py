@@ -11,7 +11,7 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.programs import Variable
 from noeva_dagster.launcher.encryption import key_to_decrypt, key_to_encrypt, plain_pieces, sink_into
 from noeva_dagster.launcher.program import Finished
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Codes, Options, Text, Value, about
 from noeva_dagster.security.masks import Sink
 from noeva_dagster.security.quoting.shell import SHELL, safe_command
@@ -65,10 +65,10 @@ class Shell(LaunchedTask):
     def check(self) -> None:
         with about(self.action):
             if not "".join(getattr(self, self.action)).strip():
-                raise Mistake("is empty")
+                raise OptionError("is empty")
             safe_command(self.argv())
         if self.stdout and (self.output or self.exports):
-            raise Mistake("stdout goes to a file, so it gives no `output` and no `exports`", "stdout")
+            raise OptionError("stdout goes to a file, so it gives no `output` and no `exports`", "stdout")
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
         exported: dict[str, str] = {}
@@ -154,5 +154,5 @@ class Script(Shell):
         shell = self.script.partition("\n")[0][2:].split() if self.script.startswith("#!") else ["/bin/sh"]
         shell = shell[1:] if shell and shell[0].endswith("/env") else shell
         if not shell or not SHELL.fullmatch(shell[0].rpartition("/")[2]):
-            raise Mistake("the `#!` line names no shell; for another language write `command: [python3, -c, TEXT]`")
+            raise OptionError("the `#!` line names no shell; for another language write `command: [python3, -c, TEXT]`")
         return [*shell, "-e", "-c", self.script]

@@ -13,7 +13,7 @@ from pydantic import Field, PlainSerializer, PlainValidator
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.launcher import callee
 from noeva_dagster.model.documents import Numeral
-from noeva_dagster.model.errors import Mistake, StepError, describe, nearest
+from noeva_dagster.model.errors import OptionError, StepError, describe, nearest
 from noeva_dagster.model.options import name_of
 from noeva_dagster.security.sealed_files import SEALED
 from noeva_dagster.security.user_code import resolve
@@ -24,7 +24,7 @@ REGISTERED = "noeva_dagster.functions"
 
 def _function(given: Any) -> Any:
     if not callable(given) and not (isinstance(given, str) and given.strip()):
-        raise Mistake("expected `module:callable`, or a registered id")
+        raise OptionError("expected `module:callable`, or a registered id")
     return given
 
 
@@ -57,7 +57,7 @@ class Function(LaunchedTask):
         registered = entry_points(group=REGISTERED)
         if self.function not in registered.names:
             known = f"; {nearest(self.function, sorted(registered.names))}" if registered else ""
-            raise Mistake(f"`{self.function}` is neither `module:callable` nor a registered id{known}", "function")
+            raise OptionError(f"`{self.function}` is neither `module:callable` nor a registered id{known}", "function")
         return f"{registered[self.function].module}:{registered[self.function].attr}"
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:

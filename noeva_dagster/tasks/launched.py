@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.programs import Launching
+from noeva_dagster.engine.programs import ProgramStep
 from noeva_dagster.launcher.program import Finished, Program, allowed_environment, locate
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.model.options import Text
@@ -27,7 +27,7 @@ _ALWAYS_PASSED = (
 _LOGGED, _LONGEST_LINE = 1_000_000, 1 << 16  # bytes of one stream
 
 
-class LaunchedTask(Launching, Task):
+class LaunchedTask(ProgramStep, Task):
     working_dir: Text | None = None
     """By default the pipeline's."""
 
@@ -60,7 +60,7 @@ class LaunchedTask(Launching, Task):
 
     def failure(self, ended: Finished) -> str:
         cause = ended.failure(self.timeout_ms)[1]
-        return f"{cause}: {cut(ended.last_words, 500)}" if ended.last_words else cause
+        return f"{cause}: {cut(ended.stderr_tail, 500)}" if ended.stderr_tail else cause
 
 
 def _inherited() -> dict[str, str]:

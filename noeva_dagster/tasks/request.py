@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field
 
 from noeva_dagster.clients.auth import Auth
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.step import Outcome, persisting
+from noeva_dagster.engine.step import Outcome, with_retries
 from noeva_dagster.model.documents import json_text
-from noeva_dagster.model.errors import Mistake, NeverSent, StepError, Transient
+from noeva_dagster.model.errors import NeverSent, OptionError, StepError, TransientError
 from noeva_dagster.model.options import Text, Value
 from noeva_dagster.model.placeholders import PLACEHOLDER
 from noeva_dagster.model.records import Kind
@@ -63,12 +63,12 @@ class Request(Task):
 
     def check(self) -> None:
         if not re.match(rf"(?i)https?://|{PLACEHOLDER.pattern}", self.url):
-            raise Mistake("must start with http:// or https://", "url")
+            raise OptionError("must start with http:// or https://", "url")
         if self.form is not None and self.body is not None:
-            raise Mistake("give either `body` or `form`", "form")
+            raise OptionError("give either `body` or `form`", "form")
         for name, value in self.headers.items():
             if re.search(r"[\0\r\n]", value):
-                raise Mistake("a header's value cannot hold a line break", "headers", name)
+                raise OptionError("a header's value cannot hold a line break", "headers", name)
 
     def as_written(self) -> dict[str, Any]:
         return super().as_written() | ({"headers": sorted(self.headers)} if self.headers else {})
@@ -91,10 +91,10 @@ class Request(Task):
                 raise http.refusal(answers[0][0])
 
         try:
-            persisting(attempt, self.retry, context, Transient if repeatable else NeverSent)
+            with_retries(attempt, self.retry, context, TransientError if repeatable else NeverSent)
         except StepError as error:
-            if not (answers and "assert_status" in context.wiring.read_by):
-                untried = self.retry and not repeatable and isinstance(error, Transient)
+            if not (answers and "assert_status" in context.position.read_by):
+                untried = self.retry and not repeatable and isinstance(error, TransientError)
                 hint = f"; a {self.method} that was sent is retried only with `idempotent: true`" if untried else ""
                 raise StepError(f"{error}{hint}") from error
         response, body = answers[0]

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.documents import read_json
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Codes, Text, about
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import Kind
@@ -52,7 +52,7 @@ class Extract(Task):
         from noeva_dagster.formats.paths import json_path, xml_path
 
         if (self.jmespath is None) == (self.xpath is None):
-            raise Mistake("give either `jmespath` or `xpath`")
+            raise OptionError("give either `jmespath` or `xpath`")
         with about("jmespath" if self.jmespath else "xpath"):
             json_path(self.jmespath) if self.jmespath else xml_path(self.xpath or "", self.namespaces)
 

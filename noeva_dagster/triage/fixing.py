@@ -115,7 +115,7 @@ class Triage:
         with self._deciding():
             kept = {slot_of(row["origin"]) for row in self._home.operations.find(batches, pipeline=self._pipeline.name)}
             problems: dict[str, str] = {}
-            entries = []
+            entries: list[Record] = []
             for name in ids:
                 if (correction := self.letters.corrections.get(name)) is None or correction.state == REOPENED:
                     problems[name] = _UNCORRECTED

@@ -46,14 +46,14 @@ def as_sheet(triage: Triage, letters: pl.DataFrame, form: str, delimiter: str = 
 
 
 @dataclass
-class Returned:
+class SheetEdits:
     edits: dict[str, dict[str, str]] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)  # as the sheet showed them
     closed: int = 0  # rows whose dead letter is no longer open
 
 
-def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> Returned:
+def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> SheetEdits:
     is_workbook = content.startswith(b"PK")
     options = TableOptions(format="xlsx") if is_workbook else TableOptions(format="csv", encoding=encoding)
     found = read_table(io.BytesIO(content), options)
@@ -62,7 +62,7 @@ def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> Returne
     rows = [row for part in found.passed for row in part.iter_rows(named=True)]
     if (key := _heading(rows[0], "id") if rows else "id") is None:
         raise NoevaError("the sheet has no column `id`; edit one from `noeva dead-letters list --format xlsx`")
-    returned, letters = Returned(), triage.find([row[key].strip() for row in rows])
+    returned, letters = SheetEdits(), triage.find([row[key].strip() for row in rows])
     for line, fault in (each for part in found.refused for each in part.select(LINE, FAULT).iter_rows()):
         returned.problems[f"line {line}"] = fault["cause"]
     # In our own workbook every cell is text, and no spreadsheet converts that unasked.

@@ -43,7 +43,7 @@ _MOST_MATCHES = 100_000  # in one stream
 
 
 @dataclass(frozen=True)
-class Stop:
+class TraceStep:
     step: str
     what: str
     is_end: bool = False
@@ -55,10 +55,10 @@ class Trace:
     line: int | None
     row: int | None
     values: dict[str, str]
-    stops: list[Stop] = field(default_factory=list)
+    stops: list[TraceStep] = field(default_factory=list)
 
 
-class _Remembering(RunFolder):
+class _Caching(RunFolder):
     """Each stream is read once, however many records are followed."""
 
     def __init__(self, folder: RunFolder) -> None:
@@ -68,7 +68,7 @@ class _Remembering(RunFolder):
 
 class Tracer:
     def __init__(self, pipeline: Pipeline, folder: RunFolder) -> None:
-        self._graph, self._folder = pipeline.graph, _Remembering(folder)
+        self._graph, self._folder = pipeline.graph, _Caching(folder)
         letters = DeadLetters(Home.of(pipeline.folder), pipeline.name)
         self._fixes = dict(_fixes_applied(pipeline, folder))
         self._letters = letters.of_run(folder.run_id).collect().rename({"file": FILE, "row": ROW, "line": LINE})
@@ -110,19 +110,19 @@ class Tracer:
                 return step, record
         raise AssertionError("a record that was found is somewhere")
 
-    def _from(self, step: str, record: Record) -> Iterator[Stop]:
+    def _from(self, step: str, record: Record) -> Iterator[TraceStep]:
         self._met.add(_identity(record))
         yield from [ending] if (ending := self._ending(step, record)) else self._given_by(step, record)
 
-    def _given_by(self, stream: str, record: Record) -> Iterator[Stop]:
+    def _given_by(self, stream: str, record: Record) -> Iterator[TraceStep]:
         self._met.add(_identity(record))
         readers = [name for name in self._graph.steps if stream in self._graph.inputs(name)]
-        yield Stop(step_of(stream), self._passage(stream, record), is_end=not readers)
+        yield TraceStep(step_of(stream), self._passage(stream, record), is_end=not readers)
         for name in readers:
             if ending := self._ending(name, record):
                 yield ending
             elif not self._folder.is_ok(name):
-                yield Stop(
+                yield TraceStep(
                     name,
                     f"stopped here: {report.error}" if (report := self._folder.report(name)) else "did not run",
                     True,
@@ -130,14 +130,14 @@ class Tracer:
             else:
                 yield from self._through(name, record)
 
-    def _through(self, name: str, record: Record) -> Iterator[Stop]:
+    def _through(self, name: str, record: Record) -> Iterator[TraceStep]:
         step, caught = self._graph.steps[name], name + CATCH_STREAM
         if self._folder.has_records(caught) and not (same := same_record(self._folder.scan(caught), record)).is_empty():
             yield from self._given_by(caught, same.row(0, named=True))
         elif step.takes is Kind.FILES and step.gives is Kind.ROWS:
             is_own = pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN])
             made = self._folder.scan(name).select(is_own.sum()).collect().item()
-            yield Stop(name, f"gave {made:,} rows; trace one by its fields", True)
+            yield TraceStep(name, f"gave {made:,} rows; trace one by its fields", True)
         elif found := [
             (stream, each)
             for stream, records in step.successors(record, self._folder)
@@ -146,14 +146,14 @@ class Tracer:
             for stream, each in found:
                 yield from self._given_by(stream, each)
         else:
-            yield Stop(name, "filtered", True)
+            yield TraceStep(name, "filtered", True)
 
-    def _ending(self, step: str, record: Record) -> Stop | None:
+    def _ending(self, step: str, record: Record) -> TraceStep | None:
         for letter in same_record(self._letters.lazy().filter(step=step), record).iter_rows(named=True):
-            return Stop(step, f"dead letter {letter['id']} ({letter['state']}): {letter['message']}", True)
+            return TraceStep(step, f"dead letter {letter['id']} ({letter['state']}): {letter['message']}", True)
         if self._folder.has_records(step + DROPPED_STREAM):
             for why in same_record(self._folder.scan(step + DROPPED_STREAM), record)[WHY]:
-                return Stop(step, f"filtered by {why}", True)
+                return TraceStep(step, f"filtered by {why}", True)
         return None
 
     def _passage(self, stream: str, record: Record) -> str:

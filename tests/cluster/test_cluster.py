@@ -13,8 +13,8 @@ import dagster as dg
 import lxml.html
 import pytest
 
-from noeva_dagster.console.progress import Watch
-from noeva_dagster.console.workspace import Desk
+from noeva_dagster.console.progress import ProgressReader
+from noeva_dagster.console.workspace import Workspace
 from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import metadata
@@ -125,8 +125,10 @@ def test_shards_the_ledger_hooks_the_console_and_replay_work_and_no_secret_reach
         )
     assert ended(own.start("replay", ".", "--json"))["status"] == "success"
     assert (list(own.delivered()), len(pids.read_text().split())) == (list("abcd"), 5)
-    desk = Desk(cluster.path, "", "")
-    assert {stage["state"] for stage in Watch(desk, desk.pipeline("sharded")).state()["stages"]} == {"done"}
+    workspace = Workspace(cluster.path, "", "")
+    assert {stage["state"] for stage in ProgressReader(workspace, workspace.pipeline("sharded")).state()["stages"]} == {
+        "done"
+    }
     assert json.loads(own.noeva("files", ".", "--json").stdout)[0]["state"] == "taken"
 
 

@@ -32,7 +32,7 @@ from pydantic import BaseModel
 
 import noeva_dagster
 from noeva_dagster.console.app import console_app
-from noeva_dagster.console.workspace import Desk
+from noeva_dagster.console.workspace import Workspace
 
 # What the manual tells people to call, read or override, besides the arguments of each constructor.
 MEMBERS = {
@@ -201,7 +201,7 @@ def commands(command, path="noeva"):
 
 def routes():
     """Nothing public lists them, so this is the one place that looks inside."""
-    app = console_app(Desk(Path.cwd(), "http://127.0.0.1", "http://127.0.0.1"), "token")
+    app = console_app(Workspace(Path.cwd(), "http://127.0.0.1", "http://127.0.0.1"), "token")
     while not hasattr(app, "routes"):
         app = next(filter(callable, vars(app).values()))
     for route in app.routes:

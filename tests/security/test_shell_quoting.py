@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.security.quoting.shell import safe_command
 from tests.support import NASTY
 
@@ -63,7 +63,7 @@ def test_a_value_reaches_a_real_shell_as_that_text(tmp_path_factory, shell, valu
     ],
 )
 def test_a_place_that_cannot_be_made_safe_is_refused(text):
-    with pytest.raises(Mistake, match=r"Use the environment variable \$v"):
+    with pytest.raises(OptionError, match=r"Use the environment variable \$v"):
         safe_command(["sh", "-c", text])
 
 
@@ -77,5 +77,5 @@ def test_an_ordinary_argument_is_not(text):
 
 def test_in_a_list_each_word_is_filled_as_it_is():
     assert safe_command(["echo", "a {{v}}"], {"v": NASTY}) == (["echo", f"a {NASTY}"], {})
-    with pytest.raises(Mistake, match="`python3` reads it as code"):
+    with pytest.raises(OptionError, match="`python3` reads it as code"):
         safe_command(["python3", "-c", "print('{{v}}')"])

@@ -11,8 +11,8 @@ from noeva_dagster.locations.local_source import LocalSource
 from noeva_dagster.runs.run import Services
 from noeva_dagster.service.checks import Cursor, Service
 from noeva_dagster.service.listeners import watch_folder, watch_list
-from noeva_dagster.service.listening import Burst
-from noeva_dagster.state.check_requests import Asks
+from noeva_dagster.service.listening import Debouncer
+from noeva_dagster.state.check_requests import CheckRequests
 from noeva_dagster.state.home import Home
 from tests.servers import redis_server
 from tests.support import free_port, refusal, wait_for
@@ -94,7 +94,7 @@ def test_a_check_is_due_when_asked_for_or_when_a_file_is_old_enough(project):
 
 
 def test_a_burst_asks_once_after_its_delay(project):
-    burst = Burst(asks := Asks(Home.of(project.path), "p"), 0.3)
+    burst = Debouncer(asks := CheckRequests(Home.of(project.path), "p"), 0.3)
     for _ in range(100):
         burst.notice()
     burst.ask_if_over()

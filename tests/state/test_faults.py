@@ -10,7 +10,7 @@ import zipfile
 import dagster as dg
 import pytest
 
-from noeva_dagster.orchestration.upkeep import look_after
+from noeva_dagster.orchestration.upkeep import run_upkeep
 from noeva_dagster.state.home import Home
 from tests.support import HEADER, NOEVA, ROOT, needs, step, wait_for, without_root_powers
 
@@ -41,7 +41,7 @@ def test_serve_finishes_one_too(project):
     project.define({"command": "kill -9 $PPID"}, hooks={"on_failure": "echo >> failed"})
     project.noeva("run", ".")
     for _ in range(2):
-        look_after(project.path)
+        run_upkeep(project.path)
     assert [row["status"] for row in Home.of(project.path).operations.executions()] == ["failure"]
     assert (project.path / "failed").read_text() == "\n"
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.placeholders import PLACEHOLDER, as_text, fill, names_in
 
 SHELL = re.compile(r"(?:ba|da|k|z|a)?sh")
@@ -49,7 +49,7 @@ def _program(word: str) -> str:
 def _refuse(text: str, place: str) -> NoReturn:
     name = names_in(text)[0]
     variable = name.replace("-", "_")
-    raise Mistake(
+    raise OptionError(
         f"{{{{{name}}}}} cannot be kept as mere text {place}. Use the environment variable ${variable} there; an "
         f'`output` or a hook variable is one already, and a param needs `env: {{{variable}: "{{{{{name}}}}}"}}`'
     )

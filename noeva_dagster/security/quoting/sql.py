@@ -4,7 +4,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 
-from noeva_dagster.model.errors import Mistake
+from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.placeholders import PLACEHOLDER, names_in
 
 _COMMENT = r"--[^\n]*|/\*.*?\*/"
@@ -23,7 +23,7 @@ def with_parameters(sql: str) -> tuple[str, dict[str, str]]:
         if token["comment"] or not (names := names_in(token[0])):
             return re.sub(r"(?<![:\w\\]):(?=\w)", r"\\:", token[0])  # SQLAlchemy sees `:name` even in a literal
         if token["special"] or token["name"]:
-            raise Mistake(
+            raise OptionError(
                 f"{{{{{names[0]}}}}} cannot be a bound parameter inside a quoted name or a special literal. Write it "
                 "bare or in single quotes, or give it to a `command` as an environment variable"
             )

@@ -33,13 +33,13 @@ def key_of(parts: Sequence[pl.Series]) -> pl.Series:
 
 
 @dataclass(frozen=True)
-class Keyed:
+class KeyedRows:
     rows: pl.DataFrame  # one for each key
     refused: list[pl.DataFrame]
     merged: int  # rows that a later file of the same source replaced
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, key: Sequence[str]) -> "Keyed":
+    def of(cls, rows: pl.DataFrame, key: Sequence[str]) -> "KeyedRows":
         text = key_of([rows[name] for name in key])
         keyed, missing, refused = rows.with_columns(text), is_missing(text), []
         keyless = rows.filter(missing)

@@ -80,22 +80,22 @@ class Share:
         return drops.scatter(corrected["index"], True)
 
 
-class Arrived:
+class SourceInput:
     """What one stream gave in this run."""
 
     def __init__(self, stream: str, key: Sequence[str], missing: Missing, context: StepContext) -> None:
         self._stream, self._key, self._missing, self._context = stream, key, missing, context
-        self._steps, self._folder = context.wiring.lineages[stream], context.run.folder
+        self._steps, self._folder = context.position.lineages[stream], context.run.folder
         self.rows = context.inputs.get(stream, NO_ROWS)
         self.trouble = next(self._troubles(), None)  # why its whole snapshot is kept
-        self.keyed = merge_rows.Keyed(NO_ROWS, [], 0)
+        self.keyed = merge_rows.KeyedRows(NO_ROWS, [], 0)
         if self.rows.is_empty():
             self.trouble = self.trouble or "it gave no rows"
             return
         fields = fields_of(self.rows)
         for name in (name for name in key if name not in fields or self.rows.schema[name].is_nested()):
             raise StepError(f"`{stream}` has no single `{name}` to merge by; {nearest(name, fields)}")
-        self.keyed = merge_rows.Keyed.of(self.rows, key)
+        self.keyed = merge_rows.KeyedRows.of(self.rows, key)
         self.trouble = self.trouble or ("none of its rows has a key" if self.keyed.rows.is_empty() else None)
 
     def share(self) -> Share:

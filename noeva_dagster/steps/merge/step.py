@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 import polars as pl
 from pydantic import PlainValidator
 
-from noeva_dagster.engine.context import RunContext, StepContext, Wiring
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.model.errors import Mistake, StepError, counted
+from noeva_dagster.model.errors import OptionError, StepError, counted
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, KEY, ORIGIN, Kind, Record, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
@@ -15,13 +15,13 @@ from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import SNAPSHOT, STEP, Shares
 from noeva_dagster.steps.merge import rows as merge_rows
-from noeva_dagster.steps.merge.sources import NO_ROWS, Arrived, Missing, Share
+from noeva_dagster.steps.merge.sources import NO_ROWS, Missing, Share, SourceInput
 
 
 def _one_or_more_names(written: Any) -> str | list[str]:
     names = list(written) if isinstance(written, list | tuple) else [written]
     if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
-        raise Mistake("expected the name of a field, or a list of different names")
+        raise OptionError("expected the name of a field, or a list of different names")
     return written if isinstance(written, str) else names
 
 
@@ -55,13 +55,16 @@ class Merge(Step):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run, shares = context.run, self._shares(context.run)
         checkpoint, between = shares.before(run.arrival)
-        ids, _ = self._source_ids(context.wiring, run)
+        ids, _ = self._source_ids(context.position, run)
         tables, noted, refused, troubles = [], {}, [], {}
         taken = filtered = merged = 0
         with ThreadPoolExecutor(1) as storing:
             stored = []
             for stream, source in ids.items():
-                arrived, saved = Arrived(stream, self.key_fields, self.missing, context), f"{STEP}{SNAPSHOT}-{source}"
+                arrived, saved = (
+                    SourceInput(stream, self.key_fields, self.missing, context),
+                    f"{STEP}{SNAPSHOT}-{source}",
+                )
                 base = checkpoint if checkpoint and checkpoint.has_records(saved) else None
                 old = base.scan(saved) if base else NO_ROWS.lazy()
                 for folder in between:
@@ -104,7 +107,7 @@ class Merge(Step):
                 folder.save_records(f"{self.name}.{part}-{source}", records)
 
     def _warn_of_other_files(self, stream: str, share: Share, dropped: pl.DataFrame, context: StepContext) -> None:
-        if share.missing != "drop" or not context.wiring.only_new or dropped.is_empty():
+        if share.missing != "drop" or not context.position.only_new or dropped.is_empty():
             return
         if (others := dropped.filter(~share.is_of_its_files(dropped))).height:
             context.warn(
@@ -112,27 +115,27 @@ class Merge(Step):
                 f"as {others[FILE][0]}, which `only_new` did not read again. `missing: drop_by_file` keeps them"
             )
 
-    def check_state(self, wiring: Wiring, run: RunContext) -> None:
-        if (new := self._source_ids(wiring, run)[1]) and not run.force:
+    def check_state(self, position: StepPosition, run: RunContext) -> None:
+        if (new := self._source_ids(position, run)[1]) and not run.force:
             raise StepError(
                 f"`{self.name}` would start empty for `{new}`, and forget the rows that it has from a source that is "
                 "gone, or under another `merge_key`. If that source was renamed, give it `renamed_from`. To start "
                 "empty, run once with --force"
             )
 
-    def _source_ids(self, wiring: Wiring, run: RunContext) -> tuple[dict[str, str], str | None]:
+    def _source_ids(self, position: StepPosition, run: RunContext) -> tuple[dict[str, str], str | None]:
         """What each stream's snapshot is kept under, and any stream that starts empty beside one left over."""
         latest = self._shares(run).latest()
         known = latest.note(STEP).get("sources", {}) if latest else {}
         left, ids = {each["alias"]: source for source, each in known.items()}, {}
-        for names in ({stream: [stream] for stream in wiring.lineages}, wiring.aliases):
+        for names in ({stream: [stream] for stream in position.lineages}, position.aliases):
             for stream, aliases in names.items():
                 if stream not in ids and (alias := next(filter(left.get, map(self._alias, aliases)), None)):
                     ids[stream] = left.pop(alias)
-        new = [stream for stream in wiring.lineages if stream not in ids]
+        new = [stream for stream in position.lineages if stream not in ids]
         for stream in new:
             ids[stream] = digest(stream, *known) if self._alias(stream) in known else self._alias(stream)
-        return {stream: ids[stream] for stream in wiring.lineages}, new[0] if new and left else None
+        return {stream: ids[stream] for stream in position.lineages}, new[0] if new and left else None
 
     def is_outdated(self, run: RunContext) -> bool:
         base = run.earlier and run.earlier.note(self.name).get("base")

@@ -196,7 +196,7 @@ class Launches:
             raise _Refused("unreadable_file", str(error)) from None
         if not ended.ok:
             code, cause = ended.failure(step.timeout_ms)
-            raise _Refused(code, f"the program {cause}", ended.last_words, ended)
+            raise _Refused(code, f"the program {cause}", ended.stderr_tail, ended)
         return ended
 
     def _summary(self, ended: Finished) -> tuple[str, Any]:

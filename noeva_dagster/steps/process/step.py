@@ -10,10 +10,10 @@ from pydantic import Field, PlainValidator
 
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.programs import Launching
+from noeva_dagster.engine.programs import ProgramStep
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.launcher.program import locate
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Options, Positive, Text, Value, check_names_only
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import (
@@ -39,7 +39,7 @@ from noeva_dagster.steps.process.reuse import Processed, remember
 
 def _template_or_function(given: Any) -> Any:
     if not callable(given) and not (isinstance(given, str) and given):
-        raise Mistake("expected a path, such as ingresso/{{name}}")
+        raise OptionError("expected a path, such as ingresso/{{name}}")
     return given
 
 
@@ -61,7 +61,7 @@ class Stdout(Options):
     templates = frozenset({"file"})
 
 
-class Process(Launching):
+class Process(ProgramStep):
     """Runs a program once for each file or row.
 
     There is no shell. The program starts in a new folder, which is always removed afterwards. The record goes on with
@@ -107,7 +107,7 @@ class Process(Launching):
     """Where the folders are made. By default the launcher's `base_dir`, else the system's temporary folder."""
 
     takes, gives, refuses = Kind.EITHER, Kind.BOTH, Kind.EITHER
-    fixed = Launching.fixed | {"executable"}
+    fixed = ProgramStep.fixed | {"executable"}
     templates = frozenset({"record_args", "input", "output_name"})
     example = (
         "{name: report, action: process, executable: ./report, record_args: ['ingresso/{{name}}'], timeout_ms: 60000}"
@@ -119,13 +119,13 @@ class Process(Launching):
 
     def check(self) -> None:
         if not self.executable.strip():
-            raise Mistake("is empty", "executable")
+            raise OptionError("is empty", "executable")
         if self.output_dir != "." and unsafe_name(self.output_dir):
-            raise Mistake("must be a relative path, with no `..`", "output_dir")
+            raise OptionError("must be a relative path, with no `..`", "output_dir")
         if unsafe_name(self.output_name):
-            raise Mistake("must be a relative path, with no `..`", "output_name")
+            raise OptionError("must be a relative path, with no `..`", "output_name")
         if self.stdout and self.summary:
-            raise Mistake("with `stdout`, the program prints a file and no summary", "summary")
+            raise OptionError("with `stdout`, the program prints a file and no summary", "summary")
         for option, template in self._templates():
             check_names_only(template, option)
 

@@ -13,8 +13,8 @@ from noeva_dagster.engine.context import RunContext, StepContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.locations.kept_source import KeptSource
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
-from noeva_dagster.locations.source import Changed, Listed, Source
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.locations.source import FileChanged, ListedFile, Source
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Duration, Regex, Size, Text, byte_count
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, unsafe_name
@@ -26,14 +26,14 @@ from noeva_dagster.state.known_files import identify
 from noeva_dagster.state.ledger import Ledger
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import executions
-from noeva_dagster.steps.located import FOLDERS, Located
-from noeva_dagster.steps.read.scan import Novelty, Survey
+from noeva_dagster.steps.located import FOLDERS, LocationStep
+from noeva_dagster.steps.read.scan import NewFileDetector, SourceScan
 
 LISTING = ".listing"  # every file that the step took, the refused ones too
 
 
 class _Taken(NamedTuple):
-    file: Listed
+    file: ListedFile
     size: int
     sha256: str | None  # None if it is too large to keep
 
@@ -46,7 +46,7 @@ class _TooLarge(Exception):
     pass
 
 
-class Read(Located):
+class Read(LocationStep):
     """Takes files, in name order, and keeps their bytes.
 
     In a folder it passes over hidden and temporary names (`.part`, `.filepart`, `.tmp`, `.crdownload`, `~$…`), and
@@ -80,13 +80,13 @@ class Read(Located):
 
     def check(self) -> None:
         if (self.from_ is None) == (self.files is None):
-            raise Mistake("give either `from` or `files`")
+            raise OptionError("give either `from` or `files`")
         self.check_location(self.location, "from", ("amazon",))
         for name in self.files or ():
             if unsafe_name(name):
-                raise Mistake("a file's name is a relative path, with no `..`", "files", name)
+                raise OptionError("a file's name is a relative path, with no `..`", "files", name)
         for group in self.pattern.groupindex.keys() & FILE_SCHEMA.keys():
-            raise Mistake(f"every file has a field `{group}`; give the group another name", "match")
+            raise OptionError(f"every file has a field `{group}`; give the group another name", "match")
 
     @property
     def pattern(self) -> re.Pattern[str]:
@@ -114,7 +114,7 @@ class Read(Located):
         return nullcontext(LocalSource(context.path(self.from_)) if self.from_ else InlineSource(self.files or {}))
 
     def _remembered(self, run: RunContext, name: str) -> tuple[str, Callable[[], Iterator[bytes]]] | None:
-        entry = self.novelty(run).entries.get(name)
+        entry = self.detector(run).entries.get(name)
         if entry and entry.version and entry.sha256 and run.home.blobs.holds(entry.sha256, entry.size):
             return entry.version, partial(run.home.blobs.chunks, file_record(name, entry.size, entry.sha256, ""))
         return None
@@ -124,19 +124,19 @@ class Read(Located):
             return 0
         if not (path := run.path(self.from_)).exists():  # a task may yet make it
             return 0
-        novelty, files = self.novelty(run), Survey.of(self, LocalSource(path)).ready
-        sizes = (file.size or 0 for file in files if not (self.only_new and novelty.is_unchanged(file)))
+        detector, files = self.detector(run), SourceScan.of(self, LocalSource(path)).ready
+        sizes = (file.size or 0 for file in files if not (self.only_new and detector.is_unchanged(file)))
         return sum(size for size in sizes if size <= byte_count(self.max_size))
 
-    def novelty(self, run: RunContext) -> Novelty:
-        return Novelty(Ledger(run.home.operations, run.pipeline, run.key_of(self.name)), self.max_size)
+    def detector(self, run: RunContext) -> NewFileDetector:
+        return NewFileDetector(Ledger(run.home.operations, run.pipeline, run.key_of(self.name)), self.max_size)
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        novelty, is_kept = self.novelty(context.run), self.name in context.run.kept_input
-        taken, origins, left = self._take_kept(context) if is_kept else self._take_new(novelty, context)
+        detector, is_kept = self.detector(context.run), self.name in context.run.kept_input
+        taken, origins, left = self._take_kept(context) if is_kept else self._take_new(detector, context)
         groups = dict.fromkeys(self.pattern.groupindex, pl.String())
         files = file_frame([self._record(one, origins[one.file.name]) for one in taken], groups)
-        versions = pl.Series("version", [novelty.version(file, not sha256) for file, _, sha256 in taken], pl.String)
+        versions = pl.Series("version", [detector.version(file, not sha256) for file, _, sha256 in taken], pl.String)
         listing = files.select("name", "size", "sha256", "modified", versions, pl.col(ORIGIN).cast(pl.String))
         context.run.folder.save_records(self.name + LISTING, listing)
 
@@ -149,24 +149,24 @@ class Read(Located):
         figures = {"files_left": left} if left else {}
         return Outcome(files.drop_nulls("sha256"), [refuse_each(files, faults)], records_in=len(taken), figures=figures)
 
-    def _take_new(self, novelty: Novelty, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
+    def _take_new(self, detector: NewFileDetector, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
         """The files, the origin of each by its name, and how many were left."""
         run = context.run
         with self.source(context) as source:
-            survey = Survey.of(self, source)
-            if not (survey.ready or survey.young or self.files):
+            scan = SourceScan.of(self, source)
+            if not (scan.ready or scan.young or self.files):
                 where = self.places(run.working_dir).get("source", "`files`")
                 context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
-            wanted = [file for file in survey.ready if not (self.only_new and novelty.is_unchanged(file))]
+            wanted = [file for file in scan.ready if not (self.only_new and detector.is_unchanged(file))]
             taken = list(self._taken(wanted, source, context))
-        present = {file.name for file in (*survey.ready, *(file for file, _ in survey.young))}
+        present = {file.name for file in (*scan.ready, *(file for file, _ in scan.young))}
         contents = {one.file.name: one.content for one in taken}
         origins = identify(run.home.operations, run.pipeline, context.key, contents, present, run.folder.run_id)
         if self.only_new:
-            novelty.seen_again(
-                [(file, sha256) for file, _, sha256 in taken if sha256 and novelty.is_taken(file, sha256)]
+            detector.seen_again(
+                [(file, sha256) for file, _, sha256 in taken if sha256 and detector.is_taken(file, sha256)]
             )
-            taken = [one for one in taken if not novelty.is_taken(one.file, one.sha256)]
+            taken = [one for one in taken if not detector.is_taken(one.file, one.sha256)]
         return taken, origins, len(present) - len(taken)
 
     def _take_kept(self, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
@@ -192,7 +192,7 @@ class Read(Located):
         takers = (row for row in reversed(since) if key in (row["committed"] or ()))
         if not (ids := {row["id"] for row in takewhile(lambda row: row["arrival"] != run.arrival, takers)}):
             return ()
-        origins = {entry.origin for entry in self.novelty(run).entries.values() if entry.run_id in ids}
+        origins = {entry.origin for entry in self.detector(run).entries.values() if entry.run_id in ids}
         for folder in (run.home.run_folder(run.pipeline, run_id) for run_id in ids):
             if folder.has_records(listing := folder.name_of(key) + LISTING):
                 origins.update(folder.records(listing)[ORIGIN])
@@ -223,16 +223,16 @@ class Read(Located):
         groups = found.groupdict() if (found := self.pattern.search(file.name)) else {}
         return file_record(file.name, size, sha256, origin, modified=modified) | groups
 
-    def _taken(self, files: list[Listed], source: Source, context: StepContext) -> Iterator[_Taken]:
+    def _taken(self, files: list[ListedFile], source: Source, context: StepContext) -> Iterator[_Taken]:
         blobs = context.run.home.blobs
         for done, taken in enumerate(map_ahead(lambda file: self._take(file, source, blobs), files, source.at_once)):
-            if not isinstance(taken, Changed):
+            if not isinstance(taken, FileChanged):
                 yield taken
             else:
                 context.warn(f"{files[done].name} {taken}")
             context.progress(done + 1, len(files))
 
-    def _take(self, file: Listed, source: Source, blobs: Blobs) -> _Taken | Changed:
+    def _take(self, file: ListedFile, source: Source, blobs: Blobs) -> _Taken | FileChanged:
         limit, size = byte_count(self.max_size), file.size or 0
 
         def within_limit() -> Iterator[bytes]:
@@ -249,6 +249,6 @@ class Read(Located):
             sha256 = blobs.keep(within_limit()).sha256 if size <= limit else None
         except _TooLarge:
             sha256 = None
-        except Changed as changed:
+        except FileChanged as changed:
             return changed
         return _Taken(file, size, sha256)

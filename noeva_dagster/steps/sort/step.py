@@ -5,7 +5,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.model.errors import Mistake, StepError
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Names, Positive
 from noeva_dagster.model.records import Kind, require_fields, take
 from noeva_dagster.state.batches import Batches
@@ -29,7 +29,7 @@ class Sort(Step):
 
     def check(self) -> None:
         if not self.by:
-            raise Mistake("name at least one field", "by")
+            raise OptionError("name at least one field", "by")
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
         if batches.height > self.max_records:

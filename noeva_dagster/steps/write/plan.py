@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, Wiring
+from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.model.records import BLOB, DROPPED_STREAM, OFFSET, ORIGIN, RECORDS, digest, file_origin
 from noeva_dagster.state.deliveries import SCHEMA
 from noeva_dagster.state.run_folder import RunFolder
@@ -15,13 +15,15 @@ OWN = "own"  # the SHA-256 of what the same arrival gave under that name before
 DIFFERS = pl.col("sha256") != pl.col("sha256_before")
 
 
-class Changes:
+class DeliveryPlan:
     """`due` has a row for each file, with the columns of the delivery that it meets as `…_before`."""
 
-    def __init__(self, files: pl.DataFrame, earlier: pl.DataFrame, step: str, wiring: Wiring, run: RunContext) -> None:
-        self.files, self.earlier, self._step, self._wiring, self._run = files, earlier, step, wiring, run
+    def __init__(
+        self, files: pl.DataFrame, earlier: pl.DataFrame, step: str, position: StepPosition, run: RunContext
+    ) -> None:
+        self.files, self.earlier, self._step, self._position, self._run = files, earlier, step, position, run
         # After a `merge`, a replay gives today's state, which stands for later arrivals too.
-        arrival, is_todays = pl.col("arrival"), wiring.after_merge and run.is_replay
+        arrival, is_todays = pl.col("arrival"), position.after_merge and run.is_replay
         self._own = earlier.filter(arrival >= run.arrival if is_todays else arrival == run.arrival, step=step)
         moved = dict(self._own.drop_nulls("version_of").select("version_of", "name").iter_rows())
         own = self._own.select("name", pl.col("sha256").alias(OWN))
@@ -67,7 +69,10 @@ class Changes:
                 yield from ((folder, arrival, each.drop_nulls(BLOB)) for each in files if BLOB in each.columns)
 
     def _facts(self, files: pl.DataFrame, run_id: str, arrival: int) -> pl.DataFrame:
-        origins, sources = pl.col(ORIGIN).cast(pl.String), self._wiring.source_files() if self._wiring.only_new else {}
+        origins, sources = (
+            pl.col(ORIGIN).cast(pl.String),
+            self._position.source_files() if self._position.only_new else {},
+        )
         known = ((origin, sources.get(file_origin(origin))) for origin in (files[ORIGIN].unique() if sources else ()))
         inputs = {origin: digest(source.step, source.name) for origin, source in known if source}
         return files.select(

@@ -11,29 +11,36 @@ from typing import Annotated, Any, Literal
 import polars as pl
 from pydantic import BeforeValidator, PlainValidator
 
-from noeva_dagster.engine.context import RunContext, StepContext, Wiring
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.step import Outcome, Retry
-from noeva_dagster.locations.local_destination import IfExists, Parcel, Receipt, clear_staging, deliver, withdraw
-from noeva_dagster.model.errors import Mistake, NeverSent, cut
+from noeva_dagster.locations.local_destination import (
+    DeliveryResult,
+    IfExists,
+    OutputFile,
+    clear_staging,
+    deliver,
+    withdraw,
+)
+from noeva_dagster.model.errors import NeverSent, OptionError, cut
 from noeva_dagster.model.options import Text
 from noeva_dagster.model.records import BLOB, DESTINATION, OFFSET, WHY, Kind, digest
 from noeva_dagster.state.blobs import Reader
 from noeva_dagster.state.deliveries import Deliveries
 from noeva_dagster.state.feeds import Feed
-from noeva_dagster.steps.located import FOLDERS, Located
+from noeva_dagster.steps.located import FOLDERS, LocationStep
 from noeva_dagster.steps.write import guards
 from noeva_dagster.steps.write.listings import Listings
-from noeva_dagster.steps.write.plan import AT, OWN, Changes
+from noeva_dagster.steps.write.plan import AT, OWN, DeliveryPlan
 
 
 def _share(written: Any) -> str:
     text = "off" if written is False else str(written).strip()
     if text != "off" and not (re.fullmatch(r"[0-9]+(\.[0-9]+)? ?%", text) and float(text[:-1]) <= 100):
-        raise Mistake("expected a share such as 30%, or `off`")
+        raise OptionError("expected a share such as 30%, or `off`")
     return text
 
 
-class Write(Located):
+class Write(LocationStep):
     """Delivers files.
 
     All are staged under temporary names before any is renamed into place. A file whose bytes are already there is left
@@ -85,13 +92,13 @@ class Write(Located):
     def check(self) -> None:
         self.check_location(self.to, "to", ("feed", "amazon"))
         if self.if_exists != "replace" and self.scheme not in (None, *FOLDERS):
-            raise Mistake(f"`{self.scheme}` cannot tell what exists, or keep a version", "if_exists")
+            raise OptionError(f"`{self.scheme}` cannot tell what exists, or keep a version", "if_exists")
         if self.amazon and self.scheme == "amazon" and not self.amazon.seller_id:
-            raise Mistake("`seller_id` is required for writing", "amazon")
+            raise OptionError("`seller_id` is required for writing", "amazon")
 
     def retrying(self) -> tuple[Retry | None, type[Exception]]:
-        retry, mendable = super().retrying()
-        return retry, NeverSent if not self.retry and (self.method == "POST" or self.scheme == "amazon") else mendable
+        retry, retryable = super().retrying()
+        return retry, NeverSent if not self.retry and (self.method == "POST" or self.scheme == "amazon") else retryable
 
     def places(self, working_dir: Path) -> dict[str, str]:
         return (
@@ -118,9 +125,9 @@ class Write(Located):
         """A link has one file, whatever its name."""
         return files.with_columns(name=pl.lit(run.key_of(self.name))) if self.scheme == "feed" else files
 
-    def foresee(self, given: pl.DataFrame, wiring: Wiring, run: RunContext) -> None:
+    def foresee(self, given: pl.DataFrame, position: StepPosition, run: RunContext) -> None:
         if self.scheme != "amazon":
-            guards.refuse_to_go_back(self._changes(self.as_delivered(given, run), wiring, run), run)
+            guards.refuse_to_go_back(self._plan(self.as_delivered(given, run), position, run), run)
 
     def clean_up(self, run: RunContext) -> None:
         if self.scheme is None:
@@ -129,74 +136,74 @@ class Write(Located):
     def _owner(self, run: RunContext) -> str:
         return digest(str(run.home.path), run.pipeline, self.name)
 
-    def _changes(self, files: pl.DataFrame, wiring: Wiring, run: RunContext) -> Changes:
-        return Changes(files, self.deliveries(run).earlier(), run.key_of(self.name), wiring, run)
+    def _plan(self, files: pl.DataFrame, position: StepPosition, run: RunContext) -> DeliveryPlan:
+        return DeliveryPlan(files, self.deliveries(run).earlier(), run.key_of(self.name), position, run)
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run, destination = context.run, self.places(context.run.working_dir)["destination"]
         listings = Listings.of(records, run.home.blobs) if self.scheme == "amazon" else None
         files = listings.as_one_file() if listings else self.as_delivered(records, run)
-        changes = self._changes(files, context.wiring, run)
-        faults = guards.check(self, changes, context)
+        plan = self._plan(files, context.position, run)
+        faults = guards.check(self, plan, context)
         if listings:
-            outcome = self._send_listings(listings, changes, context)
+            outcome = self._send_listings(listings, plan, context)
         else:
-            receipt = self._deliver(records, changes, context)
+            receipt = self._deliver(records, plan, context)
             rows = records.with_columns(pl.lit(context.masks.text(destination)).alias(DESTINATION))
-            left = records[changes.left[AT]].with_columns(pl.lit("a later run's delivery").alias(WHY))
-            figures = {"unchanged": receipt.written[: changes.due.height].count(False)}
-            outcome = Outcome(rows[changes.due[AT]], faults, left.height, dropped=[left], figures=figures)
+            left = records[plan.left[AT]].with_columns(pl.lit("a later run's delivery").alias(WHY))
+            figures = {"unchanged": receipt.written[: plan.due.height].count(False)}
+            outcome = Outcome(rows[plan.due[AT]], faults, left.height, dropped=[left], figures=figures)
         run.folder.save_note(self.name, {"destination": self.deliveries(run).key})
         return replace(outcome, figures={"destination": destination, **outcome.figures})
 
-    def _send_listings(self, listings: Listings, changes: Changes, context: StepContext) -> Outcome:
-        if count := changes.left.height and len(listings.listings):
+    def _send_listings(self, listings: Listings, plan: DeliveryPlan, context: StepContext) -> Outcome:
+        if count := plan.left.height and len(listings.listings):
             return Outcome(listings.rows.clear(), filtered=count, records_in=count)
         outcome = listings.send(self.site(context), context)
-        self.deliveries(context.run).record(changes.to_record(), (), {})
+        self.deliveries(context.run).record(plan.to_record(), (), {})
         return outcome
 
-    def _deliver(self, records: pl.DataFrame, changes: Changes, context: StepContext) -> Receipt:
+    def _deliver(self, records: pl.DataFrame, plan: DeliveryPlan, context: StepContext) -> DeliveryResult:
         run, deliveries = context.run, self.deliveries(context.run)
-        restored = changes.restored(deliveries.key) if self.scheme in (None, *FOLDERS) else changes.due.clear()
-        withdrawn = dict(changes.withdrawn.join(restored, on="name", how="anti").select("name", "sha256").iter_rows())
-        files = pl.concat([changes.due, restored], how="diagonal").select("name", "size", "sha256", BLOB, OFFSET, OWN)
+        restored = plan.restored(deliveries.key) if self.scheme in (None, *FOLDERS) else plan.due.clear()
+        withdrawn = dict(plan.withdrawn.join(restored, on="name", how="anti").select("name", "sha256").iter_rows())
+        files = pl.concat([plan.due, restored], how="diagonal").select("name", "size", "sha256", BLOB, OFFSET, OWN)
         run.require_lock()
         with closing(Reader(run.home.blobs)) as reader:
             parcels = [
-                Parcel(name, size, sha256, partial(reader.chunks, name, blob, offset, size), own)
+                OutputFile(name, size, sha256, partial(reader.chunks, name, blob, offset, size), own)
                 for name, size, sha256, blob, offset, own in files.iter_rows()
             ]
             if self.scheme == "feed":
-                receipt, staying = self._publish(records[changes.due[AT]], context), list(withdrawn)
+                receipt, staying = self._publish(records[plan.due[AT]], context), list(withdrawn)
             else:
                 receipt, staying = self._send(parcels, withdrawn, context)
         if staying:
             context.warn(f"delivered before and no longer made, but still there: {cut(', '.join(staying), 500)}")
         if gone := [name for name in withdrawn if name not in staying]:
             context.warn(f"delivered before and no longer made, so removed: {cut(', '.join(gone), 500)}")
-        deliveries.record(pl.concat([changes.to_record(), restored], how="diagonal"), gone, receipt.versions)
+        deliveries.record(pl.concat([plan.to_record(), restored], how="diagonal"), gone, receipt.versions)
         return receipt
 
-    def _publish(self, files: pl.DataFrame, context: StepContext) -> Receipt:
+    def _publish(self, files: pl.DataFrame, context: StepContext) -> DeliveryResult:
         run, written = context.run, []
         for file in files.iter_rows(named=True):
             current = (feed := Feed(run.home, run.pipeline, context.key)).current()
             written.append((current["name"], current["sha256"]) != (file["name"], file["sha256"]))
             if written[-1]:
                 feed.publish(file["name"], run.home.blobs.whole(file))
-        return Receipt(written)
+        return DeliveryResult(written)
 
     def _send(
-        self, parcels: list[Parcel], withdrawn: dict[str, str], context: StepContext
-    ) -> tuple[Receipt, list[str]]:
+        self, parcels: list[OutputFile], withdrawn: dict[str, str], context: StepContext
+    ) -> tuple[DeliveryResult, list[str]]:
         """Also the withdrawn files that stay."""
         run, owner = context.run, self._owner(context.run)
         if self.scheme is None:
             receipt = deliver(path := context.path(self.to), parcels, self.if_exists, owner, run.require_lock)
             return receipt, [name for name, sha256 in withdrawn.items() if not withdraw(path, name, sha256)]
         if not parcels and not withdrawn:
-            return Receipt([]), []
+            return DeliveryResult([]), []
         if self.scheme in FOLDERS:
             with self.remote_folder(context) as folder:
                 receipt = folder.deliver(parcels, self.if_exists, owner, run.require_lock)
@@ -207,4 +214,4 @@ class Write(Located):
         is_sent = [self.method != "POST" or parcel.replaces != parcel.sha256 for parcel in parcels]
         with web.connect(self.site(context)) as server:
             server.send(list(compress(parcels, is_sent)), self.method, run.require_lock)
-        return Receipt(is_sent), list(withdrawn)
+        return DeliveryResult(is_sent), list(withdrawn)
