@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel
 
-from noeva_dagster.formats.table_options import Source
+from noeva_dagster.formats.options import Source
 from noeva_dagster.inspection.fields import propose_fields
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import OptionError

@@ -20,7 +20,7 @@ from noeva_dagster.model.records import FILE, LINE, ORIGIN, alike, fields_of, ta
 from noeva_dagster.steps.parse import Parse
 from noeva_dagster.steps.validate import Validate
 
-_OPTIONS = {"csv": ("delimiter", "encoding", "header"), "xlsx": ("sheet", "header")}
+_OPTIONS = ("delimiter", "encoding", "sheet", "header")
 _ROWS_SHOWN = 8
 
 
@@ -42,7 +42,9 @@ class _Mapping:
         self.samples = kept_samples(request.pipeline, parse)
 
     def form(self) -> _Form:
-        options = {name: as_text(self.written.get(name)) for name in _OPTIONS.get(self.parse.format, ("encoding",))}
+        options = {
+            name: as_text(self.written.get(name)) for name in _OPTIONS if name in self.parse.reader.options.model_fields
+        }
         fields = fields_in(self.parse.sources, self.types or {})
         return _Form(seen=self.draft.seen, sample=next(reversed(self.samples), ""), options=options, fields=fields)
 

@@ -12,22 +12,17 @@ from starlette.requests import Request
 
 from noeva_dagster.console.page_request import PageRequest
 from noeva_dagster.console.workspace import Workspace
+from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.model.records import digest
+from noeva_dagster.engine.protocols import Delivery, Remembering
+from noeva_dagster.engine.step import Step
+from noeva_dagster.model.records import Kind, digest
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary
 
 _LOOK_EVERY = 0.25  # seconds
 _STAGES = ("fetch", "parse", "merge", "rules", "export", "tasks")
-_STAGE_OF = {
-    "read": "fetch",
-    "parse": "parse",
-    "validate": "parse",
-    "merge": "merge",
-    "serialize": "export",
-    "write": "export",
-}
 
 
 async def events(http: Request) -> EventSourceResponse:
@@ -73,7 +68,7 @@ def stages_of(graph: Graph, steps: Sequence[StepReport], has_ended: bool) -> lis
     failed = {step.name for step in steps if step.status == "error"}
     grouped: dict[str, dict[str, list[dict[str, Any]]]] = {stage: {} for stage in _STAGES}
     for step in (step for step in steps if step.name in graph.steps):
-        stage = _STAGE_OF.get(step.action) or ("rules" if graph.kind(step.name).is_records else "tasks")
+        stage = _stage(graph.steps[step.name])
         state = {"ok": "done", "error": "failed", "running": "running"}.get(step.status) or (
             "skipped" if has_ended or failed & graph.needs(step.name) else "waiting"
         )
@@ -93,6 +88,20 @@ def stages_of(graph: Graph, steps: Sequence[StepReport], has_ended: bool) -> lis
         ]:
             stages.append({"name": stage, **_together(rows), "rows": rows})
     return stages
+
+
+def _stage(step: Step) -> str:
+    if not step.gives.is_records:
+        return "tasks"
+    if step.gives is Kind.FILES or isinstance(step, Delivery):
+        return "fetch" if step.takes is Kind.NOTHING else "export"
+    return (
+        "parse"
+        if step.makes_rows or isinstance(step, Contract)
+        else "merge"
+        if isinstance(step, Remembering)
+        else "rules"
+    )
 
 
 def _row_name(graph: Graph, name: str, stage: str) -> str:

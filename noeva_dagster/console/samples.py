@@ -13,6 +13,7 @@ from noeva_dagster.console.page_request import MAX_UPLOAD, PAGE_SIZE
 from noeva_dagster.console.rule_preview import latest_with_input
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.archives import Unpacking
+from noeva_dagster.formats.options import TableOptions
 from noeva_dagster.inspection.layout import propose_layout
 from noeva_dagster.model.errors import NoevaError, UnreadableFile
 from noeva_dagster.model.records import HIDDEN
@@ -48,7 +49,7 @@ class Sample:
     def look(self, parse: Parse) -> None:
         options: dict[str, Any] = {"columns": None, "optional": []}
         try:
-            if parse.format in ("csv", "xlsx"):
+            if issubclass(parse.reader.options, TableOptions):
                 encoding = parse.encoding if "encoding" in parse.model_fields_set else None
                 sheet = None if parse.sheet is None else str(parse.sheet)
                 self.layout = propose_layout(io.BytesIO(self.content), encoding, sheet).options

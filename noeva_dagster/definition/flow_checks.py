@@ -2,6 +2,7 @@
 
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.engine.context import OnError
+from noeva_dagster.engine.protocols import Delivery, MakesFiles
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.records import CATCH_STREAM, Kind, step_of
 
@@ -33,8 +34,12 @@ def _is_read(stream: str, graph: Graph) -> bool:
 def check_deliveries(graph: Graph) -> None:
     """Of the steps as written, where a placeholder still shows that a name differs from run to run."""
     for step in graph.steps.values():
-        for path in graph.paths_of_new_files(step.name) if step.replaces_deliveries else ():
-            if pooling := next((earlier for earlier in path if earlier.pools_files), None):
+        for path in (
+            graph.paths_of_new_files(step.name) if isinstance(step, Delivery) and step.replaces_deliveries else ()
+        ):
+            if pooling := next(
+                (earlier for earlier in path if isinstance(earlier, MakesFiles) and earlier.pools_files), None
+            ):
                 raise graph.mistake(
                     step.name,
                     f"`{path[0].name}` takes only new files, and `{pooling.name}` does not name its files after "

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
+from noeva_dagster.engine.programs import ProgramStep
+from noeva_dagster.engine.protocols import Delivery, NamedInputs, Remembering, takes_only_new
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.records import CATCH_STREAM, FILES_STREAM, Kind, step_of
+from noeva_dagster.tasks.task import Task
 
 
 def dagster_name(name: str) -> str:
@@ -20,6 +23,7 @@ class Graph:
         self._positions = {step.name: position for position, step in enumerate(steps)}
         _refuse_repeated_names(steps)
         self._depends = {step.name: self._resolved(step, steps[n - 1] if n else None) for n, step in enumerate(steps)}
+        self._consulted = {step.name: self._named_inputs(step) for step in steps}
         try:
             self._order = list(TopologicalSorter({name: self.follows(name) for name in self.steps}).static_order())
         except CycleError as error:
@@ -36,7 +40,11 @@ class Graph:
         return self._depends[name]
 
     def follows(self, name: str) -> list[str]:
-        return list(dict.fromkeys(map(step_of, self._depends[name])))
+        return list(dict.fromkeys([*map(step_of, self._depends[name]), *self._consulted[name].values()]))
+
+    def consulted(self, name: str) -> list[str]:
+        """The steps whose rows it looks at besides its input, and those that their records came through."""
+        return [each for named in self._consulted[name].values() for each in (*self.lineage(named), named)]
 
     def ancestors(self, name: str) -> set[str]:
         """Every step that has ended before this one starts."""
@@ -67,19 +75,28 @@ class Graph:
         return list(found)
 
     def is_after_merge(self, name: str) -> bool:
-        return any(self.steps[earlier].remembers for earlier in self.lineage(name))
+        return any(isinstance(self.steps[earlier], Remembering) for earlier in self.lineage(name))
 
     def may_refuse(self, name: str) -> bool:
         """A delivery refuses a file to which a program gave the name of another's."""
         step = self.steps[name]
         return step.refuses is not Kind.NOTHING or (
-            step.delivers and any(self.steps[each].launches for each in self.lineage(name))
+            isinstance(step, Delivery) and any(isinstance(self.steps[each], ProgramStep) for each in self.lineage(name))
+        )
+
+    def may_warn(self, name: str) -> bool:
+        """Whether it can make a run `partial`."""
+        step = self.steps[name]
+        return (
+            self.may_refuse(name)
+            or step.continue_on_error is not False
+            or (isinstance(step, Task) and step.tolerates_endings)
         )
 
     def shows_state(self, name: str) -> bool:
         """Whether it works on what a step remembers, and adds nothing to what any step remembers."""
         return self.is_after_merge(name) and not any(
-            self.steps[each].remembers for each in (name, *self.downstream(name))
+            isinstance(self.steps[each], Remembering) for each in (name, *self.downstream(name))
         )
 
     def parsers(self, name: str) -> list[str]:
@@ -100,7 +117,8 @@ class Graph:
 
     def needs(self, name: str) -> set[str]:
         """The steps without whose records this one cannot run."""
-        direct = set() if self.steps[name].remembers else set(map(step_of, self.inputs(name)))
+        direct = set() if isinstance(self.steps[name], Remembering) else set(map(step_of, self.inputs(name)))
+        direct.update(self._consulted[name].values())
         return direct.union(*map(self.needs, direct))
 
     def downstream(self, name: str) -> list[str]:
@@ -110,9 +128,9 @@ class Graph:
     def paths_of_new_files(self, name: str) -> Iterator[list[Step]]:
         """Each way by which records reach this step from one that takes only what is new, with nothing remembered."""
         for step in (self.steps[step_of(stream)] for stream in self.inputs(name)):
-            if step.takes_only_new:
+            if takes_only_new(step):
                 yield [step]
-            elif not step.remembers:
+            elif not isinstance(step, Remembering):
                 yield from ([*path, step] for path in self.paths_of_new_files(step.name))
 
     def readers(self, stream: str) -> Iterator[str]:
@@ -120,6 +138,15 @@ class Graph:
 
     def mistake(self, name: str, message: str, *path: str | int) -> OptionError:
         return OptionError(message, "steps", self._positions[name], *path)
+
+    def _named_inputs(self, step: Step) -> dict[str, str]:
+        named = {option: getattr(step, option) for option in step.named_inputs} if isinstance(step, NamedInputs) else {}
+        for option, other in named.items():
+            if other not in self.steps:
+                raise self.mistake(step.name, f"unknown step `{other}`; {nearest(other, self.steps)}", option)
+            if self.steps[other].gives not in (Kind.ROWS, Kind.BOTH):
+                raise self.mistake(step.name, f"`{other}` gives {self.steps[other].gives}, and rows are needed", option)
+        return named
 
     def _resolved(self, step: Step, above: Step | None) -> list[str]:
         if step.depends == "none":

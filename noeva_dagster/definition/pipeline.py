@@ -26,6 +26,7 @@ from noeva_dagster.definition.service import Scheduled, Trigger
 from noeva_dagster.engine.context import OnError
 from noeva_dagster.engine.memory import LEAST_LIMIT
 from noeva_dagster.engine.programs import Environment
+from noeva_dagster.engine.protocols import Addressed, keeps_state
 from noeva_dagster.engine.step import Step
 from noeva_dagster.locations.access import scheme_of
 from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
@@ -37,6 +38,7 @@ from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import StepIdentity, StepKeys
 from noeva_dagster.steps.read.step import Read
 from noeva_dagster.steps.write.step import Write
+from noeva_dagster.tasks.task import Task
 
 Param = str | int | float | bool
 _DECIDED_AT_THE_START = ("enabled", "continue_on_error", "on_error")
@@ -162,15 +164,19 @@ class Pipeline(Options):
     def all_handlers(self) -> Handlers:
         return self.handlers or self.handler_on or Handlers()
 
+    @property
+    def captures(self) -> dict[str, str]:
+        """By task, the placeholder that it gives later steps."""
+        return {step.name: step.output for step in self.steps if isinstance(step, Task) and step.output}
+
     def captured_before(self, step: str) -> dict[str, list[str]]:
         """Each `output` that this step can use, and the steps that capture it."""
         before = self.graph.ancestors(step)
         if self.max_parallel == 1:
             before |= {other.name for other in self.steps[: self.graph.position(step)]}
         outputs: dict[str, list[str]] = {}
-        for other in self.steps:
-            if other.captures and other.name in before:
-                outputs.setdefault(other.captures, []).append(other.name)
+        for name in filter(before.__contains__, self.captures):
+            outputs.setdefault(self.captures[name], []).append(name)
         return outputs
 
     @property
@@ -184,7 +190,7 @@ class Pipeline(Options):
             return digest(step.from_ or "") if isinstance(step, Read) else None
 
         steps = [
-            StepIdentity(step.name, step.action, step.renamed_from, location(step), step.keeps_state)
+            StepIdentity(step.name, step.action, step.renamed_from, location(step), keeps_state(step))
             for step in self.steps
         ]
         return StepKeys(home.operations, self.name, steps)
@@ -230,7 +236,7 @@ class Pipeline(Options):
 
     def _filled(self, params: Mapping[str, Param], run: Mapping[str, str]) -> "Pipeline":
         values, steps = {**params, **run}, []
-        outputs = {step.captures: step.name for step in self.steps if step.captures}
+        outputs = {output: name for name, output in self.captures.items()}
         for position, step in enumerate(self.steps):
             with located("steps", position):
                 usable = self.captured_before(step.name) if outputs else {}
@@ -246,7 +252,9 @@ class Pipeline(Options):
                     command.filled(values, [*VARIABLES, *outputs])
         bound = self.filled(values).model_copy(update={"steps": steps, "params": params})
         check_refusals(bound.graph, self.dead_letters)
-        if bound.max_parallel > 1 and (alone := next((step for step in steps if step.one_process), None)):
+        if bound.max_parallel > 1 and (
+            alone := next((step for step in steps if isinstance(step, Task) and step.one_process), None)
+        ):
             raise OptionError(f"must be 1, because `{alone.action}` steps share one process", "max_parallel")
         if bound.memory_limit and byte_count(bound.memory_limit) < byte_count(LEAST_LIMIT):
             raise OptionError(f"must be at least {LEAST_LIMIT}", "memory_limit")
@@ -260,9 +268,9 @@ class Pipeline(Options):
                     raise OptionError(f"`{name}` cannot be the name of a param", "params", name)
             if dagster_name(self.dead_letters or "") in map(dagster_name, self.graph.steps):
                 raise OptionError(f"duplicate name: there is already a step `{self.dead_letters}`", "dead_letters")
-            for step in self.steps:
-                if step.captures in (*self.params, *BUILT_IN, *VARIABLES):
-                    raise self.graph.mistake(step.name, f"`{step.captures}` is a placeholder already", "output")
+            for name, output in self.captures.items():
+                if output in (*self.params, *BUILT_IN, *VARIABLES):
+                    raise self.graph.mistake(name, f"`{output}` is a placeholder already", "output")
             if self.handlers and self.handler_on:
                 raise OptionError("is another name for `handlers`; give one of them", "handler_on")
             for name in self.trigger.files if self.trigger else ():
@@ -284,7 +292,7 @@ class Pipeline(Options):
 
 
 def _from_caller(written: Step, step: Step, given: Mapping[str, Param], caller: Path | None) -> Step:
-    if caller is None:
+    if caller is None or not isinstance(step, Addressed):
         return step
     paths = {
         option: str(caller / Path(getattr(step, option)).expanduser())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.programs import ProgramStep
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import cut
 from noeva_dagster.model.placeholders import names_in
@@ -30,7 +31,10 @@ def code_version(pipeline: Pipeline, step: Step) -> str:
     """Changes with the step's plan, the defaults of the params in it, and what it takes from the header."""
     plan = step_plan(pipeline, step)
     used = set(names_in(json.dumps(plan, ensure_ascii=False))) & pipeline.params.keys()
-    shared = {"params": {name: pipeline.params[name] for name in used}, "env": step.launches and sorted(pipeline.env)}
+    shared = {
+        "params": {name: pipeline.params[name] for name in used},
+        "env": isinstance(step, ProgramStep) and sorted(pipeline.env),
+    }
     return fingerprint({"step": plan, **shared})
 
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.identity_check import IdentityCheck
+from noeva_dagster.engine.protocols import Remembering
 from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.engine.streams import StreamWriter
@@ -36,7 +37,9 @@ class Balance:
         self._step, self._context, self._given, self._is_one_batch = step, context, given.height, len(given) == 1
         run, self._refusals = context.run, RefusalCounter()
         # Where records become files or come of them, only their counts can be compared.
-        keeps_positions = not (step.remembers or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES))
+        keeps_positions = not (
+            isinstance(step, Remembering) or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES)
+        )
         self._positions = IdentityCheck(given.empty) if keeps_positions and step.gives.is_records else None
         self.corrected: pl.DataFrame | None = None
         self._writers = {
@@ -103,7 +106,7 @@ class Balance:
         if context.position.on_error == "catch":
             report.caught = refusals.count
         elif refusals.count:
-            keeps_identity = self._step.gives is not Kind.FILES and not self._step.remembers
+            keeps_identity = self._step.gives is not Kind.FILES and not isinstance(self._step, Remembering)
             report.files_refused = (keeps_identity and refusals.files_wholly_refused()) or None
             if context.fails_on_refusal:
                 raise StepError(refusals.in_one_line())

@@ -144,6 +144,11 @@ class StepContext:
             report.dead_letters or report.caught or report.error for report in reports
         )
 
+    def named_input(self, step: str) -> pl.DataFrame:
+        """The rows of the step that one of its `named_inputs` names."""
+        self.run.streams.flush()
+        return self.all_of(self.run.folder.batches(step))
+
     def all_of(self, batches: Batches) -> pl.DataFrame:
         self.run.memory.require_room_for_all(batches)
         return batches.whole()

@@ -79,8 +79,6 @@ class ProgramStep(Step):
     kill_after_ms: Count = KILL_AFTER_MS
     """Between SIGTERM and SIGKILL, which go to the whole process group."""
 
-    launches = True
-
     def environment(self, shared: Mapping[str, str], context: StepContext) -> dict[str, str]:
         secrets = {variable: context.run.secrets.get(name) for variable, name in self.secrets.items()}
         return allowed_environment(self.pass_env, {**shared, **self.env, **secrets})

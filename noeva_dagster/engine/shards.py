@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.corrections import Corrections
+from noeva_dagster.engine.protocols import Sharded
 from noeva_dagster.engine.step import Step
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.run_folder import RunFolder
@@ -14,6 +15,7 @@ from noeva_dagster.state.summary import StepReport
 
 def run_shard(position: StepPosition, run: RunContext, completed: Callable[[], Step], number: int) -> None:
     step, started = completed(), time.perf_counter()
+    assert isinstance(step, Sharded)
     context = StepContext(run, StepReport(name=step.name, action=step.action, status="running"), position, shard=number)
     with suppress(Exception):  # the step does whatever is left undone, and reports what is wrong
         run.streams.flush()

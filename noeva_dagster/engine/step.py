@@ -1,8 +1,8 @@
-"""What every action has: the common options, what it takes and gives, and `run`."""
+"""What every action has: the common options, what it takes and gives, and `run`. See also `protocols`."""
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -10,15 +10,12 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import polars as pl
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.engine.context import OnError, RunContext, StepContext, StepPosition
-from noeva_dagster.locations.access import address
+from noeva_dagster.engine.context import OnError, StepContext
 from noeva_dagster.model.errors import OptionError, StepError, TransientError, describe
 from noeva_dagster.model.options import Duration, Name, Options, Positive, seconds
-from noeva_dagster.model.records import Kind, Record, same_record
+from noeva_dagster.model.records import Kind
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.closing import SourceFile
-from noeva_dagster.state.operations import Operations
-from noeva_dagster.state.run_folder import RunFolder, Selection
+from noeva_dagster.state.run_folder import Selection
 
 Result = TypeVar("Result")
 _LONGEST_WAIT = 900  # seconds that a server may ask for
@@ -126,86 +123,21 @@ class Step(Options):
     gives: ClassVar[Kind]
     refuses: ClassVar[Kind] = Kind.NOTHING
     """What its refused records are."""
-    locations: ClassVar[frozenset[str]] = frozenset()
-    """Options that hold a path."""
-    launches: ClassVar[bool] = False
-    """Whether it starts a program."""
-    remembers: ClassVar[bool] = False
-    """Whether it also gives the records of earlier runs. It then takes its inputs apart, and can do without any."""
-    one_process: ClassVar[bool] = False
-    """Whether it shares something in memory with other steps, and so cannot run in parallel."""
     example: ClassVar[str] = ""
     """For the reference, in YAML."""
-
-    @property
-    def may_warn(self) -> bool:
-        """Whether it can make a run `partial`."""
-        return self.refuses is not Kind.NOTHING or self.continue_on_error is not False
-
-    @property
-    def keeps_state(self) -> bool:
-        """Whether starting empty would change what it does."""
-        return self.remembers
-
-    @property
-    def delivers(self) -> bool:
-        return False
 
     @property
     def makes_rows(self) -> bool:
         return self.takes is Kind.FILES and self.gives is Kind.ROWS
 
     @property
-    def part(self) -> str:
-        """Of a step that makes rows: which table of each file it takes."""
-        return ""
-
-    @property
-    def file_fields(self) -> Collection[str]:
-        """Of a step that makes rows: the fields that it takes from outside the row."""
-        return ()
-
-    @property
-    def captures(self) -> str | None:
-        """The placeholder that it gives later steps."""
-        return None
-
-    @property
     def is_row_by_row(self) -> bool:
         """Whether it does the same to a row whichever others it is given with."""
-        return False
-
-    @property
-    def shard_count(self) -> int:
-        return 1
-
-    @property
-    def takes_only_new(self) -> bool:
-        return False
-
-    @property
-    def pools_files(self) -> bool:
-        """Whether it makes files whose names stay the same whichever input files they come from."""
-        return False
-
-    @property
-    def replaces_deliveries(self) -> bool:
-        """Whether it would replace what it delivered before, without having been told to."""
         return False
 
     def attachments(self) -> list[str]:
         """The files and folders beside the definition that are part of it, and are sealed with it."""
         return []
-
-    def places(self, working_dir: Path) -> dict[str, str]:
-        """Its `source` or `destination`, with no credentials."""
-        roles = {"from_": "source", "to": "destination"}
-        written = {roles[option]: getattr(self, option) for option in self.locations}
-        return {role: address(location, working_dir) for role, location in written.items() if location}
-
-    def retrying(self) -> tuple[Retry | None, type[Exception]]:
-        """How the whole step is tried again, and after which errors."""
-        return self.retry, Exception
 
     def verify(self, folder: Path) -> None:
         """Raise `OptionError` for what is wrong beyond the options themselves, such as code that cannot be imported."""
@@ -225,40 +157,3 @@ class Step(Options):
         for records in batches:
             yield self.run(records, context)
             context.batch_done(records)
-
-    def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
-        """For a step with several shards: the slow work on these records, kept in the run's folder for `run`."""
-
-    def require_room(self, sources: Sequence["Step"], run: RunContext) -> None:
-        """Before the first step, raise if what these steps will give it clearly cannot fit in memory."""
-
-    def expected_size(self, run: RunContext) -> int:
-        """The bytes of the files that it will give, as far as that is known before the run."""
-        return 0
-
-    def check_state(self, position: StepPosition, run: RunContext) -> None:
-        """Before the first step, raise if a part of what it remembers would be left behind."""
-
-    def is_outdated(self, run: RunContext) -> bool:
-        """Whether runs since have changed what it remembers, so that what it gave in the earlier run cannot be used."""
-        return False
-
-    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
-        """By origin, the files with which records began at this step."""
-        return {}
-
-    def foresee(self, given: pl.DataFrame, position: StepPosition, run: RunContext) -> None:
-        """Before a run that goes on from an earlier one changes anything, raise if this step would refuse what it was
-        given then."""
-
-    def clean_up(self, run: RunContext) -> None:
-        """Remove what it left outside the home when that run's worker died."""
-
-    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
-        """For a trace: what became of one record of its input in that run, by stream."""
-        if folder.has_records(self.name):
-            yield self.name, same_record(folder.scan(self.name), record)
-
-    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        """Remember what later runs must know. It is called after a run that did not fail, in one transaction for all
-        steps. `delivered` says that its records have gone all the way."""

@@ -10,6 +10,7 @@ from noeva_dagster.engine.balance import Balance
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
 from noeva_dagster.engine.corrections import Corrections
+from noeva_dagster.engine.protocols import OwnRetries, Parser, Remembering, part_of
 from noeva_dagster.engine.step import Step, with_retries
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.records import LOCATED_STREAM, own_fields, step_of
@@ -60,8 +61,8 @@ def _run(step: Step, context: StepContext) -> Balance:
     claimed: set[int] = set()
 
     def attempt() -> Balance:
-        file_fields = {*step.file_fields, *own_fields(given.empty)}
-        locator = CorrectionLocator(context, step.part, file_fields) if step.makes_rows else None
+        file_fields = {*(step.file_fields if isinstance(step, Parser) else ()), *own_fields(given.empty)}
+        locator = CorrectionLocator(context, part_of(step), file_fields) if step.makes_rows else None
         corrections, balance = Corrections(context, claimed, locator), Balance(step, context, given)
         context.inputs = {stream: corrections.before(records) for stream, records in inputs.items()}
         batches = (
@@ -78,14 +79,14 @@ def _run(step: Step, context: StepContext) -> Balance:
         balance.corrected = corrections.applied()
         return balance
 
-    retry, retryable = step.retrying()
+    retry, retryable = step.retrying() if isinstance(step, OwnRetries) else (step.retry, Exception)
     (balance := with_retries(attempt, retry, context, retryable)).close()
     return balance
 
 
 def _save_places(step: Step, locator: CorrectionLocator, context: StepContext) -> None:
     folder = context.run.folder
-    folder.save_note(step.name, {"part": step.part, "mark": context.position.table_mark})
+    folder.save_note(step.name, {"part": part_of(step), "mark": context.position.table_mark})
     if locator.found:
         folder.save_records(step.name + LOCATED_STREAM, pl.DataFrame(locator.found, LOCATED, orient="row"))
 
@@ -93,7 +94,7 @@ def _save_places(step: Step, locator: CorrectionLocator, context: StepContext) -
 def _input(step: Step, context: StepContext) -> tuple[Batches, dict[str, pl.DataFrame]]:
     """Its records, or for a step that takes them apart, those of each stream."""
     streams, run = context.position.lineages, context.run
-    if step.remembers or not streams:
+    if isinstance(step, Remembering) or not streams:
         given = (name for name in streams if run.folder.is_ok(step_of(name)))
         return Batches.of(pl.DataFrame()), {name: context.all_of(run.streams.take(name)) for name in given}
     return Batches.chained({name: run.streams.take(name) for name in streams}), {}

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import BinaryIO
 
@@ -13,9 +14,12 @@ from noeva_dagster.formats.csv_exact import LINE_END, OpenQuote, Scan, split_rec
 from noeva_dagster.formats.grid import Table
 from noeva_dagster.formats.header import Header, Line, find_header
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
-from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.formats.options import TableOptions, TextOptions
+from noeva_dagster.formats.rows import Reader
+from noeva_dagster.formats.table import read_table
 from noeva_dagster.formats.text_blocks import TextBlocks
 from noeva_dagster.model.errors import UnreadableFile
+from noeva_dagster.model.options import Delimiter
 
 DELIMITERS = ";,\t|"
 _BLOCK = 8_000_000  # bytes
@@ -24,7 +28,12 @@ _HEAD = 500_000  # bytes in which the header must lie
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
 
 
-def read_csv(stream: BinaryIO, options: TableOptions) -> Table:
+class CsvOptions(TableOptions, TextOptions):
+    delimiter: Delimiter | None = None
+    """CSV. By default the one of `;` `,` tab `|` that gives the header."""
+
+
+def read_csv(stream: BinaryIO, options: CsvOptions) -> Table:
     text = TextBlocks(stream, options.encoding)
     data, head, problem = _head(text)
     try:
@@ -74,7 +83,7 @@ def _lines(head: str, delimiter: str | None) -> Iterator[tuple[Line, int]]:
         start = end.end()
 
 
-def _find_header(head: str, options: TableOptions) -> tuple[Header, int]:
+def _find_header(head: str, options: CsvOptions) -> tuple[Header, int]:
     """The header, and where the rows start."""
     starts: dict[int, int] = {}
 
@@ -120,3 +129,6 @@ def _grids(text: TextBlocks, body: bytes, line: int, header: Header) -> Iterator
             break
     if rest:
         raise OpenQuote(line)
+
+
+CSV = Reader(CsvOptions, TableOptions.check_table, partial(read_table, read_csv), has_lines=True)

@@ -5,16 +5,50 @@ import io
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 from itertools import chain, groupby
+from typing import Annotated, Literal
 
 import polars as pl
+from pydantic import AfterValidator, BeforeValidator
 
-from noeva_dagster.model.errors import StepError
+from noeva_dagster.formats.writer import Writer
+from noeva_dagster.model.errors import OptionError, StepError
+from noeva_dagster.model.options import Delimiter, Encoding, Options, Text
 from noeva_dagster.model.threads import map_ahead
 
 _SLICE = 100_000  # rows
 _FORMULA = r"^(?:[\x00- ]*[=+\-@]|[\t\r])"
 _PLAIN_NUMBER = r"^\s*[+\-][0-9.,]*\s*$"
+
+
+def _line_ending(written: object) -> object:
+    names = {"\n": "lf", "\r\n": "crlf", "\\n": "lf", "\\r\\n": "crlf"}
+    return names.get(written, written.lower()) if isinstance(written, str) else written
+
+
+def _date_format(written: str) -> str:
+    try:
+        pl.Series([date.min]).dt.to_string(written)
+    except pl.exceptions.PolarsError:
+        raise OptionError("not a strftime format for dates, such as %d/%m/%Y") from None
+    return written
+
+
+class CsvOutputOptions(Options):
+    delimiter: Delimiter = ","
+    """CSV."""
+    encoding: Encoding = "utf-8"
+    """CSV. `utf-8-sig` adds the mark that Excel looks for. A character that the encoding lacks fails the step."""
+    line_ending: Annotated[Literal["lf", "crlf"], BeforeValidator(_line_ending)] = "lf"
+    """CSV."""
+    decimal_mark: Literal[".", ","] = "."
+    """CSV."""
+    date_format: Annotated[Text, AfterValidator(_date_format)] | None = None
+    """CSV: a strftime format for `date` fields. By default ISO."""
+    escape_formulas: bool = True
+    """CSV: a text that a spreadsheet would run as a formula gets a leading `'`, and the step reports how many did as
+    `formulas_escaped`. Turn it off for machine readers."""
 
 
 @dataclass
@@ -137,3 +171,13 @@ def _escape(values: pl.Series) -> tuple[pl.Series, int]:
     if formulas.is_empty():
         return values, 0
     return values.clone().scatter(formulas, "'" + values.gather(formulas)), len(formulas)
+
+
+def _make(given: CsvOutputOptions, *_: object) -> CsvWriter:
+    ending = "\r\n" if given.line_ending == "crlf" else "\n"
+    return CsvWriter(
+        given.delimiter, given.encoding, ending, given.decimal_mark, given.date_format, given.escape_formulas
+    )
+
+
+CSV = Writer("csv", _make, CsvOutputOptions)

@@ -3,11 +3,21 @@
 import re
 from collections.abc import Iterator
 from itertools import groupby
+from typing import Annotated
 from xml.sax.saxutils import escape
 
 import polars as pl
+from pydantic import Field
 
-from noeva_dagster.formats.text_writer import XML_DECLARATION, TextWriter, plain_text, xml_element, xml_name
+from noeva_dagster.formats.text_writer import (
+    XML_DECLARATION,
+    TextWriter,
+    forbidden_characters,
+    plain_text,
+    xml_element,
+    xml_name,
+)
+from noeva_dagster.formats.writer import FileGroups, Writer, Writing
 from noeva_dagster.model.options import Options, Text
 from noeva_dagster.model.records import column
 
@@ -30,6 +40,16 @@ class Channel(Options):
     prose = frozenset()
 
 
+class GoogleOptions(Options):
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None
+    """Google: the ISO code that follows each price that is a bare number. By default the row's `currency` field."""
+
+
+class RssOptions(GoogleOptions):
+    channel: Channel | None = None
+    """`google_rss`."""
+
+
 def violations(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series, str]]:
     """For each attribute: which rows fail, and why."""
     for name in REQUIRED:
@@ -45,19 +65,22 @@ def violations(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series, str]]:
             )
 
 
-def with_currency(rows: pl.DataFrame, currency: str | None) -> tuple[pl.DataFrame, bool]:
-    """Google wants `15.00 EUR`. Also says whether some price is still a bare number."""
+def _add_currency(files: FileGroups, currency: str | None, writing: Writing) -> pl.DataFrame:
+    """Google wants `15.00 EUR`."""
+    rows = files.table
     code = pl.lit(currency, pl.String) if currency or "currency" not in rows.columns else pl.col("currency")
     prices = [
         name for name in rows.columns if re.fullmatch(r"(.*[._])?price", name) and not rows.schema[name].is_nested()
     ]
     texts = {name: column(name).cast(pl.String) for name in prices}
     is_bare = {name: text.str.contains(_BARE_AMOUNT) for name, text in texts.items()}
-    lacking = any(rows.select((bare & code.is_null()).any()).item() for bare in is_bare.values())
+    if any(rows.select((bare & code.is_null()).any()).item() for bare in is_bare.values()):
+        writing.warn("some prices have no currency, which Google requires; set `currency`")
     rows = rows.with_columns(
         pl.coalesce(pl.when(is_bare[name]).then(text + " " + code), text).alias(name) for name, text in texts.items()
     )
-    return rows.drop("currency", strict=False), lacking
+    files.table = rows.drop("currency", strict=False)
+    return files.table
 
 
 def _attributes(schema: pl.Schema) -> Iterator[tuple[str, list[str]]]:
@@ -67,7 +90,9 @@ def _attributes(schema: pl.Schema) -> Iterator[tuple[str, list[str]]]:
     return ((name, list(group)) for name, group in groupby(fields, key=lambda name: name.partition(".")[0]))
 
 
-def rss_writer(rows: pl.DataFrame, channel: Channel, pipeline: str) -> TextWriter:
+def _rss_writer(options: RssOptions, files: FileGroups, writing: Writing) -> TextWriter:
+    rows, channel = _add_currency(files, options.currency, writing), options.channel or Channel()
+
     def element(tag: str, name: str) -> pl.Expr:
         value, dtype = column(name), rows.schema[name]
         return xml_element(tag, value.replace("", None) if dtype == pl.String else value, dtype)
@@ -83,15 +108,16 @@ def rss_writer(rows: pl.DataFrame, channel: Channel, pipeline: str) -> TextWrite
             )
             parts.append(pl.concat_str(pl.lit(f"<{tag}>"), inner.replace("", None), pl.lit(f"</{tag}>")))
     site = re.match(r"https?://[^/?#]+", str(rows["link"][0])) if rows.height else None
-    about = {"title": channel.title or pipeline, "link": channel.link or (site[0] if site else "")}
+    about = {"title": channel.title or writing.pipeline, "link": channel.link or (site[0] if site else "")}
     about["description"] = channel.description or about["title"]
     head = f'{XML_DECLARATION}<rss version="2.0" xmlns:g="http://base.google.com/ns/1.0">\n<channel>\n'
     head += "".join(f"<{tag}>{escape(text)}</{tag}>\n" for tag, text in about.items())
     return TextWriter(head, [pl.lit("<item>"), *parts, pl.lit("</item>\n")], "</channel>\n</rss>\n")
 
 
-def tsv_writer(schema: pl.Schema) -> TextWriter:
+def _tsv_writer(options: GoogleOptions, files: FileGroups, writing: Writing) -> TextWriter:
     """The format has no way to hold a tab or a line break in a value, so each run of them becomes a space."""
+    schema = _add_currency(files, options.currency, writing).schema
 
     def text(name: str) -> pl.Expr:
         if schema[name] != pl.List:
@@ -118,3 +144,7 @@ def tsv_writer(schema: pl.Schema) -> TextWriter:
 
 def _quoted(text: pl.Expr, special: str) -> pl.Expr:
     return pl.when(text.str.contains(f"[{special}]")).then('"' + text.str.replace_all('"', '""') + '"').otherwise(text)
+
+
+RSS = Writer("xml", _rss_writer, RssOptions, [violations, forbidden_characters])
+TSV = Writer("tsv", _tsv_writer, GoogleOptions, [violations])

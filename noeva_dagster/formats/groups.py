@@ -12,22 +12,9 @@ import polars as pl
 
 from noeva_dagster.formats.csv_writer import CsvWriter
 from noeva_dagster.formats.text_writer import TextWriter
+from noeva_dagster.formats.writer import FileGroups, Files
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import detached, take
-
-
-@dataclass
-class Files:
-    names: list[str]
-    counts: list[int]
-    groups: pl.DataFrame  # the `group_by` values of each
-
-
-@dataclass
-class FileGroups(Files):
-    table: pl.DataFrame  # with each file's rows together
-    starts: pl.Series
-    documents: list[str]  # fields that hold JSON
 
 
 def group_starts(keys: pl.DataFrame) -> pl.Series:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice, takewhile, tee
 
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO_HEADER
-from noeva_dagster.formats.table_options import Source, TableOptions
+from noeva_dagster.formats.options import Source, TableOptions
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import HIDDEN
 

@@ -4,18 +4,20 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
 
 import polars as pl
 
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
+from noeva_dagster.formats.options import DocumentOptions, PathOptions
 from noeva_dagster.formats.paths import json_path
-from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.rows import Block, Cell, Reader, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
-from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import StepError, UnreadableFile, cut
+from noeva_dagster.model.options import about
 from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED
 from noeva_dagster.model.refusals import one_fault, refuse_each
 
@@ -23,7 +25,13 @@ _BATCH = 50_000
 _ABSENT = object()
 
 
-def read_json_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
+def _check(options: DocumentOptions) -> None:
+    with about("records"):
+        json_path(options.records or "@")
+    options.check_paths(json_path)
+
+
+def _read(stream: BinaryIO, options: DocumentOptions, rows: Rows, as_lines: bool = False) -> Rows:
     start = stream.read(SIGNATURE_BYTES)
     size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
@@ -34,7 +42,7 @@ def read_json_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     builder = _Builder(options, rows)
     text = io.TextIOWrapper(stream, "utf-8-sig" if options.encoding == "utf-8" else options.encoding)
     try:
-        if options.format == "jsonl":
+        if as_lines:
             _add_lines(text, builder)
         elif size > MAX_JSON_DOCUMENT:
             raise UnreadableFile(f"the document is over the limit of {MAX_JSON_DOCUMENT:,} bytes; JSON Lines has none")
@@ -99,7 +107,7 @@ class _Broken:
 
 
 class _Builder:
-    def __init__(self, options: TableOptions, rows: Rows) -> None:
+    def __init__(self, options: PathOptions, rows: Rows) -> None:
         self.rows, self._options, self.has_records = rows, options, False
         self.absent = set(options.sources)
         is_mapped = isinstance(options.columns, dict)
@@ -184,3 +192,7 @@ def _text(value: Any) -> str:
     if isinstance(value, Decimal) and abs(value.adjusted()) < 50:
         return format(value, "f")
     return value if isinstance(value, str) else json_text(value)
+
+
+JSON = Reader(DocumentOptions, _check, _read)
+JSON_LINES = Reader(PathOptions, _check, partial(_read, as_lines=True), has_lines=True)

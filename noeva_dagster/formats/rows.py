@@ -3,19 +3,17 @@
 import math
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import polars as pl
 
 from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD
+from noeva_dagster.formats.options import PathOptions, ReaderOptions
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import HIDDEN
-
-if TYPE_CHECKING:
-    from noeva_dagster.formats.table_options import TableOptions
 
 Cell = str | list[str] | None
 
@@ -69,11 +67,20 @@ class Rows:
     def refused(self) -> list[pl.DataFrame]:
         return [frame for block in self.blocks() for frame in block.refused]
 
-    def broken_by(self, problem: UnreadableFile, options: "TableOptions") -> "Rows":
+    def broken_by(self, problem: UnreadableFile, options: ReaderOptions) -> "Rows":
         problem.row = self.found + 1 if problem.line else None
         rows = self if options.emit == "partial" else Rows()
         rows.problem = problem
         return rows
+
+
+class Reader(NamedTuple):
+    """One format that `parse` reads."""
+
+    options: type[ReaderOptions]
+    check: Callable[[Any], None]  # raises `OptionError`
+    read: Callable[[BinaryIO, Any, Rows], Rows]
+    has_lines: bool = False  # a record's line in the file shows what it said
 
 
 def cells(name: str, values: Sequence[Cell]) -> pl.Series:
@@ -99,7 +106,7 @@ def check_found_names(names: Iterable[str]) -> None:
         raise UnreadableFile(f"the field name `{reserved.pop()}` is reserved; give it another in `columns`")
 
 
-def check_none_absent(absent: Iterable[str], options: "TableOptions") -> None:
+def check_none_absent(absent: Iterable[str], options: PathOptions) -> None:
     """A supplier who renames a field must not blank it for every product."""
     for name in absent:
         if name not in options.optional:

@@ -1,16 +1,15 @@
 """A file's table as rows: numbered, named, and sorted into those that pass, are skipped or are refused."""
 
 import re
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 import polars as pl
 
-from noeva_dagster.formats.csv_reader import read_csv
 from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
 from noeva_dagster.formats.header import Header
+from noeva_dagster.formats.options import TableOptions
 from noeva_dagster.formats.rows import Block, Rows
-from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED, WHY
 from noeva_dagster.model.refusals import fault, quoted
@@ -22,10 +21,9 @@ class _Rejected(UnreadableFile):
     """Refuses the whole file, whatever `emit` says."""
 
 
-def read_table(stream: BinaryIO, options: TableOptions, rows: Rows | None = None) -> Rows:
-    rows = rows or Rows()
+def read_table(find: Callable[[BinaryIO, Any], Table], stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     try:
-        table = _read_table(stream, options)
+        table = find(stream, options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
     rows.warnings = table.header.warnings
@@ -38,14 +36,6 @@ def read_table(stream: BinaryIO, options: TableOptions, rows: Rows | None = None
     except UnreadableFile as problem:
         return rows.broken_by(problem, options)
     return rows
-
-
-def _read_table(stream: BinaryIO, options: TableOptions) -> Table:
-    if options.format == "csv":
-        return read_csv(stream, options)
-    from noeva_dagster.formats.xlsx_reader import read_xlsx
-
-    return read_xlsx(stream, options)
 
 
 def _before_last_line(grids: Iterator[pl.DataFrame], pattern: str) -> Iterator[pl.DataFrame]:

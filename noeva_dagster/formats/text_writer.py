@@ -4,17 +4,29 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import polars as pl
+from pydantic import Field
 
 from noeva_dagster.formats.csv_writer import as_text
+from noeva_dagster.formats.writer import Writer
 from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.options import Options
 from noeva_dagster.model.threads import map_ahead
 
 XML_DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>\n'
 NOT_IN_XML = r"[\x00-\x08\x0B\x0C\x0E-\x1F\x{FFFE}\x{FFFF}]"
 _ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"}
 _SLICE = 20_000  # rows
+XmlName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
+
+
+class XmlOutputOptions(Options):
+    root: XmlName = "records"
+    """XML: the outermost element."""
+    element: XmlName = "record"
+    """XML: each row's element."""
 
 
 @dataclass(frozen=True)
@@ -96,3 +108,13 @@ def forbidden_characters(rows: pl.DataFrame) -> Iterator[tuple[str, pl.Series, s
         if values.dtype == pl.List(pl.String) or values.dtype == pl.String:
             text = values.list.join("") if values.dtype == pl.List else values
             yield values.name, text.str.contains(NOT_IN_XML), "holds a control character that XML forbids"
+
+
+JSON = Writer("json", lambda _, files, __: json_writer(files.table.schema, False, files.documents))
+JSON_LINES = Writer("jsonl", lambda _, files, __: json_writer(files.table.schema, True, files.documents))
+XML = Writer(
+    "xml",
+    lambda given, files, _: xml_writer(files.table.schema, given.root, given.element),
+    XmlOutputOptions,
+    [forbidden_characters],
+)

@@ -3,24 +3,26 @@
 openpyxl streams the cells and tells an error cell from an empty one, which calamine-based readers do not.
 """
 
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import partial
 from itertools import chain, islice
 from typing import Any, BinaryIO, NamedTuple
 
-import openpyxl
 import polars as pl
-from openpyxl.utils.escape import unescape
 
 from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, Table, grid_of
 from noeva_dagster.formats.header import Header, Line, filled_width, find_header
 from noeva_dagster.formats.limits import LONG_FIELD, MAX_FIELD, MAX_LINES_TO_HEADER, MAX_UNPACKED_WORKBOOK
+from noeva_dagster.formats.options import CheckedSource, Source, TableOptions
+from noeva_dagster.formats.rows import Reader
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
-from noeva_dagster.formats.table_options import Source, TableOptions
+from noeva_dagster.formats.table import read_table
 from noeva_dagster.model.errors import UnreadableFile, cut, describe
 
 _ROWS_IN_GRID = 20_000
@@ -41,7 +43,12 @@ class _Row(NamedTuple):
         return "\t".join(self.cells[: filled_width(self.cells)])
 
 
-def read_xlsx(stream: BinaryIO, options: TableOptions) -> Table:
+class XlsxOptions(TableOptions):
+    sheet: CheckedSource | None = None
+    """xlsx: a name, or a position from 1. Needed where several visible sheets could be the table."""
+
+
+def read_xlsx(stream: BinaryIO, options: XlsxOptions) -> Table:
     tables, problems = {}, []
     for sheet in sheets(stream, options.sheet):
         rows = _rows(sheet)
@@ -66,6 +73,8 @@ def first_lines(sheet: Any) -> list[Line]:
 
 def sheets(stream: BinaryIO, chosen: Source | None) -> list[Any]:
     """The chosen sheet, else every visible one."""
+    import openpyxl
+
     start = stream.read(SIGNATURE_BYTES)
     if not start:
         raise UnreadableFile("the file is empty")
@@ -125,7 +134,7 @@ def _rows(sheet: Any) -> Iterator[_Row]:
 def _text(cell: Any) -> str:
     value = cell.value
     if isinstance(value, str):
-        return unescape(value) if "_x" in value else value
+        return re.sub("_x([0-9A-Fa-f]{4})_", lambda found: chr(int(found[1], 16)), value) if "_x" in value else value
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float):
@@ -160,3 +169,6 @@ def _grid(rows: list[_Row], header: Header) -> pl.DataFrame:
         pl.Series(TYPED_CELLS, [row.typed for row in rows], pl.List(pl.UInt16)),
         pl.Series(ERROR_CELLS, [row.errors for row in rows], pl.List(pl.UInt16)),
     )
+
+
+XLSX = Reader(XlsxOptions, TableOptions.check_table, partial(read_table, read_xlsx))

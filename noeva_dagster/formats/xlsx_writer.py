@@ -1,15 +1,15 @@
 """Rows as a workbook: real date and number cells, and text that stays text."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
 import polars as pl
-import xlsxwriter
 
 from noeva_dagster.formats.csv_writer import as_text
+from noeva_dagster.formats.writer import Writer
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import column
 
@@ -21,6 +21,8 @@ _CREATED = datetime(2000, 1, 1)  # fixed, so that the same rows give the same by
 
 
 def write_xlsx(rows: pl.DataFrame, sheet_name: str = "Sheet1") -> bytes:
+    import xlsxwriter
+
     if rows.height > _MAX_ROWS:
         raise StepError(f"a sheet holds at most {_MAX_ROWS:,} rows, and there are {rows.height:,}")
     buffer = io.BytesIO()
@@ -36,7 +38,7 @@ def write_xlsx(rows: pl.DataFrame, sheet_name: str = "Sheet1") -> bytes:
             _write_text(sheet, 0, position, name, bold)
             for row, value in enumerate(values, 1):
                 if value is not None and value != "":
-                    _cell_writer(value)(sheet, row, position, value, style)
+                    _cell_writer(type(sheet), value)(sheet, row, position, value, style)
         sheet.freeze_panes(1, 0)
     return buffer.getvalue()
 
@@ -53,9 +55,8 @@ def _number_format(dtype: pl.DataType) -> str:
     return "0" if dtype.is_integer() else "General" if _has_own_cells(dtype) else "@"
 
 
-def _cell_writer(value: Any) -> Callable[..., Any]:
+def _cell_writer(sheet: Any, value: Any) -> Callable[..., Any]:
     """Whatever a cell of its own type would alter is written as text."""
-    sheet = xlsxwriter.worksheet.Worksheet
     if isinstance(value, bool):
         return sheet.write_boolean  # type: ignore[no-any-return]
     if isinstance(value, int | float | Decimal):
@@ -75,3 +76,12 @@ def _write_text(sheet: Any, row: int, position: int, value: Any, style: Any) -> 
         sheet.write_rich_string(row, position, text[0], text[1], text[2:], style)
     else:
         sheet.write_string(row, position, text, style)
+
+
+class _Workbooks:
+    def files(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[list[bytes]]:
+        ends = starts.shift(-1, fill_value=rows.height)
+        return ([write_xlsx(rows[start:end])] for start, end in zip(starts, ends, strict=True))
+
+
+XLSX = Writer("xlsx", lambda *_: _Workbooks(), in_batches=False)

@@ -7,11 +7,12 @@ from typing import Any, BinaryIO
 
 import polars as pl
 from lxml import etree
+from pydantic import Field
 
-from noeva_dagster.formats.paths import SAFE_XML, XML_NAME, xml_path
-from noeva_dagster.formats.rows import Block, Cell, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.options import DocumentOptions
+from noeva_dagster.formats.paths import RECORD_PATH, SAFE_XML, XML_NAME, xml_path, xml_syntax
+from noeva_dagster.formats.rows import Block, Cell, Reader, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
-from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW
 
@@ -22,7 +23,18 @@ Element = Any
 Values = dict[str, Cell]
 
 
-def read_xml_rows(stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
+class XmlOptions(DocumentOptions):
+    namespaces: dict[str, str] = Field(default_factory=dict)
+    """XML: prefix, then URI. The prefixes that the file declares need none."""
+
+
+def _check(options: XmlOptions) -> None:
+    if not RECORD_PATH.fullmatch(options.records or ""):
+        raise OptionError("needs the path of the repeated element, such as `item` or `/rss/channel/item`", "records")
+    options.check_paths(xml_syntax)
+
+
+def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
     start = stream.read(SIGNATURE_BYTES)
     stream.seek(0)
     if (what := is_html(start)) and b"html" in start.lower():  # a root named `table` or `body` may well be data
@@ -64,7 +76,7 @@ def _until_broken(
         problems.append(UnreadableFile(cause, error.lineno or None, cut(error.msg, 120)))
 
 
-def _records(stream: BinaryIO, options: TableOptions) -> Iterator[tuple[int, Values]]:
+def _records(stream: BinaryIO, options: XmlOptions) -> Iterator[tuple[int, Values]]:
     path = options.records or ""
     steps, from_root = path.lstrip("./").split("/"), re.match("/[^/]", path) is not None
     encoding = options.encoding if "encoding" in options.model_fields_set else None
@@ -130,7 +142,7 @@ class _Wanted:
         return values
 
 
-def _reader(first: Element, options: TableOptions) -> Callable[[Element], Values]:
+def _reader(first: Element, options: XmlOptions) -> Callable[[Element], Values]:
     declared = {prefix: uri for inner in first.iter() for prefix, uri in inner.nsmap.items() if prefix}
     namespaces, root, searches = declared | options.namespaces, _Wanted(), {}
     for name, path in options.sources.items():
@@ -180,3 +192,6 @@ def _put(values: Values, name: str, text: str) -> None:
         earlier.append(text)
     else:
         values[name] = text if earlier is None else [earlier, text]
+
+
+XML = Reader(XmlOptions, _check, _read)

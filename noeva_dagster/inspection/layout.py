@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from noeva_dagster.formats import csv_reader
 from noeva_dagster.formats.header import Line, filled_width, looks_like_data, plain_name
-from noeva_dagster.formats.table_options import Source
+from noeva_dagster.formats.options import Source
 from noeva_dagster.model.errors import UnreadableFile
 
 

@@ -11,8 +11,7 @@ import yaml
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.engine.reasons import RefusalCounter
-from noeva_dagster.formats.table import read_table
-from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.inspection.fields import Proposal, propose_fields
 from noeva_dagster.inspection.layout import Layout, propose_layout
 from noeva_dagster.model.errors import cut, printable
@@ -23,7 +22,7 @@ def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = No
     with path.open("rb") as stream:
         layout = propose_layout(stream, encoding, sheet)
         stream.seek(0)
-        found = read_table(stream, TableOptions(**layout.options, emit="partial"))
+        found = ParseOptions(**layout.options, emit="partial").read_rows(stream)
     if found.problem and not found.found:
         raise found.problem
     place = {FILE: pl.lit(path.name), ORIGIN: pl.lit("")}

@@ -10,6 +10,7 @@ import dagster as dg
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import code_version
+from noeva_dagster.engine.protocols import shard_count
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import step_of
@@ -25,7 +26,7 @@ _RESULT = "result"
 
 def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
     key, name = names.asset_key(pipeline, step.name), names.op_name(pipeline, step.name)
-    checks = [_check_spec(key)] if step.may_warn or pipeline.graph.may_refuse(step.name) else []
+    checks = [_check_spec(key)] if pipeline.graph.may_warn(step.name) else []
     follows = [names.asset_key(pipeline, earlier) for earlier in _direct_upstream(pipeline, step.name)]
     resources = {names.params_key(pipeline), *names.SERVICES}
     tags = {
@@ -38,7 +39,7 @@ def step_asset(pipeline: Pipeline, step: Step) -> dg.AssetsDefinition:
         yield from _events(context, _run_of(context, pipeline), step.name, bool(checks))
 
     # Only in a graph may a check go without a result, as that of a disabled step must.
-    is_sharded = step.shard_count != 1
+    is_sharded = shard_count(step) != 1
     if is_sharded or step.enabled is not True or _must_outlast_upstream(pipeline, step.name):
         outs = {_RESULT: dg.Out(is_required=False, io_manager_key=names.STORE)}
         outs |= {check.get_python_identifier(): dg.Out(dg.Nothing, is_required=False) for check in checks}

@@ -20,6 +20,7 @@ from noeva_dagster.orchestration import names
 from noeva_dagster.runs.lock import is_nested
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.home import Home
+from noeva_dagster.tasks.task import Task
 
 _WATCH_EVERY = 1  # seconds
 PRELOADED = ["noeva_dagster.orchestration.launch", "dagster._core.storage.runs", "dagster._core.storage.event_log"]
@@ -30,7 +31,7 @@ def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun])
     steps = (step for run in runs for step in run.steps.values())
     parallel = {run.pipeline.name: run.bound.max_parallel if run.context else 1 for run in runs}
     most = max(parallel.values(), default=1)
-    is_one_process = any(step.one_process for step in steps)
+    is_one_process = any(isinstance(step, Task) and step.one_process for step in steps)
     if runs and uses_workers(runs[0].home) and not is_one_process:
         yield celery_module().OnWorkers(runs)
         return

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext
+from noeva_dagster.engine.protocols import Delivery, StartsRecords, Stateful, keeps_state
 from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.closing import SourceFile, TakenFiles, close_dead_letters
@@ -27,7 +28,7 @@ class Commit:
 
     def _went_all_the_way(self, name: str) -> bool:
         reached = [name, *self._graph.downstream(name)]
-        deliveries = {other for other in reached if self._graph.steps[other].delivers}
+        deliveries = {other for other in reached if isinstance(self._graph.steps[other], Delivery)}
         is_delivered = not deliveries or bool(deliveries & (self._enabled | self._postponed))
         return is_delivered and all(other in self._ok for other in reached if other in self._enabled)
 
@@ -41,8 +42,11 @@ class Commit:
         if not self._postponed:
             self._close_dead_letters(operations)
         for name in self._ok:
-            steps[name].commit(context, operations, name in self._delivered)
-        note_state(operations, context.pipeline, [context.key_of(name) for name in self._ok if steps[name].keeps_state])
+            if isinstance(step := steps[name], Stateful):
+                step.commit(context, operations, name in self._delivered)
+        note_state(
+            operations, context.pipeline, [context.key_of(name) for name in self._ok if keeps_state(steps[name])]
+        )
 
     def completes(self, part: "Commit") -> bool:
         return part._postponed <= {*self._ok}
@@ -56,7 +60,7 @@ class Commit:
         files: dict[str, SourceFile] = {}
         variants = {}
         for name in self._delivered:
-            if own := graph.steps[name].source_files(context):
+            if isinstance(step := graph.steps[name], StartsRecords) and (own := step.source_files(context)):
                 parsers = (other for other in graph.downstream(name) if graph.steps[other].makes_rows)
                 files.update(own)
                 variants[context.key_of(name)] = {*map(positions.variant, parsers)} or {""}
@@ -68,7 +72,7 @@ class Commit:
         """The numbers of those whose records went all the way."""
         found: set[int] = set()
         folder, steps = self._run.folder, self._graph.steps
-        reports = [report for name in self._ok if steps[name].delivers and (report := folder.report(name))]
+        reports = [report for name in self._ok if isinstance(steps[name], Delivery) and (report := folder.report(name))]
         if reports and not self._postponed and not any(report.records_out for report in reports):
             return found  # later deliveries stood in the way
         record = [ORIGIN, KEY, "row"]

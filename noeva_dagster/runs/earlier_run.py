@@ -7,6 +7,7 @@ from typing import Any
 from noeva_dagster.definition.pipeline import Param, Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.engine.context import RunContext
+from noeva_dagster.engine.protocols import Stateful
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import Kind, step_of
 from noeva_dagster.runs.request import RunInputs, RunRequest
@@ -99,7 +100,10 @@ class EarlierRun:
             if request.resumes or step.name in wanted
         ]
         seen = self._corrections_seen(run)
-        is_stale = any(seen(step.name) < run.corrections_seen or step.is_outdated(run) for step in steps)
+        is_stale = any(
+            seen(step.name) < run.corrections_seen or (isinstance(step, Stateful) and step.is_outdated(run))
+            for step in steps
+        )
         return [step.name for step in steps] if is_stale else []
 
     def reuse_steps(self, pipeline: Pipeline, selected: Collection[str], run: RunContext) -> list[str]:
@@ -129,7 +133,7 @@ class EarlierRun:
 def _needed(pipeline: Pipeline, selected: Collection[str]) -> list[str]:
     """The steps outside the selection whose records or captured outputs it uses."""
     graph = pipeline.graph
-    records = {earlier for name in selected for earlier in graph.lineage(name)}
+    records = {earlier for name in selected for earlier in (*graph.lineage(name), *graph.consulted(name))}
     outputs = {
         step
         for name in selected

@@ -3,6 +3,7 @@
 from contextlib import nullcontext, suppress
 
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.protocols import Addressed, Delivery
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.runs.commit import Commit, fixes_delivered
 from noeva_dagster.runs.request import RunRequest
@@ -66,7 +67,7 @@ def _record(run: PipelineRun, summary: Summary, reports: list[StepReport], commi
         summary.fixes_delivered = len(
             run.due & fixes_delivered(commit, [part.commit for part in run.parts if part.commit])
         )
-    delivered = any(report.status == "ok" and run.steps[report.name].delivers for report in reports)
+    delivered = any(report.status == "ok" and isinstance(run.steps[report.name], Delivery) for report in reports)
     with run.home.operations.transaction() as operations:
         operations.finish(summary, _links(run, reports), delivered)
         if commit:
@@ -99,8 +100,8 @@ def _final_reports(run: PipelineRun) -> list[StepReport]:
 def _clean_up(run: PipelineRun) -> None:
     for temporary in run.folder.path.glob(".*.tmp"):
         temporary.unlink(missing_ok=True)
-    if run.context:
-        for step in run.steps.values():
+    for step in run.steps.values():
+        if run.context and isinstance(step, Delivery):
             step.clean_up(run.context)
 
 
@@ -127,6 +128,6 @@ def _links(run: PipelineRun, reports: list[StepReport]) -> list[Link]:
     return [
         Link(report.name, role, address, report.status)
         for report in reports
-        if report.status != "skipped"
-        for role, address in run.steps[report.name].places(run.context.working_dir).items()
+        if report.status != "skipped" and isinstance(step := run.steps[report.name], Addressed)
+        for role, address in step.places(run.context.working_dir).items()
     ]

@@ -1,6 +1,6 @@
 """Runs a pipeline's hooks and handlers. Each is claimed first, so none runs twice whichever process gets to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -51,7 +51,7 @@ class HookRunner:
 
     def _run(self, command: Shell, step: StepReport | None, status: str) -> str | None:
         variables, run = self._variables(step, status), self.context
-        never_captured = dict.fromkeys(_outputs(self.pipeline), "")
+        never_captured = dict.fromkeys(self.pipeline.captures.values(), "")
         run = replace(run, values={**never_captured, **run.values, **variables}, task_env={**run.task_env, **variables})
         report = StepReport(name=command.name, action=command.action, status="running")
         context = StepContext(run, report, StepPosition(sealed_texts=self.pipeline.sealed_texts(command)))
@@ -79,7 +79,3 @@ class HookRunner:
             "Error": cut((step.error if step else summary.error) or "", 4000).replace("\0", ""),
         }
         return {name: str(value) for name, value in variables.items()}
-
-
-def _outputs(pipeline: Pipeline) -> Iterable[str]:
-    return (step.captures for step in pipeline.steps if step.captures)

@@ -4,6 +4,7 @@ from functools import partial
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext, StepPosition
+from noeva_dagster.engine.protocols import Remembering, StartsRecords, part_of
 from noeva_dagster.model.records import digest, step_of
 from noeva_dagster.state.closing import SourceFile
 
@@ -18,7 +19,11 @@ class StepPositions:
         return StepPosition(
             lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
             upstream=graph.upstream(name),
-            sources=[earlier for earlier in lineage if not graph.inputs(earlier) or graph.steps[earlier].remembers],
+            sources=[
+                earlier
+                for earlier in lineage
+                if not graph.inputs(earlier) or isinstance(graph.steps[earlier], Remembering)
+            ],
             on_error=self._written.on_error(step),
             read_by=read_by,
             only_new=any(graph.paths_of_new_files(name)),
@@ -29,7 +34,9 @@ class StepPositions:
             parsers=graph.parsers(name),
             table_mark=self._step_mark(name) + self.variant(name) if step.makes_rows else "",
             source_files=partial(self._source_files, lineage),
-            aliases={stream: self._aliases(stream) for stream in graph.inputs(name)} if step.remembers else {},
+            aliases={stream: self._aliases(stream) for stream in graph.inputs(name)}
+            if isinstance(step, Remembering)
+            else {},
         )
 
     def former_names(self, name: str) -> list[str]:
@@ -38,11 +45,11 @@ class StepPositions:
 
     def variant(self, parser: str) -> str:
         """Marks a table that a param chose in place of the default one."""
-        written, part = self._written.graph.steps[parser], self._graph.steps[parser].part
+        written, part = self._written.graph.steps[parser], part_of(self._graph.steps[parser])
         if not written.placeholders() & self._written.params.keys():
             return ""
         default = written.filled({**self._run.values, **self._written.params}, self._written.captured_before(parser))
-        return "" if default.part == part else f"~{digest(part)}"
+        return "" if part_of(default) == part else f"~{digest(part)}"
 
     def _step_mark(self, parser: str) -> str:
         """Where its rows meet those that a step above it made from the same files."""
@@ -64,4 +71,9 @@ class StepPositions:
     def _source_files(self, steps: list[str]) -> dict[str, SourceFile]:
         self._run.streams.flush()
         ended_well = (self._graph.steps[name] for name in steps if self._run.folder.is_ok(name))
-        return {origin: file for step in ended_well for origin, file in step.source_files(self._run).items()}
+        return {
+            origin: file
+            for step in ended_well
+            if isinstance(step, StartsRecords)
+            for origin, file in step.source_files(self._run).items()
+        }

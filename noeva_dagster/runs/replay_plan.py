@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
+from noeva_dagster.engine.protocols import Remembering, takes_only_new
 from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.dead_letters import DeadLetters
@@ -25,7 +26,7 @@ class ReplayPlan:
         named = [EarlierRun.named(pipeline, start)] if start else []
         self.due = runs_with_unapplied_corrections(self._home, pipeline.name, corrections)
         keys = pipeline.step_keys(self._home).by_name
-        remembering = {keys[step.name] for step in pipeline.steps if step.remembers}
+        remembering = {keys[step.name] for step in pipeline.steps if isinstance(step, Remembering)}
         self._shares = [
             row for row in latest_shares(self._home.operations, pipeline.name) if row["step"] in remembering
         ]
@@ -53,7 +54,7 @@ class ReplayPlan:
     def _delivered_and_not_taken(self, runs: list[sa.RowMapping]) -> Iterator[str]:
         """A later run takes the files of a failed one again, and delivers them a second time if it uses other names."""
         pipeline = self._pipeline
-        if any(step.takes_only_new for step in pipeline.steps) and pipeline.record_placeholders & {
+        if any(map(takes_only_new, pipeline.steps)) and pipeline.record_placeholders & {
             "run_id",
             "run_date",
         }:

@@ -14,12 +14,12 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint
 from noeva_dagster.engine.context import RunContext, SharedResources
 from noeva_dagster.engine.memory import MemoryBudget
+from noeva_dagster.engine.protocols import Preflight
 from noeva_dagster.engine.shards import with_shards
 from noeva_dagster.engine.step import Step
 from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError, StepError, describe
-from noeva_dagster.model.records import one_after_another
 from noeva_dagster.runs.earlier_run import EarlierRun, fingerprints
 from noeva_dagster.runs.hooks import HookRunner
 from noeva_dagster.runs.lock import has_lost_lock, nested_environment
@@ -164,11 +164,9 @@ class PipelineRun:
         if earlier:
             context = self._take_over(earlier, context)
         for name, step in self.steps.items():
-            if step.remembers:
-                step.check_state(self.positions.of(name), context)
-            step.require_room(
-                [self.steps[each] for each in self.bound.graph.inputs(name) if each in self.steps], context
-            )
+            if isinstance(step, Preflight):
+                givers = [self.steps[each] for each in self.bound.graph.inputs(name) if each in self.steps]
+                step.preflight(givers, self.positions.of(name), context)
         return self.hooks(context).before_steps()
 
     def _take_over(self, earlier: EarlierRun, context: RunContext) -> RunContext:
@@ -181,11 +179,6 @@ class PipelineRun:
             context = self.bind()
         reused = earlier.reuse_steps(self.pipeline, self.request.steps, context)
         self.reused = reused if self.request.resumes else []
-        for name, step in self.steps.items():
-            streams = self.pipeline.graph.inputs(name)
-            if step.locations and streams and all(map(earlier.folder.has_records, streams)):
-                given = one_after_another({stream: earlier.folder.records(stream) for stream in streams})
-                step.foresee(given, self.positions.of(name), context)
         return context
 
     def _built_in(self) -> dict[str, str]:
@@ -244,16 +237,15 @@ class PipelineRun:
         self.folder.add_output(step, text)
 
     def with_outputs(self, context: RunContext, capturers: Iterable[str]) -> RunContext:
-        reports = ((self.pipeline.graph.steps[name].captures, self.folder.report(name)) for name in capturers)
-        outputs = {key: report.output for key, report in reports if key and report and report.output is not None}
+        reports = ((self.pipeline.captures[name], self.folder.report(name)) for name in capturers)
+        outputs = {key: report.output for key, report in reports if report and report.output is not None}
         return replace(context, values={**context.values, **outputs}, task_env={**context.task_env, **outputs})
 
     def hooks(self, context: RunContext) -> HookRunner:
         so_far = self.summary or self.summarized("failure", self.reports())
-        capturers = [step.name for step in self.pipeline.steps if step.captures]
         quiet = dict.fromkeys(("hooks", "handlers", "handler_on"))  # the replay as a whole runs them
         pipeline = self.pipeline.model_copy(update=quiet) if self.request.part_of else self.pipeline
-        return HookRunner(pipeline, self.with_outputs(context, capturers), so_far)
+        return HookRunner(pipeline, self.with_outputs(context, self.pipeline.captures), so_far)
 
     def cache_streams(self) -> None:
         """Where every step runs in this process."""

@@ -4,6 +4,7 @@ from functools import partial
 
 from noeva_dagster.engine import shards, wrapper
 from noeva_dagster.engine.context import RunContext, StepPosition
+from noeva_dagster.engine.protocols import shard_count
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, StepError
 from noeva_dagster.runs.run import LOCK_LOST, PipelineRun, Services
@@ -30,7 +31,7 @@ def run_step(run: PipelineRun, name: str, services: Services | None = None) -> w
 def begin_shards(run: PipelineRun, name: str, services: Services) -> int:
     """How many to run before the step itself, which counts as running from now on."""
     context = _context(run, name, services)
-    if context is None or (count := _completed(run, name, context).shard_count) == 1:
+    if context is None or (count := shard_count(_completed(run, name, context))) == 1:
         return 0
     run.folder.save_report(StepReport(name=name, action=run.steps[name].action, status="running"))
     return count

@@ -7,7 +7,8 @@ from typing import Any
 
 from noeva_dagster.clients.auth import Auth
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.step import Retry, Step
+from noeva_dagster.engine.protocols import Addressed, OwnRetries
+from noeva_dagster.engine.step import Retry
 from noeva_dagster.locations.access import Access, Site, scheme_of
 from noeva_dagster.locations.remote_folder import RemoteFolder
 from noeva_dagster.model.errors import TransientError
@@ -16,7 +17,7 @@ from noeva_dagster.security.quoting.web import filled_url
 FOLDERS = {"sftp": "sftp", "ftp": "ftp", "ftps": "ftp", "s3": "s3"}  # scheme: its module, imported when it is used
 
 
-class LocationStep(Access, Step):
+class LocationStep(Access, Addressed, OwnRetries):
     @property
     def location(self) -> str:
         return next((getattr(self, option) or "" for option in self.locations), "")

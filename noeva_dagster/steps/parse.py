@@ -1,16 +1,16 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import BinaryIO, Literal
+from typing import Literal
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.protocols import FileSource, Parser, Preflight
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.formats.archives import Unpacking
+from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.formats.rows import Block, Rows
-from noeva_dagster.formats.table import read_table
-from noeva_dagster.formats.table_options import TableOptions
 from noeva_dagster.model.errors import StepError, UnreadableFile
 from noeva_dagster.model.options import Regex, Size
 from noeva_dagster.model.records import FILE, IDENTITY, ORIGIN, Kind, Record, alike, digest, own_fields
@@ -19,7 +19,7 @@ from noeva_dagster.model.threads import CORES, map_ahead
 from noeva_dagster.state.batches import Batches
 
 
-class Parse(TableOptions, Step):
+class Parse(ParseOptions, Parser, Preflight):
     """Turns files into rows of text. JSON and XML may also give lists.
 
     gzip and `.zip` files are unpacked first. A file that cannot be read is one dead letter, and so is a row of the
@@ -42,28 +42,18 @@ class Parse(TableOptions, Step):
 
     @property
     def file_fields(self) -> Collection[str]:
-        return {*self.preamble, *self.constants}
+        return [name for fields in self.added_fields.values() for name in fields]
 
-    def read_rows(self, stream: BinaryIO, rows: Rows | None = None) -> Rows:
-        rows = rows or Rows()
-        if self.format == "xml":
-            from noeva_dagster.formats.xml_reader import read_xml_rows
-
-            return read_xml_rows(stream, self, rows)
-        if self.format in ("json", "jsonl"):
-            from noeva_dagster.formats.json_reader import read_json_rows
-
-            return read_json_rows(stream, self, rows)
-        return read_table(stream, self, rows)
-
-    def require_room(self, sources: Sequence[Step], run: RunContext) -> None:
-        run.memory.require_room_to_parse(sum(source.expected_size(run) for source in sources))
+    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
+        run.memory.require_room_to_parse(
+            sum(each.expected_size(run) for each in givers if isinstance(each, FileSource))
+        )
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
         files, memory = batches.whole(), context.run.memory
         memory.require_room_to_parse(int(files["size"].sum()))
         carried = {name: files.schema[name] for name in own_fields(files)}
-        fields = [*self.sources, *self.preamble, *self.constants] if self.columns else []
+        fields = [*self.sources, *self.file_fields] if self.columns else []
         empty = pl.DataFrame(schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY})
         waiting: list[Block] = []
         found = filtered = 0

@@ -1,20 +1,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from datetime import date
-from typing import Annotated, Literal
+from typing import Any, Literal
 
 import polars as pl
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from noeva_dagster.contracts.contract import ValidationResult
 from noeva_dagster.engine.context import RunContext, StepContext
-from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.formats import google
-from noeva_dagster.formats.csv_writer import CsvWriter
-from noeva_dagster.formats.groups import FileGroups, Files, Spool, group_starts, grouped
-from noeva_dagster.formats.text_writer import TextWriter, forbidden_characters, json_writer, xml_writer
+from noeva_dagster.engine.protocols import Linked, MakesFiles, StartsRecords
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.formats.groups import Spool, group_starts, grouped
+from noeva_dagster.formats.registry import WRITERS, SerializeOptions
+from noeva_dagster.formats.writer import FileGroups, Files, Writing
 from noeva_dagster.model.errors import OptionError, StepError
-from noeva_dagster.model.options import Delimiter, Encoding, Names, Text, check_names_only
+from noeva_dagster.model.options import Names, Text, check_names_only
 from noeva_dagster.model.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.model.records import (
     BLOB,
@@ -39,27 +38,10 @@ from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.run_folder import RunFolder
 
-_GOOGLE = ("google_rss", "google_tsv")
-_FORMATS_OF = {
-    **dict.fromkeys(
-        ("delimiter", "encoding", "line_ending", "decimal_mark", "date_format", "escape_formulas"), ("csv",)
-    ),
-    **dict.fromkeys(("root", "element"), ("xml",)),
-    "channel": ("google_rss",),
-    "currency": _GOOGLE,
-}
 GROUPS = ".groups"  # the `group_by` values of each file
-_SUFFIXES = {"google_rss": "xml", "google_tsv": "tsv"}
-XmlName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
-_LINE_ENDINGS = {"lf": "\n", "crlf": "\r\n"}
 
 
-def _line_ending(written: object) -> object:
-    names = {"\n": "lf", "\r\n": "crlf", "\\n": "lf", "\\r\\n": "crlf"}
-    return names.get(written, written.lower()) if isinstance(written, str) else written
-
-
-class Serialize(Step):
+class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked):
     """Turns rows into files, each of which also has `records`, its number of rows.
 
     If no file was read, or refusals left no row, no file is made. Otherwise no rows give one file with no rows, or
@@ -69,8 +51,6 @@ class Serialize(Step):
     """
 
     action: Literal["serialize"] = "serialize"
-    format: Literal["csv", "xlsx", "json", "jsonl", "xml", "google_rss", "google_tsv"]
-    """What to make."""
     file_name: Text | None = None
     """May hold params, and fields that have one value in the file. In those, `/` and other characters that are unsafe
     in a name are percent-encoded. By default the step's name, then the `group_by` fields."""
@@ -78,27 +58,6 @@ class Serialize(Step):
     """The fields to write, in this order. By default all; `_file`, `_row` and `_line` only when named."""
     group_by: Names = Field(default_factory=list)
     """One file for each value of these fields, in order of first appearance."""
-    delimiter: Delimiter = ","
-    """CSV."""
-    encoding: Encoding = "utf-8"
-    """CSV. `utf-8-sig` adds the mark that Excel looks for. A character that the encoding lacks fails the step."""
-    line_ending: Annotated[Literal["lf", "crlf"], BeforeValidator(_line_ending)] = "lf"
-    """CSV."""
-    decimal_mark: Literal[".", ","] = "."
-    """CSV."""
-    date_format: Text | None = None
-    """CSV: a strftime format for `date` fields. By default ISO."""
-    escape_formulas: bool = True
-    """CSV: a text that a spreadsheet would run as a formula gets a leading `'`, and the step reports how many did as
-    `formulas_escaped`. Turn it off for machine readers."""
-    root: XmlName = "records"
-    """XML: the outermost element."""
-    element: XmlName = "record"
-    """XML: each row's element."""
-    channel: google.Channel | None = None
-    """`google_rss`."""
-    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = None
-    """Google: the ISO code that follows each price that is a bare number. By default the row's `currency` field."""
 
     takes, gives = Kind.ROWS, Kind.FILES
     templates = frozenset({"file_name"})
@@ -107,34 +66,27 @@ class Serialize(Step):
     @property
     def _name_template(self) -> str:
         keys = "".join(f"-{{{{{key}}}}}" for key in self.group_by)
-        return self.file_name or f"{self.name}{keys}.{_SUFFIXES.get(self.format, self.format)}"
+        return self.file_name or f"{self.name}{keys}.{self.writer.suffix if self.format in WRITERS else self.format}"
 
     @property
     def refuses(self) -> Kind:  # type: ignore[override]
-        return Kind.NOTHING if self.format in ("csv", "xlsx", "json", "jsonl") else Kind.ROWS
+        return Kind.NOTHING if self.format in WRITERS and not self.writer.checks else Kind.ROWS
 
     @property
     def pools_files(self) -> bool:
         return not {FILE, "run_id"} & {*names_in(self._name_template)}
 
     def check(self) -> None:
-        for option in sorted(self.model_fields_set & _FORMATS_OF.keys()):
-            if self.format not in _FORMATS_OF[option]:
-                raise OptionError(f"does not apply to the format `{self.format}`", option)
+        super().check()
         for option in ("columns", "group_by"):
             if (names := getattr(self, option)) and len(set(names)) < len(names):
                 raise OptionError("names a field twice", option)
         check_names_only(self._name_template, "file_name")
         if unsafe_name(self._name_template):
             raise OptionError("must be a relative path, with no `..`", "file_name")
-        if self.date_format:
-            try:
-                pl.Series([date.min]).dt.to_string(self.date_format)
-            except pl.exceptions.PolarsError:
-                raise OptionError("not a strftime format for dates, such as %d/%m/%Y", "date_format") from None
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
-        if len(batches) == 1 or self.format == "xlsx":
+        if len(batches) == 1 or not self.writer.in_batches:
             yield self.run(context.all_of(batches), context)
             return
         is_whole, escaped = context.input_is_whole, 0
@@ -178,8 +130,8 @@ class Serialize(Step):
         return FileGroups(names, counts, groups, pick(rows, columns), starts, documents), refused
 
     def _made_of(self, cut: FileGroups, context: StepContext) -> Outcome:
-        if not cut.names or self.format == "xlsx":
-            return self._kept(cut, _workbooks(cut), context)
+        if not cut.names:
+            return self._kept(cut, (), context)
         writer = self._writer(cut, context)
         outcome = self._kept(cut, writer.files(cut.table, cut.starts), context)
         return replace(outcome, figures=outcome.figures | self._escaped(getattr(writer, "escaped", 0)))
@@ -200,34 +152,15 @@ class Serialize(Step):
         return Outcome(file_frame(records, {RECORDS: pl.Int64()}), records_out=sum(files.counts), figures=figures)
 
     def _escaped(self, cells: int) -> dict[str, int]:
-        return {"formulas_escaped": cells} if self.format == "csv" else {}
+        return {"formulas_escaped": cells} if "escape_formulas" in self.writer.options.model_fields else {}
 
     def _screened(self, records: pl.DataFrame, columns: list[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
         table = pick(records, columns)
-        checks = [
-            *(google.violations(table) if self.format in _GOOGLE else ()),
-            *(forbidden_characters(table) if self.format in ("xml", "google_rss") else ()),
-        ]
-        verdict = ValidationResult.of_checks(table, checks)
-        return (
-            (records, []) if verdict.faults.is_empty() else (take(records, verdict.passed), [verdict.refused(records)])
-        )
+        result = ValidationResult.of_checks(table, [each for check in self.writer.checks for each in check(table)])
+        return (records, []) if result.faults.is_empty() else (take(records, result.passed), [result.refused(records)])
 
-    def _writer(self, cut: FileGroups, context: StepContext) -> CsvWriter | TextWriter:
-        """It may change the cut's table."""
-        if self.format == "csv":
-            options = self.decimal_mark, self.date_format, self.escape_formulas
-            return CsvWriter(self.delimiter, self.encoding, _LINE_ENDINGS[self.line_ending], *options)
-        if self.format in ("json", "jsonl"):
-            return json_writer(cut.table.schema, self.format == "jsonl", cut.documents)
-        if self.format == "xml":
-            return xml_writer(cut.table.schema, self.root, self.element)
-        cut.table, lacks_currency = google.with_currency(cut.table, self.currency)
-        if lacks_currency:
-            context.warn("some prices have no currency, which Google requires; set `currency`")
-        if self.format == "google_tsv":
-            return google.tsv_writer(cut.table.schema)
-        return google.rss_writer(cut.table, self.channel or google.Channel(), context.run.pipeline)
+    def _writer(self, cut: FileGroups, context: StepContext) -> Any:
+        return self.writer.make(self, cut, Writing(context.run.pipeline, context.warn))
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         if folder.has_records(self.name):
@@ -250,13 +183,6 @@ class Serialize(Step):
         if unsafe := next(filter(unsafe_name, names), None):
             raise StepError(f"`file_name` gives {unsafe!r}, which is not a file's name; is a field in it empty?")
         return names
-
-
-def _workbooks(cut: FileGroups) -> Iterator[list[bytes]]:
-    for start, count in zip(cut.starts, cut.counts, strict=True):
-        from noeva_dagster.formats.xlsx_writer import write_xlsx
-
-        yield [write_xlsx(cut.table.slice(start, count))]
 
 
 def _with_progress(files: Iterable[Iterable[bytes]], total: int, context: StepContext) -> Iterator[Iterable[bytes]]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from noeva_dagster.clients.browser import open_browser
 from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.protocols import Addressed
 from noeva_dagster.model.errors import OptionError, StepError, TimedOut
 from noeva_dagster.model.options import Duration, Text, Value, seconds
 from noeva_dagster.model.placeholders import as_text
@@ -125,7 +126,7 @@ class WaitLoad(InBrowser):
         await page.wait_for_load_state(self.state)
 
 
-class Screenshot(InBrowser):
+class Screenshot(InBrowser, Addressed):
     """Saves the page as a PNG. Its output is the path."""
 
     action: Literal["screenshot"] = "screenshot"

@@ -56,8 +56,8 @@ class Shell(LaunchedTask):
     quoted = frozenset({"command", "script"})
 
     @property
-    def may_warn(self) -> bool:
-        return super().may_warn or self.continue_on is not None
+    def tolerates_endings(self) -> bool:
+        return self.continue_on is not None
 
     def argv(self) -> list[str]:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from noeva_dagster.clients.auth import Auth
 from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.protocols import Addressed, OwnRetries
 from noeva_dagster.engine.step import Outcome, with_retries
 from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import NeverSent, OptionError, StepError, TransientError
@@ -25,7 +26,7 @@ Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _BODY_LIMIT = 20_000_000  # bytes
 
 
-class Request(Task):
+class Request(Task, Addressed, OwnRetries):
     """Makes an HTTP call. TLS is verified.
 
     Its output is the body, of at most 20 MB. A status of 300 or more, after redirects, fails the step unless an
@@ -56,10 +57,6 @@ class Request(Task):
     gives = Kind.RESPONSE
     quoted = frozenset({"url"})
     example = "{name: call, action: request, method: POST, url: 'https://example.com/runs', body: {id: '{{run_id}}'}}"
-
-    def retrying(self) -> tuple[None, type[Exception]]:
-        """`run` applies `retry` in its own way."""
-        return None, Exception
 
     def check(self) -> None:
         if not re.match(rf"(?i)https?://|{PLACEHOLDER.pattern}", self.url):

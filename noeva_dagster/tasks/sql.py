@@ -10,6 +10,7 @@ from pydantic import Field
 from noeva_dagster.clients.auth import Auth
 from noeva_dagster.clients.databases import Database, back_up, parsed_url
 from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.protocols import Addressed
 from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.options import Text, about
 from noeva_dagster.model.placeholders import as_text, fill, names_in
@@ -17,7 +18,7 @@ from noeva_dagster.security.quoting.sql import with_parameters
 from noeva_dagster.tasks.task import OUTPUT_LIMIT, Task
 
 
-class OnDatabase(Task):
+class OnDatabase(Task, Addressed):
     url: Text
     """A SQLAlchemy URL, such as `sqlite:///erp.db` or `postgresql://user@host/name`."""
     auth: Auth | None = None
@@ -97,7 +98,7 @@ class Migrate(OnDatabase):
         return "\n".join(applied)
 
 
-class Backup(Task):
+class Backup(Task, Addressed):
     """Copies a SQLite database as it is at one moment, even while another process writes. Its output is the path."""
 
     action: Literal["backup"] = "backup"

@@ -1,5 +1,7 @@
 """What every task has."""
 
+from typing import ClassVar
+
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
@@ -24,10 +26,13 @@ class Task(Step):
 
     takes, gives = Kind.NOTHING, Kind.NOTHING
     fixed = Step.fixed | {"output"}
+    one_process: ClassVar[bool] = False
+    """Whether it shares something in memory with other steps, and so cannot run in parallel."""
 
     @property
-    def captures(self) -> str | None:
-        return self.output
+    def tolerates_endings(self) -> bool:
+        """Whether it can end well and still make the run `partial`."""
+        return False
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
         """Do the work, and return the output. `given` is empty unless the task takes something."""

@@ -3,10 +3,10 @@
 import polars as pl
 
 from noeva_dagster.definition.graph import Graph
+from noeva_dagster.engine.protocols import Remembering
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import CATCH_STREAM, DROPPED_STREAM, KEY, ORIGIN, ROW, WHY, Kind, column
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.steps.merge.step import Merge
 from noeva_dagster.steps.read.step import LISTING
 
 
@@ -22,11 +22,11 @@ def records_behind(graph: Graph, folder: RunFolder, name: str, count: str) -> pl
     dropped = folder.scan(name + DROPPED_STREAM) if folder.has_records(name + DROPPED_STREAM) else None
     if count == "in" or (not inputs and dropped is None):
         return given
-    if count == "merged" and isinstance(step, Merge):
+    if count == "merged" and isinstance(step, Remembering):
         return given.filter(~pl.struct(map(column, step.key_fields)).is_first_distinct())
     if count != "filtered":
         raise NoevaError(f"`{name}` has no count `{count}`")
-    if step.takes is Kind.FILES or isinstance(step, Merge) or not inputs:
+    if step.takes is Kind.FILES or isinstance(step, Remembering) or not inputs:
         return given.clear() if dropped is None else dropped
     identity = [ORIGIN, KEY if KEY in given.collect_schema() else ROW]
     if dropped is not None:

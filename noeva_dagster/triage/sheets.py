@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from noeva_dagster.formats.csv_writer import CsvWriter
-from noeva_dagster.formats.table import read_table
-from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.formats.xlsx_writer import MAX_CELL, write_xlsx
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.placeholders import as_text
@@ -55,8 +54,8 @@ class SheetEdits:
 
 def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> SheetEdits:
     is_workbook = content.startswith(b"PK")
-    options = TableOptions(format="xlsx") if is_workbook else TableOptions(format="csv", encoding=encoding)
-    found = read_table(io.BytesIO(content), options)
+    options = ParseOptions(format="xlsx") if is_workbook else ParseOptions(format="csv", encoding=encoding)
+    found = options.read_rows(io.BytesIO(content))
     if found.problem:
         raise NoevaError(f"the sheet cannot be read: {found.problem}".replace("set `encoding` to", "give --encoding"))
     rows = [row for part in found.passed for row in part.iter_rows(named=True)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.formats.registry import READERS
 from noeva_dagster.model.records import ORIGIN, TEXT, Record
 from noeva_dagster.state.home import Home
 from noeva_dagster.steps.parse import Parse
@@ -23,7 +24,7 @@ def source_lines(pipeline: Pipeline, letters: Sequence[Record]) -> dict[str, str
     for (run_id, step, origin), ids in by_file.items():
         folder = home.run_folder(pipeline.name, run_id)
         for parse in (graph.steps[name] for name in (*graph.lineage(step), step)):
-            if not isinstance(parse, Parse) or parse.format not in ("csv", "jsonl"):
+            if not isinstance(parse, Parse) or not (parse.format in READERS and parse.reader.has_lines):
                 continue
             kept = (folder.records(stream) for stream in graph.inputs(parse.name) if folder.has_records(stream))
             for file in (file for files in kept for file in files.filter(**{ORIGIN: origin}).to_dicts()):

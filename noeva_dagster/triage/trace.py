@@ -8,6 +8,7 @@ from itertools import islice
 import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.engine.protocols import Linked, Remembering
 from noeva_dagster.formats.text_writer import plain_text
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import NoevaError, nearest
@@ -37,7 +38,6 @@ from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.tables import executions
-from noeva_dagster.steps.merge.step import Merge
 
 _MOST_MATCHES = 100_000  # in one stream
 
@@ -140,13 +140,19 @@ class Tracer:
             yield TraceStep(name, f"gave {made:,} rows; trace one by its fields", True)
         elif found := [
             (stream, each)
-            for stream, records in step.successors(record, self._folder)
+            for stream, records in self._successors(name, record)
             for each in records.iter_rows(named=True)
         ]:
             for stream, each in found:
                 yield from self._given_by(stream, each)
         else:
             yield TraceStep(name, "filtered", True)
+
+    def _successors(self, name: str, record: Record) -> Iterator[tuple[str, pl.DataFrame]]:
+        if isinstance(step := self._graph.steps[name], Linked):
+            yield from step.successors(record, self._folder)
+        elif self._folder.has_records(name):
+            yield name, same_record(self._folder.scan(name), record)
 
     def _ending(self, step: str, record: Record) -> TraceStep | None:
         for letter in same_record(self._letters.lazy().filter(step=step), record).iter_rows(named=True):
@@ -168,7 +174,7 @@ class Tracer:
             )
         if fixed := self._fixes.get((step.name, *_identity(record))):
             return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in fixed.items())
-        if not isinstance(step, Merge):
+        if not isinstance(step, Remembering):
             return "passed"
         by_source: dict[str, list[str]] = {}
         for name, (source, row) in step.givers(self._folder, self._graph.inputs(step.name), record[KEY]).items():

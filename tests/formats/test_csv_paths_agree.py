@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from noeva_dagster.formats import csv_exact, csv_fast, csv_reader
 from noeva_dagster.formats.csv_writer import CsvWriter
-from noeva_dagster.formats.table import read_table
-from noeva_dagster.formats.table_options import TableOptions
+from noeva_dagster.formats.registry import ParseOptions
 
 PIECES = [
     "a",
@@ -44,7 +43,7 @@ REGULAR_TEXT = st.lists(ROW, min_size=1, max_size=6).map("".join)
 
 
 def outcome(text, **options):
-    rows = read_table(io.BytesIO(text.encode()), TableOptions(format="csv", delimiter=";", emit="partial", **options))
+    rows = ParseOptions(format="csv", delimiter=";", emit="partial", **options).read_rows(io.BytesIO(text.encode()))
     passed, refused = ([row for part in parts for row in part.rows()] for parts in (rows.passed, rows.refused))
     return rows.found, rows.filtered, passed, refused, rows.problem and (str(rows.problem), rows.problem.line)
 
@@ -82,5 +81,5 @@ CELL = st.lists(st.sampled_from([piece for piece in PIECES if piece != "\0"] + [
 def test_serialize_then_parse_gives_the_rows_back(rows, delimiter):
     frame = pl.DataFrame(rows, schema=list("xyz"[: len(rows[0])]), orient="row")
     written = next(CsvWriter(delimiter, escape_formulas=False).files(frame, pl.Series([0], dtype=pl.UInt32)))
-    found = read_table(io.BytesIO(b"".join(written)), TableOptions(format="csv", delimiter=delimiter))
+    found = ParseOptions(format="csv", delimiter=delimiter).read_rows(io.BytesIO(b"".join(written)))
     assert pl.concat(found.passed).select(frame.columns).rows() == [row for row in rows if "".join(row).strip()]

@@ -6,6 +6,7 @@ import polars as pl
 from pydantic import PlainValidator
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.protocols import Preflight, Remembering
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError, counted
 from noeva_dagster.model.placeholders import as_text
@@ -25,7 +26,7 @@ def _one_or_more_names(written: Any) -> str | list[str]:
     return written if isinstance(written, str) else names
 
 
-class Merge(Step):
+class Merge(Remembering, Preflight):
     """Joins the steps that it depends on by a key: a record is updated where it exists, and added where not.
 
     Each source sets only the fields it has. On a shared field the later source wins, unless its value is missing. The
@@ -45,7 +46,6 @@ class Merge(Step):
     keeps its last values in any case."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
-    remembers = True
     example = "{name: catalogue, action: merge, depends: [products, prices], merge_key: sku, missing: drop}"
 
     @property
@@ -115,7 +115,7 @@ class Merge(Step):
                 f"as {others[FILE][0]}, which `only_new` did not read again. `missing: drop_by_file` keeps them"
             )
 
-    def check_state(self, position: StepPosition, run: RunContext) -> None:
+    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
         if (new := self._source_ids(position, run)[1]) and not run.force:
             raise StepError(
                 f"`{self.name}` would start empty for `{new}`, and forget the rows that it has from a source that is "
@@ -153,7 +153,6 @@ class Merge(Step):
             yield self.name, folder.scan(self.name).filter(pl.col(KEY).is_in(key.implode())).collect()
 
     def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:
-        """For one record of that run: each field's source, and that source's row."""
         found: dict[str, tuple[str, Record]] = {}
         for stream, source in zip(
             streams, folder.note(self.name).get("sources") or map(self._alias, streams), strict=False

@@ -11,6 +11,7 @@ from pydantic import Field, PlainValidator
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.programs import ProgramStep
+from noeva_dagster.engine.protocols import Linked, MakesFiles, OwnRetries, Sharded
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.launcher.program import locate
 from noeva_dagster.model.errors import OptionError, StepError
@@ -27,6 +28,7 @@ from noeva_dagster.model.records import (
     Kind,
     Record,
     require_fields,
+    same_record,
     unsafe_name,
 )
 from noeva_dagster.model.threads import for_each
@@ -61,7 +63,7 @@ class Stdout(Options):
     templates = frozenset({"file"})
 
 
-class Process(ProgramStep):
+class Process(ProgramStep, Sharded, MakesFiles, Linked, OwnRetries):
     """Runs a program once for each file or row.
 
     There is no shell. The program starts in a new folder, which is always removed afterwards. The record goes on with
@@ -112,10 +114,6 @@ class Process(ProgramStep):
     example = (
         "{name: report, action: process, executable: ./report, record_args: ['ingresso/{{name}}'], timeout_ms: 60000}"
     )
-
-    def retrying(self) -> tuple[None, type[Exception]]:
-        """`run` applies `retry` in its own way."""
-        return None, Exception
 
     def check(self) -> None:
         if not self.executable.strip():
@@ -198,7 +196,7 @@ class Process(ProgramStep):
         return results, pack.name, unreached
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
-        yield from super().successors(record, folder)
+        yield self.name, same_record(folder.scan(self.name), record)
         if folder.has_records(stream := self.name + FILES_STREAM):
             key = (folder.inputs() or {}).get("keys", {}).get(self.name, self.name)
             files = folder.records(stream).filter(pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN]))

@@ -10,6 +10,7 @@ import polars as pl
 from pydantic import Field
 
 from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.protocols import FileSource
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.locations.kept_source import KeptSource
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
@@ -46,7 +47,7 @@ class _TooLarge(Exception):
     pass
 
 
-class Read(LocationStep):
+class Read(LocationStep, FileSource):
     """Takes files, in name order, and keeps their bytes.
 
     In a folder it passes over hidden and temporary names (`.part`, `.filepart`, `.tmp`, `.crdownload`, `~$…`), and

@@ -1,5 +1,6 @@
 import os
 import re
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
@@ -12,7 +13,8 @@ import polars as pl
 from pydantic import BeforeValidator, PlainValidator
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
-from noeva_dagster.engine.step import Outcome, Retry
+from noeva_dagster.engine.protocols import Delivery, Preflight, Stateful
+from noeva_dagster.engine.step import Outcome, Retry, Step
 from noeva_dagster.locations.local_destination import (
     DeliveryResult,
     IfExists,
@@ -23,7 +25,7 @@ from noeva_dagster.locations.local_destination import (
 )
 from noeva_dagster.model.errors import NeverSent, OptionError, cut
 from noeva_dagster.model.options import Text
-from noeva_dagster.model.records import BLOB, DESTINATION, OFFSET, WHY, Kind, digest
+from noeva_dagster.model.records import BLOB, DESTINATION, OFFSET, WHY, Kind, digest, one_after_another
 from noeva_dagster.state.blobs import Reader
 from noeva_dagster.state.deliveries import Deliveries
 from noeva_dagster.state.feeds import Feed
@@ -40,7 +42,7 @@ def _share(written: Any) -> str:
     return text
 
 
-class Write(LocationStep):
+class Write(LocationStep, Delivery, Stateful, Preflight):
     """Delivers files.
 
     All are staged under temporary names before any is renamed into place. A file whose bytes are already there is left
@@ -75,10 +77,6 @@ class Write(LocationStep):
     @property
     def refuses(self) -> Kind:  # type: ignore[override]
         return Kind.ROWS if self.scheme == "amazon" else Kind.NOTHING
-
-    @property
-    def delivers(self) -> bool:
-        return True
 
     @property
     def keeps_state(self) -> bool:
@@ -125,8 +123,10 @@ class Write(LocationStep):
         """A link has one file, whatever its name."""
         return files.with_columns(name=pl.lit(run.key_of(self.name))) if self.scheme == "feed" else files
 
-    def foresee(self, given: pl.DataFrame, position: StepPosition, run: RunContext) -> None:
-        if self.scheme != "amazon":
+    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
+        """Whether it would refuse what it was given in the run that this one goes on from."""
+        if self.scheme != "amazon" and (earlier := run.earlier) and all(map(earlier.has_records, position.lineages)):
+            given = one_after_another({stream: earlier.records(stream) for stream in position.lineages})
             guards.refuse_to_go_back(self._plan(self.as_delivered(given, run), position, run), run)
 
     def clean_up(self, run: RunContext) -> None:

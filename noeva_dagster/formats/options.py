@@ -1,28 +1,16 @@
-"""What a user can say about a table in a file."""
+"""The options that several readers share."""
 
 import re
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.model.errors import OptionError, nearest
-from noeva_dagster.model.options import Delimiter, Encoding, Names, Options, Regex, RowRegex, Text, about
-from noeva_dagster.model.records import HIDDEN
+from noeva_dagster.model.options import Encoding, Names, Options, Regex, RowRegex, Text, about
 
 Source = str | int  # a header name, or a position from 1
-
-
-_TABLES = ("csv", "xlsx")
-_FORMATS_OF = {
-    **dict.fromkeys(("header", "ragged_rows", "skip", "preamble", "last_line"), _TABLES),
-    "delimiter": ("csv",),
-    "sheet": ("xlsx",),
-    "encoding": ("csv", "json", "jsonl", "xml"),
-    "records": ("json", "xml"),
-    "namespaces": ("xml",),
-    "optional": ("json", "jsonl", "xml"),
-}
 
 
 def _source(source: Any) -> Source:
@@ -71,25 +59,36 @@ class Skip(Options):
             raise OptionError("give either `column` and `matches`, or `line`")
 
 
-class TableOptions(Options):
-    format: Literal["csv", "xlsx", "json", "jsonl", "xml"]
-    """What the files are."""
+class ReaderOptions(Options):
     columns: Annotated[Columns, PlainValidator(_columns, json_schema_input_type=Columns)] | None = None
     """A list of header names, or a map from field to a header name or a position from 1. Names match whatever their
     case, padding and order. For JSON a source is a JMESPath, and for XML an XPath from the record. Without `columns`,
     every one is kept as written."""
-    header: Annotated[bool | int, PlainValidator(_header, json_schema_input_type=bool | int)] = True
-    """By default the first line that holds the named `columns`, or without names the first that is not blank. Or a
-    line number, or `false`, with which a list of `columns` is positional."""
-    delimiter: Delimiter | None = None
-    """CSV. By default the one of `;` `,` tab `|` that gives the header."""
-    encoding: Encoding = "utf-8"
-    """Never guessed: other bytes refuse the file. XML declares its own, unless this is given."""
-    sheet: CheckedSource | None = None
-    """xlsx: a name, or a position from 1. Needed where several visible sheets could be the table."""
     emit: Literal["atomic", "partial"] = "atomic"
     """For a file that breaks part-way. `atomic`: it gives no rows. `partial`: the rows before the break pass, and
     the rest is one dead letter."""
+    constants: dict[str, str] = Field(default_factory=dict)
+    """Field: value."""
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {name: name for name in self.columns} if isinstance(self.columns, list) else self.columns or {}
+
+    @property
+    def added_fields(self) -> dict[str, Collection[str]]:
+        """By option, the fields that do not come from the row."""
+        return {"constants": self.constants}
+
+
+class TextOptions(ReaderOptions):
+    encoding: Encoding = "utf-8"
+    """Never guessed: other bytes refuse the file. XML declares its own, unless this is given."""
+
+
+class TableOptions(ReaderOptions):
+    header: Annotated[bool | int, PlainValidator(_header, json_schema_input_type=bool | int)] = True
+    """By default the first line that holds the named `columns`, or without names the first that is not blank. Or a
+    line number, or `false`, with which a list of `columns` is positional."""
     ragged_rows: Literal["dead_letter", "reject_file", "allow"] = "dead_letter"
     """For a row wider or narrower than the header (without one, the first row). `allow` drops extra fields and
     leaves missing ones empty."""
@@ -98,34 +97,24 @@ class TableOptions(Options):
     preamble: dict[str, Regex] = Field(default_factory=dict)
     """Field: a regular expression with one group, searched in each line above the header. No match refuses the
     file."""
-    constants: dict[str, str] = Field(default_factory=dict)
-    """Field: value."""
     last_line: Regex | None = None
     """Searched in the last line that is not blank, which is then no row. No match refuses the file as incomplete."""
-    records: Text | None = None
-    """JSON: the JMESPath of the list, unless that is the whole document. XML: the path of the repeated element, such
-    as `channel/item`."""
-    namespaces: dict[str, str] = Field(default_factory=dict)
-    """XML: prefix, then URI. The prefixes that the file declares need none."""
-    optional: Names = Field(default_factory=list)
-    """JSON and XML: fields that a file may lack altogether. Any other that no record has refuses the file."""
 
     @property
     def sources(self) -> dict[str, Source]:
-        if isinstance(self.columns, list):
-            return {name: n if self.header is False else name for n, name in enumerate(self.columns, 1)}
-        return self.columns or {}
+        if isinstance(self.columns, list) and self.header is False:
+            return {name: n for n, name in enumerate(self.columns, 1)}
+        return super().sources
+
+    @property
+    def added_fields(self) -> dict[str, Collection[str]]:
+        return {"preamble": self.preamble, **super().added_fields}
 
     @property
     def needed_names(self) -> list[str]:
         return [source for source in self.sources.values() if isinstance(source, str)]
 
-    def check(self) -> None:
-        for option, formats in _FORMATS_OF.items():
-            if option in self.model_fields_set and self.format not in formats:
-                raise OptionError(f"does not apply to the format `{self.format}`", option)
-        if self.format not in _TABLES:
-            self._check_paths()
+    def check_table(self) -> None:
         if self.header is False and self.needed_names:
             raise OptionError("with `header: false`, columns have positions and no names", "columns")
         if self.header is False and self.preamble:
@@ -133,24 +122,21 @@ class TableOptions(Options):
         for field, pattern in self.preamble.items():
             if re.compile(pattern).groups != 1:
                 raise OptionError("needs exactly one group in parentheses, around the value", "preamble", field)
-        taken = set(HIDDEN)
-        for option, fields in (("columns", self.sources), ("preamble", self.preamble), ("constants", self.constants)):
-            for field in fields:
-                if field in taken:
-                    raise OptionError(f"the field name `{field}` is already in use", option, field)
-                taken.add(field)
 
-    def _check_paths(self) -> None:
-        from noeva_dagster.formats.paths import RECORD_PATH, json_path, xml_syntax
 
-        if self.format == "xml" and not RECORD_PATH.fullmatch(self.records or ""):
-            raise OptionError(
-                "needs the path of the repeated element, such as `item` or `/rss/channel/item`", "records"
-            )
-        with about("records"):
-            json_path(self.records if self.records and self.format != "xml" else "@")
+class PathOptions(TextOptions):
+    optional: Names = Field(default_factory=list)
+    """JSON and XML: fields that a file may lack altogether. Any other that no record has refuses the file."""
+
+    def check_paths(self, syntax: Callable[[str], object]) -> None:
         for name, path in self.columns.items() if isinstance(self.columns, dict) else ():
             with about("columns", name):
-                (xml_syntax if self.format == "xml" else json_path)(str(path))
+                syntax(str(path))
         for name in set(self.optional) - self.sources.keys():
             raise OptionError(f"`{name}` is none of the `columns`; {nearest(name, self.sources)}", "optional")
+
+
+class DocumentOptions(PathOptions):
+    records: Text | None = None
+    """JSON: the JMESPath of the list, unless that is the whole document. XML: the path of the repeated element, such
+    as `channel/item`."""

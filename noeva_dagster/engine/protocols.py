@@ -1,0 +1,152 @@
+"""What a step may opt into, by deriving from these. The engine and the run ask nothing else of it."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import polars as pl
+
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.step import Retry, Step
+from noeva_dagster.locations.access import address
+from noeva_dagster.model.records import Record
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.run_folder import RunFolder
+
+
+class Preflight(Step):
+    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
+        """Before the run's first step, raise if this one is sure to fail. `givers` will give it its records."""
+
+
+class NamedInputs(Step):
+    named_inputs: ClassVar[frozenset[str]]
+    """Options that name a step whose rows it consults, through `context.named_input`, and does not pass on."""
+
+
+class OwnRetries(Step):
+    def retrying(self) -> tuple[Retry | None, type[Exception]]:
+        """How the whole step is tried again, and after which errors. By default `run` applies `retry` itself."""
+        return None, Exception
+
+
+class Sharded(Step):
+    @property
+    def shard_count(self) -> int:
+        raise NotImplementedError
+
+    def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
+        """The slow work on one shard's records, kept in the run's folder for `run`."""
+
+
+class Linked(Step):
+    """Its records are not simply those of its input."""
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        """What became of one record of its input in that run, by stream."""
+        raise NotImplementedError
+
+
+class Parser(Step):
+    """It makes rows from files, and says what corrections need in order to find a row again."""
+
+    @property
+    def part(self) -> str:
+        """Which table of each file it takes."""
+        raise NotImplementedError
+
+    @property
+    def file_fields(self) -> Collection[str]:
+        """The fields that it takes from outside the row."""
+        raise NotImplementedError
+
+
+class MakesFiles(Step):
+    @property
+    def pools_files(self) -> bool:
+        """Whether their names stay the same whichever input files they come from."""
+        raise NotImplementedError
+
+
+class StartsRecords(Step):
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        """By origin, the files with which records began here. Their dead letters are closed once they are delivered."""
+        raise NotImplementedError
+
+
+class Stateful(Step):
+    @property
+    def keeps_state(self) -> bool:
+        """Whether starting empty would change what it does."""
+        return True
+
+    def is_outdated(self, run: RunContext) -> bool:
+        """Whether runs since have changed its state, so that what it gave in the earlier run cannot be used."""
+        return False
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        """In one transaction for all steps, after a run that did not fail. `delivered`: its records got there."""
+
+
+class FileSource(StartsRecords, Stateful):
+    @property
+    def takes_only_new(self) -> bool:
+        raise NotImplementedError
+
+    def expected_size(self, run: RunContext) -> int:
+        """The bytes of the files that it will give, as far as that is known before the run."""
+        return 0
+
+
+class Remembering(StartsRecords, Stateful, Linked):
+    """It also gives the records of earlier runs. It takes its inputs apart, and can do without any."""
+
+    @property
+    def key_fields(self) -> list[str]:
+        raise NotImplementedError
+
+    def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:
+        """For one record of that run: each field's source, and that source's row."""
+        raise NotImplementedError
+
+
+class Addressed(Step):
+    """It reaches a place outside the home."""
+
+    locations: ClassVar[frozenset[str]] = frozenset()
+    """Options that hold a path."""
+
+    def places(self, working_dir: Path) -> dict[str, str]:
+        """Its `source` or `destination`, with no credentials."""
+        roles = {"from_": "source", "to": "destination"}
+        written = {roles[option]: getattr(self, option) for option in self.locations}
+        return {role: address(location, working_dir) for role, location in written.items() if location}
+
+
+class Delivery(Step):
+    """A file counts as taken once its records have got here."""
+
+    @property
+    def replaces_deliveries(self) -> bool:
+        """Whether it would replace what it delivered before, without having been told to."""
+        return False
+
+    def clean_up(self, run: RunContext) -> None:
+        """Remove what it left outside the home when that run's worker died."""
+
+
+def takes_only_new(step: Step) -> bool:
+    return isinstance(step, FileSource) and step.takes_only_new
+
+
+def keeps_state(step: Step) -> bool:
+    return isinstance(step, Stateful) and step.keeps_state
+
+
+def shard_count(step: Step) -> int:
+    return step.shard_count if isinstance(step, Sharded) else 1
+
+
+def part_of(step: Step) -> str:
+    return step.part if isinstance(step, Parser) else ""

@@ -1,0 +1,75 @@
+"""Every format, by name. A step has the options of all of them, and refuses those that its own lacks."""
+
+from typing import BinaryIO, Literal
+
+from noeva_dagster.formats import (
+    csv_reader,
+    csv_writer,
+    google,
+    json_reader,
+    text_writer,
+    xlsx_reader,
+    xlsx_writer,
+    xml_reader,
+)
+from noeva_dagster.formats.rows import Reader, Rows
+from noeva_dagster.formats.writer import Writer
+from noeva_dagster.model.errors import OptionError
+from noeva_dagster.model.options import Options
+from noeva_dagster.model.records import HIDDEN
+
+READERS = {
+    "csv": csv_reader.CSV,
+    "xlsx": xlsx_reader.XLSX,
+    "json": json_reader.JSON,
+    "jsonl": json_reader.JSON_LINES,
+    "xml": xml_reader.XML,
+}
+WRITERS = {
+    "csv": csv_writer.CSV,
+    "xlsx": xlsx_writer.XLSX,
+    "json": text_writer.JSON,
+    "jsonl": text_writer.JSON_LINES,
+    "xml": text_writer.XML,
+    "google_rss": google.RSS,
+    "google_tsv": google.TSV,
+}
+
+
+class ParseOptions(csv_reader.CsvOptions, xlsx_reader.XlsxOptions, xml_reader.XmlOptions):
+    format: Literal[*READERS]  # type: ignore[valid-type]
+    """What the files are."""
+
+    @property
+    def reader(self) -> Reader:
+        return READERS[self.format]
+
+    def check(self) -> None:
+        _refuse_options_of_others(self, ParseOptions, self.reader.options, self.format)
+        self.reader.check(self)
+        taken = set(HIDDEN)
+        for option, fields in {"columns": self.sources, **self.added_fields}.items():
+            for field in fields:
+                if field in taken:
+                    raise OptionError(f"the field name `{field}` is already in use", option, field)
+                taken.add(field)
+
+    def read_rows(self, stream: BinaryIO, rows: Rows | None = None) -> Rows:
+        return self.reader.read(stream, self, rows or Rows())
+
+
+class SerializeOptions(google.RssOptions, text_writer.XmlOutputOptions, csv_writer.CsvOutputOptions):
+    format: Literal[*WRITERS]  # type: ignore[valid-type]
+    """What to make."""
+
+    @property
+    def writer(self) -> Writer:
+        return WRITERS[self.format]
+
+    def check(self) -> None:
+        _refuse_options_of_others(self, SerializeOptions, self.writer.options, self.format)
+
+
+def _refuse_options_of_others(given: Options, every: type[Options], own: type[Options], name: str) -> None:
+    for option in sorted(given.model_fields_set & every.model_fields.keys() - {"format", *own.model_fields}):
+        raise OptionError(f"does not apply to the format `{name}`", option)

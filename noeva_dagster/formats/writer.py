@@ -1,0 +1,38 @@
+"""What `serialize` needs of a format."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from noeva_dagster.model.options import Options
+
+
+@dataclass
+class Files:
+    names: list[str]
+    counts: list[int]
+    groups: pl.DataFrame  # the `group_by` values of each
+
+
+@dataclass
+class FileGroups(Files):
+    table: pl.DataFrame  # with each file's rows together
+    starts: pl.Series
+    documents: list[str]  # fields that hold JSON
+
+
+class Writing(NamedTuple):
+    pipeline: str
+    warn: Callable[[str], None]
+
+
+class Writer(NamedTuple):
+    """`make` gives an object whose `files(table, starts)` are the bytes of each file. It may change the table."""
+
+    suffix: str
+    make: Callable[[Any, FileGroups, Writing], Any]
+    options: type[Options] = Options
+    checks: Sequence[Callable[[pl.DataFrame], Iterable[tuple[str, pl.Series, str]]]] = ()  # field, failing rows, cause
+    in_batches: bool = True
