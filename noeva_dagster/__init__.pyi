@@ -24,8 +24,8 @@ from noeva_dagster.orchestration.resources import Vault as Vault
 from noeva_dagster.rules.rule import Rule as Rule
 from noeva_dagster.steps.merge.step import Merge as Merge
 from noeva_dagster.steps.parse import Parse as Parse
-from noeva_dagster.steps.process.launches import Input as Input
 from noeva_dagster.steps.process.launches import Produced as Produced
+from noeva_dagster.steps.process.options import Input as Input
 from noeva_dagster.steps.process.step import Process as Process
 from noeva_dagster.steps.read.step import Read as Read
 from noeva_dagster.steps.rules import Rules as Rules

@@ -1,17 +1,20 @@
 """Amazon's Selling Partner API: Reports and Feeds, version 2021-06-30."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from noeva_dagster.clients import http
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import NeverSent, StepError, TransientError, cut
+
+if TYPE_CHECKING:  # it is slow to import
+    import httpx
 
 REPORTS, FEEDS = "/reports/2021-06-30", "/feeds/2021-06-30"
 _ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.5, 130  # createFeed may be called once in two minutes

@@ -1,5 +1,7 @@
 """HTTP as the `request` task and the locations both need it."""
 
+from __future__ import annotations
+
 import gzip
 import io
 import mimetypes
@@ -10,11 +12,12 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
 
 from noeva_dagster.model.errors import NeverSent, StepError, TransientError, describe
+
+if TYPE_CHECKING:  # it is slow to import
+    import httpx
 
 TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _REDIRECTS = 10
@@ -22,6 +25,8 @@ _REDIRECTS = 10
 
 def client(timeout_ms: int, ca_file: Path | None = None) -> httpx.Client:
     """TLS is always verified."""
+    import httpx
+
     try:
         verify = ssl.create_default_context(cafile=ca_file) if ca_file else True
     except OSError as error:
@@ -71,10 +76,14 @@ class _Pieces(io.RawIOBase):
 
 def shown(url: httpx.URL | str) -> str:
     """Without the parts that often hold a secret."""
+    import httpx
+
     return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
 
 
 def checked_url(url: str) -> httpx.URL:
+    import httpx
+
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL as error:
@@ -87,6 +96,8 @@ def checked_url(url: str) -> httpx.URL:
 @contextmanager
 def exchange(session: httpx.Client, request: httpx.Request, private: Collection[str] = ()) -> Iterator[httpx.Response]:
     """The response, its body not yet read. The `private` headers follow no redirect to another server."""
+    import httpx
+
     what = f"{request.method} {shown(request.url)}"
     try:
         for _ in range(_REDIRECTS):
@@ -108,6 +119,8 @@ def exchange(session: httpx.Client, request: httpx.Request, private: Collection[
 
 
 def _errors_translated(error: httpx.HTTPError, what: str) -> StepError:
+    import httpx
+
     reason = "timed out" if isinstance(error, httpx.TimeoutException) else str(error) or describe(error)
     if "CERTIFICATE_VERIFY_FAILED" in reason:
         return StepError(f"{what}: the server's certificate is not trusted; `ca_file` names its authority ({reason})")

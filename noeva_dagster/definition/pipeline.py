@@ -28,7 +28,7 @@ from noeva_dagster.engine.memory import LEAST_LIMIT
 from noeva_dagster.engine.programs import Environment
 from noeva_dagster.engine.protocols import Addressed, keeps_state
 from noeva_dagster.engine.step import Step
-from noeva_dagster.locations.access import scheme_of
+from noeva_dagster.locations.registry import scheme_of
 from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
 from noeva_dagster.model.options import Name, Options, Positive, Size, about, byte_count
 from noeva_dagster.model.placeholders import BUILT_IN, PLACEHOLDER

@@ -8,7 +8,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.step import Retry, Step
-from noeva_dagster.locations.access import address
+from noeva_dagster.locations.registry import address
 from noeva_dagster.model.records import Record
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations

@@ -3,17 +3,20 @@
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from noeva_dagster.clients import http
 from noeva_dagster.clients.amazon import FEEDS, REPORTS, SellingPartner
-from noeva_dagster.locations.access import Amazon, Site
+from noeva_dagster.locations.amazon_listings import Listings
+from noeva_dagster.locations.location import Location, Site
 from noeva_dagster.locations.source import FileChanged, ListedFile
 from noeva_dagster.model.documents import json_text, read_json
-from noeva_dagster.model.errors import StepError, cut
-from noeva_dagster.model.options import seconds
+from noeva_dagster.model.errors import OptionError, StepError, cut
+from noeva_dagster.model.options import Duration, Names, Options, Text, seconds
 from noeva_dagster.model.records import Record
-from noeva_dagster.security.vault import Secrets
 
 _MESSAGE_KEYS = {"product_type": "productType", "operation": "operationType"}
 _NO_ATTRIBUTES = {
@@ -29,13 +32,59 @@ _NO_ATTRIBUTES = {
 }
 
 
+class Amazon(Options):
+    """The Selling Partner API. The three credentials are vault names."""
+
+    marketplaces: Names = Field(min_length=1)
+    """Marketplace ids."""
+    region: Literal["eu", "na", "fe"] = "eu"
+    """Europe, North America or the Far East."""
+    client_id: Text = "amazon_client_id"
+    """Of the application."""
+    client_secret: Text = "amazon_client_secret"
+    """Of the application."""
+    refresh_token: Text = "amazon_refresh_token"
+    """Of the seller's authorization."""
+    report_options: dict[str, str] = Field(default_factory=dict)
+    """Reading: passed on with the request for the report."""
+    reuse: Duration | None = None
+    """Reading: takes the latest finished report of this type that is no older, if there is one."""
+    seller_id: Text | None = None
+    """Writing: required."""
+    product_type: Text = "PRODUCT"
+    """Writing: for a listing that has no `product_type` field."""
+    currency: Text | None = None
+    """Writing: of `price`, for a listing that has no `currency` field."""
+    messages_per_feed: Annotated[int, Field(gt=0, le=25_000)] = 25_000
+    """Writing: more listings than this go in several feeds."""
+    poll: Duration = "30s"
+    """Between two questions whether Amazon is done."""
+    patience: Duration = "2h"
+    """The longest wait for one report or feed."""
+    endpoint: Text | None = None
+    """In place of the region's, such as a sandbox."""
+    token_url: Text = "https://api.amazon.com/auth/o2/token"
+    """Login with Amazon."""
+
+
+class AmazonOptions(Options):
+    amazon: Amazon | None = None
+    """See below."""
+
+
+def _check(location: str, options: AmazonOptions, option: str) -> None:
+    if options.amazon is None:
+        raise OptionError("needs the options under `amazon`, at least `marketplaces`", option)
+    if option == "to" and not options.amazon.seller_id:
+        raise OptionError("`seller_id` is required for writing", "amazon")
+
+
 @contextmanager
-def connect(site: Site, secrets: Secrets) -> Iterator["Marketplace"]:
-    options, closed = site.access.amazon, threading.Event()
-    assert options
-    grant = {key: secrets.get(getattr(options, key)) for key in ("client_id", "client_secret", "refresh_token")}
+def connect(site: Site) -> Iterator["Marketplace"]:
+    options, closed = site.options.amazon, threading.Event()
+    grant = {key: site.secrets.get(getattr(options, key)) for key in ("client_id", "client_secret", "refresh_token")}
     endpoint = options.endpoint or f"https://sellingpartnerapi-{options.region}.amazon.com"
-    with http.client(site.access.timeout_ms, site.ca_file) as session:
+    with http.client(site.options.timeout_ms, site.ca_file) as session:
         try:
             api = SellingPartner(
                 session,
@@ -138,3 +187,6 @@ class Marketplace:
         if summary["messagesProcessed"] != len(messages) or summary["messagesInvalid"] > len(refused):
             raise StepError(f"{name} does not account for the {len(messages):,} listings sent: {json_text(summary)}")
         return feed["feedId"], refused
+
+
+LOCATION = Location(connect, None, partial(Listings, connect), _check, adds=lambda _: True, is_per_step=True)

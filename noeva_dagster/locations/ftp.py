@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 
-from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import OutputFile
-from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+from noeva_dagster.locations.location import OutputFile, Site
+from noeva_dagster.locations.remote_folder import Entry, RemoteFolder, folder_location
 from noeva_dagster.model.errors import StepError, TransientError
 
 
@@ -119,3 +118,6 @@ class Ftp(RemoteFolder):
 def _moment(written: str | None) -> float | None:
     """UTC, as RFC 3659 has it."""
     return datetime.strptime(written.strip()[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp() if written else None
+
+
+LOCATION = folder_location(connect)

@@ -7,40 +7,26 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Literal, NamedTuple
 
+from noeva_dagster.locations.location import DeliveryResult, IfExists, OutputFile, Site
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.state.staging import NEW_FILE, flush, write_and_close
 
-IfExists = Literal["replace", "new_version", "fail"]
+
+def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Mapping[str, str]) -> DeliveryResult:
+    result = _deliver(folder := site.local(site.location), files, site.options.if_exists, site.owner, site.require_lock)
+    result.removed = [name for name, sha256 in withdrawn.items() if _withdraw(folder, name, sha256)]
+    return result
 
 
-class OutputFile(NamedTuple):
-    name: str
-    size: int
-    sha256: str
-    chunks: Callable[[], Iterator[bytes]]
-    replaces: str | None = None  # the SHA-256 of its own earlier form, which goes whatever `if_exists` says
-
-
-@dataclass
-class DeliveryResult:
-    written: list[bool]  # for each file; one that was there already is left untouched
-    versions: dict[str, str] = field(default_factory=dict)  # the new name of each file that `new_version` kept
-
-
-def deliver(
+def _deliver(
     folder: Path, files: Sequence[OutputFile], if_exists: IfExists, owner: str, last_check: Callable[[], None]
 ) -> DeliveryResult:
-    """`owner` tells this step's staging folder from any other's.
-
-    `last_check` is called between staging and publishing.
-    """
+    """`last_check` is called between staging and publishing."""
     staging, beside = clear_staging(folder, owner)
     is_new = files and not os.path.lexists(folder) and folder.name != ".."
     if is_new and _delivered_as_new_folder(folder, files, beside, last_check):
@@ -73,7 +59,7 @@ def deliver(
     return DeliveryResult(changed, versions)
 
 
-def withdraw(folder: Path, name: str, sha256: str) -> bool:
+def _withdraw(folder: Path, name: str, sha256: str) -> bool:
     """Removes a delivered file. False if someone has changed it, and it stays."""
     if not _existing(f"{folder}/{name}"):
         return True

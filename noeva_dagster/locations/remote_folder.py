@@ -5,14 +5,13 @@ import posixpath
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import compress, count
 from typing import NamedTuple
 
-from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import DeliveryResult, IfExists, OutputFile
+from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site
 from noeva_dagster.locations.source import FileChanged, ListedFile
 from noeva_dagster.model.errors import StepError, TransientError
 from noeva_dagster.model.records import digest, unsafe_name
@@ -91,10 +90,9 @@ class RemoteFolder(ABC):
                 f"{self.site}: the download of {file.name} was cut at {size:,} of {before.size:,} bytes"
             )
 
-    def deliver(
-        self, files: Sequence[OutputFile], if_exists: IfExists, owner: str, last_check: Callable[[], None]
-    ) -> DeliveryResult:
+    def deliver(self, files: Sequence[OutputFile]) -> DeliveryResult:
         """All are uploaded before any is renamed."""
+        if_exists, owner, last_check = self.site.options.if_exists, self.site.owner, self.site.require_lock
         paths = [posixpath.join(self.site.path, file.name) for file in files]
         old = [self.entry(path) for path in paths]
         changed = [
@@ -177,6 +175,16 @@ class RemoteFolder(ABC):
         if self.can_rename:
             self.rename(temporary, free)
         return posixpath.basename(free)
+
+
+def folder_location(connect: Callable[[Site], AbstractContextManager[RemoteFolder]]) -> Location:
+    def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Mapping[str, str]) -> DeliveryResult:
+        with connect(site) as folder:
+            result = folder.deliver(files)
+            result.removed = [name for name, sha256 in withdrawn.items() if folder.withdraw(name, sha256)]
+        return result
+
+    return Location(connect, deliver, is_folder=True)
 
 
 def _listed(name: str, path: str, entry: Entry) -> ListedFile:

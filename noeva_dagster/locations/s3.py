@@ -6,29 +6,34 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from noeva_dagster.clients.http import content_type
-from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import OutputFile
-from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+from noeva_dagster.locations.location import OutputFile, Site
+from noeva_dagster.locations.remote_folder import Entry, RemoteFolder, folder_location
 from noeva_dagster.model.errors import MissingExtra, StepError, TransientError
+from noeva_dagster.model.options import Options, Text
 
-try:
-    import boto3
-    from botocore import exceptions
-    from botocore.config import Config
-except ImportError:
-    raise MissingExtra("S3", "s3") from None
+
+class S3Options(Options):
+    endpoint_url: Text | None = None
+    """S3: for a service other than Amazon's."""
+    region: Text | None = None
+    """S3."""
 
 
 @contextmanager
 def connect(site: Site) -> Iterator["S3"]:
     """Without `auth`, boto3 finds credentials in its usual places."""
+    try:
+        import boto3
+        from botocore import config, exceptions
+    except ImportError:
+        raise MissingExtra("S3", "s3") from None
     given, timeout = site.credentials, site.timeout
     try:
-        client = boto3.Session(given.user, given.password, given.token, site.access.region).client(
+        client = boto3.Session(given.user, given.password, given.token, site.options.region).client(
             "s3",
-            endpoint_url=site.access.endpoint_url,
+            endpoint_url=site.options.endpoint_url,
             verify=str(site.ca_file) if site.ca_file else True,
-            config=Config(connect_timeout=timeout, read_timeout=timeout, retries={"total_max_attempts": 1}),
+            config=config.Config(connect_timeout=timeout, read_timeout=timeout, retries={"total_max_attempts": 1}),
         )
         with closing(client):
             yield S3(site, client)
@@ -54,7 +59,7 @@ class S3(RemoteFolder):
             try:
                 head = self._client.head_object(Bucket=self._bucket, Key=key)
                 return Entry(False, head["ContentLength"], head["LastModified"].timestamp(), head["ETag"])
-            except exceptions.ClientError as error:
+            except self._client.exceptions.ClientError as error:
                 if error.response["Error"]["Code"] != "404":
                     raise
         return Entry(is_folder=True) if path == self.site.path else None
@@ -85,3 +90,6 @@ class S3(RemoteFolder):
                 copy.write(chunk)
             copy.seek(0)
             self._client.upload_fileobj(copy, self._bucket, path.strip("/"), {"ContentType": content_type(path)})
+
+
+LOCATION = folder_location(connect)

@@ -7,23 +7,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import paramiko
-
-from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import OutputFile
-from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+from noeva_dagster.locations.location import OutputFile, Site
+from noeva_dagster.locations.remote_folder import Entry, RemoteFolder, folder_location
 from noeva_dagster.model.errors import StepError, TransientError
+from noeva_dagster.model.options import Options, Text
 
 _WINDOW = 1 << 22  # bytes asked for at once
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints a traceback for each lost connection
 
 
+class SftpOptions(Options):
+    known_hosts: Text = "~/.ssh/known_hosts"
+    """SFTP: a server whose key is not in this file is refused."""
+    host_key: Text | None = None
+    """SFTP: instead of that file, the server's public key or its `SHA256:` fingerprint."""
+
+
 @contextmanager
 def connect(site: Site) -> Iterator["Sftp"]:
+    import paramiko
+
     client, given = paramiko.SSHClient(), site.credentials
-    if not site.access.host_key and (known := site.local(site.access.known_hosts)).exists():
+    if not site.options.host_key and (known := site.local(site.options.known_hosts)).exists():
         client.load_system_host_keys(str(known))
-    client.set_missing_host_key_policy(_Pinned(site))
+    client.set_missing_host_key_policy(_Pinned(site))  # type: ignore[arg-type]
     with _errors_translated(site), client:
         is_anonymous = not (given.key or given.password)  # then the agent and ~/.ssh are tried, as `ssh` would
         client.connect(
@@ -45,12 +52,12 @@ def connect(site: Site) -> Iterator["Sftp"]:
         yield Sftp(site, session)
 
 
-class _Pinned(paramiko.MissingHostKeyPolicy):
+class _Pinned:
     def __init__(self, site: Site) -> None:
         self._site = site
 
-    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        access = self._site.access
+    def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+        access = self._site.options
         if not {key.get_base64(), key.fingerprint} & set((access.host_key or "").split()):
             problem = "has changed: it is not `host_key`" if access.host_key else f"is not in {access.known_hosts}"
             raise StepError(
@@ -58,7 +65,9 @@ class _Pinned(paramiko.MissingHostKeyPolicy):
             )
 
 
-def _private_key(text: str, passphrase: str | None) -> paramiko.PKey:
+def _private_key(text: str, passphrase: str | None) -> Any:
+    import paramiko
+
     for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
         with suppress(paramiko.SSHException, ValueError):
             return kind.from_private_key(io.StringIO(text.strip() + "\n"), passphrase)
@@ -67,6 +76,8 @@ def _private_key(text: str, passphrase: str | None) -> paramiko.PKey:
 
 @contextmanager
 def _errors_translated(site: Site) -> Iterator[None]:
+    import paramiko
+
     try:
         yield
     except paramiko.BadHostKeyException as error:
@@ -83,7 +94,7 @@ def _errors_translated(site: Site) -> Iterator[None]:
 
 
 class Sftp(RemoteFolder):
-    def __init__(self, site: Site, session: paramiko.SFTPClient) -> None:
+    def __init__(self, site: Site, session: Any) -> None:
         super().__init__(site)
         self._session = session
 
@@ -139,3 +150,6 @@ def _entry(found: Any) -> Entry | None:
     return (
         Entry(stat.S_ISDIR(mode), found.st_size, found.st_mtime) if stat.S_ISDIR(mode) or stat.S_ISREG(mode) else None
     )
+
+
+LOCATION = folder_location(connect)

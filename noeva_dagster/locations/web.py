@@ -1,38 +1,51 @@
 """One file over HTTP, and deliveries by PUT or POST."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from itertools import compress
+from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import quote, unquote
 
-import httpx
+from pydantic import BeforeValidator
 
 from noeva_dagster.clients import http
-from noeva_dagster.locations.access import Site
-from noeva_dagster.locations.local_destination import OutputFile
+from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site
 from noeva_dagster.locations.source import ListedFile
+from noeva_dagster.model.options import Options
 from noeva_dagster.model.records import digest, unsafe_name
 
-# From a file's name to the version and the bytes that were last taken under it, if those are still kept.
-Remembered = Callable[[str], tuple[str, Callable[[], Iterator[bytes]]] | None]
+if TYPE_CHECKING:  # it is slow to import
+    pass
+
+
+class WebOutputOptions(Options):
+    method: Annotated[Literal["PUT", "POST"], BeforeValidator(lambda written: str(written).upper())] = "PUT"
+    """HTTP. A POST that was sent is tried again only if `retry` is given."""
 
 
 @contextmanager
-def connect(site: Site, remembered: Remembered = lambda _: None) -> Iterator["Web"]:
+def connect(site: Site) -> Iterator[Web]:
     with ExitStack() as stack:
-        yield Web(site, stack.enter_context(http.client(site.access.timeout_ms, site.ca_file)), stack, remembered)
+        yield Web(site, stack)
+
+
+def _deliver(site: Site, files: Sequence[OutputFile], withdrawn: Mapping[str, str]) -> DeliveryResult:
+    # What was posted once would arrive twice.
+    is_sent = [site.options.method != "POST" or file.replaces != file.sha256 for file in files]
+    with connect(site) as server:
+        server.send(list(compress(files, is_sent)), site.options.method, site.require_lock)
+    return DeliveryResult(is_sent)
 
 
 class Web:
     at_once, is_folder = 1, False
 
-    def __init__(self, site: Site, session: httpx.Client, stack: ExitStack, remembered: Remembered) -> None:
-        self._url, self._session, self._stack, self._remembered = (
-            http.checked_url(site.location),
-            session,
-            stack,
-            remembered,
-        )
+    def __init__(self, site: Site, stack: ExitStack) -> None:
+        self._url, self._stack, self._remembered = http.checked_url(site.location), stack, site.remembered
+        self._session = stack.enter_context(http.client(site.options.timeout_ms, site.ca_file))
         self._headers = site.credentials.http_headers()
 
     def listing(self, recursive: bool) -> list[ListedFile]:
@@ -88,3 +101,6 @@ class _Again:
 
     def __iter__(self) -> Iterator[bytes]:
         return self._parcel.chunks()
+
+
+LOCATION = Location(connect, _deliver, adds=lambda options: options.method == "POST", quotes_params=True)

@@ -4,13 +4,13 @@ import time
 from datetime import datetime
 
 import dagster as dg
-from dagster._utils.schedules import cron_string_iterator
 
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.service import Schedule
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.dagster_internals import cron_string_iterator
 from noeva_dagster.orchestration.executor import RunSupervisor
 from noeva_dagster.orchestration.upkeep import close_abandoned
 from noeva_dagster.service.checks import Cursor, Service, clock

@@ -1,21 +1,17 @@
 """Moves a home's two SQLite databases, its own and Dagster's, into PostgreSQL."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
 import sqlalchemy as sa
-from dagster._core.instance.ref import InstanceRef
-from dagster._core.storage.event_log.schema import DynamicPartitionsTable
-from dagster._core.storage.runs.schema import BulkActionsTable, RunsTable, RunTagsTable, SnapshotsTable
-from dagster._core.storage.schedules.schema import InstigatorsTable, JobTable, JobTickTable
 from filelock import Timeout
 from sqlalchemy.dialects.postgresql import insert
 
 from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.orchestration.dagster_internals import InstanceRef, storage_tables
 from noeva_dagster.orchestration.workspace import dagster_home, open_instance
 from noeva_dagster.runs import retention
 from noeva_dagster.state.home import Home
@@ -56,19 +52,11 @@ def _copy_dagster(workspace: Path) -> int:
     with open_instance(workspace) as new, dg.DagsterInstance.from_ref(local) as old:
         if "postgres" not in type(new.run_storage).__module__:
             raise NoevaError(f"Dagster's own settings keep its storage out of PostgreSQL; see {folder}/dagster.yaml")
-        parts: list[tuple[Callable[[Any], Any], list[sa.Table]]] = [
-            (lambda each: each.run_storage.connect(), [SnapshotsTable, RunsTable, RunTagsTable, BulkActionsTable]),
-            (lambda each: each.schedule_storage.connect(), [JobTable, InstigatorsTable, JobTickTable]),
-            (lambda each: each.event_log_storage.index_connection(), [DynamicPartitionsTable]),
-        ]
         runs = old.get_runs(ascending=True)
-        for connect, tables in parts:
+        for connect, tables in storage_tables():
             with connect(old) as source, connect(new) as target:
-                _copy(
-                    source,
-                    target,
-                    [table for table in tables if table is not RunTagsTable or not new.get_run_tag_keys()],
-                )
+                has_tags = new.get_run_tag_keys()
+                _copy(source, target, [table for table in tables if table.name != "run_tags" or not has_tags])
         for run in runs:
             new.event_log_storage.delete_events(run.run_id)
             for event in old.all_logs(run.run_id):

@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from dagster._core.execution.retries import RetryMode
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.dagster_internals import RetryMode
 from noeva_dagster.orchestration.step_processes import inner_executor
-from noeva_dagster.runs.finishing import close_abandoned_runs
-from noeva_dagster.runs.lock import locked
-from noeva_dagster.runs.loop import finishing, start
+from noeva_dagster.runs.loop import finishing, locked_for, start
 from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.runs.run import PipelineRun, Services
 from noeva_dagster.security.vault import VaultAccess
@@ -66,11 +64,9 @@ class RunSupervisor:
             stack.callback(_tag, runs, dagster_run, instance)
             for run in sorted(runs, key=lambda run: run.pipeline.name):
                 with dg.raise_execution_interrupts():
-                    stack.enter_context(
-                        locked(run.home, run.pipeline.name, dagster_run.run_id, cache(partial(self._say_waiting, run)))
-                    )
+                    abandoned = stack.enter_context(locked_for(run, cache(partial(self._say_waiting, run))))
+                fail_in_dagster(abandoned, instance)
             for run in runs:
-                fail_in_dagster(close_abandoned_runs(run.pipeline, services), instance)
                 self.watcher.begun(run)
                 stack.enter_context(_active(run))
             yield runs

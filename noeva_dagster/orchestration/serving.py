@@ -10,6 +10,7 @@ import httpx
 
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.launcher.program import Finished, Program
+from noeva_dagster.orchestration.dagster_internals import dev_command
 from noeva_dagster.orchestration.workspace import dagster_home, open_instance
 from noeva_dagster.state.home import Home
 
@@ -40,13 +41,11 @@ def reload_dagster(address: str) -> bool:
 
 
 def _dagster_dev(port: str) -> None:
-    from dagster._cli.dev import dev_command
-
     warnings.filterwarnings("ignore", "Function `dev_command` is superseded")
     # The workspace's own dagster.yaml is for plain `dagster dev`, and rightly unused here.
     logging.getLogger("dagster").addFilter(lambda record: "instance configuration value" not in record.getMessage())
     arguments = ["--host=127.0.0.1", f"--port={port}", "--workspace=workspace.yaml"]
-    dev_command.main([*arguments, "--log-level=warning", "--code-server-log-level=warning"], standalone_mode=False)
+    dev_command().main([*arguments, "--log-level=warning", "--code-server-log-level=warning"], standalone_mode=False)
 
 
 if __name__ == "__main__":

@@ -17,13 +17,14 @@ import dagster as dg
 
 from noeva_dagster.model.errors import MissingExtra, NoevaError
 from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.dagster_internals import STORAGE_MODULES, executor_of
 from noeva_dagster.runs.lock import is_nested
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.home import Home
 from noeva_dagster.tasks.task import Task
 
 _WATCH_EVERY = 1  # seconds
-PRELOADED = ["noeva_dagster.orchestration.launch", "dagster._core.storage.runs", "dagster._core.storage.event_log"]
+PRELOADED = ["noeva_dagster.orchestration.launch", *STORAGE_MODULES]
 
 
 @contextmanager
@@ -38,14 +39,14 @@ def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun])
     if most == 1 or is_one_process:
         for run in runs:
             run.cache_streams()
-        yield _created(dg.in_process_executor, context)
+        yield executor_of(dg.in_process_executor, context)
         return
     limits = [{"key": names.PIPELINE_TAG, "value": name, "limit": limit} for name, limit in parallel.items()]
     # Forking a server that has the imports takes a sixth of the time of a new interpreter.
     start: dict[str, Any] = {"spawn": {}} if sys.platform == "win32" else {"forkserver": {"preload_modules": PRELOADED}}
     with _without_main_script():
         try:
-            yield _created(
+            yield executor_of(
                 dg.multiprocess_executor,
                 context,
                 max_concurrent=most,
@@ -69,11 +70,6 @@ def celery_module() -> Any:
         return import_module("noeva_dagster.orchestration.workers")
     except ImportError:
         raise MissingExtra("`broker`", "cluster") from None
-
-
-def _created(definition: dg.ExecutorDefinition, context: dg.InitExecutorContext, **config: Any) -> dg.Executor:
-    assert definition.executor_creation_fn is not None
-    return definition.executor_creation_fn(context._replace(executor_config={"retries": {"enabled": {}}, **config}))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Steps on Celery's workers, through dagster-celery's own task and loop.
+"""Steps on Celery's workers, through dagster-celery's own task and loop. Only this file uses its internals.
 
 That loop knows neither `max_parallel` nor of a host that has died, so each task is handed to it inside a `_Task`.
 """
@@ -19,8 +19,6 @@ import dagster as dg
 from celery import Celery
 from celery.exceptions import TaskRevokedError
 from celery.states import PENDING, REVOKED, STARTED
-from dagster._core.errors import DagsterUnknownStepStateError
-from dagster._core.execution.retries import RetryMode
 from dagster_celery import core_execution_loop
 from dagster_celery.executor import CeleryExecutor, _submit_task
 from dagster_celery.make_app import make_app
@@ -30,6 +28,7 @@ from redis import Redis, RedisError
 
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.dagster_internals import DagsterUnknownStepStateError, RetryMode, with_executor
 from noeva_dagster.orchestration.step_processes import PRELOADED
 from noeva_dagster.runs.run import PipelineRun
 
@@ -87,7 +86,7 @@ class OnWorkers(dg.Executor):
         if any(_PASSWORD.search(getattr(part, "config_yaml", "")) for part in plan_context.instance.get_ref()):
             raise NoevaError("the database's password would pass through the broker; put it in PGPASSWORD or ~/.pgpass")
         celery = _celery(broker := next(iter(self.runs.values())).home.settings.broker)
-        context = type(plan_context)(plan_context.plan_data, plan_context.log, celery, plan_context.output_capture)
+        context = with_executor(plan_context, celery)
         try:
             Redis.from_url(str(broker), socket_connect_timeout=_PATIENCE).ping()
             yield from core_execution_loop.core_celery_execution_loop(context, execution_plan, partial(_Task, self))

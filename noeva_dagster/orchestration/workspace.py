@@ -8,9 +8,9 @@ from typing import Any
 
 import dagster as dg
 import yaml
-from dagster._core.instance.ref import InstanceRef
 
 from noeva_dagster.model.errors import MissingExtra, NoevaError, describe
+from noeva_dagster.orchestration.dagster_internals import NO_COMPUTE_LOGS, InstanceRef
 from noeva_dagster.security.user_code import import_beside
 from noeva_dagster.state.home import Home, find_workspace
 from noeva_dagster.state.staging import staged
@@ -26,9 +26,7 @@ _DEFAULTS = {
 _PROMPT_QUEUE = {"run_queue": {"dequeue_interval_seconds": 1}}
 _NO_TELEMETRY = {"telemetry": {"enabled": False}}
 # Capturing would start two `tail` processes for each run, and fill the log with the terminal's progress display.
-_NO_CAPTURE = {
-    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-}
+_NO_CAPTURE = {"compute_logs": NO_COMPUTE_LOGS}
 
 
 def workspace_resources(folder: Path) -> Mapping[str, Any]:

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Delivery, StartsRecords, Stateful, keeps_state
 from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
-from noeva_dagster.runs.run import PipelineRun
+from noeva_dagster.runs.positions import StepPositions
+from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.state.closing import SourceFile, TakenFiles, close_dead_letters
 from noeva_dagster.state.corrections import FIXED
 from noeva_dagster.state.operations import Operations
@@ -16,14 +18,14 @@ from noeva_dagster.state.tables import executions
 
 
 class Commit:
-    def __init__(self, run: PipelineRun, context: RunContext) -> None:
-        self._run, self._context, self._graph = run, context, run.bound.graph
-        enabled = [step.name for step in run.bound.enabled_steps() if step.gives.is_records]
+    def __init__(self, bound: Pipeline, request: RunRequest, context: RunContext, positions: StepPositions) -> None:
+        self._positions, self._context, self._graph = positions, context, bound.graph
+        enabled = [step.name for step in bound.enabled_steps() if step.gives.is_records]
         # A part of a replay leaves these to the replay itself.
-        self._postponed = {name for name in enabled if run.request.part_of and self._graph.shows_state(name)}
+        self._postponed = {name for name in enabled if request.part_of and self._graph.shows_state(name)}
         self._enabled = {*enabled} - self._postponed
-        self._ok = [name for name in self._graph.steps if name in self._enabled and run.folder.is_ok(name)]
-        self.is_whole = all(name in run.steps or run.folder.report(name) for name in self._enabled)
+        self._ok = [name for name in self._graph.steps if name in self._enabled and context.folder.is_ok(name)]
+        self.is_whole = all(name in request.steps or context.folder.report(name) for name in self._enabled)
         self._delivered = [name for name in self._ok if self._went_all_the_way(name)]
 
     def _went_all_the_way(self, name: str) -> bool:
@@ -33,9 +35,9 @@ class Commit:
         return is_delivered and all(other in self._ok for other in reached if other in self._enabled)
 
     def write(self, operations: Operations, parts: Iterable["Commit"]) -> None:
-        run, context, steps = self._run, self._context, self._graph.steps
+        context, steps = self._context, self._graph.steps
         committed = {"committed": [context.key_of(name) for name in self._delivered]}
-        operations.update(executions, committed, id=run.request.run_id, pipeline=context.pipeline)
+        operations.update(executions, committed, id=context.folder.run_id, pipeline=context.pipeline)
         for part in parts:
             if part._postponed and self.completes(part):
                 part._close_dead_letters(operations)
@@ -56,7 +58,7 @@ class Commit:
         return not self._postponed
 
     def _close_dead_letters(self, operations: Operations) -> None:
-        context, graph, positions = self._context, self._graph, self._run.positions
+        context, graph, positions = self._context, self._graph, self._positions
         files: dict[str, SourceFile] = {}
         variants = {}
         for name in self._delivered:
@@ -65,13 +67,13 @@ class Commit:
                 files.update(own)
                 variants[context.key_of(name)] = {*map(positions.variant, parsers)} or {""}
         left_out = {each for name in graph.steps.keys() - {*self._ok} for each in (name, *positions.former_names(name))}
-        taken = TakenFiles(self._run.request.run_id, context.arrival, files, variants, left_out)
+        taken = TakenFiles(context.folder.run_id, context.arrival, files, variants, left_out)
         close_dead_letters(operations, context.pipeline, taken)
 
     def fixes(self) -> set[int]:
         """The numbers of those whose records went all the way."""
         found: set[int] = set()
-        folder, steps = self._run.folder, self._graph.steps
+        folder, steps = self._context.folder, self._graph.steps
         reports = [report for name in self._ok if isinstance(steps[name], Delivery) and (report := folder.report(name))]
         if reports and not self._postponed and not any(report.records_out for report in reports):
             return found  # later deliveries stood in the way

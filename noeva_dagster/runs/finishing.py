@@ -61,7 +61,7 @@ def _summary(run: PipelineRun, status: RunStatus, reports: list[StepReport], err
 
 
 def _record(run: PipelineRun, summary: Summary, reports: list[StepReport], commits: bool) -> None:
-    commit = Commit(run, run.context) if commits and run.context else None
+    commit = Commit(run.bound, run.request, run.context, run.positions) if commits and run.context else None
     commit = commit if commit and commit.is_whole else None  # else it ran some of the steps alone
     if summary.replayed and run.due:
         summary.fixes_delivered = len(

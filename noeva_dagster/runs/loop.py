@@ -1,19 +1,32 @@
 """A run from its beginning to its end, and what it does before the steps that it was asked for."""
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from noeva_dagster.model.errors import describe
 from noeva_dagster.runs.earlier_run import EarlierRun
-from noeva_dagster.runs.finishing import finish
+from noeva_dagster.runs.finishing import close_abandoned_runs, finish
+from noeva_dagster.runs.lock import locked
 from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.runs.steps import NotStarted, run_step
 
 
 def execute(run: PipelineRun) -> PipelineRun:
-    """All of it, in this process. The caller holds the lock."""
+    """All of it, in this process."""
+    with locked_for(run):
+        return _execute(run)
+
+
+@contextmanager
+def locked_for(run: PipelineRun, while_waiting: Callable[[], None] = lambda: None) -> Iterator[list[str]]:
+    """Gives the ids of the runs that it found abandoned, and has closed."""
+    with locked(run.home, run.pipeline.name, run.request.run_id, while_waiting):
+        yield close_abandoned_runs(run.pipeline, run.services)
+
+
+def _execute(run: PipelineRun) -> PipelineRun:
     with finishing(run):
         start(run)
         run.cache_streams()
@@ -31,7 +44,7 @@ def start(run: PipelineRun) -> None:
             for earlier in run.older:
                 run.parts.append(part := PipelineRun(run.pipeline, _part_of(run, earlier), run.services))
                 run.services.log(f"Replaying run {earlier.folder.run_id[:8]} first")
-                execute(part)
+                _execute(part)
         finally:
             run.become_last()
     _run_steps(run, run.catching_up)

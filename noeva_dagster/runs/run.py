@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
@@ -20,6 +20,7 @@ from noeva_dagster.engine.step import Step
 from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError, StepError, describe
+from noeva_dagster.runs.commit import Commit
 from noeva_dagster.runs.earlier_run import EarlierRun, fingerprints
 from noeva_dagster.runs.hooks import HookRunner
 from noeva_dagster.runs.lock import has_lost_lock, nested_environment
@@ -33,9 +34,6 @@ from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import StepKeys
 from noeva_dagster.state.summary import RunStatus, StepReport, Summary
 from noeva_dagster.state.tables import executions
-
-if TYPE_CHECKING:
-    from noeva_dagster.runs.commit import Commit
 
 LOCK_LOST = "the run lost its lock, as happens when the database restarts, so it delivers nothing more"
 

@@ -16,7 +16,6 @@ from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.runs.run import PipelineRun, Services
 from noeva_dagster.state.check_requests import CheckRequests
 from noeva_dagster.state.summary import StepReport
-from noeva_dagster.steps.read.scan import SourceScan
 from noeva_dagster.steps.read.step import Read
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 30, 3600  # seconds
@@ -95,7 +94,7 @@ class Service:
         context = looking(step, self._pipeline, self._run)
         try:
             with step.source(context) as source:
-                scan = SourceScan.of(step, source)
+                scan = step.scan(source)
                 new = list(step.detector(self._run).new(scan.ready, source))
         except (NoevaError, OSError) as error:
             raise NoevaError(context.masks.text(f"`{name}` cannot be looked at: {describe(error)}")) from None

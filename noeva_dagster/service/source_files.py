@@ -8,7 +8,6 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.runs.run import Services
 from noeva_dagster.service.checks import clock, looking, outside_a_run
-from noeva_dagster.steps.read.scan import SourceScan
 from noeva_dagster.steps.read.step import LISTING, Read
 
 
@@ -32,7 +31,7 @@ def source_files(pipeline: Pipeline) -> Iterator[SourceFile]:
 def _files(step: Read, context: StepContext) -> Iterator[tuple[str, str, str]]:
     detector = step.detector(context.run)
     with step.source(context) as source:
-        scan = SourceScan.of(step, source)
+        scan = step.scan(source)
         new = {file.name for file in detector.new(scan.ready, source)}
     yield from ((file.name, "ignored", "a hidden or temporary name") for file in scan.temporary)
     yield from ((file.name, "ignored", "does not fit `match`") for file in scan.unmatched)

@@ -17,7 +17,7 @@ from noeva_dagster.state.batches import Batches, conformed
 from noeva_dagster.state.staging import flush, staged
 from noeva_dagster.state.summary import StepReport
 
-_POSITION, _SELECTION, _PARTS = "noeva.position", "noeva.selection", "noeva.parts"
+_POSITION, _SELECTION, _PARTS = "noeva.position", "selection", "parts"
 
 
 @dataclass(frozen=True)
@@ -128,22 +128,26 @@ class RunFolder:
     def save_records(
         self, stream: str, records: pl.DataFrame, selection: Selection | None = None, inputs: Sequence[str] = ()
     ) -> None:
-        metadata = None
+        layout = None
         if selection:
-            metadata = {_SELECTION: json.dumps({"inputs": list(inputs), "columns": records.columns})}
+            layout = {_SELECTION: {"inputs": list(inputs), "columns": records.columns}}
             records = pl.DataFrame([selection.positions.alias(_POSITION), *pick(records, selection.changed)])
-        self._save(stream, records, metadata)
+        self._save(stream, records, layout)
 
     def save_part(self, stream: str, number: int, records: pl.DataFrame) -> None:
         self._save(f"{stream}.{number}", records)
 
     def save_parts(self, stream: str, empty: pl.DataFrame, count: int, height: int, size: int) -> None:
         """Once they are all there. The stream's own file then holds only their columns."""
-        self._save(stream, empty, {_PARTS: json.dumps({"count": count, "height": height, "size": size})})
+        self._save(stream, empty, {_PARTS: {"count": count, "height": height, "size": size}})
 
-    def _save(self, stream: str, records: pl.DataFrame, metadata: dict[str, str] | None = None) -> None:
+    def _save(self, stream: str, records: pl.DataFrame, layout: dict[str, Any] | None = None) -> None:
+        """A stream that is not simply its Parquet file has a `.layout` beside it."""
+        if layout:
+            with staged(self.path / f"{stream}.layout", durable=False) as file:
+                file.write_text(json.dumps(layout), encoding="utf-8")
         with staged(self._parquet(stream), durable=False) as file:
-            records.write_parquet(file, compression="lz4", statistics=False, metadata=metadata)
+            records.write_parquet(file, compression="lz4", statistics=False)
 
     def has_records(self, stream: str) -> bool:
         return self._parquet(stream).exists()
@@ -152,31 +156,33 @@ class RunFolder:
         return self.batches(stream).whole()
 
     def batches(self, stream: str) -> Batches:
-        metadata, stored = self._metadata(stream), self._read(stream)
-        if _PARTS in metadata:
-            parts = json.loads(metadata[_PARTS])
+        layout, stored = self._layout(stream), self._read(stream)
+        if _PARTS in layout:
+            parts = layout[_PARTS]
             loaders = [partial(self._part, stream, number, stored) for number in range(parts["count"])]
             return Batches(loaders, stored, parts["height"], parts["size"])
-        if _SELECTION not in metadata:
+        if _SELECTION not in layout:
             return Batches.of(stored)
-        selection = json.loads(metadata[_SELECTION])
+        selection = layout[_SELECTION]
         source = one_after_another({name: self.records(name) for name in selection["inputs"]})
         return Batches.of(pick(take(source, stored[_POSITION]).with_columns(stored), selection["columns"]))
 
     def scan(self, stream: str) -> pl.LazyFrame:
         """So that only what is needed is read, where the way in which it was stored allows that."""
-        if _SELECTION in (metadata := self._metadata(stream)):
+        if _SELECTION in (layout := self._layout(stream)):
             return self.records(stream).lazy()
-        if _PARTS not in metadata:
-            return pl.scan_parquet(self._parquet(stream), glob=False)
-        empty, parts = self._read(stream), range(json.loads(metadata[_PARTS])["count"])
+        if _PARTS not in layout:
+            with damage_reported(self._parquet(stream)):
+                (records := pl.scan_parquet(self._parquet(stream), glob=False)).collect_schema()
+            return records
+        empty, parts = self._read(stream), range(layout[_PARTS]["count"])
         return pl.concat([empty.lazy(), *(self.scan(f"{stream}.{n}") for n in parts)], how="diagonal_relaxed")
 
-    def _metadata(self, stream: str) -> dict[str, str]:
+    def _layout(self, stream: str) -> dict[str, Any]:
         if not self.has_records(stream):
             raise NoevaError(f"run {self.run_id} holds no records of `{stream}`")
-        with damage_reported(self._parquet(stream)), self._parquet(stream).open("rb") as file:
-            return pl.read_parquet_metadata(file)
+        with damage_reported(path := self.path / f"{stream}.layout"):
+            return json.loads(path.read_bytes()) if path.exists() else {}
 
     def _read(self, stream: str) -> pl.DataFrame:
         with damage_reported(self._parquet(stream)):

@@ -4,6 +4,7 @@ import pytest
 
 from noeva_dagster import Parse, Pipeline, Read
 from noeva_dagster.engine import streams as exchange
+from noeva_dagster.engine.protocols import NamedInputs
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.records import Kind
 from noeva_dagster.state.run_folder import RunFolder
@@ -116,6 +117,28 @@ class Picking(Leaky):
 def test_the_balance_is_by_identity(project, rows, status):
     steps = [Read(name="read", files=READ["files"]), Parse(name="parse", format="csv"), Picking(name="p", rows=rows)]
     assert step(project.run(pipeline=Pipeline(name="p", steps=steps)), "p").status == status
+
+
+class Without(NamedInputs):
+    action: Literal["without"] = "without"
+    table: str
+    takes, gives, named_inputs = Kind.ROWS, Kind.ROWS, frozenset({"table"})
+
+    def run(self, records, context):
+        kept = records.join(context.named_input(self.table), on="id", how="anti")
+        return Outcome(kept, filtered=records.height - kept.height)
+
+
+def test_a_named_input_is_made_first_and_is_not_part_of_the_balance(project):
+    def source(name, text):
+        return [Read(name=f"{name}_file", files={"a.csv": text}, depends="none"), Parse(name=name, format="csv")]
+
+    steps = [*source("rows", "id,n\n1,1\n2,2\n"), Without(name="w", table="gone"), *source("gone", "id,n\n2,0\n3,0\n")]
+    for only in (None, ["w"]):
+        result = project.run(pipeline=Pipeline(name="p", steps=steps), only=only)
+        assert (result.records("w")["id"].to_list(), step(result, "w").records_in) == (["1"], 2)
+    with pytest.raises(ValueError, match="unknown step `gone`"):
+        Pipeline(name="p", steps=steps[:3])
 
 
 def test_one_cause_is_said_once_and_a_wholly_refused_file_is_named(project):

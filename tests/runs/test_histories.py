@@ -70,11 +70,15 @@ class History(RuleBasedStateMachine):
         finally:
             shutil.rmtree(self.scratch)
 
-    @initialize(memory_limit=st.sampled_from([None, "1GB"]), rows=st.lists(ROW, min_size=1, max_size=3))
-    def begin(self, memory_limit, rows):
+    @initialize(
+        memory_limit=st.sampled_from([None, "1GB"]), rows=st.lists(ROW, min_size=1, max_size=3), fixes=st.none() | ANY
+    )
+    def begin(self, memory_limit, rows, fixes):
         self.memory_limit = memory_limit
         self.define()
         self.arrive("a.csv", [("x", "bad"), *rows], then_run=True)
+        if fixes is not None:
+            self.correct(fixes, fixes=True, then_replay=False)
 
     @rule(name=NAMES, rows=st.lists(ROW, max_size=3), then_run=st.booleans())
     def arrive(self, name, rows, then_run):
@@ -101,12 +105,20 @@ class History(RuleBasedStateMachine):
             self.put(name, rows)
         self.run()
 
+    @rule(fails_at=ANY, which=ANY)
+    def fail_correct_and_resume(self, fails_at, which):
+        self.run(fails_at)
+        self.correct(which, fixes=True, then_replay=False)
+        if self.failed:
+            self.resume()
+
     @rule(fails_at=st.none() | ANY)
     def run(self, fails_at=None):
         arrival = self.oracle.read(self.inbox) if fails_at is None or self.step_at(fails_at) != "read" else None
         result = self.execute(fails_at)
         self.failed = (result.run_id, arrival) if result.status == "failure" else None
         self.note(result, arrival)
+        assert (result.status == "failure") == (fails_at is not None)
 
     @rule()
     def run_without_delivering(self):
@@ -121,7 +133,8 @@ class History(RuleBasedStateMachine):
         (run_id, arrival), pipeline = self.failed, self.pipeline()
         if steps := EarlierRun.named(pipeline, run_id).unfinished(pipeline):
             self.failed, arrival = None, arrival or self.oracle.read(self.inbox)
-            self.note(self.execute(only=steps, request={"resumes": run_id}), arrival)
+            self.note(result := self.execute(only=steps, request={"resumes": run_id}), arrival)
+            assert "fixed" not in result.refused()["state"]
 
     @rule(which=ANY, fixes=st.sampled_from([True, True, False]), then_replay=st.booleans())
     def correct(self, which, fixes, then_replay):
@@ -166,13 +179,14 @@ class History(RuleBasedStateMachine):
         for arrival in (arrival for number, arrival in self.arrivals.items() if number not in kept):
             arrival.frozen = dict(self.oracle.corrections) if arrival.frozen is None else arrival.frozen
 
-    @rule(which=ANY, says_so=st.booleans())
-    def rename_a_step(self, which, says_so):
-        step = pick(self.steps, which)
-        if "renamed_from" not in step and (says_so or step["action"] not in ("read", "merge")):
-            step |= {"name": f"step{next(self.numbers)}", "renamed_from": step["name"] if says_so else None}
-            self.define()
-            self.failed = None
+    @rule(which=st.none() | ANY, says_so=st.booleans())
+    def rename_steps(self, which, says_so):
+        for step in self.steps if which is None else [pick(self.steps, which)]:
+            if "renamed_from" not in step:
+                is_needed = says_so or step["action"] in ("read", "merge")
+                step |= {"name": f"step{next(self.numbers)}", "renamed_from": step["name"] if is_needed else None}
+        self.define()
+        self.failed = None
 
     @rule()
     def move_the_project(self):

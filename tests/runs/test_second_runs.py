@@ -73,6 +73,15 @@ def test_a_fix_keeps_its_row_when_the_header_moves(project):
     assert rows(project) == ["a,1", "b,2"]
 
 
+@pytest.mark.parametrize("between", [[], [CHECK | {"name": "other", "fields": {"id": "text", "amount": "text"}}]])
+def test_a_fix_goes_to_the_step_that_now_refuses_its_row(project, between):
+    send(project, "a", "a,?")
+    project.run(READ, PARSE, CHECK, WHOLE, WRITE)
+    project.fix(project.letters()[0], amount=1)
+    project.run(READ, PARSE, *between, CHECK | {"name": "renamed"}, WHOLE, WRITE)
+    assert (rows(project), project.letters()) == (["a,1"], [])
+
+
 def test_a_discarded_file_loses_no_row_once_it_can_be_read(project):
     project.write("in/a.csv", "id,amount\nx,1\nè,2\n".encode("cp1252"))
     project.run(READ, PARSE, CHECK, WHOLE, WRITE)

@@ -5,10 +5,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -25,24 +25,12 @@ from noeva_dagster.model.refusals import one_fault
 from noeva_dagster.security.user_code import resolve
 from noeva_dagster.state.blobs import Pack, Stored
 from noeva_dagster.state.staging import NEW_FILE, write_and_close
+from noeva_dagster.steps.process.options import Input, ProcessOptions
 from noeva_dagster.steps.process.reuse import Processed, launch_of, recall
-
-if TYPE_CHECKING:
-    from noeva_dagster.steps.process.step import Process
 
 PRODUCED = "produced"
 _NOT_RETRIED = ("bad_input_name", "invalid_record", "unreadable_file", "cancelled")
 _NAME_ERRORS = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EILSEQ)
-
-
-@dataclass(frozen=True)
-class Input:
-    """What an `input=` function gives the program."""
-
-    files: Mapping[str, bytes | str | Path] = field(default_factory=dict)
-    """By path in the program's folder: the bytes, a text, or a file to copy."""
-    args: Sequence[str] = ()
-    """Follow `record_args`."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +59,7 @@ class _Refused(Exception):
 class Launches:
     """What the launches of one step share. `process` is called from several threads."""
 
-    step: "Process"
+    step: ProcessOptions
     records: pl.DataFrame
     executable: str
     environment: Mapping[str, str]

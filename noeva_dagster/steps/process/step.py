@@ -1,21 +1,19 @@
 import hashlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import polars as pl
-from pydantic import Field, PlainValidator
 
-from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.programs import ProgramStep
 from noeva_dagster.engine.protocols import Linked, MakesFiles, OwnRetries, Sharded
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.launcher.program import locate
 from noeva_dagster.model.errors import OptionError, StepError
-from noeva_dagster.model.options import Options, Positive, Text, Value, check_names_only
+from noeva_dagster.model.options import check_names_only
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import (
     BLOB,
@@ -32,38 +30,15 @@ from noeva_dagster.model.records import (
     unsafe_name,
 )
 from noeva_dagster.model.threads import for_each
-from noeva_dagster.security.user_code import Code, resolve
+from noeva_dagster.security.user_code import resolve
 from noeva_dagster.state.run_folder import RunFolder, shard_name
-from noeva_dagster.steps.process.launches import PRODUCED, Input, Launches
+from noeva_dagster.steps.process.launches import PRODUCED, Launches
+from noeva_dagster.steps.process.options import ProcessOptions
 from noeva_dagster.steps.process.results import gathered, produced_origin, refusals
 from noeva_dagster.steps.process.reuse import Processed, remember
 
 
-def _template_or_function(given: Any) -> Any:
-    if not callable(given) and not (isinstance(given, str) and given):
-        raise OptionError("expected a path, such as ingresso/{{name}}")
-    return given
-
-
-class Stdin(Options):
-    """Streams the record's file in, decrypted."""
-
-    key: Text
-    """The vault name of an age identity. A file that is cut short or altered is refused, with all that came of it."""
-
-
-class Stdout(Options):
-    """Makes stdout a produced file. There is then no summary."""
-
-    file: Text
-    """Its name, which may hold the record's fields."""
-    key: Text | None = None
-    """The vault name of an age key, to which it is encrypted as it comes."""
-
-    templates = frozenset({"file"})
-
-
-class Process(ProgramStep, Sharded, MakesFiles, Linked, OwnRetries):
+class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
     """Runs a program once for each file or row.
 
     There is no shell. The program starts in a new folder, which is always removed afterwards. The record goes on with
@@ -72,42 +47,6 @@ class Process(ProgramStep, Sharded, MakesFiles, Linked, OwnRetries):
     """
 
     action: Literal["process"] = "process"
-    executable: Text
-    """A path, or a bare name if `PATH` is passed. No param can set it."""
-    args: list[Value] = Field(default_factory=list)
-    """The same for every record. Name a file beside the definition as `{{pipeline_dir}}/name`."""
-    version: Text | None = None
-    """The program's version, for the plan."""
-    sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
-    """The step fails unless the executable has this digest."""
-    timeout_ms: Positive
-    """For each record."""
-    record_args: list[Value] = Field(default_factory=list)
-    """Follow `args`. Each is exactly one argument, and may hold the record's fields."""
-    input: Annotated[str | Callable[..., Input], PlainValidator(_template_or_function, json_schema_input_type=str)] = (
-        "ingresso/{{name}}"
-    )
-    """Where the record's file is put. A name with `..`, a leading `/`, a `\\` or an empty segment refuses the record.
-    In Python, also a function from the record to an `Input`."""
-    output_dir: Text = "uscita"
-    """Made beforehand. Its regular files are taken, subfolders included, in name order. Links are not followed."""
-    output_name: Text = "{{produced}}"
-    """Renames each produced file; `{{produced}}` is its own name."""
-    summary: Contract | None = None
-    """A contract for stdout. Without it, any JSON document passes."""
-    stdin: bool | Stdin = False
-    """Streams the record's file in. It is then put in the folder only if `input` is given."""
-    stdout: Stdout | None = None
-    """See below."""
-    merge: Code | None = None
-    """A function from the record and a `Produced` to the next record's fields."""
-    concurrency: Positive = 1
-    """Records at once. Their order is kept."""
-    shards: Positive = 1
-    """Parts that are [spread over workers](scale.md#beyond-one-machine), each with its own `concurrency`."""
-    base_dir: Text | None = None
-    """Where the folders are made. By default the launcher's `base_dir`, else the system's temporary folder."""
-
     takes, gives, refuses = Kind.EITHER, Kind.BOTH, Kind.EITHER
     fixed = ProgramStep.fixed | {"executable"}
     templates = frozenset({"record_args", "input", "output_name"})
@@ -141,10 +80,6 @@ class Process(ProgramStep, Sharded, MakesFiles, Linked, OwnRetries):
         """Whether a program names its files after its input shows only when it runs, and `write` checks that."""
         named = {*names_in(self.output_name), *(names_in(self.stdout.file) if self.stdout else ())}
         return not (named - {PRODUCED} if self.stdout else named)
-
-    def input_template(self, records: pl.DataFrame) -> str | None:
-        by_default = BLOB in records.columns and not self.stdin
-        return self.input if isinstance(self.input, str) and (by_default or "input" in self.model_fields_set) else None
 
     def _templates(self) -> list[tuple[str, str]]:
         return [

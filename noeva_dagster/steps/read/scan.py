@@ -5,14 +5,11 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from noeva_dagster.locations.source import FileChanged, ListedFile, Source
 from noeva_dagster.model.options import seconds
 from noeva_dagster.state.ledger import Ledger
-
-if TYPE_CHECKING:
-    from noeva_dagster.steps.read.step import Read
 
 _TEMPORARY = re.compile(r"(?i)(?:^|/)(?:\.|~\$)|\.(?:part|filepart|tmp|crdownload)(?:/|$)")
 
@@ -25,9 +22,9 @@ class SourceScan:
     ready: list[ListedFile] = field(default_factory=list)  # in name order
 
     @classmethod
-    def of(cls, step: "Read", source: Source) -> "SourceScan":
-        scan, files = cls(), sorted(source.listing(step.recursive), key=lambda file: file.name)
-        matches, min_age, now = step.pattern.search, seconds(step.min_age or "0s"), time.time()
+    def of(cls, source: Source, pattern: re.Pattern[str], recursive: bool, age: str | None) -> "SourceScan":
+        scan, files = cls(), sorted(source.listing(recursive), key=lambda file: file.name)
+        matches, min_age, now = pattern.search, seconds(age or "0s"), time.time()
         for file in files:
             if source.is_folder and _TEMPORARY.search(file.name):
                 scan.temporary.append(file)

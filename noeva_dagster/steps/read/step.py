@@ -1,6 +1,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import takewhile
@@ -14,6 +15,7 @@ from noeva_dagster.engine.protocols import FileSource
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.locations.kept_source import KeptSource
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
+from noeva_dagster.locations.registry import SourceOptions
 from noeva_dagster.locations.source import FileChanged, ListedFile, Source
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Duration, Regex, Size, Text, byte_count
@@ -27,7 +29,7 @@ from noeva_dagster.state.known_files import identify
 from noeva_dagster.state.ledger import Ledger
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import executions
-from noeva_dagster.steps.located import FOLDERS, LocationStep
+from noeva_dagster.steps.located import LocationStep
 from noeva_dagster.steps.read.scan import NewFileDetector, SourceScan
 
 LISTING = ".listing"  # every file that the step took, the refused ones too
@@ -47,7 +49,7 @@ class _TooLarge(Exception):
     pass
 
 
-class Read(LocationStep, FileSource):
+class Read(SourceOptions, LocationStep, FileSource):
     """Takes files, in name order, and keeps their bytes.
 
     In a folder it passes over hidden and temporary names (`.part`, `.filepart`, `.tmp`, `.crdownload`, `~$…`), and
@@ -82,7 +84,7 @@ class Read(LocationStep, FileSource):
     def check(self) -> None:
         if (self.from_ is None) == (self.files is None):
             raise OptionError("give either `from` or `files`")
-        self.check_location(self.location, "from", ("amazon",))
+        self.check_location("from")
         for name in self.files or ():
             if unsafe_name(name):
                 raise OptionError("a file's name is a relative path, with no `..`", "files", name)
@@ -102,17 +104,9 @@ class Read(LocationStep, FileSource):
         return self.takes_only_new
 
     def source(self, context: StepContext) -> AbstractContextManager[Source]:
-        if self.scheme in FOLDERS:
-            return self.remote_folder(context)
-        if self.scheme == "amazon":
-            from noeva_dagster.locations import amazon
-
-            return amazon.connect(self.site(context), context.run.secrets)
-        if self.scheme:
-            from noeva_dagster.locations import web
-
-            return web.connect(self.site(context), partial(self._remembered, context.run))
-        return nullcontext(LocalSource(context.path(self.from_)) if self.from_ else InlineSource(self.files or {}))
+        if self.from_ is None or self.kind.source is None:
+            return nullcontext(InlineSource(self.files or {}))
+        return self.kind.source(replace(self.site(context.run), remembered=partial(self._remembered, context.run)))
 
     def _remembered(self, run: RunContext, name: str) -> tuple[str, Callable[[], Iterator[bytes]]] | None:
         entry = self.detector(run).entries.get(name)
@@ -125,9 +119,12 @@ class Read(LocationStep, FileSource):
             return 0
         if not (path := run.path(self.from_)).exists():  # a task may yet make it
             return 0
-        detector, files = self.detector(run), SourceScan.of(self, LocalSource(path)).ready
+        detector, files = self.detector(run), self.scan(LocalSource(path)).ready
         sizes = (file.size or 0 for file in files if not (self.only_new and detector.is_unchanged(file)))
         return sum(size for size in sizes if size <= byte_count(self.max_size))
+
+    def scan(self, source: Source) -> SourceScan:
+        return SourceScan.of(source, self.pattern, self.recursive, self.min_age)
 
     def detector(self, run: RunContext) -> NewFileDetector:
         return NewFileDetector(Ledger(run.home.operations, run.pipeline, run.key_of(self.name)), self.max_size)
@@ -154,7 +151,7 @@ class Read(LocationStep, FileSource):
         """The files, the origin of each by its name, and how many were left."""
         run = context.run
         with self.source(context) as source:
-            scan = SourceScan.of(self, source)
+            scan = self.scan(source)
             if not (scan.ready or scan.young or self.files):
                 where = self.places(run.working_dir).get("source", "`files`")
                 context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")

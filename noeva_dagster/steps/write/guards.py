@@ -1,35 +1,35 @@
 """Before anything is delivered: what it would replace, and whether that may be."""
 
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.protocols import Delivery
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.model.records import FILE, ORIGIN, RECORDS, file_origin, member_of
 from noeva_dagster.model.refusals import one_fault, refuse_each
+from noeva_dagster.steps.located import LocationStep
 from noeva_dagster.steps.write.plan import AT, DIFFERS, DeliveryPlan
-
-if TYPE_CHECKING:
-    from noeva_dagster.steps.write.step import Write
 
 _RENAME = "Name the files after their input, such as `output_name: '{{stem}}/{{produced}}'`"
 
 
-def check(step: "Write", plan: DeliveryPlan, context: StepContext) -> list[pl.DataFrame]:
+def check(
+    step: LocationStep, plan: DeliveryPlan, context: StepContext, shrink_limit: Decimal | None
+) -> list[pl.DataFrame]:
     """Takes out of `changes` what must not be delivered, and returns the files that are refused."""
     run, position = context.run, context.position
     refused = _refuse_clashes(step, plan, context)
-    # Listings are added to earlier ones, so passing over them would lose them, and sending them may undo later ones.
-    is_whole = not (position.only_new and step.scheme == "amazon")
+    # Rows are added to earlier ones, so passing over them would lose them, and sending them may undo later ones.
+    is_whole = not (position.only_new and step.kind.deliver_rows)
     refuse_to_go_back(plan, run, may_leave=is_whole)
     if plan.left.height and position.only_new:
         context.warn(f"a later run has replaced these, and they stay: {cut(', '.join(plan.left['name']), 500)}")
     if not position.only_new and not run.is_replay:
         _warn_of_files_left(step, plan, context)
-    if is_whole and not run.allow_shrink and (limit := step.shrink_limit(position.after_merge)) is not None:
-        _refuse_to_shrink(plan, limit)
+    if is_whole and not run.allow_shrink and shrink_limit is not None:
+        _refuse_to_shrink(plan, shrink_limit)
     return refused
 
 
@@ -60,7 +60,7 @@ def _refuse_to_shrink(plan: DeliveryPlan, limit: Decimal) -> None:
             )
 
 
-def _warn_of_files_left(step: "Write", plan: DeliveryPlan, context: StepContext) -> None:
+def _warn_of_files_left(step: LocationStep, plan: DeliveryPlan, context: StepContext) -> None:
     last = plan.earlier.filter(step=context.key, arrival=pl.col("arrival").max()).filter(pl.col("version_of").is_null())
     gone = last.filter(pl.col("arrival") < context.run.arrival).join(plan.due, on="name", how="anti")
     if left := [name for name in gone["name"].sort() if _may_be_there(step, name, context)]:
@@ -68,17 +68,17 @@ def _warn_of_files_left(step: "Write", plan: DeliveryPlan, context: StepContext)
         context.warn(f"delivered last time and not now, and still in {where}: {cut(', '.join(left), 500)}")
 
 
-def _may_be_there(step: "Write", name: str, context: StepContext) -> bool:
-    return bool(step.scheme) or (context.path(step.to) / name).exists()
+def _may_be_there(step: LocationStep, name: str, context: StepContext) -> bool:
+    return bool(step.scheme) or (context.path(step.location) / name).exists()
 
 
-def _refuse_clashes(step: "Write", plan: DeliveryPlan, context: StepContext) -> list[pl.DataFrame]:
+def _refuse_clashes(step: LocationStep, plan: DeliveryPlan, context: StepContext) -> list[pl.DataFrame]:
     """The name stays with the input that had it. A clash that no program caused is the definition's, and fails."""
-    if step.scheme == "feed" and plan.due.height > 1:
+    if step.kind.has_one_file and plan.due.height > 1:
         raise StepError("a feed is one file, and this step was given several")
     is_others = (pl.col("slot") != pl.col("slot_before")) & pl.col("input").ne_missing(pl.col("input_before"))
     clashes: dict[int, str] = {}
-    if context.position.only_new and step.replaces_deliveries:
+    if context.position.only_new and isinstance(step, Delivery) and step.replaces_deliveries:
         clashes = {
             at: f"{name} was made from another input file by run {run_id[:8]}, and with `only_new` would be lost. "
             f"{_RENAME}, or say `if_exists`"

@@ -4,6 +4,8 @@ The database changes in one transaction. The store only gains files, which a sec
 """
 
 import json
+import os
+import re
 from collections import defaultdict
 from itertools import takewhile
 from pathlib import Path
@@ -17,6 +19,7 @@ from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import digest, file_origin
 from noeva_dagster.state.contents import contents_of
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.staging import staged
 
 revision = "0002"
 down_revision = "0001"
@@ -44,6 +47,8 @@ _OF_A_LETTER = ("code", "message", "errors", "record", "details", "cause", "type
 
 
 def upgrade() -> None:
+    for stream in context.config.attributes["store"].glob("runs/*/*/*.parquet"):
+        _write_layout(stream)
     _change_tables()
     (tables := sa.MetaData()).reflect(op.get_bind())
     for pipeline in (
@@ -51,6 +56,18 @@ def upgrade() -> None:
     ):
         _Pipeline(pipeline, tables, context.config.attributes["store"]).upgrade()
     op.drop_table("snapshots")
+
+
+def _write_layout(stream: Path) -> None:
+    """Format 1 had it in the Parquet footer, as a key, then a Thrift string: the byte 0x18, a varint and the text."""
+    with stream.open("rb") as file:
+        end = file.seek(max(0, file.seek(0, os.SEEK_END) - 8))
+        file.seek(max(0, end - int.from_bytes(file.read(4), "little")))
+        found = re.search(rb"(?s)noeva\.(selection|parts)\x18[\x80-\xff]*[\0-\x7f](\{.*)", file.read())
+    if found:
+        with staged(stream.with_suffix(".layout")) as layout:
+            value, _ = json.JSONDecoder().raw_decode(found[2].decode("latin-1"))
+            layout.write_text(json.dumps({found[1].decode(): value}), encoding="utf-8")
 
 
 def _change_tables() -> None:

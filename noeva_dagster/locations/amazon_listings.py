@@ -1,12 +1,11 @@
 """A `write` to `amazon:`. It counts listings, and each that Amazon does not apply is refused."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import Any
 
 import polars as pl
 
-from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.step import Outcome
-from noeva_dagster.locations.access import Site
+from noeva_dagster.locations.location import RowsSent, Site
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.placeholders import as_text
@@ -15,20 +14,17 @@ from noeva_dagster.model.refusals import one_fault, refuse_each
 from noeva_dagster.state.blobs import Blobs
 
 
-@dataclass(frozen=True)
 class Listings:
-    rows: pl.DataFrame  # for the account
-    listings: list[Record]
-
-    @classmethod
-    def of(cls, records: pl.DataFrame, blobs: Blobs) -> "Listings":
+    def __init__(self, connect: Callable[[Site], Any], site: Site, records: pl.DataFrame) -> None:
         """From rows, or from JSON files: a list, one listing a line, or a whole feed with its `messages`."""
+        self._connect, self._site = connect, site
         if BLOB not in records.columns:
-            return cls(records, pick(records, fields_of(records)).to_dicts())
-        places, listings = [], []
+            self.rows, self.listings = records, pick(records, fields_of(records)).to_dicts()
+            return
+        places, self.listings = [], []
         for file in records.iter_rows(named=True):
-            found = _in_file(file, blobs)
-            listings += found
+            found = _in_file(file, site.home.blobs)
+            self.listings += found
             places += [
                 {
                     "sku": as_text(listing.get("sku", listing.get("id"))),
@@ -38,10 +34,9 @@ class Listings:
                 }
                 for row, listing in enumerate(found, 1)
             ]
-        return cls(pl.DataFrame(places, schema={"sku": pl.String(), **IDENTITY}), listings)
+        self.rows = pl.DataFrame(places, schema={"sku": pl.String(), **IDENTITY})
 
     def as_one_file(self) -> pl.DataFrame:
-        """For the guards on deliveries. No listings are no delivery."""
         whole = {
             "name": "the listings",
             "sha256": digest(json_text(self.listings)),
@@ -50,35 +45,28 @@ class Listings:
         }
         return pl.DataFrame([whole]).head(len(self.listings))
 
-    def send(self, site: Site, context: StepContext) -> Outcome:
-        from noeva_dagster.locations import amazon
-
-        assert site.access.amazon
-        messages, faults, feeds, size = {}, {}, [], site.access.amazon.messages_per_feed
-        with amazon.connect(site, context.run.secrets) as market:
+    def send(self, stops_at_refusal: bool, progress: Callable[[int, int], None]) -> RowsSent:
+        site = self._site
+        messages, faults, feeds, size = {}, {}, [], site.options.amazon.messages_per_feed
+        with self._connect(site) as market:
             for position, listing in enumerate(self.listings):
                 try:
                     messages[position] = market.message(listing)
                 except ValueError as error:
                     faults[position] = one_fault("invalid_record", str(error))
-            positions = [] if faults and context.fails_on_refusal else list(messages)
+            positions = [] if faults and stops_at_refusal else list(messages)
             for start in range(0, len(positions), size):
                 batch = positions[start : start + size]
-                context.run.require_lock()
+                site.require_lock()
                 feed, refused = market.submit([messages[position] for position in batch])
                 feeds.append(feed)
                 faults |= {
                     batch[at]: _fault(messages[batch[at]]["sku"], issues, feed) for at, issues in refused.items()
                 }
-                context.progress(start + len(batch), len(positions))
+                progress(start + len(batch), len(positions))
         applied = self.rows[pl.Series([position for position in positions if position not in faults], dtype=pl.UInt32)]
-        return Outcome(
-            applied,
-            [refuse_each(self.rows, dict(sorted(faults.items())))],
-            records_in=len(self.listings),
-            unreached=len(messages) - len(positions),
-            figures={"feeds": feeds},
-        )
+        refusals = refuse_each(self.rows, dict(sorted(faults.items())))
+        return RowsSent(applied, refusals, len(messages) - len(positions), {"feeds": feeds})
 
 
 def _fault(sku: str, issues: list[Record], feed: str) -> Record:

@@ -1,0 +1,140 @@
+"""What `read` and `write` need of a kind of location, and what they give it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import polars as pl
+
+from noeva_dagster.clients.auth import Auth, Credentials
+from noeva_dagster.locations.source import Source
+from noeva_dagster.model.errors import OptionError
+from noeva_dagster.model.options import Count, Options, Text
+from noeva_dagster.security.vault import Secrets
+from noeva_dagster.state.home import Home
+
+IfExists = Literal["replace", "new_version", "fail"]
+
+
+class ServerOptions(Options):
+    auth: Auth | None = None
+    """See below. For S3, `user` and `password` are the access key's id and secret."""
+    timeout_ms: Count = 30_000
+    """The longest silence of a remote end; 0 for none."""
+    ca_file: Text | None = None
+    """HTTPS, FTPS and S3: the certificates to trust, in place of the usual ones."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One step's location, in one run."""
+
+    location: str
+    address: str  # for messages
+    options: Any  # the step's
+    working_dir: Path
+    home: Home
+    secrets: Secrets
+    pipeline: str
+    step: str  # its key
+    owner: str  # tells its temporary files from any other step's
+    require_lock: Callable[[], None]
+    # From a file's name to the version and the bytes that were last taken under it, if those are still kept.
+    remembered: Callable[[str], tuple[str, Callable[[], Iterator[bytes]]] | None] = lambda _: None
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        auth: Auth = self.options.auth or Auth()
+        return auth.revealed(self.secrets)
+
+    @property
+    def url(self) -> SplitResult:
+        return urlsplit(self.location)
+
+    @property
+    def path(self) -> str:
+        """`/~/` starts from the user's own folder."""
+        path = unquote(self.url.path).rstrip("/")
+        return "." + path[2:] if f"{path}/".startswith("/~/") else path or "/"
+
+    @property
+    def user(self) -> str | None:
+        return self.credentials.user or (self.url.username and unquote(self.url.username))
+
+    @property
+    def timeout(self) -> float | None:
+        return self.options.timeout_ms / 1000 or None
+
+    @property
+    def ca_file(self) -> Path | None:
+        return self.local(self.options.ca_file) if self.options.ca_file else None
+
+    def local(self, written: str) -> Path:
+        return self.working_dir / Path(written).expanduser()
+
+    def __str__(self) -> str:
+        return self.address
+
+
+class OutputFile(NamedTuple):
+    name: str
+    size: int
+    sha256: str
+    chunks: Callable[[], Iterator[bytes]]
+    replaces: str | None = None  # the SHA-256 of its own earlier form, which goes whatever `if_exists` says
+
+
+@dataclass
+class DeliveryResult:
+    written: list[bool]  # for each file; one that was there already is left untouched
+    versions: dict[str, str] = field(default_factory=dict)  # the new name of each file that `new_version` kept
+    removed: list[str] = field(default_factory=list)  # of the files to withdraw
+
+
+class RowsSent(NamedTuple):
+    applied: pl.DataFrame
+    refused: pl.DataFrame
+    unreached: int
+    figures: dict[str, Any]
+
+
+class RowDelivery(Protocol):
+    @property
+    def rows(self) -> pl.DataFrame: ...
+
+    def as_one_file(self) -> pl.DataFrame:
+        """For the guards on deliveries. No rows are no file."""
+
+    def send(self, stops_at_refusal: bool, progress: Callable[[int, int], None]) -> RowsSent: ...
+
+
+def check_url(location: str, options: Any, option: str) -> None:
+    try:
+        url = urlsplit(location)
+        has_host = bool(url.hostname) and url.port != 0
+    except ValueError:
+        has_host = False
+    if not has_host:
+        raise OptionError("is not a URL with a host, and a port if any", option)
+    if url.password:
+        raise OptionError("a password is never part of a URL; put it in the vault and name it under `auth`", option)
+
+
+@dataclass(frozen=True)
+class Location:
+    """`deliver` takes the files, and by name the SHA-256 of those to withdraw."""
+
+    source: Callable[[Site], AbstractContextManager[Source]] | None = None
+    deliver: Callable[[Site, Sequence[OutputFile], Mapping[str, str]], DeliveryResult] | None = None
+    deliver_rows: Callable[[Site, pl.DataFrame], RowDelivery] | None = None
+    check: Callable[[str, Any, str], None] = check_url
+    clean_up: Callable[[Site], object] = lambda _: None  # after a worker has died
+    adds: Callable[[Any], bool] = lambda _: False  # with these options, what is sent joins what was sent before
+    is_folder: bool = False  # it can tell what exists, and keep a version
+    is_per_step: bool = False  # written as `name:`, with no address
+    has_one_file: bool = False  # whatever its name, and kept in the home
+    quotes_params: bool = False  # a value in it is percent-encoded

@@ -1,0 +1,41 @@
+"""All that is used of Dagster beyond its public API. `tests/test_internals.py` fails when any of it moves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dagster as dg
+from dagster._core.errors import DagsterUnknownStepStateError as DagsterUnknownStepStateError
+from dagster._core.execution.retries import RetryMode as RetryMode
+from dagster._core.instance.ref import InstanceRef as InstanceRef
+from dagster._utils.schedules import cron_string_iterator as cron_string_iterator
+
+STORAGE_MODULES = ["dagster._core.storage.runs", "dagster._core.storage.event_log"]  # slow to import
+NO_COMPUTE_LOGS = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+
+
+def executor_of(definition: dg.ExecutorDefinition, context: dg.InitExecutorContext, **config: Any) -> dg.Executor:
+    assert definition.executor_creation_fn is not None
+    return definition.executor_creation_fn(context._replace(executor_config={"retries": {"enabled": {}}, **config}))
+
+
+def with_executor(plan_context: Any, executor: Any) -> Any:
+    return type(plan_context)(plan_context.plan_data, plan_context.log, executor, plan_context.output_capture)
+
+
+def dev_command() -> Any:
+    from dagster._cli.dev import dev_command
+
+    return dev_command
+
+
+def storage_tables() -> list[tuple[Callable[[Any], Any], list[Any]]]:
+    """For each storage of an instance: how to connect to it, and its tables apart from the events."""
+    from dagster._core.storage.event_log.schema import DynamicPartitionsTable
+    from dagster._core.storage.runs.schema import BulkActionsTable, RunsTable, RunTagsTable, SnapshotsTable
+    from dagster._core.storage.schedules.schema import InstigatorsTable, JobTable, JobTickTable
+
+    return [
+        (lambda each: each.run_storage.connect(), [SnapshotsTable, RunsTable, RunTagsTable, BulkActionsTable]),
+        (lambda each: each.schedule_storage.connect(), [JobTable, InstigatorsTable, JobTickTable]),
+        (lambda each: each.event_log_storage.index_connection(), [DynamicPartitionsTable]),
+    ]
