@@ -47,6 +47,7 @@ def section(title, model, shown, without=()):
     """Each map of options that the model holds follows it, the first time that it is met."""
     shown.add(model)
     names = [name for name in model.model_fields if name not in without]
+    names.sort(key=lambda name: not model.model_fields[name].is_required())
     yield f"{title}\n\n{inspect.cleandoc(model.__doc__)}\n"
     if example := getattr(model, "example", None):
         yield f"```yaml\n- {example}\n```\n"
