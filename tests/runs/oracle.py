@@ -86,9 +86,11 @@ class Oracle:
     def refused(self):
         """The name and row number of each record that must be waiting in the newest version of a file."""
         newest = {file.slot: (arrival, file) for arrival, file, _ in self.deliveries()}
+        named = {file.name: file for _, file, _ in self.deliveries()}  # another file may have been renamed over it
         return {
             (file.slot, file.rows, number)
             for arrival, file in newest.values()
+            if self.only_new or named[file.name] == file
             for number, (_, amount) in enumerate(self.corrected(arrival, file), 1)
             if isinstance(amount, str)
         }
