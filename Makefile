@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 SAMPLE := assets/movimenti_per_conto
 
-.PHONY: demo test lint bench crash cluster docs
+.PHONY: demo test test-slow lint bench crash cluster docs
 
 demo: .venv/installed
 	@$(BIN)/noeva run $(SAMPLE)/pipeline.yaml >/dev/null || test $$? -eq 2
@@ -10,8 +10,13 @@ demo: .venv/installed
 	@printf '\nRefused:\n\n' && $(BIN)/noeva dead-letters list $(SAMPLE)/pipeline.yaml
 	@printf '\nTo see the run: $(BIN)/noeva serve prints the links to the console and the Dagster UI (http://127.0.0.1:3000)\n'
 
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4
+
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) --dist worksteal -m "not slow"
+
+test-slow: .venv/installed-dev
+	$(PYTEST) --dist loadfile -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from dagster._core.definitions.reconstruct import ReconstructableRepository
 from hypothesis import HealthCheck, settings
 
 from noeva_dagster.orchestration.workspace import open_instance
+from noeva_dagster.state.home import Home
 from tests.support import Project, needs
 
 settings.register_profile(
@@ -17,8 +18,29 @@ settings.register_profile("deep", settings.get_profile("quick"), derandomize=Fal
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.fixture(scope="session")
+def empty_databases(tmp_path_factory):
+    """Making Noeva's tables and Dagster's takes longer than most tests, so each new home gets a copy."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("NOEVA_HOME", raising=False)
+        patch.delenv("DAGSTER_HOME", raising=False)
+        home = Home.of(folder := tmp_path_factory.mktemp("prepared"))
+        home.operations.runs("p")
+        open_instance(folder).dispose()
+    return {path.relative_to(home.path): path for path in home.path.rglob("*.db")}
+
+
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, empty_databases):
+    def create(home, create=Home.create):
+        is_new = not home.exists()
+        create(home)
+        for name, path in empty_databases.items() if is_new and not home.settings.database else ():
+            (home.path / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, home.path / name)
+        return home
+
+    monkeypatch.setattr(Home, "create", create)
     monkeypatch.delenv("NOEVA_HOME", raising=False)
     monkeypatch.delenv("DAGSTER_HOME", raising=False)
     monkeypatch.delenv("NOEVA_VAULT_IDENTITY", raising=False)

@@ -41,6 +41,12 @@ def needs(available, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def public(name):
+    """A file or folder of the public test data, which is kept outside the project."""
+    needs((PUBLIC / name).exists(), f"../shared/public/{name}")
+    return PUBLIC / name
+
+
 def wait_for(condition, seconds=40):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

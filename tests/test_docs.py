@@ -42,6 +42,7 @@ def check_session(session):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if re.search("```(console|python)", page.read_text())], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_a_page_can_be_followed(project, page):
     for tool in set(re.findall(r"[$|] (jq|sqlite3|age) ", page.read_text())):
         needs(shutil.which(tool), tool)

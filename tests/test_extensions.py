@@ -41,6 +41,7 @@ def shout(text):
 """
 
 
+@pytest.mark.slow
 def test_an_installed_package_adds_an_action_and_a_function(project):
     project.write("package/pyproject.toml", PACKAGE)
     project.write("package/greetings.py", MODULE)

@@ -7,7 +7,11 @@ import sysconfig
 import venv
 import zipfile
 
+import pytest
+
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_wheel_makes_a_project_and_runs_its_sample(project):

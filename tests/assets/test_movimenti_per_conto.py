@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support import HEADER, PUBLIC, ROOT, letters, step
+from tests.support import HEADER, PUBLIC, ROOT, letters, needs, step
 
 ROW = "C1;2026-01-05;Affitto;-950.00\n"
 
@@ -57,7 +57,7 @@ def test_too_many_rows_deliver_nothing(project):
 def cases():
     for listing in (ROOT / "tests/cases/cases.json", PUBLIC / "banks/cases.json"):
         if not listing.exists():
-            yield pytest.param(None, None, marks=pytest.mark.skip("the public test data is not beside this checkout"))
+            yield pytest.param(None, None, id="public")
             continue
         for case in json.loads(listing.read_bytes()):
             yield pytest.param(case, listing.parent / case["file"], id=case["name"])
@@ -65,6 +65,7 @@ def cases():
 
 @pytest.mark.parametrize(("case", "path"), list(cases()))
 def test_statements_as_banks_write_them(project, case, path):
+    needs(case, "../shared/public/banks")
     fields = {
         "conto": {"type": "text"},
         "data": {"type": "date"},

@@ -60,6 +60,7 @@ def test_a_faulty_source_changes_no_export_and_is_named(feed, source, fault):
     assert cause in why
 
 
+@pytest.mark.slow
 def test_a_catalogue_that_shrinks_is_delivered_only_when_allowed(feed):
     good = exports(feed)
     feed.write("sources/stock.xml", '<stock><item sku="0017"><onHand>1</onHand></item></stock>')

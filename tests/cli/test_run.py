@@ -10,6 +10,8 @@ from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.state.home import Home
 from tests.support import wait_for
 
+pytestmark = pytest.mark.slow
+
 WAITING = """
 import pathlib, time
 

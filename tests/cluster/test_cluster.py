@@ -22,6 +22,8 @@ from tests.cluster.support import configure, kill, worker
 from tests.servers import console_of, postgres, redis_server
 from tests.support import ROOT, Project, free_port, is_alive, pids_in, program
 
+pytestmark = pytest.mark.slow
+
 READ, WRITE = {"action": "read", "from": "in", "only_new": True}, {"action": "write", "to": "out"}
 HOLD = {"name": "hold", "command": "echo $$ $PPID >> pids; while test -f hold; do sleep 0.05; done", "timeout_ms": 0}
 

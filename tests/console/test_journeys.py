@@ -11,6 +11,8 @@ from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import corrections
 from tests.support import HEADER
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)>"
 
 

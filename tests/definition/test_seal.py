@@ -37,6 +37,7 @@ def sealed(project):
     return project.path / "pipeline.yaml.age"
 
 
+@pytest.mark.slow
 def test_it_runs_from_memory_and_none_of_its_text_is_kept(project, sealed):
     project.write("work.py", "raise SystemExit('planted')")
     ran = project.noeva("run", sealed)

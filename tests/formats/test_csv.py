@@ -3,7 +3,7 @@ import json
 import pytest
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_FIELD, MAX_LINE
-from tests.support import PUBLIC, letters, step
+from tests.support import letters, public, step
 
 AB = ["a", "b"]
 
@@ -150,9 +150,8 @@ def test_twin_files_give_a_warning_and_all_their_rows(project):
     assert "a.csv and copy.csv" in report.warnings[0]
 
 
-@pytest.mark.skipif(not PUBLIC.exists(), reason="the public test data is not beside this checkout")
 def test_csv_spectrum(project):
-    files = sorted((PUBLIC / "csv-spectrum/csvs").glob("*.csv"))
+    files = sorted(public("csv-spectrum/csvs").glob("*.csv"))
     assert files
     for path in files:
         records = project.parse(path.read_bytes()).records("parse").drop("_file", "_row", "_line")

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from lxml import etree
 
-from tests.support import PUBLIC, letters, step
+from tests.support import letters, public, step
 
 G = "{http://base.google.com/ns/1.0}"
 
@@ -81,8 +81,7 @@ def test_unreadable_json_says_why(project, text, options, cause):
 
 @pytest.mark.parametrize(("name", "records"), [("rss_feed.xml", "/rss/channel/item"), ("atom_feed.xml", "entry")])
 def test_googles_samples_parse(project, name, records):
-    if not (path := PUBLIC / "google-merchant" / name).exists():
-        pytest.skip("needs ../shared/public/google-merchant")
+    path = public(f"google-merchant/{name}")
     columns = {"id": "g:id", "price": "g:price", "shipping": "g:shipping/g:price", "title": "title"}
     result = project.parse(path.read_bytes(), format="xml", records=records, columns=columns)
     assert (result.status, rows(result)[0][:2]) == ("success", ("TV_123456", "159.00 USD"))

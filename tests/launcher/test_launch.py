@@ -68,6 +68,7 @@ def test_a_grandchild_that_holds_stdout_is_ended_after_a_normal_exit(start):
     assert (ended.ok, is_alive(int(ended.stdout))) == (True, False)
 
 
+@pytest.mark.slow
 def test_gigabytes_on_either_stream_leave_memory_flat():
     script = """
 import tracemalloc

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import NOEVA, is_alive, pids_in, program, wait_for, without_root_powers
 
+pytestmark = pytest.mark.slow
+
 READ = {"action": "read", "files": {"a": "", "b": "", "c": ""}}
 STUBBORN = 'trap "" TERM; sleep 600 & echo $$ $! >> "$0"; wait'
 

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 from tests.servers import http_server
-from tests.support import PUBLIC, letters, step
+from tests.support import PUBLIC, letters, public, step
 
 MODELS = PUBLIC / "amazon-sp-api"
 NOW = "2026-01-01T00:00:00Z"
@@ -132,8 +132,7 @@ KEYS = ("client_id", "client_secret", "refresh_token")
 
 @pytest.fixture
 def amazon(project):
-    if not MODELS.exists():
-        pytest.skip("needs ../shared/public/amazon-sp-api")
+    public(MODELS.name)
     project.keep(**{f"amazon_{key}": f"my-{key}" for key in KEYS})
     with http_server(fake := Amazon()) as server:
         fake.url = server.url

@@ -6,8 +6,11 @@ import boto3
 import pytest
 import trustme
 
+from noeva_dagster import Pipeline
 from tests import servers
 from tests.support import free_port, refusal
+
+pytestmark = pytest.mark.slow
 
 ONCE = {"retry": {"attempts": 1}}
 
@@ -64,7 +67,9 @@ class Place:
 
     def put(self, files, **options):
         write = {"action": "write", "to": self.url} | self.options | options
-        return self.project.run({"action": "read", "files": files}, write, name="put").steps[1]
+        # Built in Python, since megabytes of text take seconds as YAML.
+        steps = [{"name": "read", "action": "read", "files": files}, {"name": "write"} | write]
+        return self.project.run(pipeline=Pipeline(name="put", steps=steps)).steps[1]
 
     def get(self, **options):
         read = {"action": "read", "from": self.url, "recursive": True} | self.options | options

@@ -17,6 +17,8 @@ from noeva_dagster.definition.plan import code_version
 from noeva_dagster.state.home import Home
 from tests.support import NOEVA, free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 NAME = "movimenti_per_conto"
 
 

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from noeva_dagster.rules.evaluation import evaluate
 from noeva_dagster.rules.rule import COMPILED, Applied, Rule
 from noeva_dagster.rules.values import exact
-from tests.support import PUBLIC, letters, refusal, step
+from tests.support import letters, public, refusal, step
 
 
 def test_the_cases_of_jsonlogic():
-    if not (path := PUBLIC / "jsonlogic/tests.json").exists():
-        pytest.skip("needs ../shared/public/jsonlogic")
+    path = public("jsonlogic/tests.json")
     cases = [exact(case) for case in json.loads(path.read_text()) if isinstance(case, list)]
     results = [(case, evaluate(case[0], case[1])) for case in cases]
     wrong = [
@@ -85,6 +84,7 @@ RESULT = VALUE | TEST | applying("if", TEST, NUMBER, NUMBER | st.none()) | apply
 
 @settings(max_examples=1500)
 @given(RESULT, TEST, st.sampled_from(["price", "count", "name", "flag", "new"]))
+@pytest.mark.slow
 def test_both_paths_agree(result, condition, target):
     for rule in (Rule(transform={target: result}), Rule(transform={target: 1}, when=condition), Rule(filter=condition)):
         fast, slow = (Applied.of([rule], ROWS, compiling) for compiling in (True, False))

@@ -9,6 +9,8 @@ from noeva_dagster import run
 from noeva_dagster.orchestration.workspace import open_instance
 from tests.support import ROOT, capturing, is_alive, needs, outputs, pids_in, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_flow_calls_another_and_reads_its_summary(project):
     needs(shutil.which("jq"), "jq")

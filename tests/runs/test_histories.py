@@ -26,6 +26,7 @@ from noeva_dagster.triage.fixing import Triage
 from tests.runs.oracle import DISCARD, Oracle
 from tests.support import Project, program
 
+pytestmark = pytest.mark.slow
 IS_DEEP = os.environ.get("HYPOTHESIS_PROFILE") == "deep"
 PER_FILE = {"group_by": "_file", "file_name": "{{_file}}"}
 CONTRACT = {"action": "validate", "fields": {"id": "text", "amount": "integer"}}

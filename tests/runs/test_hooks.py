@@ -58,6 +58,7 @@ def test_a_wrong_hook_is_refused_on_loading(project):
 
 
 @pytest.mark.parametrize(("ending", "parallel"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])
+@pytest.mark.slow
 def test_they_run_when_the_run_is_cancelled(project, ending, parallel):
     with project.start(
         "run", project.define({"command": "touch began; sleep 60"}, max_parallel=parallel, **AROUND)

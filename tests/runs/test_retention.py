@@ -2,6 +2,7 @@ import os
 import shutil
 
 import dagster as dg
+import pytest
 
 from noeva_dagster import run
 from noeva_dagster.state.home import Home
@@ -60,6 +61,7 @@ def test_snapshots_and_the_feed_stay(project):
     assert project.delivered() == catalogue
 
 
+@pytest.mark.slow
 def test_a_run_that_is_going_loses_nothing(project):
     project.write("in/a.txt", "old")
     wait = {"command": "touch waiting; while test -f hold; do sleep 0.05; done"}

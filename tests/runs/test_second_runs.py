@@ -91,6 +91,7 @@ def test_a_discarded_file_loses_no_row_once_it_can_be_read(project):
     assert rows(project) == ["x,1", "è,2"]
 
 
+@pytest.mark.slow
 def test_a_replay_through_dagster_covers_every_run_and_says_so(project, instance):
     project.define(READ_NEW, PARSE, CHECK, PER_FILE, WRITE, hooks={"on_partial": "echo once >> hooks"})
     runs = [send(project, name, f"{name},?", f"{name},left") or project.run().run_id for name in "abc"]
@@ -147,6 +148,7 @@ def test_the_history_says_who_changed_what(project, monkeypatch):
 
 
 @pytest.mark.parametrize("parallel", [1, 2])
+@pytest.mark.slow
 def test_a_resume_through_dagster_takes_the_fixes_made_since(project, parallel):
     send(project, "a", "a,?", "b,2")
     project.write("out", "in the way")

@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 import pyrage
+import pytest
 
 from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.security.vault import new_key, private_key
 from tests.servers import is_listening
 from tests.support import ROOT, free_port, wait_for
 
+pytestmark = pytest.mark.slow
 INBOX, OUT = "assets/mutation_service/inbox", "assets/mutation_service/out"
 
 
@@ -44,25 +46,19 @@ def drop(project, numbers):
                 time.sleep(0 if number % 10 else 0.4)
 
 
-def test_every_file_is_delivered_whole_though_serve_is_killed(project):
+@pytest.fixture
+def workspace(project):
     project.command("init", ".")
     shutil.rmtree("assets/movimenti_per_conto")
+    return project
+
+
+def test_every_file_is_delivered_whole_though_serve_is_killed(workspace):
+    project = workspace
     shutil.copytree(
         ROOT / "assets/mutation_service", "assets/mutation_service", ignore=shutil.ignore_patterns("out", "*.txt")
     )
     project.keep(mutation_key=(key := new_key()))
-    project.write("assets/broken/pipeline.yaml", "name: [")
-    project.define(
-        {"command": "true"}, file="assets/crashing/pipeline.yaml", name="crashing", trigger={"command": "kill -9 $$"}
-    )
-    flagged = {"every": "1h", "command": "rm flag", "events": [{"signal": "SIGUSR1"}]}
-    project.define(
-        {"command": "true"},
-        file="assets/flagged/pipeline.yaml",
-        name="flagged",
-        trigger=flagged,
-        hooks={"on_success": "echo >> ran"},
-    )
 
     def runs(status="%"):
         query = "select started_at, ended_at from executions where pipeline like 'mut%' and status like ? order by 1"
@@ -81,9 +77,6 @@ def test_every_file_is_delivered_whole_though_serve_is_killed(project):
     with serving(project) as server:
         drop(project, range(70, 100))
         wait_for(lambda: len(delivered()) == 100 and not runs("running"), 120)
-        project.write("assets/flagged/flag", "")
-        server.send_signal(signal.SIGUSR1)
-        wait_for((project.path / "assets/flagged/ran").exists, 60)
     assert server.returncode == 0
 
     for file in delivered():
@@ -96,11 +89,33 @@ def test_every_file_is_delivered_whole_though_serve_is_killed(project):
     }
     assert sizes == {4}
     assert all(ended[:19] <= started[:19] for (_, ended), (started, _) in pairwise(runs()))
-    with open_instance(project.path) as instance:
-        state = next(state for state in instance.all_instigator_state() if state.name == "crashing_trigger")
-        errors = [
-            tick.error for tick in instance.get_ticks(state.instigator_origin_id, state.selector_id) if tick.error
-        ]
-    assert "was ended by SIGKILL" in errors[0].to_string()
     listed = subprocess.run(["ps", "-eww", "-o", "args="], capture_output=True, text=True).stdout
     assert str(project.path) not in listed
+
+
+def test_a_signal_asks_for_a_check_beside_a_definition_that_does_not_load(workspace):
+    workspace.write("assets/broken/pipeline.yaml", "name: [")
+    workspace.define(
+        {"command": "true"},
+        file="assets/flagged/pipeline.yaml",
+        trigger={"every": "1h", "command": "touch checked; rm flag", "events": [{"signal": "SIGUSR1"}]},
+        hooks={"on_success": "echo >> ran"},
+    )
+    with serving(workspace) as server:
+        wait_for((workspace.path / "assets/flagged/checked").exists, 90)
+        workspace.write("assets/flagged/flag", "")
+        server.send_signal(signal.SIGUSR1)
+        wait_for((workspace.path / "assets/flagged/ran").exists, 90)
+
+
+def test_a_check_that_crashes_is_a_failed_tick(workspace):
+    workspace.define({"command": "true"}, file="assets/p/pipeline.yaml", trigger={"command": "kill -9 $$"})
+
+    def errors():
+        states = (state for state in instance.all_instigator_state() if state.name == "p_trigger")
+        ticks = (tick for state in states for tick in instance.get_ticks(state.instigator_origin_id, state.selector_id))
+        return [tick.error.to_string() for tick in ticks if tick.error]
+
+    # Read while it runs: a check that is under way when the daemon stops fails with an error of Dagster's own.
+    with open_instance(workspace.path) as instance, serving(workspace):
+        assert all("was ended by SIGKILL" in error for error in wait_for(errors, 90))

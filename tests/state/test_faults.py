@@ -14,6 +14,8 @@ from noeva_dagster.orchestration.upkeep import run_upkeep
 from noeva_dagster.state.home import Home
 from tests.support import HEADER, NOEVA, ROOT, needs, step, wait_for, without_root_powers
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_next_run_finishes_one_whose_worker_died(project, instance):
     wait = {"command": "touch waiting; while test -f hold; do sleep 0.05; done"}

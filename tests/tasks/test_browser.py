@@ -7,6 +7,8 @@ import pytest
 from tests.servers import http_server
 from tests.support import NASTY, capturing, needs, outputs, refusal, step, wait_for
 
+pytestmark = pytest.mark.slow
+
 PAGE = """<title>Portal</title><input id=who><button onclick="setTimeout(() => {
     const p = document.createElement('p'); p.id = 'hello'; p.textContent = who.value; document.body.append(p)
 }, 50)">Go</button>"""

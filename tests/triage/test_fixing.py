@@ -134,6 +134,7 @@ def test_a_replay_launches_only_the_records_that_had_not_succeeded(project):
     assert len((project.path / "launched").read_text().split()) == 7
 
 
+@pytest.mark.slow
 def test_the_whole_loop_from_the_command_line(project):
     project.sample().noeva("run", ".")
     project.fix(project.letters()[0], importo="45.00")
