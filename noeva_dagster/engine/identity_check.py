@@ -45,7 +45,7 @@ class IdentityCheck:
         position = (origin * (1 << 32) + pl.col(ROW).fill_null(0).cast(pl.UInt64)).hash()
         if self._is_keyed and KEY in records.columns:
             position = position.xor(pl.when(pl.col(KEY).is_not_null()).then(pl.col(KEY).hash()).otherwise(0))
-        hashes = records.select(position).to_series()
+        hashes = records.lazy().select(position).collect(engine="streaming").to_series()  # with no whole temporaries
         self._counts[side] += len(hashes)
         self._sums[side] = (self._sums[side] + int(hashes.sum())) % 2**64
         if self._counts[side] <= _MOST_KEPT:

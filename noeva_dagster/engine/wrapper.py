@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -58,29 +59,30 @@ def run_step(step: Step, position: StepPosition, run: RunContext, completed: Cal
 def _run(step: Step, context: StepContext) -> Balance:
     given, inputs = _input(step, context)
     context.report.records_in = given.height
-    claimed: set[int] = set()
-
-    def attempt() -> Balance:
-        file_fields = {*(step.file_fields if isinstance(step, Parser) else ()), *own_fields(given.empty)}
-        locator = CorrectionLocator(context, part_of(step), file_fields) if step.makes_rows else None
-        corrections, balance = Corrections(context, claimed, locator), Balance(step, context, given)
-        context.inputs = {stream: corrections.before(records) for stream, records in inputs.items()}
-        batches = (
-            given if locator else replace(given, prepare=lambda records: corrections.before(balance.given(records)))
-        )
-        for outcome in step.outcomes(batches, context):
-            balance.add(corrections.after(outcome))
-        if corrections.to_claim:  # it has refused records whose fixes were waiting for that
-            claimed.update(corrections.to_claim)
-            context.records_before = 0
-            return attempt()
-        if locator:
-            _save_places(step, locator, context)
-        balance.corrected = corrections.applied()
-        return balance
-
     retry, retryable = step.retrying() if isinstance(step, OwnRetries) else (step.retry, Exception)
-    (balance := with_retries(attempt, retry, context, retryable)).close()
+    balance = with_retries(partial(_attempt, step, context, given, inputs, set()), retry, context, retryable)
+    balance.close()
+    return balance
+
+
+def _attempt(
+    step: Step, context: StepContext, given: Batches, inputs: dict[str, pl.DataFrame], claimed: set[int]
+) -> Balance:
+    """No closure, since one that calls itself would keep the input in memory until Python's next collection."""
+    file_fields = {*(step.file_fields if isinstance(step, Parser) else ()), *own_fields(given.empty)}
+    locator = CorrectionLocator(context, part_of(step), file_fields) if step.makes_rows else None
+    corrections, balance = Corrections(context, claimed, locator), Balance(step, context, given)
+    context.inputs = {stream: corrections.before(records) for stream, records in inputs.items()}
+    batches = given if locator else replace(given, prepare=lambda records: corrections.before(balance.given(records)))
+    for outcome in step.outcomes(batches, context):
+        balance.add(corrections.after(outcome))
+    if corrections.to_claim:  # it has refused records whose fixes were waiting for that
+        claimed.update(corrections.to_claim)
+        context.records_before = 0
+        return _attempt(step, context, given, inputs, claimed)
+    if locator:
+        _save_places(step, locator, context)
+    balance.corrected = corrections.applied()
     return balance
 
 
