@@ -93,9 +93,9 @@ def remove(name: str) -> None:
 def seal(file: Path) -> None:
     """Write FILE.age: the definition, encrypted, with the modules and bundles that it names."""
     from noeva_dagster.definition import seal as sealing
-    from noeva_dagster.definition.document import Document
     from noeva_dagster.definition.loading import checked
     from noeva_dagster.definition.lock import Lock
+    from noeva_dagster.model.yaml_file import Document
 
     if file.suffix == sealing.SUFFIX:
         raise NoevaError(f"{file} is sealed already")

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from noeva_dagster.console.page_request import PageRequest
-from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.loading import checked, load_pipeline
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.rewriting import with_step_changed, with_version
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import digest
+from noeva_dagster.model.yaml_file import Document
 from noeva_dagster.orchestration.serving import reload_dagster
 from noeva_dagster.runs.lock import locked_if_free
 from noeva_dagster.state.home import Home

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.seal import SUFFIX, unsealed
 from noeva_dagster.model.errors import DefinitionError
+from noeva_dagster.model.yaml_file import Document
 from noeva_dagster.state.home import Home
 
 _USUAL_NAMES = ("pipeline.yaml", "pipeline.yml")

@@ -17,11 +17,9 @@ from pydantic import (
 )
 
 from noeva_dagster.definition.actions import as_step
-from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.flow_checks import check_deliveries, check_refusals, on_error
 from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, Handlers, Hooks
-from noeva_dagster.definition.mistakes import explained, located
 from noeva_dagster.definition.service import Scheduled, Trigger
 from noeva_dagster.engine.context import OnError
 from noeva_dagster.engine.memory import LEAST_LIMIT
@@ -30,9 +28,11 @@ from noeva_dagster.engine.protocols import Addressed, keeps_state
 from noeva_dagster.engine.step import Step
 from noeva_dagster.locations.registry import scheme_of
 from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
+from noeva_dagster.model.mistakes import explained, located
 from noeva_dagster.model.options import Name, Options, Positive, Size, about, byte_count
 from noeva_dagster.model.placeholders import BUILT_IN, PLACEHOLDER
 from noeva_dagster.model.records import digest
+from noeva_dagster.model.yaml_file import Document
 from noeva_dagster.security.sealed_files import SEALED
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import StepIdentity, StepKeys

@@ -15,9 +15,9 @@ from ruamel.yaml.emitter import RoundTripEmitter
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import RoundTripRepresenter
 
-from noeva_dagster.definition.document import Document
 from noeva_dagster.model.documents import Numeral, json_text
 from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.yaml_file import Document
 
 
 class _Representer(RoundTripRepresenter):

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from noeva_dagster.definition.document import Document
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import DefinitionError, NoevaError, describe
+from noeva_dagster.model.yaml_file import Document
 from noeva_dagster.security.sealed_files import Packed, attachment, attachment_name, mount
 from noeva_dagster.security.vault import locked_up, unlocked
 from noeva_dagster.state.staging import staged

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from noeva_dagster.definition.document import Document
 from noeva_dagster.model.errors import DefinitionError, OptionError, cut, nearest
 from noeva_dagster.model.options import Location
+from noeva_dagster.model.yaml_file import Document
 
 
 def mistakes_in(error: OptionError | ValidationError) -> Iterator[tuple[Location, str]]:
