@@ -14,6 +14,7 @@ from typing import IO, BinaryIO, cast
 from noeva_dagster.formats.limits import MAX_MEMBERS, MAX_NESTED_ARCHIVES
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import byte_count
+from noeva_dagster.model.patterns import Pattern
 
 _CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/)|/$")
 _DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
@@ -22,7 +23,7 @@ _DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplem
 class Unpacking:
     def __init__(self, limit: str, wanted: str | None, scratch: Path) -> None:
         self._limit, self._left = limit, byte_count(limit)
-        self._wanted, self._scratch = re.compile(wanted or ""), scratch
+        self._wanted, self._scratch = Pattern(wanted or "", "`members`"), scratch
 
     def members(self, stream: BinaryIO, name: str, path: str = "", depth: int = 0) -> Iterator[tuple[str, BinaryIO]]:
         """Each file within, by its path there. A plain file is its own one member, with no path."""

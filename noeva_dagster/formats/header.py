@@ -9,6 +9,7 @@ from itertools import chain, islice, takewhile, tee
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.options import Source, TableOptions
 from noeva_dagster.model.errors import UnreadableFile, cut
+from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import HIDDEN
 
 _DATE_OR_AMOUNT = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*|\W{0,3}\d[\d.,]*[.,]\d+\W{0,3}|(19|20)\d{6}|-\d+")
@@ -147,7 +148,8 @@ def _all_fields(names: Sequence[str], line: Line, options: TableOptions) -> dict
 
 
 def _search(pattern: str, above: Sequence[Line], field: str) -> str:
-    values = list(dict.fromkeys(found[1] or "" for line in above if (found := re.search(pattern, line.text))))
+    search = Pattern(pattern, "`preamble`").search
+    values = list(dict.fromkeys(found[1] or "" for line in above if (found := search(line.text))))
     if not values:
         raise UnreadableFile(f"no line above the header matches the `preamble` pattern of `{field}`")
     if len(values) > 1:

@@ -1,6 +1,5 @@
 """A file's table as rows: numbered, named, and sorted into those that pass, are skipped or are refused."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
@@ -11,6 +10,7 @@ from noeva_dagster.formats.header import Header
 from noeva_dagster.formats.options import TableOptions
 from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.model.errors import UnreadableFile, cut
+from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED, WHY
 from noeva_dagster.model.refusals import fault, quoted
 
@@ -56,7 +56,7 @@ def _before_last_line(grids: Iterator[pl.DataFrame], pattern: str) -> Iterator[p
     cause = "the file is incomplete: its last line does not match `last_line`"
     if last is None:
         raise _Rejected(cause)
-    if not re.search(pattern, last[TEXT][0]):
+    if not Pattern(pattern, "`last_line`").search(last[TEXT][0]):
         raise _Rejected(cause, last[LINE][0], repr(cut(last[TEXT][0], 80)))
 
 

@@ -3,7 +3,12 @@
 import json
 from collections.abc import Mapping
 from decimal import Decimal
+from itertools import chain
 from typing import Any, NoReturn
+
+MAX_DEPTH = 200  # what reads a document may recurse, and Python's stack ends at 1,000
+_TOO_DEEP = f"it is nested too deeply, over the limit of {MAX_DEPTH} levels"
+_NESTING = frozenset({dict, list})
 
 
 class Numeral(str):
@@ -14,13 +19,25 @@ def read_json(text: str, unique_keys: bool = False) -> Any:
     """Raises `ValueError`, in words that quote nothing of the text."""
     hook = _refuse_repeated_keys if unique_keys else None
     try:
-        return json.loads(text, parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=hook)
+        document = json.loads(text, parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=hook)
     except json.JSONDecodeError as error:
         raise ValueError(f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError(_TOO_DEEP) from None
     except ArithmeticError:
         raise ValueError("it holds a number out of range") from None
+    if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(document):
+        raise ValueError(_TOO_DEEP)
+    return document
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document] if type(document) in _NESTING else []
+    for _ in range(MAX_DEPTH):
+        values = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
+        if not (level := [value for value in values if type(value) in _NESTING]):
+            return False
+    return True
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

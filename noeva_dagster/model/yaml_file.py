@@ -11,8 +11,43 @@ from noeva_dagster.model.documents import Numeral
 from noeva_dagster.model.errors import DefinitionError, describe
 from noeva_dagster.model.options import Location
 
+_MAX_DEPTH = 200
+_MAX_REPEATED = 100_000  # values that aliases add
 
-class _Loader(yaml.SafeLoader):
+
+class BoundedLoader(yaml.SafeLoader):
+    """Aliases within aliases let a few lines stand for a billion values, so each node is counted as it would expand."""
+
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(text)
+        self._sizes: dict[int, int] = {}
+        self._depth = self._count = self._repeated = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        event, before = self.peek_event(), self._count  # type: ignore[no-untyped-call]
+        if self._depth == _MAX_DEPTH:
+            raise _mistake(f"nested over the limit of {_MAX_DEPTH} levels", event.start_mark)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self._count += 1
+            self._sizes[id(node)] = self._count - before
+            return node
+        if id(node) not in self._sizes:
+            raise _mistake(f"`*{event.anchor}` stands inside what it names", event.start_mark)
+        self._count += self._sizes[id(node)]
+        self._repeated += self._sizes[id(node)]
+        if self._repeated > _MAX_REPEATED:
+            raise _mistake(f"aliases repeat more than the limit of {_MAX_REPEATED:,} values", event.start_mark)
+        return node
+
+
+def _mistake(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(None, None, problem, mark)
+
+
+class _Loader(BoundedLoader):
     """Reads `0042`, `NO`, `1.10` and `2026-01-01` as the text they are. The models give each option its type."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
@@ -21,11 +56,9 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode):
-                raise yaml.MarkedYAMLError(
-                    None, None, 'a value that starts with {{ needs quotes: "{{…}}"', key.start_mark
-                )
+                raise _mistake('a value that starts with {{ needs quotes: "{{…}}"', key.start_mark)
             if key.value in seen:
-                raise yaml.MarkedYAMLError(None, None, f"`{key.value}` is given twice", key.start_mark)
+                raise _mistake(f"`{key.value}` is given twice", key.start_mark)
             seen.add(key.value)
         return super().construct_mapping(node, deep)
 

@@ -10,6 +10,7 @@ import dagster as dg
 import yaml
 
 from noeva_dagster.model.errors import MissingExtra, NoevaError, describe
+from noeva_dagster.model.yaml_file import BoundedLoader
 from noeva_dagster.orchestration.dagster_internals import NO_COMPUTE_LOGS, InstanceRef
 from noeva_dagster.security.user_code import import_beside
 from noeva_dagster.state.home import Home, find_workspace
@@ -47,7 +48,7 @@ def dagster_home(folder: Path) -> Path:
         return Path(chosen).expanduser().absolute()
     target = Home.of(folder).create().path / "dagster" / "dagster.yaml"
     source = (find_workspace(folder) or folder) / "resources" / "dagster.yaml"
-    own = (yaml.safe_load(source.read_bytes()) if source.is_file() else None) or {}
+    own = (yaml.load(source.read_bytes(), BoundedLoader) if source.is_file() else None) or {}
     if database := Home.of(folder).settings.database:
         # dagster-postgres fails on psycopg 3, which SQLAlchemy takes by default.
         own = {"storage": {"postgres": {"postgres_url": database.replace("://", "+psycopg2://", 1)}}} | own

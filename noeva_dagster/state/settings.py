@@ -7,6 +7,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, ValidationError, model_validator
 
 from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.yaml_file import BoundedLoader
 
 
 class Settings(BaseModel):
@@ -29,7 +30,7 @@ class Settings(BaseModel):
         if workspace is None or not (path := workspace / "resources" / "noeva.yaml").is_file():
             return cls()
         try:
-            return cls.model_validate(yaml.safe_load(path.read_bytes()) or {})
+            return cls.model_validate(yaml.load(path.read_bytes(), BoundedLoader) or {})
         except yaml.YAMLError as error:
             raise NoevaError(f"{path}: {' '.join(str(error).split())}") from None
         except ValidationError as error:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,13 +22,13 @@ class SourceScan:
     ready: list[ListedFile] = field(default_factory=list)  # in name order
 
     @classmethod
-    def of(cls, source: Source, pattern: re.Pattern[str], recursive: bool, age: str | None) -> "SourceScan":
+    def of(cls, source: Source, matched: Callable[[str], object], recursive: bool, age: str | None) -> "SourceScan":
         scan, files = cls(), sorted(source.listing(recursive), key=lambda file: file.name)
-        matches, min_age, now = pattern.search, seconds(age or "0s"), time.time()
+        min_age, now = seconds(age or "0s"), time.time()
         for file in files:
             if source.is_folder and _TEMPORARY.search(file.name):
                 scan.temporary.append(file)
-            elif not matches(file.name):
+            elif matched(file.name) is None:
                 scan.unmatched.append(file)
             elif min_age and (since := file.quiet_since or file.modified) and since + min_age > now:
                 scan.young.append((file, since + min_age))

@@ -1,4 +1,3 @@
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -19,6 +18,7 @@ from noeva_dagster.locations.registry import SourceOptions
 from noeva_dagster.locations.source import FileChanged, ListedFile, Source
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Duration, Regex, Size, Text, byte_count
+from noeva_dagster.model.patterns import Pattern, SlowPattern
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import FILE_SCHEMA, ORIGIN, Kind, Record, file_frame, file_record, unsafe_name
 from noeva_dagster.model.refusals import one_fault, refuse_each
@@ -47,6 +47,12 @@ class _Taken(NamedTuple):
 
 class _TooLarge(Exception):
     pass
+
+
+def _record(taken: _Taken, origin: str, match: Record | SlowPattern | None) -> Record:
+    file, size, sha256 = taken
+    modified = None if file.modified is None else datetime.fromtimestamp(file.modified, UTC)
+    return file_record(file.name, size, sha256, origin, modified=modified) | (match if isinstance(match, dict) else {})
 
 
 class Read(SourceOptions, LocationStep, FileSource):
@@ -88,12 +94,25 @@ class Read(SourceOptions, LocationStep, FileSource):
         for name in self.files or ():
             if unsafe_name(name):
                 raise OptionError("a file's name is a relative path, with no `..`", "files", name)
-        for group in self.pattern.groupindex.keys() & FILE_SCHEMA.keys():
+        for group in self._pattern().names & FILE_SCHEMA.keys():
             raise OptionError(f"every file has a field `{group}`; give the group another name", "match")
 
-    @property
-    def pattern(self) -> re.Pattern[str]:
-        return re.compile(self.match or "")
+    def _pattern(self) -> Pattern:
+        return Pattern(self.match or "", "`match`")
+
+    def _matcher(self) -> Callable[[str], Record | SlowPattern | None]:
+        """For a name: its named groups if it matches, or why that cannot be told."""
+        pattern = self._pattern()
+
+        def matched(name: str) -> Record | SlowPattern | None:
+            nonlocal pattern
+            try:
+                return found.groupdict() if (found := pattern.search(name)) else None
+            except SlowPattern as problem:
+                pattern = self._pattern()
+                return problem
+
+        return matched if self.match else lambda _: {}
 
     @property
     def takes_only_new(self) -> bool:
@@ -124,7 +143,7 @@ class Read(SourceOptions, LocationStep, FileSource):
         return sum(size for size in sizes if size <= byte_count(self.max_size))
 
     def scan(self, source: Source) -> SourceScan:
-        return SourceScan.of(source, self.pattern, self.recursive, self.min_age)
+        return SourceScan.of(source, self._matcher(), self.recursive, self.min_age)
 
     def detector(self, run: RunContext) -> NewFileDetector:
         return NewFileDetector(Ledger(run.home.operations, run.pipeline, run.key_of(self.name)), self.max_size)
@@ -132,8 +151,9 @@ class Read(SourceOptions, LocationStep, FileSource):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         detector, is_kept = self.detector(context.run), self.name in context.run.kept_input
         taken, origins, left = self._take_kept(context) if is_kept else self._take_new(detector, context)
-        groups = dict.fromkeys(self.pattern.groupindex, pl.String())
-        files = file_frame([self._record(one, origins[one.file.name]) for one in taken], groups)
+        matches = list(map(self._matcher(), (one.file.name for one in taken)))
+        found = [_record(one, origins[one.file.name], match) for one, match in zip(taken, matches, strict=True)]
+        files = file_frame(found, dict.fromkeys(self._pattern().names, pl.String()))
         versions = pl.Series("version", [detector.version(file, not sha256) for file, _, sha256 in taken], pl.String)
         listing = files.select("name", "size", "sha256", "modified", versions, pl.col(ORIGIN).cast(pl.String))
         context.run.folder.save_records(self.name + LISTING, listing)
@@ -143,9 +163,14 @@ class Read(SourceOptions, LocationStep, FileSource):
             position: one_fault("unreadable_file", too_large, f"{one.size:,} bytes")
             for position, one in enumerate(taken)
             if not one.sha256
+        } | {
+            position: one_fault("unreadable_file", match.cause, match.found)
+            for position, match in enumerate(matches)
+            if isinstance(match, SlowPattern)
         }
+        sound = files.filter(~pl.int_range(pl.len()).is_in(list(faults)))
         figures = {"files_left": left} if left else {}
-        return Outcome(files.drop_nulls("sha256"), [refuse_each(files, faults)], records_in=len(taken), figures=figures)
+        return Outcome(sound, [refuse_each(files, faults)], records_in=len(taken), figures=figures)
 
     def _take_new(self, detector: NewFileDetector, context: StepContext) -> tuple[list[_Taken], Mapping[str, str], int]:
         """The files, the origin of each by its name, and how many were left."""
@@ -178,7 +203,8 @@ class Read(SourceOptions, LocationStep, FileSource):
         listing = earlier.records(name + LISTING)
         own = listing.filter(~pl.col(ORIGIN).is_in(list(self._taken_since(run))))
         source = KeptSource(own, run.home.blobs)
-        matching = [file for file in source.listing(self.recursive) if self.pattern.search(file.name)]
+        matched = self._matcher()
+        matching = [file for file in source.listing(self.recursive) if matched(file.name) is not None]
         taken = list(self._taken(matching, source, context))
         return taken, dict(own.select("name", ORIGIN).iter_rows()), listing.height - len(taken)
 
@@ -214,12 +240,6 @@ class Read(SourceOptions, LocationStep, FileSource):
             run.folder.flush(self.name)
             files = listing.drop("modified").rename({ORIGIN: "origin"}).to_dicts()
             Ledger(operations, run.pipeline, run.key_of(self.name)).take(files, run.folder.run_id, run.arrival)
-
-    def _record(self, taken: _Taken, origin: str) -> Record:
-        file, size, sha256 = taken
-        modified = None if file.modified is None else datetime.fromtimestamp(file.modified, UTC)
-        groups = found.groupdict() if (found := self.pattern.search(file.name)) else {}
-        return file_record(file.name, size, sha256, origin, modified=modified) | groups
 
     def _taken(self, files: list[ListedFile], source: Source, context: StepContext) -> Iterator[_Taken]:
         blobs = context.run.home.blobs
