@@ -84,6 +84,8 @@ def read_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Dat
         rows = require_fields(rows, [*([] if optional else sources), *filter(None, [field.sign])], "fields")
         if optional and name not in rows.columns:
             rows = rows.with_columns(pl.lit(None, pl.String).alias(name))
+        if field.type == "datetime" and getattr(rows.schema[name], "time_zone", None) and not field.timezone:
+            field = field.model_copy(update={"timezone": "UTC"})
         single, several = _single_values(rows, field.sources(name) if field.type != "list" else [])
         reading = _reading(single, name, field)
         reading = Reading(reading.values, pl.concat([*several, reading.faults]))
@@ -110,15 +112,40 @@ def _reading(rows: pl.DataFrame, name: str, field: Field) -> Reading:
         return Reading(_text(rows[name]), pl.DataFrame(schema=FAULTS))
     if field.debit and field.credit:
         return _debit_and_credit(rows, field, field.debit, field.credit)
-    if field.sign and field.signs:
+    if field.sign and field.signs is not None:
         size = _typed(rows, name, field, f"has a minus, though its direction comes from `{field.sign}`")
         given = _text(rows[field.sign]).fill_null("")
-        sign = given.replace_strict(field.signs, default=None, return_dtype=pl.Int8)
         cause = f"`{field.sign}` is none of the `signs` {', '.join(map(repr, field.signs))}"
-        unknown = _faults(sign.is_null() & size.values.is_not_null(), cause, given)
-        signed = pl.select(pl.when(sign > 0).then(size.values).when(sign < 0).then(-size.values)).to_series()
-        return Reading(signed, pl.concat([size.faults, unknown]))
+        return _signed(size, _signs(given, field.signs), cause, given)
+    if field.signs is not None:
+        return _marked(rows, name, field, field.signs)
     return _typed(rows, name, field)
+
+
+def _signs(marks: pl.Series, signs: Mapping[str, int]) -> pl.Series:
+    return marks.replace_strict(pl.Series(list(signs), dtype=pl.String), list(signs.values()), default=None).cast(
+        pl.Int8
+    )
+
+
+def _signed(size: Reading, sign: pl.Series, cause: str, shown: pl.Series) -> Reading:
+    unknown = _faults(sign.is_null() & size.values.is_not_null(), cause, shown)
+    signed = pl.select(pl.when(sign > 0).then(size.values).when(sign < 0).then(-size.values)).to_series()
+    return Reading(signed, pl.concat([size.faults, unknown]))
+
+
+def _marked(rows: pl.DataFrame, name: str, field: Field, signs: Mapping[str, int]) -> Reading:
+    """An amount with its direction before or after it, in any case. Zero needs none."""
+    text = _text(rows[name])
+    mark = "|".join(map(pl.escape_regex, sorted(filter(None, signs), key=len, reverse=True))) or "\0"
+    parts = evaluate(pl.col(VALUE).str.extract_groups(rf"(?i)^(?:({mark})(\PL.*)|(.*?\PL)({mark}))$"), text)
+    found = parts.struct.unnest().select(mark=pl.coalesce("1", "4"), size=pl.coalesce("2", "3"))
+    bare = rows.with_columns(found["size"].fill_null(text).alias(name)) if rows.schema[name] == pl.String else rows
+    size = _typed(bare, name, field, "has a minus, though its direction comes from `signs`")
+    size = Reading(size.values, size.faults.with_columns(text.gather(size.faults[AT]).alias(VALUE)))
+    sign = _signs(found["mark"].fill_null("").str.to_uppercase(), {key.upper(): to for key, to in signs.items()})
+    cause = f"has none of the `signs` {', '.join(map(repr, signs))}"
+    return _signed(size, sign.set((size.values == 0).fill_null(False), 1), cause, text)
 
 
 def _text(values: pl.Series) -> pl.Series:

@@ -3,11 +3,12 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from noeva_dagster.contracts.date_formats import compile_format
-from noeva_dagster.contracts.months import Locale, months
+from noeva_dagster.contracts.months import month_of
 from noeva_dagster.contracts.reading import Refusal
 
 _YEAR, _MONTH, _DAY = "(?P<year>[0-9]{4})", "(?P<month>[0-9]{1,2})", "(?P<day>[0-9]{1,2})"
@@ -46,12 +47,13 @@ _NEEDS_FORMAT = [
 class DateReader:
     with_time: bool
     format: str | None = None
-    locale: Locale = "en"
+    locale: str = "en"
     cells: bool = False  # reads a workbook's date cells, which are ISO whatever `format` says
+    timezone: str | None = None
 
     @property
     def _zone(self) -> str | None:
-        return "UTC" if self.format and "%z" in compile_format(self.format).written else None
+        return "UTC" if self.timezone or (self.format and "%z" in compile_format(self.format).written) else None
 
     def quick(self, text: pl.Expr) -> list[pl.Expr]:
         usual = ["%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"] if self.with_time else ["%Y-%m-%d"]
@@ -61,13 +63,20 @@ class DateReader:
                 parsed = text.str.to_date(known.written, strict=False, cache=False)
                 if self.with_time or "%H" in known.written:
                     parsed = text.str.to_datetime(known.written, time_unit="us", strict=False, cache=False)
-                    parsed = parsed if self.with_time else parsed.dt.date()
+                    parsed = self._as_utc(parsed) if self.with_time else parsed.dt.date()
                 readings.append(pl.when(text.str.contains(f"^{known.padded}$")).then(parsed))
         return readings or [self.typed(text.str.head(0))]
 
+    def _as_utc(self, local: pl.Expr) -> pl.Expr:
+        if not self.timezone:
+            return local
+        placed = local.dt.replace_time_zone(self.timezone, ambiguous="null", non_existent="null")
+        # Outside these years, polars' table of zones and Python's differ.
+        return pl.when(local.dt.year().is_between(1996, 2037)).then(placed.dt.convert_time_zone("UTC"))
+
     def exact(self, text: str) -> str:
         declared = self.format and not self.cells
-        patterns = [compile_format(self.format).pattern] if self.format and declared else _ONE_READING
+        patterns = [compile_format(self.format, self.locale).pattern] if self.format and declared else _ONE_READING
         found = next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
         if not found:
             if declared:
@@ -79,6 +88,8 @@ class DateReader:
             if not self.format and moment.time() != time():
                 raise Refusal("a date with a time; to drop the time set `format`, such as %Y-%m-%d %H:%M:%S")
             return moment.date().isoformat()
+        if self.timezone and not moment.tzinfo:
+            moment = _in_zone(moment, self.timezone, found.groupdict().get("zone"))
         if moment.tzinfo and not self._zone:
             raise Refusal("a time with an offset; to turn it into UTC set `format`, such as %Y-%m-%dT%H:%M:%S%z")
         if self._zone and not moment.tzinfo:
@@ -92,7 +103,7 @@ class DateReader:
         year, month, hour = number("year"), number("month"), number("hour") + number("hour12")
         if parts.get("short_year"):  # as POSIX has it
             year = number("short_year") + (1900 if number("short_year") > 68 else 2000)
-        if (name := parts.get("month_name")) and not (month := months(self.locale).get(name.lower(), 0)):
+        if (name := parts.get("month_name")) and not (month := month_of(name, self.locale) or 0):
             raise Refusal(f"not the name of a month in `{self.locale}`; set `locale` to the file's language")
         try:
             if half := parts.get("half"):
@@ -112,3 +123,23 @@ class DateReader:
             return canonical.str.to_date("%Y-%m-%d", strict=False)
         moment = canonical.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
         return moment.dt.replace_time_zone(self._zone)
+
+
+def _in_zone(local: datetime, timezone: str, name: str | None) -> datetime:
+    """As UTC. `name`, such as CEST, tells the two apart where the clocks went back."""
+    if name and name.upper() in ("UTC", "GMT", "Z"):
+        return local.replace(tzinfo=UTC)
+    zone = ZoneInfo(timezone)
+    try:
+        moments = {local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)}
+    except OverflowError:
+        raise Refusal("no such day or time") from None
+    real = [moment for moment in moments if moment.astimezone(zone).replace(tzinfo=None) == local]
+    if not real:
+        raise Refusal(f"no such time in {timezone}, where the clocks went forward over it")
+    named = [moment for moment in real if not name or moment.astimezone(zone).tzname() == name.upper()]
+    if not named:
+        raise Refusal(f"the zone's name is not the one that {timezone} had at that time")
+    if len(named) > 1:
+        raise Refusal(f"this time came twice in {timezone}; it needs its offset, or its zone's name with %Z")
+    return named[0]

@@ -1,9 +1,11 @@
 """What a user can say about one field of a contract."""
 
+import re
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 import polars as pl
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from noeva_dagster.contracts.booleans import BooleanReader
 from noeva_dagster.contracts.date_formats import compile_format
@@ -11,7 +13,7 @@ from noeva_dagster.contracts.dates import DateReader
 from noeva_dagster.contracts.months import Locale
 from noeva_dagster.contracts.numbers import NumberReader
 from noeva_dagster.contracts.reading import VALUE, Reader, Refusal, evaluate
-from noeva_dagster.model.errors import OptionError
+from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.options import Count, Options, Positive, RowRegex, Text, Value
 from noeva_dagster.model.placeholders import as_text
 
@@ -23,7 +25,7 @@ _OPTIONS_OF: dict[FieldType, set[str]] = {
     "integer": {"default", "one_of", "min", "max", "pattern", *_NUMBER_OPTIONS},
     "decimal": {"default", "one_of", "min", "max", "pattern", "scale", *_NUMBER_OPTIONS},
     "date": {"default", "one_of", "min", "max", "pattern", "format", "locale"},
-    "datetime": {"default", "one_of", "min", "max", "pattern", "format", "locale"},
+    "datetime": {"default", "one_of", "min", "max", "pattern", "format", "locale", "timezone"},
     "boolean": {"default", "one_of"},
     "list": {"separator", "max_length"},
 }
@@ -33,6 +35,17 @@ def _text_keys(signs: Any) -> Any:
     if not isinstance(signs, dict):
         return signs
     return {as_text(key): int(sign) if sign in ("1", "+1", "-1") else sign for key, sign in signs.items()}
+
+
+def _timezone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+        pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(name)
+    except (KeyError, ValueError, OSError, pl.exceptions.PolarsError):
+        close = nearest(name, available_timezones() - {name})
+        hint = close if close.startswith("did") else "write a name such as Europe/Rome"
+        raise OptionError(f"unknown time zone `{name}`; {hint}") from None
+    return name
 
 
 class Field(Options):
@@ -59,7 +72,7 @@ class Field(Options):
     decimal_mark: Literal[".", ","] | None = None
     """Once either mark is declared, no other is allowed. Undeclared, a number passes when it has one reading."""
     thousands_mark: Literal[".", ",", " ", "'"] | None = None
-    """Groups by three. A space also covers U+00A0 and U+202F."""
+    """Groups by three, or with commas as in India. A space also covers U+00A0 and U+202F."""
     currency: Text | None = None
     """A symbol or code that may stand before or after the number, and is dropped."""
     debit: str | None = None
@@ -72,18 +85,22 @@ class Field(Options):
     sign: str | None = None
     """With `signs`: the field that gives an unsigned amount its direction."""
     signs: Annotated[dict[str, Literal[1, -1]], BeforeValidator(_text_keys)] | None = None
-    """Each value of `sign`, to 1 or -1. `""` may be a key."""
+    """Each value of `sign`, to 1 or -1. Without `sign`, each mark that may stand before or after the amount, as in
+    `4.50 DR`. `""` may be a key."""
     format: Text | None = None
     """A strptime format. Undeclared, a date passes when it has one reading. With `%z`, a `datetime` becomes UTC."""
     locale: Locale = "en"
-    """The language of month names."""
+    """The language of month names: any code that the Unicode CLDR has, such as `sv` or `pt_BR`."""
+    timezone: Annotated[str, AfterValidator(_timezone)] | None = None
+    """Where times without an offset are local, such as `Europe/Rome`. They become UTC. A time that the clocks passed
+    twice is refused, unless `%Z` in `format` gives its zone's name."""
     separator: Text | None = None
     """Splits a text into a list's items. Without it, a text is a list of one."""
 
     def reader(self, *, cells: bool = False, unsigned: str | None = None) -> Reader:
         """With `cells`, for values that already had a type, and so come as plain numbers and ISO dates."""
         if self.type in ("date", "datetime"):
-            return DateReader(self.type == "datetime", self.format, self.locale, cells)
+            return DateReader(self.type == "datetime", self.format, self.locale, cells, self.timezone)
         if self.type == "boolean":
             return BooleanReader()
         scale = self.scale if self.type == "decimal" else None
@@ -120,11 +137,14 @@ class Field(Options):
     def check(self) -> None:
         for option in sorted(self.model_fields_set - {"type", "required"} - _OPTIONS_OF[self.type]):
             raise OptionError(f"does not apply to the type `{self.type}`", option)
-        for first, second in (("debit", "credit"), ("sign", "signs")):
-            if (getattr(self, first) is None) != (getattr(self, second) is None):
-                raise OptionError(f"`{first}` and `{second}` go together")
-        if self.debit and (self.sign or self.pattern):
-            raise OptionError("an amount made from `debit` and `credit` takes neither `sign` nor `pattern`")
+        if (self.debit is None) != (self.credit is None):
+            raise OptionError("`debit` and `credit` go together")
+        if self.sign and self.signs is None:
+            raise OptionError("`sign` and `signs` go together")
+        if self.debit and (self.signs is not None or self.pattern):
+            raise OptionError("an amount made from `debit` and `credit` takes neither `signs` nor `pattern`")
+        if not self.sign and any(re.search(r"\d", mark) for mark in self.signs or ()):
+            raise OptionError("a mark beside the amount holds no digit; for a column of marks, set `sign`", "signs")
         if self.debit_signed and not self.debit:
             raise OptionError("needs `debit` and `credit`", "debit_signed")
         if self.decimal_mark and self.decimal_mark == self.thousands_mark:
@@ -133,8 +153,8 @@ class Field(Options):
             raise OptionError("a currency holds no digit or sign", "currency")
         if self.scale > 18:
             raise OptionError("must be at most 18", "scale")
-        if self.format:
-            compile_format(self.format)
+        if self.format and "%Z" in compile_format(self.format).written and self.type != "date" and not self.timezone:
+            raise OptionError("%Z needs `timezone`, as a name such as CST stands for several zones", "format")
         for option in ("default", "min", "max", "one_of"):
             if (written := getattr(self, option)) is not None:
                 try:

@@ -58,9 +58,9 @@ class NumberReader:
         fraction = f"[{mark}][0-9]{{1,{decimals}}}" if decimals else ""
         digits = f"[0-9]{{1,18}}(?:{fraction})?"
         if thousands and len(self._conventions) == 1:
-            digits = f"(?:{digits}|[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}}){{1,5}}(?:{fraction})?)"
+            digits = f"(?:{digits}|{_grouped(thousands, '{1,5}')}(?:{fraction})?)"
         elif thousands and fraction:
-            digits = f"(?:{digits}|[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}}){{1,5}}{fraction})"
+            digits = f"(?:{digits}|{_grouped(thousands, '{1,5}')}{fraction})"
         bare = text.str.replace(self.currency, "", literal=True) if self.currency else text
         negative = bare.str.contains(f"[{_MINUS}(]")
         size = self.typed(_with_point(bare.str.replace_all(f"[^0-9{mark}]", ""), mark))
@@ -75,7 +75,7 @@ class NumberReader:
     def _layouts(self) -> list[re.Pattern[str]]:
         layouts = []
         for mark, thousands in self._conventions:
-            grouped = f"|[1-9][0-9]{{0,2}}(?:[{thousands}][0-9]{{3}})+" if thousands else ""
+            grouped = f"|{_grouped(thousands, '+')}" if thousands else ""
             layouts.append(re.compile(f"([0-9]*{grouped})(?:[{mark}]([0-9]+))?"))
         return layouts
 
@@ -114,7 +114,7 @@ class NumberReader:
     def _why_no_number(self, text: str) -> str:
         if len(text) <= 100 and (beside := _NUMBER_AND_WORD.fullmatch(text)):
             if (beside[1] or beside[2]).upper() in ("CR", "DR", "DB"):
-                return "not a number: it has a credit or debit mark, which needs a column of its own for `sign`"
+                return "not a number: it has a credit or debit mark; set `signs`, such as {DR: -1, CR: 1}"
             return "not a number; if what stands beside the digits is its currency, set `currency`"
         if "E" in text.upper() and _EXPONENT.fullmatch(text):
             return "not a number but an exponent form, in which a spreadsheet may have lost digits"
@@ -127,6 +127,12 @@ class NumberReader:
 _WORD = r"([^\d\s()+\-−.,][^\d\s()+\-−]{0,3})"
 _NUMBER_AND_WORD = re.compile(rf"[-−+(\s]*(?:{_WORD}[-−+(\s]*[\d.,' ]*\d|\d[\d.,' ]*[-)\s]*{_WORD})[-)\s]*")
 _EXPONENT = re.compile(r"[-+]?[\d.,]+[eE][-+]?\d+")
+
+
+def _grouped(marks: str, times: str) -> str:
+    """By three. Commas may also group as in India: three digits, and before them twos."""
+    indian = f"|[1-9][0-9]?(?:,[0-9]{{2}}){times},[0-9]{{3}}" if marks == "," else ""
+    return f"(?:[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}}){times}{indian})"
 
 
 def _with_point(text: pl.Expr, mark: str) -> pl.Expr:

@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from noeva_dagster.contracts.contract import read_fields
 from noeva_dagster.contracts.field import Field
-from noeva_dagster.contracts.months import Locale
 from noeva_dagster.model.records import TYPED
 
 Choice = dict[str, Any]
@@ -115,7 +114,7 @@ def _date_choices(values: Sequence[str]) -> Iterator[Choice]:
         named = sum(bool(re.search(r"[^\W\d_]{3}", value)) for value in values) * 2 > len(values)
         orders = ["dbY", "dby", "bdY"] if named else ["Ymd", "dmY", "mdY", "dmy", "mdy", "ymd"]
         for order, time, locale in product(
-            orders, _TIMES[1:] if timed else [""], get_args(Locale) if named else ["en"]
+            orders, _TIMES[1:] if timed else [""], ["en", "it", "de", "fr", "es", "pt", "nl"] if named else ["en"]
         ):
             written = gap.join(f"%{part}" for part in order) + time
             yield {"type": "date", "format": written} | ({} if locale == "en" else {"locale": locale})

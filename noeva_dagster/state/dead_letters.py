@@ -246,6 +246,8 @@ def field_for(dtype: pl.DataType) -> dict[str, str | int] | None:
     """The options of a contract's field that gives this type. None for text."""
     if isinstance(dtype, pl.Decimal):
         return {"type": "decimal", "scale": min(dtype.scale, 18)}
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return {"type": "datetime", "timezone": "UTC"}
     names = {pl.Date: "date", pl.Datetime: "datetime", pl.Boolean: "boolean"}
     name = "integer" if dtype.is_integer() else next((name for kind, name in names.items() if dtype == kind), None)
     return {"type": name} if name else None

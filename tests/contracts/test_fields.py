@@ -148,3 +148,117 @@ def test_a_default_never_hides_a_bad_value():
 def test_a_wrong_field_is_refused_when_it_is_defined(options, words):
     with pytest.raises(ValidationError, match=words):
         Field(**options)
+
+
+MARKS = {"signs": {"DR": -1, "CR": 1}}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "value"),
+    [
+        *((text, MARKS, "-4.50") for text in ["4.50 DR", "4.50DR", "DR 4,50", " 4.5 dr "]),
+        ("1,900.00CR", MARKS, "1900.00"),
+        ("0.00", MARKS, "0.00"),
+        ("USD 4.50 D", {"signs": {"D": -1}, "currency": "USD"}, "-4.50"),
+        ("4.50", {"signs": {"CR": 1, "": -1}}, "-4.50"),
+        *((text, {}, "450000.00") for text in ["4,50,000.00", "4,50,000"]),
+        ("-12,34,56,789.10", {"decimal_mark": ".", "thousands_mark": ","}, "-123456789.10"),
+    ],
+)
+def test_marks_beside_an_amount_and_indian_grouping(text, options, value):
+    assert str(read("decimal", text, options)) == value
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        ("4.50", MARKS, "none of the `signs`"),
+        ("4.50", {"signs": {}}, "none of the `signs`"),
+        ("-4.50 DR", MARKS, "has a minus"),
+        ("CR 4.50 DR", MARKS, "not a number"),
+        ("4.50 IDR", MARKS, "not a number"),
+        ("4.50 DR", {}, "set `signs`"),
+        *((text, {}, "not a number") for text in ["4,50,00.00", "450,00,000.00", "4.50.000,00"]),
+    ],
+)
+def test_a_mark_or_a_grouping_that_leaves_doubt(text, options, words):
+    assert words in read("decimal", text, options)
+
+
+@pytest.mark.parametrize(
+    ("locale", "name", "month"),
+    [
+        ("sv", "maj", 5),
+        ("pl", "października", 10),
+        ("pl", "PAZ", 10),
+        ("cs", "červen", 6),
+        ("cs", "července", 7),
+        ("tr", "MAYIS", 5),
+        ("ca", "d’abril", 4),
+        ("hi", "मार्च", 3),
+        ("pt-BR", "marco", 3),
+        ("fr", "aout", 8),
+        ("fr", "juil.", 7),
+        ("de", "Mrz", 3),
+        ("de", "Jän", 1),
+        ("es", "set", 9),
+        ("nl", "mrt", 3),
+        ("en", "Sept", 9),
+    ],
+)
+def test_month_names_of_any_locale(locale, name, month):
+    assert read("date", f"16 {name} 2026", {"format": "%d %B %Y", "locale": locale}) == date(2026, month, 16)
+
+
+def test_the_start_of_two_months_is_neither():
+    assert "not the name of a month" in read("date", "16 jui 2026", {"locale": "fr"})
+
+
+ROME = {"timezone": "Europe/Rome"}
+NAMED_ZONE = ROME | {"format": "%Y-%m-%d %H:%M %Z"}
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "hour"),
+    [
+        ("2026-10-25 01:30:00", ROME, -1),
+        ("2026-10-25 03:30", ROME, 2),
+        ("2026-10-25T02:30:00+01:00", ROME, 1),
+        ("2026-10-25 02:30 CEST", NAMED_ZONE, 0),
+        ("2026-10-25 02:30 CET", NAMED_ZONE, 1),
+        ("2026-10-25 02:30 UTC", NAMED_ZONE, 2),
+    ],
+)
+def test_local_times_become_utc(text, options, hour):
+    assert read("datetime", text, options) == datetime(2026, 10, 25 + hour // 24, hour % 24, 30, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        ("2026-10-25 02:30:00", ROME, "came twice"),
+        ("2026-03-29 02:30:00", ROME, "no such time"),
+        ("2026-07-01 02:30 CET", NAMED_ZONE, "zone's name"),
+    ],
+)
+def test_a_local_time_that_is_not_one_moment(text, options, words):
+    assert words in read("datetime", text, options)
+
+
+def test_a_time_that_already_has_its_zone_keeps_it():
+    moment = datetime(2026, 7, 1, 12, tzinfo=UTC)
+    assert read("datetime", moment, {"min": "2026-01-01"}) == read("datetime", moment, ROME) == moment
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"timezone": "Europe/Roma"}, "did you mean `Europe/Rome`"),
+        ({"timezone": "../x"}, "unknown time zone"),
+        ({"locale": "swedish"}, "unknown locale"),
+        ({"format": "%Y-%m-%d %H:%M %Z"}, "needs `timezone`"),
+    ],
+)
+def test_an_unknown_zone_or_locale_is_named(options, words):
+    with pytest.raises(ValidationError, match=words):
+        Field(type="datetime", **options)

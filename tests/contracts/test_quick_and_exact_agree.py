@@ -35,6 +35,7 @@ NUMBER_PIECES = [
     "234",
     ".234",
     ",234",
+    ",23",
     "−",
     "\u00a0",
     "'",
@@ -105,6 +106,16 @@ def test_amounts_agree_with_decimal(amounts, marks, declared, negative):
 )
 def test_dates_with_one_reading_come_back(day, written):
     assert read(pl.Series([day.strftime(written)]), DateReader(False)).values.to_list() == [day]
+
+
+@given(
+    st.sampled_from(["Europe/Rome", "America/New_York", "Australia/Lord_Howe", "Asia/Kolkata", "UTC"]),
+    st.integers(1900, 2200) | st.integers(1996, 2037),
+    st.sampled_from([3, 4, 10, 11]),
+)
+def test_local_times_around_the_changes_of_the_clocks(zone, year, month):
+    texts = [f"{year}-{month:02}-{day:02} {hour:02}:15:00" for day in range(1, 31) for hour in (1, 2, 3)]
+    assert_agree(DateReader(True, timezone=zone), texts)
 
 
 def test_reading_each_distinct_value_once_changes_nothing():

@@ -62,7 +62,7 @@ def test_a_name_that_stalls_a_pattern_refuses_that_file_alone(project):
 
 
 def test_patterns_keep_look_around_and_back_references(project):
-    result = project.parse("No. 77-77\nx\n1\n", columns=["x"], preamble={"n": r"(?<=No\. )(\d+)-\1\Z"})
+    result = project.parse("No. 77-77\nx,y\n1,2\n", columns=["x"], preamble={"n": r"(?<=No\. )(\d+)-\1\Z"})
     assert result.records("parse")["n"].to_list() == ["77"]
 
 
