@@ -31,7 +31,8 @@ class _Patterns:
     @classmethod
     def of(cls, delimiter: str, width: int) -> "_Patterns":
         gap = rf"\x{ord(delimiter):02x}"
-        field, empty = rf'(?:{_QUOTED}|[^"{gap}\r\n]*)', rf'(?:"[{_BLANKS}]*"|[{_BLANKS}&&[^{gap}]]*)'
+        field = rf'(?:{_QUOTED}|[^"{gap}\r\n]*|[=&&[^{gap}]]"[^"{gap}\r\n]*")'
+        empty = rf'(?:"[{_BLANKS}]*"|[{_BLANKS}&&[^{gap}]]*)'
         return cls(
             regular=rf"^{field}(?:{gap}{field})*$",
             fitting=rf"^{field}(?:{gap}{field}){{{width - 1}}}{gap}*$",

@@ -3,20 +3,19 @@
 import codecs
 import re
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain, islice
 from typing import BinaryIO
 
 import polars as pl
 
 from noeva_dagster.formats import csv_exact, csv_fast
-from noeva_dagster.formats.csv_exact import LINE_END, OpenQuote, Scan, split_record
+from noeva_dagster.formats.csv_exact import LINE_END, OpenQuote, Quoting, Scan, split_record
 from noeva_dagster.formats.grid import Table
-from noeva_dagster.formats.header import Header, Line, find_header
+from noeva_dagster.formats.header import Header, find_header
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
+from noeva_dagster.formats.lines import Line
 from noeva_dagster.formats.options import TableOptions, TextOptions
-from noeva_dagster.formats.rows import Reader
-from noeva_dagster.formats.table import read_table
+from noeva_dagster.formats.table import table_reader
 from noeva_dagster.formats.text_blocks import TextBlocks
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import Delimiter
@@ -26,11 +25,15 @@ _BLOCK = 8_000_000  # bytes
 _CELLS_IN_BLOCK = 50_000_000  # at worst, when every line is blank
 _HEAD = 500_000  # bytes in which the header must lie
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
+_AS_TEXT = re.compile(r'^="([^"]*)"$')  # a formula by which exports keep Excel from dropping leading zeros
 
 
 class CsvOptions(TableOptions, TextOptions):
     delimiter: Delimiter | None = None
     """CSV. By default the one of `;` `,` tab `|` that gives the header."""
+    quoting: Quoting = "double"
+    """CSV: how a quote inside a quoted field is written. `double` is `""`, `backslash` also `\\"`. With `none`, every
+    quote is text."""
 
 
 def read_csv(stream: BinaryIO, options: CsvOptions) -> Table:
@@ -41,15 +44,18 @@ def read_csv(stream: BinaryIO, options: CsvOptions) -> Table:
     except UnreadableFile as error:
         raise problem or error from None
     line = len(LINE_END.findall(head, 0, start)) + 1
-    return Table(header, _grids(text, data[len(head[:start].encode()) :], line, header))
+    grids = _grids(text, data[len(head[:start].encode()) :], line, header, options.quoting)
+    return Table(
+        header, grids, lambda record: _unwrapped(split_record(record, 0, header.delimiter, options.quoting)[0])
+    )
 
 
-def first_lines(stream: BinaryIO, encoding: str) -> list[Line]:
+def first_lines(stream: BinaryIO, encoding: str, quoting: Quoting = "double") -> list[Line]:
     """What the header is looked for in, split by each usual delimiter."""
     _, head, problem = _head(TextBlocks(stream, encoding))
     if problem:
         raise problem
-    return [line for line, _ in _lines(head, None)]
+    return [line for line, _ in _lines(head, None, quoting)]
 
 
 def _head(text: TextBlocks) -> tuple[bytes, str, UnreadableFile | None]:
@@ -61,7 +67,7 @@ def _head(text: TextBlocks) -> tuple[bytes, str, UnreadableFile | None]:
     return data, head, problem
 
 
-def _lines(head: str, delimiter: str | None) -> Iterator[tuple[Line, int]]:
+def _lines(head: str, delimiter: str | None, quoting: Quoting) -> Iterator[tuple[Line, int]]:
     """Each physical line and where it starts. Lines above a header need not be valid CSV."""
     delimiters, start = delimiter or DELIMITERS, 0
     for number, end in enumerate(islice(LINE_END.finditer(head + "\n"), MAX_LINES_TO_HEADER), 1):
@@ -76,7 +82,8 @@ def _lines(head: str, delimiter: str | None) -> Iterator[tuple[Line, int]]:
             else:
                 try:
                     # Only an odd number of quotes can leave a field open past the line's end.
-                    readings[by] = split_record(*((head, start) if text.count('"') % 2 else (text, 0)), by)[0]
+                    source = (head, start) if text.count('"') % 2 else (text, 0)
+                    readings[by] = _unwrapped(split_record(*source, by, quoting)[0])
                 except UnreadableFile:
                     readings[by] = [text]
         yield Line(number, text, readings), start
@@ -88,7 +95,7 @@ def _find_header(head: str, options: CsvOptions) -> tuple[Header, int]:
     starts: dict[int, int] = {}
 
     def lines() -> Iterator[Line]:
-        for line, start in _lines(head, options.delimiter):
+        for line, start in _lines(head, options.delimiter, options.quoting):
             starts[line.number] = start
             yield line
 
@@ -97,19 +104,19 @@ def _find_header(head: str, options: CsvOptions) -> tuple[Header, int]:
     if options.header is False:
         return header, start
     try:
-        end = split_record(head, start, header.delimiter)[1]
+        end = split_record(head, start, header.delimiter, options.quoting)[1]
     except UnreadableFile as error:
         error.line = header.line.number
         raise
     return header, end + (2 if head.startswith("\r\n", end) else 1)
 
 
-def _grids(text: TextBlocks, body: bytes, line: int, header: Header) -> Iterator[pl.DataFrame]:
+def _grids(text: TextBlocks, body: bytes, line: int, header: Header, quoting: Quoting) -> Iterator[pl.DataFrame]:
     layout = header.delimiter, header.width, header.positions
 
     def exactly(data: bytes) -> Scan:
         decoded, problem = text.decoded(data)
-        scan = csv_exact.scan(decoded, line, *layout)
+        scan = csv_exact.scan(decoded, line, *layout, quoting)
         if problem and not scan.problem:
             problem.line = scan.next_line + len(LINE_END.findall(scan.rest.decode()))
             return scan._replace(problem=problem)
@@ -120,8 +127,11 @@ def _grids(text: TextBlocks, body: bytes, line: int, header: Header) -> Iterator
     for block in chain([body], text.blocks(size), [b""]):
         # At the end, an odd last quote that `csv_fast` left over goes to the grammar, which may find it harmless.
         data = rest + block
-        scan = (block and csv_fast.scan(data, line, *layout)) or exactly(data)
-        yield scan.grid
+        is_usual = quoting == "double" or (b'"' if quoting == "none" else b"\\") not in data
+        scan = (block and is_usual and csv_fast.scan(data, line, *layout)) or exactly(data)
+        has_wrappers = b'"' in data and b'="' in data
+        cells = pl.col(list(map(str, header.positions)))
+        yield scan.grid.with_columns(cells.str.replace(_AS_TEXT.pattern, "$1")) if has_wrappers else scan.grid
         line, rest = scan.next_line, scan.rest
         if scan.problem:
             raise scan.problem
@@ -131,4 +141,8 @@ def _grids(text: TextBlocks, body: bytes, line: int, header: Header) -> Iterator
         raise OpenQuote(line)
 
 
-CSV = Reader(CsvOptions, TableOptions.check_table, partial(read_table, read_csv), has_lines=True)
+def _unwrapped(cells: list[str]) -> list[str]:
+    return [found[1] if cell.startswith("=") and (found := _AS_TEXT.fullmatch(cell)) else cell for cell in cells]
+
+
+CSV = table_reader(CsvOptions, read_csv, has_lines=True)

@@ -4,29 +4,36 @@ It has a column for each position that is needed (named "0", "1", …), the line
 and its width: 0 if it is blank, the header's if it fits, else its own count of fields.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from noeva_dagster.formats.header import Header, filled_width
+from noeva_dagster.formats.header import Header
+from noeva_dagster.formats.lines import filled_width
+from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import LINE, TEXT
 
 WIDTH = "width"
-TYPED_CELLS = "typed_cells"  # workbooks only: the positions of number and date cells
-ERROR_CELLS = "error_cells"  # workbooks only: the positions of cells such as #N/A
+CELLS = "cells"  # sheets only: all of a row's cells, with NUL between them, since a cell may hold a tab
+KINDS = "kinds"  # sheets only: one of the letters below for each cell, a capital if it is merged with the one above
+PLAIN, TYPED_CELL, ERROR_CELL, UNSAVED_FORMULA, OUTSIDE_TABLE = "t", "n", "e", "f", "o"
+
+Grids = Iterator[pl.DataFrame]
 
 
 @dataclass(frozen=True)
 class Table:
     header: Header
-    grids: Iterator[pl.DataFrame]  # raises `UnreadableFile` where the file breaks, after the records before that
+    grids: Grids  # raises `UnreadableFile` where the file breaks, after the records before that
+    split: Callable[[str], list[str]]  # all the cells of a record, from its CELLS or else its TEXT
+    is_padded: bool = False  # empty cells are left out, so a row is never too short
 
 
-def width_of(cells: Sequence[str], expected: int) -> int:
+def width_of(cells: Sequence[str], expected: int, is_padded: bool = False) -> int:
     """Empty fields beyond the expected ones never count."""
     filled = filled_width(cells)
-    return filled and max(filled, min(len(cells), expected))
+    return filled and max(filled, expected if is_padded else min(len(cells), expected))
 
 
 def grid_of(
@@ -43,3 +50,24 @@ def grid_of(
             ),
         ]
     )
+
+
+def kind_at(position: int) -> pl.Expr:
+    return pl.col(KINDS).str.slice(position, 1)
+
+
+def holding_back(grids: Grids, is_start: pl.Expr) -> Iterator[tuple[pl.DataFrame, bool]]:
+    """Cut so that what begins at such a record is not parted from what follows. True marks the file's last such run."""
+    held = None
+    try:
+        for grid in grids:
+            grid = grid if held is None else pl.concat([held, grid], how="diagonal")
+            at = grid.select(is_start.arg_true().last()).item() or 0
+            yield grid.head(at), False
+            held = grid.slice(at)
+    except UnreadableFile:
+        if held is not None:
+            yield held, False
+        raise
+    if held is not None:
+        yield held, True

@@ -1,58 +1,34 @@
 """Finds a table's header among its first lines, and where each field is."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, tee
 
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO_HEADER
+from noeva_dagster.formats.lines import Line, filled_width, looks_like_data, plain_name
 from noeva_dagster.formats.options import Source, TableOptions
+from noeva_dagster.formats.preamble import PreambleLine
 from noeva_dagster.model.errors import UnreadableFile, cut
-from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import HIDDEN
 
-_DATE_OR_AMOUNT = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*|\W{0,3}\d[\d.,]*[.,]\d+\W{0,3}|(19|20)\d{6}|-\d+")
 
+class NoHeader(UnreadableFile):
+    """`share` is how much of the named columns the closest line has."""
 
-@dataclass(frozen=True)
-class Line:
-    number: int
-    text: str
-    readings: dict[str, list[str]]  # its cells, by each delimiter that might apply
-
-    @property
-    def is_blank(self) -> bool:
-        return not all(map(filled_width, self.readings.values()))
+    share = 0.0
 
 
 @dataclass(frozen=True)
 class Header:
     line: Line  # with `header: false`, the first row
     delimiter: str
+    names: list[str]
     width: int
     fields: dict[str, int]  # positions from 0
     skip_columns: dict[Source, int]
-    from_preamble: dict[str, str]
+    positions: list[int]  # the columns that need reading
+    preamble: dict[str, PreambleLine]
     warnings: list[str]
-
-    @property
-    def positions(self) -> list[int]:
-        """The columns that need reading."""
-        return sorted({*self.fields.values(), *self.skip_columns.values()})
-
-
-def filled_width(cells: Sequence[str]) -> int:
-    """The position of the last cell that holds something."""
-    width = len(cells)
-    while width and not cells[width - 1].strip():
-        width -= 1
-    return width
-
-
-def looks_like_data(cell: str) -> bool:
-    """Whether this is a date or an amount, which a column's name rarely is."""
-    return _DATE_OR_AMOUNT.fullmatch(cell.strip()) is not None
 
 
 def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
@@ -80,19 +56,21 @@ def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
     fields = fields or _all_fields(names, line, options)
     skipped = [rule.column for rule in options.skip if rule.column is not None]
     above = list(takewhile(lambda other: other is not line, seen))
+    skip_columns = {at: fields[at] if at in fields else _position(at, names, line) for at in skipped}
+    width, delimiter = max(len(cells), max(fields.values()) + 1), delimiters[0]
+    for field in set(options.continued) - fields.keys():
+        raise UnreadableFile(f"the header lacks `{field}`, which `continued` names", line.number, repr(cut(line.text)))
     return Header(
         line=line,
-        delimiter=delimiters[0],
-        width=max(len(cells), max(fields.values()) + 1),
+        delimiter=delimiter,
+        names=names,
+        width=width,
         fields=fields,
-        skip_columns={at: fields[at] if at in fields else _position(at, names, line) for at in skipped},
-        from_preamble={field: _search(pattern, above, field) for field, pattern in options.preamble.items()},
-        warnings=_rows_above(above, delimiters[0], len(cells)) if options.header is True else [],
+        skip_columns=skip_columns,
+        positions=sorted({*fields.values(), *skip_columns.values(), *(range(width) if options.continued else ())}),
+        preamble={name: PreambleLine(name, each, above, delimiter, width) for name, each in options.preamble.items()},
+        warnings=_rows_above(above, delimiter, len(cells)) if options.header is True else [],
     )
-
-
-def plain_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").casefold().split())
 
 
 def _holding(first: Line, others: Iterable[Line], names: Sequence[str]) -> tuple[Line, list[str]]:
@@ -112,7 +90,9 @@ def _holding(first: Line, others: Iterable[Line], names: Sequence[str]) -> tuple
         if len(fewest) < len(wanted)
         else f"no line names the columns {listed}; check `columns` and `delimiter`, or set `header: false`"
     )
-    raise UnreadableFile(cause, closest.number, repr(cut(closest.text)))
+    problem = NoHeader(cause, closest.number, repr(cut(closest.text)))
+    problem.share = 1 - len(fewest) / len(wanted)
+    raise problem
 
 
 def _split(line: Line) -> tuple[Line, list[str]]:
@@ -145,17 +125,6 @@ def _all_fields(names: Sequence[str], line: Line, options: TableOptions) -> dict
             raise UnreadableFile(cause, line.number, repr(cut(name, 80)))
         fields[name] = position
     return fields
-
-
-def _search(pattern: str, above: Sequence[Line], field: str) -> str:
-    search = Pattern(pattern, "`preamble`").search
-    values = list(dict.fromkeys(found[1] or "" for line in above if (found := search(line.text))))
-    if not values:
-        raise UnreadableFile(f"no line above the header matches the `preamble` pattern of `{field}`")
-    if len(values) > 1:
-        cause = f"lines above the header give different values for `{field}`; narrow its `preamble` pattern"
-        raise UnreadableFile(cause, found=cut(", ".join(map(repr, values))))
-    return values[0]
 
 
 def _rows_above(above: Sequence[Line], delimiter: str, width: int) -> list[str]:

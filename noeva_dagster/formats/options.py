@@ -44,7 +44,7 @@ Columns = list[str] | dict[str, Source]
 
 
 class Skip(Options):
-    """Rows that are not data: either `column` with `matches`, or `line`."""
+    """Rows that are not data: `column` with `matches`, or `line`, or `table`."""
 
     column: CheckedSource | None = None
     """A field, a header name or a position."""
@@ -52,18 +52,20 @@ class Skip(Options):
     """Searched in that column's value, trimmed."""
     line: RowRegex | None = None
     """Searched in the row as written. A workbook's row reads as its cells with tabs between them."""
+    table: RowRegex | None = None
+    """As `line`, for the line that starts another table. The rows under it go too, until the header comes again."""
 
     def check(self) -> None:
-        given = [value is not None for value in (self.column, self.matches, self.line)]
-        if given not in ([True, True, False], [False, False, True]):
-            raise OptionError("give either `column` and `matches`, or `line`")
+        given = [value is not None for value in (self.column, self.line, self.table)]
+        if sum(given) != 1 or given[0] != (self.matches is not None):
+            raise OptionError("give either `column` and `matches`, or `line`, or `table`")
 
 
 class ReaderOptions(Options):
     columns: Annotated[Columns, PlainValidator(_columns, json_schema_input_type=Columns)] | None = None
     """A list of header names, or a map from field to a header name or a position from 1. Names match whatever their
-    case, padding and order. For JSON a source is a JMESPath, and for XML an XPath from the record. Without `columns`,
-    every one is kept as written."""
+    case, padding and order. For JSON a source is a JMESPath, and for XML an XPath from the record; in both, `../`
+    leads to what is around the record. Without `columns`, every one is kept as written."""
     emit: Literal["atomic", "partial"] = "atomic"
     """For a file that breaks part-way. `atomic`: it gives no rows. `partial`: the rows before the break pass, and
     the rest is one dead letter."""
@@ -82,7 +84,7 @@ class ReaderOptions(Options):
 
 class TextOptions(ReaderOptions):
     encoding: Encoding = "utf-8"
-    """Never guessed: other bytes refuse the file. XML declares its own, unless this is given."""
+    """Never guessed: other bytes refuse the file. XML and HTML declare their own, unless this is given."""
 
 
 class TableOptions(ReaderOptions):
@@ -96,7 +98,9 @@ class TableOptions(ReaderOptions):
     """Rows that are not data. They count as filtered, whatever their width."""
     preamble: dict[str, Regex] = Field(default_factory=dict)
     """Field: a regular expression with one group, searched in each line above the header. No match refuses the
-    file."""
+    file. Where such a line comes again among the rows, its value holds from there on."""
+    continued: Names = Field(default_factory=list)
+    """Fields whose text may run on. A row that fills only these is joined, with a space, to the row directly above."""
     last_line: Regex | None = None
     """Searched in the last line that is not blank, which is then no row. No match refuses the file as incomplete."""
 
@@ -119,6 +123,8 @@ class TableOptions(ReaderOptions):
             raise OptionError("with `header: false`, columns have positions and no names", "columns")
         if self.header is False and self.preamble:
             raise OptionError("with `header: false`, no line is above the header", "preamble")
+        for field in set(self.continued) - self.sources.keys() if self.columns else ():
+            raise OptionError(f"`{field}` is none of the `columns`; {nearest(field, self.sources)}", "continued")
         for field, pattern in self.preamble.items():
             if re.compile(pattern).groups != 1:
                 raise OptionError("needs exactly one group in parentheses, around the value", "preamble", field)

@@ -1,8 +1,9 @@
 """JMESPath and XPath. Neither lets a number pass through a float."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import jmespath
@@ -15,6 +16,9 @@ from noeva_dagster.model.errors import OptionError, StepError
 SAFE_XML: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False}
 XML_NAME = r"(?:[^\W\d][\w.-]*:)?[^\W\d][\w.-]*"
 RECORD_PATH = re.compile(rf"(?:\.?//?)?{XML_NAME}(?:/{XML_NAME})*")
+_XPATH_TOKEN = re.compile(
+    rf"""(?P<name>{XML_NAME}(?::\*)?)(?P<call>\s*(?:\(|::))?|(?P<end>"[^"]*"|'[^']*'|[\d.]+|[)\]])|.""", re.DOTALL
+)
 
 
 class _ExactNumbers(functions.Functions):
@@ -74,10 +78,31 @@ def xml_syntax(expression: str) -> None:
     )
 
 
-def xml_path(expression: str, namespaces: Mapping[str, str]) -> Callable[[Any], list[str]]:
-    """The texts that it finds."""
+def _in_default_namespaces(expression: str, variables: Iterable[str]) -> str:
+    """In XPath 1.0 an element's name with no prefix is in no namespace. Here it is also in the default ones."""
+    spaces = " or ".join(f"namespace-uri()={uri}" for uri in ("''", *(f"${name}" for name in variables)))
+    parts, is_operand_next, is_attribute = [], True, False
+    for token in _XPATH_TOKEN.finditer(expression):
+        text, is_name = token[0], token["name"] is not None and not token["call"]
+        if is_name and is_operand_next and not is_attribute and ":" not in text:
+            text = f"*[local-name()='{token['name']}' and ({spaces})]"
+        parts.append(text)
+        if not text.isspace():
+            # Where an operator is due, `div` and `*` are operators.
+            is_operand_next = not is_operand_next if is_name or text == "*" else not token["end"]
+            is_attribute = re.fullmatch(r"@|attribute\s*::", text) is not None
+    return "".join(parts)
+
+
+def xml_path(
+    expression: str, namespaces: Mapping[str, str], defaults: Collection[str] = ()
+) -> Callable[[Any], list[str]]:
+    """The texts that it finds. `defaults` are the file's default namespaces."""
+    variables = {f"default{n}": uri for n, uri in enumerate(defaults)}
+    expression = _in_default_namespaces(expression, variables) if defaults else expression
     try:
-        search = etree.XPath(expression, namespaces=dict(namespaces), smart_strings=False, regexp=False)
+        compiled = etree.XPath(expression, namespaces=dict(namespaces), smart_strings=False, regexp=False)
+        search = partial(compiled, **variables)
         search(etree.Element("probe"))
     except etree.XPathError as error:
         hint = "; declare it in `namespaces`" if "prefix" in str(error) else ""

@@ -6,13 +6,18 @@ from noeva_dagster.formats import (
     csv_reader,
     csv_writer,
     google,
+    html_reader,
     json_reader,
+    ods_reader,
+    parquet,
     text_writer,
+    xls_reader,
     xlsx_reader,
     xlsx_writer,
     xml_reader,
 )
 from noeva_dagster.formats.rows import Reader, Rows
+from noeva_dagster.formats.sheets import SheetOptions
 from noeva_dagster.formats.writer import Writer
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Options
@@ -21,6 +26,10 @@ from noeva_dagster.model.records import HIDDEN
 READERS = {
     "csv": csv_reader.CSV,
     "xlsx": xlsx_reader.XLSX,
+    "xls": xls_reader.XLS,
+    "ods": ods_reader.ODS,
+    "html": html_reader.HTML,
+    "parquet": parquet.PARQUET,
     "json": json_reader.JSON,
     "jsonl": json_reader.JSON_LINES,
     "xml": xml_reader.XML,
@@ -28,6 +37,7 @@ READERS = {
 WRITERS = {
     "csv": csv_writer.CSV,
     "xlsx": xlsx_writer.XLSX,
+    "parquet": parquet.PARQUET_OUTPUT,
     "json": text_writer.JSON,
     "jsonl": text_writer.JSON_LINES,
     "xml": text_writer.XML,
@@ -36,7 +46,7 @@ WRITERS = {
 }
 
 
-class ParseOptions(csv_reader.CsvOptions, xlsx_reader.XlsxOptions, xml_reader.XmlOptions):
+class ParseOptions(csv_reader.CsvOptions, SheetOptions, xml_reader.XmlOptions):
     format: Literal[*READERS]  # type: ignore[valid-type]
     """What the files are."""
 

@@ -81,6 +81,7 @@ class Reader(NamedTuple):
     check: Callable[[Any], None]  # raises `OptionError`
     read: Callable[[BinaryIO, Any, Rows], Rows]
     has_lines: bool = False  # a record's line in the file shows what it said
+    find_header: Callable[[BinaryIO, Any], object] | None = None  # raises `UnreadableFile`, without reading the rows
 
 
 def cells(name: str, values: Sequence[Cell]) -> pl.Series:

@@ -3,12 +3,15 @@
 import re
 
 _SIGNATURES = {
+    rb"(?s)PK\x03\x04.{26}mimetype.{0,40}opendocument\.spreadsheet": "an OpenDocument workbook; set `format: ods`",
     rb"PK\x03\x04": "an Excel workbook or another zip archive; for a workbook, set `format: xlsx`",
-    rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password; save it as a plain .xlsx or as CSV",
+    rb"\xd0\xcf\x11\xe0": "an old Excel workbook, for which set `format: xls`, or a workbook with a password",
+    rb"PAR1\x15": "a Parquet file; set `format: parquet`",
     rb"%PDF-": "a PDF document",
     rb"\x1f\x8b": "a gzip archive",
-    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*)?(<!--.*?-->\s*)*<(!doctype\s+html|html|head|body|table|meta)\b": (
-        "an HTML page, perhaps an error page saved by a failed download"
+    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*)?(<!--.*?-->\s*)*"
+    rb"<(!doctype\s+html|html|head|body|table|meta|style|div)\b": (
+        "an HTML page: a table, for which set `format: html`, or an error page saved by a failed download"
     ),
     rb"(\xef\xbb\xbf)?\s*<\?xml\b": "an XML document",
 }

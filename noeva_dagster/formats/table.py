@@ -1,36 +1,64 @@
 """A file's table as rows: numbered, named, and sorted into those that pass, are skipped or are refused."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, BinaryIO
 
 import polars as pl
 
-from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, WIDTH, Table
+from noeva_dagster.formats import continued
+from noeva_dagster.formats.grid import (
+    CELLS,
+    ERROR_CELL,
+    KINDS,
+    TYPED_CELL,
+    UNSAVED_FORMULA,
+    WIDTH,
+    Grids,
+    Table,
+    holding_back,
+    kind_at,
+)
 from noeva_dagster.formats.header import Header
 from noeva_dagster.formats.options import TableOptions
-from noeva_dagster.formats.rows import Block, Rows
+from noeva_dagster.formats.rows import Block, Reader, Rows
+from noeva_dagster.formats.sections import EXPECTED, OTHER_HEADER, Sections, preamble_column
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.patterns import Pattern
-from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED, WHY
+from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED, WHY, column
 from noeva_dagster.model.refusals import fault, quoted
 
-_SKIPPED = "skipped"
+Find = Callable[[BinaryIO, Any], Table]
+
+_BROKEN_CELLS = {
+    ERROR_CELL: "the cell holds a spreadsheet error",
+    UNSAVED_FORMULA: "the cell holds a formula with no saved value; open the workbook, calculate and save it",
+}
+_OTHER_TABLE = (
+    "the row belongs to another table, whose header lacks the `columns`; to leave that table out, set `table` in `skip`"
+)
+_MERGED_NUMBER = "a merged cell gives its number to each of its rows; if those rows are one record, set `continued`"
 
 
 class _Rejected(UnreadableFile):
     """Refuses the whole file, whatever `emit` says."""
 
 
-def read_table(find: Callable[[BinaryIO, Any], Table], stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
+def table_reader(options: type[TableOptions], find: Find, has_lines: bool = False) -> Reader:
+    return Reader(options, TableOptions.check_table, partial(_read, find), has_lines, find)
+
+
+def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     try:
         table = find(stream, options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
     rows.warnings = table.header.warnings
     try:
-        grids = (grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0) for grid in table.grids)
-        for grid in _before_last_line(grids, options.last_line) if options.last_line else grids:
-            _add(rows, grid, table.header, options)
+        grids = _before_last_line(table.grids, options.last_line) if options.last_line else table.grids
+        grids = map(Sections(table, options).marked, grids)
+        for grid in continued.joined(grids, table.header, options.continued) if options.continued else grids:
+            _add(rows, grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0), table.header, options)
     except _Rejected as problem:
         return Rows(problem=problem)
     except UnreadableFile as problem:
@@ -38,93 +66,86 @@ def read_table(find: Callable[[BinaryIO, Any], Table], stream: BinaryIO, options
     return rows
 
 
-def _before_last_line(grids: Iterator[pl.DataFrame], pattern: str) -> Iterator[pl.DataFrame]:
-    last = None
-    try:
-        for grid in grids:
-            if grid.is_empty():
-                yield grid
-                continue
-            if last is not None:
-                yield last
-            yield grid.head(-1)
-            last = grid.tail(1)
-    except UnreadableFile:
-        if last is not None:
-            yield last
-        raise
+def _before_last_line(grids: Grids, pattern: str) -> Grids:
     cause = "the file is incomplete: its last line does not match `last_line`"
-    if last is None:
-        raise _Rejected(cause)
-    if not Pattern(pattern, "`last_line`").search(last[TEXT][0]):
-        raise _Rejected(cause, last[LINE][0], repr(cut(last[TEXT][0], 80)))
+    for grid, is_last in holding_back(grids, pl.col(WIDTH) > 0):
+        if not is_last:
+            yield grid
+        elif not grid[WIDTH].max():
+            raise _Rejected(cause)
+        elif not Pattern(pattern, "`last_line`").search(grid[TEXT][0]):
+            raise _Rejected(cause, grid[LINE][0], repr(cut(grid[TEXT][0], 80)))
 
 
 def _add(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) -> None:
-    grid = grid.with_row_index(ROW, rows.found + 1).with_columns(_skipped(header, options).alias(_SKIPPED))
+    grid = grid.with_row_index(ROW, rows.found + 1)
     rows.found += grid.height
-    rows.filtered += int(grid[_SKIPPED].sum())
+    rows.filtered += grid[WHY].count()
 
     record = [
         *(pl.col(str(position)).alias(name) for name, position in header.fields.items()),
-        *(pl.lit(value).alias(name) for name, value in (header.from_preamble | options.constants).items()),
+        *(column(preamble_column(name)).alias(name) for name in header.preamble),
+        *(pl.lit(value).alias(name) for name, value in options.constants.items()),
         pl.col(ROW, LINE),
     ]
-    if TYPED_CELLS in grid.columns:
-        record.append(_fields_at(TYPED_CELLS, header).alias(TYPED))
-    refused, skipped = [], []
-    if grid[_SKIPPED].any():
-        why = pl.lit("`skip`, or as a repeated header").alias(WHY)
-        skipped.append(grid.filter(_SKIPPED).select(*record, why))
-    remaining = ~pl.col(_SKIPPED)
+    remaining = pl.col(WHY).is_null()
+    if KINDS in grid.columns:
+        record.append(_fields_of_kind(TYPED_CELL, header).alias(TYPED))
+        if _MERGED_NUMBER not in rows.warnings and _repeats_a_number(grid.filter(remaining), header):
+            rows.warnings.append(_MERGED_NUMBER)
+    skipped = [grid.filter(~remaining).select(*record, WHY)] if grid[WHY].count() else []
+    if options.ragged_rows == "reject_file":
+        _reject_if_ragged(grid.filter(remaining, pl.col(WIDTH) != pl.col(EXPECTED)))
+    refused = []
     for condition, reason in _faults(grid, header, options):
         # Adding nothing copies the text, so that a few refused rows do not keep every line in memory.
         refused.append(grid.filter(remaining & condition).select(*record, pl.col(TEXT) + "", reason))
         remaining &= ~condition
-    if options.ragged_rows == "reject_file":
-        _reject_if_ragged(grid.filter(~pl.col(_SKIPPED), pl.col(WIDTH) != header.width), header)
-    rows.add(Block([grid.drop(TEXT).filter(remaining).select(record)], refused, skipped))
+    rows.add(Block([grid.drop(TEXT, CELLS, strict=False).filter(remaining).select(record)], refused, skipped))
 
 
-def _skipped(header: Header, options: TableOptions) -> pl.Expr:
-    text = pl.col(TEXT)
-    skipped = pl.lit(False)
-    if options.header is not False:
-        skipped = (text == header.line.text) | (text == f"\ufeff{header.line.text}")
-    for rule in options.skip:
-        if rule.column is not None and rule.matches is not None:
-            skipped |= pl.col(str(header.skip_columns[rule.column])).str.strip_chars().str.contains(rule.matches)
-        elif rule.line is not None:
-            skipped |= text.str.contains(rule.line)
-    return skipped
-
-
-def _fields_at(positions: str, header: Header) -> pl.Expr:
-    names = [pl.when(pl.col(positions).list.contains(at)).then(pl.lit(name)) for name, at in header.fields.items()]
+def _fields_of_kind(kind: str, header: Header) -> pl.Expr:
+    names = (pl.when(kind_at(at).is_in([kind, kind.upper()])).then(pl.lit(name)) for name, at in header.fields.items())
     return pl.concat_list(names).list.drop_nulls()
+
+
+def _repeats_a_number(grid: pl.DataFrame, header: Header) -> bool:
+    merged = grid.filter(pl.col(KINDS).str.contains(TYPED_CELL.upper()))
+    is_number = (
+        (kind_at(at) == TYPED_CELL.upper()) & pl.col(str(at)).str.contains(r"^-?[0-9.]+$")
+        for at in header.fields.values()
+    )
+    return not merged.is_empty() and not merged.filter(pl.any_horizontal(is_number)).is_empty()
 
 
 def _faults(grid: pl.DataFrame, header: Header, options: TableOptions) -> Iterator[tuple[pl.Expr, pl.Expr]]:
     """Each kind of row to refuse: how to tell it, and its fault."""
     text = quoted(pl.col(TEXT))
-    if options.ragged_rows == "dead_letter":
+    is_ragged = pl.col(WIDTH) != pl.col(EXPECTED) if options.ragged_rows == "dead_letter" else None
+    if grid[OTHER_HEADER].count():
+        is_under = pl.col(OTHER_HEADER).is_not_null()
+        if is_ragged is not None:  # a short line of words need not be a header
+            is_under &= ~(is_ragged & pl.lit(grid[OTHER_HEADER] == grid[TEXT]))
+        found = pl.format("{} under {}", text, quoted(pl.col(OTHER_HEADER)))
+        yield is_under, fault("invalid_record", pl.lit(_OTHER_TABLE), found)
+    if is_ragged is not None:
         cause = pl.format(
             "the row has {} fields where {} are expected; see `ragged_rows`, or `skip` if it is not data",
             WIDTH,
-            pl.lit(header.width),
+            EXPECTED,
         )
-        details = pl.struct(fields=WIDTH, expected=header.width)
-        yield pl.col(WIDTH) != header.width, fault("ragged_row", cause, text, details=details)
-    if ERROR_CELLS in grid.columns:
-        broken = _fields_at(ERROR_CELLS, header)
-        cause = pl.format("{}: the cell holds a spreadsheet error", broken.list.join(", "))
-        errors = broken.list.eval(pl.struct(field=pl.element(), message=pl.lit("the cell holds a spreadsheet error")))
-        yield broken.list.len() > 0, fault("invalid_record", cause, text, errors=errors)
+        yield is_ragged, fault("ragged_row", cause, text, details=pl.struct(fields=WIDTH, expected=EXPECTED))
+    for kind, why in _BROKEN_CELLS.items():
+        if KINDS in grid.columns and grid[KINDS].str.contains(f"(?i){kind}").any():
+            broken = _fields_of_kind(kind, header)
+            cause = pl.format("{}: {}", broken.list.join(", "), pl.lit(why))
+            errors = broken.list.eval(pl.struct(field=pl.element(), message=pl.lit(why)))
+            yield broken.list.len() > 0, fault("invalid_record", cause, text, errors=errors)
 
 
-def _reject_if_ragged(ragged: pl.DataFrame, header: Header) -> None:
+def _reject_if_ragged(ragged: pl.DataFrame) -> None:
     if not ragged.is_empty():
-        cause = f"a row does not have {header.width} fields, and `ragged_rows` is `reject_file`"
+        cause = f"a row does not have {ragged[EXPECTED][0]} fields, and `ragged_rows` is `reject_file`"
         problem = _Rejected(cause, ragged[LINE][0], repr(cut(ragged[TEXT][0], 80)))
         problem.row = ragged[ROW][0]
         raise problem

@@ -1,6 +1,6 @@
 """What `serialize` needs of a format."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -36,3 +36,16 @@ class Writer(NamedTuple):
     options: type[Options] = Options
     checks: Sequence[Callable[[pl.DataFrame], Iterable[tuple[str, pl.Series, str]]]] = ()  # field, failing rows, cause
     in_batches: bool = True
+
+
+class _EachWhole(NamedTuple):
+    write: Callable[[pl.DataFrame], bytes]
+
+    def files(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[list[bytes]]:
+        ends = starts.shift(-1, fill_value=rows.height)
+        return ([self.write(rows[start:end])] for start, end in zip(starts, ends, strict=True))
+
+
+def each_whole(write: Callable[[pl.DataFrame], bytes]) -> Callable[..., _EachWhole]:
+    """A `make` for a format whose files are written in one go."""
+    return lambda *_: _EachWhole(write)

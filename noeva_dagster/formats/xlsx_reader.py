@@ -1,174 +1,159 @@
-"""A workbook's sheet as a table.
+"""An xlsx workbook, transitional or strict (ECMA-376), streamed.
 
-openpyxl streams the cells and tells an error cell from an empty one, which calamine-based readers do not.
+Libraries hide what a reader must refuse or keep: a formula with no saved value, a 16th digit, merged cells.
 """
 
+import posixpath
 import re
-import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import date, datetime, time
-from decimal import Decimal
-from functools import partial
-from itertools import chain, islice
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Iterator
+from datetime import datetime, time
+from functools import cache, cached_property, partial
+from typing import BinaryIO
 
-import polars as pl
+from lxml import etree
 
-from noeva_dagster.formats.grid import ERROR_CELLS, TYPED_CELLS, Table, grid_of
-from noeva_dagster.formats.header import Header, Line, filled_width, find_header
-from noeva_dagster.formats.limits import LONG_FIELD, MAX_FIELD, MAX_LINES_TO_HEADER, MAX_UNPACKED_WORKBOOK
-from noeva_dagster.formats.options import CheckedSource, Source, TableOptions
-from noeva_dagster.formats.rows import Reader
-from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
-from noeva_dagster.formats.table import read_table
-from noeva_dagster.model.errors import UnreadableFile, cut, describe
+from noeva_dagster.formats.grid import ERROR_CELL, PLAIN, TYPED_CELL, UNSAVED_FORMULA
+from noeva_dagster.formats.paths import SAFE_XML
+from noeva_dagster.formats.sheets import MergedCells, Row, Sheet, damage_refused, moment_text
+from noeva_dagster.formats.workbooks import Element, elements, number_cells, require_format, unzipped, workbook_reader
 
-_ROWS_IN_GRID = 20_000
-_MAX_ROWS = 1_048_576  # Excel's own limit
-
-# openpyxl warns of styles and extensions that it would drop on saving, and nothing here saves.
-warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+_ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
+_MERGED = re.compile(rb"""mergeCell\s+ref\s*=\s*["']([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)["']""")
+_TRUE = ("1", "true")
 
 
-class _Row(NamedTuple):
-    number: int
-    cells: list[str]
-    typed: list[int]
-    errors: list[int]
-
-    @property
-    def text(self) -> str:
-        return "\t".join(self.cells[: filled_width(self.cells)])
+def sheets(stream: BinaryIO) -> list[Sheet]:
+    require_format(stream, "xlsx", b"PK")
+    with damage_refused():
+        return _Workbook(unzipped(stream)).sheets()
 
 
-class XlsxOptions(TableOptions):
-    sheet: CheckedSource | None = None
-    """xlsx: a name, or a position from 1. Needed where several visible sheets could be the table."""
+class _Workbook:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._names = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+        main = dict(self._related("").values())["officeDocument"]
+        self._root, self._parts = self._whole(main), self._related(main)
+        # The strict form differs in its namespace, and may write dates as ISO text.
+        self._space = f"{{{etree.QName(self._root).namespace}}}"
+        self._is_1904 = self._flag("workbookPr", "date1904")
+        # A library that does not calculate saves 0 for each formula, and asks for a calculation on opening.
+        self._is_uncalculated = self._flag("calcPr", "fullCalcOnLoad")
+
+    def sheets(self) -> list[Sheet]:
+        found = []
+        for sheet in self._root.iterfind("{*}sheets/{*}sheet"):
+            kind, part = self._parts[next(value for name, value in sheet.items() if name.endswith("}id"))]
+            if kind == "worksheet":
+                is_visible = sheet.get("state", "visible") == "visible"
+                found.append(Sheet(sheet.get("name"), partial(self._rows, self._names[part.lower()]), is_visible))
+        return found
+
+    def _whole(self, part: str) -> Element:
+        return etree.fromstring(self._archive.read(self._names[part.lower()]), etree.XMLParser(**SAFE_XML))
+
+    def _related(self, part: str) -> dict[str, tuple[str, str]]:
+        """By id, the kind and the path of each part that this one names."""
+        folder, name = posixpath.split(part)
+        return {
+            each.get("Id"): (
+                each.get("Type").rpartition("/")[2],
+                posixpath.normpath(posixpath.join("/", folder, each.get("Target"))).lstrip("/"),
+            )
+            for each in self._whole(posixpath.join(folder, "_rels", f"{name}.rels")).iterfind("{*}Relationship")
+        }
+
+    def _flag(self, tag: str, name: str) -> bool:
+        return any(each.get(name) in _TRUE for each in self._root.iterfind(f"{{*}}{tag}"))
+
+    def _part(self, kind: str) -> str | None:
+        return self._names.get(dict(self._parts.values()).get(kind, "").lower())
+
+    @cached_property
+    def _strings(self) -> list[str]:
+        part = self._part("sharedStrings")
+        return [self._text(item) for item in elements(self._archive, part, "{*}si")] if part else []
+
+    @cached_property
+    def _styles(self) -> dict[str, Callable[[str], tuple[str, str]]]:
+        from openpyxl.styles.numbers import BUILTIN_FORMATS
+
+        if not (part := self._part("styles")):
+            return {}
+        root = self._whole(part)
+        formats = {str(number): code for number, code in BUILTIN_FORMATS.items()}
+        formats |= {each.get("numFmtId"): each.get("formatCode") for each in root.iterfind("{*}numFmts/{*}numFmt")}
+        codes = (formats.get(style.get("numFmtId"), "") for style in root.iterfind("{*}cellXfs/{*}xf"))
+        return {str(number): number_cells(code, self._is_1904) for number, code in enumerate(codes)}
+
+    def _text(self, item: Element) -> str:
+        """Its runs, without the phonetic ones."""
+        runs = (child.text if child.tag == f"{self._space}t" else child.findtext(f"{self._space}t") for child in item)
+        return _unescaped("".join(run or "" for run, child in zip(runs, item, strict=True) if child.tag[-3:] != "rPh"))
+
+    def _merged(self, part: str) -> MergedCells:
+        """They are listed after the rows. A search of the bytes costs far less than parsing the sheet twice."""
+        merged, end = MergedCells(), b""
+        with self._archive.open(part) as stream:
+            while chunk := stream.read(1 << 20):
+                for letters, first, last in _MERGED.findall(end + chunk):
+                    merged.add(int(first), int(last), _position(letters.decode()))
+                end = chunk[-100:]
+        return merged
+
+    def _rows(self, part: str) -> Iterator[Row]:
+        with damage_refused():
+            merged, number, cell_tag = self._merged(part), 0, f"{self._space}c"
+            for element in elements(self._archive, part, f"{self._space}row"):
+                number, position = int(float(element.get("r") or number + 1)), -1
+                row = Row(number)
+                for cell in element.iterchildren(cell_tag):
+                    place = cell.get("r")
+                    position = _position(place.rstrip("0123456789")) if place else position + 1
+                    if len(cell) and (value := self._value(cell))[0]:
+                        row.put(position, *value)
+                if row.cells:
+                    yield merged.fill(row)
+
+    def _value(self, cell: Element) -> tuple[str, str]:
+        kind, saved, formula = cell.get("t"), None, None
+        for child in cell:
+            if (tag := child.tag[-2:]) == "}v":
+                saved = child.text or ""
+            elif tag == "}f":
+                formula = child.text or ""
+            elif tag == "is":
+                return self._text(child), PLAIN
+        if formula is not None and (
+            saved is None or (not saved and kind != "str") or (saved == "0" and self._is_uncalculated)
+        ):
+            return f"={formula}", UNSAVED_FORMULA
+        if not saved:
+            return "", PLAIN
+        if kind == "s":
+            return self._strings[int(saved)], PLAIN
+        if kind is None or kind == "n":
+            return (self._styles.get(cell.get("s", "0")) or number_cells("", False))(saved)
+        if kind == "b":
+            return str(saved in _TRUE).lower(), TYPED_CELL
+        if kind == "d":
+            moment = time.fromisoformat(saved) if ":" in saved[:4] else datetime.fromisoformat(saved)
+            return moment_text(moment.replace(tzinfo=None)), TYPED_CELL
+        return _unescaped(saved), ERROR_CELL if kind == "e" else PLAIN
 
 
-def read_xlsx(stream: BinaryIO, options: XlsxOptions) -> Table:
-    tables, problems = {}, []
-    for sheet in sheets(stream, options.sheet):
-        rows = _rows(sheet)
-        head = list(islice(rows, MAX_LINES_TO_HEADER))
-        try:
-            header = find_header(map(_line, head), options)
-        except UnreadableFile as problem:
-            problems.append(problem)
-            continue
-        first = header.line.number - (options.header is False)
-        tables[sheet.title] = Table(header, _grids(chain(head[first:], rows), header))
-    if len(tables) > 1:
-        raise UnreadableFile("several sheets could be the table; set `sheet`", found=cut(", ".join(map(repr, tables))))
-    if not tables:
-        raise max(problems, key=lambda problem: problem.line is not None, default=UnreadableFile("the file is empty"))
-    return tables.popitem()[1]
+@cache
+def _position(letters: str) -> int:
+    return sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters.upper()))) - 1
 
 
-def first_lines(sheet: Any) -> list[Line]:
-    return [_line(row) for row in islice(_rows(sheet), MAX_LINES_TO_HEADER)]
+def _unescaped(text: str) -> str:
+    """In one pass, since `_x005F_` is how a text keeps such an escape as it is."""
+    if "_x" not in text:
+        return text
+    units = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
+    return units.encode("utf-16", "surrogatepass").decode("utf-16")
 
 
-def sheets(stream: BinaryIO, chosen: Source | None) -> list[Any]:
-    """The chosen sheet, else every visible one."""
-    import openpyxl
-
-    start = stream.read(SIGNATURE_BYTES)
-    if not start:
-        raise UnreadableFile("the file is empty")
-    if not start.startswith(b"PK"):
-        raise UnreadableFile(
-            f"the file is not xlsx but {other_format(start) or 'something else; for text, set `format: csv`'}"
-        )
-    with _damage_refused():
-        # zipfile never gives more than a member's stated size, so the stated sizes can be trusted.
-        if sum(member.file_size for member in zipfile.ZipFile(stream).infolist()) > MAX_UNPACKED_WORKBOOK:
-            raise UnreadableFile(f"the workbook unpacks to more than the limit of {MAX_UNPACKED_WORKBOOK:,} bytes")
-        found = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False).worksheets
-    if chosen is None:
-        return [sheet for sheet in found if sheet.sheet_state == "visible"]
-    named = [sheet for sheet in found if sheet.title.strip().casefold() == str(chosen).strip().casefold()]
-    if matching := named or (found[chosen - 1 : chosen] if isinstance(chosen, int) else []):
-        return matching
-    titles = cut(", ".join(repr(sheet.title) for sheet in found))
-    raise UnreadableFile(f"the workbook has no sheet `{chosen}`; check `sheet`", found=titles)
-
-
-@contextmanager
-def _damage_refused() -> Iterator[None]:
-    try:
-        yield
-    except (UnreadableFile, MemoryError):
-        raise
-    except Exception as error:  # openpyxl passes on whatever zipfile, zlib or the XML parser raises
-        raise UnreadableFile("the workbook is damaged", found=cut(describe(error))) from error
-
-
-def _line(row: _Row) -> Line:
-    return Line(row.number, row.text, {"\t": row.cells})
-
-
-def _rows(sheet: Any) -> Iterator[_Row]:
-    sheet.reset_dimensions()  # some writers state too small a range, which would cut rows off
-    with _damage_refused():
-        for number, cells in enumerate(sheet.iter_rows(), 1):
-            if number > _MAX_ROWS:
-                raise UnreadableFile(f"the sheet has more rows than the limit of {_MAX_ROWS:,}", number)
-            row = _Row(number, [""] * len(cells), [], [])
-            for position, cell in enumerate(cells):
-                if cell.value is None:
-                    continue
-                row.cells[position] = text = _text(cell)
-                if len(text) > MAX_FIELD:
-                    raise UnreadableFile(LONG_FIELD, number)
-                if cell.data_type == "e":
-                    row.errors.append(position)
-                elif not isinstance(cell.value, str):
-                    row.typed.append(position)
-            del row.cells[filled_width(row.cells) :]
-            yield row
-
-
-def _text(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, str):
-        return re.sub("_x([0-9A-Fa-f]{4})_", lambda found: chr(int(found[1], 16)), value) if "_x" in value else value
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int | float):
-        number = f"{Decimal(f'{value:.15g}') + 0:f}"
-        shown = cell.number_format or ""  # a format such as 00000 is how an identifier keeps its zeros
-        return number.zfill(len(shown)) if number.isdecimal() and set(shown) == {"0"} else number
-    if isinstance(value, datetime) and value.time() == time():
-        value = value.date()
-    return value.isoformat() if isinstance(value, date | time) else str(value)
-
-
-def _grids(rows: Iterator[_Row], header: Header) -> Iterator[pl.DataFrame]:
-    batch: list[_Row] = []
-    try:
-        for row in rows:
-            if row.cells:
-                # A sheet leaves empty cells out, so a row is never too short.
-                row.cells.extend([""] * (header.width - len(row.cells)))
-                batch.append(row)
-            if len(batch) == _ROWS_IN_GRID:
-                yield _grid(batch, header)
-                batch = []
-    except UnreadableFile:
-        yield _grid(batch, header)
-        raise
-    yield _grid(batch, header)
-
-
-def _grid(rows: list[_Row], header: Header) -> pl.DataFrame:
-    lines, texts, cells = [row.number for row in rows], [row.text for row in rows], [row.cells for row in rows]
-    return grid_of(lines, texts, cells, header.width, header.positions).with_columns(
-        pl.Series(TYPED_CELLS, [row.typed for row in rows], pl.List(pl.UInt16)),
-        pl.Series(ERROR_CELLS, [row.errors for row in rows], pl.List(pl.UInt16)),
-    )
-
-
-XLSX = Reader(XlsxOptions, TableOptions.check_table, partial(read_table, read_xlsx))
+XLSX = workbook_reader(sheets)

@@ -1,7 +1,7 @@
 """Rows as a workbook: real date and number cells, and text that stays text."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.formats.csv_writer import as_text
-from noeva_dagster.formats.writer import Writer
+from noeva_dagster.formats.writer import Writer, each_whole
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import column
 
@@ -78,10 +78,4 @@ def _write_text(sheet: Any, row: int, position: int, value: Any, style: Any) -> 
         sheet.write_string(row, position, text, style)
 
 
-class _Workbooks:
-    def files(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[list[bytes]]:
-        ends = starts.shift(-1, fill_value=rows.height)
-        return ([write_xlsx(rows[start:end])] for start, end in zip(starts, ends, strict=True))
-
-
-XLSX = Writer("xlsx", lambda *_: _Workbooks(), in_batches=False)
+XLSX = Writer("xlsx", each_whole(write_xlsx), in_batches=False)

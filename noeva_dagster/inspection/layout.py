@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from noeva_dagster.formats import csv_reader
-from noeva_dagster.formats.header import Line, filled_width, looks_like_data, plain_name
+from noeva_dagster.formats.lines import Line, filled_width, looks_like_data, plain_name
 from noeva_dagster.formats.options import Source
+from noeva_dagster.formats.sheets import chosen_sheets
 from noeva_dagster.model.errors import UnreadableFile
 
 
@@ -51,7 +52,7 @@ def _workbook(stream: BinaryIO, sheet: str | None) -> tuple[Layout, list[Line]]:
     from noeva_dagster.formats import xlsx_reader
 
     chosen = int(sheet) if sheet and sheet.isdecimal() else sheet
-    heads = {found.title: xlsx_reader.first_lines(found) for found in xlsx_reader.sheets(stream, chosen)}
+    heads = {found.title: found.first_lines() for found in chosen_sheets(xlsx_reader.sheets(stream), chosen)}
     fullest = max(heads, key=lambda title: sum(len(line.text) for line in heads[title]), default="")
     layout = Layout({"format": "xlsx"} | ({"sheet": fullest} if sheet or len(heads) > 1 else {}))
     if others := [repr(title) for title in heads if title != fullest]:

@@ -156,3 +156,25 @@ def test_csv_spectrum(project):
     for path in files:
         records = project.parse(path.read_bytes()).records("parse").drop("_file", "_row", "_line")
         assert records.to_dicts() == json.loads((path.parents[1] / f"json/{path.stem}.json").read_bytes()), path.name
+
+
+@pytest.mark.parametrize(
+    ("row", "quoting", "cells"),
+    [
+        ('="0001",=""', "double", ("0001", "")),
+        ('"=""0001""",=1+1', "double", ("0001", "=1+1")),
+        ('1, "Tea, green"', "double", ("1", "Tea, green")),
+        ('1, "Star" mug', "double", ("1", ' "Star" mug')),
+        (r'"a \"b\", c","d\\"', "backslash", ('a "b", c', "d\\")),
+        (r'a\,b,"C:\new"', "backslash", ("a,b", r"C:\new")),
+        ('"Big pan,"Star" mug', "none", ('"Big pan', '"Star" mug')),
+    ],
+)
+def test_ways_of_quoting(project, row, quoting, cells):
+    result = project.parse(f"x,y\n{row}\n3,4\n", quoting=quoting)
+    assert result.records("parse").select("x", "y").rows() == [cells, ("3", "4")]
+
+
+@pytest.mark.parametrize(("row", "option"), [(r'1,"a \"b\" c"', "backslash"), ('1,"Big pan', "none")])
+def test_a_file_that_quotes_otherwise_names_the_option(project, row, option):
+    assert f"`quoting: {option}`" in letters(project.parse(f"x,y\n{row}\n3,4\n"))[0]["message"]

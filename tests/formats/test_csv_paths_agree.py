@@ -1,6 +1,7 @@
 """The polars path and the exact path must be two ways to one result."""
 
 import io
+import re
 from unittest import mock
 
 import polars as pl
@@ -30,6 +31,8 @@ PIECES = [
     "\x1c",
     "\0",
     "#",
+    "=",
+    '="',
 ]
 ANY_TEXT = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 BARE = st.text("ab è", max_size=2)
@@ -72,7 +75,9 @@ def test_regular_quoting_stays_on_the_polars_path(text, width, delimiter):
     assert fast.next_line == exact.next_line
 
 
-CELL = st.lists(st.sampled_from([piece for piece in PIECES if piece != "\0"] + ["=", ","]), max_size=4).map("".join)
+CELL = st.lists(st.sampled_from([piece for piece in PIECES if piece not in ("\0", '="')] + [","]), max_size=4).map(
+    "".join
+)
 
 
 @given(
@@ -82,4 +87,5 @@ def test_serialize_then_parse_gives_the_rows_back(rows, delimiter):
     frame = pl.DataFrame(rows, schema=list("xyz"[: len(rows[0])]), orient="row")
     written = next(CsvWriter(delimiter, escape_formulas=False).files(frame, pl.Series([0], dtype=pl.UInt32)))
     found = ParseOptions(format="csv", delimiter=delimiter).read_rows(io.BytesIO(b"".join(written)))
-    assert pl.concat(found.passed).select(frame.columns).rows() == [row for row in rows if "".join(row).strip()]
+    unwrapped = [tuple(re.sub(r'\A="([^"]*)"\Z', r"\1", cell) for cell in row) for row in rows if "".join(row).strip()]
+    assert pl.concat(found.passed).select(frame.columns).rows() == unwrapped

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from noeva_dagster.model.documents import MAX_DEPTH
+from tests.formats.workbooks import open_document, workbook
 from tests.support import letters, refusal
 
 SLOW, STALLS = r"^((?:a|aa)+)+$", "a" * 80 + "!"
@@ -76,6 +77,17 @@ def test_json_is_read_up_to_its_depth_and_refused_beyond(project, form):
     result = project.parse(nested(600), format=form)
     assert result.records("parse")["_file"].to_list() == ["b"]
     assert f"limit of {MAX_DEPTH} levels" in letters(result)[0]["message"]
+
+
+def test_a_cell_far_to_the_right_is_refused_quickly(project):
+    content = workbook({"S": [["a"], *[["x"]] * 5000, [*[None] * 16_383, "far"]]})
+    assert "more columns than the limit of 2,000" in capped(project, "format: xlsx", content)
+
+
+def test_a_few_bytes_cannot_ask_for_a_billion_cells(project):
+    cell = '<table:table-cell table:number-columns-repeated="1000"><text:p>x</text:p></table:table-cell>'
+    content = open_document(f'<table:table-row table:number-rows-repeated="1000000">{cell}</table:table-row>')
+    assert "repeated cells exceed the limit" in capped(project, "format: ods", content)
 
 
 def test_aliases_cannot_swell_a_definition(project):

@@ -6,28 +6,12 @@ from decimal import Decimal
 import openpyxl
 import polars as pl
 import pytest
-import xlsxwriter
 
-from noeva_dagster.formats import xlsx_reader
+from noeva_dagster.formats import workbooks
 from noeva_dagster.formats.xlsx_writer import write_xlsx
 from noeva_dagster.model.errors import StepError
+from tests.formats.workbooks import rewritten, workbook
 from tests.support import letters
-
-
-def workbook(sheets, **options):
-    buffer = io.BytesIO()
-    with xlsxwriter.Workbook(buffer, {"default_date_format": "dd/mm/yyyy", **options}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for number, row in enumerate(rows):
-                for position, value in enumerate(row):
-                    if value == "#N/A":
-                        sheet.write_formula(number, position, "=NA()", None, value)
-                    elif isinstance(value, tuple):
-                        sheet.write(number, position, value[0], book.add_format({"num_format": value[1]}))
-                    else:
-                        sheet.write(number, position, value)
-    return buffer.getvalue()
 
 
 def parse(project, content, *steps, **options):
@@ -91,6 +75,52 @@ def test_an_error_cell_is_a_dead_letter_only_in_a_column_that_is_used(project):
     assert result.records("parse").select("a", "b").rows() == [("y", "")]
 
 
+@pytest.mark.parametrize("saved", ["<v>0</v>", "<v></v>", ""])
+def test_a_formula_that_was_never_calculated_is_refused(project, saved):
+    content = rewritten(
+        workbook({"S": [["a", "b"], ["=2*4", None], [5, "x"]]}), ("<v>0</v></c></row>", f"{saved}</c></row>")
+    )
+    result = parse(project, content)
+    assert result.records("parse")["a"].to_list() == ["5"]
+    assert [(each["record"]["a"], "no saved value" in each["message"]) for each in letters(result)] == [("=2*4", True)]
+
+
+def test_a_formula_that_gave_zero_or_no_text_is_read(project):
+    content = rewritten(
+        workbook({"S": [["a", "b"], ["=1-1", '=""']]}),
+        (' fullCalcOnLoad="1"', ""),
+        ('><f>""</f><v>0</v>', ' t="str"><f>""</f><v></v>'),
+    )
+    assert parse(project, content).records("parse").select("a", "b").rows() == [("0", "")]
+
+
+def test_a_long_integer_keeps_every_digit(project):
+    content = rewritten(
+        workbook({"S": [["a"], [4111111111111113], [77]]}), ("<v>77</v>", "<v>12345678901234567891</v>")
+    )
+    assert parse(project, content).records("parse")["a"].to_list() == ["4111111111111113", "12345678901234567891"]
+
+
+@pytest.mark.parametrize("constant_memory", [False, True])
+def test_an_escape_is_undone_once(project, constant_memory):
+    texts = ["code_x0041_1", "_x005F_", "bell\x07"]
+    content = workbook({"S": [["a"], *([each] for each in texts)]}, constant_memory=constant_memory)
+    assert parse(project, content).records("parse")["a"].to_list() == texts
+
+
+def test_a_strict_workbook_is_read(project):
+    content = rewritten(
+        workbook({"S": [["day", "n"], [date(2026, 3, 2), 4.5]]}),
+        ("http://schemas.openxmlformats.org/spreadsheetml/2006/main", "http://purl.oclc.org/ooxml/spreadsheetml/main"),
+        (
+            "http://schemas.openxmlformats.org/officeDocument/2006/relationships",
+            "http://purl.oclc.org/ooxml/officeDocument/relationships",
+        ),
+        ("><v>46083</v>", ' t="d"><v>2026-03-02T00:00:00</v>'),
+    )
+    assert parse(project, content).records("parse").select("day", "n").rows() == [("2026-03-02", "4.5")]
+
+
 def test_a_sheet_is_chosen_or_must_be_the_only_table(project):
     content = workbook({"Notes": [["Read me"]], "March": [["a"], ["m"]], "April": [["a", "b"], ["x", "y"]]})
     assert parse(project, content, columns=["a", "b"]).records("parse")["a"].to_list() == ["x"]
@@ -110,7 +140,7 @@ def test_what_is_no_workbook_is_refused(project, content, words):
 
 
 def test_a_workbook_that_unpacks_too_large_is_refused(project, monkeypatch):
-    monkeypatch.setattr(xlsx_reader, "MAX_UNPACKED_WORKBOOK", 100_000)
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_WORKBOOK", 100_000)
     buffer = io.BytesIO(workbook({"S": [["a"]]}))
     with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/filler.xml", " " * 100_000)

@@ -1,0 +1,36 @@
+"""A table's first lines, before it is known which is the header."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_DATE_OR_AMOUNT = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}\b.*|\W{0,3}\d[\d.,]*[.,]\d+\W{0,3}|(19|20)\d{6}|-\d+")
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str
+    readings: dict[str, list[str]]  # its cells, by each delimiter that might apply
+
+    @property
+    def is_blank(self) -> bool:
+        return not all(map(filled_width, self.readings.values()))
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    """The position of the last cell that holds something."""
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
+
+
+def looks_like_data(cell: str) -> bool:
+    """Whether this is a date or an amount, which a column's name rarely is."""
+    return len(cell) < 200 and _DATE_OR_AMOUNT.fullmatch(cell.strip()) is not None
+
+
+def plain_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").casefold().split())

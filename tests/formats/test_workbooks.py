@@ -1,0 +1,81 @@
+"""What holds for xlsx, xls and ods alike."""
+
+from datetime import date
+
+import pytest
+
+from tests.formats.workbooks import WRITERS, open_document
+from tests.support import letters, step
+
+HEADER = ["Date", "Text", "Amount"]
+COLUMNS = {"day": "Date", "text": "Text", "amount": "Amount"}
+
+
+@pytest.fixture(params=WRITERS)
+def read(request, project):
+    def read(rows, merged=(), **options):
+        content = WRITERS[request.param]({"Notes": [["Read me"]], "S": rows}, merged)
+        return project.parse(content, format=request.param, **{"columns": COLUMNS} | options)
+
+    return read
+
+
+def rows(result, *more):
+    return result.records("parse").select(*COLUMNS, *more).rows()
+
+
+def test_cells_come_as_they_are_shown(read):
+    result = read([["Title"], [], HEADER, [date(2026, 3, 2), (42, "00000"), 0.1 + 0.2], [], ["x", "Bäcker", -4]])
+    assert rows(result, "_line") == [("2026-03-02", "00042", "0.3", 4), ("x", "Bäcker", "-4", 6)]
+
+
+def test_an_error_cell_is_not_taken_for_an_empty_one(read):
+    result = read([HEADER, ["d", "a", "#N/A"], ["d", "b", None]])
+    assert rows(result) == [("d", "b", "")]
+    assert "amount: the cell holds a spreadsheet error" in letters(result)[0]["message"]
+
+
+def test_a_merged_cell_holds_for_its_rows_and_no_further(read):
+    result = read([HEADER, [date(2026, 3, 2), "a", 1], [None, "b", 2], [None, "c", 3]], merged=[(1, 2, 0)])
+    assert [row[0] for row in rows(result)] == ["2026-03-02", "2026-03-02", ""]
+    assert not step(result, "parse").warnings
+
+
+def test_a_merged_amount_is_not_doubled_in_silence(read):
+    table, merged = [HEADER, [date(2026, 3, 2), "Tea at", 4.5], [None, "the kiosk", None]], [(1, 2, 0), (1, 2, 2)]
+    assert "set `continued`" in step(read(table, merged), "parse").warnings[0]
+    assert rows(read(table, merged, continued="text")) == [("2026-03-02", "Tea at the kiosk", "4.5")]
+
+
+def test_a_second_account_and_a_header_in_another_order(read):
+    first = [["Account", "111"], HEADER, [date(2026, 3, 2), "Tea", -4.5], []]
+    second = [["Account", "222"], ["Amount", "Text", "Date"], [900, "Pay", date(2026, 3, 3)]]
+    result = read([*first, *second], preamble={"account": r"^Account\t(\d+)"})
+    assert rows(result, "account") == [("2026-03-02", "Tea", "-4.5", "111"), ("2026-03-03", "Pay", "900", "222")]
+    assert result.status == "success"
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_a_cut_or_foreign_workbook_is_one_dead_letter(project, form):
+    for name, write in WRITERS.items():
+        content = write({"S": [["a"], ["x"]]})
+        project.write(f"in/{name}", content[: len(content) // 3] if name == form else content)
+    messages = {each["file"]: each["message"] for each in letters(project.parse("", format=form))}
+    assert messages.pop("a.csv") == "the file is empty"
+    assert "damaged" in messages.pop(form)
+    assert {name for name, message in messages.items() if f"`format: {name}`" in message} == WRITERS.keys() - {form}
+
+
+def test_repeated_cells_and_runs_of_spaces_in_ods(project):
+    cell = "<table:table-cell {}><text:p>{}</text:p></table:table-cell>".format
+    repeated = cell('table:number-columns-repeated="2"', 'a<text:s text:c="2"/>b')
+    content = open_document(
+        f"<table:table-row>{cell('', 'x')}{cell('', 'y')}</table:table-row>"
+        f'<table:table-row table:number-rows-repeated="2">{repeated}</table:table-row>'
+        '<table:table-row><table:table-cell table:formula="of:=1+1"/></table:table-row>'
+        '<table:table-row table:number-rows-repeated="1048000">'
+        '<table:table-cell table:number-columns-repeated="16384"/></table:table-row>'
+    )
+    result = project.parse(content, format="ods")
+    assert result.records("parse").select("x", "y").rows() == [("a  b", "a  b")] * 2
+    assert "no saved value" in letters(result)[0]["message"]
