@@ -16,7 +16,7 @@ from noeva_dagster.formats.paths import json_path
 from noeva_dagster.formats.rows import Block, Cell, Reader, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.model.documents import json_text, read_json
-from noeva_dagster.model.errors import StepError, UnreadableFile, cut
+from noeva_dagster.model.errors import OptionError, StepError, UnreadableFile, cut
 from noeva_dagster.model.options import about
 from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED
 from noeva_dagster.model.refusals import one_fault, refuse_each
@@ -28,7 +28,21 @@ _ABSENT = object()
 def _check(options: DocumentOptions) -> None:
     with about("records"):
         json_path(options.records or "@")
-    options.check_paths(json_path)
+    options.check_paths(lambda path: json_path(_levels_up(path)[1]))
+
+
+def _check_lines(options: PathOptions) -> None:
+    def syntax(path: str) -> None:
+        if _levels_up(path)[0]:
+            raise OptionError("in JSON Lines nothing is around a record")
+        json_path(path)
+
+    options.check_paths(syntax)
+
+
+def _levels_up(path: str) -> tuple[int, str]:
+    inner = re.sub(r"^(\.\./)+", "", path)
+    return (len(path) - len(inner)) // 3, inner
 
 
 def _read(stream: BinaryIO, options: DocumentOptions, rows: Rows, as_lines: bool = False) -> Rows:
@@ -47,7 +61,8 @@ def _read(stream: BinaryIO, options: DocumentOptions, rows: Rows, as_lines: bool
         elif size > MAX_JSON_DOCUMENT:
             raise UnreadableFile(f"the document is over the limit of {MAX_JSON_DOCUMENT:,} bytes; JSON Lines has none")
         else:
-            records = _records(text.read(), options.records)
+            records = _records(document := _document(text.read()), options.records)
+            builder.note_surroundings(document, records)
             for at in range(0, len(records), _BATCH):
                 builder.add([(None, record) for record in records[at : at + _BATCH]])
         check_none_absent(builder.absent if builder.has_records else (), options)
@@ -64,15 +79,18 @@ def _read(stream: BinaryIO, options: DocumentOptions, rows: Rows, as_lines: bool
     return builder.rows
 
 
-def _records(text: str, path: str | None) -> list[Any]:
+def _document(text: str) -> Any:
     try:
-        document = read_json(text, unique_keys=True)
+        return read_json(text, unique_keys=True)
     except ValueError as error:
         line = re.search(r"at line (\d+)", str(error))
         hint = "; for one document a line, set `format: jsonl`" if "Extra data" in str(error) else ""
         raise UnreadableFile(
             f"the file is not JSON, or is cut short{hint}", line and int(line[1]), str(error)
         ) from None
+
+
+def _records(document: Any, path: str | None) -> list[Any]:
     records = json_path(path)(document) if path else document
     if not isinstance(records, list):
         lists = (
@@ -111,9 +129,34 @@ class _Builder:
         self.rows, self._options, self.has_records = rows, options, False
         self.absent = set(options.sources)
         is_mapped = isinstance(options.columns, dict)
+        self._enclosing: dict[int, Any] = {}  # by the id of an object or a list, the object that it lies in
         self._getters = {
-            name: _getter(str(path)) if is_mapped else _key(name) for name, path in options.sources.items()
+            name: self._path(str(path)) if is_mapped else _key(name) for name, path in options.sources.items()
         }
+
+    def note_surroundings(self, document: Any, records: list[Any]) -> None:
+        if not any(_levels_up(str(path))[0] for path in self._options.sources.values()):
+            return
+        waiting: list[tuple[Any, Any]] = [(document, None)]
+        while waiting:
+            value, outer = waiting.pop()
+            self._enclosing[id(value)] = outer
+            outer, inner = (value, value.values()) if isinstance(value, dict) else (outer, value)
+            waiting += ((each, outer) for each in inner if isinstance(each, dict | list))
+        if any(isinstance(record, dict | list) and id(record) not in self._enclosing for record in records):
+            raise UnreadableFile("`records` builds new objects, so `../` leads nowhere; let it only select them")
+
+    def _path(self, path: str) -> Callable[[Any], Any]:
+        levels, inner = _levels_up(path)
+        get = _getter(inner)
+
+        def from_around(value: Any) -> Any:
+            for _ in range(levels):
+                if (value := self._enclosing[id(value)]) is None:
+                    return _ABSENT
+            return get(value)
+
+        return from_around if levels else get
 
     def add(self, numbered: Sequence[tuple[int | None, Any]]) -> None:
         lines, records = [line for line, _ in numbered], [record for _, record in numbered]
@@ -195,4 +238,4 @@ def _text(value: Any) -> str:
 
 
 JSON = Reader(DocumentOptions, _check, _read)
-JSON_LINES = Reader(PathOptions, _check, partial(_read, as_lines=True), has_lines=True)
+JSON_LINES = Reader(PathOptions, _check_lines, partial(_read, as_lines=True), has_lines=True)

@@ -1,5 +1,7 @@
 """XML as rows of text, streamed: each record is dropped from the tree once it is read."""
 
+import codecs
+import io
 import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
@@ -10,17 +12,17 @@ from lxml import etree
 from pydantic import Field
 
 from noeva_dagster.formats.options import DocumentOptions
-from noeva_dagster.formats.paths import RECORD_PATH, SAFE_XML, XML_NAME, xml_path, xml_syntax
-from noeva_dagster.formats.rows import Block, Cell, Reader, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.paths import RECORD_PATH, SAFE_XML, xml_syntax
+from noeva_dagster.formats.rows import Block, Reader, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
+from noeva_dagster.formats.xml_fields import Element, Values, everything, fields_reader, local_name, tags
+from noeva_dagster.formats.xml_surroundings import Surroundings
 from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW
 
 _BATCH = 50_000
-_PLAIN_PATH = re.compile(rf"(?:\./)?((?:{XML_NAME}/)*@?{XML_NAME})(?:/text\(\))?")
-
-Element = Any
-Values = dict[str, Cell]
+_LARGE = 50_000_000  # bytes
+_HELD_WHOLE = "`{}` may lead anywhere, so the file is held in memory whole; a plain path such as `../brand` streams"
 
 
 class XmlOptions(DocumentOptions):
@@ -43,7 +45,7 @@ def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
         return Rows(problem=UnreadableFile("the file is empty"))
     absent = set(options.sources)
     problems: list[UnreadableFile] = []
-    records = _until_broken(_records(stream, options), problems)
+    records = _until_broken(_records(stream, options, rows.warnings), problems)
     try:
         while batch := list(islice(records, _BATCH)):
             names = options.sources or dict.fromkeys(name for _, values in batch for name in values)
@@ -59,6 +61,9 @@ def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
         check_none_absent(absent if rows.found else (), options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
+    except UnicodeError:
+        cause = f"the file is not {options.encoding} text; set `encoding` to the one it has"
+        return Rows(problem=UnreadableFile(cause))
     if not rows.found:
         rows.warnings.append(f"no element is at `{options.records}`")
     return rows
@@ -76,122 +81,66 @@ def _until_broken(
         problems.append(UnreadableFile(cause, error.lineno or None, cut(error.msg, 120)))
 
 
-def _records(stream: BinaryIO, options: XmlOptions) -> Iterator[tuple[int, Values]]:
+def _records(stream: BinaryIO, options: XmlOptions, warnings: list[str]) -> Iterator[tuple[int, Values]]:
+    read: Callable[[Element], Values] = everything
+    if options.columns and (first := next(_elements(stream, options), None)) is not None:
+        paths = {name: str(path) for name, path in options.sources.items()}
+        around = Surroundings(paths, first, options.namespaces)
+        if around.needs_whole_file:
+            if stream.seek(0, io.SEEK_END) > _LARGE:
+                warnings.append(_HELD_WHOLE.format(around.needs_whole_file[0]))
+            read = fields_reader(paths, first, options.namespaces)
+            yield from ((element.sourceline, read(element)) for element in list(_elements(stream, options)))
+            return
+        around.collect(_elements(stream, options))
+        read = around.added_to(fields_reader(around.own, first, options.namespaces))
+    parent = None
+    for element in _elements(stream, options):
+        yield element.sourceline, read(element)
+        element.clear()
+        _drop_before(element)
+        if parent is not (parent := element.getparent()):
+            for ancestor in element.iterancestors():
+                _drop_before(ancestor)
+
+
+def _drop_before(element: Element) -> None:
+    while element.getprevious() is not None:
+        del element.getparent()[0]
+
+
+def _elements(stream: BinaryIO, options: XmlOptions) -> Iterator[Element]:
+    """Each record once it has ended, from the file's start."""
     path = options.records or ""
     steps, from_root = path.lstrip("./").split("/"), re.match("/[^/]", path) is not None
-    encoding = options.encoding if "encoding" in options.model_fields_set else None
-    tag = "{*}" + steps[-1].rpartition(":")[2]
-    events = etree.iterparse(stream, tag=tag, encoding=encoding, remove_comments=True, remove_pis=True, **SAFE_XML)
-    last_place, is_record, read = None, False, None
-    for _, element in events:
-        parent = element.getparent()
-        if (parent, element.tag) != last_place:
-            last_place = parent, element.tag
-            is_record = _is_at(element, steps, from_root, options.namespaces)
-            is_record = is_record and not any(
+    last_place, is_record = None, False
+    for _, element in _events(stream, options, "{*}" + steps[-1].rpartition(":")[2]):
+        if (place := (element.getparent(), element.tag)) != last_place:
+            last_place = place
+            is_record = _is_at(element, steps, from_root, options.namespaces) and not any(
                 _is_at(outer, steps, from_root, options.namespaces) for outer in element.iterancestors()
             )
         if is_record:
-            read = read or (_reader(element, options) if options.columns else _everything)
-            yield element.sourceline, read(element)
-            element.clear()
-            while element.getprevious() is not None:
-                del parent[0]
+            yield element
 
 
-def _tags(name: str, element: Element, namespaces: Mapping[str, str]) -> list[str]:
-    """A name with no prefix is in no namespace, or in the default one."""
-    prefix, _, local = name.rpartition(":")
-    known = {"xml": "http://www.w3.org/XML/1998/namespace", **element.nsmap, **namespaces}
-    if prefix and prefix not in known:
-        raise UnreadableFile(f"the prefix `{prefix}` is declared neither in `namespaces` nor around the records")
-    return [f"{{{known[prefix]}}}{local}"] if prefix else [local, f"{{{known.get(None)}}}{local}"]
+def _events(stream: BinaryIO, options: XmlOptions, tag: str) -> Any:
+    stream.seek(0)
+    source: Any = stream
+    # libxml2 knows other encodings than Python does, and by other names.
+    if is_given := "encoding" in options.model_fields_set:
+        source = codecs.EncodedFile(stream, "utf-8", options.encoding)
+    encoding = "utf-8" if is_given else None
+    return etree.iterparse(source, tag=tag, encoding=encoding, remove_comments=True, remove_pis=True, **SAFE_XML)
 
 
 def _is_at(element: Element, steps: list[str], from_root: bool, namespaces: Mapping[str, str]) -> bool:
     for step in reversed(steps):
-        is_named = element is not None and element.tag.rpartition("}")[2] == step.rpartition(":")[2]
-        if not is_named or element.tag not in _tags(step, element, namespaces):
+        is_named = element is not None and local_name(element) == step.rpartition(":")[2]
+        if not is_named or element.tag not in tags(step, element, namespaces):
             return False
         element = element.getparent()
     return element is None or not from_root
-
-
-class _Wanted:
-    """What is taken from one element. One walk over its children is much faster than an XPath for each field."""
-
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-        self.attributes: list[tuple[str, str]] = []
-        self.children: dict[str, _Wanted] = {}
-
-    def collect(self, element: Element, values: Values) -> Values:
-        for attribute, name in self.attributes:
-            if (text := element.get(attribute)) is not None:
-                _put(values, name, text)
-        for child in element if self.children else ():
-            if wanted := self.children.get(child.tag):
-                for name in wanted.texts:
-                    text = "".join(child.itertext()) if len(child) else child.text or ""
-                    if name in values:
-                        _put(values, name, text)
-                    else:
-                        values[name] = text
-                if wanted.children or wanted.attributes:
-                    wanted.collect(child, values)
-        return values
-
-
-def _reader(first: Element, options: XmlOptions) -> Callable[[Element], Values]:
-    declared = {prefix: uri for inner in first.iter() for prefix, uri in inner.nsmap.items() if prefix}
-    namespaces, root, searches = declared | options.namespaces, _Wanted(), {}
-    for name, path in options.sources.items():
-        if not (plain := _PLAIN_PATH.fullmatch(str(path))):
-            try:
-                searches[name] = xml_path(str(path), namespaces)
-            except OptionError as mistake:
-                raise UnreadableFile(f"`{path}` is {mistake}") from None
-            continue
-        wanted = root
-        for step in plain[1].split("/"):
-            tags = _tags(step.removeprefix("@"), first, namespaces)
-            if step.startswith("@"):
-                wanted.attributes.append((tags[0], name))
-                break
-            inner = wanted.children.get(tags[0]) or _Wanted()
-            wanted.children |= dict.fromkeys(tags, inner)
-            wanted = inner
-        else:
-            wanted.texts.append(name)
-
-    def read(element: Element) -> Values:
-        values = root.collect(element, {})
-        for name, search in searches.items():
-            for text in search(element):
-                _put(values, name, text)
-        return values
-
-    return read
-
-
-def _everything(element: Element, prefix: str = "", values: Values | None = None) -> Values:
-    """Without `columns`: each attribute and innermost element, by its path without namespaces."""
-    values = {} if values is None else values
-    for attribute, text in element.items():
-        _put(values, prefix + attribute.rpartition("}")[2], text)
-    if prefix and not len(element):
-        _put(values, prefix[:-1], element.text or "")
-    for child in element:
-        _everything(child, f"{prefix}{child.tag.rpartition('}')[2]}.", values)
-    return values
-
-
-def _put(values: Values, name: str, text: str) -> None:
-    earlier = values.get(name)
-    if isinstance(earlier, list):
-        earlier.append(text)
-    else:
-        values[name] = text if earlier is None else [earlier, text]
 
 
 XML = Reader(XmlOptions, _check, _read)

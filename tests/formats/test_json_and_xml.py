@@ -7,7 +7,8 @@ from decimal import Decimal
 import pytest
 from lxml import etree
 
-from tests.support import letters, public, step
+from noeva_dagster.formats import xml_reader
+from tests.support import letters, public, refusal, step
 
 G = "{http://base.google.com/ns/1.0}"
 
@@ -52,6 +53,74 @@ def test_xml_attributes_namespaces_cdata_and_repeats(project):
     )
     assert rows(result) == [("007", "a < b é ACME", "other", ["1", "2"], "A"), ("8", "", None, ["3"], None)]
     assert [(letter["line"], "several values" in letter["message"]) for letter in letters(result)] == [(3, True)]
+
+
+SHOP = "<shop xmlns='urn:x' id='7'>{}<name>Acme</name></shop>".format(
+    "".join(
+        f"<p n='{n}'><v><sku>{n}a</sku></v><t>{'soft ' * 4000}</t><v><sku>{n}b</sku></v>{brand}</p>"
+        for n, brand in enumerate(["<brand>B0</brand>", "", "<brand>B2</brand><brand>C2</brand>"] * 3)
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("path", "first_three"),
+    [
+        ("../brand", [["B0"], None, ["B2", "C2"]]),
+        ("../@n", ["0", "1", "2"]),
+        ("../../name", ["Acme"] * 3),
+        ("ancestor::shop/@id", ["7"] * 3),
+        ("/shop/name", ["Acme"] * 3),
+        ("../brand[2]", [None, None, "C2"]),
+        ("../v/sku", [["0a", "0b"], ["1a", "1b"], ["2a", "2b"]]),
+        ("concat(../@n * 4 div 2, ' and sku ', count(../v[sku and not(div)]))", [f"{n} and sku 2" for n in "024"]),
+    ],
+)
+def test_every_xml_record_reaches_what_is_around_it(project, path, first_three):
+    result = project.parse(SHOP, format="xml", records="v", columns={"sku": "sku", "x": path})
+    assert rows(result)[:6] == [(f"{n}{v}", value) for n, value in enumerate(first_three) for v in "ab"]
+    assert len(rows(result)) == 18
+
+
+def test_a_cut_xml_file_gives_no_record_whose_surroundings_are_lost(project):
+    text = "<a><p><v n='1'/><b>x</b></p><p><v n='2'/><b>hal"
+    result = project.parse(text, format="xml", records="v", columns={"n": "@n", "b": "../b"}, emit="partial")
+    assert (rows(result), "cut short" in letters(result)[0]["message"]) == ([("1", "x")], True)
+
+
+def test_xml_says_why_it_holds_a_large_file(project, monkeypatch):
+    monkeypatch.setattr(xml_reader, "_LARGE", 1000)
+    plain, other = (
+        step(project.parse(SHOP, format="xml", records="v", columns={"x": path}), "parse").warnings
+        for path in ("../../name", "//name")
+    )
+    assert (plain, "`//name` may lead anywhere" in other[0]) == (None, True)
+
+
+def test_xml_without_columns_keeps_mixed_text(project):
+    result = project.parse("<a><p id='1'> 9.90 <d>Big <b>red</b> mug</d></p></a>", format="xml", records="p")
+    assert result.records("parse").select("p", "id", "d", "d.b").rows() == [("9.90", "1", "Big red mug", "red")]
+
+
+@pytest.mark.parametrize("encoding", ["latin_1", "mac_roman", "utf-16", "utf-8-sig", "cp850"])
+def test_xml_takes_pythons_names_of_encodings(project, encoding):
+    content = "<?xml version='1.0' encoding='ascii'?><a><p>é</p></a>".encode(encoding)
+    assert rows(project.parse(content, format="xml", records="p", encoding=encoding)) == [("é",)]
+
+
+def test_xml_in_another_encoding_than_the_one_given_is_refused(project):
+    result = project.parse(b"<a><p>\xe9</p></a>", format="xml", records="p", encoding="utf-8")
+    assert "set `encoding`" in letters(result)[0]["message"]
+
+
+def test_json_records_reach_the_objects_around_them(project):
+    text = '{"p": [{"v": [{"s": "a"}, {"s": "b"}], "t": 1.10}, {"v": [{"s": "c"}]}], "shop": {"name": "Acme"}}'
+    columns = {"s": "s", "t": "../t", "shop": "../../shop.name"}
+    result = project.parse(text, format="json", records="p[].v[]", columns=columns)
+    assert rows(result) == [("a", "1.10", "Acme"), ("b", "1.10", "Acme"), ("c", None, "Acme")]
+    built = project.parse(text, format="json", records="p[].v[].{s: s}", columns=columns)
+    assert "leads nowhere" in letters(built)[0]["message"]
+    assert "nothing is around" in refusal(project, {"action": "parse", "format": "jsonl", "columns": columns})
 
 
 def test_xml_never_reads_a_file_or_swells(project):
