@@ -23,7 +23,7 @@ from noeva_dagster.orchestration.resources import Store as Store
 from noeva_dagster.orchestration.resources import Vault as Vault
 from noeva_dagster.rules.rule import Rule as Rule
 from noeva_dagster.steps.merge.step import Merge as Merge
-from noeva_dagster.steps.parse import Parse as Parse
+from noeva_dagster.steps.parse.step import Parse as Parse
 from noeva_dagster.steps.process.launches import Produced as Produced
 from noeva_dagster.steps.process.options import Input as Input
 from noeva_dagster.steps.process.step import Process as Process

@@ -17,7 +17,7 @@ from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.model.errors import NoevaError, OptionError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, LINE, ORIGIN, alike, fields_of, take
-from noeva_dagster.steps.parse import Parse
+from noeva_dagster.steps.parse.step import Parse
 from noeva_dagster.steps.validate import Validate
 
 _OPTIONS = ("delimiter", "encoding", "sheet", "header")

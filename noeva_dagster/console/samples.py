@@ -18,7 +18,7 @@ from noeva_dagster.inspection.layout import propose_layout
 from noeva_dagster.model.errors import NoevaError, UnreadableFile
 from noeva_dagster.model.records import HIDDEN
 from noeva_dagster.state.home import Home
-from noeva_dagster.steps.parse import Parse
+from noeva_dagster.steps.parse.step import Parse
 
 
 def kept_samples(pipeline: Pipeline, parse: Parse) -> list[str]:

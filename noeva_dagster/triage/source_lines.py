@@ -8,7 +8,7 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.registry import READERS
 from noeva_dagster.model.records import ORIGIN, TEXT, Record
 from noeva_dagster.state.home import Home
-from noeva_dagster.steps.parse import Parse
+from noeva_dagster.steps.parse.step import Parse
 
 _PACKED = (b"PK\x03\x04", b"\x1f\x8b")
 
