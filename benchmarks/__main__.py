@@ -8,6 +8,7 @@ from benchmarks.beyond import beyond
 from benchmarks.console import console
 from benchmarks.exports import exports
 from benchmarks.feeds import feeds, sources
+from benchmarks.layouts import layouts
 from benchmarks.letters import history, replay
 from benchmarks.measure import DATA, Bench
 from benchmarks.programs import programs
@@ -16,7 +17,7 @@ from benchmarks.shards import shards
 from benchmarks.statements import accounts, large, medium, startup
 from benchmarks.tasks import tasks
 
-STATEMENTS = (startup, medium, accounts, exports, large, beyond, replay, history)
+STATEMENTS = (startup, medium, accounts, exports, layouts, large, beyond, replay, history)
 ALL = {each.__name__: each for each in (*STATEMENTS, programs, shards, tasks, services, feeds, sources, console)}
 
 if unknown := [name for name in sys.argv[1:] if name not in ALL]:

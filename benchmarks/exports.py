@@ -12,7 +12,7 @@ ROWS = 1_000_000
 HEADER = ["conto", "data", "descrizione", "importo"]
 
 
-def _good_rows():
+def good_rows():
     for path in sorted(statements(ROWS, 1_000).glob("*.csv")):
         with path.open(encoding="utf-8", newline="") as file:
             for row in list(csv.reader(file, delimiter=";"))[1:]:
@@ -26,14 +26,14 @@ def _export(name, change=lambda number, row: row, preamble="", encoding="utf-8",
             file.write(preamble)
             writer = csv.writer(file, **{"delimiter": ";", "lineterminator": "\n", **dialect})
             writer.writerow(HEADER)
-            for number, row in enumerate(_good_rows()):
+            for number, row in enumerate(good_rows()):
                 changed = change(number, row)
                 file.write(changed) if isinstance(changed, str) else writer.writerow(changed)
 
     return made_once(f"export-{name}", make)
 
 
-def _european(_, row):
+def european(_, row):
     whole, cents = row[3].lstrip("-").split(".")
     amount = f"{'-' * row[3].startswith('-')}{int(whole):,}".replace(",", ".") + f",{cents}"
     return [row[0], "/".join(row[1].split("-")[::-1]), row[2], amount]
@@ -53,7 +53,7 @@ def exports(bench):
     preamble = "Estratto conto\r\nPeriodo;2025-2026\r\n\r\n"
     sources = {
         "clean": _export("clean"),
-        "European": _export("european", _european, preamble, "cp1252", lineterminator="\r\n"),
+        "European": _export("european", european, preamble, "cp1252", lineterminator="\r\n"),
         "every field quoted": _export("quoted", quoting=csv.QUOTE_ALL),
         "one stray quote": _export(
             "stray", lambda n, row: f'{row[0]};{row[1]};Tubo 12" rame;{row[3]}\n' if n == ROWS // 2 else row
@@ -66,13 +66,13 @@ def exports(bench):
         definition = _european_pipeline(bench.scratch) if name == "European" else SAMPLE
         return lambda out: noeva_run(definition, input=sources[name], output=out, max_records=ROWS)
 
-    clean, european, quoted, stray, refused = bench.side_by_side(
+    clean, foreign, quoted, stray, refused = bench.side_by_side(
         f"{ROWS:,} rows in one file", {name: command(name) for name in sources}
     )
-    require_same_bytes([*same_names(european.output, clean.output), *same_names(quoted.output, clean.output)])
+    require_same_bytes([*same_names(foreign.output, clean.output), *same_names(quoted.output, clean.output)])
     if refused.output.exists() or len(list(stray.output.iterdir())) != 1_000:
         sys.exit("the outputs are wrong")
     for name, measured, at_most in zip(
-        list(sources)[1:], (european, quoted, stray, refused), (1.5, 1.5, 3, 4), strict=True
+        list(sources)[1:], (foreign, quoted, stray, refused), (1.5, 1.5, 3, 4), strict=True
     ):
         bench.target(f"{name}, times clean", measured.seconds / clean.seconds, at_most)

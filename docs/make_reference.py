@@ -5,11 +5,14 @@ import json
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+from noeva_dagster.contracts.field import Field
 from noeva_dagster.definition.actions import ACTIONS
 from noeva_dagster.definition.descriptions import descriptions
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.step import Step
+from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.model.options import Options
+from noeva_dagster.steps.parse.layouts import Layout
 from noeva_dagster.tasks.task import Task
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -72,6 +75,8 @@ def reference():
         if base not in shown:
             sections += section("## Every task", Task, shown, Step.model_fields)
         sections += section(f"## {name}", action, shown, base.model_fields)
+        if name == "parse":
+            sections += section("### A layout", Layout, {*shown, ParseOptions, Field})
     return "\n".join(sections)
 
 

@@ -8,7 +8,7 @@ import polars as pl
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.contracts.reading import AT, CAUSE, FAULTS, VALUE, Reading, evaluate, read, trimmed
 from noeva_dagster.model.errors import cut
-from noeva_dagster.model.records import TYPED, require_fields, take
+from noeva_dagster.model.records import TYPED, identity_of, pick, require_fields, take
 from noeva_dagster.model.refusals import fault, quoted, with_found
 
 FIELD = "field"
@@ -31,6 +31,10 @@ class ValidationResult:
         faults = pl.concat([pl.DataFrame(schema=FIELD_FAULTS), *found])
         passing = pl.repeat(True, rows.height if found else 0, eager=True).scatter(faults[AT].unique(), False)
         return cls(pl.DataFrame(), passing.arg_true(), faults)
+
+    def rows(self, rows: pl.DataFrame, kept: Sequence[str] = ()) -> pl.DataFrame:
+        """The passing rows, typed. They keep their identity, and the fields in `kept`."""
+        return self.values.hstack(take(pick(rows, [*kept, *identity_of(rows).columns]), self.passed))
 
     def refused(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The failing rows as they arrived, each with one fault that lists all its failing fields."""

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from pydantic import BaseModel
 
+from noeva_dagster.contracts.contract import ValidationResult, apply_fields
 from noeva_dagster.contracts.field import Fields
-from noeva_dagster.contracts.models import describe_model
+from noeva_dagster.contracts.models import apply_model, describe_model
 from noeva_dagster.contracts.summaries import faults_by_fields, faults_by_model
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Options, name_of
@@ -45,6 +47,9 @@ class Contract(Options):
         if self.fields or names_in(name_of(self.model)):
             return {key: value for key, value in self.as_written().items() if key in Contract.model_fields}
         return {"model": name_of(self.model), "fields": describe_model(self.model_class(folder))}
+
+    def verdict(self, records: pl.DataFrame, folder: Path) -> ValidationResult:
+        return apply_fields(records, self.fields) if self.fields else apply_model(records, self.model_class(folder))
 
     def document_check(self, folder: Path) -> Callable[[str, Any], dict[str, str]]:
         """From a JSON document, as text and as read, to a message for each field that is wrong."""

@@ -29,7 +29,7 @@ from noeva_dagster.model.records import (
     identity_of,
     take,
 )
-from noeva_dagster.state.corrections import DISCARDED, FIXED, REOPENED, Correction
+from noeva_dagster.state.corrections import DISCARDED, FIXED, REOPENED, UNTYPED, Correction
 from noeva_dagster.state.dead_letters import UNREADABLE, field_for
 from noeva_dagster.state.run_folder import Selection
 
@@ -50,7 +50,9 @@ class Corrections:
         self._corrections = {
             each.first: each
             for each in context.run.corrections()
-            if each.state != REOPENED and (each.step in names or each.step not in others)
+            if each.state != REOPENED
+            and (each.step in names or each.step not in others)
+            and (locator or not (each.said and each.said.part == UNTYPED))
         }
         self._certain = {n for n, each in self._corrections.items() if each.step in names and _is_certain(each)}
         self._certain.update(claimed)
@@ -69,26 +71,29 @@ class Corrections:
             records, self._kept = self._without(records, discarded)
         return records
 
-    def after(self, outcome: Outcome) -> Outcome:
-        if not self._corrections and not self._locator:
-            return outcome
-        kept, left_out = self._kept, sum(part.height for part in self._dropped)
+    def of_new_rows(self, outcome: Outcome) -> Outcome:
+        """`before`, for rows that first arise in this step. Those that it could not read are mended too."""
         records, refused, mended = outcome.records, [], []
         for part in outcome.refused:
-            self._locate(self._context.masks.frame(part) if self._locator else part)
-            found = {at: each for at, each in self._found_in(part).items() if _is_about(each, part[FAULT][at]["code"])}
-            fixes = _in_state(found, FIXED)
-            if not self._locator:
-                self.to_claim |= {each.first for each in fixes.values()} - self._certain
-                fixes = {}
-            mended.append(self._fixed(part, fixes)[_positions(fixes)].drop(FAULT, TEXT, strict=False))
-            part, places = self._without(part, _in_state(found, DISCARDED))
-            refused.append(part.filter(~places.is_in(list(fixes))))
-        if self._locator:
-            made = _in_their_places(records, mended) if any(part.height for part in mended) else records
-            self._places, earlier = self._places.clear(), self._places
-            self._locate(made)
-            records, self._places = self.before(made), pl.concat([earlier, self._places])
+            self._locate(self._context.masks.frame(part))
+            if fixes := _in_state(self._about(part), FIXED):
+                mended.append(self._fixed(part, fixes)[_positions(fixes)].drop(FAULT, TEXT, strict=False))
+            refused.append(part.filter(~pl.int_range(pl.len()).is_in(list(fixes))) if fixes else part)
+        records = _in_their_places(records, mended) if mended else records
+        self._places, earlier = self._places.clear(), self._places
+        self._locate(records)
+        records, self._places = self.before(records), pl.concat([earlier, self._places])
+        return replace(outcome, records=records, refused=refused)
+
+    def after(self, outcome: Outcome) -> Outcome:
+        if not self._corrections:
+            return outcome
+        kept, left_out = self._kept, 0 if self._locator else sum(part.height for part in self._dropped)
+        records, refused = outcome.records, []
+        for part in outcome.refused:
+            found = self._about(part)
+            self.to_claim |= {each.first for each in _in_state(found, FIXED).values()} - self._certain
+            refused.append(self._without(part, _in_state(found, DISCARDED))[0])
         selection = outcome.selection
         if selection:
             changed = dict.fromkeys([*selection.changed, *(self._changed & {*records.columns})])
@@ -100,7 +105,6 @@ class Corrections:
         self._report.discarded = (self._report.discarded or 0) + discarded or None
         return replace(
             outcome,
-            records=records,
             refused=refused,
             selection=selection,
             filtered=outcome.filtered + discarded,
@@ -128,6 +132,9 @@ class Corrections:
 
     def _own(self, places: pl.DataFrame) -> pl.DataFrame:
         return places.filter(pl.col("correction").is_in(list(self._corrections)))
+
+    def _about(self, refused: pl.DataFrame) -> Found:
+        return {at: each for at, each in self._found_in(refused).items() if _is_about(each, refused[FAULT][at]["code"])}
 
     def _found_in(self, records: pl.DataFrame) -> Found:
         if not self._corrections or records.is_empty():

@@ -1,15 +1,16 @@
 """What a step may opt into, by deriving from these. The engine and the run ask nothing else of it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
-from noeva_dagster.engine.step import Retry, Step
+from noeva_dagster.engine.step import Outcome, Retry, Step
 from noeva_dagster.locations.registry import address
 from noeva_dagster.model.records import Record
+from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
@@ -57,8 +58,18 @@ class Parser(Step):
         raise NotImplementedError
 
     @property
-    def file_fields(self) -> Collection[str]:
+    def types_rows(self) -> bool:
+        """Whether it types its rows too, so that later steps see other values than it read."""
+        return False
+
+    def file_fields(self, folder: Path) -> Collection[str]:
         """The fields that it takes from outside the row."""
+        raise NotImplementedError
+
+    def parsed(
+        self, batches: Batches, context: StepContext, corrected: Callable[[Outcome], Outcome]
+    ) -> Iterator[Outcome]:
+        """In place of `outcomes`. It passes all that it reads through `corrected`, before typing any of it."""
         raise NotImplementedError
 
 

@@ -14,8 +14,9 @@ from noeva_dagster.engine.corrections import Corrections
 from noeva_dagster.engine.protocols import OwnRetries, Parser, Remembering, part_of
 from noeva_dagster.engine.step import Step, with_retries
 from noeva_dagster.model.errors import NoevaError, describe
-from noeva_dagster.model.records import LOCATED_STREAM, own_fields, step_of
+from noeva_dagster.model.records import LOCATED_STREAM, Record, own_fields, step_of
 from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.corrections import UNTYPED
 from noeva_dagster.state.summary import StepReport
 
 
@@ -69,28 +70,38 @@ def _attempt(
     step: Step, context: StepContext, given: Batches, inputs: dict[str, pl.DataFrame], claimed: set[int]
 ) -> Balance:
     """No closure, since one that calls itself would keep the input in memory until Python's next collection."""
-    file_fields = {*(step.file_fields if isinstance(step, Parser) else ()), *own_fields(given.empty)}
-    locator = CorrectionLocator(context, part_of(step), file_fields) if step.makes_rows else None
-    corrections, balance = Corrections(context, claimed, locator), Balance(step, context, given)
+    own = step.file_fields(context.run.code_folder) if isinstance(step, Parser) else ()
+    file_fields = sorted({*own, *own_fields(given.empty)})
+    parts = [UNTYPED, part_of(step)] if isinstance(step, Parser) and step.types_rows else [part_of(step)]
+    locators = [CorrectionLocator(context, part, file_fields) for part in parts if step.makes_rows]
+    corrections, balance = Corrections(context, claimed, *locators[:1]), Balance(step, context, given)
     context.inputs = {stream: corrections.before(records) for stream, records in inputs.items()}
-    batches = given if locator else replace(given, prepare=lambda records: corrections.before(balance.given(records)))
-    for outcome in step.outcomes(batches, context):
+    if isinstance(step, Parser):
+        outcomes = step.parsed(given, context, corrections.of_new_rows)
+    elif step.makes_rows:
+        outcomes = map(corrections.of_new_rows, step.outcomes(given, context))
+    else:
+        outcomes = step.outcomes(replace(given, prepare=lambda rows: corrections.before(balance.given(rows))), context)
+    for outcome in outcomes:
+        for of_typed_rows in locators[1:]:
+            of_typed_rows.look_in(outcome.records)
         balance.add(corrections.after(outcome))
     if corrections.to_claim:  # it has refused records whose fixes were waiting for that
         claimed.update(corrections.to_claim)
         context.records_before = 0
         return _attempt(step, context, given, inputs, claimed)
-    if locator:
-        _save_places(step, locator, context)
+    if step.makes_rows:
+        note = {"part": parts[-1], "refused_part": parts[0], "file_fields": file_fields}
+        _save_places(step, note, [place for each in locators for place in each.found], context)
     balance.corrected = corrections.applied()
     return balance
 
 
-def _save_places(step: Step, locator: CorrectionLocator, context: StepContext) -> None:
+def _save_places(step: Step, note: Record, found: list[tuple[int, str, int]], context: StepContext) -> None:
     folder = context.run.folder
-    folder.save_note(step.name, {"part": part_of(step), "mark": context.position.table_mark})
-    if locator.found:
-        folder.save_records(step.name + LOCATED_STREAM, pl.DataFrame(locator.found, LOCATED, orient="row"))
+    folder.save_note(step.name, note | {"mark": context.position.table_mark})
+    if found:
+        folder.save_records(step.name + LOCATED_STREAM, pl.DataFrame(found, LOCATED, orient="row"))
 
 
 def _input(step: Step, context: StepContext) -> tuple[Batches, dict[str, pl.DataFrame]]:

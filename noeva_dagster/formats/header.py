@@ -13,9 +13,7 @@ from noeva_dagster.model.records import HIDDEN
 
 
 class NoHeader(UnreadableFile):
-    """`share` is how much of the named columns the closest line has."""
-
-    share = 0.0
+    """No line has all the named columns."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,14 @@ def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
             raise UnreadableFile("the line that `header` names is blank or missing", options.header)
         raise UnreadableFile("the file is empty" if len(list(seen)) < MAX_LINES_TO_HEADER else "the file has no header")
     line, delimiters = _holding(first, candidates, options.needed_names) if options.needed_names else _split(first)
+    try:
+        return _header_at(line, delimiters, list(takewhile(lambda other: other is not line, seen)), options)
+    except UnreadableFile as problem:
+        problem.share = float(bool(options.needed_names))
+        raise
+
+
+def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], options: TableOptions) -> Header:
     if len(delimiters) != 1:
         raise UnreadableFile("the delimiter is not clear; set `delimiter`", line.number, repr(cut(line.text, 80)))
     cells = line.readings[delimiters[0]]
@@ -55,7 +61,6 @@ def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
     fields = {field: _position(source, names, line) for field, source in options.sources.items()}
     fields = fields or _all_fields(names, line, options)
     skipped = [rule.column for rule in options.skip if rule.column is not None]
-    above = list(takewhile(lambda other: other is not line, seen))
     skip_columns = {at: fields[at] if at in fields else _position(at, names, line) for at in skipped}
     width, delimiter = max(len(cells), max(fields.values()) + 1), delimiters[0]
     for field in set(options.continued) - fields.keys():

@@ -21,7 +21,7 @@ def _read(stream: BinaryIO, options: ReaderOptions, rows: Rows) -> Rows:
         require_format(stream, "Parquet", b"PAR1")
         table = pl.scan_parquet(stream)
         schema = table.collect_schema()
-        sources = {name: _column(source, schema.names()) for name, source in options.sources.items()}
+        sources = _columns(options.sources, schema.names())
         if not sources:
             check_found_names(sources := {name: name for name in schema})
             for name in options.constants.keys() & sources:
@@ -42,15 +42,20 @@ def _read(stream: BinaryIO, options: ReaderOptions, rows: Rows) -> Rows:
         return Rows(problem=UnreadableFile("the Parquet file is damaged or cut short", found=cut(str(error), 120)))
 
 
-def _column(source: Source, names: list[str]) -> str:
+def _columns(sources: dict[str, Source], names: list[str]) -> dict[str, str]:
+    found = {field: _candidates(source, names) for field, source in sources.items()}
+    for field in (field for field in found if len(found[field]) != 1):
+        cause = f"the file has {'several columns' if found[field] else 'no column'} `{sources[field]}`; check `columns`"
+        problem = UnreadableFile(cause, found=cut(", ".join(names)))
+        problem.share = sum(map(bool, found.values())) / len(found)
+        raise problem
+    return {field: name for field, (name,) in found.items()}
+
+
+def _candidates(source: Source, names: list[str]) -> list[str]:
     if isinstance(source, int):
-        found = names[source - 1 : source]
-    else:
-        found = [source] if source in names else [name for name in names if plain_name(name) == plain_name(source)]
-    if len(found) != 1:
-        cause = f"the file has {'several columns' if found else 'no column'} `{source}`; check `columns`"
-        raise UnreadableFile(cause, found=cut(", ".join(names)))
-    return found[0]
+        return names[source - 1 : source]
+    return [source] if source in names else [name for name in names if plain_name(name) == plain_name(source)]
 
 
 def _kept(name: str, dtype: pl.DataType) -> pl.Expr:

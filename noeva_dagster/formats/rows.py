@@ -3,7 +3,7 @@
 import math
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
@@ -107,10 +107,12 @@ def check_found_names(names: Iterable[str]) -> None:
         raise UnreadableFile(f"the field name `{reserved.pop()}` is reserved; give it another in `columns`")
 
 
-def check_none_absent(absent: Iterable[str], options: PathOptions) -> None:
+def check_none_absent(absent: Collection[str], options: PathOptions) -> None:
     """A supplier who renames a field must not blank it for every product."""
-    for name in absent:
-        if name not in options.optional:
-            raise UnreadableFile(
-                f"no record has `{options.sources[name]}`; correct `columns`, or list `{name}` in `optional`"
-            )
+    if lacking := [name for name in options.sources if name in absent and name not in options.optional]:
+        cause = (
+            f"no record has `{options.sources[lacking[0]]}`; correct `columns`, or list `{lacking[0]}` in `optional`"
+        )
+        problem = UnreadableFile(cause)
+        problem.share = 1 - len(absent) / len(options.sources)
+        raise problem

@@ -54,6 +54,7 @@ class UnreadableFile(NoevaError):
         super().__init__(cause if found is None else f"{cause} (found {found})")
         self.cause, self.line, self.found = cause, line, found
         self.row: int | None = None
+        self.share = 0.0  # how much of the named columns the file has
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """A YAML file that remembers where each key stands."""
 
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,9 +84,14 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> "Document":
         try:
-            return cls.parse(path.read_text(encoding="utf-8-sig"), path)
+            return cls.of(path.read_bytes(), path)
         except OSError as error:
             raise DefinitionError(describe(error)) from None
+
+    @classmethod
+    def of(cls, content: bytes, path: Path) -> "Document":
+        try:
+            return cls.parse(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read(), path)
         except UnicodeDecodeError:
             raise DefinitionError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 

@@ -57,15 +57,16 @@ def _likeliest(candidates: Sequence[Content], letter: Record) -> Content:
 
 def _of_passed(folder: RunFolder, parser: str, positions: Iterable[Position]) -> dict[Position, Content]:
     wanted = pl.LazyFrame(list(positions), {ORIGIN: pl.Categorical, ROW: pl.UInt32}, orient="row")
-    rows, part = folder.scan(parser), folder.note(parser).get("part")
-    hashed = pl.struct(ORIGIN, *map(column, fields_of(rows.collect_schema().to_frame()))).hash()
+    rows, note = folder.scan(parser), folder.note(parser)
+    own = (name for name in fields_of(rows.collect_schema().to_frame()) if name not in note.get("file_fields", ()))
+    hashed = pl.struct(ORIGIN, *map(column, own)).hash()
     hashes = rows.join(wanted, on=[ORIGIN, ROW], how="semi").select(hashed).collect(engine="streaming").to_series()
     twins = rows.filter(hashed.is_in(hashes.implode())).collect(engine="streaming").with_columns(hashed.alias(_HASH))
     numbered = twins.lazy().with_columns(pl.int_range(pl.len()).over(_HASH).alias(_OCCURRENCE)).drop(_HASH)
     found = {}
     for row in numbered.join(wanted, on=[ORIGIN, ROW], how="semi").collect().iter_rows(named=True):
         occurrence = row.pop(_OCCURRENCE)
-        found[row[ORIGIN], row[ROW]] = Content(part, values_of(row), occurrence)
+        found[row[ORIGIN], row[ROW]] = Content(note.get("part"), values_of(row), occurrence)
     return found
 
 
@@ -73,7 +74,7 @@ def _of_refused(
     folder: RunFolder, parser: str, positions: Iterable[Position], corrected: Mapping[int, Content]
 ) -> dict[Position, Content]:
     """Its twins are the rows that the parser refused too, whether or not they were corrected then."""
-    is_wanted, part = pl.col(ORIGIN).is_in({origin for origin, _ in positions}), folder.note(parser).get("part")
+    is_wanted, note = pl.col(ORIGIN).is_in({origin for origin, _ in positions}), folder.note(parser)
     letters = folder.dead_letters(parser).filter(is_wanted).select(ORIGIN, "row", "record").drop_nulls().collect()
     refused = {(origin, row): values_of(json.loads(record)) for origin, row, record in letters.iter_rows()}
     if folder.has_records(parser + CORRECTED_STREAM):
@@ -81,6 +82,7 @@ def _of_refused(
         refused |= {(origin, row): corrected[n].values for origin, row, n in mended.iter_rows() if n in corrected}
     seen, found = Counter[tuple[object, ...]](), {}
     for (origin, row), values in sorted(refused.items()):
-        found[origin, row] = Content(part, values, seen[twins := (origin, *sorted(values.items()))])
+        twins = (origin, *sorted(item for item in values.items() if item[0] not in note.get("file_fields", ())))
+        found[origin, row] = Content(note.get("refused_part", note.get("part")), values, seen[twins])
         seen[twins] += 1
     return found

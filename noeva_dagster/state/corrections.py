@@ -14,6 +14,7 @@ from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import corrections
 
 FIXED, DISCARDED, REOPENED = "fixed", "discarded", "reopened"
+UNTYPED = "untyped"  # the part of a row as it was before its own parser typed it
 # Which record an entry is about.
 RECORD_COLUMNS = ("step", "letter", "run_id", "origin", "row", "key", "arrival", "file", "line", "code", "content")
 

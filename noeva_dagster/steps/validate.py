@@ -4,12 +4,10 @@ from typing import Any, Literal
 
 import polars as pl
 
-from noeva_dagster.contracts.contract import ValidationResult, apply_fields
-from noeva_dagster.contracts.models import apply_model
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.model.records import Kind, identity_of, take
+from noeva_dagster.model.records import Kind
 from noeva_dagster.state.run_folder import Selection
 
 
@@ -31,12 +29,9 @@ class Validate(Contract, Step):
     def plan(self, folder: Path) -> dict[str, Any]:
         return super().plan(folder) | self.described(folder)
 
-    def verdict(self, records: pl.DataFrame, folder: Path) -> ValidationResult:
-        return apply_fields(records, self.fields) if self.fields else apply_model(records, self.model_class(folder))
-
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         with nullcontext() if self.fields else context.in_working_dir():
             verdict = self.verdict(records, context.run.code_folder)
-        rows = verdict.values.hstack(take(identity_of(records), verdict.passed))
+        rows = verdict.rows(records)
         changed = [name for name in verdict.values.columns if name not in verdict.untouched]
         return Outcome(rows, [verdict.refused(records)], selection=Selection(verdict.passed, changed))

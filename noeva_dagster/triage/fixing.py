@@ -11,6 +11,7 @@ from typing import Any
 
 import polars as pl
 
+from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.corrections import as_field, typed
 from noeva_dagster.model.errors import StepError, nearest
@@ -30,6 +31,8 @@ from noeva_dagster.state.dead_letters import KEPT_WITH_CORRECTION, UNREADABLE, D
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import dead_letter_batches as batches
 from noeva_dagster.state.tables import executions
+from noeva_dagster.steps.parse.layouts import LAYOUT
+from noeva_dagster.steps.parse.step import Parse
 from noeva_dagster.steps.validate import Validate
 
 Versions = Mapping[str, str]  # by dead letter
@@ -89,14 +92,15 @@ class Triage:
         """
         with self._deciding():
             letters, problems = self.find(edits), {}
-            checked: dict[tuple[str, str], list[Record]] = defaultdict(list)
+            checked: dict[tuple[str, str, str | None], list[Record]] = defaultdict(list)
             for name, values in edits.items():
                 if problem := self._why_closed(name, letters, seen) or self._why_not(letters[name], values):
                     problems[name] = problem
                 else:
-                    checked[letters[name]["step"], letters[name]["run_id"]].append(letters[name] | {"new": values})
-            for (step, run_id), same in checked.items():
-                problems |= self._breaches(step, run_id, same)
+                    letter: Record = letters[name] | {"new": values}
+                    checked[letter["step"], letter["run_id"], letter["values"].get(LAYOUT)].append(letter)
+            for same in checked.values():
+                problems |= self._breaches(same)
             sound = [letter for same in checked.values() for letter in same if letter["id"] not in problems]
             self._record(sound, FIXED)
         return problems
@@ -150,7 +154,9 @@ class Triage:
             return "a refused file cannot be fixed; change the definition and replay, or discard it"
         if not values:
             return "no value was changed"
-        contract = self._contract(self._pipeline, self._step_now(letter["step"], letter["run_id"]))
+        if LAYOUT in values:
+            return f"`{LAYOUT}` only says how the file was read; to change that, change the layouts and replay"
+        contract = self._contract(self._pipeline, letter)
         needed = [
             source
             for field, options in ((contract and contract.fields) or {}).items()
@@ -184,19 +190,23 @@ class Triage:
     def _inputs(self, run_id: str) -> dict[str, Any]:
         return self._home.run_folder(self._pipeline.name, run_id).inputs() or {}
 
-    def _contract(self, pipeline: Pipeline, step: str) -> Validate | None:
-        """That of the step itself, or for a row that `parse` refused, that of the step which would have got it."""
-        graph = pipeline.graph
+    def _contract(self, pipeline: Pipeline, letter: Record) -> Contract | None:
+        """That of the step itself. For a row that `parse` refused, its layout's, or that of the step after it."""
+        graph, step = pipeline.graph, self._step_now(letter["step"], letter["run_id"])
+        if isinstance(parse := graph.steps.get(step), Parse) and parse.layouts:
+            layout = parse.all_layouts(pipeline.code_folder).get(letter["values"].get(LAYOUT))
+            return layout.contract if layout else None
         is_parse = step in graph.steps and graph.steps[step].takes is Kind.FILES
         steps = [
             graph.steps[name] for name in graph.steps if (step in graph.inputs(name) if is_parse else name == step)
         ]
         return next((each for each in steps if isinstance(each, Validate)), None)
 
-    def _breaches(self, step: str, run_id: str, letters: Sequence[Record]) -> dict[str, str]:
-        params = self._inputs(run_id).get("request", {}).get("params", {})
+    def _breaches(self, letters: Sequence[Record]) -> dict[str, str]:
+        """Of letters that have one contract."""
+        params = self._inputs(letters[0]["run_id"]).get("request", {}).get("params", {})
         pipeline = self._pipeline.bind({name: value for name, value in params.items() if name in self._pipeline.params})
-        if (contract := self._contract(pipeline, self._step_now(step, run_id))) is None:
+        if (contract := self._contract(pipeline, letters[0])) is None:
             return {}
         records = [letter["values"] | letter["new"] for letter in letters]
         names = [name for name in dict.fromkeys(name for record in records for name in record) if name != TEXT]

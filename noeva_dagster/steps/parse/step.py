@@ -1,7 +1,8 @@
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
-from typing import Literal
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import polars as pl
 
@@ -9,14 +10,22 @@ from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.protocols import FileSource, Parser, Preflight
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.formats.archives import Unpacking
-from noeva_dagster.formats.registry import ParseOptions
-from noeva_dagster.formats.rows import Block, Rows
-from noeva_dagster.model.errors import StepError, UnreadableFile
-from noeva_dagster.model.options import Regex, Size
-from noeva_dagster.model.records import FILE, IDENTITY, ORIGIN, Kind, Record, alike, digest, own_fields
-from noeva_dagster.model.refusals import refuse_file
+from noeva_dagster.formats.registry import READERS, ParseOptions
+from noeva_dagster.formats.rows import Rows
+from noeva_dagster.model.errors import OptionError, UnreadableFile
+from noeva_dagster.model.options import Regex, Size, Text
+from noeva_dagster.model.records import FILE, ORIGIN, Kind, Record, digest, own_fields
 from noeva_dagster.model.threads import CORES, map_ahead
 from noeva_dagster.state.batches import Batches
+from noeva_dagster.steps.parse.batch import Batch, Corrected, TypedBatch
+from noeva_dagster.steps.parse.fitting import Fit, fitting
+from noeva_dagster.steps.parse.layouts import LAYOUT, Layouts, load_layouts
+
+
+class _Read(NamedTuple):
+    file: Record
+    rows: Rows
+    fit: Fit | None = None
 
 
 class Parse(ParseOptions, Parser, Preflight):
@@ -28,82 +37,115 @@ class Parse(ParseOptions, Parser, Preflight):
     """
 
     action: Literal["parse"] = "parse"
+    format: Literal[*READERS] | None = None  # type: ignore[valid-type]
+    """What the files are. Give this or `layouts`."""
+    layouts: Text | None = None
+    """A folder of [layouts](reading-files.md#many-layouts-in-one-inbox) beside the definition. Each file is read and
+    typed by the one that it fits, and its rows have that one's name in `_layout`. They are part of the plan."""
     members: Regex | None = None
     """In a `.zip`, only the files in whose path this is found."""
     max_unpacked: Size = "2GB"
     """A gzip or zip file that unpacks to more is refused."""
 
     takes, gives, refuses = Kind.FILES, Kind.ROWS, Kind.ROWS
+    fixed = Step.fixed | {"layouts"}
     example = "{name: rows, action: parse, format: csv, columns: {day: Booking date, amount: 4}, encoding: cp1252}"
 
     @property
     def part(self) -> str:
+        if self.layouts:
+            return "layouts"
         return "" if self.sheet is self.records is None else digest(str(self.sheet), str(self.records))
 
     @property
-    def file_fields(self) -> Collection[str]:
+    def types_rows(self) -> bool:
+        return self.layouts is not None
+
+    def file_fields(self, folder: Path) -> Collection[str]:
+        if self.layouts:
+            return [LAYOUT, *(name for each in self.all_layouts(folder).values() for name in each.written.file_fields)]
         return [name for fields in self.added_fields.values() for name in fields]
+
+    def all_layouts(self, folder: Path) -> Layouts:
+        return load_layouts(self.layouts, folder) if self.layouts else {}
+
+    def check(self) -> None:
+        if self.layouts:
+            for option in sorted(self.model_fields_set & ParseOptions.model_fields.keys()):
+                raise OptionError("with `layouts`, this belongs under `parse` in each layout", option)
+        elif self.format is None:
+            raise OptionError("`format` is required, or a folder of `layouts`", "format")
+        else:
+            super().check()
+
+    def attachments(self) -> list[str]:
+        return [self.layouts] if self.layouts else []
+
+    def verify(self, folder: Path) -> None:
+        self.all_layouts(folder)
+
+    def plan(self, folder: Path) -> dict[str, Any]:
+        written = {name: layout.written.as_written() for name, layout in self.all_layouts(folder).items()}
+        return super().plan(folder) | ({"layout": written} if self.layouts else {})
 
     def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
         run.memory.require_room_to_parse(
             sum(each.expected_size(run) for each in givers if isinstance(each, FileSource))
         )
 
-    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
-        files, memory = batches.whole(), context.run.memory
+    def parsed(self, batches: Batches, context: StepContext, corrected: Corrected) -> Iterator[Outcome]:
+        files, memory, layouts = batches.whole(), context.run.memory, self.all_layouts(context.run.code_folder)
         memory.require_room_to_parse(int(files["size"].sum()))
         carried = {name: files.schema[name] for name in own_fields(files)}
-        fields = [*self.sources, *self.file_fields] if self.columns else []
-        empty = pl.DataFrame(schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY})
-        waiting: list[Block] = []
+        names = [*self.sources, *self.file_fields(context.run.code_folder)] if self.columns else []
+        batch = TypedBatch(layouts, carried, corrected) if self.layouts else Batch(names, carried, corrected)
         found = filtered = 0
-        size = 0.0
-        for file, rows in self._read_each(files, context):
+        for file, rows, fit in self._read_each(files, layouts, context):
             table = file | {ORIGIN: file[ORIGIN] + context.position.table_mark}
             for block in rows.blocks():
-                if size > memory.batch_size:
-                    yield _outcome(empty, waiting)
-                    waiting, size = [], 0
-                waiting.append(Block(*([_from_file(part, table, carried) for part in parts] for parts in block)))
-                size += block.size
+                if batch.size > memory.batch_size:
+                    yield batch.take()
+                batch.add(block, table, fit)
             if rows.problem:
-                waiting.append(Block(refused=[refuse_file(table, rows.problem)]))
+                batch.refuse(table, rows.problem)
             found, filtered = found + rows.found + bool(rows.problem), filtered + rows.filtered
-        yield replace(_outcome(empty, waiting), records_in=found, filtered=filtered, figures={"files_in": files.height})
+        yield replace(batch.take(), records_in=found, filtered=filtered, figures={"files_in": files.height})
 
-    def _read_each(self, files: pl.DataFrame, context: StepContext) -> Iterator[tuple[Record, Rows]]:
+    def _read_each(self, files: pl.DataFrame, layouts: Layouts, context: StepContext) -> Iterator[_Read]:
         """Each file, or each member of an archive."""
         run, seen = context.run, dict[str, str]()
 
-        def parse(file: Record) -> list[tuple[Record, Rows]]:
+        def parse(file: Record) -> list[_Read]:
             unpacking, room = Unpacking(self.max_unpacked, self.members, run.folder.path), run.memory.batch_size
             read = []
             with run.home.blobs.open(file) as stream:
                 try:
                     for path, inner in unpacking.members(stream, file["name"]):
-                        read.append((_member(file, path), rows := self.read_rows(inner, Rows(room, run.folder.path))))
-                        room = min(room, rows.room)
+                        new_rows = partial(Rows, room, run.folder.path)
+                        read.append(self._read(_member(file, path), inner, layouts, new_rows))
+                        room = min(room, read[-1].rows.room)
                 except UnreadableFile as problem:
-                    return [(file, Rows(problem=problem))]
+                    return [_Read(file, Rows(problem=problem))]
             return read
 
         threads = min(CORES, 4) if run.memory.limit else CORES  # each holds up to two batches
         for done, members in enumerate(map_ahead(parse, files.iter_rows(named=True), threads), 1):
-            for file, rows in members:
+            for file, rows, _ in members:
                 for warning in rows.warnings:
                     context.warn(f"{file['name']}: {warning}")
                 if rows.found and (twin := seen.setdefault(file["sha256"], file["name"])) != file["name"]:
                     context.warn(f"{twin} and {file['name']} hold the same bytes, so their rows come twice")
-                yield file, rows
+            yield from members
             context.progress(done, files.height)
 
-
-def _outcome(empty: pl.DataFrame, blocks: Sequence[Block]) -> Outcome:
-    """Its counts come with the last."""
-    passed, refused, skipped = ([part for block in blocks for part in block[kind]] for kind in range(3))
-    runs_of_one_schema = (run for _, run in groupby(refused, key=lambda part: part.schema))
-    rows = pl.concat(alike([empty, *passed]), how="diagonal")
-    return Outcome(rows, list(map(pl.concat, runs_of_one_schema)), records_in=0, dropped=skipped)
+    def _read(self, file: Record, stream: BinaryIO, layouts: Layouts, new_rows: Callable[[], Rows]) -> _Read:
+        if not self.layouts:
+            return _Read(file, self.read_rows(stream, new_rows()))
+        try:
+            fit = fitting(layouts.values(), stream, file["name"], new_rows)
+        except UnreadableFile as problem:
+            return _Read(file, Rows(problem=problem))
+        return _Read(file, fit.rows or fit.layout.parse.read_rows(stream, new_rows()), fit)
 
 
 def _member(file: Record, path: str) -> Record:
@@ -112,10 +154,3 @@ def _member(file: Record, path: str) -> Record:
         return file
     name = file["name"] + path
     return file | {"name": name, FILE: name, ORIGIN: f"{file[ORIGIN]}-{digest(path)}", "sha256": file["sha256"] + path}
-
-
-def _from_file(rows: pl.DataFrame, file: Record, carried: dict[str, pl.DataType]) -> pl.DataFrame:
-    if both := carried.keys() & rows.columns:
-        raise StepError(f"`{both.pop()}` is a field both of {file['name']} and of its rows; rename one of them")
-    types = {**carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}
-    return rows.with_columns(pl.lit(file[name], dtype).alias(name) for name, dtype in types.items())

@@ -1,0 +1,87 @@
+"""A million rows in five banks' layouts, against the same rows in the plainest of them."""
+
+import csv
+from itertools import islice
+
+import yaml
+
+from benchmarks.exports import HEADER, ROWS, european, good_rows
+from benchmarks.measure import SAMPLE, made_once, noeva_run, require_same_bytes, same_names
+
+
+def _american(row):
+    year, month, day = row[1].split("-")
+    return [row[0], f"{month}/{day}/{year}", row[2], *([row[3][1:], ""] if row[3][0] == "-" else ["", row[3]])]
+
+
+def _with_side(row):
+    return [row[0], row[1].replace("-", ""), row[2], row[3].lstrip("-"), "D" if row[3][0] == "-" else "C"]
+
+
+# Each has its delimiter, columns, how a row is written, and how its date and amount are read.
+BANKS = {
+    "plain": (";", dict(zip(HEADER, HEADER, strict=True)), list, {}, {}),
+    "european": (
+        ";",
+        dict(zip(HEADER, ["Konto", "Tag", "Text", "Betrag"], strict=True)),
+        lambda row: european(0, row),
+        {"format": "%d/%m/%Y"},
+        {"decimal_mark": ",", "thousands_mark": "."},
+    ),
+    "american": (
+        ",",
+        {"conto": "Account", "data": "Posted", "descrizione": "Payee", "out": "Debit", "in": "Credit"},
+        _american,
+        {"format": "%m/%d/%Y"},
+        {"debit": "out", "credit": "in"},
+    ),
+    "sided": (
+        "|",
+        {"conto": "Rekening", "data": "Datum", "descrizione": "Naam", "importo": "Bedrag", "side": "Af Bij"},
+        _with_side,
+        {"format": "%Y%m%d"},
+        {"sign": "side", "signs": {"D": -1, "C": 1}},
+    ),
+    "reversed": ("\t", dict(zip(HEADER[::-1], ["Sum", "Memo", "Day", "No"], strict=True)), reversed, {}, {}),
+}
+
+
+def _inbox(name, banks):
+    def make(folder):
+        rows = good_rows()
+        for number, bank in enumerate(banks):
+            delimiter, columns, written, *_ = BANKS[bank]
+            with (folder / f"{number}.csv").open("w", encoding="utf-8", newline="") as file:
+                writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+                writer.writerow(columns.values())
+                writer.writerows(map(written, islice(rows, ROWS // len(banks))))
+
+    return made_once(f"layouts-{name}", make)
+
+
+def _pipeline(folder, banks):
+    definition = yaml.safe_load(SAMPLE.read_text(encoding="utf-8"))
+    read, parse, validate, sort, serialize, write = definition["steps"]
+    (folder / "layouts").mkdir(parents=True)
+    for bank in banks:
+        _, columns, _, day, amount = BANKS[bank]
+        fields = validate["fields"] | {"data": {"type": "date"} | day, "importo": {"type": "decimal"} | amount}
+        layout = {"parse": {"format": "csv", "columns": columns}, "fields": fields}
+        (folder / f"layouts/{bank}.yaml").write_text(yaml.safe_dump(layout, sort_keys=False), encoding="utf-8")
+    parse = {"name": parse["name"], "action": "parse", "layouts": "layouts"}
+    definition["steps"] = [read, parse, sort, serialize | {"columns": HEADER}, write]
+    (folder / "pipeline.yaml").write_text(yaml.safe_dump(definition, sort_keys=False), encoding="utf-8")
+    return folder / "pipeline.yaml"
+
+
+def layouts(bench):
+    def command(name, banks):
+        definition, inbox = _pipeline(bench.scratch / name, set(banks)), _inbox(name, banks)
+        return lambda out: noeva_run(definition, input=inbox, output=out, max_records=ROWS)
+
+    one, five = bench.side_by_side(
+        f"{ROWS:,} rows in five files",
+        {"one layout": command("one", ["plain"] * 5), "five layouts": command("five", list(BANKS))},
+    )
+    require_same_bytes(same_names(five.output, one.output))
+    bench.target("five layouts, times one", five.seconds / one.seconds, 1.2)

@@ -1,0 +1,91 @@
+"""Gathers what was read from files, and makes one outcome of it: corrected, and with layouts also typed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby, pairwise
+
+import polars as pl
+
+from noeva_dagster.contracts.contract import apply_fields
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.formats.rows import Block
+from noeva_dagster.model.errors import StepError, UnreadableFile
+from noeva_dagster.model.records import FILE, IDENTITY, ORIGIN, Record, alike
+from noeva_dagster.model.refusals import refuse_file
+from noeva_dagster.steps.parse.fitting import Fit
+from noeva_dagster.steps.parse.layouts import LAYOUT, Layouts, schema_of
+
+Corrected = Callable[[Outcome], Outcome]
+Types = Mapping[str, pl.DataType]
+
+
+class Batch:
+    def __init__(self, fields: Sequence[str], carried: Types, corrected: Corrected) -> None:
+        """`fields` are those that rows are known to have, and `carried` those that pass from a file to its rows."""
+        self._carried, self._corrected = carried, corrected
+        self._empty = pl.DataFrame(
+            schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY}
+        )
+        self._blocks: dict[str | None, list[Block]] = defaultdict(list)  # by layout
+        self._origins: dict[str, int] = {}
+        self.size = 0.0
+
+    def add(self, block: Block, file: Record, fit: Fit | None) -> None:
+        types = {**self._carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}
+        added = [pl.lit(value, pl.String).alias(name) for name, value in (fit.fields if fit else {}).items()]
+        added += [pl.lit(file[name], dtype).alias(name) for name, dtype in types.items()]
+        own = {name for parts in block for part in parts for name in part.columns}
+        for name in self._carried.keys() & ({*own, *fit.layout.fields, *fit.fields} if fit else own):
+            raise StepError(f"`{name}` is a field both of {file['name']} and of its rows; rename one of them")
+        placed = Block(*([part.with_columns(added) for part in parts] for parts in block))
+        self._blocks[fit.layout.name if fit else None].append(placed)
+        self._origins.setdefault(file[ORIGIN], len(self._origins))
+        self.size += block.size
+
+    def refuse(self, file: Record, problem: UnreadableFile) -> None:
+        self._blocks[None].append(Block(refused=[refuse_file(file, problem)]))
+
+    def take(self) -> Outcome:
+        """Leaves the batch empty. The counts of the whole step come with its last outcome."""
+        outcome = self._outcome()
+        self._origins, self.size = {}, 0
+        return outcome
+
+    def _outcome(self) -> Outcome:
+        return self._as_read(None)
+
+    def _as_read(self, layout: str | None) -> Outcome:
+        blocks = self._blocks.pop(layout, [])
+        passed, refused, skipped = ([part for block in blocks for part in block[kind]] for kind in range(3))
+        runs_of_one_schema = (run for _, run in groupby(refused, key=lambda part: part.schema))
+        rows = pl.concat(alike([self._empty, *passed]), how="diagonal")
+        return self._corrected(Outcome(rows, list(map(pl.concat, runs_of_one_schema)), records_in=0, dropped=skipped))
+
+
+class TypedBatch(Batch):
+    """Each layout's rows stay apart until they are typed, since only then do their fields mean the same."""
+
+    def __init__(self, layouts: Layouts, carried: Types, corrected: Corrected) -> None:
+        super().__init__([], carried, corrected)
+        self._layouts = layouts
+        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **carried, LAYOUT: pl.String, **IDENTITY})
+
+    def _outcome(self) -> Outcome:
+        typed, refused, dropped = [], list[pl.DataFrame](), list[pl.DataFrame]()
+        for name in list(self._blocks):
+            read = self._as_read(name)
+            refused += read.refused
+            dropped += read.dropped
+            if name is not None and read.records.height:
+                verdict = apply_fields(read.records, self._layouts[name].fields)
+                typed.append(verdict.rows(read.records, [*self._carried, LAYOUT]))
+                refused.append(verdict.refused(read.records))
+        rows = pl.concat([self._typed_empty, *(self._by_file(typed) if len(typed) > 1 else typed)], how="diagonal")
+        return Outcome(rows, refused, records_in=0, dropped=dropped)
+
+    def _by_file(self, typed: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
+        files = []
+        for rows in typed:
+            starts = [*rows[ORIGIN].ne_missing(rows[ORIGIN].shift()).arg_true(), rows.height]
+            files += [rows[start:end] for start, end in pairwise(starts)]
+        return sorted(files, key=lambda rows: self._origins[rows[ORIGIN][0]])

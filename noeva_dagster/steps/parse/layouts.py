@@ -1,0 +1,134 @@
+"""A folder of layouts, each of which says how one sender's files are read and typed."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import polars as pl
+from pydantic import ValidationError
+
+from noeva_dagster.contracts.contract import apply_fields
+from noeva_dagster.contracts.field import Field, Fields
+from noeva_dagster.contracts.terms import Contract
+from noeva_dagster.formats.registry import ParseOptions
+from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
+from noeva_dagster.model.mistakes import explained, located
+from noeva_dagster.model.options import FILLED, Options, Regex
+from noeva_dagster.model.patterns import Pattern
+from noeva_dagster.model.records import HIDDEN
+from noeva_dagster.model.yaml_file import Document
+from noeva_dagster.security.sealed_files import SEALED, attachment
+
+LAYOUT = "_layout"
+
+
+class Layout(Options):
+    """One file in the folder of `layouts`. Its name, without `.yaml`, is what rows have in `_layout`."""
+
+    parse: ParseOptions
+    """The options of `parse` that read these files. Without `columns`, those that `fields` are read from."""
+    fields: Fields
+    """As in `validate`. Fields from `preamble`, `constants` and `match` go on as text without being listed."""
+    match: Regex | None = None
+    """Only for files in whose name this is found. Its named groups become fields."""
+    description: str | None = None
+    """For the reader."""
+
+    @property
+    def groups(self) -> list[str]:
+        return Pattern(self.match or "", "`match`").names
+
+    @property
+    def file_fields(self) -> list[str]:
+        return [*(name for fields in self.parse.added_fields.values() for name in fields), *self.groups]
+
+    @property
+    def read_fields(self) -> list[str]:
+        """Those that its contract is read from."""
+        return list(dict.fromkeys(source for name, field in self.fields.items() for source in field.sources(name)))
+
+    def check(self) -> None:
+        with located():
+            Contract.model_validate({"fields": self.fields}, context=FILLED)
+        given = [*self.parse.sources, *self.file_fields]
+        for name in (name for name in self.groups if given.count(name) > 1 or name in HIDDEN):
+            raise OptionError(f"the field name `{name}` is already in use", "match")
+        if LAYOUT in (*given, *self.fields):
+            raise OptionError(f"the field name `{LAYOUT}` is reserved")
+        for name, field in self.fields.items() if self.parse.columns else ():
+            may_lack = field.sources(name) == [name] and (not field.required or field.default is not None)
+            for source in (source for source in field.sources(name) if source not in given and not may_lack):
+                raise OptionError(f"`{source}` is none of the `columns`; {nearest(source, given)}", "fields", name)
+
+
+class LoadedLayout:
+    def __init__(self, name: str, written: Layout) -> None:
+        self.name, self.written, self.parse = name, written, written.parse
+        if not self.parse.columns:
+            columns = [name for name in written.read_fields if name not in written.file_fields]
+            with located("parse"):
+                self.parse = ParseOptions.model_validate(self.parse.as_written() | {"columns": columns}, context=FILLED)
+        if not written.match and not any(isinstance(source, str) for source in self.parse.sources.values()):
+            raise OptionError("no header name tells its files from others; give the layout a `match`", "parse")
+        unlisted = (name for name in written.file_fields if name not in (*written.fields, *written.read_fields))
+        self.fields = written.fields | dict.fromkeys(unlisted, Field(type="text", required=False))
+        self.contract = Contract.model_construct(fields=self.fields)
+        self.schema = apply_fields(pl.DataFrame(), self.fields).values.schema
+
+
+Layouts = Mapping[str, LoadedLayout]
+
+
+def load_layouts(written: str, folder: Path) -> Layouts:
+    if folder not in SEALED and not (folder / Path(written).expanduser()).exists():
+        raise OptionError(f"{written}: no such folder beside the definition", "layouts")
+    files = ((PurePosixPath(written, name), name, file.content) for name, file in attachment(written, folder).items())
+    try:
+        return _loaded(tuple(file for file in files if _is_layout(*file[:2])))
+    except DefinitionError as error:
+        raise OptionError(str(error), "layouts") from None
+
+
+def _is_layout(path: PurePosixPath, name: str) -> bool:
+    is_hidden = any(part.startswith(".") for part in PurePosixPath(name).parts)
+    return path.suffix.lower() in (".yaml", ".yml") and not is_hidden
+
+
+@lru_cache(16)
+def _loaded(files: tuple[tuple[PurePosixPath, str, bytes], ...]) -> Layouts:
+    layouts: dict[str, LoadedLayout] = {}
+    for path, inner, content in files:
+        name = path.stem if inner == "." else inner.removesuffix(path.suffix)
+        if name in layouts:
+            raise DefinitionError(f"{path}: another file gives a layout the name `{name}` too")
+        document = Document.of(content, Path(path))
+        try:
+            layout = LoadedLayout(name, Layout.model_validate(document.data, context=FILLED))
+            _check_types(layout, layouts)
+        except (OptionError, ValidationError) as error:
+            raise explained(error, document) from None
+        layouts[name] = layout
+    return layouts
+
+
+def _check_types(layout: LoadedLayout, others: Layouts) -> None:
+    """A common type for both would change how the other's values are written."""
+    for other in others.values():
+        for name in (name for name, dtype in layout.schema.items() if other.schema.get(name, dtype) != dtype):
+            here, there = (_type_in_words(each.schema[name]) for each in (layout, other))
+            message = f"is {here} here, but {there} in the layout `{other.name}`; give it one type in all layouts"
+            raise OptionError(message, "fields", name)
+
+
+def _type_in_words(dtype: Any) -> str:
+    if isinstance(dtype, pl.Decimal):
+        return f"a decimal with `scale: {dtype.scale}`"
+    if isinstance(dtype, pl.Datetime):
+        return f"a datetime {'with' if dtype.time_zone else 'without'} a zone"
+    names = {pl.String: "text", pl.Date: "a date", pl.Boolean: "a boolean", pl.List: "a list"}
+    return names.get(dtype.base_type(), "an integer")
+
+
+def schema_of(layouts: Layouts) -> dict[str, pl.DataType]:
+    return {name: dtype for layout in layouts.values() for name, dtype in layout.schema.items()}
