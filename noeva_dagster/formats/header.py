@@ -1,5 +1,6 @@
 """Finds a table's header among its first lines, and where each field is."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, tee
@@ -82,7 +83,11 @@ def _holding(first: Line, others: Iterable[Line], names: Sequence[str]) -> tuple
     """The first line that holds all the names, and the delimiters by which it does."""
     wanted = {plain_name(name): name for name in names}
     closest, fewest = first, list(wanted)
+    a_word = re.compile("|".join(max(re.findall(r"\w+", name), key=len, default="") for name in wanted))
     for line in chain([first], others):
+        # Only a quote that stays open lets a line's cells hold more than its text.
+        if not line.text.count('"') % 2 and not a_word.search(plain_name(line.text)):
+            continue
         lacking = {by: wanted.keys() - set(map(plain_name, cells)) for by, cells in line.readings.items()}
         if delimiters := [by for by, missing in lacking.items() if not missing]:
             return line, delimiters
