@@ -91,13 +91,13 @@ def described(writing: str) -> str:
 def readings_of(rows: pl.DataFrame, fields: Sequence[MappedField]) -> dict[str, dict[str, str]]:
     """For each field that is no text, the ways in which the sample may be written, and what each would mean."""
     typed = {field.name: field for field in fields if field.type in ("date", "datetime", "decimal")}
-    names = [name for name in typed if rows.schema.get(name) == pl.String]
+    texts = (name for name in typed if rows.schema.get(name) == pl.String)
+    roles = {name: "amount" if typed[name].type == "decimal" else "date" for name in texts}
     readings = {}
-    for name, proposal in propose_fields(rows.fill_null(""), names)[0].items():
-        choices = [(proposal.options | choice, meaning) for choice, meaning in proposal.readings]
+    for name, proposal in propose_fields(rows.fill_null(""), roles).items():
         readings[name] = {
             _writing({key: value for key, value in options.items() if _DEFAULTS.get(key) != value}): meaning
-            for options, meaning in choices or [(proposal.options, "fits this sample")]
-            if typed[name].type.startswith(options["type"])
+            for options, meaning in proposal.readings or [(proposal.options, "fits this sample")]
+            if options["type"].removesuffix("time") == typed[name].type.removesuffix("time")
         }
     return readings

@@ -14,7 +14,7 @@ from noeva_dagster.console.rule_preview import latest_with_input
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.options import TableOptions
-from noeva_dagster.inspection.layout import propose_layout
+from noeva_dagster.inspection.parsing import propose_parsing
 from noeva_dagster.model.errors import NoevaError, UnreadableFile
 from noeva_dagster.model.records import HIDDEN
 from noeva_dagster.state.home import Home
@@ -52,7 +52,7 @@ class Sample:
             if issubclass(parse.reader.options, TableOptions):
                 encoding = parse.encoding if "encoding" in parse.model_fields_set else None
                 sheet = None if parse.sheet is None else str(parse.sheet)
-                self.layout = propose_layout(io.BytesIO(self.content), encoding, sheet).options
+                self.layout = propose_parsing(io.BytesIO(self.content), encoding, sheet).options
                 parse = Parse(name=parse.name, emit="partial", **self.layout)
                 options = {}
             rows = parse.model_copy(update=options).read_rows(io.BytesIO(self.content))

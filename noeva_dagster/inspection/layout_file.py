@@ -1,0 +1,103 @@
+"""What `noeva inspect --layout` writes: the findings as a layout, under the names that its neighbours use."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from noeva_dagster.formats.archives import Unpacking
+from noeva_dagster.inspection.dates import main_date
+from noeva_dagster.inspection.fields import Choice, Proposal
+from noeva_dagster.inspection.findings import Findings
+from noeva_dagster.inspection.report import field_lines, flow, indented, parse_options
+from noeva_dagster.inspection.words import is_english_for, role_of
+from noeva_dagster.model.errors import NoevaError, OptionError, UnreadableFile, printable
+from noeva_dagster.steps.parse.fitting import fitting
+from noeva_dagster.steps.parse.layouts import Layouts, load_layouts
+
+_COMMON = ("date", "description", "amount", "balance", "price", "quantity")
+
+
+def write_layout(findings: Findings, target: Path) -> None:
+    if target.suffix.lower() not in (".yaml", ".yml"):
+        raise NoevaError(f"{target}: a layout's name ends in .yaml")
+    if target.exists():
+        raise NoevaError(f"{target} exists; remove it, or give another name")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        neighbours = _layouts_beside(target)
+    except OptionError:
+        neighbours = {}  # `remarks` says what is wrong with them
+    target.write_text("".join(f"{printable(line)}\n" for line in _lines(findings, neighbours)), encoding="utf-8")
+
+
+def remarks(findings: Findings, source: Path, target: Path) -> Iterator[str]:
+    """What stands between this layout and the file's rows."""
+    if unsettled := [name for name, proposal in findings.fields.items() if proposal.readings]:
+        yield f"Choose the reading of {', '.join(unsettled)} in it."
+    if findings.members:
+        yield f"For this archive, give the `parse` step `members: {flow(findings.members)}`."
+    try:
+        with source.open("rb") as stream:
+            for member, inner in Unpacking("2GB", findings.members, target.parent).members(stream, source.name):
+                fitting(_layouts_beside(target).values(), inner, source.name + member)
+    except (OptionError, UnreadableFile) as problem:
+        yield f"With the other files in its folder: {problem}"
+
+
+def _layouts_beside(target: Path) -> Layouts:
+    return load_layouts(str(target.parent), Path.cwd())
+
+
+def _lines(findings: Findings, neighbours: Layouts) -> Iterator[str]:
+    names = _common_names(findings.fields, neighbours)
+    options: dict[str, Any] = findings.parsing.options | {
+        "columns": {names.get(k, k): v for k, v in findings.parsing.options["columns"].items()}
+    }
+    options |= {"skip": [_renamed(rule, names, "column") for rule in options["skip"]]} if "skip" in options else {}
+    options |= {"continued": [names.get(name, name) for name in options["continued"]]} if "continued" in options else {}
+    if not any(isinstance(source, str) for source in options["columns"].values()):
+        pattern = re.sub(r"\d+", r"\\d+", re.escape(PurePosixPath(findings.name).name))
+        yield f"match: {flow(f'(?:^|/){pattern}$')}  # with no header, only the name tells these files from others"
+    yield "parse:"
+    yield from indented(parse_options(replace(findings.parsing, options=options)))
+    yield "fields:"
+    has_amount = any(each.role == "amount" for each in findings.fields.values())
+    day = main_date(findings.fields) if has_amount else None
+    yield from indented(
+        field_lines({names.get(name, name): _field(each, names, name == day) for name, each in findings.fields.items()})
+    )
+
+
+def _field(proposal: Proposal, names: dict[str, str], is_day: bool) -> Proposal:
+    def changed(choice: Choice) -> Choice:
+        # Most banks give no time of day, and a field has one type in all layouts.
+        as_day = {"type": "date"} if is_day and "format" in proposal.choices[0] else {}
+        return _renamed(choice, names, "sign", "debit", "credit") | as_day
+
+    readings = [(changed(choice), meaning) for choice, meaning in proposal.readings]
+    return replace(proposal, options=changed(proposal.options), readings=readings)
+
+
+def _renamed(options: dict[str, Any], names: dict[str, str], *keys: str) -> dict[str, Any]:
+    return options | {key: names.get(options[key], options[key]) for key in keys if key in options}
+
+
+def _common_names(fields: dict[str, Proposal], neighbours: Layouts) -> dict[str, str]:
+    """For the first field of each common kind: what the other layouts call it, or else its name in English."""
+    in_use = [name for layout in neighbours.values() for name in layout.fields]
+    names: dict[str, str] = {}
+    for role in _COMMON:
+        fitting_type = {"date": "is_date"}.get(role, "is_number")
+        own = [
+            name
+            for name, each in fields.items()
+            if each.role == role and (role == "description" or getattr(each, fitting_type))
+        ]
+        if name := main_date(fields) if role == "date" else next(iter(own), None):
+            common = next(
+                (each for each in in_use if role_of(each) == role), name if is_english_for(name, role) else role
+            )
+            names |= {} if common in fields else {name: common}
+    return names
