@@ -65,7 +65,7 @@ def _settle_by_balance(rows: pl.DataFrame, name: str, proposals: Proposals) -> B
 
 def _pairs(rows: pl.DataFrame, proposals: Proposals) -> Iterator[tuple[str, str]]:
     """Columns that may be money out and money in. A month may have no value for one that is named so."""
-    numbers = [name for name, each in proposals.items() if each.is_number]
+    numbers = [name for name, each in proposals.items() if each.is_number and "signs" not in each.options]
     usable = [
         name
         for name in proposals
@@ -96,10 +96,13 @@ def _join_debit_and_credit(rows: pl.DataFrame, proposals: Proposals) -> bool:
                 if balance.signs.sum() < 0:
                     continue
                 proposals[balance.name].role = "balance"
-            elif proposals[debit].role is None:
+            elif proposals[debit].role is None and not (out <= 0).all():
+                if (into <= 0).all():
+                    continue
                 proposals[debit].notes.append(f"no row fills {credit} too; for one amount, see `debit` and `credit`")
                 break
-            why = f"so it adds up to {balance.name}" if balance else "their headings name money out and money in"
+            why = "their headings name money out and money in" if proposals[debit].role else f"{debit} is negative"
+            why = f"so it adds up to {balance.name}" if balance else why
             signed = {"debit_signed": True} if (out < 0).sum() > (out > 0).sum() else {}
             joined.add({"debit": debit, "credit": credit} | signed, why)
             _replace(proposals, pair, joined)

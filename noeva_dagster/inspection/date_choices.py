@@ -21,7 +21,7 @@ _COMPACT = {
 
 
 def date_choices(values: Sequence[str], language: str) -> Iterator[dict[str, Any]]:
-    yield from ({"type": "date"}, {"type": "datetime"})
+    yield {"type": "date"}
     for shape, compact in _COMPACT.items():
         if sum(bool(re.fullmatch(shape, value)) for value in values) * 2 > len(values):
             yield from ({"type": "datetime" if "%H" in each else "date", "format": each} for each in compact)
@@ -34,6 +34,7 @@ def date_choices(values: Sequence[str], language: str) -> Iterator[dict[str, Any
             yield {"type": "datetime" if has_time else "date", "format": written} | (
                 {"locale": locale} if locale != "en" else {}
             )
+    yield {"type": "datetime"}
 
 
 def _formats(date: re.Match[str]) -> tuple[str, ...]:

@@ -95,9 +95,9 @@ def _propose(rows: pl.DataFrame, name: str, role: str | None, language: str) -> 
     if role in ("id", "thing", "description") or not has_figures:
         is_code = role != "description" and values and all(re.fullmatch(r"[\d.,]+", value) for value in values)
         return Proposal({"type": "text"}, notes=["its heading names an identifier"] if is_code else [])
-    if role not in NUMBERS and (found := _best(sample, date_choices(values, language), role == "date")):
-        return found
-    return _number(sample, role) or Proposal({"type": "text"})
+    found = _number(sample, role) if role in NUMBERS else None
+    found = found or _best(sample, date_choices(values, language), role == "date")
+    return found or _number(sample, role) or Proposal({"type": "text"})
 
 
 def _number(sample: pl.DataFrame, role: str | None) -> Proposal | None:

@@ -76,7 +76,8 @@ def find_table(lines: Sequence[Line]) -> FoundTable:
         raise UnreadableFile("the file is empty")
     tables = [table for delimiter in filled[0].readings for table in _tables(filled, delimiter)]
     best = max(tables, key=lambda table: table.rank, default=None)
-    if best and (best.names or 2 * len(best.rows) > len(filled) or len(filled) > 100 or best.width > 2):
+    is_headed = best and best.names and (best.rows or best.first is filled[0] or _known(best.names) > 1)
+    if best and (is_headed or 2 * len(best.rows) > len(filled) or len(filled) > 100 or best.width > 2):
         return best
     delimiter = next(by for by, cells in filled[0].readings.items() if len(cells) == 1 or len(filled[0].readings) == 1)
     rows: list[Cells] = [line.readings[delimiter][:1] for line in filled]
@@ -119,8 +120,10 @@ def _is_header(cells: Cells, table: FoundTable | None, is_apart: bool, following
 
 def _is_names(cells: Cells) -> bool:
     """A year or a size may be a column's name, but only beside a known one."""
-    numbers = (cell for cell in cells if re.fullmatch(r"\W{0,3}\d[\d\s.,:/'-]*\W{0,3}", cell))
-    return not any(map(looks_like_data, cells)) and (_known(cells) > 0 or not any(numbers))
+    numbers = [cell for cell in cells if re.fullmatch(r"\W{0,3}\d[\d\s.,:/'-]*\W{0,3}", cell)]
+    are_years = all(re.fullmatch(r"\s*20\d\d\s*", cell) for cell in numbers)
+    may_be_names = all(cell.strip().isdecimal() for cell in numbers) and _known(cells) > (0 if are_years else 1)
+    return not any(map(looks_like_data, cells)) and (not numbers or may_be_names)
 
 
 def _known(cells: Cells) -> int:

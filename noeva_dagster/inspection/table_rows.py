@@ -43,6 +43,11 @@ def table_rows(
         name: values(columns, name) for name, each in columns.items() if each.is_number and name != first("balance")
     }
     dates, amounts, balances = values(columns, date), values(fields, first("amount")), values(fields, first("balance"))
+    if first("amount") is None and len(numbers) == 2:  # perhaps money out and money in, either way round
+        amounts = [
+            None if (one is None) == (other is None) else one or -Decimal(other or 0)
+            for one, other in zip(*numbers.values(), strict=True)
+        ]
     cells = [
         {name: text for name in columns if (text := (row[name] or "").strip())} for row in rows.iter_rows(named=True)
     ]

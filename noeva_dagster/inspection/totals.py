@@ -63,10 +63,13 @@ def find_totals(rows: Sequence[TableRow], date: str | None) -> list[Total]:
     sums = _Sums()
     for row in rows:
         column, added, is_incomplete = _label_column(row), sums.rows_added_in(row), row.is_incomplete
+        lacks_balance = bool(moving) and row is figures[-1] and row.balance is None and len(moving) > len(figures) / 2
         is_sure = {
             Label.PHRASE: row.has_date or is_incomplete or added,
             Label.BALANCE: is_incomplete or added or (row.has_date and row.number in ends),
-            Label.NAME: (is_incomplete and (added or row.number in ends or column == date)) or added > 1,
+            Label.NAME: (is_incomplete and (added or row.number in ends or column == date))
+            or added > 1
+            or lacks_balance,
             Label.MENTION: (is_incomplete and (added or column == date)) or added > 2,
             Label.NONE: (is_incomplete and added > 1) or (row is figures[-1] and added > 2),
         }[label_of(row.cells[column]) if column else Label.NONE]

@@ -129,7 +129,7 @@ def label_of(cell: str) -> Label:
         return Label.BALANCE
     if not (_TOTALS | _BALANCES).intersection(words):
         return Label.NONE
-    if words == ["new", "balance"] or (len(words) == 1 and words[0] in _TOTALS):
+    if words in (["new", "balance"], ["total"], ["suma"], ["sum"]):
         return Label.NAME
     if set(words) - _TOTALS - _BALANCES - _QUALIFIERS:
         return Label.MENTION
