@@ -13,12 +13,15 @@ from benchmarks.letters import history, replay
 from benchmarks.measure import DATA, Bench
 from benchmarks.programs import programs
 from benchmarks.services import services
+from benchmarks.shaping import shaping
 from benchmarks.shards import shards
 from benchmarks.statements import accounts, large, medium, startup
 from benchmarks.tasks import tasks
 
 STATEMENTS = (startup, medium, accounts, exports, layouts, large, beyond, replay, history)
-ALL = {each.__name__: each for each in (*STATEMENTS, programs, shards, tasks, services, feeds, sources, console)}
+ALL = {
+    each.__name__: each for each in (*STATEMENTS, programs, shards, tasks, services, feeds, shaping, sources, console)
+}
 
 if unknown := [name for name in sys.argv[1:] if name not in ALL]:
     sys.exit(f"no benchmark {unknown[0]}; there are: {', '.join(ALL)}")

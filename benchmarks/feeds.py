@@ -93,7 +93,8 @@ def feeds(bench):
 def _rules(bench, products):
     from datalogic_py import Engine
 
-    from noeva_dagster.rules.rule import COMPILED, Applied, Rule
+    from noeva_dagster.rules.applied import COMPILED, Applied
+    from noeva_dagster.rules.rule import Rule
 
     rules, engine, kept = [Rule(**rule) for rule in RULES], Engine(), []
     fields = products.select("title", "brand", "quantity", "availability", products["price"].cast(float))

@@ -22,6 +22,8 @@ from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLaun
 from noeva_dagster.orchestration.resources import Store as Store
 from noeva_dagster.orchestration.resources import Vault as Vault
 from noeva_dagster.rules.rule import Rule as Rule
+from noeva_dagster.steps.aggregate.step import Aggregate as Aggregate
+from noeva_dagster.steps.lookup.step import Lookup as Lookup
 from noeva_dagster.steps.merge.step import Merge as Merge
 from noeva_dagster.steps.parse.step import Parse as Parse
 from noeva_dagster.steps.process.launches import Produced as Produced

@@ -5,6 +5,7 @@ params:
   products: sources/products.csv
   prices: sources/prices.json
   stock: sources/stock.xml
+  types: sources/types.csv
   output: out
 dead_letters: refused
 steps:
@@ -28,12 +29,22 @@ steps:
     depends: [products, prices, stock]
     missing: drop
 
-  - {name: google_rules, action: rules, depends: catalogue, rules_file: google.json}
+  - {name: types_file, action: read, from: "{{types}}", depends: none}
+  - {name: types, action: parse, format: csv}
+  - name: with_type
+    description: The first keyword that the title holds gives the product's type.
+    action: lookup
+    depends: catalogue
+    table: types
+    match: {title: {contains: keyword}}
+    take: [product_type]
+    unmatched: keep
+  - {name: google_rules, action: rules, rules_file: google.json}
   - name: google_file
     action: serialize
     format: google_rss
     file_name: google.xml
-    columns: [id, title, description, link, image_link, availability, price, brand]
+    columns: [id, title, description, link, image_link, availability, price, brand, product_type]
     currency: EUR
   - {name: google, action: write, to: "feed:"}
 
@@ -41,8 +52,8 @@ steps:
     action: rules
     depends: catalogue
     rules:
-      - {name: in stock, filter: {">": [{var: quantity}, 0]}}
-      - {name: commission, transform: {price: {"*": [{var: price}, 1.15]}}}
+      - {name: in stock, keep: quantity > 0}
+      - {name: commission, set: {price: price * 1.15}}
   - {name: marketplace_file, action: serialize, format: csv, file_name: marketplace.csv, columns: [id, title, price, quantity]}
   - {name: marketplace, action: write, to: "{{output}}"}
 
@@ -50,6 +61,6 @@ steps:
     action: rules
     depends: catalogue
     rules:
-      - {name: not Outlet, exclude: {"==": [{var: brand}, Outlet]}}
+      - {name: not Outlet, drop: brand == 'Outlet'}
   - {name: shop_file, action: serialize, format: json, file_name: shop.json}
   - {name: shop, action: write, to: "{{output}}"}

@@ -14,6 +14,8 @@ from noeva_dagster.model.documents import Numeral, json_text, read_json
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.rules.evaluation import operation, paths_in
+from noeva_dagster.rules.formula_text import in_formulas
+from noeva_dagster.rules.rule import IN_JSONLOGIC, in_jsonlogic
 
 Types = Mapping[str, pl.DataType]
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -114,14 +116,15 @@ class DrawnRule(BaseModel):
 
     @classmethod
     def of(cls, rule: Mapping[str, Any], types: Types) -> "DrawnRule":
+        written, rule = json_text(rule), in_jsonlogic(rule)
         kind = next(key for key in ("filter", "exclude", "transform") if key in rule)
         items = [Condition.of(rule[key], types) for key in ("filter", "exclude", "when") if key in rule]
         return cls(
             name=as_text(rule.get("name")),
-            kind=kind,  # type: ignore[arg-type]
+            kind=kind,
             when=items[0] if items and items[0].items else Condition(kind="and", items=items),
             changes=[Change.of(field, logic, types) for field, logic in rule.get("transform", {}).items()],
-            written=json_text(rule),
+            written=written,
         )
 
     def rule(self, types: Types) -> dict[str, Any]:
@@ -134,7 +137,19 @@ class DrawnRule(BaseModel):
                 raise OptionError("change at least one field, and each field once")
             rule |= {"when": self.when.logic(types)} if self.when.items else {}
         old = _json(self.written) if self.written else {}
-        return {key: rule[key] for key in (*old, *rule) if key in rule}
+        rule = {key: rule[key] for key in (*in_jsonlogic(old), *rule) if key in rule}
+        if not old.keys() & IN_JSONLOGIC.keys():
+            return rule
+        return old if json_text(rule) == json_text(in_jsonlogic(old)) else in_formulas(rule) or rule
+
+    def formula(self, types: Types) -> str:
+        """Empty if the rule is unfinished, or has no such form."""
+        try:
+            rule = in_formulas(in_jsonlogic(self.rule(types))) or {}
+        except OptionError:
+            return ""
+        changes = [f"set {name} to {formula}" for name, formula in rule.get("set", {}).items()]
+        return "; ".join([*(f"{key} {rule[key]}" for key in ("keep", "drop", "if") if key in rule), *changes])
 
 
 def _gives(drawn: Condition | Change, logic: Any, types: Types) -> bool:

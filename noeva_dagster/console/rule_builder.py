@@ -44,7 +44,7 @@ class _Builder:
     def shown(self, form: _Form) -> dict[str, Any]:
         made = [change.field for rule in form.rules for change in rule.changes if change.field]
         values = {"form": form, "step": self.step, "fields": list(dict.fromkeys([*self.types, *made]))}
-        values |= {"TESTS": TESTS, "WITHOUT_VALUE": WITHOUT_VALUE, "CHANGES": CHANGES}
+        values |= {"TESTS": TESTS, "WITHOUT_VALUE": WITHOUT_VALUE, "CHANGES": CHANGES, "types": self.types}
         try:
             self.draft.require_unchanged_since(form.seen)
             return values | {"problem": None} | self._tried([self._rule(form, at) for at in range(len(form.rules))])

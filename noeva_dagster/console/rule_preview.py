@@ -12,8 +12,9 @@ import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.records import RECORDS, fields_of, one_after_another, pick
+from noeva_dagster.rules.applied import Applied
 from noeva_dagster.rules.evaluation import paths_in
-from noeva_dagster.rules.rule import Applied, Rule
+from noeva_dagster.rules.rule import Rule
 from noeva_dagster.runs.run import Services
 from noeva_dagster.service.checks import outside_a_run
 from noeva_dagster.state.home import Home
@@ -50,7 +51,7 @@ class Preview:
         for rule in rules:
             before, refused = applied.rows, len(applied.faults)
             applied.apply(rule)
-            effect, targets = applied.effects[-1], list(rule.transform or ())
+            effect, targets = applied.effects[-1], list(rule.results)
             at = effect.touched.arg_true().head(_EXAMPLES)
             read = [path for path in paths_in(rule.condition) if path in before.columns]
             names = list(dict.fromkeys([*fields_of(rows)[:2], *filter(None, read), *targets]))

@@ -42,9 +42,26 @@ class Graph:
     def follows(self, name: str) -> list[str]:
         return list(dict.fromkeys([*map(step_of, self._depends[name]), *self._consulted[name].values()]))
 
-    def consulted(self, name: str) -> list[str]:
-        """The steps whose rows it looks at besides its input, and those that their records came through."""
-        return [each for named in self._consulted[name].values() for each in (*self.lineage(named), named)]
+    def named_inputs(self, name: str) -> list[str]:
+        """The steps whose rows it looks at besides its input."""
+        return list(self._consulted[name].values())
+
+    def uses(self, name: str) -> set[str]:
+        """Every step whose records decide what this one gives."""
+        found = {name}
+        for later in reversed(self._order):
+            if later in found:
+                found.update(map(step_of, self.inputs(later)), self.named_inputs(later))
+        return found - {name}
+
+    def is_only_consulted(self, name: str) -> bool:
+        """Whether all its records are for looking things up, so that a replay wants them as they are today."""
+        reached = [name, *self.downstream(name)]
+        if any(
+            isinstance(self.steps[each], Delivery | Remembering) or takes_only_new(self.steps[each]) for each in reached
+        ):
+            return False
+        return any({*self.named_inputs(other)} & {*reached} for other in self.steps if other not in reached)
 
     def ancestors(self, name: str) -> set[str]:
         """Every step that has ended before this one starts."""

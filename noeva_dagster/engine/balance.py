@@ -8,7 +8,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.identity_check import IdentityCheck
-from noeva_dagster.engine.protocols import Remembering
+from noeva_dagster.engine.protocols import Remembering, StartsRecords
 from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.engine.streams import StreamWriter
@@ -38,7 +38,7 @@ class Balance:
         run, self._refusals = context.run, RefusalCounter()
         # Where records become files or come of them, only their counts can be compared.
         keeps_positions = not (
-            isinstance(step, Remembering) or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES)
+            isinstance(step, StartsRecords) or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES)
         )
         self._positions = IdentityCheck(given.empty) if keeps_positions and step.gives.is_records else None
         self.corrected: pl.DataFrame | None = None

@@ -1,7 +1,7 @@
 """What an action may know and use while it runs."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -101,6 +101,7 @@ class StepPosition:
     parsers: Sequence[str] = ()  # the steps that made rows from files on the way here, this one included
     table_mark: str = ""  # added to the origins of the rows that it makes, where they need telling apart
     source_files: Callable[[], Mapping[str, SourceFile]] = dict  # by origin, of all steps behind it
+    consulted: Mapping[str, "StepPosition"] = field(default_factory=dict)  # the steps of its named inputs
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each stream: what it may have been before
 
 
@@ -143,6 +144,11 @@ class StepContext:
         return any(report.records_out for report in reports if report.name in self.position.sources) and not any(
             report.dead_letters or report.caught or report.error for report in reports
         )
+
+    def refused_in(self, streams: Iterable[str]) -> dict[str, int]:
+        """By step, how many records were refused on the way through these."""
+        reports = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in streams)
+        return {each.name: count for each in reports if each and (count := each.dead_letters + each.caught)}
 
     def named_input(self, step: str) -> pl.DataFrame:
         """The rows of the step that one of its `named_inputs` names."""

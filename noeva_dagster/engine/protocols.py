@@ -48,6 +48,10 @@ class Linked(Step):
         """What became of one record of its input in that run, by stream."""
         raise NotImplementedError
 
+    def passage(self, successor: Record) -> str:
+        """What a trace says of one of those."""
+        return "passed"
+
 
 class Parser(Step):
     """It makes rows from files, and says what corrections need in order to find a row again."""

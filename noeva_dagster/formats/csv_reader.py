@@ -14,7 +14,7 @@ from noeva_dagster.formats.grid import Table
 from noeva_dagster.formats.header import Header, find_header
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.lines import Line
-from noeva_dagster.formats.options import TableOptions, TextOptions
+from noeva_dagster.formats.options import TextTableOptions
 from noeva_dagster.formats.table import table_reader
 from noeva_dagster.formats.text_blocks import TextBlocks
 from noeva_dagster.model.errors import UnreadableFile
@@ -28,7 +28,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\W*', re.IGNORECASE)
 _AS_TEXT = re.compile(r'^="([^"]*)"$')  # a formula by which exports keep Excel from dropping leading zeros
 
 
-class CsvOptions(TableOptions, TextOptions):
+class CsvOptions(TextTableOptions):
     delimiter: Delimiter | None = None
     """CSV. By default the one of `;` `,` tab `|` that gives the header."""
     quoting: Quoting = "double"

@@ -64,8 +64,8 @@ def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], opt
     skipped = [rule.column for rule in options.skip if rule.column is not None]
     skip_columns = {at: fields[at] if at in fields else _position(at, names, line) for at in skipped}
     width, delimiter = max(len(cells), max(fields.values()) + 1), delimiters[0]
-    for field in set(options.continued) - fields.keys():
-        raise UnreadableFile(f"the header lacks `{field}`, which `continued` names", line.number, repr(cut(line.text)))
+    for option, field in (named for named in options.fields_named if named[1] not in (*fields, *options.preamble)):
+        raise UnreadableFile(f"the header lacks `{field}`, which `{option}` names", line.number, repr(cut(line.text)))
     return Header(
         line=line,
         delimiter=delimiter,

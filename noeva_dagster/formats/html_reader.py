@@ -12,7 +12,7 @@ from lxml import etree
 
 from noeva_dagster.formats.grid import OUTSIDE_TABLE, Table
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_WHOLE_FILE
-from noeva_dagster.formats.options import TableOptions, TextOptions
+from noeva_dagster.formats.options import TextTableOptions
 from noeva_dagster.formats.sheets import MergedCells, Row, Sheet, find_table
 from noeva_dagster.formats.signatures import is_html, other_format
 from noeva_dagster.formats.table import table_reader
@@ -23,10 +23,6 @@ Element = Any
 _DECLARED = re.compile(rb"""(?i)<meta[^>]+charset\s*=\s*["']?([\w-]+)""")
 _BLOCKS = ("br", "p", "div", "li", "h1", "h2", "h3", "h4", "h5", "h6", "caption", "tr", "table")
 _BREAK = "\u2028"  # a line break in the source is only a space, so those of the page need a mark of their own
-
-
-class HtmlOptions(TableOptions, TextOptions):
-    pass
 
 
 def sheet(stream: BinaryIO, encoding: str | None = None) -> Sheet:
@@ -116,9 +112,9 @@ def _span(cell: Element, name: str) -> int:
     return min(max(int(written), 1), MAX_COLUMNS // 2 if name == "colspan" else 65_534) if written.isdecimal() else 1
 
 
-def _find(stream: BinaryIO, options: HtmlOptions) -> Table:
+def _find(stream: BinaryIO, options: TextTableOptions) -> Table:
     page = sheet(stream, options.encoding if "encoding" in options.model_fields_set else None)
     return find_table([page], options, is_padded=False)
 
 
-HTML = table_reader(HtmlOptions, _find)
+HTML = table_reader(TextTableOptions, _find)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.model.errors import OptionError, nearest
@@ -61,6 +61,20 @@ class Skip(Options):
             raise OptionError("give either `column` and `matches`, or `line`, or `table`")
 
 
+class FillDown(Options):
+    """For exports that write a value once and leave it out of the rows below. A list stands for its `fields`."""
+
+    fields: Annotated[Names, Field(min_length=1)]
+    """An empty one takes the value of the row above. Without `within`, a value in one field ends the run of those
+    listed after it, so list the outermost first."""
+    within: Names = Field(default_factory=list)
+    """Only among neighbouring rows that have the same value in these fields."""
+
+
+def _as_fill_down(written: Any) -> Any:
+    return {"fields": written} if isinstance(written, str | list) else written
+
+
 class ReaderOptions(Options):
     columns: Annotated[Columns, PlainValidator(_columns, json_schema_input_type=Columns)] | None = None
     """A list of header names, or a map from field to a header name or a position from 1. Names match whatever their
@@ -101,6 +115,10 @@ class TableOptions(ReaderOptions):
     file. Where such a line comes again among the rows, its value holds from there on."""
     continued: Names = Field(default_factory=list)
     """Fields whose text may run on. A row that fills only these is joined, with a space, to the row directly above."""
+    fill_down: Annotated[FillDown, BeforeValidator(_as_fill_down, json_schema_input_type=FillDown | Names)] | None = (
+        None
+    )
+    """Fills empty cells from the rows above, but never across a refused row or from another file."""
     last_line: Regex | None = None
     """Searched in the last line that is not blank, which is then no row. No match refuses the file as incomplete."""
 
@@ -118,16 +136,28 @@ class TableOptions(ReaderOptions):
     def needed_names(self) -> list[str]:
         return [source for source in self.sources.values() if isinstance(source, str)]
 
+    @property
+    def fields_named(self) -> list[tuple[str, str]]:
+        """Each option that names a field, with that field."""
+        filled = [*self.fill_down.fields, *self.fill_down.within] if self.fill_down else []
+        return [*(("continued", name) for name in self.continued), *(("fill_down", name) for name in filled)]
+
     def check_table(self) -> None:
         if self.header is False and self.needed_names:
             raise OptionError("with `header: false`, columns have positions and no names", "columns")
         if self.header is False and self.preamble:
             raise OptionError("with `header: false`, no line is above the header", "preamble")
-        for field in set(self.continued) - self.sources.keys() if self.columns else ():
-            raise OptionError(f"`{field}` is none of the `columns`; {nearest(field, self.sources)}", "continued")
+        known = [*self.sources, *self.preamble]
+        for option, field in self.fields_named if self.columns else ():
+            if field not in (self.sources if option == "continued" else known):
+                raise OptionError(f"`{field}` is none of the `columns`; {nearest(field, self.sources)}", option)
         for field, pattern in self.preamble.items():
             if re.compile(pattern).groups != 1:
                 raise OptionError("needs exactly one group in parentheses, around the value", "preamble", field)
+
+
+class TextTableOptions(TableOptions, TextOptions):
+    """Of a table in a text file."""
 
 
 class PathOptions(TextOptions):

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from noeva_dagster.formats import continued
+from noeva_dagster.formats.fill_down import Filling
 from noeva_dagster.formats.grid import (
     CELLS,
     ERROR_CELL,
@@ -53,12 +54,13 @@ def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Ro
         table = find(stream, options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
-    rows.warnings = table.header.warnings
+    rows.warnings, filling = table.header.warnings, options.fill_down and Filling(options.fill_down)
     try:
         grids = _before_last_line(table.grids, options.last_line) if options.last_line else table.grids
         grids = map(Sections(table, options).marked, grids)
         for grid in continued.joined(grids, table.header, options.continued) if options.continued else grids:
-            _add(rows, grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0), table.header, options)
+            block = _block(rows, grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0), table.header, options)
+            rows.add(filling.filled(block) if filling else block)
     except _Rejected as problem:
         return Rows(problem=problem)
     except UnreadableFile as problem:
@@ -77,7 +79,8 @@ def _before_last_line(grids: Grids, pattern: str) -> Grids:
             raise _Rejected(cause, grid[LINE][0], repr(cut(grid[TEXT][0], 80)))
 
 
-def _add(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) -> None:
+def _block(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) -> Block:
+    """Its rows are counted in `rows`."""
     grid = grid.with_row_index(ROW, rows.found + 1)
     rows.found += grid.height
     rows.filtered += grid[WHY].count()
@@ -101,7 +104,7 @@ def _add(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) 
         # Adding nothing copies the text, so that a few refused rows do not keep every line in memory.
         refused.append(grid.filter(remaining & condition).select(*record, pl.col(TEXT) + "", reason))
         remaining &= ~condition
-    rows.add(Block([grid.drop(TEXT, CELLS, strict=False).filter(remaining).select(record)], refused, skipped))
+    return Block([grid.drop(TEXT, CELLS, strict=False).filter(remaining).select(record)], refused, skipped)
 
 
 def _fields_of_kind(kind: str, header: Header) -> pl.Expr:

@@ -84,7 +84,7 @@ def xml_writer(schema: pl.Schema, root: str, element: str) -> TextWriter:
 
 def xml_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u02FF\u0370-\u1FFF\u3001-\uD7FF][\w.-]*", name):
-        raise StepError(f"`{name}` cannot be the name of an XML element; rename it in `columns` of the `parse` step")
+        raise StepError(f"`{name}` cannot be the name of an XML element; give it another in `columns`")
     return name
 
 

@@ -15,6 +15,15 @@ class Numeral(str):
     """A number with decimals as a definition wrote it: text to most options, and a number where they take JSON."""
 
 
+def as_python(value: Any) -> Any:
+    """For a user's function, which gets a number with decimals as a `Decimal`."""
+    if isinstance(value, dict):
+        return {key: as_python(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_python(item) for item in value]
+    return Decimal(value) if isinstance(value, Numeral) else value
+
+
 def read_json(text: str, unique_keys: bool = False) -> Any:
     """Raises `ValueError`, in words that quote nothing of the text."""
     hook = _refuse_repeated_keys if unique_keys else None

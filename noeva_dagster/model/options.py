@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -263,6 +264,17 @@ def as_list(written: Any) -> Any:
     return written if isinstance(written, list | tuple) else [written]
 
 
+def _names_or_map(written: Any) -> list[str] | dict[str, str]:
+    names = [*written, *written.values()] if isinstance(written, dict) else as_list(written)
+    if not all(isinstance(name, str | int | float) and not isinstance(name, bool) for name in names):
+        raise OptionError("expected a list of names, or a map from a new name to a field")
+    return {str(new): str(old) for new, old in written.items()} if isinstance(written, dict) else list(map(str, names))
+
+
+def as_map(names: list[str] | dict[str, str]) -> dict[str, str]:
+    return names if isinstance(names, dict) else {name: name for name in names}
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise OptionError("expected a whole number")
@@ -273,6 +285,9 @@ Name = Annotated[str, _checked_by(_check_name)]
 Text = Annotated[str, Field(min_length=1)]
 Value = Annotated[str, BeforeValidator(_scalar_as_text, json_schema_input_type=str | bool)]
 Names = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=list[str] | str)]
+NamesOrMap = Annotated[
+    list[str] | dict[str, str], PlainValidator(_names_or_map, json_schema_input_type=list[str] | dict[str, str] | str)
+]
 Codes = Annotated[list[int], BeforeValidator(as_list, json_schema_input_type=list[int] | int)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Positive = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]

@@ -138,6 +138,11 @@ def pick(records: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     return pl.DataFrame([records.get_column(name) for name in names])
 
 
+def renamed(records: pl.DataFrame, fields: Mapping[str, str]) -> pl.DataFrame:
+    """`fields` has each new name, and the field that it is."""
+    return pl.DataFrame([records.get_column(old).alias(new) for new, old in fields.items()])
+
+
 def take(records: pl.DataFrame, positions: pl.Series) -> pl.DataFrame:
     """`records[positions]`. polars gathers far faster from one chunk; column by column, that copy stays small."""
     if len(positions) * 10 < records.height or records.height < 100_000:

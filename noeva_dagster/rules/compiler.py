@@ -3,17 +3,22 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
+from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
 import polars as pl
 
-from noeva_dagster.rules.evaluation import ORDERINGS, evaluate, operation, paths_in
+from noeva_dagster.rules.evaluation import ORDERINGS, evaluate, is_spread, operation, paths_in
+from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.rules.terms import (
+    Divisor,
     NotCompiled,
     Term,
+    as_day,
     as_number,
     as_text,
     chosen,
@@ -21,28 +26,36 @@ from noeva_dagster.rules.terms import (
     counted,
     field,
     in_one_unit,
-    times,
+    product_of,
     truth,
     wide_enough,
 )
 from noeva_dagster.rules.values import RuleError, is_number
 
+_ALWAYS = pl.lit(True)
+
 
 class Compiler:
     def __init__(self, records: pl.DataFrame) -> None:
         self._records = records
+        self._fields: dict[str, Term] = {}
+        self.doubts: list[pl.Expr] = []  # each is true for rows that only the exact form can answer for
 
-    def condition(self, logic: Any) -> pl.Expr:
-        """Never null. Where only truth matters, operands may be of any kinds."""
+    def condition(self, logic: Any, reached: pl.Expr = _ALWAYS) -> pl.Expr:
+        """Never null. Where only truth matters, operands may be of any kinds. `reached`: the rows that get this far."""
         name, arguments = operation(logic) or ("", [])
         if name in ("and", "or") and arguments:
-            return reduce(operator.and_ if name == "and" else operator.or_, map(self.condition, arguments))
+            holds = self.condition(arguments[0], reached)
+            for argument in arguments[1:]:
+                other = self.condition(argument, reached & (holds if name == "and" else ~holds))
+                holds = holds & other if name == "and" else holds | other
+            return holds
         if name == "missing" and (paths := arguments[0] if arguments and isinstance(arguments[0], list) else arguments):
             terms = map(self._field, paths)
             return pl.any_horizontal(~truth(term) if term.kind == "text" else term.expr.is_null() for term in terms)
-        return truth(self.value(logic))
+        return truth(self.value(logic, reached))
 
-    def value(self, logic: Any) -> Term:
+    def value(self, logic: Any, reached: pl.Expr = _ALWAYS) -> Term:
         if not any(True for _ in paths_in(logic)):
             try:
                 return constant(evaluate(logic, None))
@@ -51,21 +64,39 @@ class Compiler:
         name, arguments = operation(logic) or ("", [])
         if name == "var" and arguments:
             found = self._field(arguments[0])
-            return chosen([(found.expr.is_not_null(), found)], self.value(arguments[1])) if arguments[1:] else found
+            return (
+                chosen([(found.expr.is_not_null(), found)], self.value(arguments[1], reached))
+                if arguments[1:]
+                else found
+            )
         if name in ("if", "?:"):
-            pairs = zip(arguments[::2], arguments[1::2], strict=False)
-            branches = [(self.condition(condition), self.value(result)) for condition, result in pairs]
-            return chosen(branches, self.value(arguments[-1] if len(arguments) % 2 else None))
+            return self._if(arguments, reached)
         if name in ("!", "!!"):
-            return Term("boolean", self.condition(arguments[0]) ^ (name == "!"))
+            holds = self.condition(arguments[0], reached)
+            return Term("boolean", ~holds if name == "!" else holds)
         if name not in _OPERATIONS:
             raise NotCompiled
-        return _OPERATIONS[name](name, [self.value(argument) for argument in arguments])
+        terms = [self.value(argument, reached) for argument in arguments]
+        if is_spread(logic) and (terms[0].kind == "list" or name == "%"):
+            raise NotCompiled
+        if (term := _OPERATIONS[name](name, terms)).doubt is not None:
+            self.doubts.append(reached & term.doubt.fill_null(False))
+        return replace(term, doubt=None)
+
+    def _if(self, arguments: list[Any], reached: pl.Expr) -> Term:
+        branches = []
+        for condition, result in zip(arguments[::2], arguments[1::2], strict=False):
+            holds = self.condition(condition, reached)
+            branches.append((holds, self.value(result, reached & holds)))
+            reached &= ~holds
+        return chosen(branches, self.value(arguments[-1] if len(arguments) % 2 else None, reached))
 
     def _field(self, path: Any) -> Term:
         if not isinstance(path, str) or path not in self._records.columns:
             raise NotCompiled
-        return field(self._records[path])
+        if path not in self._fields:
+            self._fields[path] = field(self._records[path])
+        return self._fields[path]
 
 
 def _first_deciding(name: str, terms: list[Term]) -> Term:
@@ -73,27 +104,37 @@ def _first_deciding(name: str, terms: list[Term]) -> Term:
 
 
 def _equality(name: str, terms: list[Term]) -> Term:
-    left, right = terms[:2]
-    if len(name) == 2 and {left.kind, right.kind} == {"number", "text"}:
-        left, right = as_number(left), as_number(right)
-    if left.kind == right.kind == "number":
-        left, right = in_one_unit([left, right])
-    if "list" in (left.kind, right.kind) or len({left.kind, right.kind} - {"null"}) > 1:
-        raise NotCompiled
-    return Term("boolean", left.expr.eq_missing(right.expr) ^ name.startswith("!"))
+    def holds(left: Term, right: Term) -> pl.Expr:
+        if len(name) == 2 and {left.kind, right.kind} == {"number", "text"}:
+            left, right = as_number(left), as_number(right)
+        if left.kind == right.kind == "number":
+            left, right = in_one_unit([left, right])
+        if "list" in (left.kind, right.kind) or len({left.kind, right.kind} - {"null"}) > 1:
+            raise NotCompiled
+        return left.expr.ne_missing(right.expr) if name.startswith("!") else left.expr.eq_missing(right.expr)
+
+    return Term("boolean", pl.all_horizontal(starmap(holds, pairwise(terms))))
 
 
 def _ordering(name: str, terms: list[Term]) -> Term:
     def holds(left: Term, right: Term) -> pl.Expr:
         if left.kind == right.kind == "text":
-            if left.is_constant == right.is_constant:
+            if left.is_constant and right.is_constant:
                 raise NotCompiled
+            if not (left.is_constant or right.is_constant):
+                return _of_two_dates(name, left, right)
             if_missing = evaluate({name: [term.constant if term.is_constant else None for term in (left, right)]}, None)
             return pl.Expr.fill_null(ORDERINGS[name](left.expr, right.expr), if_missing)
         left, right = in_one_unit([as_number(left), as_number(right)])
         return pl.Expr.fill_null(ORDERINGS[name](left.expr.fill_null(0), right.expr.fill_null(0)), False)
 
-    return Term("boolean", pl.all_horizontal(holds(*pair) for pair in pairwise(terms[: 3 if "<" in name else 2])))
+    return Term("boolean", pl.all_horizontal(starmap(holds, pairwise(terms))))
+
+
+def _of_two_dates(name: str, left: Term, right: Term) -> pl.Expr:
+    """A date is no number, so it is neither before nor after a missing one."""
+    first, second = as_day(left), as_day(right)
+    return pl.Expr.fill_null(ORDERINGS[name](first, second), first.is_null() & second.is_null() & ("=" in name))
 
 
 def _scale(terms: list[Term], combine: Callable[[list[int]], int]) -> int | None:
@@ -102,29 +143,39 @@ def _scale(terms: list[Term], combine: Callable[[list[int]], int]) -> int | None
 
 
 def _sum(name: str, terms: list[Term]) -> Term:
-    if name == "-" and len(terms) > 2:
-        raise NotCompiled
     terms = in_one_unit([as_number(term) for term in terms])
     bound = sum(term.bound for term in terms)
     counts = [wide_enough(term.expr, bound) for term in terms]
-    total = reduce(operator.add, counts) if name == "+" else counts[0] - counts[1] if counts[1:] else 0 - counts[0]
-    return counted(total, terms[0].unit, bound, _scale(terms, max))
+    total = (
+        reduce(operator.add, counts) if name == "+" else reduce(operator.sub, counts) if counts[1:] else 0 - counts[0]
+    )
+    return counted(total, terms[0].unit, bound, _scale(terms, max), terms[0].per)
 
 
 def _product(_: str, terms: list[Term]) -> Term:
     terms = [as_number(term) for term in terms]
-    bound = math.prod(max(term.bound, 1) for term in terms)
-    total = reduce(operator.mul, (wide_enough(term.expr, bound) for term in terms))
-    return counted(total, math.prod(term.unit for term in terms), bound, _scale(terms, sum))
+    count, per = product_of(terms), product_of([term.per for term in terms])
+    assert count
+    return counted(count.expr, math.prod(term.unit for term in terms), count.bound, _scale(terms, sum), per)
 
 
 def _quotient(_: str, terms: list[Term]) -> Term:
-    dividend, divisor = as_number(terms[0]), as_number(terms[1])
-    if len(terms) > 2 or not divisor.is_constant or not divisor.constant:
-        raise NotCompiled
-    factor = 1 / Fraction(divisor.constant)
-    bound = dividend.bound * abs(factor.numerator)
-    return counted(times(dividend, factor.numerator), dividend.unit * factor.denominator, bound, None)
+    dividend, *divisors = map(as_number, terms if terms[1:] else [constant(Decimal(1)), *terms])
+    quotient = _product("*", [dividend, *map(_inverse, divisors)])
+    zeros = [divisor.expr == 0 for divisor in divisors if not divisor.is_constant]
+    return replace(quotient, doubt=pl.any_horizontal(zeros) if zeros else None)
+
+
+def _inverse(term: Term) -> Term:
+    if term.is_constant:
+        if not term.constant:
+            raise NotCompiled
+        return constant(1 / Fraction(term.constant))
+    sign = pl.when(term.expr > 0).then(1).when(term.expr < 0).then(-1)
+    count = product_of([Divisor(sign, 1), term.per, constant(Decimal(term.unit))])
+    assert count
+    size = pl.when(term.expr != 0).then(term.expr.abs()).otherwise(1)
+    return counted(count.expr, 1, count.bound, None, Divisor(size, max(term.bound, 1)))
 
 
 def _extreme(name: str, terms: list[Term]) -> Term:
@@ -133,16 +184,16 @@ def _extreme(name: str, terms: list[Term]) -> Term:
     extreme = (pl.min_horizontal if name == "min" else pl.max_horizontal)(counts)
     scale = terms[0].scale if len({term.scale for term in terms}) == 1 else None
     present = pl.all_horizontal(count.is_not_null() for count in counts)
-    return counted(pl.when(present).then(extreme), terms[0].unit, max(term.bound for term in terms), scale)
+    return counted(
+        pl.when(present).then(extreme), terms[0].unit, max(term.bound for term in terms), scale, terms[0].per
+    )
 
 
 def _membership(_: str, terms: list[Term]) -> Term:
-    needle, haystack = terms[:2]
-    if haystack.kind == "text" and not haystack.is_constant:
-        return Term("boolean", haystack.expr.str.contains(as_text(needle), literal=True).fill_null(False))
-    if haystack.kind == "list" and not haystack.is_constant and needle.kind == "text" and needle.is_constant:
-        return Term("boolean", haystack.expr.list.contains(needle.constant).fill_null(False))
-    if haystack.kind != "list" or not haystack.is_constant or needle.kind not in ("text", "number"):
+    needle, haystack = terms
+    if not haystack.is_constant:
+        return FUNCTIONS["contains"].compile([haystack, needle])
+    if haystack.kind != "list" or needle.kind not in ("text", "number") or needle.per:
         raise NotCompiled
     if needle.kind == "text":
         found = needle.expr.is_in(
@@ -181,4 +232,5 @@ _OPERATIONS: dict[str, Callable[[str, list[Term]], Term]] = {
     "in": _membership,
     "substr": _substring,
     "cat": lambda _, terms: Term("text", pl.concat_str([as_text(term) for term in terms], ignore_nulls=True)),
+    **dict.fromkeys(FUNCTIONS, lambda name, terms: FUNCTIONS[name].compile(terms)),
 }

@@ -5,14 +5,18 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any
 
-from noeva_dagster.model.errors import OptionError, nearest
+from noeva_dagster.model.errors import OptionError, counted, nearest
+from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.rules.arguments import read
+from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.rules.values import (
     EXACT,
     Number,
     RuleError,
+    contains,
     loosely_equal,
     number,
     order,
@@ -32,12 +36,35 @@ def operation(logic: Any) -> tuple[str, list[Any]] | None:
     return name, arguments if isinstance(arguments, list) else [arguments]
 
 
+def is_spread(logic: Any) -> bool:
+    """Whether its operands are the items of a list that an operation gives, as in `{"+": {"var": "prices"}}`."""
+    ((name, arguments),) = logic.items()
+    return name in _SPREADING and isinstance(arguments, dict)
+
+
+def check_operation(name: str, arguments: list[Any]) -> None:
+    if name not in OPERATORS:
+        raise OptionError(f"unknown operator `{name}`; {nearest(str(name), OPERATORS)}")
+    least, most = _COUNTS.get(name, (0, None))
+    if len(arguments) < least or (most is not None and len(arguments) > most):
+        limit = (
+            f"needs at least {counted(least, 'argument')}"
+            if len(arguments) < least
+            else f"takes at most {counted(most or 0, 'argument')}"
+        )
+        raise OptionError(f"`{name}` {limit}" + (f": {FUNCTIONS[name].signature}" if name in FUNCTIONS else ""))
+    for at, argument in enumerate(arguments if name in FUNCTIONS else ()):
+        try:
+            if not isinstance(argument, dict | list) and not names_in(text(argument)):
+                read(FUNCTIONS[name].parameter(at), argument)
+        except RuleError as error:
+            raise OptionError(f"in `{name}`, {error.found}: {error.cause}") from None
+
+
 def check(logic: Any) -> None:
     if found := operation(logic):
-        if found[0] not in OPERATORS:
-            raise OptionError(f"unknown operator `{found[0]}`; {nearest(str(found[0]), OPERATORS)}")
-        if len(found[1]) < _LEAST_ARGUMENTS.get(found[0], 0):
-            raise OptionError(f"`{found[0]}` needs at least {_LEAST_ARGUMENTS[found[0]]} arguments")
+        if not is_spread(logic):
+            check_operation(*found)
         check(found[1])
     elif isinstance(logic, dict):
         raise OptionError(f"an operation has one key, not {len(logic)}; join conditions with `and` or `or`")
@@ -66,10 +93,14 @@ def evaluate(logic: Any, data: Any) -> Any:
     if name in _LAZY:
         return _LAZY[name](arguments, data)
     values = [evaluate(argument, data) for argument in arguments]
+    if is_spread(logic):
+        values = values[0] if isinstance(values[0], list) else values
+        if len(values) < _COUNTS.get(name, (0,))[0]:
+            raise RuleError(f"too few values for `{name}`")
     return _ON_DATA[name](data, *values) if name in _ON_DATA else _ON_VALUES[name](*values)
 
 
-def _var(data: Any, path: Any = None, default: Any = None, *_: Any) -> Any:
+def _var(data: Any, path: Any = None, default: Any = None) -> Any:
     """A missing value takes the default, since a record has every field."""
     whole = text(path)
     for key in [] if not whole else [whole] if isinstance(data, dict) and whole in data else whole.split("."):
@@ -86,7 +117,7 @@ def _missing(data: Any, *paths: Any) -> list[Any]:
     ]
 
 
-def _missing_some(data: Any, least: Any, paths: Any, *_: Any) -> list[Any]:
+def _missing_some(data: Any, least: Any, paths: Any) -> list[Any]:
     absent = _missing(data, listed := paths if isinstance(paths, list) else [paths])
     return [] if len(listed) - len(absent) >= (number(least) or 0) else absent
 
@@ -120,8 +151,8 @@ def _verdicts(arguments: list[Any], data: Any) -> list[bool]:
 
 
 def _reduce(arguments: list[Any], data: Any) -> Any:
-    result = evaluate(arguments[2], data) if len(arguments) > 2 else None
-    for item in _items(arguments, data):
+    result, *items = [*(evaluate(start, data) for start in arguments[2:]), *_items(arguments, data)] or [None]
+    for item in items:
         result = evaluate(arguments[1], {"current": item, "accumulator": result})
     return result
 
@@ -131,7 +162,7 @@ def _arithmetic(calculate: Callable[[list[Any]], Number]) -> Callable[..., Numbe
 
     def operate(*values: Any) -> Number | None:
         numbers = [number(value) for value in values]
-        for value in (value for value, read in zip(values, numbers, strict=True) if read is None):
+        for value in (value for value, found in zip(values, numbers, strict=True) if found is None):
             raise RuleError("arithmetic on something that is not a number", value)
         if any(value is None or (isinstance(value, str) and not value.strip()) for value in values):
             return None
@@ -145,36 +176,38 @@ def _arithmetic(calculate: Callable[[list[Any]], Number]) -> Callable[..., Numbe
     return operate
 
 
-def _each_pair(
-    on_decimals: Callable[[Any, Any], Any], on_fractions: Callable[[Any, Any], Any]
-) -> Callable[[list[Any]], Any]:
-    return lambda numbers: reduce(on_decimals if isinstance(numbers[0], Decimal) else on_fractions, numbers)
+def _from_the_left(
+    on_decimals: Callable[[Any, Any], Any], on_fractions: Callable[[Any, Any], Any], neutral: int
+) -> Callable[..., Number | None]:
+    """A lone operand has `neutral` before it, so that `-` negates and `/` inverts."""
+
+    def calculate(numbers: list[Any]) -> Any:
+        kind = type(numbers[0]) if numbers else Decimal
+        return reduce(
+            on_decimals if kind is Decimal else on_fractions, numbers if numbers[1:] else [kind(neutral), *numbers]
+        )
+
+    return _arithmetic(calculate)
 
 
-def _subtract(numbers: list[Any]) -> Any:
-    return _each_pair(EXACT.subtract, operator.sub)(
-        numbers[:2] if len(numbers) > 1 else [type(numbers[0])(0), *numbers]
-    )
+def _divided(dividend: Number, divisor: Number) -> Fraction:
+    return Fraction(dividend) / Fraction(divisor)
 
 
-def _ordered(holds: Callable[[int, int], bool], most: int) -> Callable[..., bool]:
-    return lambda *values: all(
-        (found := order(*pair)) is not None and holds(found, 0) for pair in pairwise(values[:most])
-    )
+def _chained(holds: Callable[[Any, Any], bool]) -> Callable[[list[Any], Any], bool]:
+    return lambda arguments, data: all(starmap(holds, pairwise(evaluate(each, data) for each in arguments)))
 
 
-def _in(needle: Any, haystack: Any, *_: Any) -> bool:
-    if isinstance(haystack, list):
-        return any(strictly_equal(needle, item) for item in haystack)
-    return isinstance(haystack, str) and needle is not None and text(needle) in haystack
+def _in_order(holds: Callable[[int, int], bool]) -> Callable[[Any, Any], bool]:
+    return lambda left, right: (found := order(left, right)) is not None and holds(found, 0)
 
 
-def _substr(source: Any, start: Any, length: Any = None, *_: Any) -> str:
+def _substr(source: Any, start: Any, length: Any = None) -> str:
     return text(source)[int(number(start) or 0) :][: None if length is None else int(number(length) or 0)]
 
 
 def _at_an_end(test: Callable[[str, str], bool]) -> Callable[..., bool]:
-    return lambda whole, part, *_: whole is not None and part is not None and test(text(whole), text(part))
+    return lambda whole, part: whole is not None and part is not None and test(text(whole), text(part))
 
 
 _ON_DATA: dict[str, Callable[..., Any]] = {"var": _var, "missing": _missing, "missing_some": _missing_some}
@@ -191,46 +224,40 @@ _LAZY: dict[str, Callable[[list[Any], Any], Any]] = {
     "all": lambda arguments, data: all(_verdicts(arguments, data) or [False]),
     "some": lambda arguments, data: any(_verdicts(arguments, data)),
     "none": lambda arguments, data: not any(_verdicts(arguments, data)),
+    "==": _chained(loosely_equal),
+    "!=": _chained(lambda left, right: not loosely_equal(left, right)),
+    "===": _chained(strictly_equal),
+    "!==": _chained(lambda left, right: not strictly_equal(left, right)),
+    **{name: _chained(_in_order(holds)) for name, holds in ORDERINGS.items()},
 }
 _ON_VALUES: dict[str, Callable[..., Any]] = {
-    "==": lambda left, right, *_: loosely_equal(left, right),
-    "!=": lambda left, right, *_: not loosely_equal(left, right),
-    "===": lambda left, right, *_: strictly_equal(left, right),
-    "!==": lambda left, right, *_: not strictly_equal(left, right),
-    **{name: _ordered(holds, 3 if "<" in name else 2) for name, holds in ORDERINGS.items()},
-    "!": lambda value=None, *_: not truthy(value),
-    "!!": lambda value=None, *_: truthy(value),
-    "+": _arithmetic(_each_pair(EXACT.add, operator.add)),
-    "*": _arithmetic(_each_pair(EXACT.multiply, operator.mul)),
-    "-": _arithmetic(_subtract),
-    "/": _arithmetic(lambda numbers: Fraction(numbers[0]) / Fraction(numbers[1])),
-    "%": _arithmetic(lambda numbers: _each_pair(EXACT.remainder, lambda a, b: a - b * int(a / b))(numbers[:2])),
+    "!": lambda value=None: not truthy(value),
+    "!!": lambda value=None: truthy(value),
+    "+": _from_the_left(EXACT.add, operator.add, 0),
+    "*": _from_the_left(EXACT.multiply, operator.mul, 1),
+    "-": _from_the_left(EXACT.subtract, operator.sub, 0),
+    "/": _from_the_left(_divided, _divided, 1),
+    "%": _from_the_left(EXACT.remainder, lambda a, b: a - b * int(a / b), 0),
     "min": _arithmetic(min),
     "max": _arithmetic(max),
-    "in": _in,
+    "in": lambda part, whole: contains(whole, part),
     "cat": lambda *values: "".join(map(text, values)),
     "substr": _substr,
     "merge": lambda *values: [item for value in values for item in (value if isinstance(value, list) else [value])],
-    "log": lambda value=None, *_: value,
+    "log": lambda value=None: value,
     "startsWith": _at_an_end(str.startswith),
     "endsWith": _at_an_end(str.endswith),
+    **FUNCTIONS,
 }
 OPERATORS = (*_ON_DATA, *_LAZY, *_ON_VALUES)
-_LEAST_ARGUMENTS = dict.fromkeys(("+", "*", "-", "min", "max"), 1) | dict.fromkeys(
-    (
-        *ORDERINGS,
-        *_OVER_ITEMS,
-        "==",
-        "!=",
-        "===",
-        "!==",
-        "/",
-        "%",
-        "in",
-        "substr",
-        "startsWith",
-        "endsWith",
-        "missing_some",
-    ),
-    2,
-)
+_SPREADING = ("+", "-", "*", "/", "%", "min", "max", "cat")
+# The fewest and the most arguments.
+_COUNTS: dict[str, tuple[int, int | None]] = {
+    **dict.fromkeys(("-", "/", "min", "max"), (1, None)),
+    **dict.fromkeys((*ORDERINGS, "==", "!=", "===", "!==", "%"), (2, None)),
+    **dict.fromkeys((*_OVER_ITEMS, "in", "startsWith", "endsWith", "missing_some"), (2, 2)),
+    **dict.fromkeys(("reduce", "substr"), (2, 3)),
+    **dict.fromkeys(("!", "!!", "log"), (0, 1)),
+    "var": (0, 2),
+    **{name: function.counts for name, function in FUNCTIONS.items()},
+}

@@ -1,14 +1,19 @@
 """What the compiler works with: a polars expression, and all that is known of its values.
 
-A number is a whole count of `1 / unit`, so its arithmetic is exact. Its bound is known, so none can overflow.
+A number is a whole count of `1 / unit`, after a division by a field also over that, so its arithmetic is exact.
+Its bound is known, so none can overflow.
 """
 
 import math
+import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, Literal
+from functools import reduce
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
@@ -22,6 +27,11 @@ class NotCompiled(Exception):
     """This logic goes row by row."""
 
 
+class Divisor(NamedTuple):
+    expr: pl.Expr  # at least 1
+    bound: int
+
+
 @dataclass(frozen=True)
 class Term:
     kind: Literal["null", "boolean", "number", "text", "list"]
@@ -30,14 +40,17 @@ class Term:
     bound: int = 0  # of the count
     scale: int | None = None  # the decimals that every value has, if that is one number
     constant: Any = _NOT_CONSTANT
+    per: Divisor | None = None
+    day: pl.Expr | None = None  # of a text that is a date
+    doubt: pl.Expr | None = None  # true for the rows that only the exact form can answer for
 
     @property
     def is_constant(self) -> bool:
         return self.constant is not _NOT_CONSTANT
 
 
-def counted(expr: pl.Expr, unit: int, bound: int, scale: int | None) -> Term:
-    return Term("number", expr, unit, bound, scale)
+def counted(expr: pl.Expr, unit: int, bound: int, scale: int | None, per: Divisor | None = None) -> Term:
+    return Term("number", expr, unit, bound, scale, per=per)
 
 
 def wide_enough(expr: pl.Expr, bound: int) -> pl.Expr:
@@ -74,7 +87,7 @@ def field(values: pl.Series) -> Term:
         bound = max(abs(int(end or 0)) for end in (counts.min(), counts.max()))  # type: ignore[arg-type]
         return counted(wide_enough(expr.to_physical(), bound), 10**scale, bound, scale)
     if dtype in (pl.String, pl.Categorical, pl.Date):
-        return Term("text", expr.cast(pl.String))
+        return Term("text", expr.cast(pl.String), day=expr if dtype == pl.Date else None)
     if dtype == pl.Boolean or dtype == pl.List(pl.String):
         return Term("boolean" if dtype == pl.Boolean else "list", expr)
     raise NotCompiled
@@ -89,23 +102,52 @@ def as_number(term: Term) -> Term:
     return term
 
 
+def as_day(term: Term) -> pl.Expr:
+    if term.is_constant and term.kind == "text":
+        with suppress(ValueError):
+            if (day := date.fromisoformat(term.constant)).isoformat() == term.constant:
+                return pl.lit(day)
+    if term.day is None:
+        raise NotCompiled
+    return term.day
+
+
+def product_of(factors: Sequence[Divisor | Term | None]) -> Divisor | None:
+    """Of their counts."""
+    if not (given := [each for each in factors if each is not None]):
+        return None
+    bound = math.prod(max(each.bound, 1) for each in given)
+    return Divisor(reduce(operator.mul, (wide_enough(each.expr, bound) for each in given)), bound)
+
+
 def in_one_unit(terms: Sequence[Term]) -> list[Term]:
-    unit = math.lcm(*(term.unit for term in terms))
-    return [
+    unit, divisors = math.lcm(*(term.unit for term in terms)), [term.per for term in terms]
+    terms = [
         replace(term, expr=times(term, unit // term.unit), unit=unit, bound=term.bound * (unit // term.unit))
         for term in terms
     ]
+    if (per := product_of(divisors)) is None:
+        return terms
+    counts = (product_of([term, *divisors[:at], *divisors[at + 1 :]]) for at, term in enumerate(terms))
+    return [replace(term, **count._asdict(), per=per) for term, count in zip(terms, counts, strict=True) if count]
+
+
+def rounded_count(term: Term, scale: int) -> pl.Expr:
+    """Of `10 ** -scale`, rounded half up."""
+    factor = Fraction(10**scale, term.unit)
+    count = times(term, factor.numerator)
+    if factor.denominator == 1 and term.per is None:
+        return count
+    bound = 2 * (term.bound * factor.numerator + factor.denominator * (term.per.bound if term.per else 1))
+    count, divisor = wide_enough(count, bound), whole(factor.denominator)
+    divisor = wide_enough(term.per.expr, bound) * divisor if term.per else wide_enough(divisor, bound)
+    size = (count.abs() * 2 + divisor) // (divisor * 2)
+    return pl.when(count < 0).then(0 - size).otherwise(size)
 
 
 def as_decimal(term: Term, scale: int) -> pl.Expr:
-    """Rounded half up."""
-    factor = Fraction(10**scale, term.unit)
-    count = times(term, factor.numerator)
-    if factor.denominator > 1:
-        count = wide_enough(count, 2 * (term.bound * factor.numerator + factor.denominator))
-        size = (count.abs() * 2 + whole(factor.denominator)) // whole(2 * factor.denominator)
-        count = pl.when(count < 0).then(0 - size).otherwise(size)
-    wide_enough(count, (term.bound * factor.numerator + 1) * 10**scale)
+    count = rounded_count(term, scale)
+    wide_enough(count, (term.bound * 10**scale // term.unit + 1) * 10**scale)
     return count.cast(pl.Decimal(38, 0)) * pl.lit(Decimal(1).scaleb(-scale), pl.Decimal(38, scale))
 
 
@@ -136,6 +178,5 @@ def chosen(branches: Sequence[tuple[pl.Expr, Term]], otherwise: Term) -> Term:
     for (condition, _), result in reversed(list(zip(branches, results, strict=True))):
         expr = pl.when(condition).then(result.expr).otherwise(expr)
     scales = {term.scale for term in terms if term.kind != "null"}
-    return Term(
-        kinds.pop(), expr, last.unit, max(term.bound for term in terms), scales.pop() if len(scales) == 1 else None
-    )
+    scale = scales.pop() if len(scales) == 1 else None
+    return Term(kinds.pop(), expr, last.unit, max(term.bound for term in terms), scale, per=last.per)

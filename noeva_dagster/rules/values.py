@@ -76,6 +76,12 @@ def strictly_equal(left: Any, right: Any) -> bool:
     return same_kind and not isinstance(left, list | dict) and left == right
 
 
+def contains(whole: Any, part: Any) -> bool:
+    if isinstance(whole, list):
+        return any(strictly_equal(part, item) for item in whole)
+    return isinstance(whole, str) and part is not None and text(part) in whole
+
+
 def loosely_equal(left: Any, right: Any) -> bool:
     if left is None or right is None or (isinstance(left, list | dict) and isinstance(right, list | dict)):
         return left is None and right is None

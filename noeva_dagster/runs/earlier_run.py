@@ -67,7 +67,7 @@ class EarlierRun:
         """What a resume runs: each step that did not end well, and those that its records reach."""
         enabled = [step.name for step in pipeline.bind(self.request.params).enabled_steps()]
         failed = {name for name in enabled if not self.folder.is_ok(name)}
-        return [name for name in enabled if failed & {name, *pipeline.graph.lineage(name)}]
+        return [name for name in enabled if failed & {name, *pipeline.graph.uses(name)}]
 
     def require_same(self, pipeline: Pipeline, request: RunRequest) -> None:
         for what, now in fingerprints(pipeline, request).items():
@@ -81,7 +81,7 @@ class EarlierRun:
         graph, selected = pipeline.graph, set(request.steps)
         self.require_same(pipeline, request)
         for name in _needed(pipeline, selected):
-            if selected.intersection(graph.lineage(name)):
+            if selected & graph.uses(name):
                 raise NoevaError(
                     f"`{name}` lies between the chosen steps, and its records would be stale; choose it too"
                 )
@@ -91,7 +91,7 @@ class EarlierRun:
     def stale(self, bound: Pipeline, request: RunRequest, run: RunContext) -> list[str]:
         """The steps that must run again though they were not chosen, since corrections or later runs have changed what
         they would give. A resume takes all its steps along, and chosen steps only those whose records they use."""
-        wanted = {earlier for name in request.steps for earlier in bound.graph.lineage(name)}
+        wanted = {earlier for name in request.steps for earlier in bound.graph.uses(name)}
         reused = self._reusable(bound, request.steps)
         steps = [
             step
@@ -120,7 +120,7 @@ class EarlierRun:
 
     def _reusable(self, pipeline: Pipeline, selected: Collection[str]) -> list[str]:
         graph = pipeline.graph
-        unreached = (name for name in graph.steps if {name, *graph.lineage(name)}.isdisjoint(selected))
+        unreached = (name for name in graph.steps if {name, *graph.uses(name)}.isdisjoint(selected))
         return [name for name in unreached if (report := self.folder.report(name)) and report.status != "running"]
 
     def _corrections_seen(self, run: RunContext) -> Callable[[str], int]:
@@ -133,7 +133,7 @@ class EarlierRun:
 def _needed(pipeline: Pipeline, selected: Collection[str]) -> list[str]:
     """The steps outside the selection whose records or captured outputs it uses."""
     graph = pipeline.graph
-    records = {earlier for name in selected for earlier in (*graph.lineage(name), *graph.consulted(name))}
+    records = {earlier for name in selected for earlier in graph.uses(name)}
     outputs = {
         step
         for name in selected

@@ -34,6 +34,7 @@ class StepPositions:
             parsers=graph.parsers(name),
             table_mark=self._step_mark(name) + self.variant(name) if step.makes_rows else "",
             source_files=partial(self._source_files, lineage),
+            consulted={other: self.of(other) for other in graph.named_inputs(name)},
             aliases={stream: self._aliases(stream) for stream in graph.inputs(name)}
             if isinstance(step, Remembering)
             else {},

@@ -39,14 +39,20 @@ class ReplayPlan:
         """Those whose results would differ now; else the last run with open dead letters; else the last run."""
         pipeline, plan = self._pipeline, fingerprint(plan_of(self._pipeline))
         runs = {row["id"]: row for row in self._home.operations.runs(pipeline.name)}
-        needs_letters = not self.due or any(row["plan"] != plan for row in runs.values())
-        pending = [each["run_id"] for each in DeadLetters(self._home, pipeline.name).pending()] if needs_letters else []
-        wanted = {
-            *self.due,
-            *(run_id for run_id in pending if runs[run_id]["plan"] != plan),
-            *(row["run_id"] for row in self._shares if not row["has_snapshot"]),
-            *self._delivered_and_not_taken(list(runs.values())),
-        } or {*pending[-1:]}
+        consulting = {name for name in pipeline.graph.steps if pipeline.graph.named_inputs(name)}
+        needs_letters = consulting or not self.due or any(row["plan"] != plan for row in runs.values())
+        batches = DeadLetters(self._home, pipeline.name).pending() if needs_letters else []
+        pending = [each["run_id"] for each in batches]
+        wanted = (
+            {
+                *self.due,
+                *(each["run_id"] for each in batches if each["step"] in consulting),  # its table may have been mended
+                *(run_id for run_id in pending if runs[run_id]["plan"] != plan),
+                *(row["run_id"] for row in self._shares if not row["has_snapshot"]),
+                *self._delivered_and_not_taken(list(runs.values())),
+            }
+            or {*pending[-1:]}
+        )
         newest = {row["arrival"]: row["id"] for row in reversed(runs.values()) if row["id"] in wanted}
         found = [EarlierRun.named(pipeline, newest[arrival]) for arrival in sorted(newest)]
         return found or [EarlierRun.last(pipeline, NOTHING_TO_REPLAY)]

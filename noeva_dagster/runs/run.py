@@ -145,7 +145,8 @@ class PipelineRun:
         others = (step for step in self.pipeline.steps if step.name not in self.steps)
         if request.replays is not None:
             own = {"params": earlier.params_for(self.pipeline), "caller": earlier.request.caller}
-            self.request, basis.kept_input = request.model_copy(update=own), list(self.steps)
+            kept = [name for name in self.steps if not self.pipeline.graph.is_only_consulted(name)]
+            self.request, basis.kept_input = request.model_copy(update=own), kept
             basis.leaves_later = (
                 earlier.basis.leaves_later if request.resumes else request.leaves_later or not request.replays
             )
@@ -262,9 +263,18 @@ class PipelineRun:
         return [
             with_shards(report, self.folder)
             if report
-            else StepReport(name=step.name, action=step.action, status="skipped")
+            else StepReport(name=step.name, action=step.action, status="skipped", warnings=self._failed_tables(step))
             for step, report in found
         ]
+
+    def _failed_tables(self, step: Step) -> list[str] | None:
+        graph = self.pipeline.graph
+        return [
+            f"its table `{table}` is missing, since `{report.name}` failed"
+            for table in graph.named_inputs(step.name)
+            for report in map(self.folder.report, [*graph.lineage(table), table])
+            if report and report.status == "error"
+        ] or None
 
     def summarized(self, status: RunStatus, reports: list[StepReport], error: str | None = None) -> Summary:
         name, run_id = self.pipeline.name, self.request.run_id

@@ -11,13 +11,14 @@ from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import FILLED, Text
 from noeva_dagster.model.records import TYPED, WHY, Kind, identity_of
 from noeva_dagster.model.refusals import refuse_each
-from noeva_dagster.rules.rule import Applied, Effect, Rule
+from noeva_dagster.rules.applied import Applied, Effect
+from noeva_dagster.rules.rule import Rule
 from noeva_dagster.security.sealed_files import attachment
 from noeva_dagster.state.run_folder import Selection
 
 
 class Rules(Step):
-    """Filters and changes rows by rules in JSONLogic, in order, on this branch alone.
+    """Filters and changes rows by rules, in order, on this branch alone.
 
     The step reports how many rows each rule dropped or changed, and whether it ran compiled or row by row. A row for
     which a rule has no answer, as in a division by zero, is refused.
@@ -31,7 +32,7 @@ class Rules(Step):
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     fixed = Step.fixed | {"rules_file"}
-    example = "{name: for_sale, action: rules, rules: [{name: in stock, filter: {'>': [{var: stock}, 0]}}]}"
+    example = "{name: for_sale, action: rules, rules: [{name: in stock, keep: stock > 0}]}"
 
     @property
     def is_row_by_row(self) -> bool:
@@ -64,7 +65,7 @@ class Rules(Step):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         rules = self.all_rules(context.run.code_folder)
         applied = Applied.of(rules, records)
-        rows, changed = applied.rows, list(dict.fromkeys(name for rule in rules for name in rule.transform or ()))
+        rows, changed = applied.rows, list(dict.fromkeys(name for rule in rules for name in rule.results))
         if changed and TYPED in rows.columns:  # a number cell is known to be one only while it is as it was read
             rows = rows.with_columns(pl.col(TYPED).list.set_difference(changed))
             changed.append(TYPED)

@@ -13,7 +13,7 @@ from noeva_dagster.formats.groups import Spool, group_starts, grouped
 from noeva_dagster.formats.registry import WRITERS, SerializeOptions
 from noeva_dagster.formats.writer import FileGroups, Files, Writing
 from noeva_dagster.model.errors import OptionError, StepError
-from noeva_dagster.model.options import Names, Text, check_names_only
+from noeva_dagster.model.options import Names, NamesOrMap, Text, as_map, check_names_only
 from noeva_dagster.model.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.model.records import (
     BLOB,
@@ -30,6 +30,7 @@ from noeva_dagster.model.records import (
     file_record,
     origin_of,
     pick,
+    renamed,
     require_fields,
     take,
     unsafe_name,
@@ -54,8 +55,9 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked):
     file_name: Text | None = None
     """May hold params, and fields that have one value in the file. In those, `/` and other characters that are unsafe
     in a name are percent-encoded. By default the step's name, then the `group_by` fields."""
-    columns: Names | None = None
-    """The fields to write, in this order. By default all; `_file`, `_row` and `_line` only when named."""
+    columns: NamesOrMap | None = None
+    """The fields to write, in this order, or a map from each name in the file to its field. By default all;
+    `_file`, `_row` and `_line` only when named."""
     group_by: Names = Field(default_factory=list)
     """One file for each value of these fields, in order of first appearance."""
 
@@ -115,8 +117,8 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked):
         placeholders = names_in(self._name_template)
         context.refuse_shadowed(placeholders, records)
         naming = list(dict.fromkeys(name for name in placeholders if name not in context.run.values))
-        columns = self.columns or fields_of(records)
-        for option, names in (("columns", columns), ("group_by", self.group_by), ("file_name", naming)):
+        columns = as_map(self.columns or fields_of(records))
+        for option, names in (("columns", [*columns.values()]), ("group_by", self.group_by), ("file_name", naming)):
             records = require_fields(records, names, option)
 
         records, refused = self._screened(records, columns)
@@ -125,9 +127,9 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked):
             starts = starts.clear()
         groups = pick(rows, self.group_by)[starts] if self.group_by else pl.DataFrame()
         counts = (starts.shift(-1, fill_value=rows.height) - starts).to_list()
-        documents = [SUMMARY] if SUMMARIZED in rows.columns else []
+        documents = [name for name, field in columns.items() if field == SUMMARY and SUMMARIZED in rows.columns]
         names = self._names(rows, starts, naming, context)
-        return FileGroups(names, counts, groups, pick(rows, columns), starts, documents), refused
+        return FileGroups(names, counts, groups, renamed(rows, columns), starts, documents), refused
 
     def _made_of(self, cut: FileGroups, context: StepContext) -> Outcome:
         if not cut.names:
@@ -154,9 +156,10 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked):
     def _escaped(self, cells: int) -> dict[str, int]:
         return {"formulas_escaped": cells} if "escape_formulas" in self.writer.options.model_fields else {}
 
-    def _screened(self, records: pl.DataFrame, columns: list[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
-        table = pick(records, columns)
-        result = ValidationResult.of_checks(table, [each for check in self.writer.checks for each in check(table)])
+    def _screened(self, records: pl.DataFrame, columns: dict[str, str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
+        table = renamed(records, columns)
+        checks = (each for check in self.writer.checks for each in check(table))
+        result = ValidationResult.of_checks(table, [(columns.get(name, name), rows, why) for name, rows, why in checks])
         return (records, []) if result.faults.is_empty() else (take(records, result.passed), [result.refused(records)])
 
     def _writer(self, cut: FileGroups, context: StepContext) -> Any:

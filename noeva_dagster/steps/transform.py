@@ -3,9 +3,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
+from pydantic import Field
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.model.documents import as_python
 from noeva_dagster.model.errors import OptionError, StepError, cut, describe
 from noeva_dagster.model.records import (
     HIDDEN,
@@ -37,6 +39,9 @@ class Transform(Step):
     each: Code | None = None
     """Instead of `function`: `module:callable`, from one record (a dict) to one. An exception refuses that record
     alone."""
+    args: list[Any] | dict[str, Any] = Field(default_factory=list)
+    """Given after the frame or the record: a list as positional arguments, a map as keyword arguments. A number with
+    decimals arrives as a `Decimal`."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     example = "{name: expenses, action: transform, function: 'rules:only_expenses'}"
@@ -58,7 +63,11 @@ class Transform(Step):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         if not fields_of(records):  # no file was read, so not even the columns are known
             return Outcome(records)
-        code = self._code(context.run.code_folder)
+        function, args = self._code(context.run.code_folder), as_python(self.args)
+
+        def code(given: Any) -> Any:
+            return function(given, **args) if isinstance(args, dict) else function(given, *args)
+
         with context.in_working_dir():
             return _by_frame(code, records) if self.function else _by_record(code, records, context)
 

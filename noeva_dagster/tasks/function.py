@@ -1,7 +1,6 @@
 import json
 import pickle
 import sys
-from decimal import Decimal
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,7 +11,7 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.launcher import callee
-from noeva_dagster.model.documents import Numeral
+from noeva_dagster.model.documents import as_python
 from noeva_dagster.model.errors import OptionError, StepError, describe, nearest
 from noeva_dagster.model.options import name_of
 from noeva_dagster.security.sealed_files import SEALED
@@ -63,7 +62,7 @@ class Function(LaunchedTask):
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
         context.report.function_id = context.masks.text(name_of(self.function))
         try:
-            call = cloudpickle.dumps((self._reference(), _as_python(self.args)))
+            call = cloudpickle.dumps((self._reference(), as_python(self.args)))
         except Exception as error:
             raise StepError(f"the function cannot be sent to its own process: {describe(error)}") from error
         folder = context.run.code_folder
@@ -79,11 +78,3 @@ class Function(LaunchedTask):
         if "error" in answer:
             raise StepError(answer["error"])
         return str(answer["output"])
-
-
-def _as_python(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_python(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_python(item) for item in value]
-    return Decimal(value) if isinstance(value, Numeral) else value

@@ -175,7 +175,7 @@ class Tracer:
         if fixed := self._fixes.get((step.name, *_identity(record))):
             return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in fixed.items())
         if not isinstance(step, Remembering):
-            return "passed"
+            return step.passage(record) if isinstance(step, Linked) else "passed"
         by_source: dict[str, list[str]] = {}
         for name, (source, row) in step.givers(self._folder, self._graph.inputs(step.name), record[KEY]).items():
             by_source.setdefault(f"`{source}` ({row[FILE]}, row {row[ROW]})", []).append(name)

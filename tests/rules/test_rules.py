@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from noeva_dagster.rules.applied import COMPILED, Applied
 from noeva_dagster.rules.evaluation import evaluate
-from noeva_dagster.rules.rule import COMPILED, Applied, Rule
+from noeva_dagster.rules.rule import Rule
 from noeva_dagster.rules.values import exact
 from tests.support import letters, public, refusal, step
 
@@ -124,7 +125,7 @@ def test_each_rule_says_what_it_did_and_how(project):
     )
     assert [tuple(rule.values()) for rule in step(result, "rules").figures["rules"]] == [
         ("cheaper", 0, 1, "compiled"),
-        ("rule 2", 0, 1, "row by row"),
+        ("rule 2", 0, 1, "compiled"),
         ("rule 3", 1, 0, "compiled"),
     ]
     assert [letter["message"] for letter in letters(result)] == ["rule 2: division by zero"]

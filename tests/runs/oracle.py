@@ -76,6 +76,12 @@ class Oracle:
     def by_file(self):
         return {file.name: rows for _, file, rows in self.deliveries()}
 
+    def totals(self):
+        return {
+            name: [(key, sum(amount for other, amount in rows if other == key)) for key in dict(rows)]
+            for name, rows in self.by_file().items()
+        }
+
     def every_row(self):
         return [row for _, _, rows in self.deliveries() for row in rows]
 

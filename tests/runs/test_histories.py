@@ -31,6 +31,14 @@ IS_DEEP = os.environ.get("HYPOTHESIS_PROFILE") == "deep"
 PER_FILE = {"group_by": "_file", "file_name": "{{_file}}"}
 CONTRACT = {"action": "validate", "fields": {"id": "text", "amount": "integer"}}
 PROGRAM = program('test "$0" != bad && echo {}', record_args=["{{amount}}"])
+KNOWN = "amount,same\n" + "".join(f"{number},{number}\n" for number in range(300))
+TABLE = [
+    {"name": "table_file", "action": "read", "files": {"known.csv": KNOWN}, "depends": "none"},
+    {"name": "known", "action": "parse", "format": "csv"},
+]
+LOOKUP = {"action": "lookup", "table": "known", "match": "amount", "take": {"amount": "same"}}
+FORMULA = {"action": "rules", "rules": [{"set": {"amount": "round(amount * 3 / 3)"}}]}
+TOTALS = {"action": "aggregate", "by": ["_file", "id"], "fields": {"amount": {"sum": "amount"}}}
 # Each has `only_new`, the steps between `parse` and `serialize`, how files are named, and the oracle's view.
 KINDS = {
     "plain": (False, [CONTRACT], PER_FILE, "by_file"),
@@ -39,6 +47,9 @@ KINDS = {
     "merge": (True, [CONTRACT, {"action": "merge"}], {"file_name": "all.csv"}, "merged"),
     "plain_merge": (False, [CONTRACT, {"action": "merge"}], {"file_name": "all.csv"}, "merged"),
     "process": (True, [PROGRAM], PER_FILE, "by_file"),
+    "lookup": (True, [LOOKUP], PER_FILE, "by_file"),
+    "formula": (True, [FORMULA], PER_FILE, "by_file"),
+    "aggregate": (True, [CONTRACT, TOTALS], PER_FILE, "totals"),
 }
 NAMES = st.sampled_from(["a.csv", "b.csv", "c.csv"])
 # `parse` refuses the last as ragged.
@@ -50,6 +61,7 @@ class History(RuleBasedStateMachine):
     def __init__(self, kind):
         super().__init__()
         only_new, between, naming, self.view = KINDS[kind]
+        self.table = TABLE if LOOKUP in between else []
         self.steps = [
             {"action": "read", "from": "in", "only_new": only_new},
             {"action": "parse", "format": "csv"},
@@ -200,9 +212,7 @@ class History(RuleBasedStateMachine):
     def check(self):
         files = {name: list(map(as_row, text.splitlines()[1:])) for name, text in self.project.delivered().items()}
         expected, rows = getattr(self.oracle, self.view)(), [row for rows in files.values() for row in rows]
-        assert (files if self.view == "by_file" else sorted(rows)) == (
-            expected if self.view == "by_file" else sorted(expected)
-        )
+        assert files == expected if isinstance(expected, dict) else sorted(rows) == sorted(expected)
         letters = Triage(self.pipeline()).letters.open(("open", "fixed")).collect().to_dicts()
         assert [
             letter["id"] for letter in letters if letter["state"] == "fixed" and self.file_of(letter)[0].is_done
@@ -246,7 +256,7 @@ class History(RuleBasedStateMachine):
 
     def define(self):
         steps = ({key: value for key, value in step.items() if value is not None} for step in self.steps)
-        self.project.define(*steps, params={"deliver": True}, memory_limit=self.memory_limit)
+        self.project.define(*steps, *self.table, params={"deliver": True}, memory_limit=self.memory_limit)
 
     def pipeline(self):
         return load_pipeline(self.project.path)

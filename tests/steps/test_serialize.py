@@ -111,3 +111,10 @@ def test_a_workbook_for_each_group_with_the_same_bytes_each_time(project):
         ("a", "3"),
     ]
     assert step(project.run(), "write").figures["unchanged"] == 2
+
+
+def test_a_map_renames_and_a_refusal_names_our_field(project):
+    serialize = {"action": "serialize", "format": "xml", "columns": {"Second": "b", "First": "a", "Again": "a"}}
+    result = project.parse("a,b\n1,2\n3,\x01\n", serialize, {"action": "write", "to": "out"})
+    assert "<Second>2</Second><First>1</First><Again>1</Again>" in "".join(project.delivered()["serialize.xml"].split())
+    assert result.refused()["errors"][0][0]["field"] == "b"

@@ -71,3 +71,14 @@ def test_a_function_takes_no_rows_and_starts_in_the_definitions_folder(project, 
     project.write("beside.py", "def same(rows):\n    open('in/a.csv').close()\n    return rows\n")
     monkeypatch.chdir(project.path.parent)
     assert project.parse("a,b\n", {"action": "transform", "function": "beside:same"}).status == "success"
+
+
+def test_args_follow_the_record_or_the_frame(project):
+    project.write(
+        "shaping.py",
+        "def one(record, rate):\n    return record | {'b': str(rate * 2)}\n"
+        "def every(frame, count):\n    return frame.head(count)\n",
+    )
+    each = {"name": "each", "action": "transform", "each": "shaping:one", "args": {"rate": 1.1}}
+    result = project.parse("a,b\n1,\n2,\n", each, {"action": "transform", "function": "shaping:every", "args": [1]})
+    assert result.records("transform").select("a", "b").rows() == [("1", "2.2")]

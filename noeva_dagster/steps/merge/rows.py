@@ -6,6 +6,7 @@ from itertools import permutations
 
 import polars as pl
 
+from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.records import KEY, ORIGIN, PLACE, TYPED, alike, fields_of, pick
 from noeva_dagster.model.refusals import fault, quoted
 from noeva_dagster.model.threads import map_ahead
@@ -13,23 +14,8 @@ from noeva_dagster.model.threads import map_ahead
 _AT = "_at"
 
 
-def is_missing(values: pl.Series) -> pl.Series:
-    if values.dtype == pl.List:
-        return (values.list.len() == 0).fill_null(True)
-    return (values == "").fill_null(True) if values.dtype == pl.String else values.is_null()
-
-
 def _all_differ(keys: pl.Series) -> bool:
     return keys.hash().n_unique() == len(keys) or keys.n_unique() == len(keys)
-
-
-def key_of(parts: Sequence[pl.Series]) -> pl.Series:
-    """One text for each row. That of several parts is escaped, so that `a|b`, `c` differs from `a`, `b|c`."""
-    texts = [part.cast(pl.String).str.strip_chars() for part in parts]
-    if len(texts) == 1:
-        return texts[0].alias(KEY)
-    escaped = (text.replace("", None).str.replace_many(["\\", "|"], ["\\\\", "\\|"]) for text in texts)
-    return pl.select(pl.concat_str(escaped, separator="|").alias(KEY)).to_series()
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import polars as pl
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import StepError, nearest
+from noeva_dagster.model.keys import key_of
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
     CATCH_STREAM,
@@ -150,4 +151,4 @@ class SourceInput:
             for texts in pl.concat(found)
             for dtype in [self.rows.schema[texts.name]]
         ]
-        return merge_rows.key_of(parts).to_frame()
+        return key_of(parts).to_frame()

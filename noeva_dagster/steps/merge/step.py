@@ -9,6 +9,7 @@ from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.protocols import Preflight, Remembering
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError, counted
+from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, KEY, ORIGIN, Kind, Record, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
@@ -149,7 +150,7 @@ class Merge(Remembering, Preflight):
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         if folder.has_records(self.name):
-            key = merge_rows.key_of([pl.Series([as_text(record.get(name))]) for name in self.key_fields])
+            key = key_of([pl.Series([as_text(record.get(name))]) for name in self.key_fields])
             yield self.name, folder.scan(self.name).filter(pl.col(KEY).is_in(key.implode())).collect()
 
     def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:
@@ -158,7 +159,7 @@ class Merge(Remembering, Preflight):
             streams, folder.note(self.name).get("sources") or map(self._alias, streams), strict=False
         ):
             row = folder.scan(f"{self.name}{SNAPSHOT}-{source}").filter(pl.col(KEY) == key).collect()
-            given = (name for name in fields_of(row) if row.height and not merge_rows.is_missing(row[name])[0])
+            given = (name for name in fields_of(row) if row.height and not is_missing(row[name])[0])
             found |= {name: (stream, row.row(0, named=True)) for name in given}
         return found
 

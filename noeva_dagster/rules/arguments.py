@@ -1,0 +1,107 @@
+"""Reads a function's arguments, each as its parameter's name asks, and the work on texts that several share."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any
+
+import polars as pl
+from lxml import etree
+
+from noeva_dagster.rules.values import Number, RuleError, number, text
+
+WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001)))).translate(
+    dict.fromkeys(range(0x1C, 0x20))
+)  # as polars has it
+DATE_PARTS = "YymdbBaAjVGHMS"
+_LONGEST = 1_000_000  # characters
+_INLINE = {"a", "abbr", "b", "code", "em", "font", "i", "mark", "s", "small", "span", "strong", "sub", "sup", "u"}
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or value == "" or value == []
+
+
+def _number(value: Any) -> Number | None:
+    if isinstance(value, str) and not value.strip():
+        return None
+    if isinstance(value, list) or (read := number(value)) is None:
+        raise RuleError("not a number", value)
+    return read
+
+
+def _count(most: int, value: Any) -> int | None:
+    if (read := _number(value)) is not None and not (read == int(read) and 0 <= read <= most):
+        raise RuleError(f"not a whole number from 0 to {most:,}", value)
+    return None if read is None else int(read)
+
+
+def _moment(value: Any) -> datetime | None:
+    if not (written := text(value).strip()):
+        return None
+    try:
+        if re.match(r"\d{4}-\d\d-\d\d", written):
+            return datetime.fromisoformat(written)
+    except ValueError:
+        pass
+    raise RuleError("not a date; give the field `type: date` in `validate`", value)
+
+
+def _fitting(pattern: str, cause: str, value: Any) -> str:
+    if not re.fullmatch(pattern, written := text(value), re.DOTALL):
+        raise RuleError(cause, value)
+    return written
+
+
+@lru_cache(100)
+def has_groups(pattern: str) -> int:
+    """1 or 0. Patterns are polars' own, which take linear time."""
+    try:
+        return int(len(pl.Series([""]).str.extract_groups(f"()(?:{pattern})").struct.fields) > 1)
+    except pl.exceptions.PolarsError:
+        raise RuleError("not a regular expression that polars can run", pattern) from None
+
+
+def _pattern(value: Any) -> str:
+    has_groups(pattern := text(value))
+    return pattern
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("number", "days"), _number),
+    **dict.fromkeys(("date", "later"), _moment),
+    **dict.fromkeys(("length", "group"), partial(_count, _LONGEST)),
+    **dict.fromkeys(("old", "separator"), partial(_fitting, ".+", "an empty text cannot be looked for")),
+    "decimals": partial(_count, 18),
+    "character": partial(_fitting, ".", "not one character"),
+    "format": partial(_fitting, rf"(?:[^%\0]|%[%{DATE_PARTS}])+", f"a format has only %{', %'.join(DATE_PARTS)}"),
+    "pattern": _pattern,
+    "value": lambda value: value,
+}
+
+
+def read(parameter: str, value: Any) -> Any:
+    """None if it is missing. Raises `RuleError`."""
+    reader: Callable[[Any], Any] = _READERS.get(parameter, text)
+    return None if value is None else reader(value)
+
+
+def extracted(whole: str, pattern: str, group: int | None = None) -> str | None:
+    found: str | None = pl.Series([whole]).str.extract(pattern, has_groups(pattern) if group is None else group)[0]
+    return found
+
+
+def without_tags(markup: str) -> str:
+    if "<" in markup or "&" in markup:
+        parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+        root = etree.fromstring(f"<div>{markup}".encode(), parser)
+        etree.strip_elements(root, "script", "style", "title", with_tail=False)
+        markup = "".join(_shown(root))
+    return " ".join(markup.split())
+
+
+def _shown(root: Any) -> Iterator[str]:
+    for event, element in etree.iterwalk(root, events=("start", "end")):
+        yield "" if element.tag in _INLINE else " "
+        yield (element.text if event == "start" else element.tail) or ""

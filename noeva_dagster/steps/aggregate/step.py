@@ -1,0 +1,176 @@
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, get_args
+
+import polars as pl
+from pydantic import Field, PlainValidator
+
+from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.protocols import Linked, StartsRecords
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.model.errors import OptionError, counted, nearest
+from noeva_dagster.model.keys import is_missing
+from noeva_dagster.model.options import Names
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import (
+    HIDDEN,
+    KEY,
+    ORIGIN,
+    PLACE,
+    Kind,
+    Record,
+    column,
+    digest,
+    origin_of,
+    pick,
+    require_fields,
+)
+from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.steps.aggregate import totals
+
+_FIRST = "first row"
+
+
+def _total(written: Any) -> Any:
+    if written == "count":
+        return written
+    if not isinstance(written, dict) or len(written) != 1 or type(next(iter(written.values()))) not in (str, int):
+        raise OptionError("expected `count`, or one kind of total and its field, as in `{sum: amount}`")
+    ((kind, source),) = written.items()
+    if kind not in totals.PARTS:
+        raise OptionError(f"unknown total `{kind}`; {nearest(kind, get_args(totals.Kind))}")
+    return {kind: str(source)}
+
+
+_Written = Literal["count"] | dict[totals.Kind, str]
+
+
+class Aggregate(StartsRecords, Linked):
+    """Gives one row for each group, in order of first appearance. Its other rows count as merged.
+
+    Sums are exact, and one that overflows fails the step. Missing and empty values are passed over. If records were
+    refused on the way here, the step warns that the totals lack them, and reports their number as `lacking`.
+    """
+
+    action: Literal["aggregate"] = "aggregate"
+    by: Names = Field(default_factory=list)
+    """The fields that make a group. With none, all rows are one."""
+    fields: dict[str, Annotated[_Written, PlainValidator(_total, json_schema_input_type=_Written)]] = Field(
+        default_factory=dict
+    )
+    """Name: `count` for the number of rows, or a kind of total and its field, as in `{sum: amount}`. A `mean` has six
+    decimals, rounded half up."""
+
+    takes, gives = Kind.ROWS, Kind.ROWS
+    example = "{name: totals, action: aggregate, by: [account], fields: {total: {sum: amount}, movements: count}}"
+
+    def check(self) -> None:
+        if not (self.by or self.fields):
+            raise OptionError("give `by` or `fields`, or both")
+        if len(set(self.by)) < len(self.by):
+            raise OptionError("names a field twice", "by")
+        for name in self.fields.keys() & {*self.by, *HIDDEN}:
+            raise OptionError(f"the field name `{name}` is already in use", "fields", name)
+
+    @property
+    def _totals(self) -> list[tuple[str, totals.Kind, str | None]]:
+        """Each one's name, kind and field."""
+        return [
+            (name, kind, source)
+            for name, written in self.fields.items()
+            for kind, source in ([(written, None)] if isinstance(written, str) else written.items())
+        ]
+
+    @property
+    def _keys(self) -> list[str]:
+        return [f"key {n}" for n in range(len(self.by))]
+
+    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+        parts: list[pl.DataFrame] = []
+        count = 0
+        for records in batches:
+            parts.append(self._parts_of(records))
+            count += records.height
+            if sum(part.estimated_size() for part in parts[1:]) > max(
+                parts[0].estimated_size(), context.run.memory.batch_size
+            ):
+                parts = [added := self._added_up(parts)]
+                context.run.memory.require_room_for_all(
+                    Batches([], added.clear(), added.height, int(added.estimated_size()))
+                )
+            context.batch_done(records)
+        rows = self._finished(self._added_up(parts) if parts[1:] else parts[0], context)
+        refused = context.refused_in(context.position.upstream)
+        for step, number in refused.items():
+            context.warn(f"the totals lack {counted(number, 'record')} that `{step}` refused")
+        figures = {"lacking": sum(refused.values())} if refused else {}
+        yield Outcome(rows, merged=count - rows.height, records_in=count, figures=figures)
+
+    def _parts_of(self, records: pl.DataFrame) -> pl.DataFrame:
+        records = require_fields(records, self.by, "by")
+        records = require_fields(records, (source for _, _, source in self._totals if source), "fields")
+        given = {key: records[name] for key, name in zip(self._keys, self.by, strict=True)}
+        for name, kind, source in self._totals:
+            if source:
+                totals.check_type(name, kind, values := records[source])
+                is_text = values.dtype in (pl.String, pl.List)
+                values = values.zip_with(~is_missing(values), values.clear(len(values))) if is_text else values
+                given |= {f"{name} {n}": values for n in range(len(totals.PARTS[kind]))}
+        # The position of each group's first row is cheaper to keep than its place.
+        first = pl.int_range(records.height, dtype=pl.UInt32, eager=True)
+        groups = self._grouped(pl.DataFrame({**given, _FIRST: first}), is_first_pass=True)
+        return groups.drop(_FIRST).hstack(pick(records, PLACE)[groups[_FIRST]])
+
+    def _added_up(self, parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        every = pl.concat(parts, how="vertical_relaxed")
+        groups = self._grouped(every.with_row_index(_FIRST), is_first_pass=False)
+        return groups.drop(_FIRST).hstack(pick(every, PLACE)[groups[_FIRST]])
+
+    def _grouped(self, table: pl.DataFrame, is_first_pass: bool) -> pl.DataFrame:
+        wanted, keys = [pl.col(_FIRST).min()], self._keys or ["key"]
+        table = table if self.by else table.with_columns(key=pl.col(_FIRST).is_null())
+        for name, kind, source in self._totals:
+            for n, part in enumerate(totals.PARTS[kind]):
+                own = f"{name} {n}"
+                if is_first_pass and not source:
+                    wanted.append(pl.len().cast(pl.Int64).alias(own))
+                    continue
+                if part.adds:
+                    values, may_overflow = totals.addable(table[own])
+                    table = table.with_columns(values)
+                    sizes = table.lazy().group_by(keys).agg(column(own).to_physical().cast(pl.Float64).abs().sum())
+                    if may_overflow and (sizes.collect()[own] >= 0.999e38).any():
+                        raise totals.too_large(name)
+                wanted.append((part.of_values if is_first_pass else part.of_parts)(column(own)).alias(own))
+        return table.lazy().group_by(keys).agg(wanted).sort(_FIRST).collect().drop("key", strict=False)
+
+    def _finished(self, groups: pl.DataFrame, context: StepContext) -> pl.DataFrame:
+        by = pl.DataFrame([groups[key].alias(name) for key, name in zip(self._keys, self.by, strict=True)])
+        made = (
+            totals.finished(name, kind, [groups[f"{name} {n}"] for n in range(len(totals.PARTS[kind]))]).alias(name)
+            for name, kind, _ in self._totals
+        )
+        # With `only_new`, each arrival has totals of its own, which no later one replaces.
+        origin = origin_of(context.key, str(context.run.arrival) * context.position.only_new, digest("totals"))
+        context.run.folder.save_note(self.name, {"origin": origin})
+        key = pl.struct(self._keys).struct.json_encode() if self.by else pl.lit("all")
+        identity = groups.with_columns(key.alias(KEY), pl.lit(origin, pl.Categorical).alias(ORIGIN))
+        places = [name for name in PLACE if name not in self.by]
+        return pl.DataFrame([*by, *made, *identity.select(*places, ORIGIN, KEY)])
+
+    def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
+        return {run.folder.note(self.name)["origin"]: SourceFile(run.key_of(self.name), "", replaces=True)}
+
+    def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
+        if folder.has_records(self.name):
+            schema = (groups := folder.scan(self.name)).collect_schema()
+            same = (
+                column(name).eq_missing(pl.lit(pl.Series([record.get(name)], dtype=schema[name])).first())
+                for name in self.by
+            )
+            yield self.name, groups.filter(pl.lit(True), *same).collect()
+
+    def passage(self, successor: Record) -> str:
+        names = (*self.by, *self.fields)
+        return "counted in " + ", ".join(f"{name}={as_text(successor[name])}" for name in names)

@@ -1,0 +1,176 @@
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import polars as pl
+from pydantic import BeforeValidator
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.protocols import NamedInputs
+from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.model.errors import OptionError, StepError, counted, nearest
+from noeva_dagster.model.options import Name, NamesOrMap, Options, Text, as_list, as_map
+from noeva_dagster.model.records import (
+    FILE,
+    HIDDEN,
+    LINE,
+    PLACE,
+    ROW,
+    TYPED,
+    WHY,
+    Kind,
+    alike,
+    column,
+    fields_of,
+    identity_of,
+    renamed,
+    require_fields,
+)
+from noeva_dagster.model.refusals import fault, quoted
+from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.steps.lookup.index import AT, OTHER, KeyIndex, KeywordIndex
+
+
+class Contains(Options):
+    """Our field must hold one of the table's keywords."""
+
+    contains: Text
+    """The table's field of keywords. The first row whose keyword is in our text wins, whatever its case. A keyword
+    is plain text, and an empty one never matches."""
+
+
+def _same_names(written: Any) -> Any:
+    is_names = isinstance(written, str | list) and all(isinstance(name, str) for name in as_list(written))
+    return {name: name for name in as_list(written)} if is_names else written
+
+
+Match = dict[str, Contains | str]
+
+
+class Lookup(NamedInputs):
+    """Takes fields from the rows of another step. No row is ever multiplied.
+
+    A key for which the table has two different answers refuses the row. A replay reads the table as it is then, unless
+    its records are also delivered or merged.
+    """
+
+    action: Literal["lookup"] = "lookup"
+    table: Name
+    """The step that gives the table's rows."""
+    match: Annotated[Match, BeforeValidator(_same_names, json_schema_input_type=Match | list[str] | str)]
+    """Our field: the table's field that must equal it, as trimmed text, or `{contains: …}`. A name alone stands for
+    both. An empty key matches nothing."""
+    take: NamesOrMap
+    """The table's fields to add, or a map from a new name to each. One that our rows have too is replaced."""
+    unmatched: Literal["refuse", "keep", "drop"] = "refuse"
+    """For a row that the table lacks. `keep` leaves its new fields empty. An empty table drops nothing: it refuses."""
+
+    takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
+    fixed, named_inputs = Step.fixed | {"table"}, frozenset({"table"})
+    example = "{name: named, action: lookup, table: accounts, match: {account: code}, take: [owner]}"
+
+    @property
+    def is_row_by_row(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        for option in (option for option in ("match", "take") if not getattr(self, option)):
+            raise OptionError("name at least one field", option)
+        if sum(isinstance(theirs, Contains) for theirs in self.match.values()) > 1:
+            raise OptionError("only one field may be matched by `contains`", "match")
+        for name in as_map(self.take).keys() & HIDDEN:
+            raise OptionError(
+                f"the field name `{name}` is reserved; take it under another, as in `{{source: {name}}}`", "take"
+            )
+
+    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+        table, taken = self._table(context), as_map(self.take)
+        equal = {ours: theirs for ours, theirs in self.match.items() if isinstance(theirs, str)}
+        keyword = [(ours, theirs.contains) for ours, theirs in self.match.items() if isinstance(theirs, Contains)]
+        index = KeywordIndex(table, equal, *keyword[0]) if keyword else KeyIndex(table, equal, [*taken.values()])
+        cause = self._why_unmatched(table, context)
+        for records in batches:
+            records = require_fields(records, self.match, "match")
+            _require_single_values(records, list(self.match), "the records")
+            yield self._outcome(records, table, index.find(records), cause)
+            context.batch_done(records)
+
+    def _table(self, context: StepContext) -> pl.DataFrame:
+        table = context.named_input(self.table)
+        keys = [theirs if isinstance(theirs, str) else theirs.contains for theirs in self.match.values()]
+        known = [*fields_of(table), *PLACE]
+        lacking = [name for name in dict.fromkeys([*keys, *as_map(self.take).values()]) if name not in known]
+        if lacking and table.height:
+            raise StepError(f"the table `{self.table}` has no field `{lacking[0]}`; {nearest(lacking[0], known)}")
+        table = table.with_columns(pl.Series(name, [], pl.String) for name in lacking).rechunk()
+        _require_single_values(table, keys, f"the table `{self.table}`")
+        return table
+
+    def _why_unmatched(self, table: pl.DataFrame, context: StepContext) -> str:
+        position = context.position.consulted[self.table]
+        refused = context.refused_in([*position.upstream, self.table])
+        flaws = [f"lacks {counted(count, 'record')} that `{step}` refused" for step, count in refused.items()]
+        flaws += ["has only this run's new files, as it is read with `only_new`"] * position.only_new
+        flaws = ["has no rows"] * table.is_empty() + flaws
+        if flaws and context.report.records_in:
+            context.warn(f"the table `{self.table}` {', and '.join(flaws)}")
+        return f"not in the table `{self.table}`" + (f", which {', and '.join(flaws)}" if flaws else "")
+
+    def _outcome(self, records: pl.DataFrame, table: pl.DataFrame, found: pl.DataFrame, cause: str) -> Outcome:
+        rows, is_missed = self._with_taken(records, table, found[AT]), found[AT].is_null()
+        passes = pl.repeat(True, records.height, eager=True)
+        refused, dropped = [], []
+        if OTHER in found.columns and (has_two := found[OTHER].is_not_null()).any():
+            first, second = (_places(table, at.filter(has_two)) for at in found)
+            why, where = (
+                f"the table `{self.table}` has two different answers",
+                pl.format(", in {} and {}", first, second),
+            )
+            refused.append(records.filter(has_two).with_columns(self._fault(why, where)))
+            passes &= ~has_two
+        if self.unmatched != "keep" and is_missed.any():
+            if self.unmatched == "drop" and table.height:
+                dropped.append(identity_of(records).filter(is_missed).with_columns(pl.lit(f"being {cause}").alias(WHY)))
+            else:
+                refused.append(records.filter(is_missed).with_columns(self._fault(cause, pl.lit(""))))
+            passes &= ~is_missed
+        changed = [*as_map(self.take), *[TYPED] * (TYPED in rows.columns)]
+        return Outcome(
+            rows if passes.all() else rows.filter(passes),
+            refused,
+            filtered=sum(part.height for part in dropped),
+            dropped=dropped,
+            selection=Selection(passes.arg_true(), changed),
+            figures={"unmatched": found[AT].null_count()},
+        )
+
+    def _with_taken(self, records: pl.DataFrame, table: pl.DataFrame, at: pl.Series) -> pl.DataFrame:
+        taken = as_map(self.take)
+        new = renamed(table, taken).with_columns(pl.col(pl.Categorical).cast(pl.String))[at]
+        if self.unmatched == "keep" and (both := {name: name for name in taken if name in records.columns}):
+            new, old = alike([new, renamed(records, both)])
+            new = new.with_columns(new[name].zip_with(at.is_not_null(), old[name]) for name in both)
+        rows = records.with_columns(new)
+        if TYPED not in (*records.columns, *table.columns):
+            return rows
+        # A workbook's number cell is known to be one wherever it is taken to.
+        own = [pl.col(TYPED).list.set_difference(list(taken)).fill_null([])] if TYPED in records.columns else []
+        marks = (pl.when(table[TYPED].list.contains(old).gather(at)).then(pl.lit(name)) for name, old in taken.items())
+        return rows.with_columns(
+            pl.concat_list(*own, *marks if TYPED in table.columns else ()).list.drop_nulls().alias(TYPED)
+        )
+
+    def _fault(self, cause: str, where: pl.Expr) -> pl.Expr:
+        key = pl.concat_str((quoted(column(name).cast(pl.String).fill_null("")) for name in self.match), separator=", ")
+        errors = pl.concat_list(pl.struct(field=pl.lit(name), message=pl.lit(cause)) for name in self.match)
+        return fault("invalid_record", pl.lit(f"{', '.join(self.match)}: {cause}"), key + where, errors=errors)
+
+
+def _require_single_values(rows: pl.DataFrame, names: list[str], what: str) -> None:
+    for name in (name for name in names if rows.schema[name].is_nested()):
+        raise StepError(f"`{name}` is a list in {what}, and `match` needs single values")
+
+
+def _places(table: pl.DataFrame, at: pl.Series) -> pl.Expr:
+    place = pl.coalesce(pl.format("{} line {}", FILE, LINE), pl.format("{} row {}", FILE, ROW), pl.lit("a row"))
+    return pl.lit(table.select(PLACE)[at].select(place).to_series())
