@@ -101,9 +101,14 @@ def _totals(bench):
 
 
 def _formula(bench):
+    import polars as pl
+
     from noeva_dagster.rules.formulas import logic_of
 
-    formula, products = "round(price * (1 - quantity / 100), 2)", catalogue()
+    formula, products = (
+        "round(price * (1 - quantity / 100), 2)",
+        pl.concat([catalogue().select("price", "quantity")] * 10),
+    )
     written, logic = (
         _step({"action": "rules", "rules": [rule]}, products)[0]
         for rule in ({"set": {"sale": formula}}, {"transform": {"sale": logic_of(formula)}})

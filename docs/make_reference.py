@@ -12,6 +12,7 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.step import Step
 from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.model.options import Options
+from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.steps.parse.layouts import Layout
 from noeva_dagster.tasks.task import Task
 
@@ -67,6 +68,12 @@ def section(title, model, shown, without=()):
                 yield from section(f"### In `{model.yaml_key(name)}`", part, shown)
 
 
+def functions():
+    rows = (f"| `{function.signature}` | {function.meaning} |" for function in FUNCTIONS.values())
+    introduction = "In formulas and in JSONLogic. A missing argument gives a missing result, unless it says otherwise."
+    return "\n".join(["### Functions", "", introduction, "", "| Function | Gives |", "|---|---|", *rows, ""])
+
+
 def reference():
     shown = set()
     sections = [INTRODUCTION, *section("## The pipeline", Pipeline, shown), *section("## Every step", Step, shown)]
@@ -75,6 +82,8 @@ def reference():
         if base not in shown:
             sections += section("## Every task", Task, shown, Step.model_fields)
         sections += section(f"## {name}", action, shown, base.model_fields)
+        if name == "rules":
+            sections.append(functions())
         if name == "parse":
             sections += section("### A layout", Layout, {*shown, ParseOptions, Field})
     return "\n".join(sections)

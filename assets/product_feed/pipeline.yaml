@@ -5,7 +5,6 @@ params:
   products: sources/products.csv
   prices: sources/prices.json
   stock: sources/stock.xml
-  types: sources/types.csv
   output: out
 dead_letters: refused
 steps:
@@ -29,7 +28,15 @@ steps:
     depends: [products, prices, stock]
     missing: drop
 
-  - {name: types_file, action: read, from: "{{types}}", depends: none}
+  - name: types_file
+    action: read
+    depends: none
+    files:
+      types.csv: |
+        keyword,product_type
+        mill,Kitchen > Tools
+        pan,Kitchen > Cookware
+        apron,Kitchen > Linen
   - {name: types, action: parse, format: csv}
   - name: with_type
     description: The first keyword that the title holds gives the product's type.

@@ -47,6 +47,7 @@ def test_a_late_visitor_sees_a_failed_source_and_a_reconnect_gets_only_news(shop
         ("products_file", "done"),
         ("prices_file", "failed"),
         ("stock_file", "done"),
+        ("types_file", "done"),
     ]
     assert (stages["fetch"]["state"], stages["parse"]["rows"][1]["state"]) == ("failed", "skipped")
     assert [stage["share"] == 1 for stage in stages.values()] == [False, False, True, True, True]
