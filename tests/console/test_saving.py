@@ -1,6 +1,7 @@
 """What the editors make of a definition, without a browser."""
 
 import json
+import html
 import re
 
 import lxml.html
@@ -53,7 +54,7 @@ def test_any_rule_comes_back_from_its_drawing_intact(rule, is_drawn):
 
 
 def test_saving_changes_those_lines_alone_and_keeps_comments_and_line_ends(shop, console):
-    text = (shop.path / "pipeline.yaml").read_text().replace("0]}}\n", "0]}}  # why\n")
+    text = (shop.path / "pipeline.yaml").read_text().replace("> 0}\n", "> 0}  # why\n")
     text = text.replace("1.15]}}}\n", "1.15]}}}\n  # the file\n").replace("\n", "\r\n")
     definition = shop.write("pipeline.yaml", text)
     shop.run()
@@ -64,7 +65,7 @@ def test_saving_changes_those_lines_alone_and_keeps_comments_and_line_ends(shop,
 
 
 def test_rules_are_reordered_with_their_comments(shop, console):
-    text = (shop.path / "pipeline.yaml").read_text().replace("0]}}\n", "0]}}  # why\n")
+    text = (shop.path / "pipeline.yaml").read_text().replace("> 0}\n", "> 0}  # why\n")
     definition = shop.write("pipeline.yaml", text)
     shop.run()
     assert Editor(console, RULES).send(do="down rules.0").save()
@@ -136,3 +137,11 @@ def test_the_mapping_of_any_format_opens_with_its_rows_and_no_change(shop, conso
     shop.run()
     editor = Editor(console, f"/projects/product_feed/mapping?step={step}").send()
     assert re.search("rows would pass, and 0 would be refused.*0017.*no change to save", editor.text)
+
+
+def test_a_formula_stays_one_when_it_is_changed(shop, console):
+    shop.run()
+    editor = Editor(console, RULES)
+    assert "keep quantity > 0" in html.unescape(editor.text)
+    assert editor.save({"rules.0.when.items.0.value": "5"})
+    assert "keep: quantity > 5" in (shop.path / "pipeline.yaml").read_text().replace('"', "")
