@@ -118,7 +118,7 @@ class _Mapping:
 
 
 def _steps(request: PageRequest) -> tuple[list[Parse], Parse | None]:
-    steps = [step for step in request.pipeline.bind().steps if isinstance(step, Parse) and not step.layouts]
+    steps = [step for step in request.pipeline.bind().steps if isinstance(step, Parse) and not step.types_rows]
     return steps, next((step for step in steps if step.name == request.query.get("step", step.name)), None)
 
 

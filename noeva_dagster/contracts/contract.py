@@ -99,6 +99,12 @@ def read_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.Dat
     return pl.DataFrame(columns), pl.concat(faults)
 
 
+def as_far_as_typed(rows: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
+    """Refuses nothing. It types the fields that the rows have, and a value that would be refused becomes missing."""
+    present = {name: field for name, field in fields.items() if {*field.sources(name)} <= {*rows.columns}}
+    return rows.with_columns(read_fields(rows, present)[0].get_columns())
+
+
 def _single_values(rows: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
     """One repeated element makes a list of its whole column. Only the rows that do repeat it are at fault."""
     lists = [rows[name] for name in names if rows.schema[name] == pl.List]

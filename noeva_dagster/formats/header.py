@@ -28,6 +28,7 @@ class Header:
     positions: list[int]  # the columns that need reading
     preamble: dict[str, PreambleLine]
     warnings: list[str]
+    above: Sequence[Line]
 
 
 def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
@@ -76,6 +77,7 @@ def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], opt
         positions=sorted({*fields.values(), *skip_columns.values(), *(range(width) if options.continued else ())}),
         preamble={name: PreambleLine(name, each, above, delimiter, width) for name, each in options.preamble.items()},
         warnings=_rows_above(above, delimiter, len(cells)) if options.header is True else [],
+        above=above,
     )
 
 
@@ -130,7 +132,7 @@ def _all_fields(names: Sequence[str], line: Line, options: TableOptions) -> dict
     fields: dict[str, int] = {}
     for position, written in enumerate(names):
         name = written if written.strip() else f"column_{position + 1}"
-        if name in fields or name in HIDDEN or name in options.constants or name in options.preamble:
+        if name in fields or name in HIDDEN or any(name in added for added in options.added_fields.values()):
             cause = "a name in the header appears twice or is already in use; name the fields in `columns`"
             raise UnreadableFile(cause, line.number, repr(cut(name, 80)))
         fields[name] = position

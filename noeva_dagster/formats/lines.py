@@ -13,6 +13,7 @@ class Line:
     number: int
     text: str
     readings: dict[str, list[str]]  # its cells, by each delimiter that might apply
+    typed: Sequence[str] = ()  # those that are a workbook's numbers or dates
 
     @property
     def is_blank(self) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
+import polars as pl
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
@@ -113,6 +114,10 @@ class TableOptions(ReaderOptions):
     preamble: dict[str, Regex] = Field(default_factory=dict)
     """Field: a regular expression with one group, searched in each line above the header. No match refuses the
     file. Where such a line comes again among the rows, its value holds from there on."""
+    facts: dict[str, RowRegex] = Field(default_factory=dict)
+    """Field: a regular expression with one group, searched in every line. Its value holds for the rows above and
+    below, and its line is no row. Where it comes with another value, the next statement starts. No match refuses the
+    file."""
     continued: Names = Field(default_factory=list)
     """Fields whose text may run on. A row that fills only these is joined, with a space, to the row directly above."""
     fill_down: Annotated[FillDown, BeforeValidator(_as_fill_down, json_schema_input_type=FillDown | Names)] | None = (
@@ -130,7 +135,7 @@ class TableOptions(ReaderOptions):
 
     @property
     def added_fields(self) -> dict[str, Collection[str]]:
-        return {"preamble": self.preamble, **super().added_fields}
+        return {"preamble": self.preamble, "facts": self.facts, **super().added_fields}
 
     @property
     def needed_names(self) -> list[str]:
@@ -143,6 +148,9 @@ class TableOptions(ReaderOptions):
         return [*(("continued", name) for name in self.continued), *(("fill_down", name) for name in filled)]
 
     def check_table(self) -> None:
+        for field, pattern in self.facts.items():
+            if len(pl.Series([""]).str.extract_groups(f"()(?:{pattern})").struct.fields) != 2:
+                raise OptionError("needs exactly one group in parentheses, around the value", "facts", field)
         if self.header is False and self.needed_names:
             raise OptionError("with `header: false`, columns have positions and no names", "columns")
         if self.header is False and self.preamble:

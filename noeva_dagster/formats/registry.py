@@ -3,12 +3,15 @@
 from typing import BinaryIO, Literal
 
 from noeva_dagster.formats import (
+    camt,
     csv_reader,
     csv_writer,
     google,
     html_reader,
     json_reader,
+    mt940,
     ods_reader,
+    ofx,
     parquet,
     text_writer,
     xls_reader,
@@ -33,6 +36,9 @@ READERS = {
     "json": json_reader.JSON,
     "jsonl": json_reader.JSON_LINES,
     "xml": xml_reader.XML,
+    "camt": camt.CAMT,
+    "mt940": mt940.MT940,
+    "ofx": ofx.OFX,
 }
 WRITERS = {
     "csv": csv_writer.CSV,

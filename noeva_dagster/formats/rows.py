@@ -5,15 +5,17 @@ import pickle
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
 
 import polars as pl
 
+from noeva_dagster.contracts.field import Field
 from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD
 from noeva_dagster.formats.options import PathOptions, ReaderOptions
 from noeva_dagster.model.errors import UnreadableFile
-from noeva_dagster.model.records import HIDDEN
+from noeva_dagster.model.records import HIDDEN, LINE, ROW, TYPED
 
 Cell = str | list[str] | None
 
@@ -30,6 +32,15 @@ class Block(NamedTuple):
         return sum(frame.estimated_size() for frames in self for frame in frames)
 
 
+class Section(NamedTuple):
+    """A part of a file, such as one statement. It may have no rows."""
+
+    row: int  # its first
+    line: int
+    values: dict[str, str | None]
+    typed: Sequence[str] = ()  # those that were number or date cells
+
+
 @dataclass
 class Rows:
     """None may go on before the file has been read to its end, so blocks beyond `room` bytes wait in `scratch`."""
@@ -40,6 +51,8 @@ class Rows:
     filtered: int = 0
     problem: UnreadableFile | None = None  # the whole file, or with `emit: partial` the rest of it
     warnings: list[str] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+    section_fields: Sequence[str] = ()  # which each row takes from its section, once all are known
     _blocks: list[Block] = field(default_factory=list)
     _spilled: IO[bytes] | None = None
 
@@ -52,6 +65,23 @@ class Rows:
             pickle.dump(block, self._spilled)
 
     def blocks(self) -> Iterator[Block]:
+        if not (self.sections and self.section_fields):
+            return self._as_added()
+        placed = partial(self._with_section, self.section_table())
+        return (Block(*(list(map(placed, parts)) for parts in block)) for block in self._as_added())
+
+    def section_table(self) -> pl.DataFrame:
+        row, line, values, typed = zip(*self.sections, strict=True)
+        places = [pl.Series(ROW, row, pl.UInt32), pl.Series(LINE, line, pl.UInt32)]
+        marks = [pl.Series(TYPED, list(map(list, typed)), pl.List(pl.String))] if any(typed) else []
+        return pl.DataFrame([*(cells(name, [each[name] for each in values]) for name in values[0]), *places, *marks])
+
+    def _with_section(self, sections: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+        own = sections[sections[ROW].search_sorted(rows[ROW], side="right") - 1]
+        marks = [rows[TYPED].list.concat(own[TYPED])] if TYPED in own.columns and TYPED in rows.columns else []
+        return rows.with_columns(*(own[name] for name in self.section_fields), *marks)
+
+    def _as_added(self) -> Iterator[Block]:
         yield from self._blocks
         if spilled := self._spilled:
             with spilled:
@@ -82,6 +112,7 @@ class Reader(NamedTuple):
     read: Callable[[BinaryIO, Any, Rows], Rows]
     has_lines: bool = False  # a record's line in the file shows what it said
     find_header: Callable[[BinaryIO, Any], object] | None = None  # raises `UnreadableFile`, without reading the rows
+    contract: Callable[[pl.DataFrame], dict[str, Field]] | None = None  # for these rows, if the format has its own
 
 
 def cells(name: str, values: Sequence[Cell]) -> pl.Series:

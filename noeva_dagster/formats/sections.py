@@ -11,6 +11,7 @@ from functools import cached_property
 
 import polars as pl
 
+from noeva_dagster.formats.facts import FACT
 from noeva_dagster.formats.grid import CELLS, KINDS, OUTSIDE_TABLE, PLAIN, WIDTH, Table, width_of
 from noeva_dagster.formats.lines import filled_width, plain_name
 from noeva_dagster.formats.options import TableOptions
@@ -99,7 +100,8 @@ class Sections:
             for rule in self._options.skip
             if rule.table is None
         ]
-        return pl.when(pl.any_horizontal(rules)).then(pl.lit("`skip`")) if rules else pl.lit(None, pl.String)
+        why = pl.when(pl.any_horizontal(rules)).then(pl.lit("`skip`")) if rules else pl.lit(None, pl.String)
+        return pl.when(FACT).then(pl.lit("`facts`")).otherwise(why) if self._options.facts else why
 
     def _look_through(self, grid: pl.DataFrame) -> _Findings:
         self._grid, found = grid, _Findings()
@@ -112,6 +114,7 @@ class Sections:
             at for line in self._header.preamble.values() for at in line.candidates(grid, grid[WHY].is_not_null())
         }
         headers = self._header_candidates() if self._known else set()
+        headers -= set(grid[FACT].arg_true()) if self._options.facts else set()
         outside = set((grid[KINDS] == OUTSIDE_TABLE).arg_true()) if KINDS in grid.columns else set()
         pending, at = iter(sorted(skipped_tables | preambles | headers | outside)), -1
         while (at := at + 1 if self._section else next((n for n in pending if n > at), grid.height)) < grid.height:

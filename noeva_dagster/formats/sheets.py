@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from noeva_dagster.formats.grid import CELLS, KINDS, OUTSIDE_TABLE, PLAIN, Grids, Table, grid_of
+from noeva_dagster.formats.grid import CELLS, KINDS, OUTSIDE_TABLE, PLAIN, TYPED_CELL, Grids, Table, grid_of
 from noeva_dagster.formats.header import Header, NoHeader, find_header
 from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD, MAX_LINES_TO_HEADER, MAX_ROWS
 from noeva_dagster.formats.lines import Line, filled_width
@@ -47,7 +47,8 @@ class Row:
     @property
     def line(self) -> Line:
         cells = [] if self.kinds == [OUTSIDE_TABLE] else self.cells  # text around a table is never its header
-        return Line(self.number, "\t".join(self.cells[: filled_width(self.cells)]), {"\t": cells})
+        typed = [cell for cell, kind in zip(self.cells, self.kinds, strict=True) if kind == TYPED_CELL]
+        return Line(self.number, "\t".join(self.cells[: filled_width(self.cells)]), {"\t": cells}, typed)
 
 
 class MergedCells:

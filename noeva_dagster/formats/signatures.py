@@ -13,6 +13,7 @@ _SIGNATURES = {
     rb"<(!doctype\s+html|html|head|body|table|meta|style|div)\b": (
         "an HTML page: a table, for which set `format: html`, or an error page saved by a failed download"
     ),
+    rb"(?s)(\xef\xbb\xbf)?\s*(OFXHEADER:|<\?xml.*<\?OFX )": "an OFX statement; set `format: ofx`",
     rb"(\xef\xbb\xbf)?\s*<\?xml\b": "an XML document",
 }
 SIGNATURE_BYTES = 512

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from noeva_dagster.formats import continued
+from noeva_dagster.formats.facts import Facts
 from noeva_dagster.formats.fill_down import Filling
 from noeva_dagster.formats.grid import (
     CELLS,
@@ -22,7 +23,7 @@ from noeva_dagster.formats.grid import (
 )
 from noeva_dagster.formats.header import Header
 from noeva_dagster.formats.options import TableOptions
-from noeva_dagster.formats.rows import Block, Reader, Rows
+from noeva_dagster.formats.rows import Block, Reader, Rows, Section
 from noeva_dagster.formats.sections import EXPECTED, OTHER_HEADER, Sections, preamble_column
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.patterns import Pattern
@@ -55,8 +56,10 @@ def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Ro
     except UnreadableFile as problem:
         return Rows(problem=problem)
     rows.warnings, filling = table.header.warnings, options.fill_down and Filling(options.fill_down)
+    facts = Facts(options.facts, table.header) if options.facts else None
     try:
-        grids = _before_last_line(table.grids, options.last_line) if options.last_line else table.grids
+        grids = facts.marked(table.grids) if facts else table.grids
+        grids = _before_last_line(grids, options.last_line) if options.last_line else grids
         grids = map(Sections(table, options).marked, grids)
         for grid in continued.joined(grids, table.header, options.continued) if options.continued else grids:
             block = _block(rows, grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0), table.header, options)
@@ -64,8 +67,21 @@ def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Ro
     except _Rejected as problem:
         return Rows(problem=problem)
     except UnreadableFile as problem:
-        return rows.broken_by(problem, options)
+        rows = rows.broken_by(problem, options)
+    try:
+        _add_sections(rows, facts, table.header, options)
+    except UnreadableFile as problem:
+        return Rows(problem=rows.problem or problem)
     return rows
+
+
+def _add_sections(rows: Rows, facts: Facts | None, header: Header, options: TableOptions) -> None:
+    """So that a statement with no rows is known too."""
+    common = {name: line.value for name, line in header.preamble.items()} | options.constants
+    if (facts or header.preamble) and (rows.found or not rows.problem):
+        sections = facts.sections() if facts else [Section(1, header.line.number, {})]
+        rows.sections = [section._replace(values=common | section.values) for section in sections]
+        rows.section_fields = list(options.facts)
 
 
 def _before_last_line(grids: Grids, pattern: str) -> Grids:

@@ -11,7 +11,7 @@ import polars as pl
 from lxml import etree
 from pydantic import Field
 
-from noeva_dagster.formats.options import DocumentOptions
+from noeva_dagster.formats.options import DocumentOptions, TextOptions
 from noeva_dagster.formats.paths import RECORD_PATH, SAFE_XML, xml_syntax
 from noeva_dagster.formats.rows import Block, Reader, Rows, cells, check_found_names, check_none_absent
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
@@ -75,10 +75,14 @@ def _until_broken(
     try:
         yield from records
     except etree.XMLSyntaxError as error:
-        cause = "the file is not well-formed XML, or is cut short"
-        if re.search("Entity '.*' not defined", error.msg):
-            cause = "the file uses an entity that is undeclared or external, and those are never read"
-        problems.append(UnreadableFile(cause, error.lineno or None, cut(error.msg, 120)))
+        problems.append(broken_xml(error))
+
+
+def broken_xml(error: Any) -> UnreadableFile:
+    cause = "the file is not well-formed XML, or is cut short"
+    if re.search("Entity '.*' not defined", error.msg):
+        cause = "the file uses an entity that is undeclared or external, and those are never read"
+    return UnreadableFile(cause, error.lineno or None, cut(error.msg, 120))
 
 
 def _records(stream: BinaryIO, options: XmlOptions, warnings: list[str]) -> Iterator[tuple[int, Values]]:
@@ -114,7 +118,7 @@ def _elements(stream: BinaryIO, options: XmlOptions) -> Iterator[Element]:
     path = options.records or ""
     steps, from_root = path.lstrip("./").split("/"), re.match("/[^/]", path) is not None
     last_place, is_record = None, False
-    for _, element in _events(stream, options, "{*}" + steps[-1].rpartition(":")[2]):
+    for _, element in ended_elements(stream, options, "{*}" + steps[-1].rpartition(":")[2]):
         if (place := (element.getparent(), element.tag)) != last_place:
             last_place = place
             is_record = _is_at(element, steps, from_root, options.namespaces) and not any(
@@ -124,14 +128,14 @@ def _elements(stream: BinaryIO, options: XmlOptions) -> Iterator[Element]:
             yield element
 
 
-def _events(stream: BinaryIO, options: XmlOptions, tag: str) -> Any:
+def ended_elements(stream: BinaryIO, options: TextOptions, *tags: str) -> Any:
     stream.seek(0)
     source: Any = stream
     # libxml2 knows other encodings than Python does, and by other names.
     if is_given := "encoding" in options.model_fields_set:
         source = codecs.EncodedFile(stream, "utf-8", options.encoding)
     encoding = "utf-8" if is_given else None
-    return etree.iterparse(source, tag=tag, encoding=encoding, remove_comments=True, remove_pis=True, **SAFE_XML)
+    return etree.iterparse(source, tag=tags, encoding=encoding, remove_comments=True, remove_pis=True, **SAFE_XML)
 
 
 def _is_at(element: Element, steps: list[str], from_root: bool, namespaces: Mapping[str, str]) -> bool:

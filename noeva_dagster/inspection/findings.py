@@ -20,7 +20,7 @@ from noeva_dagster.inspection.parsing import Parsing, propose_parsing
 from noeva_dagster.inspection.table_rows import table_rows
 from noeva_dagster.inspection.words import language_of, role_of
 from noeva_dagster.model.errors import UnreadableFile
-from noeva_dagster.model.records import FAULT, IDENTITY, ROW, TEXT, alike
+from noeva_dagster.model.records import FAULT, IDENTITY, ROW, TEXT, alike, fields_of
 
 _EVIDENCE = 5_000  # rows
 
@@ -64,12 +64,14 @@ def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = No
 
 
 def _fullness(findings: Findings) -> int:
-    return findings.rows.height * (len(findings.fields) - 1)
+    return findings.rows.height * (len(fields_of(findings.rows)) - 1)
 
 
 def _inspect(name: str, stream: BinaryIO, encoding: str | None, sheet: str | None) -> Findings:
     parsing = propose_parsing(stream, encoding, sheet)
     found, rows = _read(parsing, stream)
+    if parsing.is_typed:
+        return Findings(name, parsing, {}, found, rows)
     columns, fields = _propose(rows, parsing)
     around, records = [line.text for line in parsing.above], rows
     if parsing.table:
@@ -102,7 +104,7 @@ def _read(parsing: Parsing, stream: BinaryIO) -> tuple[Rows, pl.DataFrame]:
     found = parsing.read(stream)
     if found.problem and not found.found:
         raise found.problem
-    names = [*parsing.options["columns"], *parsing.options.get("preamble", ())]
+    names = [*parsing.options.get("columns", ("account", "date", "amount")), *parsing.options.get("preamble", ())]
     empty = pl.DataFrame(schema={**dict.fromkeys(names, pl.String), **IDENTITY})
     return found, pl.concat(alike([empty, *found.passed]), how="diagonal").drop(TEXT, strict=False)
 

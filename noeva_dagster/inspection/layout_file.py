@@ -51,6 +51,9 @@ def _layouts_beside(target: Path) -> Layouts:
 
 
 def _lines(findings: Findings, neighbours: Layouts) -> Iterator[str]:
+    if findings.parsing.is_typed:
+        yield from ("parse:", *indented(parse_options(findings.parsing)))
+        return
     names = _common_names(findings.fields, neighbours)
     options: dict[str, Any] = findings.parsing.options | {
         "columns": {names.get(k, k): v for k, v in findings.parsing.options["columns"].items()}
@@ -86,7 +89,7 @@ def _renamed(options: dict[str, Any], names: dict[str, str], *keys: str) -> dict
 
 def _common_names(fields: dict[str, Proposal], neighbours: Layouts) -> dict[str, str]:
     """For the first field of each common kind: what the other layouts call it, or else its name in English."""
-    in_use = [name for layout in neighbours.values() for name in layout.fields]
+    in_use = [name for layout in neighbours.values() for name in layout.schema]
     names: dict[str, str] = {}
     for role in _COMMON:
         fitting_type = {"date": "is_date"}.get(role, "is_number")

@@ -7,12 +7,13 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from noeva_dagster.formats import csv_reader, html_reader, ods_reader, xls_reader, xlsx_reader
+from noeva_dagster.formats import camt, csv_reader, html_reader, mt940, ods_reader, ofx, xls_reader, xlsx_reader
 from noeva_dagster.formats.lines import Line
-from noeva_dagster.formats.registry import ParseOptions
+from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.formats.sheets import Sheet, chosen_sheets
-from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html, other_format
+from noeva_dagster.formats.signatures import is_html, other_format
+from noeva_dagster.formats.statements import START_BYTES
 from noeva_dagster.inspection import documents
 from noeva_dagster.inspection.table import FoundTable, find_table
 from noeva_dagster.inspection.vocabulary import WINDOWS_ENCODINGS
@@ -38,9 +39,16 @@ class Parsing:
             return {name: name for name in self.options["columns"]}
         return dict(zip(self.options["columns"], [*self.table.names, *[""] * self.table.width], strict=False))
 
+    @property
+    def is_typed(self) -> bool:
+        """Whether the format has its own fields."""
+        return READERS[self.options["format"]].contract is not None
+
     def read(self, stream: BinaryIO, **others: Any) -> Rows:
         stream.seek(0)
-        options = ParseOptions.model_validate(self.options | others | {"emit": "partial"}, context=FILLED)
+        options = ParseOptions.model_validate(
+            self.options | others | ({} if self.is_typed else {"emit": "partial"}), context=FILLED
+        )
         return options.read_rows(stream)
 
     def with_table(self, lines: list[Line]) -> "Parsing":
@@ -58,7 +66,7 @@ class Parsing:
 
 
 def propose_parsing(stream: BinaryIO, encoding: str | None, sheet: str | None) -> Parsing:
-    start = stream.read(SIGNATURE_BYTES)
+    start = stream.read(START_BYTES)
     stream.seek(0)
     given = {"encoding": encoding} if encoding else {}
     first = start.removeprefix(codecs.BOM_UTF8).lstrip()
@@ -69,6 +77,13 @@ def propose_parsing(stream: BinaryIO, encoding: str | None, sheet: str | None) -
         return _workbook("xls", xls_reader.sheets(stream), sheet)
     if start.startswith(b"PAR1\x15"):
         return Parsing(documents.parquet_options(stream))
+    for format_, is_one in (("camt", camt.is_camt), ("ofx", ofx.is_ofx), ("mt940", mt940.is_mt940)):
+        if is_one(start):
+            needs_one = format_ == "mt940" and not encoding and not _is_utf8(stream)
+            return Parsing(
+                {"format": format_} | ({"encoding": "cp1252"} if needs_one else given),
+                {"encoding": _GUESSED} if needs_one else {},
+            )
     if is_html(start):
         return _page(stream, encoding)
     if re.match(rb"<[?!A-Za-z]", first):

@@ -14,14 +14,14 @@ from noeva_dagster.inspection.findings import Findings
 from noeva_dagster.inspection.parsing import Parsing
 from noeva_dagster.model.errors import counted, cut, printable
 from noeva_dagster.model.placeholders import as_text
-from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW
+from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW, fields_of
 
 
 def as_steps(findings: Findings, shown: int) -> str:
     members = [f"members: {flow(findings.members)}"] if findings.members else []
     parse = ["action: parse", *members, *parse_options(findings.parsing)]
     validate = ["action: validate", "fields:", *indented(field_lines(findings.fields))]
-    steps = ["- name: rows", *indented(parse), "- name: checked", *indented(validate)]
+    steps = ["- name: rows", *indented(parse), *(["- name: checked", *indented(validate)] if findings.fields else [])]
     return "\n".join(map(printable, [*comments(findings, shown), *indented(steps)]))
 
 
@@ -41,7 +41,7 @@ def comments(findings: Findings, shown: int) -> Iterator[str]:
         *(f"Above the table, line {line.number}: {cut(line.text, 100)}" for line in above[:8]),
         *(["To take a field from such a line, see `preamble`."] if above else []),
         "",
-        *_first_rows(rows.head(shown), list(findings.parsing.options["columns"])),
+        *_first_rows(rows.head(shown), list(findings.parsing.options.get("columns", fields_of(rows)))),
         "",
         *(f"Note: {warning}" for warning in found.warnings),
         *([f"The file breaks at line {found.problem.line}: {found.problem}"] if found.problem else []),

@@ -22,12 +22,15 @@ SUMMARY, FILES = "summary", "files"  # what a program adds to a record
 SUMMARIZED = "_summarized"  # present while SUMMARY is the text of a JSON document
 WHY = "_why"  # why a record was filtered
 FAULT = "_fault"  # why a record was refused
+START, END = "_start", "_end"  # of a section: the days of its balances
 RECORDS, DESTINATION = "records", "destination"  # fields of a file that was made from rows, and of one delivered
 
 # A stream is what a step gave: `<step>`, or that name with one of these endings.
 CATCH_STREAM, FILES_STREAM = ".catch", ".files"
 DEAD_STREAM, DROPPED_STREAM = ".dead", ".dropped"
 CORRECTED_STREAM = ".corrected"  # the records that a step fixed or discarded
+SECTIONS_STREAM = ".sections"  # what the parts of each file say of themselves, such as a statement's balances
+HELD_STREAM = ".held"  # the records that wait behind one dead letter
 LOCATED_STREAM = ".located"  # where, in this run, the record of each correction is
 
 PLACE = (FILE, ROW, LINE)

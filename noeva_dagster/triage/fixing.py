@@ -193,9 +193,10 @@ class Triage:
     def _contract(self, pipeline: Pipeline, letter: Record) -> Contract | None:
         """That of the step itself. For a row that `parse` refused, its layout's, or that of the step after it."""
         graph, step = pipeline.graph, self._step_now(letter["step"], letter["run_id"])
-        if isinstance(parse := graph.steps.get(step), Parse) and parse.layouts:
-            layout = parse.all_layouts(pipeline.code_folder).get(letter["values"].get(LAYOUT))
-            return layout.contract if layout else None
+        if isinstance(parse := graph.steps.get(step), Parse) and parse.types_rows:
+            layout = parse.all_layouts(pipeline.code_folder).get(letter["values"].get(LAYOUT, ""))
+            currency = pl.DataFrame({"currency": [letter["values"].get("currency")]})
+            return Contract.model_construct(fields=layout.fields_for(currency)) if layout else None
         is_parse = step in graph.steps and graph.steps[step].takes is Kind.FILES
         steps = [
             graph.steps[name] for name in graph.steps if (step in graph.inputs(name) if is_parse else name == step)

@@ -1,7 +1,7 @@
 """What the editors make of a definition, without a browser."""
 
-import json
 import html
+import json
 import re
 
 import lxml.html

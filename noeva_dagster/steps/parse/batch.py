@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 import polars as pl
 
-from noeva_dagster.contracts.contract import apply_fields
+from noeva_dagster.contracts.contract import apply_fields, as_far_as_typed
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.formats.rows import Block
 from noeva_dagster.model.errors import StepError, UnreadableFile
@@ -30,12 +30,20 @@ class Batch:
         self._origins: dict[str, int] = {}
         self.size = 0.0
 
-    def add(self, block: Block, file: Record, fit: Fit | None) -> None:
+    def _added(self, file: Record, fit: Fit | None) -> list[pl.Expr]:
         types = {**self._carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}
         added = [pl.lit(value, pl.String).alias(name) for name, value in (fit.fields if fit else {}).items()]
-        added += [pl.lit(file[name], dtype).alias(name) for name, dtype in types.items()]
+        return added + [pl.lit(file[name], dtype).alias(name) for name, dtype in types.items()]
+
+    def sections(self, table: pl.DataFrame, file: Record, fit: Fit | None) -> pl.DataFrame:
+        """With the types that its rows get."""
+        table = table.with_columns(self._added(file, fit))
+        return as_far_as_typed(table, fit.layout.fields_for(table)) if fit else table
+
+    def add(self, block: Block, file: Record, fit: Fit | None) -> None:
+        added = self._added(file, fit)
         own = {name for parts in block for part in parts for name in part.columns}
-        for name in self._carried.keys() & ({*own, *fit.layout.fields, *fit.fields} if fit else own):
+        for name in self._carried.keys() & ({*own, *fit.layout.schema, *fit.fields} if fit else own):
             raise StepError(f"`{name}` is a field both of {file['name']} and of its rows; rename one of them")
         placed = Block(*([part.with_columns(added) for part in parts] for parts in block))
         self._blocks[fit.layout.name if fit else None].append(placed)
@@ -68,7 +76,8 @@ class TypedBatch(Batch):
     def __init__(self, layouts: Layouts, carried: Types, corrected: Corrected) -> None:
         super().__init__([], carried, corrected)
         self._layouts = layouts
-        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **carried, LAYOUT: pl.String, **IDENTITY})
+        self._kept = {**carried, **({} if "" in layouts else {LAYOUT: pl.String()})}
+        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **self._kept, **IDENTITY})
 
     def _outcome(self) -> Outcome:
         typed, refused, dropped = [], list[pl.DataFrame](), list[pl.DataFrame]()
@@ -77,15 +86,18 @@ class TypedBatch(Batch):
             refused += read.refused
             dropped += read.dropped
             if name is not None and read.records.height:
-                verdict = apply_fields(read.records, self._layouts[name].fields)
-                typed.append(verdict.rows(read.records, [*self._carried, LAYOUT]))
+                verdict = apply_fields(read.records, self._layouts[name].fields_for(read.records))
+                typed.append(verdict.rows(read.records, list(self._kept)))
                 refused.append(verdict.refused(read.records))
-        rows = pl.concat([self._typed_empty, *(self._by_file(typed) if len(typed) > 1 else typed)], how="diagonal")
+        rows = pl.concat(
+            alike([self._typed_empty, *typed]) if len(typed) < 2 else self._in_order(typed), how="diagonal"
+        )
         return Outcome(rows, refused, records_in=0, dropped=dropped)
 
-    def _by_file(self, typed: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
+    def _in_order(self, typed: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
         files = []
+        empty, *typed = alike([self._typed_empty, *typed])
         for rows in typed:
             starts = [*rows[ORIGIN].ne_missing(rows[ORIGIN].shift()).arg_true(), rows.height]
             files += [rows[start:end] for start, end in pairwise(starts)]
-        return sorted(files, key=lambda rows: self._origins[rows[ORIGIN][0]])
+        return [empty, *sorted(files, key=lambda rows: self._origins[rows[ORIGIN][0]])]

@@ -55,7 +55,7 @@ def _but_for_the_name(
         problem = problems[layout.name] = UnreadableFile("the file's name does not fit its `match`")
         try:
             _tried(layout, stream, new_rows)
-            problem.share = float(any(isinstance(source, str) for source in layout.parse.sources.values()))
+            problem.share = float(layout.knows_its_files)
         except UnreadableFile:
             problem.share = -1
     return problems

@@ -6,12 +6,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import polars as pl
+import pydantic
 from pydantic import ValidationError
 
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field, Fields
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.formats.registry import ParseOptions
+from noeva_dagster.formats.statements import OF_STATEMENT
 from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
 from noeva_dagster.model.mistakes import explained, located
 from noeva_dagster.model.options import FILLED, Options, Regex
@@ -28,8 +30,9 @@ class Layout(Options):
 
     parse: ParseOptions
     """The options of `parse` that read these files. Without `columns`, those that `fields` are read from."""
-    fields: Fields
-    """As in `validate`. Fields from `preamble`, `constants` and `match` go on as text without being listed."""
+    fields: Fields = pydantic.Field(default_factory=dict)
+    """As in `validate`. Fields from `preamble`, `facts`, `constants` and `match` go on as text without being listed.
+    A bank statement's format needs none: these then add to its own, or replace them."""
     match: Regex | None = None
     """Only for files in whose name this is found. Its named groups become fields."""
     description: str | None = None
@@ -41,7 +44,8 @@ class Layout(Options):
 
     @property
     def file_fields(self) -> list[str]:
-        return [*(name for fields in self.parse.added_fields.values() for name in fields), *self.groups]
+        added = [*(name for fields in self.parse.added_fields.values() for name in fields), *self.groups]
+        return [*added, *(OF_STATEMENT if self.parse.reader.contract else ())]
 
     @property
     def read_fields(self) -> list[str]:
@@ -49,14 +53,17 @@ class Layout(Options):
         return list(dict.fromkeys(source for name, field in self.fields.items() for source in field.sources(name)))
 
     def check(self) -> None:
+        own = self.parse.reader.contract(pl.DataFrame()) if self.parse.reader.contract else {}
+        if not (own or self.fields):
+            raise OptionError("`fields` is required", "fields")
         with located():
-            Contract.model_validate({"fields": self.fields}, context=FILLED)
-        given = [*self.parse.sources, *self.file_fields]
+            Contract.model_validate({"fields": own | self.fields}, context=FILLED)
+        given = [*self.parse.sources, *self.file_fields, *(own.keys() - OF_STATEMENT)]
         for name in (name for name in self.groups if given.count(name) > 1 or name in HIDDEN):
             raise OptionError(f"the field name `{name}` is already in use", "match")
         if LAYOUT in (*given, *self.fields):
             raise OptionError(f"the field name `{LAYOUT}` is reserved")
-        for name, field in self.fields.items() if self.parse.columns else ():
+        for name, field in self.fields.items() if self.parse.columns or own else ():
             may_lack = field.sources(name) == [name] and (not field.required or field.default is not None)
             for source in (source for source in field.sources(name) if source not in given and not may_lack):
                 raise OptionError(f"`{source}` is none of the `columns`; {nearest(source, given)}", "fields", name)
@@ -65,16 +72,25 @@ class Layout(Options):
 class LoadedLayout:
     def __init__(self, name: str, written: Layout) -> None:
         self.name, self.written, self.parse = name, written, written.parse
-        if not self.parse.columns:
+        if not (self.parse.columns or self.parse.reader.contract):
             columns = [name for name in written.read_fields if name not in written.file_fields]
             with located("parse"):
                 self.parse = ParseOptions.model_validate(self.parse.as_written() | {"columns": columns}, context=FILLED)
-        if not written.match and not any(isinstance(source, str) for source in self.parse.sources.values()):
+        if not (written.match or self.knows_its_files):
             raise OptionError("no header name tells its files from others; give the layout a `match`", "parse")
-        unlisted = (name for name in written.file_fields if name not in (*written.fields, *written.read_fields))
-        self.fields = written.fields | dict.fromkeys(unlisted, Field(type="text", required=False))
-        self.contract = Contract.model_construct(fields=self.fields)
-        self.schema = apply_fields(pl.DataFrame(), self.fields).values.schema
+        self.schema = apply_fields(pl.DataFrame(), self.fields_for(pl.DataFrame())).values.schema
+
+    @property
+    def knows_its_files(self) -> bool:
+        """By their content alone."""
+        return bool(self.parse.reader.contract) or any(isinstance(each, str) for each in self.parse.sources.values())
+
+    def fields_for(self, rows: pl.DataFrame) -> dict[str, Field]:
+        """Only the scale of a bank statement depends on its rows."""
+        written, of_format = self.written, self.parse.reader.contract
+        fields = (of_format(rows) if of_format else {}) | written.fields
+        unlisted = (name for name in written.file_fields if name not in (*fields, *written.read_fields))
+        return fields | dict.fromkeys(unlisted, Field(type="text", required=False))
 
 
 Layouts = Mapping[str, LoadedLayout]

@@ -14,12 +14,12 @@ from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.model.errors import OptionError, UnreadableFile
 from noeva_dagster.model.options import Regex, Size, Text
-from noeva_dagster.model.records import FILE, ORIGIN, Kind, Record, digest, own_fields
+from noeva_dagster.model.records import FILE, ORIGIN, SECTIONS_STREAM, Kind, Record, alike, digest, own_fields
 from noeva_dagster.model.threads import CORES, map_ahead
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.steps.parse.batch import Batch, Corrected, TypedBatch
 from noeva_dagster.steps.parse.fitting import Fit, fitting
-from noeva_dagster.steps.parse.layouts import LAYOUT, Layouts, load_layouts
+from noeva_dagster.steps.parse.layouts import LAYOUT, Layout, Layouts, LoadedLayout, load_layouts
 
 
 class _Read(NamedTuple):
@@ -29,7 +29,7 @@ class _Read(NamedTuple):
 
 
 class Parse(ParseOptions, Parser, Preflight):
-    """Turns files into rows of text. JSON and XML may also give lists.
+    """Turns files into rows of text. JSON and XML may also give lists, and bank statements give typed fields.
 
     gzip and `.zip` files are unpacked first. A file that cannot be read is one dead letter, and so is a row of the
     wrong width. Blank lines and rows of empty fields are not records, and a repeated header is filtered. Each row has
@@ -59,14 +59,22 @@ class Parse(ParseOptions, Parser, Preflight):
 
     @property
     def types_rows(self) -> bool:
-        return self.layouts is not None
+        return self.layouts is not None or self._is_statement
+
+    @property
+    def _is_statement(self) -> bool:
+        return self.format in READERS and self.reader.contract is not None
 
     def file_fields(self, folder: Path) -> Collection[str]:
-        if self.layouts:
+        if self.types_rows:
             return [LAYOUT, *(name for each in self.all_layouts(folder).values() for name in each.written.file_fields)]
         return [name for fields in self.added_fields.values() for name in fields]
 
     def all_layouts(self, folder: Path) -> Layouts:
+        """A bank statement's format is one with no name."""
+        if self._is_statement:
+            options = {name: getattr(self, name) for name in self.model_fields_set & ParseOptions.model_fields.keys()}
+            return {"": LoadedLayout("", Layout.model_construct(parse=ParseOptions.model_construct(**options)))}
         return load_layouts(self.layouts, folder) if self.layouts else {}
 
     def check(self) -> None:
@@ -98,17 +106,21 @@ class Parse(ParseOptions, Parser, Preflight):
         memory.require_room_to_parse(int(files["size"].sum()))
         carried = {name: files.schema[name] for name in own_fields(files)}
         names = [*self.sources, *self.file_fields(context.run.code_folder)] if self.columns else []
-        batch = TypedBatch(layouts, carried, corrected) if self.layouts else Batch(names, carried, corrected)
+        batch = TypedBatch(layouts, carried, corrected) if self.types_rows else Batch(names, carried, corrected)
         found = filtered = 0
+        sections: list[pl.DataFrame] = []
         for file, rows, fit in self._read_each(files, layouts, context):
             table = file | {ORIGIN: file[ORIGIN] + context.position.table_mark}
             for block in rows.blocks():
                 if batch.size > memory.batch_size:
                     yield batch.take()
                 batch.add(block, table, fit)
+            sections += [batch.sections(rows.section_table(), table, fit)] if rows.sections else []
             if rows.problem:
                 batch.refuse(table, rows.problem)
             found, filtered = found + rows.found + bool(rows.problem), filtered + rows.filtered
+        if sections:
+            context.run.folder.save_records(self.name + SECTIONS_STREAM, pl.concat(alike(sections), how="diagonal"))
         yield replace(batch.take(), records_in=found, filtered=filtered, figures={"files_in": files.height})
 
     def _read_each(self, files: pl.DataFrame, layouts: Layouts, context: StepContext) -> Iterator[_Read]:
@@ -140,7 +152,7 @@ class Parse(ParseOptions, Parser, Preflight):
 
     def _read(self, file: Record, stream: BinaryIO, layouts: Layouts, new_rows: Callable[[], Rows]) -> _Read:
         if not self.layouts:
-            return _Read(file, self.read_rows(stream, new_rows()))
+            return _Read(file, self.read_rows(stream, new_rows()), Fit(layouts[""], {}, None) if layouts else None)
         try:
             fit = fitting(layouts.values(), stream, file["name"], new_rows)
         except UnreadableFile as problem:
