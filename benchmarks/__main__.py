@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.banks import bank_formats, book, proof
 from benchmarks.beyond import beyond
 from benchmarks.console import console
 from benchmarks.exports import exports
@@ -18,7 +19,7 @@ from benchmarks.shards import shards
 from benchmarks.statements import accounts, large, medium, startup
 from benchmarks.tasks import tasks
 
-STATEMENTS = (startup, medium, accounts, exports, layouts, large, beyond, replay, history)
+STATEMENTS = (startup, medium, accounts, exports, layouts, bank_formats, proof, book, large, beyond, replay, history)
 ALL = {
     each.__name__: each for each in (*STATEMENTS, programs, shards, tasks, services, feeds, shaping, sources, console)
 }

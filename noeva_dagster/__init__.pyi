@@ -22,6 +22,7 @@ from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLaun
 from noeva_dagster.orchestration.resources import Store as Store
 from noeva_dagster.orchestration.resources import Vault as Vault
 from noeva_dagster.rules.rule import Rule as Rule
+from noeva_dagster.steps.accumulate.step import Accumulate as Accumulate
 from noeva_dagster.steps.aggregate.step import Aggregate as Aggregate
 from noeva_dagster.steps.lookup.step import Lookup as Lookup
 from noeva_dagster.steps.merge.step import Merge as Merge
@@ -30,6 +31,7 @@ from noeva_dagster.steps.process.launches import Produced as Produced
 from noeva_dagster.steps.process.options import Input as Input
 from noeva_dagster.steps.process.step import Process as Process
 from noeva_dagster.steps.read.step import Read as Read
+from noeva_dagster.steps.reconcile.step import Reconcile as Reconcile
 from noeva_dagster.steps.rules import Rules as Rules
 from noeva_dagster.steps.serialize import Serialize as Serialize
 from noeva_dagster.steps.sort.step import Sort as Sort

@@ -105,7 +105,9 @@ class Display(Watcher):
 def _reasons(step: StepReport) -> Iterator[Text]:
     for reason in step.reasons or ():
         did = "caught" if step.caught else "refused"
-        what = "file" if reason.code == "unreadable_file" else "record"
+        what = (
+            "file" if reason.code == "unreadable_file" else "statement" if reason.code == "unreconciled" else "record"
+        )
         yield plain(
             f"{step.name} {did} {counted(reason.count, what)}: {reason.cause}",
             "yellow",
@@ -125,6 +127,10 @@ def _effects(step: StepReport) -> Iterator[Text]:
             else "did nothing"
         )
         yield plain(f"{step.name}: {rule['name']} {count} ({rule['path']})")
+    if step.figures.get("proved"):
+        yield plain(f"{step.name}: {counted(step.figures['proved'], 'statement')} proved")
+    if "new" in step.figures:
+        yield plain(f"{step.name}: {counted(step.figures['new'], 'new row')}")
     if "added" in step.figures:
         counts = (f"{step.figures[key]:,} {key}" for key in ("added", "changed", "removed"))
         yield plain(f"{step.name}: {', '.join(counts)}")

@@ -17,6 +17,7 @@ from noeva_dagster.cli.project import check, init, schema
 from noeva_dagster.cli.run import replay, run
 from noeva_dagster.cli.runs import gc, runs, trace
 from noeva_dagster.cli.services import files, poke, serve
+from noeva_dagster.cli.statements import statements
 from noeva_dagster.cli.vault import seal, vault
 from noeva_dagster.model.errors import NoevaError, describe
 
@@ -35,6 +36,7 @@ from noeva_dagster.model.errors import NoevaError, describe
         runs,
         dead_letters,
         files,
+        statements,
         feeds,
         serve,
         poke,

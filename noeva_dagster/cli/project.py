@@ -9,7 +9,7 @@ import click
 
 from noeva_dagster.model.errors import DefinitionError, NoevaError
 
-_SAMPLE = "assets/movimenti_per_conto"
+_SAMPLE = "movimenti_per_conto"
 _SCHEMA = "noeva.schema.json"
 _PROJECT_FILES = [
     "workspace.yaml",
@@ -19,22 +19,37 @@ _PROJECT_FILES = [
     "resources/noeva.yaml",
     "assets/__init__.py",
 ]
-_PROJECT_FILES += [f"{_SAMPLE}/{name}" for name in ("pipeline.yaml", "estratti/2026-01.csv", "estratti/2026-02.csv")]
+# Each example, and any that it calls.
+_EXAMPLES = {
+    name: [name] for name in (_SAMPLE, "month_end", "product_feed", "report_mensili", "backup_db", "mutation_service")
+}
+_EXAMPLES["nightly"] = ["nightly", "backup_db"]
+_MADE_BY_RUNS = {"out", ".noeva", "__pycache__"}
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
-def init(folder: Path) -> None:
-    """Make a project with a sample pipeline."""
+@click.option(
+    "--example", type=click.Choice(list(_EXAMPLES)), default=_SAMPLE, show_default=True, help="To start from."
+)
+def init(folder: Path, example: str) -> None:
+    """Make a project with an example pipeline."""
     packaged = Path(__file__).with_name("new_project")
     template = packaged if packaged.is_dir() else Path(__file__).parents[2]  # a checkout is its own template
-    if existing := [name for name in _PROJECT_FILES if (folder / name).exists()]:
+    found = (
+        path.relative_to(template) for name in _EXAMPLES[example] for path in (template / "assets" / name).rglob("*")
+    )
+    names: list[str | Path] = [
+        *_PROJECT_FILES,
+        *(path for path in found if (template / path).is_file() and _MADE_BY_RUNS.isdisjoint(path.parts)),
+    ]
+    if existing := [name for name in names if (folder / name).exists()]:
         raise NoevaError(f"{folder / existing[0]} exists already; nothing was written")
-    for name in _PROJECT_FILES:
+    for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(template / name, folder / name)
+        shutil.copy(template / name, folder / name)
     (folder / _SCHEMA).write_text(_schema_text(), encoding="utf-8")
-    sample = folder / _SAMPLE / "pipeline.yaml"
+    sample = folder / "assets" / example / "pipeline.yaml"
     sample.write_bytes(f"# yaml-language-server: $schema=../../{_SCHEMA}\n".encode() + sample.read_bytes())
     if not (settings := folder / ".vscode/settings.json").exists():
         settings.parent.mkdir(exist_ok=True)
@@ -42,7 +57,7 @@ def init(folder: Path) -> None:
     if not (folder / ".gitignore").exists():
         (folder / ".gitignore").write_text(".noeva/\n.tmp_dagster_home*/\n__pycache__/\nassets/*/out/\n", "utf-8")
     click.echo(f"Made a project in {folder}. Next:\n", err=True)
-    click.echo(f"  cd {shlex.quote(str(folder))}\n  noeva run {_SAMPLE}/pipeline.yaml\n  noeva serve", err=True)
+    click.echo(f"  cd {shlex.quote(str(folder))}\n  noeva run assets/{example}/pipeline.yaml\n  noeva serve", err=True)
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.engine.context import OnError
-from noeva_dagster.engine.protocols import Delivery, MakesFiles
+from noeva_dagster.engine.protocols import Delivery, MakesFiles, takes_only_new
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.records import CATCH_STREAM, Kind, step_of
 
@@ -40,9 +40,10 @@ def check_deliveries(graph: Graph) -> None:
             if pooling := next(
                 (earlier for earlier in path if isinstance(earlier, MakesFiles) and earlier.pools_files), None
             ):
+                only = "takes only new files" if takes_only_new(path[0]) else "gives only new rows"
                 raise graph.mistake(
                     step.name,
-                    f"`{path[0].name}` takes only new files, and `{pooling.name}` does not name its files after "
+                    f"`{path[0].name}` {only}, and `{pooling.name}` does not name its files after "
                     "them, so a delivery made from the new files alone would replace the earlier one. Name the "
                     "files after their input, put a `merge` in between, or say `if_exists`",
                 )

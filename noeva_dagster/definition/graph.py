@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from noeva_dagster.engine.programs import ProgramStep
-from noeva_dagster.engine.protocols import Delivery, NamedInputs, Remembering, takes_only_new
+from noeva_dagster.engine.protocols import Delivery, NamedInputs, Remembering, gives_all, takes_only_new
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.records import CATCH_STREAM, FILES_STREAM, Kind, step_of
@@ -92,7 +92,7 @@ class Graph:
         return list(found)
 
     def is_after_merge(self, name: str) -> bool:
-        return any(isinstance(self.steps[earlier], Remembering) for earlier in self.lineage(name))
+        return any(gives_all(self.steps[earlier]) for earlier in self.lineage(name))
 
     def may_refuse(self, name: str) -> bool:
         """A delivery refuses a file to which a program gave the name of another's."""
@@ -145,7 +145,7 @@ class Graph:
     def paths_of_new_files(self, name: str) -> Iterator[list[Step]]:
         """Each way by which records reach this step from one that takes only what is new, with nothing remembered."""
         for step in (self.steps[step_of(stream)] for stream in self.inputs(name)):
-            if takes_only_new(step):
+            if takes_only_new(step) or (isinstance(step, Remembering) and not step.gives_all):
                 yield [step]
             elif not isinstance(step, Remembering):
                 yield from ([*path, step] for path in self.paths_of_new_files(step.name))

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import polars as pl
 
+from noeva_dagster.contracts.field import Field
 from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
@@ -57,6 +58,7 @@ class RunContext:
     force: bool = False  # it may replace a later delivery
     earlier: RunFolder | None = None  # the run that it replays, or goes on from
     is_replay: bool = False
+    is_part: bool = False  # of a replay, which goes on with later arrivals
     kept_input: Collection[str] = ()  # the steps that take that run's files again
     leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
     memory: MemoryBudget = field(default_factory=MemoryBudget)
@@ -101,6 +103,7 @@ class StepPosition:
     parsers: Sequence[str] = ()  # the steps that made rows from files on the way here, this one included
     table_mark: str = ""  # added to the origins of the rows that it makes, where they need telling apart
     source_files: Callable[[], Mapping[str, SourceFile]] = dict  # by origin, of all steps behind it
+    contracts: Sequence[Mapping[str, Field]] = ()  # the fields of each step that typed its records
     consulted: Mapping[str, "StepPosition"] = field(default_factory=dict)  # the steps of its named inputs
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each stream: what it may have been before
 
@@ -111,6 +114,7 @@ class StepContext:
     report: StepReport
     position: StepPosition = field(default_factory=StepPosition)
     inputs: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # for a step that takes them apart
+    corrected: Callable[[pl.DataFrame], pl.DataFrame] = lambda records: records  # for records that arise in the step
     refused_before_cancellation: Sequence[pl.DataFrame] = ()
     shard: int | None = None
     records_before: int = 0  # in the batches that are done

@@ -14,6 +14,7 @@ from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import Shares
 
 
 class Preflight(Step):
@@ -121,8 +122,13 @@ class Remembering(StartsRecords, Stateful, Linked):
     def key_fields(self) -> list[str]:
         raise NotImplementedError
 
-    def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:
-        """For one record of that run: each field's source, and that source's row."""
+    @property
+    def gives_all(self) -> bool:
+        """Whether it gives all that it remembers. If not, it gives only what is new."""
+        return True
+
+    def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
+        """For a trace: where one of its records in that run came from."""
         raise NotImplementedError
 
 
@@ -153,6 +159,10 @@ class Delivery(Step):
 
 def takes_only_new(step: Step) -> bool:
     return isinstance(step, FileSource) and step.takes_only_new
+
+
+def gives_all(step: Step) -> bool:
+    return isinstance(step, Remembering) and step.gives_all
 
 
 def keeps_state(step: Step) -> bool:

@@ -75,6 +75,7 @@ def _attempt(
     parts = [UNTYPED, part_of(step)] if isinstance(step, Parser) and step.types_rows else [part_of(step)]
     locators = [CorrectionLocator(context, part, file_fields) for part in parts if step.makes_rows]
     corrections, balance = Corrections(context, claimed, *locators[:1]), Balance(step, context, given)
+    context.corrected = corrections.before
     context.inputs = {stream: corrections.before(records) for stream, records in inputs.items()}
     if isinstance(step, Parser):
         outcomes = step.parsed(given, context, corrections.of_new_rows)

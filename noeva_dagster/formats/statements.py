@@ -55,6 +55,12 @@ def contract_for(rows: pl.DataFrame) -> dict[str, Field]:
     return _contract(3 if has_three else 2)
 
 
+def is_pending(rows: pl.DataFrame) -> pl.Series:
+    if "status" not in rows.columns:
+        return pl.repeat(False, rows.height, eager=True)
+    return rows["status"].cast(pl.String).str.contains(f"(?i)^{PENDING}$").fill_null(False)
+
+
 class Statements:
     """A reader adds each statement's entries, and then ends it."""
 

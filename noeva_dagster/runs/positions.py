@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.engine.protocols import Remembering, StartsRecords, part_of
@@ -16,6 +17,7 @@ class StepPositions:
     def of(self, name: str, read_by: tuple[str, ...] = ()) -> StepPosition:
         graph, step = self._graph, self._graph.steps[name]
         lineage = graph.lineage(name)
+        steps_before: list[object] = [graph.steps[each] for each in lineage]
         return StepPosition(
             lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
             upstream=graph.upstream(name),
@@ -34,6 +36,7 @@ class StepPositions:
             parsers=graph.parsers(name),
             table_mark=self._step_mark(name) + self.variant(name) if step.makes_rows else "",
             source_files=partial(self._source_files, lineage),
+            contracts=[each.fields for each in steps_before if isinstance(each, Contract) and each.fields],
             consulted={other: self.of(other) for other in graph.named_inputs(name)},
             aliases={stream: self._aliases(stream) for stream in graph.inputs(name)}
             if isinstance(step, Remembering)

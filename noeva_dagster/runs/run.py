@@ -215,6 +215,7 @@ class PipelineRun:
             force=self.request.force,
             earlier=self.home.run_folder(name, basis.records_from) if basis.records_from else None,
             is_replay=self.request.replays is not None,
+            is_part=self.request.part_of is not None,
             kept_input=basis.kept_input,
             leaves_later=basis.leaves_later,
             memory=MemoryBudget(bound.memory_limit),

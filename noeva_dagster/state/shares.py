@@ -15,6 +15,7 @@ from noeva_dagster.state.tables import shares
 
 STEP = "step"  # what the step is called in a share's folder, whatever its name
 SNAPSHOT = ".snapshot"  # starts the ending of each stream that a snapshot is made of
+LASTING = "lasting"  # in the note of a share that no snapshot stands for, and that is therefore never removed
 
 
 class Shares:
@@ -24,6 +25,9 @@ class Shares:
 
     def latest(self) -> RunFolder | None:
         return next((self._folder(row["run_id"]) for row in self._rows()[-1:]), None)
+
+    def by_arrival(self) -> dict[int, RunFolder]:
+        return {row["arrival"]: self._folder(row["run_id"]) for row in self._rows()}
 
     def before(self, arrival: int) -> tuple[RunFolder | None, list[RunFolder]]:
         """The last snapshot before this arrival, and the shares between the two."""
@@ -52,6 +56,7 @@ class Shares:
         operations, rows = self._home.operations, self._rows()
         snapshots = [row["arrival"] for row in rows if row["has_snapshot"]]
         first = max((each for each in snapshots if all(each < other for other in replayable)), default=-1)
+        first = -1 if (latest := self.latest()) and latest.note(STEP).get(LASTING) else first
         needless = set(snapshots[:-1]) - {first, *replayable}
         operations.delete(shares, shares.c.arrival < first, **self._key)
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival.in_(needless), **self._key)

@@ -42,6 +42,7 @@ class StepReport(BaseModel):
     merged: int = 0
     corrected: int | None = None  # records to which a fix was applied
     discarded: int | None = None  # they count as filtered
+    gaps: int | None = None  # between statements. While there are any, the run is partial
     reused: bool | None = None  # it ran in the run that this one resumes
     exit_code: int | None = None  # of a command
     function_id: str | None = None
@@ -64,7 +65,7 @@ class StepReport(BaseModel):
 
     @property
     def is_clean(self) -> bool:
-        return not (self.status == "error" or self.dead_letters or self.tolerated)
+        return not (self.status == "error" or self.dead_letters or self.tolerated or self.gaps)
 
 
 class Summary(BaseModel):

@@ -129,6 +129,36 @@ shares = sa.Table(
     sa.Column("has_snapshot", sa.Boolean, nullable=False),  # of this share and all before it, as they now are
 )
 
+# What each `reconcile` step has proved or held.
+statements = sa.Table(
+    "statements",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("pipeline", sa.String, nullable=False),
+    sa.Column("step", sa.String, nullable=False),
+    sa.Column("origin", sa.String, nullable=False),
+    sa.Column("file", sa.String, nullable=False),
+    sa.Column("account", sa.String, nullable=False),
+    sa.Column("currency", sa.String, nullable=False),
+    sa.Column("first_day", sa.String),
+    sa.Column("last_day", sa.String),
+    sa.Column("opening", sa.String, nullable=False),
+    sa.Column("closing", sa.String, nullable=False),
+    sa.Column("last_balances", sa.JSON, nullable=False),
+    sa.Column("is_held", sa.Boolean, nullable=False),
+    sa.Column("arrival", sa.BigInteger, nullable=False),
+)
+
+accepted_gaps = sa.Table(
+    "accepted_gaps",
+    metadata,
+    sa.Column("pipeline", sa.String, primary_key=True),
+    sa.Column("step", sa.String, primary_key=True),
+    sa.Column("gap", sa.String, primary_key=True),
+    sa.Column("who", sa.String, nullable=False),
+    sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+)
+
 # The link of each `to: feed:` step, and the last good file, which is a whole blob.
 feeds = sa.Table(
     "feeds",

@@ -5,7 +5,18 @@ import polars as pl
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.engine.protocols import Remembering
 from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.model.records import CATCH_STREAM, DROPPED_STREAM, KEY, ORIGIN, ROW, WHY, Kind, column
+from noeva_dagster.model.records import (
+    CATCH_STREAM,
+    DROPPED_STREAM,
+    HELD_STREAM,
+    KEY,
+    ORIGIN,
+    PLACE,
+    ROW,
+    WHY,
+    Kind,
+    column,
+)
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.read.step import LISTING
 
@@ -24,6 +35,10 @@ def records_behind(graph: Graph, folder: RunFolder, name: str, count: str) -> pl
         return given
     if count == "merged" and isinstance(step, Remembering):
         return given.filter(~pl.struct(map(column, step.key_fields)).is_first_distinct())
+    if count == "merged" and folder.has_records(name + HELD_STREAM):
+        return given.join(folder.scan(name + HELD_STREAM), on=[ORIGIN, ROW], how="semi", maintain_order="left")
+    if count == "merged":
+        return given.join(folder.scan(name), on=PLACE, how="anti", nulls_equal=True, maintain_order="left")
     if count != "filtered":
         raise NoevaError(f"`{name}` has no count `{count}`")
     if step.takes is Kind.FILES or isinstance(step, Remembering) or not inputs:

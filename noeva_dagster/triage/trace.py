@@ -20,6 +20,7 @@ from noeva_dagster.model.records import (
     DESTINATION,
     DROPPED_STREAM,
     FILE,
+    HELD_STREAM,
     KEY,
     LINE,
     ORIGIN,
@@ -37,6 +38,7 @@ from noeva_dagster.state.corrections import corrections_of
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import Shares
 from noeva_dagster.state.tables import executions
 
 _MOST_MATCHES = 100_000  # in one stream
@@ -69,7 +71,8 @@ class _Caching(RunFolder):
 class Tracer:
     def __init__(self, pipeline: Pipeline, folder: RunFolder) -> None:
         self._graph, self._folder = pipeline.graph, _Caching(folder)
-        letters = DeadLetters(Home.of(pipeline.folder), pipeline.name)
+        self._pipeline, self._home = pipeline, Home.of(pipeline.folder)
+        letters = DeadLetters(self._home, pipeline.name)
         self._fixes = dict(_fixes_applied(pipeline, folder))
         self._letters = letters.of_run(folder.run_id).collect().rename({"file": FILE, "row": ROW, "line": LINE})
         self._streams = [
@@ -145,6 +148,8 @@ class Tracer:
         ]:
             for stream, each in found:
                 yield from self._given_by(stream, each)
+        elif isinstance(step, Remembering) and not step.gives_all:
+            yield TraceStep(name, f"not new: {self._provenance(step, record)}", True)
         else:
             yield TraceStep(name, "filtered", True)
 
@@ -157,6 +162,10 @@ class Tracer:
     def _ending(self, step: str, record: Record) -> TraceStep | None:
         for letter in same_record(self._letters.lazy().filter(step=step), record).iter_rows(named=True):
             return TraceStep(step, f"dead letter {letter['id']} ({letter['state']}): {letter['message']}", True)
+        if self._folder.has_records(step + HELD_STREAM):
+            for key in same_record(self._folder.scan(step + HELD_STREAM), record)["statement"]:
+                ending = self._ending(step, {ORIGIN: record[ORIGIN], KEY: key, ROW: None})
+                return TraceStep(step, f"held with its statement: {ending.what if ending else 'discarded'}", True)
         if self._folder.has_records(step + DROPPED_STREAM):
             for why in same_record(self._folder.scan(step + DROPPED_STREAM), record)[WHY]:
                 return TraceStep(step, f"filtered by {why}", True)
@@ -176,10 +185,11 @@ class Tracer:
             return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in fixed.items())
         if not isinstance(step, Remembering):
             return step.passage(record) if isinstance(step, Linked) else "passed"
-        by_source: dict[str, list[str]] = {}
-        for name, (source, row) in step.givers(self._folder, self._graph.inputs(step.name), record[KEY]).items():
-            by_source.setdefault(f"`{source}` ({row[FILE]}, row {row[ROW]})", []).append(name)
-        return "merged: " + "; ".join(f"{', '.join(names)} from {source}" for source, names in by_source.items())
+        return self._provenance(step, record)
+
+    def _provenance(self, step: Remembering, record: Record) -> str:
+        shares = Shares(self._home, self._pipeline.name, self._pipeline.step_keys(self._home).by_name[step.name])
+        return step.provenance(record, self._folder, self._graph.inputs(step.name), shares)
 
 
 def _fixes_applied(pipeline: Pipeline, folder: RunFolder) -> Iterator[tuple[tuple[object, ...], Record]]:

@@ -1,7 +1,10 @@
 """What a new home would deliver, given the same files in the same order with the corrections typed into them."""
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import reduce
 from itertools import count
+from operator import or_
 
 DISCARD = object()
 
@@ -81,6 +84,12 @@ class Oracle:
             name: [(key, sum(amount for other, amount in rows if other == key)) for key in dict(rows)]
             for name, rows in self.by_file().items()
         }
+
+    def proved(self):
+        return {file.name: rows for _, file, rows in self.deliveries() if all(amount != 2 for _, amount in rows)}
+
+    def book(self):
+        return list(reduce(or_, (Counter(rows) for _, _, rows in self.deliveries()), Counter()).elements())
 
     def every_row(self):
         return [row for _, _, rows in self.deliveries() for row in rows]

@@ -39,6 +39,9 @@ TABLE = [
 LOOKUP = {"action": "lookup", "table": "known", "match": "amount", "take": {"amount": "same"}}
 FORMULA = {"action": "rules", "rules": [{"set": {"amount": "round(amount * 3 / 3)"}}]}
 TOTALS = {"action": "aggregate", "by": ["_file", "id"], "fields": {"amount": {"sum": "amount"}}}
+BOOK = {"action": "accumulate", "same": ["id", "amount"]}
+# A file with the amount 2 does not add up.
+BALANCES = {"action": "rules", "rules": [{"set": {"moved": "if(amount == 2, 1, 0)", "opening": 0, "closing": 0}}]}
 # Each has `only_new`, the steps between `parse` and `serialize`, how files are named, and the oracle's view.
 KINDS = {
     "plain": (False, [CONTRACT], PER_FILE, "by_file"),
@@ -50,6 +53,9 @@ KINDS = {
     "lookup": (True, [LOOKUP], PER_FILE, "by_file"),
     "formula": (True, [FORMULA], PER_FILE, "by_file"),
     "aggregate": (True, [CONTRACT, TOTALS], PER_FILE, "totals"),
+    "reconcile": (True, [CONTRACT, BALANCES, {"action": "reconcile", "amount": "moved"}], PER_FILE, "proved"),
+    "book": (True, [CONTRACT, BOOK], {"file_name": "all.csv"}, "book"),
+    "new_rows": (True, [CONTRACT, BOOK | {"emit": "new"}], {"file_name": "{{run_id}}.csv"}, "book"),
 }
 NAMES = st.sampled_from(["a.csv", "b.csv", "c.csv"])
 # `parse` refuses the last as ragged.
@@ -61,6 +67,7 @@ class History(RuleBasedStateMachine):
     def __init__(self, kind):
         super().__init__()
         only_new, between, naming, self.view = KINDS[kind]
+        self.between = between
         self.table = TABLE if LOOKUP in between else []
         self.steps = [
             {"action": "read", "from": "in", "only_new": only_new},
@@ -135,7 +142,7 @@ class History(RuleBasedStateMachine):
 
     @rule()
     def run_without_delivering(self):
-        if self.view != "merged":  # which would remember the rows
+        if self.view != "merged" and BOOK not in self.between:  # which would remember the rows
             arrival = self.oracle.read(self.inbox)
             self.arrivals[self.number_of(self.execute(params={"deliver": False}).run_id)] = arrival
             self.failed = None
@@ -152,7 +159,7 @@ class History(RuleBasedStateMachine):
     @rule(which=ANY, fixes=st.sampled_from([True, True, False]), then_replay=st.booleans())
     def correct(self, which, fixes, then_replay):
         triage = Triage(self.pipeline())
-        if letters := [each for each in triage.letters.open().collect().to_dicts() if "repeats" not in each["cause"]]:
+        if letters := [each for each in triage.letters.open().collect().to_dicts() if is_a_row(each)]:
             letter, value = pick(letters, which), next(self.numbers) if fixes else DISCARD
             name = letter["id"]
             assert (triage.fix({name: {"amount": str(value)}}) if fixes else triage.discard([name])) == {}
@@ -196,7 +203,7 @@ class History(RuleBasedStateMachine):
     def rename_steps(self, which, says_so):
         for step in self.steps if which is None else [pick(self.steps, which)]:
             if "renamed_from" not in step:
-                is_needed = says_so or step["action"] in ("read", "merge")
+                is_needed = says_so or step["action"] in ("read", "merge", "reconcile", "accumulate")
                 step |= {"name": f"step{next(self.numbers)}", "renamed_from": step["name"] if is_needed else None}
         self.define()
         self.failed = None
@@ -268,6 +275,10 @@ class History(RuleBasedStateMachine):
 
 def pick(choices, which):
     return choices[which % len(choices)]
+
+
+def is_a_row(letter):
+    return letter["row"] and "repeats" not in letter["cause"]
 
 
 def as_row(line):

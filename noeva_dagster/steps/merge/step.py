@@ -11,7 +11,7 @@ from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError, counted
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.placeholders import as_text
-from noeva_dagster.model.records import FILE, KEY, ORIGIN, Kind, Record, digest, fields_of, origin_of
+from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
@@ -153,15 +153,18 @@ class Merge(Remembering, Preflight):
             key = key_of([pl.Series([as_text(record.get(name))]) for name in self.key_fields])
             yield self.name, folder.scan(self.name).filter(pl.col(KEY).is_in(key.implode())).collect()
 
-    def givers(self, folder: RunFolder, streams: Sequence[str], key: str) -> dict[str, tuple[str, Record]]:
+    def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
         found: dict[str, tuple[str, Record]] = {}
         for stream, source in zip(
             streams, folder.note(self.name).get("sources") or map(self._alias, streams), strict=False
         ):
-            row = folder.scan(f"{self.name}{SNAPSHOT}-{source}").filter(pl.col(KEY) == key).collect()
+            row = folder.scan(f"{self.name}{SNAPSHOT}-{source}").filter(pl.col(KEY) == record[KEY]).collect()
             given = (name for name in fields_of(row) if row.height and not is_missing(row[name])[0])
             found |= {name: (stream, row.row(0, named=True)) for name in given}
-        return found
+        by_source: dict[str, list[str]] = {}
+        for name, (stream, giver) in found.items():
+            by_source.setdefault(f"`{stream}` ({giver[FILE]}, row {giver[ROW]})", []).append(name)
+        return "merged: " + "; ".join(f"{', '.join(names)} from {source}" for source, names in by_source.items())
 
     def _shares(self, run: RunContext) -> Shares:
         return Shares(run.home, run.pipeline, run.key_of(self.name))

@@ -97,6 +97,23 @@ def _change_tables() -> None:
         sa.Column("run_id", sa.String, nullable=False),
         sa.Column("has_snapshot", sa.Boolean, nullable=False),
     )
+    texts = ("pipeline", "step", "origin", "file", "account", "currency", "opening", "closing")
+    op.create_table(
+        "statements",
+        sa.Column("id", sa.Integer, primary_key=True),
+        *(sa.Column(name, sa.String, nullable=False) for name in texts),
+        *(sa.Column(name, sa.String) for name in ("first_day", "last_day")),
+        sa.Column("last_balances", sa.JSON, nullable=False),
+        sa.Column("is_held", sa.Boolean, nullable=False),
+        sa.Column("arrival", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "accepted_gaps",
+        *key(),
+        sa.Column("gap", sa.String, primary_key=True),
+        sa.Column("who", sa.String, nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+    )
 
 
 class _Pipeline:

@@ -1,0 +1,166 @@
+"""Proves statements from their movements, and says why one does not add up.
+
+It works on a frame with the columns named here, whatever the fields are called.
+"""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+import polars as pl
+
+from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW, Record
+
+ACCOUNT, STATEMENT, CURRENCY, OPENING, CLOSING = "account", "statement", "currency", "opening", "closing"
+AMOUNT, DATE, BALANCE, IS_BOOKED = "amount", "date", "balance", "is_booked"
+NUMBER = "number"  # of the statement, among these rows
+_SHOWN = 3  # lines that may be at fault
+
+
+def numbered(rows: pl.DataFrame) -> pl.DataFrame:
+    """Without balances to be in one currency with, each currency has a running balance of its own."""
+    apart = pl.when(pl.col(OPENING).is_null()).then(CURRENCY).alias("apart")
+    keys = [each for each in (ORIGIN, ACCOUNT, STATEMENT, OPENING, CLOSING) if rows[each].count()]
+    keys_and_currency = [*map(pl.col, keys), *([apart] if rows[CURRENCY].count() else [])]
+    first = pl.int_range(pl.len(), dtype=pl.UInt32).alias(NUMBER)
+    return rows.with_columns(first).with_columns(pl.col(NUMBER).first().over(keys_and_currency or pl.lit(0)))
+
+
+def summed(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row for each statement."""
+    booked = pl.col(IS_BOOKED)
+    return (
+        rows.lazy()
+        .with_columns(
+            pl.when(booked).then(pl.col(AMOUNT, DATE, CURRENCY)).name.keep(), lacking=booked & pl.col(AMOUNT).is_null()
+        )
+        .group_by(NUMBER)
+        .agg(
+            pl.first(ORIGIN, FILE, ACCOUNT, STATEMENT, OPENING, CLOSING),
+            pl.min(ROW, LINE),
+            last_row=pl.max(ROW),
+            rows=pl.len(),
+            total=pl.sum(AMOUNT),
+            lacking=pl.sum("lacking"),
+            first_day=pl.min(DATE),
+            last_day=pl.max(DATE),
+            currencies=pl.col(CURRENCY).drop_nulls().unique().sort(),
+        )
+        .sort(NUMBER)
+        .collect()
+    )
+
+
+class Running(NamedTuple):
+    """What a statement's running balance shows."""
+
+    opening: Decimal
+    closing: Decimal
+    balances: int
+    breaks: int
+    line: int | None  # of the first break
+    expected: Decimal | None
+    found: Decimal | None
+    is_newest_first: bool
+
+
+def running_balances(rows: pl.DataFrame) -> dict[int, Running]:
+    """In the direction in which each has fewer breaks. Some banks give a balance only for each day's last row."""
+    booked = (
+        rows.lazy().filter(IS_BOOKED).sort(NUMBER, ROW, maintain_order=True).with_columns(pl.col(AMOUNT).fill_null(0))
+    )
+    found: dict[int, Running] = {}
+    for is_newest_first in (False, True):
+        ordered = booked.reverse() if is_newest_first else booked
+        # While the balance holds, each row implies the same opening one.
+        implied = pl.col(BALANCE) - pl.col(AMOUNT).cum_sum().over(NUMBER)
+        steps = ordered.with_columns(implied=implied, total=pl.sum(AMOUNT).over(NUMBER)).drop_nulls(BALANCE)
+        steps = steps.with_columns(jump=pl.col("implied").diff().over(NUMBER).fill_null(0))
+        breaks = pl.col("jump") != 0
+        statements = steps.group_by(NUMBER).agg(
+            opening=pl.first("implied"),
+            closing=pl.last("implied") + pl.first("total"),
+            balances=pl.len(),
+            breaks=breaks.sum(),
+            line=pl.col(LINE).filter(breaks).first(),
+            expected=(pl.col(BALANCE) - pl.col("jump")).filter(breaks).first(),
+            found=pl.col(BALANCE).filter(breaks).first(),
+            backwards=(pl.first(DATE) > pl.last(DATE)).fill_null(False),
+            forwards=(pl.first(DATE) < pl.last(DATE)).fill_null(False),
+        )
+        for number, *values, _, forwards in statements.collect().iter_rows():
+            own = Running(*values, is_newest_first)  # type: ignore[call-arg]
+            if number not in found or own.breaks - forwards / 2 < found[number].breaks:
+                found[number] = own
+    return found
+
+
+class Verdict(NamedTuple):
+    cause: str
+    found: str
+    difference: Decimal | None = None
+    line: int | None = None
+
+
+def flaw_of(statement: Record, running: Running | None) -> Verdict | None:
+    opening, closing, total = statement[OPENING], statement[CLOSING], statement["total"]
+    has_both = opening is not None and closing is not None
+    flaws = []
+    if running and running.breaks and running.found is not None and running.expected is not None:
+        difference = running.found - running.expected
+        found = f"on line {running.line} the balance is {running.found}, where the rows give {running.expected}"
+        flaws.append(
+            Verdict("the running balance breaks", f"{found}: a difference of {difference}", difference, running.line)
+        )
+    elif has_both and (difference := closing - opening - total):
+        found = f"{opening} and movements of {total} give {opening + total}, but it closes with {closing}"
+        flaws.append(Verdict("the statement does not add up", f"{found}: a difference of {difference}", difference))
+    elif running and (
+        ends := [(a, b) for a, b in ((opening, running.opening), (closing, running.closing)) if a not in (None, b)]
+    ):
+        stated, implied = ends[0]
+        found = f"it states {stated}, where the running balance gives {implied}: a difference of {stated - implied}"
+        flaws.append(Verdict("the running balance does not meet the statement's", found))
+    if (has_both or running) and len(statement["currencies"]) > 1:
+        flaws.append(Verdict("the statement is in several currencies", ", ".join(statement["currencies"])))
+    if (has_both or running) and statement["lacking"]:
+        flaws.append(Verdict("a movement has no amount", f"{statement['lacking']} of its rows"))
+    if not flaws:
+        return None
+    return flaws[0]._replace(
+        cause=", and ".join(each.cause for each in flaws), found="; ".join(each.found for each in flaws)
+    )
+
+
+def explanations(difference: Decimal, rows: pl.DataFrame, refused: Sequence[tuple[str, int | None]]) -> Iterator[str]:
+    """`rows` are the statement's. `refused` has the step and line of each of its rows that did not get here."""
+    if len(refused) == 1:
+        ((step, line),) = refused
+        yield f"The row{f' on line {line}' if line else ''}, which `{step}` refused, must have the amount {difference}"
+    elif refused:
+        yield f"{len(refused):,} of its rows were refused, on {_lines([line for _, line in refused])}"
+    booked = rows.filter(IS_BOOKED)
+    if turned := booked.filter(pl.col(AMOUNT) + pl.col(AMOUNT) == -difference)[LINE].to_list():
+        yield f"It would add up with the sign turned on {_lines(turned, ' or ')}"
+    if twice := booked.filter(pl.col(AMOUNT) == -difference).filter(pl.col(DATE).is_duplicated())[LINE].to_list():
+        yield f"It would add up if the row on {_lines(twice)} were not there twice"
+
+
+def _lines(lines: Sequence[int | None], between: str = " and ") -> str:
+    return between.join(f"line {line}" for line in lines[:_SHOWN]) + " and others" * (len(lines) > _SHOWN)
+
+
+def last_balances(rows: pl.DataFrame) -> dict[int, list[Decimal | None]]:
+    """For each statement, what the rows of its last day add up to from each of them on, in either order of the file."""
+    last = (
+        rows.lazy()
+        .filter(IS_BOOKED)
+        .select(NUMBER, ROW, DATE, AMOUNT)
+        .filter(pl.col(DATE) == pl.max(DATE).over(NUMBER))
+    )
+    sums = (
+        last.sort(ROW)
+        .group_by(NUMBER)
+        .agg(pl.col(AMOUNT).cum_sum().head(100), rest=pl.col(AMOUNT).reverse().cum_sum().head(100))
+    )
+    return {number: [*first, *rest] for number, first, rest in sums.collect().iter_rows()}

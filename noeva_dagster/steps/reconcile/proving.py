@@ -1,0 +1,186 @@
+"""Judges the statements of some files: which rows pass, which dead letters there are, and what is remembered."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.step import Outcome
+from noeva_dagster.engine.streams import StreamWriter
+from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.records import (
+    END,
+    FILE,
+    HELD_STREAM,
+    IDENTITY,
+    KEY,
+    LINE,
+    ORIGIN,
+    ROW,
+    START,
+    Record,
+    identity_of,
+)
+from noeva_dagster.model.refusals import one_fault, refuse_each
+from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.statements import Statement
+from noeva_dagster.steps.parse.layouts import LAYOUT
+from noeva_dagster.steps.reconcile import proof
+from noeva_dagster.steps.reconcile.columns import for_proof
+from noeva_dagster.steps.reconcile.files import FileFacts
+from noeva_dagster.steps.reconcile.proof import (
+    ACCOUNT,
+    BALANCE,
+    CLOSING,
+    CURRENCY,
+    NUMBER,
+    OPENING,
+    STATEMENT,
+)
+
+UNRECONCILED = "unreconciled"
+
+
+class Proving:
+    """It is given whole files."""
+
+    def __init__(self, fields: Mapping[str, str], context: StepContext, empty: pl.DataFrame) -> None:
+        """`fields` has the field for each of the proof's columns."""
+        self._fields, self._context, self._empty, self._files = fields, context, empty, FileFacts(context)
+        self._met: set[tuple[str, int, int]] = set()  # sections
+        self.held = StreamWriter(context.run.streams, context.report.name + HELD_STREAM)
+        self.known: list[Statement] = []
+        self.unproved = Counter[str]()
+
+    def outcome(self, records: pl.DataFrame) -> Outcome:
+        if records.is_empty():
+            return Outcome(records, records_in=0, figures=dict.fromkeys(("proved", "unproved", "held"), 0))
+        rows = proof.numbered(for_proof(records, self._fields))
+        statements, outcome = self._judged(proof.summed(rows), rows)
+        passes = rows[NUMBER].is_in(statements.filter(~pl.col("is_held"))[NUMBER].implode())
+        held = identity_of(records).with_columns(rows[NUMBER]).filter(~passes)
+        self.held.add(held.join(statements.select(NUMBER, statement=KEY), on=NUMBER).drop(NUMBER))
+        # Later steps get the balances as they were fixed.
+        balances = {self._fields[OPENING]: OPENING, self._fields[CLOSING]: CLOSING}
+        changed = [name for name in balances if name in records.columns and self._context.report.corrected]
+        if changed:
+            own = rows.select(NUMBER).join(statements, on=NUMBER, how="left", maintain_order="left")
+            records = records.with_columns(
+                own[balances[name]].cast(records.schema[name]).alias(name) for name in changed
+            )
+        return Outcome(
+            records if passes.all() else records.filter(passes),
+            outcome.refused,
+            merged=held.height - int(statements["is_held"].sum()),
+            records_in=records.height,
+            selection=Selection(passes.arg_true(), changed),
+            figures=outcome.figures | {"held": held.height},
+        )
+
+    def of_statements_without_rows(self) -> Iterator[Outcome]:
+        """It gives no outcome but for a dead letter, which then counts as a record."""
+        sections = (each for own in self._files.sections.values() for each in own if _place(each) not in self._met)
+        wanted = [
+            each for each in sections if all(_is_amount(each.get(self._fields[name])) for name in (OPENING, CLOSING))
+        ]
+        if not wanted:
+            return
+        names = [
+            name
+            for name in (self._fields[OPENING], self._fields[CLOSING], self._fields[ACCOUNT], STATEMENT, LAYOUT)
+            if name in wanted[0]
+        ]
+        table = pl.DataFrame(
+            [{name: each.get(name) for name in (*names, *IDENTITY)} for each in wanted],
+            schema_overrides=IDENTITY,
+            infer_schema_length=None,
+        )
+        rows = for_proof(table, self._fields).with_columns(is_booked=False).with_row_index(NUMBER)
+        _, outcome = self._judged(proof.summed(rows), rows)
+        yield Outcome(self._empty, outcome.refused, records_in=sum(map(len, outcome.refused)), figures=outcome.figures)
+
+    def _judged(self, statements: pl.DataFrame, rows: pl.DataFrame) -> tuple[pl.DataFrame, Outcome]:
+        statements = statements.with_columns(
+            pl.struct(ACCOUNT, STATEMENT, OPENING, CLOSING, currency=pl.col("currencies").list.first())
+            .struct.json_encode()
+            .alias(KEY)
+        )
+        statements = self._context.corrected(statements)
+        running = proof.running_balances(rows) if rows[BALANCE].count() else {}
+        last_sums, faults, lines = proof.last_balances(rows), {}, statements[LINE].to_list()
+        figures = {"proved": 0, "unproved": 0}
+        for at, statement in enumerate(statements.iter_rows(named=True)):
+            self._add_section(statement)
+            own = running.get(statement[NUMBER])
+            if flaw := proof.flaw_of(statement, own):
+                faults[at], lines[at] = self._fault(flaw, statement, rows), flaw.line or lines[at]
+            elif None not in (statement[OPENING], statement[CLOSING]) or (own and own.balances > 1):
+                figures["proved"] += 1
+            else:
+                figures["unproved"] += 1
+                self.unproved[statement[FILE]] += 1
+            self._remember(statement, own, last_sums.get(statement[NUMBER], []), is_held=flaw is not None)
+        shown = statements.select(
+            ACCOUNT,
+            STATEMENT,
+            OPENING,
+            CLOSING,
+            FILE,
+            ORIGIN,
+            KEY,
+            pl.lit(None, pl.UInt32).alias(ROW),
+            pl.Series(LINE, lines, pl.UInt32),
+        )
+        is_held = pl.int_range(pl.len()).is_in(list(faults))
+        return statements.with_columns(is_held=is_held), Outcome(
+            self._empty, [refuse_each(shown, faults)], figures=figures
+        )
+
+    def _add_section(self, statement: Record) -> None:
+        """What its file says of it."""
+        origin = statement[ORIGIN]
+        own = self._files.sections.get(origin, [])
+        is_empty = statement["first_day"] is None and statement["total"] == 0
+        exact = next((each for each in own if is_empty and _place(each) == _place(statement)), None)
+        if section := exact or self._files.section_at(origin, statement[ROW]):
+            self._met.add(_place(section))
+            statement["currencies"] = sorted({*statement["currencies"], *as_text(section.get(CURRENCY)).split()})
+            statement["first_day"] = statement["first_day"] or section.get(END) or section.get(START) or None
+            statement["last_day"] = statement["last_day"] or statement["first_day"]
+
+    def _fault(self, flaw: proof.Verdict, statement: Record, rows: pl.DataFrame) -> Record:
+        sentences = [flaw.found]
+        if flaw.difference is not None:
+            refused = self._files.refused_in(statement[ORIGIN], statement[ROW])
+            sentences += proof.explanations(flaw.difference, rows.filter(pl.col(NUMBER) == statement[NUMBER]), refused)
+        details = {"difference": as_text(flaw.difference) or None, "movements": as_text(statement["total"])}
+        fault = one_fault(UNRECONCILED, flaw.cause, ". ".join(sentences), details=details)
+        return fault | {"message": f"{flaw.cause}: {fault['found']}"}
+
+    def _remember(
+        self, statement: Record, running: proof.Running | None, sums: list[Decimal | None], is_held: bool
+    ) -> None:
+        opening, closing = (
+            statement[name] if statement[name] is not None else running and getattr(running, name)
+            for name in (OPENING, CLOSING)
+        )
+        if opening is not None and closing is not None:
+            days = [as_text(statement[name]) or None for name in ("first_day", "last_day")]
+            balances = sorted({str(closing - each) for each in sums if each is not None})
+            place = statement[ORIGIN], statement[FILE], statement[ACCOUNT] or "", "".join(statement["currencies"][:1])
+            self.known.append(
+                Statement(
+                    *place, days[0], days[1], str(opening), str(closing), balances, is_held, self._context.run.arrival
+                )
+            )
+
+
+def _place(section: Record) -> tuple[str, int, int]:
+    return section[ORIGIN], section[ROW], section[LINE]
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, Decimal | int)

@@ -1,0 +1,200 @@
+import re
+import shutil
+from decimal import Decimal
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from noeva_dagster.engine import memory
+from noeva_dagster.formats import csv_reader
+from tests.formats.statements import FACTS, WRITERS, as_camt, as_csv, as_mt940
+from tests.support import letters, step
+
+READ, PROVE = {"action": "read", "from": "in", "only_new": True}, {"action": "reconcile"}
+MONEY = dict.fromkeys(("amount", "opening", "closing"), "decimal")
+CSV = [
+    {"action": "parse", "format": "csv", "columns": ["date", "description", "amount"], "facts": FACTS},
+    {"action": "validate", "fields": {"account": "text", "date": "date", "description": "text", **MONEY}},
+]
+DELIVERY = [
+    {
+        "action": "serialize",
+        "format": "csv",
+        "columns": ["amount", "closing"],
+        "group_by": "_file",
+        "file_name": "{{_file}}",
+    },
+    {"action": "write", "to": "out"},
+]
+MOVEMENTS = [(2, "Rent", "-40.00"), (3, "Sale", "10.50"), (4, "Fee", "-1.00")]
+
+
+@pytest.fixture(params=[None, "1GB"])
+def bank(project, request, monkeypatch):
+    monkeypatch.setattr(memory, "_BATCHES_IN_LIMIT", 10**8)
+    monkeypatch.setattr(csv_reader, "_BLOCK", 30)
+    monkeypatch.setattr(csv_reader, "_HEAD", 80)
+
+    def run(steps=(*CSV, PROVE), **files):
+        for name, content in files.items():
+            project.write(f"in/{name}", content)
+        return project.run(READ, *steps, *DELIVERY, memory_limit=request.param)
+
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format_", ["csv", *WRITERS])
+@settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.decimals(-99, 99, places=2).filter(bool), min_size=1, max_size=5), st.data())
+def test_any_one_wrong_movement_is_caught(project, format_, amounts, data):
+    movements = [(1 + day // 2, "x", amount) for day, amount in enumerate(amounts)]
+    at = data.draw(st.integers(0, len(amounts) - 1))
+    day, text, amount = movements[at]
+    wrong = data.draw(st.sampled_from([[], [movements[at]] * 2, [(day, text, -amount)]]))
+    steps = {"csv": CSV}.get(format_, [{"action": "parse", "format": format_}])
+    if format_ == "ofx":  # it states no opening balance
+        steps = [*steps, {"action": "rules", "rules": [{"set": {"opening": 7}}]}]
+        wrong = wrong or [(day, text, 0)] * (len(amounts) == 1)
+    shutil.rmtree(project.path / "in", ignore_errors=True)
+    for name, own in (("right", movements), ("wrong", [*movements[:at], *wrong, *movements[at + 1 :]])):
+        project.write(f"in/{name}", WRITERS.get(format_, as_csv)(7, 7 + sum(amounts), own, name))
+    result = project.run(READ | {"only_new": False}, *steps, PROVE)
+    assert [(each["code"], each["file"]) for each in letters(result)] == [("unreconciled", "wrong")]
+    assert (step(result, "reconcile").figures["proved"], result.records("reconcile").height) == (1, len(amounts))
+
+
+@pytest.mark.parametrize(
+    ("movements", "hint"),
+    [
+        ([MOVEMENTS[0], (3, "Sale", "-10.50"), MOVEMENTS[2]], "the sign turned on line 5"),
+        ([*MOVEMENTS, MOVEMENTS[2]], "the row on line 6 and line 7 were not there twice"),
+        (
+            [(2, "Rent", "?"), *MOVEMENTS[1:]],
+            "The row on line 4, which `validate` refused, must have the amount -40.00",
+        ),
+        ([(2, "Rent", "?"), (3, "Sale", "?")], "2 of its rows were refused"),
+    ],
+)
+def test_the_letter_says_why_and_the_other_statement_passes(bank, project, movements, hint):
+    result = bank(a=as_csv(100, "69.50", movements) + as_csv(0, 1, [(1, "x", 1), (1, "bad", "?")], "B"))
+    (letter,) = [each for each in letters(result) if each["code"] == "unreconciled"]
+    assert (hint in letter["message"], project.delivered()) == (True, {"a": "amount,closing\n1.00,1.00\n"})
+
+
+def test_a_fix_of_the_closing_balance_releases_it_until_it_is_taken_back(bank, project):
+    report = step(bank(a=as_csv(100, 70, MOVEMENTS), b=as_csv(5, 6, [], "B")), "reconcile")
+    assert (report.records_in, report.dead_letters, report.merged, report.figures["held"]) == (4, 2, 2, 3)
+    assert "held with its statement: dead letter" in project.command("trace", ".", "--where", "description=Sale").stdout
+    first, second = project.letters()
+    project.fix(first, closing="69.50")
+    project.fix(second, opening="6")
+    assert (project.replay().status, project.letters()) == ("success", [])
+    assert project.delivered() == {"a": "amount,closing\n-40.00,69.50\n10.50,69.50\n-1.00,69.50\n"}
+    project.command("dead-letters", "reopen", ".", first["id"])
+    assert (project.replay().status, project.delivered(), len(project.letters())) == ("partial", {}, 1)
+
+
+@pytest.mark.parametrize("name", ["a", "again"])
+def test_a_better_file_releases_it(bank, project, name):
+    bank(a=as_csv(100, "69.50", MOVEMENTS[:2]))
+    assert bank(**{name: as_csv(100, "69.50", MOVEMENTS)}).status == "success"
+    assert (list(project.delivered()), project.letters()) == ([name], [])
+
+
+def test_a_discarded_statement_stays_out(bank, project):
+    bank(a=as_csv(100, 70, MOVEMENTS))
+    project.command("dead-letters", "discard", ".", project.letters()[0]["id"])
+    assert (project.replay().status, project.delivered(), project.letters()) == ("success", {}, [])
+
+
+def test_pending_rows_do_not_count_and_currencies_must_agree(bank):
+    steps = [{"action": "parse", "format": "camt"}, PROVE]
+    pending = as_camt(0, 5, [(1, "a", 5), (2, "b", 9, "<Sts>PDNG</Sts>")])
+    mixed = as_camt(0, 5, [(1, "a", 5)], "B").replace("EUR'>5.00</Amt><Sts", "USD'>5.00</Amt><Sts")
+    result = bank(steps, a=pending, b=mixed)
+    assert (result.records("reconcile").height, [each["message"] for each in letters(result)]) == (
+        2,
+        ["the statement is in several currencies: EUR, USD"],
+    )
+
+
+def test_without_balances_it_is_never_called_proved(bank):
+    report = step(bank([{"action": "parse", "format": "ofx"}, PROVE], a=WRITERS["ofx"](0, 9, MOVEMENTS)), "reconcile")
+    assert (report.figures, report.records_out) == ({"proved": 0, "unproved": 1, "held": 0}, 3)
+    assert "passed unproved" in report.warnings[0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("balances", "found"), [("5 3 - 10", None), ("5 3 7 11", "a difference of 1.00"), ("6 3 6 10", "-1.00")]
+)
+def test_a_running_balance_in_either_order(bank, order, balances, found):
+    rows = [
+        f"2026-01-0{day + 1},{amount},{balance.strip('-')}"
+        for day, (amount, balance) in enumerate(zip((5, -2, 3, 4), balances.split(), strict=True))
+    ]
+    fields = {
+        "date": "date",
+        "amount": "decimal",
+        "balance": {"type": "decimal", "required": False},
+        "closing": {"type": "decimal", "required": False},
+    }
+    steps = [
+        {"action": "parse", "format": "csv"},
+        {"action": "validate", "fields": fields},
+        PROVE | {"running": "balance"},
+    ]
+    result = bank(steps, a="\n".join(["date,amount,balance", *rows[::order]]))
+    assert [found in each["message"] for each in letters(result)] == [True] * bool(found)
+    assert step(result, "reconcile").figures["proved"] == (not found)
+
+
+def month(number, opening, closing, *days):
+    return as_csv(
+        opening, closing, [(day, "x", 0) for day in days] + [(28, "x", Decimal(closing) - opening)], month=number
+    )
+
+
+def test_a_gap_keeps_runs_partial_until_it_is_accepted(bank, project):
+    assert bank(jan=month(1, 0, 10), feb=month(2, 10, 20)).status == "success"
+    (warning,) = step(bank(apr=month(4, 10, 5)), "reconcile").warnings
+    assert "a gap of -10.00 in account A1: feb closes with 20.00, but apr opens with 10.00" in warning
+    project.command("gc", ".", "--keep-days", "0", "--keep-runs", "1")
+    assert (bank().status, len(project.delivered())) == ("partial", 3)
+    gap = re.search(r"gap (\w+) of -10.00", project.command("statements", ".").stdout)[1]
+    assert "accepted" in project.command("statements", ".", "--accept", gap).stdout
+    assert bank().status == "success"
+
+
+def test_overlaps_copies_and_months_out_of_order_are_no_gaps(bank):
+    assert bank(feb=month(2, 10, 20, 1)).status == "success"
+    overlap = as_csv(15, 22, [(20, "x", 5), (28, "y", 2)], month=2)
+    assert (
+        bank(jan=month(1, 0, 10), copy=month(2, 10, 20, 1) + "\n", late=overlap, mar=month(3, 22, 1)).status
+        == "success"
+    )
+
+
+def test_a_download_may_start_within_the_last_day_of_another(bank):
+    first, second = as_csv(0, 3, [(1, "a", 1), (2, "b", 2)]), as_csv(1, 7, [(2, "b", 2), (3, "c", 4)])
+    assert bank(a=first, b=second).status == "success"
+
+
+def test_a_statement_without_rows_shows_a_gap_too(bank):
+    steps = [{"action": "parse", "format": "mt940"}, PROVE]
+    result = bank(steps, a=as_mt940(0, 1, [(1, "x", 1)]), b=as_mt940(4, 4, []))
+    assert (step(result, "reconcile").figures["proved"], step(result, "reconcile").gaps) == (2, 1)
+
+
+def test_a_failed_run_remembers_nothing_and_no_file_is_fine(bank, project):
+    project.write("out", "in the way")
+    assert bank(jan=month(1, 0, 10)).status == "failure"
+    for name in ("out", "in/jan"):
+        (project.path / name).unlink()
+    assert (bank().status, bank(mar=month(3, 50, 60)).status) == ("success", "success")
+
+
+def test_amounts_need_their_type(bank):
+    assert "`amount` is no exact number" in bank([CSV[0], PROVE], a=month(1, 0, 1)).first_error
