@@ -101,7 +101,7 @@ def _pipeline(path, *steps, only_new=False):
         {"action": "write", "to": "{{output}}"},
     ]
     named = [{"name": step["action"]} | step for step in every]
-    path.write_text(json.dumps({"name": path.stem, "params": {"input": "", "output": ""}, "steps": named}))
+    path.write_text(json.dumps({"name": path.stem, "params": {"input": "in", "output": "out"}, "steps": named}))
     return path
 
 

@@ -31,29 +31,31 @@ class Facts:
         self._rows = self._others = 0
         above = [(line.number, line.text, list(line.typed)) for line in header.above]
         lines = pl.DataFrame(above, {LINE: pl.UInt32, TEXT: pl.String, _TYPED: pl.List(pl.String)}, orient="row")
-        self._note(self._with_values(lines).with_columns(rows=0, others=0))
+        self._note(self._with_marks(lines).with_columns(rows=0, others=0))
 
     def marked(self, grids: Grids) -> Grids:
         for grid in grids:
-            found, is_row = self._with_values(grid), grid[WIDTH] > 0
+            found, is_row = self._with_marks(grid), grid[WIDTH] > 0
             is_other = is_row & ~found[FACT]
             found = found.with_columns(rows=is_row.cum_sum() + self._rows - 1, others=is_other.cum_sum() + self._others)
             self._rows, self._others = self._rows + int(is_row.sum()), self._others + int(is_other.sum())
             self._note(found)
             yield grid.with_columns(found[FACT])
 
-    def _with_values(self, lines: pl.DataFrame) -> pl.DataFrame:
-        """A spreadsheet pads a short line with delimiters, and quotes a value that holds one."""
-        text = pl.col(TEXT).str.strip_chars_end(self._header.delimiter + " ")
-        values = {
-            f"value {name}": text.str.extract(pattern).str.strip_chars(' "') for name, pattern in self._patterns.items()
-        }
-        return lines.with_columns(**values).with_columns(
-            pl.any_horizontal(pl.col(list(values)).is_not_null()).alias(FACT)
-        )
+    @property
+    def _text(self) -> pl.Expr:
+        """A spreadsheet pads a short line with delimiters."""
+        return pl.col(TEXT).str.strip_chars_end(self._header.delimiter + " ")
+
+    def _with_marks(self, lines: pl.DataFrame) -> pl.DataFrame:
+        is_fact = pl.any_horizontal(pl.col(TEXT).str.contains(pattern) for pattern in self._patterns.values())
+        return lines.with_columns(lines.select(self._text).select(is_fact.fill_null(False).alias(FACT)))
 
     def _note(self, lines: pl.DataFrame) -> None:
-        for line in lines.filter(FACT).iter_rows(named=True):
+        values = {
+            f"value {name}": self._text.str.extract(each).str.strip_chars(' "') for name, each in self._patterns.items()
+        }
+        for line in lines.filter(FACT).with_columns(**values).iter_rows(named=True):
             cells = zip(line.get(CELLS, "").split("\0"), line.get(KINDS, ""), strict=False)
             typed = line.get(_TYPED) or [cell for cell, kind in cells if kind == TYPED_CELL]
             for name in self._patterns:

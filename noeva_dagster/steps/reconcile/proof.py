@@ -15,40 +15,40 @@ ACCOUNT, STATEMENT, CURRENCY, OPENING, CLOSING = "account", "statement", "curren
 AMOUNT, DATE, BALANCE, IS_BOOKED = "amount", "date", "balance", "is_booked"
 NUMBER = "number"  # of the statement, among these rows
 _SHOWN = 3  # lines that may be at fault
+_KEPT = 100  # balances of a statement's last day
 
 
 def numbered(rows: pl.DataFrame) -> pl.DataFrame:
     """Without balances to be in one currency with, each currency has a running balance of its own."""
-    apart = pl.when(pl.col(OPENING).is_null()).then(CURRENCY).alias("apart")
-    keys = [each for each in (ORIGIN, ACCOUNT, STATEMENT, OPENING, CLOSING) if rows[each].count()]
-    keys_and_currency = [*map(pl.col, keys), *([apart] if rows[CURRENCY].count() else [])]
-    first = pl.int_range(pl.len(), dtype=pl.UInt32).alias(NUMBER)
-    return rows.with_columns(first).with_columns(pl.col(NUMBER).first().over(keys_and_currency or pl.lit(0)))
+    keys = [pl.col(each) for each in (ORIGIN, ACCOUNT, STATEMENT, OPENING, CLOSING) if rows[each].count()]
+    keys += [pl.when(pl.col(OPENING).is_null()).then(CURRENCY)] if rows[CURRENCY].count() else []
+    # A statement's rows mostly stand together, so only the first of each run is compared with the others.
+    changes = rows.lazy().select(pl.any_horizontal(key.ne_missing(key.shift()) for key in keys)).collect()
+    starts = changes.to_series().arg_true()
+    numbers = rows[starts].with_row_index(NUMBER).select(pl.col(NUMBER).first().over(keys)).to_series()
+    return rows.with_columns(numbers.clear(rows.height).scatter(starts, numbers).forward_fill())
 
 
 def summed(rows: pl.DataFrame) -> pl.DataFrame:
     """A row for each statement."""
-    booked = pl.col(IS_BOOKED)
-    return (
-        rows.lazy()
-        .with_columns(
-            pl.when(booked).then(pl.col(AMOUNT, DATE, CURRENCY)).name.keep(), lacking=booked & pl.col(AMOUNT).is_null()
-        )
-        .group_by(NUMBER)
-        .agg(
-            pl.first(ORIGIN, FILE, ACCOUNT, STATEMENT, OPENING, CLOSING),
-            pl.min(ROW, LINE),
-            last_row=pl.max(ROW),
-            rows=pl.len(),
-            total=pl.sum(AMOUNT),
-            lacking=pl.sum("lacking"),
-            first_day=pl.min(DATE),
-            last_day=pl.max(DATE),
-            currencies=pl.col(CURRENCY).drop_nulls().unique().sort(),
-        )
+    booked, has_currency = pl.col(IS_BOOKED), rows[CURRENCY].count() > 0
+    movements = rows.lazy().with_row_index("first")
+    if not rows[IS_BOOKED].all():
+        movements = movements.with_columns(pl.when(booked).then(pl.col(AMOUNT, DATE, CURRENCY)).name.keep())
+    totals = movements.group_by(NUMBER).agg(
+        pl.min("first", ROW, LINE),
+        total=pl.sum(AMOUNT),
+        lacking=booked.sum() - pl.col(AMOUNT).count(),
+        first_day=pl.min(DATE),
+        last_day=pl.max(DATE),
+        **({"currencies": pl.col(CURRENCY).drop_nulls().unique().sort()} if has_currency else {}),
+    )
+    found = (
+        (totals if has_currency else totals.with_columns(currencies=pl.lit([], pl.List(pl.String))))
         .sort(NUMBER)
         .collect()
     )
+    return found.hstack(rows.select(ORIGIN, FILE, ACCOUNT, STATEMENT, OPENING, CLOSING)[found["first"]])
 
 
 class Running(NamedTuple):
@@ -150,17 +150,11 @@ def _lines(lines: Sequence[int | None], between: str = " and ") -> str:
     return between.join(f"line {line}" for line in lines[:_SHOWN]) + " and others" * (len(lines) > _SHOWN)
 
 
-def last_balances(rows: pl.DataFrame) -> dict[int, list[Decimal | None]]:
-    """For each statement, what the rows of its last day add up to from each of them on, in either order of the file."""
-    last = (
-        rows.lazy()
-        .filter(IS_BOOKED)
-        .select(NUMBER, ROW, DATE, AMOUNT)
-        .filter(pl.col(DATE) == pl.max(DATE).over(NUMBER))
-    )
-    sums = (
-        last.sort(ROW)
-        .group_by(NUMBER)
-        .agg(pl.col(AMOUNT).cum_sum().head(100), rest=pl.col(AMOUNT).reverse().cum_sum().head(100))
-    )
+def last_balances(rows: pl.DataFrame, statements: pl.DataFrame) -> dict[int, list[Decimal | None]]:
+    """For each statement, what its last day's rows add up to from each of them on, in either order of the file."""
+    days = statements.lazy().select(NUMBER, date="last_day")
+    near = rows.lazy().filter(IS_BOOKED, pl.col(DATE).is_in(statements["last_day"].unique().implode()))
+    last = near.select(NUMBER, ROW, DATE, AMOUNT).join(days, on=[NUMBER, DATE], how="semi").sort(ROW)
+    amounts = pl.col(AMOUNT)
+    sums = last.group_by(NUMBER).agg(amounts.head(_KEPT).cum_sum(), rest=amounts.tail(_KEPT).reverse().cum_sum())
     return {number: [*first, *rest] for number, first, rest in sums.collect().iter_rows()}

@@ -110,7 +110,7 @@ class Proving:
         )
         statements = self._context.corrected(statements)
         running = proof.running_balances(rows) if rows[BALANCE].count() else {}
-        last_sums, faults, lines = proof.last_balances(rows), {}, statements[LINE].to_list()
+        last_sums, faults, lines = proof.last_balances(rows, statements), {}, statements[LINE].to_list()
         figures = {"proved": 0, "unproved": 0}
         for at, statement in enumerate(statements.iter_rows(named=True)):
             self._add_section(statement)
