@@ -113,5 +113,10 @@ def _formula(bench):
         _step({"action": "rules", "rules": [rule]}, products)[0]
         for rule in ({"set": {"sale": formula}}, {"transform": {"sale": logic_of(formula)}})
     )
-    as_formula, as_logic = medians("One rule", formula=written, JSONLogic=logic)
+    # Ten times each, since the time of one depends mostly on whether it finds its memory ready.
+    as_formula, as_logic = medians(
+        "One rule, ten times",
+        formula=lambda: [written() for _ in range(10)],
+        JSONLogic=lambda: [logic() for _ in range(10)],
+    )
     bench.target("a formula, times its JSONLogic", as_formula / as_logic, 1.1)

@@ -33,6 +33,10 @@ def _decoded(content: bytes, options: TextOptions) -> str:
     if "encoding" in options.model_fields_set or not declared:
         return content.decode(options.encoding)
     name = b"cp" + declared[3] if declared[3] else declared[declared.lastindex or 0]
+    if (declared[3] or declared[4]) and re.search(rb"\xc3[\x80-\xbf]|\xe2\x82\xac", content):
+        raise UnreadableFile(
+            "the file declares another encoding, but looks like UTF-8; set `encoding` to the right one"
+        )
     try:
         return content.decode(name.decode())
     except (LookupError, UnicodeError):

@@ -120,6 +120,12 @@ def test_ofx_encodings_commas_and_other_currencies(project):
     ]
 
 
+def test_ofx_in_another_encoding_than_it_declares(project):
+    content = as_ofx(0, 0, [(2, "Café", "1")])
+    assert "looks like UTF-8" in letters(project.parse(content, format="ofx"))[0]["message"]
+    assert project.parse(content, format="ofx", encoding="utf-8").records("parse")["description"][0] == "Café"
+
+
 def facts(project, content, **options):
     result = project.parse(content, columns=["description"], facts=FACTS, **options)
     return ["|".join(row) for row in result.records("parse").select("description", *FACTS).rows()], letters(result)
