@@ -152,7 +152,10 @@ class StepContext:
     def refused_in(self, streams: Iterable[str]) -> dict[str, int]:
         """By step, how many records were refused on the way through these."""
         reports = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in streams)
-        return {each.name: count for each in reports if each and (count := each.dead_letters + each.caught)}
+        counts = {
+            each.name: max(each.dead_letters + each.caught, each.figures.get("held", 0)) for each in reports if each
+        }
+        return {name: count for name, count in counts.items() if count}
 
     def named_input(self, step: str) -> pl.DataFrame:
         """The rows of the step that one of its `named_inputs` names."""

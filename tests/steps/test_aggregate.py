@@ -92,3 +92,19 @@ def test_a_refused_total_is_open_as_long_as_it_stands(project, only_new):
         project.replay()
     expected = ["k,total\nx,0.00\n", "k,total\nx,5.00\n"] if only_new else ["k,total\nx,4.00\n"]
     assert (sorted(project.delivered().values()), project.letters()) == (expected, [])
+
+
+def test_totals_of_a_book_lack_what_earlier_runs_refused(project):
+    steps = [
+        READ | {"only_new": True},
+        PARSE,
+        {"action": "validate", "fields": TYPES},
+        {"action": "accumulate", "same": "k"},
+    ]
+    for name, rows in (("a", "a,1\nb,x"), ("b", "c,2")):
+        project.write(f"in/{name}.csv", f"k,v\n{rows}\n")
+        assert step(project.run(*steps, SUM), "aggregate").figures == {"lacking": 1}
+    project.fix(project.letters()[0], v="still no number")
+    assert step(project.replay(), "aggregate").figures == {"lacking": 1}
+    project.fix(project.letters()[0], v="3")
+    assert step(project.replay(), "aggregate").figures == {}

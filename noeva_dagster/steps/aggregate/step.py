@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, get_args
 
@@ -23,9 +24,13 @@ from noeva_dagster.model.records import (
     origin_of,
     pick,
     require_fields,
+    slot_of,
+    step_of,
 )
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.corrections import FIXED
+from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.aggregate import totals
 
@@ -101,7 +106,7 @@ class Aggregate(StartsRecords, Linked):
                 )
             context.batch_done(records)
         rows = self._finished(self._added_up(parts) if parts[1:] else parts[0], context)
-        refused = context.refused_in(context.position.upstream)
+        refused = Counter(context.refused_in(context.position.upstream)) + _refused_earlier(context)
         for step, number in refused.items():
             context.warn(f"the totals lack {counted(number, 'record')} that `{step}` refused")
         figures = {"lacking": sum(refused.values())} if refused else {}
@@ -174,3 +179,18 @@ class Aggregate(StartsRecords, Linked):
     def passage(self, successor: Record) -> str:
         names = (*self.by, *self.fields)
         return "counted in " + ", ".join(f"{name}={as_text(successor[name])}" for name in names)
+
+
+def _refused_earlier(context: StepContext) -> Counter[str]:
+    """By step. What a step remembers also lacks the rows of earlier runs that are still waiting."""
+    if not context.position.after_merge:
+        return Counter()
+    steps, read_now = set(map(step_of, context.position.upstream)), set(map(slot_of, context.source_files))
+    # A replay has applied the fixes by now, and closes their dead letters only when it commits.
+    states = ("open",) if context.run.is_replay else ("open", FIXED)
+    letters = DeadLetters(context.run.home, context.run.pipeline).open(states).filter(pl.col("step").is_in(steps))
+    waiting: Counter[str] = Counter()
+    for step, origin, count in letters.group_by("step", ORIGIN, maintain_order=True).len().collect().rows():
+        if slot_of(origin) not in read_now:
+            waiting[step] += count
+    return waiting
