@@ -119,13 +119,13 @@ class Remembering(StartsRecords, Stateful, Linked):
     """It also gives the records of earlier runs. It takes its inputs apart, and can do without any."""
 
     @property
-    def key_fields(self) -> list[str]:
-        raise NotImplementedError
-
-    @property
     def gives_all(self) -> bool:
         """Whether it gives all that it remembers. If not, it gives only what is new."""
         return True
+
+    def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
+        """Those of the rows given in that run which another row stands for."""
+        raise NotImplementedError
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
         """For a trace: where one of its records in that run came from."""

@@ -15,7 +15,6 @@ from noeva_dagster.model.records import (
     ROW,
     WHY,
     Kind,
-    column,
 )
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.read.step import LISTING
@@ -34,7 +33,7 @@ def records_behind(graph: Graph, folder: RunFolder, name: str, count: str) -> pl
     if count == "in" or (not inputs and dropped is None):
         return given
     if count == "merged" and isinstance(step, Remembering):
-        return given.filter(~pl.struct(map(column, step.key_fields)).is_first_distinct())
+        return step.merged_rows(given, folder)
     if count == "merged" and folder.has_records(name + HELD_STREAM):
         return given.join(folder.scan(name + HELD_STREAM), on=[ORIGIN, ROW], how="semi", maintain_order="left")
     if count == "merged":

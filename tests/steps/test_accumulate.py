@@ -1,5 +1,8 @@
 import pytest
 
+from noeva_dagster.definition.loading import load_pipeline
+from noeva_dagster.state.home import Home
+from noeva_dagster.triage.counts import records_behind
 from tests.support import letters, refusal, step
 
 READ, PARSE = {"action": "read", "from": "in", "only_new": True}, {"action": "parse", "format": "csv"}
@@ -119,3 +122,11 @@ def test_new_rows_may_not_replace_the_last_delivery(project):
     assert "gives only new rows" in refusal(
         project, READ | {"only_new": False}, PARSE, BOOK | {"emit": "new"}, CSV, WRITE
     )
+
+
+def test_the_rows_behind_merged_are_no_twins_and_none_that_were_left_out(project, book):
+    book(",status", a="1a,booked 1a,booked 2b,booked 3c,booked", b="2b,booked 3c,booked 4d,pending")
+    pipeline = load_pipeline(project.path / "pipeline.yaml")
+    folder = Home.of(project.path).run_folder(pipeline.name, book.result.run_id)
+    rows = records_behind(pipeline.graph, folder, "accumulate", "merged").collect()
+    assert (rows["text"].to_list(), step(book.result, "accumulate").merged) == (["b", "c"], 2)

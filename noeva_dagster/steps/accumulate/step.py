@@ -13,6 +13,7 @@ from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.options import Names, Text
 from noeva_dagster.model.records import (
     DEAD_STREAM,
+    DROPPED_STREAM,
     FILE,
     IDENTITY,
     KEY,
@@ -77,10 +78,6 @@ class Accumulate(Remembering):
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     fixed = Remembering.fixed | {"emit"}
     example = "{name: book, action: accumulate, same: [account, date, amount, description]}"
-
-    @property
-    def key_fields(self) -> list[str]:
-        return self.same
 
     @property
     def gives_all(self) -> bool:
@@ -243,6 +240,11 @@ class Accumulate(Remembering):
             same = self._same_as(record, folder.scan(self.name))
             itself = same.filter(pl.col(FILE) == record[FILE], pl.col(ROW) == record[ROW])
             yield self.name, itself if itself.height else same.head(1)
+
+    def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
+        for stream in filter(folder.has_records, (self.name, self.name + DROPPED_STREAM, self.name + DEAD_STREAM)):
+            given = given.join(folder.scan(stream), on=PLACE, how="anti", nulls_equal=True, maintain_order="left")
+        return given
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
         stored = [share.scan(STEP + ROWS) for share in shares.by_arrival().values()]

@@ -11,7 +11,7 @@ from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError, counted
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.placeholders import as_text
-from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, digest, fields_of, origin_of
+from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, column, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
@@ -152,6 +152,9 @@ class Merge(Remembering, Preflight):
         if folder.has_records(self.name):
             key = key_of([pl.Series([as_text(record.get(name))]) for name in self.key_fields])
             yield self.name, folder.scan(self.name).filter(pl.col(KEY).is_in(key.implode())).collect()
+
+    def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
+        return given.filter(~pl.struct(map(column, self.key_fields)).is_first_distinct())
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
         found: dict[str, tuple[str, Record]] = {}
