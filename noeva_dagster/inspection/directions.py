@@ -85,7 +85,7 @@ def _completed(shown: Signs, usual: Signs) -> Signs:
 
 def _by_words(marks: pl.Series, proposal: Proposal) -> Signs:
     counts = Counter(marks)
-    signs = directions(counts.keys() - {""})
+    signs = directions([mark for mark in counts if mark])
     if len(signs) == 1 and counts.keys() - signs.keys() == {""} and is_lone_mark(*signs):
         signs[""] = -next(iter(signs.values()))
     is_plain = counts.keys() == signs.keys() and (proposal.role == "sign" or all(map(is_lone_mark, signs)))
@@ -94,7 +94,7 @@ def _by_words(marks: pl.Series, proposal: Proposal) -> Signs:
 
 
 def _may_be_marks(marks: pl.Series, proposal: Proposal) -> bool:
-    values = marks.unique().to_list()
+    values = marks.unique(maintain_order=True).to_list()
     is_telling = any(len(mark) > 1 for mark in directions(values)) or any(map(is_reversal, values))
     is_letters = proposal.role is None and all(len(mark) <= 2 and mark.isalpha() for mark in values)
     return (len(values) == 2 and is_letters) or (len(values) <= 4 and (proposal.role == "sign" or is_telling))

@@ -19,6 +19,7 @@ from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import metadata
 from tests.cluster.support import configure, kill, worker
+from tests.formats.statements import as_mt940
 from tests.servers import console_of, postgres, redis_server
 from tests.support import ROOT, Project, free_port, is_alive, pids_in, program
 
@@ -224,6 +225,10 @@ def test_one_command_copies_a_home_whole(project):
         {"action": "serialize", "format": "csv"},
         {"action": "write", "to": "feed:"},
     )
+    months = {"jan": as_mt940(0, 1, [(1, "x", 1)]), "mar": as_mt940(4, 5, [(2, "y", 1)])}
+    project.run({"action": "read", "files": months}, {"action": "parse", "format": "mt940"}, {"action": "reconcile"})
+    gap = re.search(r"gap (\w+) of", project.command("statements", ".").stdout)[1]
+    project.command("statements", ".", "--accept", gap)
     project.sample().fix(project.letters()[0], importo="1")
     before = everything()
     assert "[]" not in before[0].values()
