@@ -12,7 +12,7 @@ class CheckRequests:
 
     def add(self, delay: float = 0) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / f"{time.time() + delay:.3f}_{uuid.uuid4().hex[:8]}").touch()
+        (self._folder / f"{time.time() + delay}_{uuid.uuid4().hex[:8]}").touch()
 
     def take_due(self) -> bool:
         """However many there are, they make one check."""

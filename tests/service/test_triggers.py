@@ -167,3 +167,10 @@ def test_schedules_and_sensors_are_on_and_a_broken_definition_stops_no_other(pro
 )
 def test_a_wrong_service_is_refused_on_loading(project, header, message):
     assert message in refusal(project, READ, **header)
+
+
+def test_a_request_without_a_delay_is_due_at_once(project):
+    asks = CheckRequests(Home.of(project.path), "p")
+    for _ in range(50):
+        asks.add()
+        assert asks.take_due()
