@@ -105,9 +105,7 @@ class Display(Watcher):
 def _reasons(step: StepReport) -> Iterator[Text]:
     for reason in step.reasons or ():
         did = "caught" if step.caught else "refused"
-        what = (
-            "file" if reason.code == "unreadable_file" else "statement" if reason.code == "unreconciled" else "record"
-        )
+        what = {"unreadable_file": "file", "unreconciled": "statement"}.get(reason.code, "record")
         yield plain(
             f"{step.name} {did} {counted(reason.count, what)}: {reason.cause}",
             "yellow",

@@ -163,7 +163,7 @@ class StepContext:
         return self.all_of(self.run.folder.batches(step))
 
     def all_of(self, batches: Batches) -> pl.DataFrame:
-        self.run.memory.require_room_for_all(batches)
+        self.run.memory.require_room_for_all(batches.height, batches.size)
         return batches.whole()
 
     def path(self, written: str) -> Path:

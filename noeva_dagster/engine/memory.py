@@ -8,7 +8,6 @@ from pathlib import Path
 
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.options import byte_count
-from noeva_dagster.state.batches import Batches
 
 LEAST_LIMIT = "1GB"
 _BATCHES_IN_LIMIT = 60  # several are being read, worked on and stored at once, and polars' sizes leave out its overhead
@@ -33,10 +32,10 @@ class MemoryBudget:
                 "give the pipeline a `memory_limit`, such as 4GB, and it works in batches"
             )
 
-    def require_room_for_all(self, batches: Batches) -> None:
-        if self.limit and (needed := batches.size * _TIMES_THE_RECORDS) > byte_count(self.limit):
+    def require_room_for_all(self, height: int, size: float) -> None:
+        if self.limit and (needed := size * _TIMES_THE_RECORDS) > byte_count(self.limit):
             raise StepError(
-                f"this step needs all its {batches.height:,} records at once, about {needed / 1e9:,.1f} GB, and "
+                f"this step needs all its {height:,} records at once, about {needed / 1e9:,.1f} GB, and "
                 f"`memory_limit` is {self.limit}"
             )
 

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from lxml import etree
 
 from noeva_dagster.formats.grid import OUTSIDE_TABLE, Table
-from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_WHOLE_FILE
+from noeva_dagster.formats.limits import MAX_COLUMNS, read_whole
 from noeva_dagster.formats.options import TextTableOptions
 from noeva_dagster.formats.sheets import MergedCells, Row, Sheet, find_table
 from noeva_dagster.formats.signatures import is_html, other_format
@@ -26,8 +26,7 @@ _BREAK = "\u2028"  # a line break in the source is only a space, so those of the
 
 
 def sheet(stream: BinaryIO, encoding: str | None = None) -> Sheet:
-    if len(content := stream.read(MAX_WHOLE_FILE + 1)) > MAX_WHOLE_FILE:
-        raise UnreadableFile(f"the page is over the limit of {MAX_WHOLE_FILE:,} bytes")
+    content = read_whole(stream, "page")
     if (what := other_format(content[:512])) and not is_html(content[:512]) and "XML" not in what:
         raise UnreadableFile(f"the file is not HTML but {what}")
     text = _decoded(content, encoding)

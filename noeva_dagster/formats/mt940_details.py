@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _FULL_LINES = (65, 61)  # characters. Some banks count the tag in the first
 _NUMBERED = re.compile(r"\s*\d{3}([?^~<>])\d\d")
-_PURPOSE = ("00", *map(str, (*range(20, 30), *range(60, 66))))
+_PURPOSE = tuple(map(str, (*range(20, 30), *range(60, 66))))
 _FULL_PART = 27
 _DUTCH = "ADDR|BENM|BIC|CNTP|CSID|EREF|IBAN|ID|IREF|ISDT|MARF|NAME|ORDP|PREF|PURP|REMI|RTRN|SVCL|TRTP|ULTC|ULTD"
 _NAMED = re.compile(rf"/({_DUTCH})/(.*?)(?=/+(?:{_DUTCH})/|/*$)")
@@ -47,7 +47,7 @@ def _numbered(pieces: list[str], mark: str) -> Details:
         is_new = piece[:2].isdecimal()  # or else the mark was part of the text
         number = piece[:2] if is_new else number
         parts[number] = parts.get(number, "") + (piece[2:] if is_new else mark + piece)
-    purpose = _joined([parts[number] for number in _PURPOSE[1:] if number in parts])
+    purpose = _joined([parts[number] for number in _PURPOSE if number in parts])
     reference = _END_TO_END.search(purpose)
     name = _joined([parts.get("32", ""), parts.get("33", "")])
     return Details(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import BinaryIO
 
-from noeva_dagster.formats.limits import MAX_WHOLE_FILE
+from noeva_dagster.formats.limits import read_whole
 from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.formats.statements import BOOKED, PENDING, START_BYTES, Entry, Statements, statement_reader
 from noeva_dagster.model.errors import UnreadableFile, cut
@@ -67,8 +67,7 @@ def _aggregates(text: str) -> Iterator[tuple[str, _Values, _Values, int]]:
 
 
 def _read(stream: BinaryIO, options: TextOptions, statements: Statements) -> None:
-    if len(content := stream.read(MAX_WHOLE_FILE + 1)) > MAX_WHOLE_FILE:
-        raise UnreadableFile(f"the file is over the limit of {MAX_WHOLE_FILE:,} bytes")
+    content = read_whole(stream, "file")
     if b"<INVSTMTRS" in content:
         raise UnreadableFile("the file holds an investment statement; only bank and card statements are read")
     for name, values, outer, line in _aggregates(_decoded(content, options)):

@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
-import polars as pl
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.model.errors import OptionError, nearest
-from noeva_dagster.model.options import Encoding, Names, Options, Regex, RowRegex, Text, about
+from noeva_dagster.model.options import Encoding, Names, Options, Regex, RowRegex, Text, about, group_count
 
 Source = str | int  # a header name, or a position from 1
 
@@ -149,7 +148,7 @@ class TableOptions(ReaderOptions):
 
     def check_table(self) -> None:
         for field, pattern in self.facts.items():
-            if len(pl.Series([""]).str.extract_groups(f"()(?:{pattern})").struct.fields) != 2:
+            if group_count(pattern) != 1:
                 raise OptionError("needs exactly one group in parentheses, around the value", "facts", field)
         if self.header is False and self.needed_names:
             raise OptionError("with `header: false`, columns have positions and no names", "columns")

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from noeva_dagster.formats.grid import ERROR_CELL, TYPED_CELL
-from noeva_dagster.formats.limits import MAX_WHOLE_FILE
+from noeva_dagster.formats.limits import read_whole
 from noeva_dagster.formats.sheets import MergedCells, Row, Sheet, damage_refused
 from noeva_dagster.formats.workbooks import number_cells, require_format, workbook_reader
 from noeva_dagster.model.errors import UnreadableFile
@@ -16,8 +16,7 @@ def sheets(stream: BinaryIO) -> list[Sheet]:
     import xlrd
 
     require_format(stream, "xls", b"\xd0\xcf\x11\xe0")
-    if len(content := stream.read(MAX_WHOLE_FILE + 1)) > MAX_WHOLE_FILE:
-        raise UnreadableFile(f"the workbook is over the limit of {MAX_WHOLE_FILE:,} bytes")
+    content = read_whole(stream, "workbook")
     if "EncryptedPackage".encode("utf-16-le") in content:
         raise UnreadableFile("the workbook has a password; save it without one")
     with damage_refused():

@@ -37,8 +37,7 @@ def settle_direction(rows: pl.DataFrame, name: str, proposals: Mapping[str, Prop
         balance and any(_is_mostly(balance.signs > 0, columns[each], -1, signs) for each, signs in by_words.items())
     ):
         column = max(by_words, key=lambda each: proposals[each].role == "sign")
-        why = f"{column} holds the usual marks for money out and money in"
-        proposal.add({"sign": column, "signs": by_words[column]}, why)
+        _follow_words(proposal, column, by_words[column])
     elif column := next((each for each, marks in columns.items() if _may_be_marks(marks, proposals[each])), ""):
         marks = columns[column].unique(maintain_order=True).to_list()
         ways = [
@@ -52,6 +51,10 @@ def _is_mostly(holds: pl.Series, marks: pl.Series, sign: int, signs: Signs) -> b
     return 2 * of_sign.sum() > len(of_sign)
 
 
+def _follow_words(proposal: Proposal, column: str, signs: Signs) -> None:
+    proposal.add({"sign": column, "signs": signs}, f"{column} holds the usual marks for money out and money in")
+
+
 def _follow_balance(
     proposal: Proposal, columns: Mapping[str, pl.Series], by_words: Mapping[str, Signs], balance: Balance
 ) -> None:
@@ -61,8 +64,7 @@ def _follow_balance(
         signs = _completed(shown[column], by_words.get(column, {}))
         proposal.add({"sign": column, "signs": signs}, f"{balance.name} rises and falls with these values of {column}")
     elif by_words:
-        column, signs = next(iter(by_words.items()))
-        proposal.add({"sign": column, "signs": signs}, f"{column} holds the usual marks for money out and money in")
+        _follow_words(proposal, *next(iter(by_words.items())))
     elif (balance.signs > 0).any():
         _leave_open(proposal, [({}, f"without a direction, though {balance.name} shows that some are money out")])
 

@@ -39,7 +39,7 @@ def json_options(stream: BinaryIO, encoding: str | None) -> dict[str, Any]:
     text = stream.read(MAX_JSON_DOCUMENT).decode(encoding or "utf-8-sig", "replace")
     lines = list(islice(filter(str.strip, text[:MAX_LINE].split("\n")), _SAMPLE))
     try:
-        if len(lines) > 1 and (documents := list(_json_lines(lines))) and lines[0].rstrip().endswith("}"):
+        if len(lines) > 1 and lines[0].rstrip().endswith("}") and (documents := list(_json_lines(lines))):
             return _options("jsonl", _json_paths(documents))
         document = read_json(text)
     except ValueError as error:

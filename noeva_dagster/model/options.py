@@ -233,6 +233,11 @@ def _check_regex(pattern: str) -> None:
         raise OptionError(f"not a regular expression: {error}") from None
 
 
+def group_count(pattern: str) -> int:
+    """As polars counts them. Raises its error for a pattern that it cannot run."""
+    return len(pl.Series([""]).str.extract_groups(f"()(?:{pattern})").struct.fields) - 1
+
+
 def _check_row_regex(pattern: str) -> None:
     try:
         pl.Series([""]).str.contains(pattern)

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 from lxml import etree
 
+from noeva_dagster.model.options import group_count
 from noeva_dagster.rules.values import Number, RuleError, number, text
 
 WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001)))).translate(
@@ -58,7 +59,7 @@ def _fitting(pattern: str, cause: str, value: Any) -> str:
 def has_groups(pattern: str) -> int:
     """1 or 0. Patterns are polars' own, which take linear time."""
     try:
-        return int(len(pl.Series([""]).str.extract_groups(f"()(?:{pattern})").struct.fields) > 1)
+        return int(group_count(pattern) > 0)
     except pl.exceptions.PolarsError:
         raise RuleError("not a regular expression that polars can run", pattern) from None
 

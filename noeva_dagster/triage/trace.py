@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 
 import polars as pl
@@ -187,8 +187,12 @@ class Tracer:
             return step.passage(record) if isinstance(step, Linked) else "passed"
         return self._provenance(step, record)
 
+    @cached_property
+    def _step_keys(self) -> dict[str, str]:
+        return self._pipeline.step_keys(self._home).by_name
+
     def _provenance(self, step: Remembering, record: Record) -> str:
-        shares = Shares(self._home, self._pipeline.name, self._pipeline.step_keys(self._home).by_name[step.name])
+        shares = Shares(self._home, self._pipeline.name, self._step_keys[step.name])
         return step.provenance(record, self._folder, self._graph.inputs(step.name), shares)
 
 

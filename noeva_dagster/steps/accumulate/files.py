@@ -53,12 +53,16 @@ def file_origins(rows: pl.DataFrame) -> pl.Series:
     return rows[ORIGIN].replace_strict(origins, [file_origin(each) for each in origins], return_dtype=pl.Categorical)
 
 
+def shares_of(files: Mapping[str, File]) -> list[RunFolder]:
+    """Each once."""
+    return list({file.share.path: file.share for file in files.values() if file.share}.values())
+
+
 def stored_rows(files: Mapping[str, File], own: pl.DataFrame, like: pl.DataFrame | None) -> pl.DataFrame:
     """Of these files, in their order. With `like`, at least those that are the same as one of its rows."""
-    shares = {file.share.path: file.share for file in files.values() if file.share}
     parts = [
         (share, candidates(share.scan(STEP + ROWS), like))
-        for share in shares.values()
+        for share in shares_of(files)
         if share.has_records(STEP + ROWS)
     ]
     places, found = {origin: place for place, origin in enumerate(files)}, []

@@ -35,7 +35,6 @@ from noeva_dagster.model.records import (
     step_of,
 )
 from noeva_dagster.model.refusals import fault
-from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
@@ -51,6 +50,7 @@ from noeva_dagster.steps.accumulate.files import (
     file_origins,
     files_in_book,
     listed_in,
+    shares_of,
     stored_rows,
 )
 
@@ -123,12 +123,9 @@ class Accumulate(Remembering):
     ) -> pl.DataFrame:
         """The book, or with `like` its rows that are the same as one of those."""
         if like is None:
-            notes = [
-                share.note(STEP)
-                for share in {each.share.path: each.share for each in files.values() if each.share}.values()
-            ]
+            notes = [share.note(STEP) for share in shares_of(files)]
             height, size = (sum(note[name] for note in notes) for name in ("height", "size"))
-            context.run.memory.require_room_for_all(Batches([], own.clear(), height, size))
+            context.run.memory.require_room_for_all(height, size)
         rows, doubts = book.counted(self._with_fields(stored_rows(files, own, like)), self.same)
         origins = set(own[ORIGIN].unique())
         for _, first, second in (each for each in doubts if each[0] in origins):

@@ -101,9 +101,7 @@ class Aggregate(StartsRecords, Linked):
                 parts[0].estimated_size(), context.run.memory.batch_size
             ):
                 parts = [added := self._added_up(parts)]
-                context.run.memory.require_room_for_all(
-                    Batches([], added.clear(), added.height, int(added.estimated_size()))
-                )
+                context.run.memory.require_room_for_all(added.height, added.estimated_size())
             context.batch_done(records)
         rows = self._finished(self._added_up(parts) if parts[1:] else parts[0], context)
         refused = Counter(context.refused_in(context.position.upstream)) + _refused_earlier(context)

@@ -29,8 +29,8 @@ def whole_files(batches: Batches, context: StepContext) -> Iterator[pl.DataFrame
                 done, waiting = done | set(finished[ORIGIN].unique()), []
         waiting += [records] if records.height or (number == len(batches) and not waiting) else []
         if len(waiting) > 1:
-            size, height = (sum(map(measure, waiting)) for measure in (pl.DataFrame.estimated_size, len))
-            context.run.memory.require_room_for_all(Batches([], batches.empty, int(height), int(size)))
+            size = sum(part.estimated_size() for part in waiting)
+            context.run.memory.require_room_for_all(sum(map(len, waiting)), size)
             is_last_file = (every := pl.concat(waiting))[ORIGIN] == records[ORIGIN][-1] if records.height else None
             if is_last_file is not None and not is_last_file.all() and is_last_file.is_sorted():
                 yield (finished := every.filter(~is_last_file))

@@ -85,10 +85,9 @@ def running_balances(rows: pl.DataFrame) -> dict[int, Running]:
             line=pl.col(LINE).filter(breaks).first(),
             expected=(pl.col(BALANCE) - pl.col("jump")).filter(breaks).first(),
             found=pl.col(BALANCE).filter(breaks).first(),
-            backwards=(pl.first(DATE) > pl.last(DATE)).fill_null(False),
             forwards=(pl.first(DATE) < pl.last(DATE)).fill_null(False),
         )
-        for number, *values, _, forwards in statements.collect().iter_rows():
+        for number, *values, forwards in statements.collect().iter_rows():
             own = Running(*values, is_newest_first)  # type: ignore[call-arg]
             if number not in found or own.breaks - forwards / 2 < found[number].breaks:
                 found[number] = own
