@@ -150,7 +150,7 @@ def _faults(grid: pl.DataFrame, header: Header, options: TableOptions) -> Iterat
         yield is_under, fault("invalid_record", pl.lit(_OTHER_TABLE), found)
     if is_ragged is not None and (grid[WIDTH] != grid[EXPECTED]).any():
         cause = pl.format(
-            "the row has {} fields where {} are expected; see `ragged_rows`, or `skip` if it is not data",
+            "the number of fields is {} instead of {}; see `ragged_rows`, or `skip` if it is not data",
             WIDTH,
             EXPECTED,
         )

@@ -130,7 +130,7 @@ def test_refused_rows_are_fixed_delivered_found_and_undone(project, page, look):
     page.get_by_label("New value").fill("1")
     press(page, "Fix them")
     expect(page.get_by_text("Deliver 2 fixed records")).to_be_visible()
-    go(page, "fields where")
+    go(page, "number of fields")
     look("refused-ragged")
     confirmed(page, "Discard", page.get_by_role("form", name="more.csv, line 4"))
     expect(page.get_by_text("Discarded 1 record.")).to_be_visible()

@@ -57,7 +57,7 @@ def test_any_part_of_any_field_is_found_in_every_kept_run(project, console):
 
     assert (found("affè").count("b.csv, line"), "Next" in found("affè")) == (20, True)
     assert [found("affè", 1).count(f"{name}.csv, line") for name in "ba"] == [5, 2]
-    assert "refused (open): the row has 3 fields" in found("ragged")
+    assert "refused (open): the number of fields is 3" in found("ragged")
     for text, line in (('è "rom', 2), ("type 3", 4)):
         assert f"a.csv, line {line}" in found(text)
     assert all("No kept record has" in found(text) for text in ("text", ".*", "<b>"))
