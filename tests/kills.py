@@ -26,9 +26,29 @@ def dying(*arguments):
 setattr(owner, name, dying)
 Project(Path.cwd()).run()
 """
+KILLED_AT_A_RENAME = """
+import os, signal, sys
+from pathlib import Path
+from tests.support import Project
+
+def dying(event, arguments):
+    if event == "os.rename" and Path(arguments[1]).parent.match(sys.argv[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(dying)
+Project(Path.cwd()).run()
+"""
 
 
 def killed(owner, function, moment):
     """Moment 1 is before the first call, 2 after it, and so on. A call that raises has only the first."""
-    command = [sys.executable, "-c", KILLED, f"noeva_dagster.{owner}", function, str(moment)]
+    _dies(KILLED, f"noeva_dagster.{owner}", function, str(moment))
+
+
+def killed_before_a_rename_in(folder):
+    _dies(KILLED_AT_A_RENAME, folder)
+
+
+def _dies(script, *arguments):
+    command = [sys.executable, "-c", script, *arguments]
     assert subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}).returncode == -signal.SIGKILL

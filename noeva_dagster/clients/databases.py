@@ -153,7 +153,7 @@ def _migration(path: Path) -> str:
     return text
 
 
-def back_up(source: Path, target: Path, timeout_ms: int) -> None:
+def back_up(source: Path, target: Path, timeout_ms: int, owner: str) -> None:
     """One step of SQLite's backup holds one read transaction, so the copy is of one moment whoever writes."""
     if not source.is_file():
         raise StepError(f"{source}: no such database")
@@ -172,5 +172,5 @@ def back_up(source: Path, target: Path, timeout_ms: int) -> None:
                 live.backup(made, progress=stop_if_given_up, sleep=0.01)
                 made.execute("PRAGMA journal_mode = DELETE")  # one file, whatever the original uses
 
-    with staged(target) as path:
+    with staged(target, owner=owner) as path:
         within(timeout_ms, lambda: copy(path), given_up.set)

@@ -15,7 +15,7 @@ from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import StepError
-from noeva_dagster.model.records import DEAD_STREAM, FILES_STREAM, step_of
+from noeva_dagster.model.records import DEAD_STREAM, FILES_STREAM, digest, step_of
 from noeva_dagster.model.refusals import fault
 from noeva_dagster.security.masks import Masks
 from noeva_dagster.security.vault import Secrets
@@ -82,6 +82,10 @@ class RunContext:
 
     def key_of(self, step: str) -> str:
         return self.keys.get(step, step)
+
+    def owner_of(self, step: str) -> str:
+        """Tells its temporary files from any other step's."""
+        return digest(str(self.home.path), self.pipeline, step)
 
 
 class SharedResources(ExitStack):

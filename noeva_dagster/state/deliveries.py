@@ -38,7 +38,7 @@ class Deliveries:
 
     def record(self, files: pl.DataFrame, withdrawn: Collection[str], versions: Mapping[str, str]) -> None:
         """`versions` has the new name of each earlier file that was kept beside its replacement."""
-        with self._home.lock(f".deliveries-{self.key}"), staged(self._path) as file:
+        with self._home.lock(f".deliveries-{self.key}"), staged(self._path, owner=self.key) as file:
             earlier = self.earlier().filter(~pl.col("name").is_in(list(withdrawn)))
             if versions:
                 moved = pl.col("name").is_in(list(versions))

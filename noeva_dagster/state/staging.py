@@ -25,9 +25,12 @@ def write_and_close(descriptor: int, chunks: Iterable[bytes]) -> None:
 
 
 @contextmanager
-def temporary_path(folder: Path) -> Iterator[Path]:
+def temporary_path(folder: Path, owner: str | None = None) -> Iterator[Path]:
+    """An `owner`, which a lock keeps to one process, always gets the same name, and so clears what a kill left."""
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f".{uuid.uuid4().hex}.tmp"
+    path = folder / f".noeva-{owner or uuid.uuid4().hex}.tmp"
+    if owner:
+        path.unlink(missing_ok=True)
     try:
         yield path
     finally:
@@ -35,9 +38,9 @@ def temporary_path(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staged(target: Path, durable: bool = True) -> Iterator[Path]:
+def staged(target: Path, durable: bool = True, owner: str | None = None) -> Iterator[Path]:
     """A path to write to, which becomes `target` if the block succeeds. What is not `durable` may go with the power."""
-    with temporary_path(target.parent) as path:
+    with temporary_path(target.parent, owner) as path:
         yield path
         flush([path] if durable else [])
         path.replace(target)

@@ -9,7 +9,6 @@ from noeva_dagster.engine.step import Retry
 from noeva_dagster.locations.location import Location, Site
 from noeva_dagster.locations.registry import LOCAL, LOCATIONS, address, scheme_of
 from noeva_dagster.model.errors import OptionError, TransientError, nearest
-from noeva_dagster.model.records import digest
 from noeva_dagster.security.quoting.web import filled_url
 
 
@@ -46,5 +45,4 @@ class LocationStep(Addressed, OwnRetries):
 
     def site(self, run: RunContext) -> Site:
         where = self.location, address(self.location, run.working_dir), self, run.working_dir, run.home
-        owner = digest(str(run.home.path), run.pipeline, self.name)
-        return Site(*where, run.secrets, run.pipeline, run.key_of(self.name), owner, run.require_lock)
+        return Site(*where, run.secrets, run.pipeline, run.key_of(self.name), run.owner_of(self.name), run.require_lock)

@@ -140,7 +140,7 @@ class Screenshot(InBrowser, Addressed):
 
     async def act(self, page: "Page", context: StepContext) -> str:
         picture = await (page.locator(self.selector).screenshot() if self.selector else page.screenshot(full_page=True))
-        with staged(context.path(self.to)) as file:
+        with staged(context.path(self.to), owner=context.run.owner_of(self.name)) as file:
             file.write_bytes(picture)
         return str(context.path(self.to))
 

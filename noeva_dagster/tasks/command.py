@@ -73,7 +73,10 @@ class Shell(LaunchedTask):
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
         exported: dict[str, str] = {}
         with ExitStack() as stack:
-            target = stack.enter_context(staged(self.folder(context) / self.stdout.file)) if self.stdout else None
+            target = None
+            if self.stdout:
+                file = self.folder(context) / self.stdout.file
+                target = stack.enter_context(staged(file, owner=context.run.owner_of(self.name)))
             ended = self.ran(context, target, exported)
             if not ended.ok:
                 if ended.stopped or not self.continue_on or ended.exit_code not in self.continue_on.exit_code:

@@ -123,5 +123,6 @@ class Backup(Task, Addressed):
     example = "{name: copy, action: backup, from: erp.db, to: 'backups/erp-{{run_date}}.db'}"
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str:
-        back_up(context.path(self.from_.removeprefix("sqlite:///")), context.path(self.to), self.limit_ms)
-        return str(context.path(self.to))
+        source, target = context.path(self.from_.removeprefix("sqlite:///")), context.path(self.to)
+        back_up(source, target, self.limit_ms, context.run.owner_of(self.name))
+        return str(target)

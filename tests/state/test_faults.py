@@ -3,6 +3,7 @@
 import json
 import resource
 import shutil
+import sqlite3
 import subprocess
 import sys
 import zipfile
@@ -12,6 +13,7 @@ import pytest
 
 from noeva_dagster.orchestration.upkeep import run_upkeep
 from noeva_dagster.state.home import Home
+from tests.kills import killed_before_a_rename_in
 from tests.support import HEADER, NOEVA, ROOT, needs, step, wait_for, without_root_powers
 
 pytestmark = pytest.mark.slow
@@ -35,6 +37,24 @@ def test_the_next_run_finishes_one_whose_worker_died(project, instance):
     assert home.operations.executions(id=dead)[0]["status"] == "failure"
     assert instance.get_run_by_id(dead).status is dg.DagsterRunStatus.FAILURE
     assert (project.path / "failed").read_text() == "the step's worker died\n"
+    assert list(project.path.rglob("*.tmp")) == []
+
+
+@pytest.mark.parametrize(
+    "step, folder",
+    [
+        ({"action": "write", "to": "out"}, "delivered/p"),
+        ({"command": "echo a", "stdout": {"file": "reports/a.txt"}}, "reports"),
+        ({"action": "backup", "from": "a.db", "to": "copies/{{run_id}}.db"}, "copies"),
+    ],
+)
+def test_the_next_run_clears_a_temporary_file_outside_the_killed_runs_folder(project, step, folder):
+    sqlite3.connect("a.db").close()
+    project.define({"action": "read", "files": {"a": "a"}}, step)
+    killed_before_a_rename_in(folder)
+    assert list(project.path.rglob(f"{folder}/.*.tmp"))
+
+    assert project.run().status == "success"
     assert list(project.path.rglob("*.tmp")) == []
 
 

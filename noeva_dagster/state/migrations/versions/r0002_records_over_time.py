@@ -65,7 +65,7 @@ def _write_layout(stream: Path) -> None:
         file.seek(max(0, end - int.from_bytes(file.read(4), "little")))
         found = re.search(rb"(?s)noeva\.(selection|parts)\x18[\x80-\xff]*[\0-\x7f](\{.*)", file.read())
     if found:
-        with staged(stream.with_suffix(".layout")) as layout:
+        with staged(stream.with_suffix(".layout"), owner="migration") as layout:
             value, _ = json.JSONDecoder().raw_decode(found[2].decode("latin-1"))
             layout.write_text(json.dumps({found[1].decode(): value}), encoding="utf-8")
 
