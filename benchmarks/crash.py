@@ -88,7 +88,8 @@ def processes_in(folder):
 def command(arguments, output):
     with output.open("wb") as file:
         os.dup2(file.fileno(), 1)
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    with output.with_suffix(".errors").open("wb") as file:
+        os.dup2(file.fileno(), 2)
     sys.exit(invoke(list(map(str, arguments))))
 
 
@@ -103,7 +104,9 @@ def noeva(folder, *arguments, kill=None):
         worker.kill()
     worker.join()
     if worker.exitcode not in (0, 2, -signal.SIGKILL):
-        sys.exit(f"{folder.name}, `{arguments[0]}` failed: {output.read_text()}")
+        said = output.read_text() + output.with_suffix(".errors").read_text()
+        print(f"{folder.name}, `{arguments[0]}` ended with {worker.exitcode}: {said}", flush=True)
+        sys.exit(1)
     return output.read_text()
 
 
@@ -153,6 +156,8 @@ def crashes(prepare, folder, seeded):
     old, saved = delivered(folder), shutil.copytree(folder, folder.with_suffix(".saved"))
     aims, expected = moments(folder, run), left_by(folder)
     steps, new = json.loads(folder.with_suffix(".output").read_text())["steps_total"], expected["delivered files"]
+    run()
+    expected_twice = left_by(folder)  # a run that is killed after its commit has happened
     while True:
         shutil.rmtree(folder)
         shutil.copytree(saved, folder)
@@ -166,7 +171,8 @@ def crashes(prepare, folder, seeded):
             if not is_whole(found.get(name), old.get(name), new[name], arguments[0] == "replay")
         ]
         run()
-        faults += [f"{what} differ" for what, now in left_by(folder).items() if now != expected[what]]
+        wanted = expected_twice if where == "after a commit" else expected
+        faults += [f"{what} differ" for what, now in left_by(folder).items() if now != wanted[what]]
         faults += [f"left running: {line}" for line in processes_in(folder)]
         for fault in faults:
             print(f"{folder.name}, killed {wait:.3f} s after {pattern}, {where}: {fault}", flush=True)
