@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -179,18 +179,20 @@ def crashes(prepare, folder, seeded):
         yield where, len(faults)
 
 
-def main(runs):
-    def trials(name, count):
-        with tempfile.TemporaryDirectory() as scratch:
-            results = list(islice(crashes(PROJECTS[name], Path(scratch, name), random.Random(name)), count))
-        print(f"{name}: {in_words(results)}", flush=True)
-        return results
+def trials(name, count):
+    FORKS.set_forkserver_preload(IMPORTS)
+    with tempfile.TemporaryDirectory() as scratch:
+        results = list(islice(crashes(PROJECTS[name], Path(scratch, name), random.Random(name)), count))
+    print(f"{name}: {in_words(results)}", flush=True)
+    return results
 
+
+def main(runs):
     for name in ("NOEVA_HOME", "DAGSTER_HOME"):
         os.environ.pop(name, None)
-    FORKS.set_forkserver_preload(IMPORTS)
-    with ThreadPoolExecutor(3) as threads:
-        each = threads.map(trials, PROJECTS, ((runs + n) // len(PROJECTS) for n in range(len(PROJECTS))))
+    # Not threads: one that starts a child may read the exit code of another's, which then gets 255.
+    with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
+        each = pool.map(trials, PROJECTS, ((runs + n) // len(PROJECTS) for n in range(len(PROJECTS))))
         results = [result for of_one in each for result in of_one]
     print(f"In all: {in_words(results)}")
     return any(faults for _, faults in results)
