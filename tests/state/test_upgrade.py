@@ -11,6 +11,7 @@ from noeva_dagster import run
 from noeva_dagster.state.feeds import feed_with_token
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
+from tests.kills import killed_before_a_rename_in
 from tests.support import ROOT, outputs
 
 JANUARY = "id,amount\na,1\ndelivered,2\nwaiting,3\n"
@@ -102,6 +103,17 @@ def test_an_interrupted_migration_loses_nothing(project, monkeypatch):
     assert dump() == before
     assert project.run(**REPLAY).fixes_delivered == 1
     assert project.delivered("months")["jan.csv"] == JANUARY
+
+
+@pytest.mark.parametrize("facts", [ROOT / "tests/state/homes/full-1.zip"], indirect=True, ids=["full-1"])
+@pytest.mark.parametrize("folder", ["runs/*/*", "shares/*/*/*"])
+def test_a_killed_migration_leaves_no_temporary_file(project, facts, folder):
+    project.define({"command": "true"})
+    killed_before_a_rename_in(folder)
+    assert list(project.path.rglob("*.tmp"))
+
+    assert project.run(**REPLAY).fixes_delivered == 1
+    assert list(project.path.rglob("*.tmp")) == []
 
 
 def test_a_letter_that_the_release_left_open_can_be_fixed(project, facts):

@@ -47,14 +47,17 @@ _OF_A_LETTER = ("code", "message", "errors", "record", "details", "cause", "type
 
 
 def upgrade() -> None:
-    for stream in context.config.attributes["store"].glob("runs/*/*/*.parquet"):
+    store = context.config.attributes["store"]
+    for left in (*store.glob("runs/*/*/.noeva-*.tmp"), *store.glob("shares/*/*/*/.noeva-*.tmp")):
+        left.unlink()  # by an attempt that was killed
+    for stream in store.glob("runs/*/*/*.parquet"):
         _write_layout(stream)
     _change_tables()
     (tables := sa.MetaData()).reflect(op.get_bind())
     for pipeline in (
         op.get_bind().scalars(sa.text("SELECT pipeline FROM executions UNION SELECT pipeline FROM feeds")).all()
     ):
-        _Pipeline(pipeline, tables, context.config.attributes["store"]).upgrade()
+        _Pipeline(pipeline, tables, store).upgrade()
     op.drop_table("snapshots")
 
 
@@ -65,7 +68,7 @@ def _write_layout(stream: Path) -> None:
         file.seek(max(0, end - int.from_bytes(file.read(4), "little")))
         found = re.search(rb"(?s)noeva\.(selection|parts)\x18[\x80-\xff]*[\0-\x7f](\{.*)", file.read())
     if found:
-        with staged(stream.with_suffix(".layout"), owner="migration") as layout:
+        with staged(stream.with_suffix(".layout")) as layout:
             value, _ = json.JSONDecoder().raw_decode(found[2].decode("latin-1"))
             layout.write_text(json.dumps({found[1].decode(): value}), encoding="utf-8")
 
