@@ -71,5 +71,6 @@ def open_instance(home: Home) -> dg.DagsterInstance:
     with home.create().lock(".dagster"):
         instance = dg.DagsterInstance.from_ref(reference)
         instance.get_runs(limit=1)
-        instance.get_dynamic_partitions("")
+        # Unlike the calls on partitions, this one makes the event log's tables if a kill left some of them unmade.
+        instance.has_asset_key(dg.AssetKey("any"))
     return instance

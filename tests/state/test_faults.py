@@ -3,6 +3,7 @@
 import json
 import resource
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -124,3 +125,26 @@ def test_runs_that_are_killed_at_any_moment_lose_nothing():
     needs(shutil.which("ps"), "ps")
     crashed = subprocess.run([sys.executable, "-m", "benchmarks.crash", "3"], cwd=ROOT, capture_output=True, text=True)
     assert crashed.returncode == 0, crashed.stdout + crashed.stderr
+
+
+KILLED_MAKING_TABLES = """
+import os, signal, sys
+import sqlalchemy as sa
+import noeva_dagster
+
+@sa.event.listens_for(sa.Engine, "before_cursor_execute")
+def dying(connection, cursor, statement, *_):
+    if f"CREATE TABLE {sys.argv[1]} " in statement:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+noeva_dagster.run("pipeline.yaml")
+"""
+
+
+@pytest.mark.parametrize("table", ["run_tags", "event_logs", "dynamic_partitions", "job_ticks"])
+def test_a_kill_while_dagster_makes_its_tables_harms_no_later_run(project, table):
+    checked = {"action": "validate", "fields": {"n": "integer"}}
+    rows = {"action": "read", "files": {"a.csv": "n,m\n1,1\nbad,2\n"}}, {"action": "parse", "format": "csv"}
+    project.define(*rows, checked)
+    assert subprocess.run([sys.executable, "-c", KILLED_MAKING_TABLES, table]).returncode == -signal.SIGKILL
+    assert project.noeva("run", ".").returncode == 2
