@@ -38,6 +38,18 @@ def dying(event, arguments):
 sys.addaudithook(dying)
 Project(Path.cwd()).run()
 """
+KILLED_MAKING_TABLES = """
+import os, signal, sys
+import sqlalchemy as sa
+import noeva_dagster
+
+@sa.event.listens_for(sa.Engine, "before_cursor_execute")
+def dying(connection, cursor, statement, *_):
+    if f"CREATE TABLE {sys.argv[1]} " in statement:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+noeva_dagster.run("pipeline.yaml")
+"""
 
 
 def killed(owner, function, moment):
@@ -47,6 +59,10 @@ def killed(owner, function, moment):
 
 def killed_before_a_rename_in(folder):
     _dies(KILLED_AT_A_RENAME, folder)
+
+
+def killed_before_making(table):
+    _dies(KILLED_MAKING_TABLES, table)
 
 
 def _dies(script, *arguments):

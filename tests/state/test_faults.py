@@ -3,7 +3,6 @@
 import json
 import resource
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pytest
 
 from noeva_dagster.orchestration.upkeep import run_upkeep
 from noeva_dagster.state.home import Home
-from tests.kills import killed_before_a_rename_in
+from tests.kills import killed_before_a_rename_in, killed_before_making
 from tests.support import HEADER, NOEVA, ROOT, needs, step, wait_for, without_root_powers
 
 pytestmark = pytest.mark.slow
@@ -127,24 +126,10 @@ def test_runs_that_are_killed_at_any_moment_lose_nothing():
     assert crashed.returncode == 0, crashed.stdout + crashed.stderr
 
 
-KILLED_MAKING_TABLES = """
-import os, signal, sys
-import sqlalchemy as sa
-import noeva_dagster
-
-@sa.event.listens_for(sa.Engine, "before_cursor_execute")
-def dying(connection, cursor, statement, *_):
-    if f"CREATE TABLE {sys.argv[1]} " in statement:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-noeva_dagster.run("pipeline.yaml")
-"""
-
-
 @pytest.mark.parametrize("table", ["run_tags", "event_logs", "dynamic_partitions", "job_ticks"])
 def test_a_kill_while_dagster_makes_its_tables_harms_no_later_run(project, table):
     checked = {"action": "validate", "fields": {"n": "integer"}}
     rows = {"action": "read", "files": {"a.csv": "n,m\n1,1\nbad,2\n"}}, {"action": "parse", "format": "csv"}
     project.define(*rows, checked)
-    assert subprocess.run([sys.executable, "-c", KILLED_MAKING_TABLES, table]).returncode == -signal.SIGKILL
+    killed_before_making(table)
     assert project.noeva("run", ".").returncode == 2
