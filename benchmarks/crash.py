@@ -115,7 +115,7 @@ def moments(folder, run):
 
     Most of a small run is Dagster's own time, so most kills are aimed: at a step, the commit or the migration.
     """
-    is_old, started = not is_migrated(folder), time.time()
+    is_old = not is_migrated(folder)
     summary, ended = json.loads(run()), time.time()
     (own,) = folder.glob(f".noeva/store/runs/*/{summary['run_id']}")
     began, last = (own / ".inputs.json").stat().st_mtime, f"{summary['steps'][-1]['name']}.json"
@@ -128,18 +128,23 @@ def moments(folder, run):
     for step in summary["steps"]:
         aim = {"read": "read", "write": "write", "load": "write"}.get(step["action"], "other")
         aims.setdefault(aim, []).append((f"{RUNS}/{step['name']}.json", step["elapsed_ms"] / 1000))
-    migrated = max(path.stat().st_mtime for path in folder.glob(".noeva/store/shares/*/*/arrival-*")) if is_old else 0
-    return [*aims.values(), *([[(OPENED, migrated - started)]] * 2 * len(aims) if is_old else ())]
+    if not is_old:
+        return list(aims.values())
+    # Dagster's folder is made once the migration is over, and its tables before the run begins.
+    opened, migrated = ((folder / name).stat().st_mtime for name in (OPENED, ".noeva/dagster/dagster.yaml"))
+    return [*aims.values(), [(OPENED, began - opened)], *[[(OPENED, migrated - opened)]] * 2 * len(aims)]
 
 
 def is_migrated(folder):
     return query(folder, "select version_num from alembic_version") == [(REVISION,)]
 
 
-def phase(folder, steps):
+def phase(folder, saved, steps):
     """Where the last run was when it was killed."""
     if not is_migrated(folder):
         return "migrating"
+    if len(list(folder.glob(RUNS))) == len(list(saved.glob(RUNS))):
+        return "starting"
     last = max(folder.glob(RUNS), key=lambda path: path.stat().st_mtime)
     reports = [json.loads(path.read_bytes()) for path in last.glob("[!.]*.json") if ".note." not in path.name]
     if query(folder, f"select 1 from executions where id = '{last.name}' and status != 'running'"):
@@ -164,7 +169,7 @@ def crashes(prepare, folder, seeded):
         pattern, longest = seeded.choice(seeded.choice(aims))
         if run(kill=(pattern, wait := seeded.random() * longest)):  # too late
             continue
-        where, found = phase(folder, steps), delivered(folder)
+        where, found = phase(folder, saved, steps), delivered(folder)
         faults = [
             f"{name} is not whole"
             for name in {*old, *found}
