@@ -96,6 +96,16 @@ def test_a_replay_passes_over_a_run_that_read_nothing(project, database):
     assert (project.run().status, figures(project.replay())) == ("failure", (0, 0, 0, 1))
 
 
+@pytest.mark.parametrize("options", [{}, UPSERT])
+@pytest.mark.parametrize("read", [READ, NEW])
+def test_a_fix_is_taken_back_that_was_the_only_row(project, database, read, options):
+    send(project, "a", "a,oops")
+    project.run(read, PARSE, CHECK, database.load(**options))
+    project.fix(letter := project.letters()[0], amount=1)
+    project.replay()
+    assert (figures(take_back(project, letter)), database.rows()) == ((0, 0, 1, 0), [])
+
+
 def test_a_lost_home_doubles_nothing(project, database):
     database.sql("create table t (id text, amount integer check (amount < 100))")
     send(project, "a", "a,1", "a,500")

@@ -64,7 +64,8 @@ class Given:
         sources = {origin: self._sources.get(file, file) for origin, file in self.files.items()}
         codes = pl.Series(list(sources), dtype=pl.Categorical).to_physical()
         named = pl.Series(list(sources.values()), dtype=pl.Categorical)
-        source = self.origins.to_physical().replace_strict(codes, named, return_dtype=pl.Categorical)
+        # Without a default, polars ignores the type when there are no codes.
+        source = self.origins.to_physical().replace_strict(codes, named, default=None, return_dtype=pl.Categorical)
         position = pl.int_range(pl.len(), dtype=pl.UInt32)
         return pl.DataFrame({SOURCE: source}).with_columns(position.alias(AT), position.over(SOURCE).alias(NTH))
 
