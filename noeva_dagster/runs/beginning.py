@@ -52,7 +52,7 @@ def _to_replay(run: PipelineRun) -> EarlierRun | None:
     if run.request.part_of:
         return EarlierRun.named(run.pipeline, start)
     plan = ReplayPlan(run.pipeline, start, run.corrections(run.basis.corrections_seen))
-    run.older, run.due = plan.runs[:-1], {each.first for due in plan.due.values() for each in due}
+    run.older, run.due = plan.parts(), {each.first for due in plan.due.values() for each in due}
     return plan.runs[-1]
 
 

@@ -40,14 +40,7 @@ def start(run: PipelineRun) -> None:
     begin(run)
     if run.error:
         return
-    if run.older:
-        try:
-            for earlier in run.older:
-                run.parts.append(part := PipelineRun(run.pipeline, _part_of(run, earlier), run.services))
-                run.services.log(f"Replaying run {earlier.folder.run_id[:8]} first")
-                execute_locked(part)
-        finally:
-            run.become_last()
+    _replay_older(run)
     _run_steps(run, run.catching_up)
     run.flush()
 
@@ -62,6 +55,20 @@ def finishing(run: PipelineRun) -> Iterator[None]:
         raise
     finally:
         finish(run, error)
+
+
+def _replay_older(run: PipelineRun) -> None:
+    try:
+        for earlier in run.older:
+            run.parts.append(part := PipelineRun(run.pipeline, _part_of(run, earlier), run.services))
+            run.services.log(f"Replaying run {earlier.folder.run_id[:8]} first")
+            execute_locked(part)
+    finally:
+        if run.parts:
+            run.become_last()
+    # An arrival that is taken twice is reported once, unless it failed.
+    last = {each.basis.arrival: each for each in (*run.parts, run)}
+    run.parts = [part for part in run.parts if last[part.basis.arrival] is part or not part.commit]
 
 
 def _run_steps(run: PipelineRun, names: Iterable[str]) -> None:

@@ -7,11 +7,12 @@ import sqlalchemy as sa
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.engine.protocols import FileSource, Remembering, takes_only_new
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import runs_with_unapplied_corrections
-from noeva_dagster.state.shares import latest_shares
+from noeva_dagster.state.shares import dependent_runs, latest_shares
 
 NOTHING_TO_REPLAY = "there is nothing to replay"
 
@@ -33,6 +34,16 @@ class ReplayPlan:
         newest = max(self._shares, key=lambda row: row["arrival"], default=None)
         if newest and newest["arrival"] > self.runs[-1].basis.arrival:
             self.runs.append(EarlierRun.named(pipeline, newest["run_id"]))
+
+    def parts(self) -> Iterator[EarlierRun]:
+        """The runs to take before the last. Each must be replayed before the next is asked for, since only then is it
+        known which of them depend on others. Those come again, once all the others are up to date."""
+        *older, last = self.runs
+        yield from older
+        dependent = dependent_runs(self._home, self._pipeline.name)
+        if again := sorted(dependent.keys() - {last.basis.arrival}):
+            yield last
+            yield from (EarlierRun.named(self._pipeline, dependent[arrival]) for arrival in again)
 
     def _by_default(self) -> list[EarlierRun]:
         """Those whose results would differ now; else the last run with open dead letters; else the last run."""
@@ -63,7 +74,10 @@ class ReplayPlan:
         for folder in self._home.run_folders(pipeline.name):
             if any(folder.is_ok(folder.name_of(key)) for key in keys):
                 return EarlierRun.named(pipeline, folder.run_id)
-        return EarlierRun.last(pipeline, NOTHING_TO_REPLAY)
+        last = EarlierRun.last(pipeline, NOTHING_TO_REPLAY)
+        if any(last.folder.report(last.folder.name_of(key)) for key in keys):
+            raise NoevaError(f"{NOTHING_TO_REPLAY}: no run that is still kept read its files; run the pipeline")
+        return last
 
     def _delivered_and_not_taken(self, runs: list[sa.RowMapping]) -> Iterator[str]:
         """A later run takes the files of a failed one again, and delivers them a second time if it uses other names."""

@@ -15,7 +15,7 @@ from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import runs_with_unapplied_corrections
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder, damage_reported
-from noeva_dagster.state.shares import Shares, latest_shares
+from noeva_dagster.state.shares import Shares, dependent_runs, latest_shares
 from noeva_dagster.state.tables import dead_letter_batches, feeds
 
 _DAY, _CLOCK_SLACK = 86400, 2  # seconds
@@ -29,6 +29,7 @@ def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) ->
     operations, oldest = home.operations, time.time() - keep_days * _DAY
     letters = DeadLetters(home, pipeline)
     needed = {row["run_id"] for row in (*latest_shares(operations, pipeline), *letters.pending())}
+    needed.update(dependent_runs(home, pipeline).values())
     for run_id, corrections in runs_with_unapplied_corrections(home, pipeline, letters.all_corrections).items():
         if any(each.state != DISCARDED or each.first != each.last for each in corrections):
             needed.add(run_id)

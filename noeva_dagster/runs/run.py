@@ -53,8 +53,8 @@ class PipelineRun:
         self.start_now()
         self.reused: list[str] = []  # the steps that a resume did not run again
         self.catching_up: list[str] = []  # steps that were not asked for, and run first since their records are stale
-        self.older: list[EarlierRun] = []  # the runs that a replay takes before its own
-        self.parts: list[PipelineRun] = []  # the replays of those
+        self.older: Iterable[EarlierRun] = ()  # the runs that a replay takes before its own
+        self.parts: list[PipelineRun] = []  # the replays of those, as far as no later one stands for them
         self.due: set[int] = set()  # the corrections that were waiting for a replay
         self.commit: Commit | None = None  # once it has been written
         self.summary: Summary | None = None

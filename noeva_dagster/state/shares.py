@@ -16,6 +16,7 @@ from noeva_dagster.state.tables import shares
 STEP = "step"  # what the step is called in a share's folder, whatever its name
 SNAPSHOT = ".snapshot"  # starts the ending of each stream that a snapshot is made of
 LASTING = "lasting"  # in the note of a share that no snapshot stands for, and that is therefore never removed
+DEPENDENT = "dependent"  # in the note of a share whose run gave rows that only other arrivals still have
 
 
 class Shares:
@@ -78,3 +79,13 @@ class Shares:
 def latest_shares(operations: Operations, pipeline: str) -> Rows:
     """Of each remembering step."""
     return list({row["step"]: row for row in operations.find(shares, pipeline=pipeline)}.values())
+
+
+def dependent_runs(home: Home, pipeline: str) -> dict[int, str]:
+    """By arrival, those whose delivery may change when another arrival is replayed."""
+    return {
+        arrival: share.run_id
+        for row in latest_shares(home.operations, pipeline)
+        for arrival, share in Shares(home, pipeline, row["step"]).by_arrival().items()
+        if share.note(STEP).get(DEPENDENT)
+    }

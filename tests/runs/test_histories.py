@@ -23,6 +23,7 @@ from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.runs import retention
 from noeva_dagster.runs import run as lifecycle
 from noeva_dagster.runs.earlier_run import EarlierRun
+from noeva_dagster.runs.replay_plan import NOTHING_TO_REPLAY
 from noeva_dagster.state.home import Home
 from noeva_dagster.triage.fixing import Triage
 from tests.runs.oracle import DISCARD, FOREIGN, Oracle
@@ -263,8 +264,10 @@ class History(RuleBasedStateMachine):
             if fails_at is not None:
                 stack.enter_context(failing(self.step_at(fails_at)))
             result = self.project.run(**options)
-        if fails_at is None:
-            assert result.status != "failure", result.first_error
+        if fails_at is None and result.status == "failure":
+            assert NOTHING_TO_REPLAY in result.first_error, result.first_error
+            read = self.pipeline().step_keys(self.home).by_name[self.steps[0]["name"]]
+            assert not any(folder.is_ok(folder.name_of(read)) for folder in self.home.run_folders("p"))
         return result
 
     def note(self, result, arrival):

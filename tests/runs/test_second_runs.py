@@ -332,6 +332,11 @@ def test_a_file_goes_back_to_an_earlier_runs_content_when_a_fix_is_taken_back(pr
     assert rows(project) == ["a,1"]
 
 
+def test_a_replay_says_so_when_no_kept_run_read_its_files(project):
+    project.run(READ, PARSE)
+    assert "nothing to replay: no run that is still kept read its files" in project.replay().first_error
+
+
 def test_a_replay_with_no_run_says_so(project):
     project.define(READ, PARSE)
     assert "nothing to replay" in project.command("replay", ".").stderr

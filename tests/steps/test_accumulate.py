@@ -1,5 +1,6 @@
 import pytest
 
+from noeva_dagster import replay
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.state.home import Home
 from noeva_dagster.triage.counts import records_behind
@@ -90,6 +91,27 @@ def test_a_late_fix_doubles_nothing_and_taking_it_back_loses_nothing(book, proje
     project.replay()
     assert book.delivered() == "1a 2b 3c 4d 5e"
     assert "c (line 3)" in project.command("trace", ".", "--where", "text=c").stdout
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_fix_that_is_changed_in_two_exports_leaves_only_its_new_value(book, project, together):
+    book(a="1a 2")
+    book(b="2 3c")
+    for letter in (both := project.letters()):
+        project.fix(letter, text="typo")
+    project.replay()
+    assert book.delivered() == "1a 2typo 3c"
+    for letter in both:
+        project.command("dead-letters", "reopen", ".", letter["id"])
+        project.fix(letter, text="b")
+        if not together and letter is both[0]:
+            project.replay()
+            assert book.delivered() == "1a 2b 2typo 3c"
+            project.command("gc", ".", "--keep-days", "0", "--keep-runs", "1")
+    assert replay(project.path, dry_run=True, diff=True).diff.count("-2026-01-02,typo") == 1
+    result = project.replay()
+    assert (book.delivered(), result.status) == ("1a 2b 3c", "success")
+    assert len(result.replayed) <= 2
 
 
 def test_a_version_with_a_refused_row_takes_nothing_back_until_it_is_mended(book, project):

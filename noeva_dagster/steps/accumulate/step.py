@@ -37,7 +37,7 @@ from noeva_dagster.model.refusals import fault
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.state.shares import LASTING, STEP, Shares
+from noeva_dagster.state.shares import DEPENDENT, LASTING, STEP, Shares
 from noeva_dagster.steps.accumulate import book
 from noeva_dagster.steps.accumulate.book import EDGES, NTH, Evidence, keys_of
 from noeva_dagster.steps.accumulate.files import (
@@ -102,6 +102,9 @@ class Accumulate(Remembering):
         run.folder.save_records(self.name + ROWS, stored)
         run.folder.save_records(self.name + NEW, pick(new, self.same))
         note = {"files": listing, "origin": origin, "base": self._version(run), LASTING: True}
+        if earlier and not self.gives_all:
+            given_rows = entries.select(KEY, ORIGIN, ROW).join(new.select(KEY), on=KEY, how="semi")
+            note[DEPENDENT] = given_rows.join(own.select(ORIGIN, ROW), on=[ORIGIN, ROW], how="anti").height > 0
         run.folder.save_note(self.name, note | {"height": stored.height, "size": int(stored.estimated_size())})
 
         rows = entries if self.gives_all else new
