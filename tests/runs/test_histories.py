@@ -24,6 +24,7 @@ from noeva_dagster.runs import retention
 from noeva_dagster.runs import run as lifecycle
 from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.runs.replay_plan import NOTHING_TO_REPLAY
+from noeva_dagster.state.corrections import last_entry
 from noeva_dagster.state.home import Home
 from noeva_dagster.triage.fixing import Triage
 from tests.runs.oracle import DISCARD, FOREIGN, Oracle
@@ -190,7 +191,8 @@ class History(RuleBasedStateMachine):
             letter, value = pick(letters, which), next(self.numbers) if fixes else DISCARD
             name = letter["id"]
             assert (triage.fix({name: {"amount": str(value)}}) if fixes else triage.discard([name])) == {}
-            self.decided[name] = record = self.oracle.record(*self.file_of(letter), letter["row"] - 1)
+            record = self.oracle.record(*self.file_of(letter), letter["row"] - 1)
+            self.decided[name] = record, last_entry(self.home.operations, "p")
             self.oracle.corrections[record] = value
         if then_replay:
             self.replay()
@@ -200,13 +202,20 @@ class History(RuleBasedStateMachine):
     def reopen(self, which):
         name = pick(sorted(self.decided), which)
         if not Triage(self.pipeline()).reopen([name]):
-            del self.oracle.corrections[self.decided.pop(name)]
+            record, entry = self.decided.pop(name)
+            del self.oracle.corrections[record]
+            # An arrival that was removed holds on to a correction only if one of its runs had made it.
+            runs = self.home.operations.runs("p")
+            made = {run["arrival"] for run in runs if run["corrections_seen"] >= entry and run["committed"]}
+            for arrival in (arrival for number, arrival in self.arrivals.items() if number not in made):
+                (arrival.frozen or {}).pop(record, None)
 
     @rule(fails_at=st.none() | st.none() | ANY)
     def replay(self, fails_at=None):
         result, self.failed = self.execute(fails_at, request={"replays": ""}), None
+        read = self.read_key
         for run in reversed(self.home.operations.runs("p")):
-            if run["committed"] and (arrival := self.arrivals.get(run["arrival"])):
+            if read in (run["committed"] or ()) and (arrival := self.arrivals.get(run["arrival"])):
                 self.oracle.complete(arrival)
             elif run["delivered"] and (arrival := self.arrivals.get(run["arrival"])):
                 arrival.is_delivered = True
@@ -266,8 +275,7 @@ class History(RuleBasedStateMachine):
             result = self.project.run(**options)
         if fails_at is None and result.status == "failure":
             assert NOTHING_TO_REPLAY in result.first_error, result.first_error
-            read = self.pipeline().step_keys(self.home).by_name[self.steps[0]["name"]]
-            assert not any(folder.is_ok(folder.name_of(read)) for folder in self.home.run_folders("p"))
+            assert not any(folder.is_ok(folder.name_of(self.read_key)) for folder in self.home.run_folders("p"))
         return result
 
     def note(self, result, arrival):
@@ -303,6 +311,10 @@ class History(RuleBasedStateMachine):
 
     def pipeline(self):
         return load_pipeline(self.project.path)
+
+    @property
+    def read_key(self):
+        return self.pipeline().step_keys(self.home).by_name[self.steps[0]["name"]]
 
     @property
     def home(self):
