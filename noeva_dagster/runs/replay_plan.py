@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-import sqlalchemy as sa
-
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.engine.protocols import FileSource, Remembering, takes_only_new
+from noeva_dagster.engine.protocols import FileSource, Remembering
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.dead_letters import DeadLetters
-from noeva_dagster.state.due import runs_with_unapplied_corrections
+from noeva_dagster.state.due import delivered_and_not_taken, runs_with_unapplied_corrections
 from noeva_dagster.state.shares import dependent_runs, latest_shares
 
 NOTHING_TO_REPLAY = "there is nothing to replay"
@@ -59,7 +57,7 @@ class ReplayPlan:
                 *(each["run_id"] for each in batches if each["step"] in consulting),  # its table may have been mended
                 *(run_id for run_id in pending if runs[run_id]["plan"] != plan),
                 *(row["run_id"] for row in self._shares if not row["has_snapshot"]),
-                *self._delivered_and_not_taken(list(runs.values())),
+                *(delivered_and_not_taken(self._home, pipeline.name) if pipeline.may_deliver_twice else ()),
             }
             or {*pending[-1:]}
         )
@@ -78,14 +76,3 @@ class ReplayPlan:
         if any(last.folder.report(last.folder.name_of(key)) for key in keys):
             raise NoevaError(f"{NOTHING_TO_REPLAY}: no run that is still kept read its files; run the pipeline")
         return last
-
-    def _delivered_and_not_taken(self, runs: list[sa.RowMapping]) -> Iterator[str]:
-        """A later run takes the files of a failed one again, and delivers them a second time if it uses other names."""
-        pipeline = self._pipeline
-        if any(map(takes_only_new, pipeline.steps)) and pipeline.record_placeholders & {
-            "run_id",
-            "run_date",
-        }:
-            committed = {row["arrival"] for row in runs if row["committed"] is not None}
-            failed = (row["id"] for row in runs if row["delivered"] and row["arrival"] not in committed)
-            yield from (run_id for run_id in failed if self._home.run_folder(pipeline.name, run_id).path.exists())

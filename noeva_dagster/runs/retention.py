@@ -12,7 +12,7 @@ import polars as pl
 from noeva_dagster.model.records import BLOB, DONE_STREAM, LISTING_STREAM
 from noeva_dagster.state.corrections import DISCARDED
 from noeva_dagster.state.dead_letters import DeadLetters
-from noeva_dagster.state.due import runs_with_unapplied_corrections
+from noeva_dagster.state.due import delivered_and_not_taken, runs_with_unapplied_corrections
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder, damage_reported
 from noeva_dagster.state.shares import Shares, dependent_runs, latest_shares
@@ -30,6 +30,9 @@ def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) ->
     letters = DeadLetters(home, pipeline)
     needed = {row["run_id"] for row in (*latest_shares(operations, pipeline), *letters.pending())}
     needed.update(dependent_runs(home, pipeline).values())
+    for run_id in delivered_and_not_taken(home, pipeline):
+        if (home.run_folder(pipeline, run_id).inputs() or {}).get("may_deliver_twice"):
+            needed.add(run_id)  # only its replay takes back what was delivered twice
     for run_id, corrections in runs_with_unapplied_corrections(home, pipeline, letters.all_corrections).items():
         if any(each.state != DISCARDED or each.first != each.last for each in corrections):
             needed.add(run_id)

@@ -97,6 +97,7 @@ class PipelineRun:
             "request": self.request.model_dump(mode="json"),
             "started_at": self.started_at.isoformat(),
             "parsers": {name: self.pipeline.graph.parsers(name) for name in self.pipeline.graph.steps},
+            "may_deliver_twice": self.pipeline.may_deliver_twice,
             **self.basis.model_dump(),
             **fingerprints(self.pipeline, self.request),
         }

@@ -1,10 +1,12 @@
 import os
 import shutil
+from unittest.mock import patch
 
 import dagster as dg
 import pytest
 
-from noeva_dagster import run
+from noeva_dagster import Read, run
+from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.state.home import Home
 from tests.support import HEADER, ROOT, program, wait_for
 
@@ -91,3 +93,26 @@ def test_what_a_program_made_before_its_step_failed_is_kept_for_the_replay(proje
         os.utime(path, (0, 0))
     project.command("gc")
     assert b"GOOD" in project.stored_bytes(".noeva/store/files")
+
+
+@pytest.mark.parametrize(
+    ("naming", "stays"),
+    [({"file_name": "{{run_id}}.csv"}, True), ({"group_by": "_file", "file_name": "{{_file}}"}, False)],
+)
+def test_a_run_that_failed_after_delivering_stays_until_its_copy_is_taken_back(project, naming, stays):
+    project.write("in/a.csv", "id,n\n1,2\n")
+    project.define(
+        {"action": "read", "from": "in", "only_new": True},
+        {"action": "parse", "format": "csv"},
+        {"action": "serialize", "format": "csv"} | naming,
+        {"action": "write", "to": "out"},
+    )
+    with patch.object(Read, "commit", side_effect=NoevaError("made to fail")):
+        failed = project.run()
+    assert project.run().first_error is None
+    project.command(*ALL_BUT_ONE)
+    assert (failed.run_id in kept(project, "p")) == stays
+
+    project.replay()
+    project.command(*ALL_BUT_ONE)
+    assert (list(project.delivered().values()), len(kept(project, "p"))) == (["id,n\n1,2\n"], 1)
