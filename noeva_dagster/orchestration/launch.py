@@ -1,11 +1,12 @@
 """Runs a pipeline from Python or the command line: as a Dagster run like any other, so it shows in the UI."""
 
 import os
+import signal
 import sqlite3
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -220,6 +221,7 @@ def _execute(pipeline: Pipeline, request: RunRequest, resources: Mapping[str, An
         with (
             _findable(pipeline, resources, watching, parallel) as job,
             open_instance(home) as instance,
+            _sigterm_restored(),
         ):
             result = dg.execute_job(job, instance, run_config=config, tags=tags_of(request), asset_selection=chosen)
     except (sa.exc.DatabaseError, sqlite3.Error) as error:
@@ -229,6 +231,18 @@ def _execute(pipeline: Pipeline, request: RunRequest, resources: Mapping[str, An
     if watching.run is None or watching.run.summary is None:
         raise NoevaError(_why_unfinished(result))
     return RunResult.of_run(watching.run)
+
+
+@contextmanager
+def _sigterm_restored() -> Iterator[None]:
+    """Dagster gives it the handler of SIGINT and leaves it so. In a background job, that one is to ignore it."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None:  # else it was not set from Python
+            with suppress(ValueError):  # outside the main thread, where Dagster cannot change it either
+                signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

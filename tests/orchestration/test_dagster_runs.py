@@ -1,5 +1,7 @@
 """Runs through Dagster itself."""
 
+import signal
+
 import dagster as dg
 import polars as pl
 import pytest
@@ -156,3 +158,15 @@ def test_a_pipeline_built_in_python_runs_and_gives_frames(project):
     assert project.delivered() == {"one-file.csv": "a,b\n5,6\n"}
     dead = build_definitions([pipeline]).resolve_asset_graph().get(dg.AssetKey(["in_python", "dead"]))
     assert {key.path[1] for key in dead.parent_keys} == {"files", "rows", "last"}
+
+
+def test_a_run_leaves_its_caller_the_handler_of_sigterm(project):
+    def own(*_):
+        pass
+
+    before = signal.signal(signal.SIGTERM, own)
+    try:
+        run(project.sample().path)
+        assert signal.getsignal(signal.SIGTERM) is own
+    finally:
+        signal.signal(signal.SIGTERM, before)
