@@ -106,7 +106,7 @@ def _preview(bench, project):
             form = dict(lxml.html.fromstring(client.get(page).text).forms[-1].form_values())
             started = time.perf_counter()
             answer = client.post(page, data=form | {"rules.0.when.items.0.value": "1"})
-            assert "of 1,000,000 records would go on" in answer.json()["preview"]
+            assert "of 1,000,000 records would pass" in answer.json()["preview"]
             return time.perf_counter() - started
 
         ours, step = medians(
