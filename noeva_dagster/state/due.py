@@ -61,9 +61,13 @@ def _work(batch: sa.RowMapping, run: sa.RowMapping) -> tuple[str, ...]:
     return file_origin(batch["origin"]), batch["file"], run["placeholders"]
 
 
+def uncommitted_arrivals(runs: Sequence[sa.RowMapping]) -> set[int]:
+    return {row["arrival"] for row in runs} - {row["arrival"] for row in runs if row["committed"] is not None}
+
+
 def delivered_and_not_taken(home: Home, pipeline: str) -> list[str]:
     """The kept runs that failed after a delivery, and whose arrival no other run has completed."""
     runs = home.operations.runs(pipeline)
-    committed = {row["arrival"] for row in runs if row["committed"] is not None}
-    failed = (row["id"] for row in runs if row["delivered"] and row["arrival"] not in committed)
+    uncommitted = uncommitted_arrivals(runs)
+    failed = (row["id"] for row in runs if row["delivered"] and row["arrival"] in uncommitted)
     return [run_id for run_id in failed if home.run_folder(pipeline, run_id).path.exists()]

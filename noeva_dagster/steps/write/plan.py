@@ -7,6 +7,7 @@ import polars as pl
 from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.model.records import BLOB, DROPPED_STREAM, OFFSET, ORIGIN, RECORDS, digest, file_origin
 from noeva_dagster.state.deliveries import SCHEMA
+from noeva_dagster.state.due import uncommitted_arrivals
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.tables import executions
 
@@ -46,8 +47,7 @@ class DeliveryPlan:
 
     def own_those_of_failed_runs(self) -> None:
         """A failed run's files are taken again, and what it had sent of them must not be added a second time."""
-        runs = self._run.home.operations.runs(self._run.pipeline)
-        failed = {row["arrival"] for row in runs} - {row["arrival"] for row in runs if row["committed"] is not None}
+        failed = uncommitted_arrivals(self._run.home.operations.runs(self._run.pipeline))
         was_sent = pl.col("arrival_before").is_in(list(failed)) & ~DIFFERS
         self.due = self.due.with_columns(pl.coalesce(pl.when(was_sent).then("sha256"), OWN).alias(OWN))
 
