@@ -9,6 +9,7 @@ from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO
 from noeva_dagster.formats.lines import Line, filled_width, looks_like_data, plain_name
 from noeva_dagster.formats.options import Source, TableOptions
 from noeva_dagster.formats.preamble import PreambleLine
+from noeva_dagster.formats.rows import check_none_replaced
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import HIDDEN
 
@@ -61,7 +62,8 @@ def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], opt
 
     names = [""] * len(cells) if options.header is False else cells
     fields = {field: _position(source, names, line) for field, source in options.sources.items()}
-    fields = fields or _all_fields(names, line, options)
+    fields = fields or _all_fields(names, line)
+    check_none_replaced([*names, *fields], options, line.number)
     skipped = [rule.column for rule in options.skip if rule.column is not None]
     skip_columns = {at: fields[at] if at in fields else _position(at, names, line) for at in skipped}
     width, delimiter = max(len(cells), max(fields.values()) + 1), delimiters[0]
@@ -128,11 +130,11 @@ def _position(source: Source, names: Sequence[str], line: Line) -> int:
     return found[0]
 
 
-def _all_fields(names: Sequence[str], line: Line, options: TableOptions) -> dict[str, int]:
+def _all_fields(names: Sequence[str], line: Line) -> dict[str, int]:
     fields: dict[str, int] = {}
     for position, written in enumerate(names):
         name = written if written.strip() else f"column_{position + 1}"
-        if name in fields or name in HIDDEN or any(name in added for added in options.added_fields.values()):
+        if name in fields or name in HIDDEN:
             cause = "a name in the header appears twice or is already in use; name the fields in `columns`"
             raise UnreadableFile(cause, line.number, repr(cut(name, 80)))
         fields[name] = position

@@ -13,7 +13,16 @@ import polars as pl
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
 from noeva_dagster.formats.options import DocumentOptions, PathOptions
 from noeva_dagster.formats.paths import json_path
-from noeva_dagster.formats.rows import Block, Cell, Reader, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.rows import (
+    Block,
+    Cell,
+    Reader,
+    Rows,
+    cells,
+    check_found_names,
+    check_none_absent,
+    check_none_replaced,
+)
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format, wrong_encoding
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import OptionError, StepError, UnreadableFile, cut
@@ -175,6 +184,8 @@ class _Builder:
         self.rows.add(Block([self._frame(records).hstack(places)] if records else [], refused))
 
     def _frame(self, records: list[Any]) -> pl.DataFrame:
+        own_names = (name for record in records if isinstance(record, dict) for name in record)
+        check_none_replaced(own_names, self._options)
         getters = self._getters
         if not getters:
             getters = {name: _key(name) for name in dict.fromkeys(name for record in records for name in record)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Annotated, Any, Literal
 
 import polars as pl
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.model.errors import OptionError, nearest
@@ -85,7 +85,9 @@ class ReaderOptions(Options):
     """For a file that breaks part-way. `atomic`: it gives no rows. `partial`: the rows before the break pass, and
     the rest is one dead letter."""
     constants: dict[str, str] = Field(default_factory=dict)
-    """Field: value."""
+    """Field: value. Without `columns`, a file that has such a field itself is refused."""
+
+    _reserved_by_layout: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -99,6 +101,20 @@ class ReaderOptions(Options):
     def added_fields(self) -> dict[str, Collection[str]]:
         """By option, the fields that do not come from the row."""
         return {"constants": self.constants}
+
+    @property
+    def reserved_fields(self) -> dict[str, str]:
+        """The fields that a file must not have, each with the option that would replace its values.
+
+        Whoever lists `columns` has chosen to leave the file's other fields out, so nothing is reserved then.
+        """
+        if self.columns:
+            return self._reserved_by_layout
+        return {name: option for option, names in self.added_fields.items() for name in names}
+
+    def reserve(self, fields: dict[str, str]) -> None:
+        """Keep these fields reserved, as the `columns` were worked out by a layout and chosen by nobody."""
+        self._reserved_by_layout = fields
 
 
 class TextOptions(ReaderOptions):

@@ -7,7 +7,7 @@ import polars as pl
 
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.formats.options import ReaderOptions, Source
-from noeva_dagster.formats.rows import Block, Reader, Rows, check_found_names
+from noeva_dagster.formats.rows import Block, Reader, Rows, check_found_names, check_none_replaced
 from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.writer import Writer, each_whole
 from noeva_dagster.model.errors import UnreadableFile, cut
@@ -24,8 +24,7 @@ def _read(stream: BinaryIO, options: ReaderOptions, rows: Rows) -> Rows:
         sources = _columns(options.sources, schema.names())
         if not sources:
             check_found_names(sources := {name: name for name in schema})
-            for name in options.constants.keys() & sources:
-                raise UnreadableFile(f"the file has a column `{name}`, which `constants` names too")
+        check_none_replaced(schema.names(), options)
         fields = [_kept(source, schema[source]).alias(name) for name, source in sources.items()]
         table = table.select(fields).with_columns(*options.constant_columns, pl.lit(None, pl.UInt32).alias(LINE))
         size = _CELLS_IN_BLOCK // max(len(fields), 1)

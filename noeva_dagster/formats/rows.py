@@ -13,6 +13,7 @@ import polars as pl
 
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD
+from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.formats.options import PathOptions, ReaderOptions
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import HIDDEN, LINE, ROW, TYPED
@@ -136,6 +137,21 @@ def check_found_names(names: Iterable[str]) -> None:
         raise UnreadableFile(MANY_COLUMNS)
     if reserved := found.intersection(HIDDEN):
         raise UnreadableFile(f"the field name `{reserved.pop()}` is reserved; give it another in `columns`")
+
+
+def check_none_replaced(names: Iterable[str], options: ReaderOptions, line: int | None = None) -> None:
+    """Refuse a file that has a field of its own where an option such as `constants` gives one."""
+    reserved = options.reserved_fields
+    if not reserved:
+        return
+    own = {plain_name(each) for each in set(names)}
+    for name, option in reserved.items():
+        if plain_name(name) in own:
+            cause = (
+                f"the file has its own `{name}`, which `{option}` would replace; take it out of `{option}`, "
+                "or list the file's fields that you want in `columns`"
+            )
+            raise UnreadableFile(cause, line)
 
 
 def check_none_absent(absent: Collection[str], options: PathOptions) -> None:

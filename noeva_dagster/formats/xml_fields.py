@@ -25,6 +25,12 @@ def local_name(element: Element) -> str:
     return str(element.tag.rpartition("}")[2])
 
 
+def own_names(record: Element) -> list[str]:
+    """The names of a record's children and attributes, without their namespaces."""
+    names = [child.tag for child in record] + record.keys()
+    return [name.rpartition("}")[2] for name in names]
+
+
 class _Wanted:
     """One walk over an element's children is much faster than an XPath for each field."""
 

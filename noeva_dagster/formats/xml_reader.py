@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any, BinaryIO
 
@@ -13,9 +14,17 @@ from pydantic import Field
 
 from noeva_dagster.formats.options import DocumentOptions, TextOptions
 from noeva_dagster.formats.paths import RECORD_PATH, SAFE_XML, Element, xml_syntax
-from noeva_dagster.formats.rows import Block, Reader, Rows, cells, check_found_names, check_none_absent
+from noeva_dagster.formats.rows import (
+    Block,
+    Reader,
+    Rows,
+    cells,
+    check_found_names,
+    check_none_absent,
+    check_none_replaced,
+)
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html, wrong_encoding
-from noeva_dagster.formats.xml_fields import Values, everything, fields_reader, local_name, tags
+from noeva_dagster.formats.xml_fields import Values, everything, fields_reader, local_name, own_names, tags
 from noeva_dagster.formats.xml_surroundings import Surroundings
 from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW
@@ -50,6 +59,7 @@ def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
         while batch := list(islice(records, _BATCH)):
             names = options.sources or dict.fromkeys(name for _, values in batch for name in values)
             check_found_names(names)
+            check_none_replaced(names, options)
             columns = [cells(name, [values.get(name) for _, values in batch]) for name in names]
             absent -= {column.name for column in columns if column.count()}
             frame = pl.DataFrame([*columns, pl.Series(LINE, [line for line, _ in batch], pl.UInt32)])
@@ -96,6 +106,8 @@ def _records(stream: BinaryIO, options: XmlOptions, warnings: list[str]) -> Iter
             return
         around.collect(_elements(stream, options))
         read = around.added_to(fields_reader(around.own, first, options.namespaces))
+        if options.reserved_fields:
+            read = partial(_checked, read, options)
     parent = None
     for element in _elements(stream, options):
         yield element.sourceline, read(element)
@@ -104,6 +116,12 @@ def _records(stream: BinaryIO, options: XmlOptions, warnings: list[str]) -> Iter
         if parent is not (parent := element.getparent()):
             for ancestor in element.iterancestors():
                 _drop_before(ancestor)
+
+
+def _checked(read: Callable[[Element], Values], options: XmlOptions, record: Element) -> Values:
+    """Read a record, unless a field that its paths leave unread would be replaced."""
+    check_none_replaced(own_names(record), options)
+    return read(record)
 
 
 def _drop_before(element: Element) -> None:

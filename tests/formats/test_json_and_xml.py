@@ -219,3 +219,24 @@ def test_what_is_written_reads_back_the_same(project, form):
 def test_a_heading_that_cannot_name_an_element_fails_the_step(project, heading):
     result, text = written(project, [{heading: "1", "größe": "2"}], "xml")
     assert (text, f"`{heading}` cannot be the name of an XML element" in result.first_error) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("form", "text"),
+    [
+        ("json", '[{"id": "1"}, {"id": "2", "currency": "USD"}]'),
+        ("jsonl", '{"id": "1"}\n{"id": "2", "Currency": "USD"}\n'),
+        ("xml", "<a><p id='1'/><p id='2'><currency>USD</currency></p></a>"),
+        ("xml", "<a><p id='1'/><p id='2' currency='USD'/></a>"),
+        ("csv", "id,CURRENCY\n1,\n2,USD\n"),
+    ],
+)
+def test_a_constant_replaces_no_field_of_the_file_unless_columns_leave_that_out(project, form, text):
+    options = {"format": form, "constants": {"currency": "EUR"}} | ({"records": "p"} if form == "xml" else {})
+    refused = project.parse(text, **options)
+    (letter,) = letters(refused)
+    assert rows(refused) == []
+    assert "has its own `currency`, which `constants` would replace" in letter["message"]
+
+    chosen = project.parse(text, columns={"id": "@id" if form == "xml" else "id"}, **options)
+    assert rows(chosen) == [("1", "EUR"), ("2", "EUR")]

@@ -235,3 +235,25 @@ def test_layouts_that_clash_are_refused_on_loading(inbox):
     assert "gives a layout the name `german` too" in refusal(inbox, READ, PARSE)
     layout(inbox, "aaa", {"parse": {"format": "csv"}, "fields": {"_layout": "text"}})
     assert "the field name `_layout` is reserved" in refusal(inbox, READ, PARSE)
+
+
+@pytest.mark.parametrize(
+    ("parse", "match", "content", "option"),
+    [
+        ({"format": "csv", "constants": {"currency": "EUR"}}, "a", "id,Currency\n1,USD\n", "constants"),
+        ({"format": "csv", "preamble": {"currency": "^In (.+)"}}, "a", "In EUR\nid,currency\n1,USD\n", "preamble"),
+        ({"format": "csv", "facts": {"currency": "^In (.+)"}}, "a", "id,currency\n1,USD\nIn EUR\n", "facts"),
+        ({"format": "csv"}, "(?P<currency>EUR)", "id,currency\n1,USD\n", "match"),
+        ({"format": "json"}, "(?P<currency>EUR)", '[{"id": 1, "currency": "USD"}]', "match"),
+        ({"format": "xml", "records": "p"}, "(?P<currency>EUR)", "<a><p currency='USD'><id>1</id></p></a>", "match"),
+    ],
+)
+def test_a_layout_without_columns_replaces_no_field_of_the_file(project, parse, match, content, option):
+    fields = {"id": "text", "currency": "text"}
+    project.write("in/a-EUR", content)
+    layout(project, "shop", {"parse": parse, "match": match, "fields": fields})
+    (letter,) = letters(project.run(READ, PARSE))
+    assert f"has its own `currency`, which `{option}` would replace" in letter["message"]
+
+    layout(project, "shop", {"parse": parse | {"columns": ["id"]}, "match": match, "fields": fields})
+    assert project.run().records("parse").select("id", "currency").rows() == [("1", "EUR")]

@@ -79,6 +79,7 @@ class LoadedLayout:
             given = {self.parse.yaml_key(name): getattr(self.parse, name) for name in self.parse.model_fields_set}
             with located("parse"):
                 self.parse = ParseOptions.model_validate(given | {"columns": columns}, context=FILLED)
+            self.parse.reserve(written.parse.reserved_fields | dict.fromkeys(written.groups, "match"))
         if not (written.match or self.knows_its_files):
             raise OptionError("no header name tells its files from others; give the layout a `match`", "parse")
         self.schema = apply_fields(pl.DataFrame(), self.fields_for(pl.DataFrame())).values.schema
