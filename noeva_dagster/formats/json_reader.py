@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import polars as pl
 
+from noeva_dagster.formats.dead_ends import DeadEnd, add_dead_ends
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
 from noeva_dagster.formats.options import DocumentOptions, PathOptions
 from noeva_dagster.formats.paths import json_path
@@ -70,10 +71,7 @@ def _read(stream: BinaryIO, options: DocumentOptions, rows: Rows, as_lines: bool
         elif size > MAX_JSON_DOCUMENT:
             raise UnreadableFile(f"the document is over the limit of {MAX_JSON_DOCUMENT:,} bytes; JSON Lines has none")
         else:
-            records = _records(document := _document(text.read()), options.records)
-            builder.note_surroundings(document, records)
-            for at in range(0, len(records), _BATCH):
-                builder.add([(None, record) for record in records[at : at + _BATCH]])
+            _add_document(_document(text.read()), builder, options)
         check_none_absent(builder.absent if builder.has_records else (), options)
     except UnicodeError:
         return Rows(problem=UnreadableFile(wrong_encoding(options.encoding)))
@@ -97,8 +95,17 @@ def _document(text: str) -> Any:
         ) from None
 
 
-def _records(document: Any, path: str | None) -> list[Any]:
-    records = json_path(path)(document) if path else document
+def _add_document(document: Any, builder: "_Builder", options: DocumentOptions) -> None:
+    passed_over: list[Any] = []
+    records = _records(document, options.records, passed_over.append)
+    builder.note_surroundings(document, records)
+    for at in range(0, len(records), _BATCH):
+        builder.add([(None, record) for record in records[at : at + _BATCH]])
+    add_dead_ends(builder.rows, [DeadEnd(json_text(item)) for item in passed_over], options)
+
+
+def _records(document: Any, path: str | None, on_dead_end: Callable[[Any], None]) -> list[Any]:
+    records = json_path(path, on_dead_end)(document) if path else document
     if not isinstance(records, list):
         lists = (
             [key for key, value in document.items() if isinstance(value, list)] if isinstance(document, dict) else []

@@ -204,3 +204,6 @@ class DocumentOptions(PathOptions):
     records: Text | None = None
     """JSON: the JMESPath of the list, unless that is the whole document. XML: the path of the repeated element, such
     as `channel/item`."""
+    without_records: Literal["refuse", "skip"] = "refuse"
+    """JSON and XML: for a part of the file in which the path of `records` stops short, such as an order with no
+    `lines`. `skip` counts it as filtered. An empty list is always accepted."""

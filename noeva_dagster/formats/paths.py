@@ -55,13 +55,40 @@ def _exact_literals(node: Any) -> None:
             _exact_literals(child)
 
 
-def json_path(expression: str) -> Callable[[Any], Any]:
+class _Interpreter(visitor.TreeInterpreter):
+    def __init__(self, on_dead_end: Callable[[Any], None] | None) -> None:
+        super().__init__(visitor.Options(custom_functions=_ExactNumbers()))
+        self._on_dead_end = on_dead_end
+
+    def visit_watched(self, node: Any, item: Any) -> Any:
+        found = self.visit(node["children"][0], item)
+        if found is None and item is not None and self._on_dead_end:
+            self._on_dead_end(item)
+        return found
+
+
+def _watched(node: Any) -> Any:
+    """Copy the tree, with a mark on what each projection takes from an item. JMESPath drops an item that lacks it."""
+    is_about_values = not isinstance(node, dict) or node["type"] in ("multi_select_dict", "expref")
+    if is_about_values:
+        return node
+    if node["type"] in ("projection", "value_projection", "filter_projection"):
+        items, taken, *condition = node["children"]
+        marked = {"type": "watched", "children": [_watched(taken)]}
+        return node | {"children": [_watched(items), marked, *condition]}
+    return node | {"children": [_watched(child) for child in node["children"]]}
+
+
+def json_path(expression: str, on_dead_end: Callable[[Any], None] | None = None) -> Callable[[Any], Any]:
+    """`on_dead_end` is given each item of a list on the way that lacks the rest of the path."""
     try:
         tree = jmespath.compile(expression).parsed
     except jmespath.exceptions.JMESPathError as error:
         raise OptionError(f"not a JMESPath: {str(error).splitlines()[0].removesuffix(', for expression:')}") from None
     _exact_literals(tree)
-    interpreter = visitor.TreeInterpreter(visitor.Options(custom_functions=_ExactNumbers()))
+    if on_dead_end:
+        tree = _watched(tree)
+    interpreter = _Interpreter(on_dead_end)
 
     def search(document: Any) -> Any:
         try:

@@ -12,6 +12,7 @@ import polars as pl
 from lxml import etree
 from pydantic import Field
 
+from noeva_dagster.formats.dead_ends import add_dead_ends
 from noeva_dagster.formats.options import DocumentOptions, TextOptions
 from noeva_dagster.formats.paths import RECORD_PATH, SAFE_XML, Element, xml_syntax
 from noeva_dagster.formats.rows import (
@@ -24,6 +25,7 @@ from noeva_dagster.formats.rows import (
     check_none_replaced,
 )
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html, wrong_encoding
+from noeva_dagster.formats.xml_dead_ends import DeadEndFinder
 from noeva_dagster.formats.xml_fields import Values, everything, fields_reader, local_name, own_names, tags
 from noeva_dagster.formats.xml_surroundings import Surroundings
 from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
@@ -54,7 +56,8 @@ def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
         return Rows(problem=UnreadableFile("the file is empty"))
     absent = set(options.sources)
     problems: list[UnreadableFile] = []
-    records = _until_broken(_records(stream, options, rows.warnings), problems)
+    dead_ends = _dead_end_finder(options)
+    records = _until_broken(_records(stream, options, dead_ends, rows.warnings), problems)
     try:
         while batch := list(islice(records, _BATCH)):
             names = options.sources or dict.fromkeys(name for _, values in batch for name in values)
@@ -66,15 +69,39 @@ def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
             rows.add(Block([frame.with_columns(options.constant_columns).with_row_index(ROW, rows.found + 1)]))
             rows.found += len(batch)
         if problems:
+            add_dead_ends(rows, dead_ends.found, options)
             return rows.broken_by(problems[0], options)
-        check_none_absent(absent if rows.found else (), options)
+        if rows.found:
+            check_none_absent(absent, options)
+        else:
+            _check_has_none(stream, options, dead_ends)
+        add_dead_ends(rows, dead_ends.found, options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
     except UnicodeError:
         return Rows(problem=UnreadableFile(wrong_encoding(options.encoding)))
-    if not rows.found:
-        rows.warnings.append(f"no element is at `{options.records}`")
     return rows
+
+
+def _dead_end_finder(options: XmlOptions) -> DeadEndFinder:
+    steps, from_root = _steps(options)
+    above = steps[:-1]
+
+    def is_named(element: Element) -> bool:
+        beginnings = (above[:length] for length in range(1, len(steps)))
+        return any(_is_at(element, beginning, from_root, options.namespaces) for beginning in beginnings)
+
+    return DeadEndFinder(above, is_named)
+
+
+def _check_has_none(stream: BinaryIO, options: XmlOptions, dead_ends: DeadEndFinder) -> None:
+    """Refuse a file that gave no record, unless it has the place for them. It may be of another kind altogether."""
+    for _, element in ended_elements(stream, options):
+        root = element
+    dead_ends.look_in_file_without_records(root)
+    if not (dead_ends.found or dead_ends.has_seen_empty_list):
+        cause = f"no element is at `{options.records}`; correct `records`, and let it name the element around them too"
+        raise UnreadableFile(cause, found=f"a root named {cut(local_name(root), 80)!r}")
 
 
 def _until_broken(
@@ -93,7 +120,9 @@ def broken_xml(error: Any) -> UnreadableFile:
     return UnreadableFile(cause, error.lineno or None, cut(error.msg, 120))
 
 
-def _records(stream: BinaryIO, options: XmlOptions, warnings: list[str]) -> Iterator[tuple[int, Values]]:
+def _records(
+    stream: BinaryIO, options: XmlOptions, dead_ends: DeadEndFinder, warnings: list[str]
+) -> Iterator[tuple[int, Values]]:
     read: Callable[[Element], Values] = everything
     if options.columns and (first := next(_elements(stream, options), None)) is not None:
         paths = {name: str(path) for name, path in options.sources.items()}
@@ -102,20 +131,30 @@ def _records(stream: BinaryIO, options: XmlOptions, warnings: list[str]) -> Iter
             if stream.seek(0, io.SEEK_END) > _LARGE:
                 warnings.append(_HELD_WHOLE.format(around.needs_whole_file[0]))
             read = fields_reader(paths, first, options.namespaces)
-            yield from ((element.sourceline, read(element)) for element in list(_elements(stream, options)))
+            elements = list(_elements(stream, options))
+            yield from ((element.sourceline, read(element)) for element in elements)
+            for element in elements:
+                element.clear()
+                dead_ends.note_holder(element.getparent())
+            dead_ends.look_in(elements[0].getroottree().getroot())
             return
         around.collect(_elements(stream, options))
         read = around.added_to(fields_reader(around.own, first, options.namespaces))
         if options.reserved_fields:
             read = partial(_checked, read, options)
-    parent = None
+    parent = record = None
     for element in _elements(stream, options):
         yield element.sourceline, read(element)
         element.clear()
-        _drop_before(element)
-        if parent is not (parent := element.getparent()):
-            for ancestor in element.iterancestors():
-                _drop_before(ancestor)
+        if element.getparent() is not parent:
+            parent = element.getparent()
+            dead_ends.note_holder(parent)
+            for ancestor in reversed(list(element.iterancestors())):
+                _drop_before(ancestor, dead_ends)
+        _drop_before(element, dead_ends, record)
+        record = element
+    if record is not None:
+        dead_ends.look_in(record.getroottree().getroot())
 
 
 def _checked(read: Callable[[Element], Values], options: XmlOptions, record: Element) -> Values:
@@ -124,15 +163,24 @@ def _checked(read: Callable[[Element], Values], options: XmlOptions, record: Ele
     return read(record)
 
 
-def _drop_before(element: Element) -> None:
+def _drop_before(element: Element, dead_ends: DeadEndFinder, last_record: Element | None = None) -> None:
     while element.getprevious() is not None:
-        del element.getparent()[0]
+        parent = element.getparent()
+        first = parent[0]
+        if first is not last_record:
+            dead_ends.look_in(first)
+        parent.remove(first)
+
+
+def _steps(options: XmlOptions) -> tuple[list[str], bool]:
+    """The names in `records`, and whether the first must be the root's."""
+    path = options.records or ""
+    return path.lstrip("./").split("/"), re.match("/[^/]", path) is not None
 
 
 def _elements(stream: BinaryIO, options: XmlOptions) -> Iterator[Element]:
     """Each record once it has ended, from the file's start."""
-    path = options.records or ""
-    steps, from_root = path.lstrip("./").split("/"), re.match("/[^/]", path) is not None
+    steps, from_root = _steps(options)
     last_place, is_record = None, False
     for _, element in ended_elements(stream, options, "{*}" + steps[-1].rpartition(":")[2]):
         if (place := (element.getparent(), element.tag)) != last_place:

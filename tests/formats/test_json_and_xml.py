@@ -240,3 +240,104 @@ def test_a_constant_replaces_no_field_of_the_file_unless_columns_leave_that_out(
 
     chosen = project.parse(text, columns={"id": "@id" if form == "xml" else "id"}, **options)
     assert rows(chosen) == [("1", "EUR"), ("2", "EUR")]
+
+
+ORDER = {"id": "o1", "boxes": [{"lines": [{"sku": "A"}]}]}
+
+
+@pytest.mark.parametrize("path", ["orders[].boxes[].lines[]", "orders[?id].boxes[*].lines[] | []"])
+@pytest.mark.parametrize(
+    ("other", "refused"),
+    [
+        ({"id": "o2", "items": [{"sku": "B"}]}, ['{"id": "o2", "items": [{"sku": "B"}]}']),
+        ({"id": "o2", "boxes": None}, ['{"id": "o2", "boxes": null}']),
+        ({"id": "o2", "boxes": [{"items": ["B"]}, {"lines": []}]}, ['{"items": ["B"]}']),
+        ({"id": "o2", "boxes": []}, []),
+        ({"id": "o2", "boxes": [{"lines": []}]}, []),
+    ],
+)
+def test_a_json_order_without_the_path_is_refused_and_an_empty_list_is_not(project, path, other, refused):
+    result = project.parse(json.dumps({"orders": [other, ORDER]}), format="json", records=path)
+    assert result.records("parse").select("sku", "_row").rows() == [("A", 1)]
+    assert [letter["message"].partition("(found ")[2].strip("')") for letter in letters(result)] == refused
+
+
+@pytest.mark.parametrize(
+    ("path", "skus"),
+    [
+        ("orders[?lines].lines[]", ["A"]),
+        ("orders[?lines[].sku].lines[]", ["A"]),
+        ("orders[].not_null(lines, items)[]", ["A", "B"]),
+    ],
+)
+def test_a_json_path_may_say_what_becomes_of_the_other_orders(project, path, skus):
+    orders = [{"lines": [{"sku": "A"}]}, {"items": [{"sku": "B"}]}]
+    result = project.parse(json.dumps({"orders": orders}), format="json", records=path)
+    assert (result.status, result.records("parse")["sku"].to_list()) == ("success", skus)
+
+
+GOOD_ORDER = "<order id='1'><lines><note/><line sku='A'/></lines></order>"
+
+
+@pytest.mark.parametrize("sku", ["@sku", "@sku | /nowhere"], ids=["streamed", "held whole"])
+@pytest.mark.parametrize("path", ["/shop/day/order/lines/line", "lines/line", "line"])
+def test_an_xml_order_without_the_path_is_refused_wherever_it_stands(project, path, sku):
+    lines = [
+        "<shop xmlns='urn:x'><about><name>Acme</name></about><day>",
+        "<order id='first'><items><item/></items></order>",
+        GOOD_ORDER,
+        "<order id='empty'><lines/></order><order id='counted'><lines count='0'> </lines></order><order/>",
+        "<order id='renamed'><lines><item sku='B'/></lines></order>",
+        "</day><day>",
+        "<order id='bare'/>",
+        f"</day><day>{GOOD_ORDER}</day>",
+        "<day><sale id='last'/></day></shop>",
+    ]
+    options = {"format": "xml", "records": path, "columns": {"sku": sku}}
+    result = project.parse("\n".join(lines), **options)
+    assert result.records("parse").select("sku", "_row").rows() == [("A", 1), ("A", 2)]
+    assert [letter["line"] for letter in letters(result)] == [2, 5, 7, 9]
+
+    skipped = project.parse("\n".join(lines), without_records="skip", **options)
+    assert (skipped.status, step(skipped, "parse").filtered) == ("success", 4)
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "cause"),
+    [
+        ("order", "<orders/>", None),
+        ("orders/order", "<orders day='2026-01-02'>\n</orders>", None),
+        ("lines/line", "<orders><order id='1'><lines/></order></orders>", None),
+        ("orders[].lines[]", '{"orders": [{"lines": []}]}', None),
+        ("order", "<orders><Order id='1'/></orders>", "no element is at `order`"),
+        ("order", "<error code='401'/>", "no element is at `order`"),
+        ("orders/order", "<sales/>", "no element is at `orders/order`"),
+        ("orders/order", "<orders><sale id='1'/></orders>", "nothing is at `orders/order`"),
+        ("lines/line", "<a><order><lines/></order><order><items>1</items></order></a>", "nothing is at"),
+        ("orders[].lines[]", '{"orders": [{"items": [1]}]}', "nothing is at `orders[].lines[]`"),
+    ],
+)
+def test_a_file_without_records_is_refused_unless_it_has_an_empty_list(project, path, text, cause):
+    result = project.parse(text, format="xml" if text.startswith("<") else "json", records=path)
+    if cause is None:
+        assert result.status == "success"
+    else:
+        (letter,) = letters(result)
+        assert (letter["code"], cause in letter["message"]) == ("unreadable_file", True)
+
+
+def test_a_feed_with_a_title_and_no_items_can_be_accepted(project):
+    text = "<rss><channel><title>Shop</title></channel></rss>"
+    result = project.parse(text, format="xml", records="channel/item", without_records="skip")
+    assert (result.status, step(result, "parse").filtered) == ("success", 1)
+
+
+def test_an_order_without_the_path_is_fixed_or_discarded_like_any_row(project):
+    orders = [{"id": "o1"}, {"id": "o2", "lines": [{"sku": "A"}]}, {"id": "o3"}]
+    ending = [{"action": "serialize", "format": "csv", "file_name": "f"}, {"action": "write", "to": "out"}]
+    columns = {"order": "../id", "sku": "sku"}
+    project.parse(json.dumps(orders), *ending, format="json", records="[].lines[]", columns=columns)
+    first, last = sorted(project.letters(), key=lambda letter: letter["row"])
+    assert project.fix(first, order="o1", sku="B").exit_code == 0
+    project.command("dead-letters", "discard", ".", last["id"])
+    assert (project.replay().status, project.delivered()) == ("success", {"f": "order,sku\no2,A\no1,B\n"})

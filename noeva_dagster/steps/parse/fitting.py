@@ -45,7 +45,8 @@ def _tried(layout: LoadedLayout, stream: BinaryIO, new_rows: Callable[[], Rows])
         find_header(stream, layout.parse)
         return None
     rows = layout.parse.read_rows(stream, new_rows())
-    if not rows.found and (rows.problem or not layout.written.match):
+    has_records = rows.found > rows.filtered
+    if not has_records and (rows.problem or not layout.written.match):
         raise rows.problem or UnreadableFile("the file has no record to know it by; give the layout a `match`")
     return rows
 
