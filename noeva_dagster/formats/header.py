@@ -28,7 +28,6 @@ class Header:
     skip_columns: dict[Source, int]
     positions: list[int]  # the columns that need reading
     preamble: dict[str, PreambleLine]
-    warnings: list[str]
     above: Sequence[Line]
 
 
@@ -78,7 +77,6 @@ def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], opt
         skip_columns=skip_columns,
         positions=sorted({*fields.values(), *skip_columns.values(), *(range(width) if options.continued else ())}),
         preamble={name: PreambleLine(name, each, above, delimiter, width) for name, each in options.preamble.items()},
-        warnings=_rows_above(above, delimiter, len(cells)) if options.header is True else [],
         above=above,
     )
 
@@ -139,11 +137,3 @@ def _all_fields(names: Sequence[str], line: Line) -> dict[str, int]:
             raise UnreadableFile(cause, line.number, repr(cut(name, 80)))
         fields[name] = position
     return fields
-
-
-def _rows_above(above: Sequence[Line], delimiter: str, width: int) -> list[str]:
-    for line in above:
-        cells = line.readings.get(delimiter, [])
-        if filled_width(cells) == width > 2 and any(looks_like_data(cell) for cell in cells):
-            return [f"line {line.number} looks like a row, but is above the header and was not read; see `header`"]
-    return []

@@ -7,12 +7,14 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from noeva_dagster.formats import continued
+from noeva_dagster.formats.above_header import RowsAboveHeader
 from noeva_dagster.formats.facts import Facts
 from noeva_dagster.formats.fill_down import Filling
 from noeva_dagster.formats.grid import (
     CELLS,
     ERROR_CELL,
     KINDS,
+    PLAIN,
     TYPED_CELL,
     UNSAVED_FORMULA,
     WIDTH,
@@ -39,7 +41,12 @@ _BROKEN_CELLS = {
 _OTHER_TABLE = (
     "the row belongs to another table, whose header lacks the `columns`; to leave that table out, set `table` in `skip`"
 )
-_MERGED_NUMBER = "a merged cell gives its number to each of its rows; if those rows are one record, set `continued`"
+_MERGED_NUMBER = (
+    "the cell is merged with the one above, so its number would count twice; if the rows are one record, set "
+    "`continued`, and if the number holds for each, list the field in `fill_down`"
+)
+_AMOUNT = r"^\W*(?:[A-Z]{3}\s\W*)?\d[\d.,'\s]*\W*(?:[A-Z]{2,3})?$"
+_DATE_OR_CODE = r"^\s*(?:\d{1,4}\.\d{1,2}\.\d{1,4}|0\d+)\s*$"  # which have the characters of an amount
 
 
 class _Rejected(UnreadableFile):
@@ -55,15 +62,17 @@ def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Ro
         table = find(stream, options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
-    rows.warnings, filling = table.header.warnings, options.fill_down and Filling(options.fill_down)
+    filling = options.fill_down and Filling(options.fill_down)
+    above = RowsAboveHeader(table, options)
     facts = Facts(options.facts, table.header) if options.facts else None
     try:
         grids = facts.marked(table.grids) if facts else table.grids
         grids = _before_last_line(grids, options.last_line) if options.last_line else grids
-        grids = map(Sections(table, options).marked, grids)
+        grids = above.watched(map(Sections(table, options).marked, grids))
         for grid in continued.joined(grids, table.header, options.continued) if options.continued else grids:
             block = block_of(rows, grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0), table.header, options)
             rows.add(filling.filled(block) if filling else block)
+        above.add_to(rows)
     except _Rejected as problem:
         return Rows(problem=problem)
     except UnreadableFile as problem:
@@ -110,8 +119,6 @@ def block_of(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptio
     remaining = pl.col(WHY).is_null()
     if KINDS in grid.columns:
         record.append(_fields_of_kind(TYPED_CELL, header).alias(TYPED))
-        if _MERGED_NUMBER not in rows.warnings and _repeats_a_number(grid.filter(remaining), header):
-            rows.warnings.append(_MERGED_NUMBER)
     skipped = [grid.filter(~remaining).select(*record, WHY)] if grid[WHY].count() else []
     if options.ragged_rows == "reject_file":
         _reject_if_ragged(grid.filter(remaining, pl.col(WIDTH) != pl.col(EXPECTED)))
@@ -129,13 +136,16 @@ def _fields_of_kind(kind: str, header: Header) -> pl.Expr:
     return pl.concat_list(names).list.drop_nulls()
 
 
-def _repeats_a_number(grid: pl.DataFrame, header: Header) -> bool:
-    merged = grid.filter(pl.col(KINDS).str.contains(TYPED_CELL.upper()))
-    is_number = (
-        (kind_at(at) == TYPED_CELL.upper()) & pl.col(str(at)).str.contains(r"^-?[0-9.]+$")
-        for at in header.fields.values()
-    )
-    return not merged.is_empty() and not merged.filter(pl.any_horizontal(is_number)).is_empty()
+def _fields_with_merged_number(header: Header, options: TableOptions) -> pl.Expr:
+    """For each row, the fields that only repeat the number above, and are not declared to do so."""
+    declared = [*options.fill_down.fields, *options.fill_down.within] if options.fill_down else []
+    names = []
+    for name, position in header.fields.items():
+        text = pl.col(str(position))
+        is_merged = kind_at(position).is_in([PLAIN.upper(), TYPED_CELL.upper()])
+        is_number = text.str.contains(_AMOUNT) & ~text.str.contains(_DATE_OR_CODE)
+        names.append(pl.when(is_merged, is_number, pl.lit(name not in declared)).then(pl.lit(name)))
+    return pl.concat_list(names).list.drop_nulls()
 
 
 def _faults(grid: pl.DataFrame, header: Header, options: TableOptions) -> Iterator[tuple[pl.Expr, pl.Expr]]:
@@ -157,10 +167,16 @@ def _faults(grid: pl.DataFrame, header: Header, options: TableOptions) -> Iterat
         yield is_ragged, fault("ragged_row", cause, text, details=pl.struct(fields=WIDTH, expected=EXPECTED))
     for kind, why in _BROKEN_CELLS.items():
         if KINDS in grid.columns and grid[KINDS].str.contains(f"(?i){kind}").any():
-            broken = _fields_of_kind(kind, header)
-            cause = pl.format("{}: {}", broken.list.join(", "), pl.lit(why))
-            errors = broken.list.eval(pl.struct(field=pl.element(), message=pl.lit(why)))
-            yield broken.list.len() > 0, fault("invalid_record", cause, text, errors=errors)
+            yield _fault_of_fields(_fields_of_kind(kind, header), why)
+    if KINDS in grid.columns and grid[KINDS].str.contains(f"[{PLAIN}{TYPED_CELL}]".upper()).any():
+        yield _fault_of_fields(_fields_with_merged_number(header, options), _MERGED_NUMBER)
+
+
+def _fault_of_fields(fields: pl.Expr, why: str) -> tuple[pl.Expr, pl.Expr]:
+    """`fields` lists, for each row, those of which `why` is true."""
+    cause = pl.format("{}: {}", fields.list.join(", "), pl.lit(why))
+    errors = fields.list.eval(pl.struct(field=pl.element(), message=pl.lit(why)))
+    return fields.list.len() > 0, fault("invalid_record", cause, quoted(pl.col(TEXT)), errors=errors)
 
 
 def _reject_if_ragged(ragged: pl.DataFrame) -> None:

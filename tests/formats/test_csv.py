@@ -107,9 +107,37 @@ def test_a_refused_file_says_why(project, content, options, words):
     assert words in letter["message"]
 
 
-def test_a_row_above_the_header_is_not_passed_over_in_silence(project):
-    result = project.parse("C1;2026-01-05;4.50\na;b;c\nC1;2026-01-06;1.00\n", columns=AB)
-    assert "line 1 looks like a row" in step(result, "parse").warnings[0]
+@pytest.mark.parametrize(
+    "content",
+    [
+        "C1;2026-01-05;4.50\na;b;c\nC1;2026-01-06;1.00\n",
+        "C1;2026-01-05;\na;b;c\nC1;2026-01-06;1.00\n",
+        "C1;2026-01-05;4.50\na;b;c\n",
+        "C1;4.50\na;b\nC1;900\n",
+    ],
+)
+def test_a_row_above_the_header_is_refused(project, content):
+    (letter,) = letters(project.parse(content, columns=AB))
+    assert (letter["line"], letter["record"]["a"]) == (1, "C1")
+    assert "looks like a row, but is above the header" in letter["message"]
+
+
+@pytest.mark.parametrize(
+    ("above", "options"),
+    [
+        ("Balance;EUR;100.00", {}),
+        ("2026-01-31", {}),
+        ("2026-01-01;Opening;100.00", {"header": 2}),
+        ("2026-01-01;Opening;100.00", {"skip": [{"line": "Opening"}]}),
+        ("2026-01-01;Opening;100.00", {"skip": [{"column": "b", "matches": "^Opening$"}]}),
+        ("Summary\n2026-01-01;Opening;100.00", {"skip": [{"table": "^Summary"}]}),
+        ("2026-01-01;Opening;100.00", {"facts": {"opening": "Opening;(.+)"}}),
+        ("2026-01-01;Opening;100.00", {"preamble": {"opening": "Opening;(.+)"}}),
+    ],
+)
+def test_a_title_or_a_line_that_an_option_names_may_stand_above_the_header(project, above, options):
+    result = project.parse(f"{above}\na;b;c\n2026-01-06;Tea;1.00\n", columns=AB, **options)
+    assert (result.status, result.records("parse")["b"].to_list()) == ("success", ["Tea"])
 
 
 def test_skipped_rows_and_repeated_headers_count_as_filtered(project):

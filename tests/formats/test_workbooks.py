@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from tests.formats.workbooks import WRITERS, open_document
-from tests.support import letters, step
+from tests.support import letters
 
 HEADER = ["Date", "Text", "Amount"]
 COLUMNS = {"day": "Date", "text": "Text", "amount": "Amount"}
@@ -38,13 +38,35 @@ def test_an_error_cell_is_not_taken_for_an_empty_one(read):
 def test_a_merged_cell_holds_for_its_rows_and_no_further(read):
     result = read([HEADER, [date(2026, 3, 2), "a", 1], [None, "b", 2], [None, "c", 3]], merged=[(1, 2, 0)])
     assert [row[0] for row in rows(result)] == ["2026-03-02", "2026-03-02", ""]
-    assert not step(result, "parse").warnings
+    assert result.status == "success"
 
 
 def test_a_merged_amount_is_not_doubled_in_silence(read):
     table, merged = [HEADER, [date(2026, 3, 2), "Tea at", 4.5], [None, "the kiosk", None]], [(1, 2, 0), (1, 2, 2)]
-    assert "set `continued`" in step(read(table, merged), "parse").warnings[0]
+    result = read(table, merged)
+    (letter,) = letters(result)
+    assert (rows(result), letter["line"]) == ([("2026-03-02", "Tea at", "4.5")], 3)
+    assert letter["message"].startswith("amount: the cell is merged with the one above")
     assert rows(read(table, merged, continued="text")) == [("2026-03-02", "Tea at the kiosk", "4.5")]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_refused"),
+    [("-4,50", True), ("€ 1.200,00", True), ("12.00 DR", True), ("02.03.2026", False), ("0042", False), ("A-1", False)],
+)
+def test_a_merged_text_is_refused_if_it_could_be_an_amount(read, text, is_refused):
+    result = read([HEADER, ["d", "a", text], ["d", "b", None]], [(1, 2, 2)])
+    assert (len(rows(result)), result.dead_letters) == ((1, 1) if is_refused else (2, 0))
+
+
+def test_a_merged_number_may_be_declared_to_hold_for_each_row(read):
+    result = read([HEADER, [1001, "Mug", 4], [None, "Pan", 9]], [(1, 2, 0)], fill_down="day")
+    assert (result.status, rows(result)) == ("success", [("1001", "Mug", "4"), ("1001", "Pan", "9")])
+
+
+def test_a_row_that_was_sorted_above_the_header_is_refused(read):
+    result = read([[date(2026, 3, 2), "Tea", -4.5], HEADER, [date(2026, 3, 3), "Pay", 900]])
+    assert [(letter["line"], letter["record"]["amount"]) for letter in letters(result)] == [(1, "-4.5")]
 
 
 def test_a_second_account_and_a_header_in_another_order(read):
