@@ -19,6 +19,7 @@ from noeva_dagster.rules.evaluation import operation, paths_in
 from noeva_dagster.rules.formula_text import as_formula, in_formulas
 from noeva_dagster.rules.formulas import logic_of
 from noeva_dagster.rules.rule import IN_JSONLOGIC, in_jsonlogic
+from noeva_dagster.rules.strict import strictly
 
 _KINDS = {"exclude": "drop the records where", "filter": "keep only the records where", "transform": "where"}
 
@@ -148,7 +149,7 @@ class DrawnRule(BaseModel):
         return cls(name=name, kind=kind, when=when, changes=changes, written=json_text(written), was=at)  # type: ignore[arg-type]
 
     def rule(self, types: Types) -> dict[str, Any]:
-        """In formulas, unless it was in JSONLogic or has no such form."""
+        """In formulas, unless it was in JSONLogic or has no such form. What was changed here compares strictly."""
         rule: dict[str, Any] = {"name": self.name} if self.name else {}
         if self.kind != "transform":
             rule[self.kind] = self.when.logic(types)
@@ -158,11 +159,15 @@ class DrawnRule(BaseModel):
                 raise OptionError("change at least one field, and each field once")
             rule |= {"when": self.when.logic(types)} if self.when.items else {}
         old = forms.from_json(self.written) if self.written else {}
-        rule = {key: rule[key] for key in (*in_jsonlogic(old), *rule) if key in rule}
-        if json_text(rule) == json_text(in_jsonlogic(old)):
-            return dict(old)
-        if old.keys() & IN_JSONLOGIC.values() or (formulas := in_formulas(rule)) is None:
-            return rule
+        old_logic = in_jsonlogic(old)
+        rule = {key: rule[key] for key in (*old_logic, *rule) if key in rule}
+        is_same_logic = json_text(_logic_alone(rule)) == json_text(_logic_alone(old_logic))
+        if is_same_logic:
+            return _renamed(old, self.name)
+        formulas = None if old.keys() & IN_JSONLOGIC.values() else in_formulas(rule)
+        if formulas is None:
+            # "Is below 10" must mean the same however the rule is saved.
+            return rule | ({"strict": True} if _compares(rule) else {})
         own = {"set": {change.target: change.formula(types) for change in self.changes}} if "set" in formulas else {}
         return formulas | own | {key: self.when.formula(types) for key in formulas.keys() & {"keep", "drop", "if"}}
 
@@ -176,6 +181,24 @@ class DrawnRule(BaseModel):
         condition = [f"{_KINDS[self.kind]} {self.when.in_words}"] if self.when.items else []
         words = ", ".join(["; ".join(changes), *condition] if changes else condition)
         return f"“{self.name}” ({words})" if self.name else f"“{words}”"
+
+
+def _logic_alone(rule: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: logic for key, logic in rule.items() if key in IN_JSONLOGIC.values()}
+
+
+def _renamed(rule: Mapping[str, Any], name: str) -> dict[str, Any]:
+    if name == as_text(rule.get("name")):
+        return dict(rule)
+    if name:
+        return {**rule, "name": name}
+    return {key: written for key, written in rule.items() if key != "name"}
+
+
+def _compares(rule: Mapping[str, Any]) -> bool:
+    """Whether `strict` makes a difference to this rule in JSONLogic."""
+    logic = [rule.get("filter"), rule.get("exclude"), rule.get("when"), *rule.get("transform", {}).values()]
+    return bool(strictly(logic) != logic)
 
 
 def _gives(drawn: Condition | Change, logic: Any, types: Types) -> bool:

@@ -14,6 +14,7 @@ import polars as pl
 
 from noeva_dagster.rules.evaluation import ORDERINGS, evaluate, is_spread, operation, paths_in
 from noeva_dagster.rules.functions import FUNCTIONS
+from noeva_dagster.rules.strict import STRICT
 from noeva_dagster.rules.terms import (
     Divisor,
     NotCompiled,
@@ -24,13 +25,14 @@ from noeva_dagster.rules.terms import (
     chosen,
     constant,
     counted,
+    emptiness,
     field,
     in_one_unit,
     product_of,
     truth,
     wide_enough,
 )
-from noeva_dagster.rules.values import RuleError, is_number
+from noeva_dagster.rules.values import RuleError, is_empty, is_number, number
 
 _ALWAYS = pl.lit(True)
 
@@ -131,6 +133,45 @@ def _ordering(name: str, terms: list[Term]) -> Term:
     return Term("boolean", pl.all_horizontal(starmap(holds, pairwise(terms))))
 
 
+def _strict_equality(name: str, terms: list[Term]) -> Term:
+    # Against a value that is not empty, blank and missing are unequal alike, and need not be told apart.
+    has_filled_constant = len(terms) == 2 and any(term.is_constant and not is_empty(term.constant) for term in terms)
+    if not has_filled_constant:
+        terms = [_blank_as_missing(term) for term in terms]
+    return _equality(name.removeprefix(STRICT), terms)
+
+
+def _blank_as_missing(term: Term) -> Term:
+    is_blank = emptiness(term)
+    if is_blank is None:
+        return term
+    if term.is_constant:
+        return constant(None)
+    return Term("text", pl.when(~is_blank).then(term.expr)) if term.kind == "text" else term
+
+
+def _strict_ordering(name: str, terms: list[Term]) -> Term:
+    """The rows that may have to be refused are left to the exact form."""
+    doubts = [emptiness(term) for term in terms]
+    doubts += [_may_be_misordered(left, right) for left, right in pairwise(terms)]
+    possible = [doubt for doubt in doubts if doubt is not None]
+    ordering = _ordering(name.removeprefix(STRICT), terms)
+    return replace(ordering, doubt=pl.any_horizontal(possible) if possible else None)
+
+
+def _may_be_misordered(left: Term, right: Term) -> pl.Expr | None:
+    """The rows in which a text and a written numeral, such as '9' and '10', may have another order as numbers."""
+    written, other = (left, right) if left.is_constant else (right, left)
+    is_numeral = written.is_constant and written.kind == "text" and number(written.constant) is not None
+    if not is_numeral or other.kind != "text" or other.day is not None:
+        return None
+    may_be_numeral = other.expr.str.contains(r"^[\s\x1c-\x1f]*[-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?[\s\x1c-\x1f]*$")
+    if not (written.constant.isascii() and written.constant.isdecimal()):
+        return may_be_numeral
+    has_as_many_digits = other.expr.str.contains(f"^[0-9]{{{len(written.constant)}}}$")
+    return may_be_numeral & ~has_as_many_digits
+
+
 def _of_two_dates(name: str, left: Term, right: Term) -> pl.Expr:
     """A date is no number, so it is neither before nor after a missing one."""
     first, second = as_day(left), as_day(right)
@@ -224,6 +265,8 @@ _OPERATIONS: dict[str, Callable[[str, list[Term]], Term]] = {
     **dict.fromkeys(("and", "or"), _first_deciding),
     **dict.fromkeys(("==", "!=", "===", "!=="), _equality),
     **dict.fromkeys(ORDERINGS, _ordering),
+    **dict.fromkeys((STRICT + "==", STRICT + "!="), _strict_equality),
+    **dict.fromkeys((STRICT + name for name in ORDERINGS), _strict_ordering),
     **dict.fromkeys(("+", "-"), _sum),
     **dict.fromkeys(("min", "max"), _extreme),
     **dict.fromkeys(("startsWith", "endsWith"), _at_an_end),

@@ -10,13 +10,16 @@ from typing import Any
 
 from noeva_dagster.model.errors import OptionError, counted, nearest
 from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.rules import strict
 from noeva_dagster.rules.arguments import read
 from noeva_dagster.rules.functions import FUNCTIONS
+from noeva_dagster.rules.strict import STRICT
 from noeva_dagster.rules.values import (
     EXACT,
     Number,
     RuleError,
     contains,
+    is_empty,
     loosely_equal,
     number,
     order,
@@ -164,7 +167,7 @@ def _arithmetic(calculate: Callable[[list[Any]], Number]) -> Callable[..., Numbe
         numbers = [number(value) for value in values]
         for value in (value for value, found in zip(values, numbers, strict=True) if found is None):
             raise RuleError("arithmetic on something that is not a number", value)
-        if any(value is None or (isinstance(value, str) and not value.strip()) for value in values):
+        if any(map(is_empty, values)):
             return None
         try:
             return calculate(
@@ -202,6 +205,27 @@ def _in_order(holds: Callable[[int, int], bool]) -> Callable[[Any, Any], bool]:
     return lambda left, right: (found := order(left, right)) is not None and holds(found, 0)
 
 
+def _strictly_in_order(holds: Callable[[int, int], bool]) -> Callable[[list[Any], Any], bool]:
+    def compare(arguments: list[Any], data: Any) -> bool:
+        values = (_filled_operand(argument, data) for argument in arguments)
+        return all(holds(strict.sure_order(left, right), 0) for left, right in pairwise(values))
+
+    return compare
+
+
+def _filled_operand(logic: Any, data: Any) -> Any:
+    value = evaluate(logic, data)
+    if is_empty(value):
+        empty_fields = (path for path in paths_in(logic) if path and is_empty(_var(data, path)))
+        raise strict.empty_operand(next(empty_fields, None))
+    return value
+
+
+def _strict_substr(source: Any, *places: Any) -> str | None:
+    numbers = [read("number", place) for place in places]
+    return None if None in numbers else _substr(source, *numbers)
+
+
 def _substr(source: Any, start: Any, length: Any = None) -> str:
     return text(source)[int(number(start) or 0) :][: None if length is None else int(number(length) or 0)]
 
@@ -229,6 +253,9 @@ _LAZY: dict[str, Callable[[list[Any], Any], Any]] = {
     "===": _chained(strictly_equal),
     "!==": _chained(lambda left, right: not strictly_equal(left, right)),
     **{name: _chained(_in_order(holds)) for name, holds in ORDERINGS.items()},
+    STRICT + "==": _chained(strict.equal),
+    STRICT + "!=": _chained(lambda left, right: not strict.equal(left, right)),
+    **{STRICT + name: _strictly_in_order(holds) for name, holds in ORDERINGS.items()},
 }
 _ON_VALUES: dict[str, Callable[..., Any]] = {
     "!": lambda value=None: not truthy(value),
@@ -243,13 +270,14 @@ _ON_VALUES: dict[str, Callable[..., Any]] = {
     "in": lambda part, whole: contains(whole, part),
     "cat": lambda *values: "".join(map(text, values)),
     "substr": _substr,
+    STRICT + "substr": _strict_substr,
     "merge": lambda *values: [item for value in values for item in (value if isinstance(value, list) else [value])],
     "log": lambda value=None: value,
     "startsWith": _at_an_end(str.startswith),
     "endsWith": _at_an_end(str.endswith),
     **FUNCTIONS,
 }
-OPERATORS = (*_ON_DATA, *_LAZY, *_ON_VALUES)
+OPERATORS = tuple(name for name in (*_ON_DATA, *_LAZY, *_ON_VALUES) if not name.startswith(STRICT))
 _SPREADING = ("+", "-", "*", "/", "%", "min", "max", "cat")
 # The fewest and the most arguments.
 _COUNTS: dict[str, tuple[int, int | None]] = {

@@ -11,9 +11,11 @@ from noeva_dagster.model.options import Options, Text, about
 from noeva_dagster.model.records import HIDDEN
 from noeva_dagster.rules.evaluation import check
 from noeva_dagster.rules.formulas import logic_of, with_values
+from noeva_dagster.rules.strict import strictly
 from noeva_dagster.rules.values import exact
 
 IN_JSONLOGIC = {"keep": "filter", "drop": "exclude", "set": "transform", "if": "when"}
+_NO_LOGIC = {"name", "strict"}
 
 
 class Rule(Options):
@@ -38,6 +40,8 @@ class Rule(Options):
     """As `set`, in JSONLogic."""
     when: Any = None
     """As `if`, in JSONLogic."""
+    strict: bool = False
+    """Makes JSONLogic compare as formulas always do, so that an empty value is never taken for 0."""
 
     def fill(self, option: str, written: Any, values: Mapping[str, object]) -> Any:
         if self.yaml_key(option) not in IN_JSONLOGIC:
@@ -47,22 +51,40 @@ class Rule(Options):
         return with_values(written, values)
 
     def check(self) -> None:
-        keys = [IN_JSONLOGIC.get(key, key) for key in map(self.yaml_key, self.model_fields_set - {"name"})]
-        if len(keys) - ("when" in keys) != 1 or keys.count("when") > 1 or self._logic.get("transform", 1) in ({}, None):
+        keys = [IN_JSONLOGIC.get(key, key) for key in map(self.yaml_key, self.model_fields_set - _NO_LOGIC)]
+        sets_nothing = self._as_jsonlogic.get("transform", 1) in ({}, None)
+        if len(keys) - ("when" in keys) != 1 or keys.count("when") > 1 or sets_nothing:
             raise OptionError("give one of `keep`, `drop` and `set`, or of `filter`, `exclude` and `transform`")
         if "when" in keys and "transform" not in keys:
             raise OptionError("goes with `set` or `transform`", "when" if "when" in self.model_fields_set else "if")
-        for name in self.results.keys() & HIDDEN:
-            raise OptionError(f"the field name `{name}` is reserved", "set" if self.set_ else "transform", name)
+        results = self._as_jsonlogic.get("transform", {})
+        for name in results:
+            if name in HIDDEN:
+                raise OptionError(f"the field name `{name}` is reserved", "set" if self.set_ else "transform", name)
+        conditions = [logic for key, logic in self._as_jsonlogic.items() if key != "transform"]
         try:
-            check([self.condition, *self.results.values()])
+            check([*conditions, *results.values()])
         except OptionError as mistake:
             raise OptionError(f"rule `{self.name}`: {mistake}" if self.name else str(mistake)) from None
 
     @cached_property
-    def _logic(self) -> dict[str, Any]:
-        written = {self.yaml_key(name): getattr(self, name) for name in self.model_fields_set - {"name"}}
+    def _as_jsonlogic(self) -> dict[str, Any]:
+        written = {self.yaml_key(name): getattr(self, name) for name in self.model_fields_set - _NO_LOGIC}
         return dict(exact(in_jsonlogic(written)))
+
+    @cached_property
+    def _logic(self) -> dict[str, Any]:
+        """What is run. The parts that were written as formulas are strict."""
+        from_formulas = {IN_JSONLOGIC.get(self.yaml_key(name)) for name in self.model_fields_set}
+        logic = dict(self._as_jsonlogic)
+        for key in logic:
+            if not (self.strict or key in from_formulas):
+                continue
+            if key == "transform":
+                logic[key] = {name: strictly(result) for name, result in logic[key].items()}
+            else:
+                logic[key] = strictly(logic[key])
+        return logic
 
     @property
     def condition(self) -> Any:

@@ -18,9 +18,10 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from noeva_dagster.model.records import column
-from noeva_dagster.rules.values import is_number, number, text
+from noeva_dagster.rules.values import is_empty, is_number, number, text
 
 _NOT_CONSTANT = object()
+_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # what Python strips
 
 
 class NotCompiled(Exception):
@@ -43,6 +44,7 @@ class Term:
     per: Divisor | None = None
     day: pl.Expr | None = None  # of a text that is a date
     doubt: pl.Expr | None = None  # true for the rows that only the exact form can answer for
+    may_be_missing: bool = True
 
     @property
     def is_constant(self) -> bool:
@@ -85,7 +87,8 @@ def field(values: pl.Series) -> Term:
     if dtype.is_integer() or dtype.is_decimal():
         scale, counts = getattr(dtype, "scale", 0), values.to_physical()
         bound = max(abs(int(end or 0)) for end in (counts.min(), counts.max()))  # type: ignore[arg-type]
-        return counted(wide_enough(expr.to_physical(), bound), 10**scale, bound, scale)
+        term = counted(wide_enough(expr.to_physical(), bound), 10**scale, bound, scale)
+        return replace(term, may_be_missing=values.has_nulls())
     if dtype in (pl.String, pl.Categorical, pl.Date):
         return Term("text", expr.cast(pl.String), day=expr if dtype == pl.Date else None)
     if dtype == pl.Boolean or dtype == pl.List(pl.String):
@@ -165,6 +168,19 @@ def truth(term: Term) -> pl.Expr:
         return pl.lit(bool(term.constant))
     falsy: object = {"number": 0, "text": "", "list": 0, "boolean": False, "null": False}[term.kind]
     return ((term.expr.list.len() if term.kind == "list" else term.expr) != falsy).fill_null(False)
+
+
+def emptiness(term: Term) -> pl.Expr | None:
+    """The rows in which it is missing or blank. None if it is known that there are none."""
+    if term.is_constant:
+        return pl.lit(True) if is_empty(term.constant) else None
+    if term.kind == "list":
+        raise NotCompiled
+    if term.day is not None:
+        return term.day.is_null()
+    if term.kind == "text":
+        return (term.expr.str.strip_chars(_BLANKS) == "").fill_null(True)
+    return term.expr.is_null() if term.may_be_missing else None
 
 
 def chosen(branches: Sequence[tuple[pl.Expr, Term]], otherwise: Term) -> Term:

@@ -41,6 +41,11 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Decimal | Fraction)
 
 
+def is_empty(value: Any) -> bool:
+    """Whether it is missing, blank, or a list of nothing more. JavaScript takes each of these for 0."""
+    return value is None or (isinstance(value, str | list) and not text(value).strip())
+
+
 def truthy(value: Any) -> bool:
     return isinstance(value, dict) or bool(value)
 

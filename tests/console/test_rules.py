@@ -7,10 +7,12 @@ import polars as pl
 import pytest
 
 from noeva_dagster import load_pipeline
-from noeva_dagster.console.drawn_rules import Change, DrawnRule
+from noeva_dagster.console.drawn_rules import Change, Condition, DrawnRule
 from noeva_dagster.console.rule_forms import CHANGES, NEW_FIELD
 from noeva_dagster.model.documents import json_text, read_json
+from noeva_dagster.rules.applied import Applied
 from noeva_dagster.rules.evaluation import evaluate
+from noeva_dagster.rules.rule import Rule
 from noeva_dagster.rules.values import exact
 from tests.console.pages import SHOP, Editor
 
@@ -64,6 +66,31 @@ def test_an_everyday_change_does_what_it_says_and_is_drawn_as_that_again(field, 
     result = evaluate(exact(logic), {"price": 10, "brand": " <b>acme</b> co"})
     assert result == (exact(read_json(expected)) if field == "price" else expected)
     assert (Change.of(field, logic, TYPES), how in CHANGES) == (change, True)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"drop": "brand != 'x'"},
+        {"exclude": {"!=": [{"var": "brand"}, "x"]}},
+        {"exclude": {"missing": ["brand"]}},
+        {"exclude": {"missing": ["brand"]}, "strict": True},
+    ],
+)
+@pytest.mark.parametrize("other", [[], [Condition(field="brand", test="is empty")]], ids=["alone", "with no formula"])
+def test_a_built_comparison_refuses_an_empty_value_however_its_rule_is_saved(written, other):
+    drawn = DrawnRule.of(written, TYPES)
+    drawn.when.items += [*other, Condition(field="price", test="is below", value="10")]
+    rows = pl.DataFrame({"brand": [None], "price": [None], "new": [None]}, TYPES)
+    applied = Applied.of([Rule(**drawn.rule(TYPES))], rows)
+    assert "`price` is empty" in applied.faults[0]["message"]
+
+
+def test_a_new_name_changes_nothing_else():
+    written = {"set": {"new": "price < 10"}, "when": {"<": [{"var": "price"}, 99]}}
+    drawn = DrawnRule.of(written, TYPES, TYPES)
+    drawn.name = "cheap"
+    assert drawn.rule(TYPES) == written | {"name": "cheap"}
 
 
 def test_a_param_stays_a_param_when_its_rule_is_changed():

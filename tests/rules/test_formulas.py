@@ -76,7 +76,8 @@ def test_each_function_has_a_case():
     assert [name for name in FUNCTIONS if not any(f"{name}(" in formula for formula in RESULTS)] == []
 
 
-TEXT = st.text("aAß İΣς.,-'<b>&é\t\x1c\u00a0\u2003/1", max_size=6) | st.none()
+NUMERALS = st.sampled_from(["9", "10", "011", " 2", "1.0", "-2", "1e1"])
+TEXT = st.text("aAß İΣς.,-'<b>&é\t\x1c\u00a0\u2003/1", max_size=6) | NUMERALS | st.none()
 TABLES = st.lists(
     st.tuples(
         TEXT,
@@ -130,11 +131,14 @@ TEXTS = st.recursive(
     ),
     max_leaves=3,
 )
-TESTS = (
-    calls(["{} < {}", "{} == {}"], NUMBERS, NUMBERS)
-    | calls(["contains({}, {})"], TEXTS, TEXTS)
-    | calls(["{} <= {}"], DAYS, DAYS)
+WRITTEN = st.sampled_from(["null", "''", "' '", "'a'", "'1'", "'11'", "'1.'", "'-1'", "0"])
+COMPARISONS = (
+    calls(["{} < {}", "{} == {}", "0 <= {} <= {}", "({0} != null and {0} > {1})"], NUMBERS, NUMBERS)
+    | calls(["contains({}, {})", "{} == {}", "{} != {}"], TEXTS, TEXTS)
+    | calls(["{} < {}", "{1} <= {0}", "{} == {}", "{1} != {0}"], TEXTS | NUMBERS | DAYS, WRITTEN)
+    | calls(["{} <= {}", "{} == {}"], DAYS, DAYS)
 )
+TESTS = COMPARISONS | calls(["{} and {}", "{} or not {}", "if({}, {}, false)"], COMPARISONS, COMPARISONS)
 
 
 @settings(max_examples=1200, deadline=None)
@@ -243,3 +247,80 @@ def test_a_time_of_day_is_its_iso_text():
 
 def test_renaming_a_field_leaves_the_keyword_of_that_name():
     assert with_fields_renamed("`in` in [1, 2]", {"in": "credit"}) == "credit in [1, 2]"
+
+
+AMOUNTS = {
+    "decimal": pl.Series([Decimal(5), None, Decimal(50)], dtype=pl.Decimal(38, 2)),
+    "text": pl.Series(["5", "", "50"]),
+    "list": pl.Series([["5"], [""], ["50"]]),
+}
+
+
+def fates(rule, values):
+    """What becomes of each value, which the compiled and the exact form must agree on."""
+    rows = pl.DataFrame({"amount": values, "_file": "a"})
+    fast, slow = (Applied.of([rule], rows, compiling) for compiling in (True, False))
+    assert (fast.alive.to_list(), fast.faults) == (slow.alive.to_list(), slow.faults)
+    return [
+        fast.faults[at]["cause"] if at in fast.faults else "kept" if is_alive else "dropped"
+        for at, is_alive in enumerate(fast.alive)
+    ]
+
+
+@pytest.mark.parametrize("kind", AMOUNTS)
+@pytest.mark.parametrize(
+    "formula", ["amount < 10", "10 >= amount", "not amount > 10", "1 <= amount <= 9", "min(amount * 2, 99) < 20"]
+)
+def test_a_formula_refuses_to_order_an_empty_value(formula, kind):
+    small, empty, large = fates(Rule(drop=formula), AMOUNTS[kind])
+    assert (small, large) == ("dropped", "kept")
+    assert "`amount` is empty" in empty and "`coalesce`" in empty
+
+
+@pytest.mark.parametrize("kind", ["decimal", "text"])
+@pytest.mark.parametrize(
+    ("formula", "of_the_empty_one"),
+    [
+        ("amount != null and amount < 10", "kept"),
+        ("amount != '' and amount < 10", "kept"),
+        ("amount and amount < 10", "kept"),
+        ("amount == null or amount < 10", "dropped"),
+        ("if(amount == null, false, amount < 10)", "kept"),
+        ("coalesce(amount, 0) < 10", "dropped"),
+        ("amount == 5 or amount == 0", "kept"),
+    ],
+)
+def test_a_formula_may_say_what_becomes_of_an_empty_value(formula, of_the_empty_one, kind):
+    assert fates(Rule(drop=formula), AMOUNTS[kind]) == ["dropped", of_the_empty_one, "kept"]
+
+
+def test_a_guarded_comparison_is_compiled_and_a_result_is_strict_only_where_its_rule_applies():
+    rows = pl.DataFrame({"amount": AMOUNTS["decimal"], "_file": "a"})
+    applied = Applied.of([Rule(**{"set": {"small": "amount < 10"}, "if": "amount != null"})], rows)
+    assert (applied.rows["small"].to_list(), applied.faults) == ([True, None, False], {})
+    assert applied.effects[0].path == COMPILED
+
+
+def test_an_empty_date_is_not_before_every_day():
+    days = pl.Series([date(2025, 1, 1), None])
+    old, empty = fates(Rule(keep="amount >= '2026-01-01'"), days)
+    assert (old, "`amount` is empty" in empty) == ("dropped", True)
+
+
+def test_a_text_is_ordered_only_where_that_has_one_answer():
+    assert "compared with something that is none" in fates(Rule(keep="amount > 0"), ["12,50"])[0]
+    short, alike, word = fates(Rule(keep="amount < '20'"), ["9", "19", "x"])
+    assert ("another order than the numbers" in short, alike, word) == (True, "kept", "dropped")
+
+
+def test_an_empty_place_gives_no_part_of_a_text():
+    rows = pl.DataFrame({"at": [2, None], "_file": "a"})
+    assert Applied.of([Rule(set={"x": "substr('abcd', at)"})], rows).rows["x"].to_list() == ["cd", None]
+
+
+def test_jsonlogic_takes_an_empty_value_for_zero_unless_it_is_strict():
+    logic = {"<": [{"var": "amount"}, 10]}
+    assert fates(Rule(exclude=logic), AMOUNTS["decimal"]) == ["dropped", "dropped", "kept"]
+    assert "`amount` is empty" in fates(Rule(exclude=logic, strict=True), AMOUNTS["decimal"])[1]
+    with pytest.raises(ValueError, match="unknown operator"):
+        Rule(exclude={"strict <": [1, 2]})

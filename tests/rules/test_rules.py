@@ -83,11 +83,16 @@ TEST = st.recursive(
 RESULT = VALUE | TEST | applying("if", TEST, NUMBER, NUMBER | st.none()) | applying("if", TEST, TEXT)
 
 
-@settings(max_examples=1500)
-@given(RESULT, TEST, st.sampled_from(["price", "count", "name", "flag", "new"]))
+@settings(max_examples=2000)
+@given(RESULT, TEST, st.sampled_from(["price", "count", "name", "flag", "new"]), st.booleans())
 @pytest.mark.slow
-def test_both_paths_agree(result, condition, target):
-    for rule in (Rule(transform={target: result}), Rule(transform={target: 1}, when=condition), Rule(filter=condition)):
+def test_both_paths_agree(result, condition, target, strict):
+    for parts in (
+        {"transform": {target: result}},
+        {"transform": {target: 1}, "when": condition},
+        {"filter": condition},
+    ):
+        rule = Rule(**parts, strict=strict)
         fast, slow = (Applied.of([rule], ROWS, compiling) for compiling in (True, False))
         assert fast.rows.filter(fast.alive).to_dicts() == slow.rows.filter(slow.alive).to_dicts()
         assert (fast.faults, fast.effects[0].touched.to_list()) == (slow.faults, slow.effects[0].touched.to_list())
