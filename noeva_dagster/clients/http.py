@@ -14,6 +14,7 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from noeva_dagster.clients import redirects
 from noeva_dagster.clients.auth import Credentials
 from noeva_dagster.clients.tls import not_trusted, verifying_context
 from noeva_dagster.model.errors import NeverSent, StepError, TransientError, describe
@@ -48,6 +49,19 @@ def content_type(name: str) -> str:
 
 
 def whole_body(response: httpx.Response, is_gzip: bool = False) -> Iterator[bytes]:
+    """A sign-in page that a redirect has led to is an error, and not the body."""
+    pieces = _unpacked(response, is_gzip)
+    if not redirects.is_page_elsewhere(response):
+        return pieces
+    asked = response.history[0].request
+    failure = StepError(
+        f"{asked.method} {shown(asked.url)} redirects to {shown(response.url)}, which asks for a password; check the "
+        "credentials, or if that page is wanted, use its address"
+    )
+    return redirects.unless_sign_in_page(pieces, failure)
+
+
+def _unpacked(response: httpx.Response, is_gzip: bool) -> Iterator[bytes]:
     """httpx would take a gzip stream that is cut short for the whole, and would unpack any amount at once."""
     if not (is_gzip or response.headers.get("Content-Encoding", "").lower() == "gzip"):
         yield from response.iter_bytes()
@@ -108,32 +122,55 @@ def with_query(url: httpx.URL, query: Mapping[str, Any]) -> httpx.URL:
 
 @contextmanager
 def exchange(
-    session: httpx.Client, request: httpx.Request, private: Collection[str] = (), sees_other: bool = True
+    session: httpx.Client, request: httpx.Request, private: Collection[str] = (), sees_other: bool = False
 ) -> Iterator[httpx.Response]:
     """The response, its body not yet read. The `private` headers follow no redirect to another server.
 
-    Without `sees_other`, a 303 is the response.
+    A redirect that would turn a change into a GET is itself the response, as the GET would pass for the change having
+    been made. `sees_other` says that a 303 does mean that, and is to be followed.
     """
     import httpx
 
     what = f"{request.method} {shown(request.url)}"
+    method = request.method
+    history: list[httpx.Response] = []
     try:
-        for _ in range(_REDIRECTS):
+        for _ in range(_REDIRECTS + 1):
             with closing(session.send(request, stream=True)) as response:
-                following, is_303 = response.next_request, response.status_code == 303
-                # A 301 or 302 turns a POST into a GET, which would pass for the POST having been done.
-                if following is None or (following.method != request.method and not (sees_other and is_303)):
+                response.history = list(history)
+                following = _following(response, sees_other)
+                if following is None:
                     yield response
                     return
-            if (request.url.scheme, following.url.scheme) == ("https", "http"):
-                raise StepError(f"{what} redirects to {shown(following.url)}, which has no TLS")
-            if following.url.netloc != request.url.netloc:
-                for name in private:
-                    following.headers.pop(name, None)
+            _check_redirect(request, following, what)
+            redirects.pass_on_headers(request, following, private)
+            history.append(response)
             request = following
         raise StepError(f"{what} redirects more than {_REDIRECTS} times")
     except httpx.HTTPError as error:
-        raise _as_step_error(error, what) from error
+        failure = _as_step_error(error, what)
+        if isinstance(failure, NeverSent) and request.method != method:
+            # The change has been made, so it must not be retried as one that never left.
+            failure = TransientError(f"{failure}, on the way to its result at {shown(request.url)}")
+        raise failure from error
+
+
+def _following(response: httpx.Response, sees_other: bool) -> httpx.Request | None:
+    following = response.next_request
+    if following is None or following.method == response.request.method:
+        return following
+    return following if sees_other and response.status_code == 303 else None
+
+
+def _check_redirect(request: httpx.Request, following: httpx.Request, what: str) -> None:
+    target = shown(following.url)
+    if (request.url.scheme, following.url.scheme) == ("https", "http"):
+        raise StepError(f"{what} redirects to {target}, which has no TLS")
+    if redirects.is_change(following) and not redirects.is_same_resource(request.url, following.url):
+        raise StepError(
+            f"{what} redirects to {target}, which may be a page to sign in, so nothing was sent there. If it is the "
+            "right address, use it instead"
+        )
 
 
 def _as_step_error(error: httpx.HTTPError, what: str) -> StepError:

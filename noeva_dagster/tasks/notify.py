@@ -86,10 +86,12 @@ class Notify(Task, OwnRetries):
 
 def _service(url: str) -> "NotifyBase":
     """No message repeats the URL, which often holds a token."""
-    from apprise import Apprise
+    from apprise import Apprise, AppriseAsset
     from apprise.logger import quiet_logs
 
+    # A redirect may lead to a sign-in page, whose 200 would pass for the message having arrived.
+    asset = AppriseAsset(http_redirects=False)
     with quiet_logs():
-        if service := Apprise.instantiate(url):
+        if service := Apprise.instantiate(url, asset=asset):
             return service
     raise StepError("Apprise knows no such service, or the URL lacks something; see https://appriseit.com/services/")

@@ -12,7 +12,7 @@ from noeva_dagster.engine.protocols import Addressed, OwnRetries
 from noeva_dagster.engine.step import Outcome, with_retries
 from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import NeverSent, OptionError, StepError, TransientError
-from noeva_dagster.model.options import Text, Value
+from noeva_dagster.model.options import Codes, Text, Value
 from noeva_dagster.model.placeholders import PLACEHOLDER
 from noeva_dagster.model.records import Kind
 from noeva_dagster.model.threads import within
@@ -29,9 +29,10 @@ _BODY_LIMIT = 20_000_000  # bytes
 class Request(Task, Addressed, OwnRetries):
     """Makes an HTTP call. TLS is verified.
 
-    Its output is the body, of at most 20 MB. A status of 300 or more, after redirects, fails the step unless an
-    `assert_status` follows. `retry` applies to lost connections, timeouts and the statuses 408, 425, 429, 500 and 502
-    to 504, and waits as long as `Retry-After` asks, up to 15 minutes.
+    Its output is the body, of at most 20 MB. A status of 300 or more, after the
+    [redirects that are followed](guides/tasks.md#redirects), fails the step unless an `assert_status` follows. `retry`
+    applies to lost connections, timeouts and the statuses 408, 425, 429, 500 and 502 to 504, and waits as long as
+    `Retry-After` asks, up to 15 minutes.
     """
 
     action: Literal["request"] = "request"
@@ -49,6 +50,8 @@ class Request(Task, Addressed, OwnRetries):
     """Instead of `body`, the fields of a form."""
     idempotent: bool = False
     """Says that a POST or a PATCH does no harm twice. Otherwise it is retried only if no connection was made."""
+    accept: Codes = Field(default_factory=list)
+    """Statuses besides 2xx that mean success, such as `303`. An accepted 303 is followed, to get the result."""
     auth: Auth | None = None
     """See below."""
     ca_file: Text | None = None
@@ -76,7 +79,6 @@ class Request(Task, Addressed, OwnRetries):
         }
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        from noeva_dagster.clients import http
 
         repeatable = self.idempotent or self.method not in ("POST", "PATCH")
         answers: list[tuple[httpx.Response, bytes]] = []
@@ -84,8 +86,7 @@ class Request(Task, Addressed, OwnRetries):
         def attempt() -> None:
             answers.clear()
             answers.append(self._call(context))
-            if answers[0][0].status_code >= 300:
-                raise http.refusal(answers[0][0])
+            self._require_success(answers[0][0])
 
         try:
             with_retries(attempt, self.retry, context, TransientError if repeatable else NeverSent)
@@ -99,6 +100,18 @@ class Request(Task, Addressed, OwnRetries):
         kept = pl.DataFrame({"status": [response.status_code], "body": [body], "charset": [response.charset_encoding]})
         return Outcome(kept, records_out=0, figures={"status_code": response.status_code})
 
+    def _require_success(self, response: "httpx.Response") -> None:
+        from noeva_dagster.clients import http
+
+        if response.is_success or response.status_code in self.accept:
+            return
+        if response.next_request is None:
+            raise http.refusal(response)
+        raise StepError(
+            f"{http.refusal(response)}, and points to {http.shown(response.next_request.url)}, which may be a page to "
+            f"sign in. If it means that the {self.method} was carried out, say `accept: [{response.status_code}]`"
+        )
+
     def _call(self, context: StepContext) -> "tuple[httpx.Response, bytes]":
         from noeva_dagster.clients import http
 
@@ -109,7 +122,7 @@ class Request(Task, Addressed, OwnRetries):
         def call() -> "tuple[httpx.Response, bytes]":
             with http.client(self.limit_ms, context.path(self.ca_file) if self.ca_file else None) as session:
                 request = session.build_request(self.method, url, **self._content(headers))
-                with http.exchange(session, request, headers) as response:
+                with http.exchange(session, request, headers, sees_other=303 in self.accept) as response:
                     body = bytearray()
                     for piece in http.whole_body(response):
                         body += piece

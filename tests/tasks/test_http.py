@@ -105,6 +105,82 @@ def test_headers_follow_no_redirect_to_another_server(project):
     assert [seen.headers["X-Key"] for seen in other.seen] == [None]
 
 
+def redirecting(status, target, page="done"):
+    """A server that sends `/pay` on to `target`, and answers anything else with `page`."""
+
+    def answer(seen):
+        if seen.path.split("?")[0] == "/pay" and seen.path != target:
+            return status, {"Location": target}, ""
+        return 200, {"Content-Type": "text/html"}, page
+
+    return http_server(answer)
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE"])
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_change_that_is_sent_on_to_another_page_fails(project, method, status):
+    with redirecting(status, "/login?token=private") as server:
+        result = project.run(request(f"{server.url}/pay", method=method, body={"a": 1}, **RETRY))
+    assert f"to {server.url}/login, which may be a page to sign in" in result.first_error
+    assert [seen.path for seen in server.seen] == ["/pay"]
+
+
+def test_another_query_is_another_page(project):
+    with redirecting(307, "/pay?do=login") as server:
+        assert "may be a page to sign in" in project.run(request(f"{server.url}/pay?do=it", method="POST")).first_error
+
+
+def test_a_delivery_is_not_sent_on_to_another_page(project):
+    with redirecting(307, "/login") as server:
+        write = {"action": "write", "to": f"{server.url}/pay", "method": "POST"}
+        assert "nothing was sent there" in project.run({"action": "read", "files": {"a": "1"}}, write).first_error
+    assert len(server.seen) == 1
+
+
+def test_a_change_follows_its_resource_to_another_server_with_its_body_and_without_its_key(project):
+    headers = {"X-Key": "k", "Content-Type": "text/csv"}
+    with http_server(lambda _: "done") as other, redirecting(308, f"{other.url}/pay/?node=2") as server:
+        call = request(f"{server.url}/pay", method="POST", body="a,b", headers=headers, output="B")
+        assert outputs(project.run(call)) == ["done"]
+    (seen,) = other.seen
+    assert (seen.method, seen.body, seen.headers["Content-Type"]) == ("POST", b"a,b", "text/csv")
+    assert "X-Key" not in seen.headers
+
+
+def test_a_redirect_is_a_success_where_that_is_said(project):
+    with redirecting(303, "/receipt") as server:
+        call = request(f"{server.url}/pay", method="POST", output="B")
+        assert outputs(project.run(call | {"accept": 303})) == ["done"]
+        assert project.run(call, {"action": "assert_status", "status": 303}).status == "success"
+        assert project.run(call, {"action": "assert_status", "status": 200}).status == "failure"
+
+
+def test_a_change_is_not_made_again_because_its_result_is_out_of_reach(project):
+    with http_server(lambda _: "") as closed:
+        pass
+    with redirecting(303, f"{closed.url}/receipt") as server:
+        result = project.run(request(f"{server.url}/pay", method="POST", accept=[303], **RETRY))
+    assert ("on the way to its result" in result.first_error, len(server.seen)) == (True, 1)
+
+
+def test_a_redirect_to_a_password_field_fails_whatever_was_asked(project):
+    with redirecting(303, "/login", "<form><INPUT name='p'\n type='password'></form>") as server:
+        url = f"{server.url}/pay"
+        for steps in (
+            [request(url), {"action": "assert_status", "status": 200}],
+            [request(url, method="POST", accept=[303])],
+            [{"action": "read", "from": url}],
+        ):
+            assert "/login, which asks for a password" in project.run(*steps).first_error
+        assert project.run(request(f"{server.url}/login")).status == "success"
+
+
+def test_a_cookie_follows_a_redirect_on_the_same_server(project):
+    with redirecting(307, "/pay/") as server:
+        project.run(request(f"{server.url}/pay", method="POST", headers={"Cookie": "session=1"}))
+    assert [seen.headers["Cookie"] for seen in server.seen] == ["session=1"] * 2
+
+
 def test_tls_is_verified(project):
     authority = trustme.CA()
     project.write("ca.pem", authority.cert_pem.bytes())

@@ -100,3 +100,11 @@ def test_checks_that_fail_and_files_that_do_not_come_alert_once_each(project, ch
     assert chat.said("title") == [f"p: {what}" for what in ("failure", "recovered", *("overdue", "recovered") * 2)]
     assert "no such file or folder" in chat.said("message")[0] and "`expect_every` is 1h" in chat.said("message")[2]
     assert "alerts nobody" in refusal(project, ROWS[0], trigger=trigger)
+
+
+def test_a_message_that_is_redirected_has_not_arrived(project):
+    with http_server(lambda seen: "sign in" if seen.path == "/login" else (302, {"Location": "/login"}, "")) as server:
+        address = server.url.replace("http", "json") + "/hook"
+        notify = {"action": "notify", "to": address, "text": "hello"}
+        assert "the message did not get to" in project.run(notify).first_error
+        assert project.run(notify | {"to": f"{address}?redirect=yes"}).status == "success"
