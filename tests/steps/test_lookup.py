@@ -80,9 +80,46 @@ def test_a_keyword_within_a_key(looked_up):
 
 @pytest.mark.parametrize("match", [{"account": "code"}, {"account": {"contains": "code"}}])
 @pytest.mark.parametrize(("table", "cause"), [("code,owner\n", "has no rows"), ("", "that `known` refused")])
-def test_an_empty_table_is_the_cause_and_drops_nothing(looked_up, table, cause, match):
-    result = looked_up(table, "account,n\nA,1", unmatched="drop", match=match)
-    assert (cause in letters(result)[-1]["message"], step(result, "lookup").filtered) == (True, 0)
+@pytest.mark.parametrize("unmatched", ["keep", "drop"])
+def test_an_empty_table_is_the_cause_and_neither_keeps_nor_drops(looked_up, table, cause, match, unmatched):
+    result = looked_up(table, "account,n\nA,1", unmatched=unmatched, match=match)
+    assert (cause in letters(result)[-1]["message"], step(result, "lookup").filtered, column(result)) == (True, 0, [])
+
+
+def test_an_empty_table_may_be_declared_complete(looked_up):
+    result = looked_up("code,owner\n", "account,n\nA,1", unmatched="keep", table_is_complete=True)
+    assert (result.status, column(result)) == ("success", [None])
+
+
+@pytest.mark.parametrize("unmatched", ["keep", "drop"])
+def test_a_row_waits_while_its_match_may_be_a_refused_row_of_the_table(project, unmatched):
+    project.write("table/t.csv", "code,owner\nA,Shop\nB,Farm,x\n")
+    project.write("in/a.csv", "account,n\nA,1\nB,2\nC,3\n")
+    project.run(*TABLE, READ | {"only_new": True}, PARSE, OWNER | {"unmatched": unmatched}, *DELIVERY)
+    assert project.delivered() == {"a.csv": "account,n,owner\nA,1,Shop\n"}
+    project.write("table/t.csv", "code,owner\nA,Shop\nB,Farm\n")
+    assert project.replay().status == "success"
+    kept = "C,3,\n" if unmatched == "keep" else ""
+    assert project.delivered() == {"a.csv": f"account,n,owner\nA,1,Shop\nB,2,Farm\n{kept}"}
+
+
+def test_discarding_the_refused_row_of_the_table_lets_the_unmatched_pass(project):
+    project.write("table/t.csv", "code,owner\nA,Shop\nB,Farm,x\n")
+    project.write("in/a.csv", "account,n\nC,3\n")
+    project.run(*TABLE, READ, PARSE, OWNER | {"unmatched": "keep"}, *DELIVERY)
+    (broken,) = [letter for letter in project.letters() if letter["step"] == "known"]
+    project.command("dead-letters", "discard", ".", broken["id"])
+    assert (project.replay().status, project.delivered()) == ("success", {"a.csv": "account,n,owner\nC,3,\n"})
+
+
+def test_a_table_of_only_new_files_drops_no_row_that_an_earlier_file_knew(project):
+    project.write("table/1.csv", "code,owner\nA,Shop\n")
+    project.write("in/a.csv", "account,n\nA,1\n")
+    steps = [TABLE[0] | {"only_new": True}, TABLE[1], READ, PARSE, OWNER | {"unmatched": "drop"}, *DELIVERY]
+    assert project.run(*steps).status == "success"
+    project.write("table/2.csv", "code,owner\nB,Farm\n")
+    (letter,) = letters(project.run())
+    assert "read with `only_new`; to drop the row even so, set `table_is_complete`" in letter["message"]
 
 
 def test_no_rows_and_wrong_names(looked_up, project):

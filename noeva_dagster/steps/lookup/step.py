@@ -63,7 +63,10 @@ class Lookup(NamedInputs, Pure):
     take: NamesOrMap
     """The table's fields to add, or a map from a new name to each. One that our rows have too is replaced."""
     unmatched: Literal["refuse", "keep", "drop"] = "refuse"
-    """For a row that the table lacks. `keep` leaves its new fields empty. An empty table drops nothing: it refuses."""
+    """For a row that the table lacks. `keep` leaves its new fields empty."""
+    table_is_complete: bool = False
+    """Lets `unmatched` keep or drop rows although the table is empty, lacks refused rows or is read with `only_new`.
+    Otherwise they are then refused, as their match may be among what is missing."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     fixed, named_inputs = Step.fixed | {"table"}, frozenset({"table"})
@@ -88,11 +91,11 @@ class Lookup(NamedInputs, Pure):
         equal = {ours: theirs for ours, theirs in self.match.items() if isinstance(theirs, str)}
         keyword = [(ours, theirs.contains) for ours, theirs in self.match.items() if isinstance(theirs, Contains)]
         index = KeywordIndex(table, equal, *keyword[0]) if keyword else KeyIndex(table, equal, [*taken.values()])
-        cause = self._why_unmatched(table, context)
+        flaws = [] if self.table_is_complete else self._flaws(table, context)
         for records in batches:
             records = require_fields(records, self.match, "match")
             _require_single_values(records, list(self.match), "the records")
-            yield self._outcome(records, table, index.find(records), cause)
+            yield self._outcome(records, table, index.find(records), flaws)
             context.batch_done(records)
 
     def _table(self, context: StepContext) -> pl.DataFrame:
@@ -106,17 +109,28 @@ class Lookup(NamedInputs, Pure):
         _require_single_values(table, keys, f"the table `{self.table}`")
         return table
 
-    def _why_unmatched(self, table: pl.DataFrame, context: StepContext) -> str:
+    def _flaws(self, table: pl.DataFrame, context: StepContext) -> list[str]:
+        """The reasons to think that the table lacks rows."""
         position = context.position.consulted[self.table]
-        refused = context.refused_in([*position.upstream, self.table])
-        flaws = [f"lacks {counted(count, 'record')} that `{step}` refused" for step, count in refused.items()]
-        flaws += ["has only this run's new files, as it is read with `only_new`"] * position.only_new
-        flaws = ["has no rows"] * table.is_empty() + flaws
-        if flaws and context.report.records_in:
-            context.warn(f"the table `{self.table}` {', and '.join(flaws)}")
-        return f"not in the table `{self.table}`" + (f", which {', and '.join(flaws)}" if flaws else "")
+        flaws = ["has no rows"] if table.is_empty() else []
+        for step, count in context.refused_in([*position.upstream, self.table]).items():
+            flaws.append(f"lacks {counted(count, 'record')} that `{step}` refused")
+        if position.only_new:
+            flaws.append("has only this run's new files, as it is read with `only_new`")
+        return flaws
 
-    def _outcome(self, records: pl.DataFrame, table: pl.DataFrame, found: pl.DataFrame, cause: str) -> Outcome:
+    def _why_unmatched(self, flaws: list[str]) -> str:
+        cause = f"not in the table `{self.table}`"
+        if not flaws:
+            return cause
+        cause += f", which {', and '.join(flaws)}"
+        if self.unmatched != "refuse":
+            cause += f"; to {self.unmatched} the row even so, set `table_is_complete`"
+        return cause
+
+    def _outcome(self, records: pl.DataFrame, table: pl.DataFrame, found: pl.DataFrame, flaws: list[str]) -> Outcome:
+        cause = self._why_unmatched(flaws)
+        unmatched = "refuse" if flaws else self.unmatched
         rows, is_missed = self._with_taken(records, table, found[AT]), found[AT].is_null()
         passes = pl.repeat(True, records.height, eager=True)
         refused, dropped = [], []
@@ -128,8 +142,8 @@ class Lookup(NamedInputs, Pure):
             )
             refused.append(records.filter(has_two).with_columns(self._fault(why, where)))
             passes &= ~has_two
-        if self.unmatched != "keep" and is_missed.any():
-            if self.unmatched == "drop" and table.height:
+        if unmatched != "keep" and is_missed.any():
+            if unmatched == "drop":
                 dropped.append(identity_of(records).filter(is_missed).with_columns(pl.lit(f"being {cause}").alias(WHY)))
             else:
                 refused.append(records.filter(is_missed).with_columns(self._fault(cause, pl.lit(""))))
