@@ -267,14 +267,14 @@ def test_stdout_can_be_ignored_however_much_it_is(project):
     assert result.records("process")["summary"].to_list() == [None]
 
 
-def test_a_program_that_leaves_nothing_for_the_next_step_is_warned_of_or_refused(project):
+def test_a_program_that_leaves_nothing_for_the_next_step_is_refused(project):
     def outcome(*after, **options):
         text = 'grep -q one ingresso/* && echo x > uscita/x; echo "{}"'
         result = project.run(READ, program(text, **options), *after)
         return step(result, "process").warnings, [(each["file"], each["code"]) for each in letters(result)]
 
     [warning], refused = outcome(WRITE)
-    assert "1 record, so nothing goes on from: b.txt." in warning and refused == []
+    assert "b.txt. `min_files: 0` accepts that" in warning and refused == [("b.txt", "too_few_files")]
     assert outcome() == outcome(WRITE, min_files=0) == (None, [])
     assert outcome(WRITE, min_files=1) == (None, [("b.txt", "too_few_files")])
 

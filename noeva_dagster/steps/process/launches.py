@@ -29,6 +29,7 @@ from noeva_dagster.state.staging import NEW_FILE, write_and_close
 from noeva_dagster.steps.process.options import Input, ProcessOptions
 from noeva_dagster.steps.process.reuse import Processed, launch_of, recall
 
+TOO_FEW_FILES = "too_few_files"
 PRODUCED = "produced"
 _NOT_RETRIED = ("bad_input_name", "invalid_record", "unreadable_file", "cancelled")
 _NAME_ERRORS = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EILSEQ)
@@ -81,6 +82,10 @@ class Launches:
         values = {name: self.context.run.values.get(name) for name in sorted(launching.placeholders())}
         self._plan = digest(repr([launching.plan(folder), self.step.env, self.context.run.env, values]))
         self._done = recall(self.context.run.folder, self.context.run.earlier, self.step.name, self.context.key)
+        self._min_files = self.step.min_files
+        if self._min_files is None:
+            # A record that leaves no file for the next step would vanish.
+            self._min_files = 1 if self.context.position.files_are_taken else 0
         self._masks = secrets.masks
         self._identity = None if isinstance(stdin, bool) else key_to_decrypt(secrets, stdin.key)
         self._recipient = key_to_encrypt(secrets, stdout.key) if stdout and stdout.key else None
@@ -99,7 +104,14 @@ class Launches:
                 if pause is None or refused.fault["code"] in _NOT_RETRIED or self.cancelled.wait(pause):
                     return Processed(fault=refused.fault, launch=launch)
 
+    def _require_enough_files(self, made: int, ended: Finished | None = None) -> None:
+        if self._min_files and made < self._min_files:
+            cause = f"the program left fewer files in {self.step.output_dir}/ than `min_files` asks for"
+            raise _Refused(TOO_FEW_FILES, cause, f"{made} of {self._min_files}", ended)
+
     def _again(self, record: Record, done: Processed) -> Processed:
+        if not done.fault:
+            self._require_enough_files(len(done.files))  # no step may have taken the files then
         kept = {
             name: {"name": name, "size": file.size, "sha256": file.sha256, BLOB: file.blob, OFFSET: file.offset}
             for name, file in done.files
@@ -126,9 +138,7 @@ class Launches:
             made = [(name, f"{output}/{name}") for name in regular_files(output)]
             if step.printed_file:
                 made.append((fill(step.printed_file.file, values, escape_file_name), printed))
-            if len(made) < step.min_files:
-                cause = f"the program left fewer files in {step.output_dir}/ than `min_files` asks for"
-                raise _Refused("too_few_files", cause, f"{len(made)} of {step.min_files}", ended)
+            self._require_enough_files(len(made), ended)
             named = [(self._renamed(name, values, ended), path) for name, path in sorted(made)]
             files = [(name, self._kept(path, output)) for name, path in named]
             if not self._merge:

@@ -80,8 +80,9 @@ class ProcessOptions(TimeLimited, ProgramStep):
     stdout: Annotated[Annotated[Literal["ignore"], SCALAR] | Annotated[Stdout, MAP], BY_SHAPE] | None = None
     """By default it must be one JSON document. `ignore` discards it, for a program that prints anything else. For a
     map, see below."""
-    min_files: Count = 0
-    """Refuses a record for which the program leaves fewer files."""
+    min_files: Count | None = None
+    """Refuses a record for which the program leaves fewer files. By default 1 if a later step takes the files, or
+    else 0."""
     merge: Code | None = None
     """A function from the record and a `Produced` to the next record's fields."""
     concurrency: Positive = 1

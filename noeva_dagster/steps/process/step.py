@@ -34,7 +34,7 @@ from noeva_dagster.model.records import (
 from noeva_dagster.model.threads import for_each
 from noeva_dagster.security.user_code import resolve
 from noeva_dagster.state.run_folder import RunFolder, shard_name
-from noeva_dagster.steps.process.launches import PRODUCED, Launches
+from noeva_dagster.steps.process.launches import PRODUCED, TOO_FEW_FILES, Launches
 from noeva_dagster.steps.process.options import ProcessOptions
 from noeva_dagster.steps.process.results import gathered, produced_origin, refusals
 from noeva_dagster.steps.process.reuse import Processed, remember
@@ -98,20 +98,24 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         results, pack, unreached = self._launch_each(records, context)
-        if context.position.files_are_taken:
-            self._warn_of_no_files(records, results, context)
+        if self.min_files is None:
+            self._explain_missing_files(records, results, context)
         return gathered(records, results, pack, context.key, unreached, merged=self.merge is not None)
 
-    def _warn_of_no_files(self, records: pl.DataFrame, results: dict[int, Processed], context: StepContext) -> None:
-        if "min_files" in self.model_fields_set:
+    def _explain_missing_files(
+        self, records: pl.DataFrame, results: dict[int, Processed], context: StepContext
+    ) -> None:
+        """These refusals name `min_files`, which the definition does not mention."""
+        codes = {at: result.fault["code"] for at, result in results.items() if result.fault}
+        empty = [at for at in sorted(codes) if codes[at] == TOO_FEW_FILES]
+        if not empty:
             return
-        if empty := [at for at in sorted(results) if not (results[at].fault or results[at].files)]:
-            places = records[empty[:20]].select(FILE, LINE).iter_rows()
-            named = cut(", ".join(f"{file}:{line}" if line else str(file) for file, line in places))
-            context.warn(
-                f"the program left no file in {self.output_dir}/ for {counted(len(empty), 'record')}, so nothing goes "
-                f"on from: {named}. `min_files: 1` refuses such a record, and `min_files: 0` accepts it"
-            )
+        places = records[empty[:20]].select(FILE, LINE).iter_rows()
+        named = cut(", ".join(f"{file}:{line}" if line else str(file) for file, line in places))
+        context.warn(
+            f"refused {counted(len(empty), 'record')} for which the program left no file in {self.output_dir}/ for the "
+            f"next step: {named}. `min_files: 0` accepts that"
+        )
 
     def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
         self.model_copy(update={"merge": None})._launch_each(records, context)
