@@ -42,7 +42,8 @@ def _of_values(values: Values, channel: Channel, is_xml: bool) -> Iterator[Findi
         attribute = channel.attribute(name)
         faults = [(*fault, attribute.warns) for fault in _faults(text, attribute, channel.name)]
         if attribute.kind == "money":
-            faults.append((text.str.contains(f"^{AMOUNT}$"), "has no currency; set `currency`", True))
+            # The channel would take the amount to be in the account's currency, whichever that is.
+            faults.append((text.str.contains(f"^{AMOUNT}$"), "has no currency; set `currency`", False))
         if is_xml:
             faults.append((text.str.contains(NOT_IN_XML), FORBIDDEN_IN_XML, False))
         for failing, cause, warns in faults:

@@ -25,7 +25,6 @@ class FileGroups(Files):
 
 class Writing(NamedTuple):
     pipeline: str
-    warn: Callable[[str], None]
 
 
 class Finding(NamedTuple):

@@ -97,15 +97,20 @@ def test_what_google_rejects_is_a_dead_letter_that_names_the_rule(project, form)
 
 def test_what_google_warns_of_is_delivered_with_a_warning(project):
     products = {"description": "x" * 5001}, {"gender": "any"}, {"gender": "x"}, {"gender": "y", "link": ""}
-    result, text = feed(project, "google_rss", *products, currency=None)
+    result, text = feed(project, "google_rss", *products)
     assert (len(items(text)), step(result, "serialize").warnings) == (
         3,
         [
             "description: longer than Google's 5,000 characters (1 row, such as a.csv, row 1)",
-            "price: has no currency; set `currency` (3 rows, such as a.csv, row 1)",
             "gender: not one of Google's values: male, female, unisex (2 rows, such as a.csv, row 2)",
         ],
     )
+
+
+def test_a_price_without_a_currency_is_refused(project):
+    result, text = feed(project, "google_rss", {"price": "9.50 CHF"}, {"price": "9.50"}, currency=None)
+    assert [item["price"] for item in items(text)] == [["9.50 CHF"]]
+    assert "has no currency; set `currency`" in letters(result)[0]["message"]
 
 
 def test_amounts_and_words_are_written_as_google_wants_them(project):

@@ -161,7 +161,7 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked, Pure):
         return {"formulas_escaped": cells} if "escape_formulas" in self.writer.options.model_fields else {}
 
     def _writer(self, cut: FileGroups, context: StepContext) -> Any:
-        return self.writer.make(self, cut, Writing(context.run.pipeline, context.warn))
+        return self.writer.make(self, cut, Writing(context.run.pipeline))
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         if folder.has_records(self.name):
