@@ -14,11 +14,12 @@ _START = b"::set-env "
 @contextmanager
 def intercepted(declared: Collection[str], found: dict[str, str], sink: Sink, context: StepContext) -> Iterator[Sink]:
     held, within_line = b"", False
+    undeclared: list[str] = []
 
     def take(line: bytes) -> None:
         name, _, value = line.removeprefix(_START).rstrip(b"\r\n").decode(errors="replace").partition("=")
         if name not in declared:
-            context.warn(f"`::set-env {cut(name, 40)}` is ignored, since `exports` does not name it")
+            undeclared.append(cut(name, 40))
         elif "\0" in value:
             raise StepError(f"the value exported as {name} holds a NUL, which a variable cannot")
         else:
@@ -44,3 +45,9 @@ def intercepted(declared: Collection[str], found: dict[str, str], sink: Sink, co
 
     yield add
     (take if held.startswith(_START) else sink)(held)
+    unset = [name for name in declared if name not in found]
+    if undeclared and unset:
+        # One of the two is probably misspelt, and later tasks would go on with an old value.
+        raise StepError(f"the command sets `{undeclared[0]}`, which `exports` does not name, and not `{unset[0]}`")
+    for name in undeclared:
+        context.warn(f"`::set-env {name}` is ignored, since `exports` does not name it")

@@ -67,6 +67,11 @@ def test_an_export_reaches_later_tasks_of_every_pipeline(project):
     assert SECRET.encode() not in project.stored_bytes()
 
 
+def test_a_misspelt_export_fails_instead_of_leaving_the_old_value(project):
+    result = project.run({"command": "echo ::set-env TOKN=fresh", "exports": ["TOKEN"]})
+    assert "sets `TOKN`, which `exports` does not name, and not `TOKEN`" in result.first_error
+
+
 def through_cat(source, target, stdin=None, stdout=None):
     return {"command": ["cat"], "stdin": {"file": source, "key": stdin}, "stdout": {"file": target, "key": stdout}}
 
