@@ -59,7 +59,7 @@ steps:
     action: rules
     depends: catalogue
     rules:
-      - {name: in stock, keep: quantity > 0}
+      - {name: in stock, keep: quantity != null and quantity > 0}
       - {name: commission, set: {price: price * 1.15}}
   - {name: marketplace_file, action: serialize, format: csv, file_name: marketplace.csv, columns: [id, title, price, quantity]}
   - {name: marketplace, action: write, to: "{{output}}"}

@@ -111,8 +111,10 @@ def test_saving_changes_those_lines_alone_and_keeps_comments_and_line_ends(shop,
 
 def test_comments_go_with_their_rule_when_it_is_moved_changed_or_removed(shop, console):
     commented(shop)
-    assert Editor(console, RULES).send(do="down rules.0").save({"rules.1.when.items.0.value": "5"})
-    moved = r"rules:\n +# their cut\n.*commission.*\}\n.*in stock, keep: \"quantity > 5\"\}  # why\n"
+    assert Editor(console, RULES).send(do="down rules.0").save({"rules.1.when.items.1.value": "5"})
+    moved = (
+        r"rules:\n +# their cut\n.*commission.*\}\n.*in stock, keep: \"quantity != null and quantity > 5\"\}  # why\n"
+    )
     assert re.search(moved, (shop.path / "pipeline.yaml").read_text())
     assert Editor(console, RULES).send(do="remove rules.0").save()
     assert re.findall("# why|# their cut", (shop.path / "pipeline.yaml").read_text()) == ["# why"]
@@ -154,7 +156,7 @@ def test_the_forecast_is_a_dry_run_of_the_whole_branch(shop, console):
     before = shop.delivered()
     editor = Editor(console, RULES)
     assert "“marketplace” would get 3 records, as before" in editor.send({"rules.1.changes.0.value": "20"}).forecast()
-    forecast = editor.send({"rules.0.when.items.0.value": "100"}).forecast()
+    forecast = editor.send({"rules.0.when.items.1.value": "100"}).forecast()
     assert "stopped by a safety check: marketplace.csv would shrink from 3 records to 1" in forecast
 
     editor = Editor(console, GOOGLE).press("+ Rule that changes")
