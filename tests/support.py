@@ -115,6 +115,9 @@ class Project:
         settings = (f"--set={name}={value}" for name, value in values.items())
         return self.command("dead-letters", "fix", ".", letter["id"], *settings)
 
+    def answer(self, letter, choice):
+        return self.command("dead-letters", "answer", ".", letter["id"], choice)
+
     def parse(self, content, *steps, name="a.csv", **options):
         self.write(f"in/{name}", content)
         return self.run({"action": "read", "from": "in"}, {"action": "parse", "format": "csv"} | options, *steps)

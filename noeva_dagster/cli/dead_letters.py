@@ -8,6 +8,8 @@ import click
 
 from noeva_dagster.model.errors import NoevaError, OptionError, nearest, printable
 
+_ANSWERS_WAIT = " `noeva replay` acts on the answers."
+
 
 @click.group("dead-letters")
 def dead_letters() -> None:
@@ -17,7 +19,9 @@ def dead_letters() -> None:
 @dead_letters.command("list")
 @click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
 @click.option("--run", "run_id", metavar="RUN_ID", help="That run's, whatever their state. The id's start will do.")
-@click.option("--state", type=click.Choice(["open", "fixed", "discarded"]), help="Default: open, or with --run any.")
+@click.option(
+    "--state", type=click.Choice(["open", "fixed", "discarded", "answered"]), help="Default: open, or with --run any."
+)
 @click.option("--step", help="Only those of this step.")
 @click.option("--file", "source", metavar="NAME", help="Only those from this file.")
 @click.option("--code", help="Only those with this code, such as ragged_row.")
@@ -76,8 +80,9 @@ def list_letters(
             else {"open": letters.select(pl.len()).collect().item()}
         )
         exports.print_table(letters, limit or 0, counts["open"])
-        if counts.get("fixed"):
-            click.echo(f"{counts['fixed']:,} more are fixed, and wait for `noeva replay`.", err=True)
+        for waiting in ("fixed", "answered"):
+            if counts.get(waiting):
+                click.echo(f"{counts[waiting]:,} more are {waiting}, and wait for `noeva replay`.", err=True)
         return
     chosen = (letters.head(limit) if limit else letters).collect()
     chunks = exports.as_jsonl(chosen) if form == "jsonl" else as_sheet(triage, chosen, form, delimiter)
@@ -111,12 +116,26 @@ def fix(definition: Path, ids: tuple[str, ...], settings: tuple[str, ...], sheet
         if sheet
         else SheetEdits(dict.fromkeys(ids, assignments(settings)))
     )
-    refused = triage.fix(returned.edits, returned.versions)
+    fixed, answered = returned.record(triage)
     if returned.closed:
         click.echo(f"{returned.closed:,} rows of the sheet are no open dead letters, and were passed over.", err=True)
-    return _said(
-        "Fixed", len(returned.edits) - len(refused), returned.problems | refused, " `noeva replay` delivers them."
-    )
+    if answered:
+        _said("Answered", answered, {}, _ANSWERS_WAIT)
+    return _said("Fixed", fixed, returned.problems, " `noeva replay` delivers them.")
+
+
+@dead_letters.command()
+@click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("choice")
+def answer(definition: Path, ids: tuple[str, ...], choice: str) -> int:
+    """Answer questions with one of their choices. `noeva replay` then acts on it."""
+    from noeva_dagster.definition.loading import load_pipeline
+    from noeva_dagster.triage.fixing import Triage
+
+    choices = dict.fromkeys(ids, choice)
+    problems = Triage(load_pipeline(definition)).answer(choices)
+    return _said("Answered", len(choices) - len(problems), problems, _ANSWERS_WAIT)
 
 
 @dead_letters.command()
@@ -135,7 +154,7 @@ def discard(definition: Path, ids: tuple[str, ...]) -> int:
 @click.argument("definition", metavar="FILE", type=click.Path(path_type=Path))
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 def reopen(definition: Path, ids: tuple[str, ...]) -> int:
-    """Take back a fix or a discard, also after it was delivered."""
+    """Take back a fix, a discard or an answer, also after it was delivered."""
     from noeva_dagster.definition.loading import load_pipeline
     from noeva_dagster.triage.fixing import Triage
 
@@ -148,7 +167,7 @@ def reopen(definition: Path, ids: tuple[str, ...]) -> int:
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--format", "form", type=click.Choice(["table", "jsonl"]), default="table")
 def history(definition: Path, ids: tuple[str, ...], form: str) -> None:
-    """Show who fixed, discarded or reopened what, and when."""
+    """Show who fixed, discarded, answered or reopened what, and when."""
     from noeva_dagster.cli.letter_exports import print_history
     from noeva_dagster.definition.loading import load_pipeline
     from noeva_dagster.state import corrections

@@ -23,7 +23,7 @@ def print_table(letters: pl.LazyFrame, limit: int, total: int) -> None:
     for letter in shown.iter_rows(named=True):
         values = ", ".join(f"{name}={cut(as_text(value), 60)}" for name, value in json.loads(letter["record"]).items())
         cells = [letter[name] for name in ("id", *states, "file", "line")] + [
-            cut(letter["message"], 400),
+            cut(letter["message"], 600),
             cut(values, 300),
         ]
         table.add_row(*map(terminal.plain, cells))

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from noeva_dagster.console.page_request import PAGE_SIZE, PageRequest
 from noeva_dagster.model.errors import counted
-from noeva_dagster.state.corrections import FIXED, entries_between, last_entry, latest_entries, made_together
+from noeva_dagster.state.corrections import ANSWERED, FIXED, entries_between, last_entry, latest_entries, made_together
 from noeva_dagster.triage.fixing import Triage
 
 
@@ -16,7 +16,7 @@ def history_page(request: PageRequest, said: str = "", problems: Mapping[str, st
     last = (total := last_entry(operations, name)) - request.page * PAGE_SIZE
     entries = entries_between(operations, name, first := last - PAGE_SIZE + 1, last)
     is_shown = pl.col("id").is_in([entry["letter"] for entry in entries])
-    undelivered = Triage(request.pipeline).letters.open([FIXED]).filter(is_shown).select("id").collect()
+    undelivered = Triage(request.pipeline).letters.open([FIXED, ANSWERED]).filter(is_shown).select("id").collect()
     return request.render(
         "history.html",
         entries=entries[::-1],

@@ -14,7 +14,7 @@ from noeva_dagster.model.errors import NoevaError, counted
 from noeva_dagster.model.options import check_encoding
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import TEXT, Record, digest
-from noeva_dagster.state.corrections import FIXED, last_entry
+from noeva_dagster.state.corrections import ANSWERED, FIXED, last_entry
 from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.steps.parse.layouts import LAYOUT
 from noeva_dagster.steps.parse.step import Parse
@@ -32,7 +32,7 @@ _UNASSIGNED = "say what each field is, since the row does not show which of its 
 def triage_page(request: PageRequest, said: str = "", problems: Mapping[str, str] | None = None) -> Response:
     pipeline, operations = request.pipeline, request.workspace.home.operations
     entry, triage = last_entry(operations, pipeline.name), Triage(pipeline)
-    pending = triage.letters.open(("open", FIXED))
+    pending = triage.letters.open(("open", FIXED, ANSWERED))
     counts = pending.group_by("state", *_CAUSE).len().sort("len", *_CAUSE, descending=[True, False, False]).collect()
     causes = counts.filter(state="open").drop("state")
     asked = causes.filter(**{key: request.query.get(key, "") for key in _CAUSE})
@@ -56,6 +56,7 @@ def triage_page(request: PageRequest, said: str = "", problems: Mapping[str, str
         lines=source_lines(pipeline.bind(), letters),
         fields=list(dict.fromkeys(name for each in settable for name in [*each["failing"], *each["editable"]])),
         fixed=counts.filter(state=FIXED)["len"].sum(),
+        answered=counts.filter(state=ANSWERED)["len"].sum(),
         said=said,
         problems=problems or {},
     )
@@ -63,7 +64,8 @@ def triage_page(request: PageRequest, said: str = "", problems: Mapping[str, str
 
 def _with_fields(pipeline: Pipeline, letter: Record) -> Record:
     values, failing = letter["values"], {error["field"]: error["message"] for error in letter["errors"]}
-    names = [name for name in {**values, **failing} if name not in (TEXT, LAYOUT) and letter["is_fixable"]]
+    is_fixable = letter["is_fixable"] and not letter["choices"]
+    names = [name for name in {**values, **failing} if name not in (TEXT, LAYOUT) and is_fixable]
     unassigned = _unassigned(pipeline, letter)
     return letter | {
         "editable": {name: "" if name in unassigned else as_text(values.get(name)) for name in names},
@@ -92,7 +94,7 @@ def _parts(letter: Record) -> list[str]:
 
 
 def decide(request: PageRequest) -> Response:
-    """`do` is `fix` or `discard` with one id, or alone for those that are ticked or share the cause."""
+    """`do` is `fix`, `discard` or `answer:CHOICE` with one id, or alone for those that are ticked or share the cause."""
     form, triage = request.form, Triage(request.pipeline, request.who)
     action, _, name = form.get("do", "").partition(" ")
     ids = [name] if name else form.getlist("ticked")
@@ -103,6 +105,9 @@ def decide(request: PageRequest) -> Response:
         ids, seen = listing.letters.select("id").collect()["id"].to_list(), listing
     if not ids:
         return triage_page(request, problems={"": "Tick at least one record first."})
+    if action.startswith("answer:"):
+        problems = triage.answer(dict.fromkeys(ids, action.removeprefix("answer:")), seen)
+        return triage_page(request, _did("Answered", len(ids) - len(problems), "question"), problems)
     if action == "discard":
         problems = triage.discard(ids, seen)
         return triage_page(request, _did("Discarded", len(ids) - len(problems)), problems)
@@ -124,8 +129,8 @@ def _edited(request: PageRequest, triage: Triage, name: str) -> dict[str, str] |
     }
 
 
-def _did(what: str, count: int) -> str:
-    return f"{what} {counted(count, 'record')}." if count else ""
+def _did(what: str, count: int, noun: str = "record") -> str:
+    return f"{what} {counted(count, noun)}." if count else ""
 
 
 def download_sheet(request: PageRequest) -> Response:
@@ -142,8 +147,10 @@ def upload_sheet(request: PageRequest) -> Response:
         returned = edits_in(triage, request.body, encoding)
     except (NoevaError, ValueError) as error:
         return triage_page(request, problems={"": str(error)})
-    refused = triage.fix(returned.edits, returned.versions)
-    said = _did("Fixed", len(returned.edits) - len(refused)) if returned.edits else "The sheet holds no edit to apply."
+    fixed, answered = returned.record(triage)
+    said = f"{_did('Fixed', fixed)} {_did('Answered', answered, 'question')}".strip()
+    if not (returned.edits or returned.answers):
+        said = "The sheet holds no edit to apply."
     if returned.closed:
         said += f" Passed over {counted(returned.closed, 'row')} whose record no longer waits for a fix."
-    return triage_page(request, said, returned.problems | refused)
+    return triage_page(request, said, returned.problems)

@@ -1,9 +1,12 @@
 """What must hold between the steps of a pipeline, once their params are filled."""
 
+from collections.abc import Collection, Mapping
+
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.engine.context import OnError
-from noeva_dagster.engine.protocols import Delivery, MakesFiles, takes_only_new
+from noeva_dagster.engine.protocols import Asking, Delivery, MakesFiles, takes_only_new
 from noeva_dagster.engine.step import Step
+from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.records import CATCH_STREAM, Kind, step_of
 from noeva_dagster.steps.load.step import ONLY_NEW_ROWS, Load
 
@@ -30,6 +33,18 @@ def check_refusals(graph: Graph, dead_letters: str | None) -> None:
 
 def _is_read(stream: str, graph: Graph) -> bool:
     return any(graph.steps[name].enabled and stream in graph.inputs(name) for name in graph.readers(stream))
+
+
+def check_answers(graph: Graph, answers: Mapping[str, str]) -> None:
+    questions: dict[str, Collection[str]] = {}
+    for step in graph.steps.values():
+        if isinstance(step, Asking):
+            questions.update(step.questions)
+    for code, choice in answers.items():
+        if code not in questions:
+            raise OptionError(f"no step here asks `{code}`; {nearest(code, questions)}", "answers", code)
+        if choice not in questions[code]:
+            raise OptionError(f"`{choice}` is no choice here; {nearest(choice, questions[code])}", "answers", code)
 
 
 def check_deliveries(graph: Graph) -> None:

@@ -18,7 +18,7 @@ from pydantic import (
 
 from noeva_dagster.definition.actions import actions_beside, as_step
 from noeva_dagster.definition.caller_paths import with_caller_paths
-from noeva_dagster.definition.flow_checks import check_deliveries, check_refusals, on_error
+from noeva_dagster.definition.flow_checks import check_answers, check_deliveries, check_refusals, on_error
 from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, YIELDING_VARIABLES, Handlers, Hooks
 from noeva_dagster.definition.params import Param, Params, Profile, with_given
@@ -68,6 +68,8 @@ class Pipeline(Options):
     """By name, which `--profile` or `NOEVA_PROFILE` chooses."""
     dead_letters: Name | None = None
     """The name of the partitioned dead-letter asset. Without it, a bad record fails the run."""
+    answers: dict[str, str] = Field(default_factory=dict)
+    """Code: choice. Every [question](guides/mending.md#questions) with that code gets this answer unasked."""
     working_dir: str = "."
     """What relative paths start from. It is itself relative to the definition's folder."""
     env: Environment = Field(default_factory=dict)
@@ -90,7 +92,7 @@ class Pipeline(Options):
     steps: list[Annotated[SerializeAsAny[Step], BeforeValidator(as_step)]] = Field(min_length=1)
     """They run in the order written, where `depends` allows."""
 
-    fixed = frozenset({"name", "dead_letters", "version"})
+    fixed = frozenset({"name", "dead_letters", "version", "answers"})
     templates = frozenset({"steps", "hooks", "handlers", "handler_on", "profiles"})
     prose = frozenset({"description", "owner", "runbook", "changes", "params"})
     _document: Document | None = PrivateAttr(None)
@@ -319,6 +321,7 @@ class Pipeline(Options):
                 raise OptionError("is another name for `handlers`; give one of them", "handler_on")
             if self.trigger:
                 self._check_trigger(self.trigger)
+            check_answers(self.graph, self.answers)
             check_deliveries(self.graph)
             self._filled(self.params, _ANY_RUN)
             self._check_profiles()

@@ -145,8 +145,9 @@ class Balance:
     def keep_dead_letters(self) -> None:
         """With the records that were corrected, which may be reopened."""
         run, report = self._context.run, self._context.report
-        if self.corrected is not None:
-            run.folder.save_records(report.name + CORRECTED_STREAM, self.corrected)
+        applied = [part for part in (self.corrected, self._context.answers.applied()) if part is not None]
+        if applied:
+            run.folder.save_records(report.name + CORRECTED_STREAM, pl.concat(applied))
         if (writer := self._writers.pop(DEAD_STREAM)).height:
             report.reasons, report.dead_letters = self._refusals.commonest_reasons(), writer.height
             writer.close()

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 import polars as pl
 
 from noeva_dagster.contracts.field import Field
+from noeva_dagster.engine.answers import Answers
 from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
@@ -24,6 +25,7 @@ from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import Pass, Shares
 from noeva_dagster.state.summary import Change, PlannedDelivery, StepReport
 
 _PROGRESS_EVERY = 0.2  # seconds
@@ -63,6 +65,8 @@ class RunContext:
     keys: Mapping[str, str] = field(default_factory=dict)  # by name, what each step's state is kept under
     corrections_seen: int = 0
     corrections: Callable[[], Sequence[Correction]] = tuple
+    standing_answers: Mapping[str, str] = field(default_factory=dict)  # the header's `answers`
+    passes: Sequence[Pass] = ()  # the arrivals that it took again before its own, and will commit with it
     allow_shrink: bool = False
     force: bool = False  # it may replace a later delivery
     earlier: RunFolder | None = None  # the run that it replays, or goes on from
@@ -82,6 +86,9 @@ class RunContext:
 
     def key_of(self, step: str) -> str:
         return self.keys.get(step, step)
+
+    def shares_of(self, step: str) -> Shares:
+        return Shares(self.home, self.pipeline, self.key_of(step), self.passes)
 
     def owner_of(self, step: str) -> str:
         """Tells its temporary files from any other step's."""
@@ -146,6 +153,10 @@ class StepContext:
     def source_files(self) -> Mapping[str, SourceFile]:
         self.run.streams.flush()
         return self.position.source_files()
+
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers(self.run.corrections(), self.run.standing_answers)
 
     def in_working_dir(self) -> AbstractContextManager[object]:
         """For a user's Python, whose relative paths start where the definition's do."""

@@ -30,7 +30,7 @@ from noeva_dagster.model.records import (
     identity_of,
     take,
 )
-from noeva_dagster.state.corrections import DISCARDED, FIXED, REOPENED, UNTYPED, Correction
+from noeva_dagster.state.corrections import DISCARDED, FIXED, UNTYPED, Correction
 from noeva_dagster.state.dead_letters import UNREADABLE, field_for
 from noeva_dagster.state.run_folder import Selection
 
@@ -51,7 +51,7 @@ class Corrections:
         self._corrections = {
             each.first: each
             for each in context.run.corrections()
-            if each.state != REOPENED
+            if each.state in (FIXED, DISCARDED)
             and (each.step in names or each.step not in others)
             and (locator or not (each.said and each.said.part == UNTYPED))
         }

@@ -34,6 +34,13 @@ class Pure(Step):
         return [self.plan(folder), sorted(self.model_fields_set - self.prose)]
 
 
+class Asking(Step):
+    """It may ask questions, through `context.answers` and `Question.as_refused`."""
+
+    questions: ClassVar[Mapping[str, Collection[str]]]
+    """The choices of each code, which a definition's `answers` is checked against."""
+
+
 class NamedInputs(Step):
     named_inputs: ClassVar[frozenset[str]]
     """Options that name a step whose rows it consults, through `context.named_input`, and does not pass on."""
@@ -138,6 +145,14 @@ class Remembering(StartsRecords, Stateful, Linked):
     def gives_all(self) -> bool:
         """Whether it gives all that it remembers. If not, it gives only what is new."""
         return True
+
+    def keeps_share(self, delivered: bool) -> bool:
+        """What it gives only once must have been delivered, or no later run would give it."""
+        return delivered or self.gives_all
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        if self.keeps_share(delivered):
+            run.shares_of(self.name).commit(operations, run.arrival, run.folder, self.name)
 
     def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
         """Those of the rows given in that run which another row stands for."""

@@ -149,6 +149,7 @@ class PipelineRun:
             keys=basis.keys,
             corrections_seen=basis.corrections_seen,
             corrections=partial(self.corrections, basis.corrections_seen),
+            standing_answers=bound.answers,
             allow_shrink=self.request.allow_shrink,
             force=self.request.force,
             earlier=self.home.run_folder(name, basis.records_from) if basis.records_from else None,

@@ -1,7 +1,7 @@
-"""Fixes, discards and reopenings: a log that only grows, and what it comes to for each record."""
+"""Fixes, discards, answers and reopenings: a log that only grows, and what it comes to for each record."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import polars as pl
 import sqlalchemy as sa
 
+from noeva_dagster.model.questions import ANSWER
 from noeva_dagster.model.records import file_origin
 from noeva_dagster.state.operations import Operations, Rows
 from noeva_dagster.state.tables import corrections
 
-FIXED, DISCARDED, REOPENED = "fixed", "discarded", "reopened"
+FIXED, DISCARDED, ANSWERED, REOPENED = "fixed", "discarded", "answered", "reopened"
 UNTYPED = "untyped"  # the part of a row as it was before its own parser typed it
 # Which record an entry is about.
 RECORD_COLUMNS = pl.Schema(
@@ -60,6 +61,11 @@ class Correction:
         return Content(*json.loads(self.content)) if self.content else None
 
     @property
+    def choice(self) -> str:
+        """What was answered, where this is an answer."""
+        return str(self.changes[ANSWER]["new"])
+
+    @property
     def record(self) -> dict[str, Any]:
         """For a further entry about the same record."""
         return {name: getattr(self, name) for name in RECORD_COLUMNS}
@@ -91,6 +97,11 @@ def corrections_of(
         for name, change in changes.items():
             correction.changes[name] = change | {"old": correction.changes.get(name, change)["old"]}
     return list(found.values())
+
+
+def answers_among(every: Iterable[Correction]) -> dict[str, Correction]:
+    """The answers that stand, by the key of their question."""
+    return {each.key: each for each in every if each.key and each.state == ANSWERED}
 
 
 def add_entries(operations: Operations, pipeline: str, who: str, entries: pl.DataFrame) -> None:

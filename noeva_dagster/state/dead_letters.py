@@ -10,6 +10,7 @@ from operator import itemgetter
 import polars as pl
 import sqlalchemy as sa
 
+from noeva_dagster.model.questions import CHOICES, IS_QUESTION
 from noeva_dagster.model.records import (
     CORRECTED_STREAM,
     DEAD_STREAM,
@@ -30,6 +31,7 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.model.refusals import ERRORS
 from noeva_dagster.state.corrections import (
+    ANSWERED,
     DISCARDED,
     FIXED,
     REOPENED,
@@ -57,6 +59,7 @@ SCHEMA = pl.Schema(
         "code": pl.String(),
         "message": pl.String(),
         "errors": ERRORS,
+        "choices": pl.List(pl.String),  # none unless it is a question
         "record": pl.String(),  # JSON
         "details": pl.String(),  # JSON
         "state": pl.String(),
@@ -74,7 +77,7 @@ WHOLE = pl.Schema(
     }
 )
 # What a correction keeps of its dead letter.
-KEPT_WITH_CORRECTION = ("code", "message", "errors", "record", "details", "cause", "types", TYPED)
+KEPT_WITH_CORRECTION = ("code", "message", "errors", "choices", "record", "details", "cause", "types", TYPED)
 UNREADABLE = "unreadable_file"
 _SEEN = "corrections_seen"
 
@@ -87,7 +90,7 @@ class DeadLetters:
         """What the step has stored as refused or corrected."""
         folder, parts = self._home.run_folder(self._pipeline, run_id), []
         if folder.has_records(step + DEAD_STREAM):
-            parts.append(folder.dead_letters(step).select(ORIGIN, "file", "code"))
+            parts.append(folder.dead_letters(step).select(ORIGIN, "file", "code", is_question=IS_QUESTION))
         if folder.has_records(step + CORRECTED_STREAM):
             parts.append(folder.scan(step + CORRECTED_STREAM).select(ORIGIN, "file"))
         if not parts:
@@ -95,10 +98,14 @@ class DeadLetters:
         folder.flush(step + DEAD_STREAM, step + CORRECTED_STREAM)
         code = pl.col("code")
         counts = (
-            pl.concat([pl.LazyFrame(schema={"code": pl.String}), *parts], how="diagonal")
+            pl.concat([pl.LazyFrame(schema={"code": pl.String, "is_question": pl.Boolean}), *parts], how="diagonal")
             .group_by(origin=ORIGIN, maintain_order=True)
             .agg(
-                pl.first("file"), letters=code.count(), corrected=code.null_count(), of_a_file=code.eq(UNREADABLE).any()
+                pl.first("file"),
+                letters=code.count(),
+                questions=pl.sum("is_question"),
+                corrected=code.null_count(),
+                of_a_file=code.eq(UNREADABLE).any(),
             )
         )
         common = {"pipeline": self._pipeline, "run_id": run_id, "step": step, "state": "open"}
@@ -123,12 +130,24 @@ class DeadLetters:
         ]
 
     def counts(self) -> dict[str, int]:
-        """How many are open, and how many fixed. Only the letters of files with new corrections are read."""
+        """How many are open, fixed and answered. Only the letters of files with new corrections are read."""
         found = self._batches(state="open")
         touched = self._touched(found)
         latest = {(each["step"], each["origin"]): each["letters"] for each in found if each["origin"] not in touched}
         states = self._open([batch for batch in found if batch["origin"] in touched]).select("state").collect()["state"]
-        return {"open": sum(latest.values()) + int(states.eq("open").sum()), FIXED: int(states.eq(FIXED).sum())}
+        counts = {state: int(states.eq(state).sum()) for state in ("open", FIXED, ANSWERED)}
+        counts["open"] += sum(latest.values())
+        return counts
+
+    def open_questions(self) -> pl.DataFrame:
+        """Only the letters of files with a question, asked or answered, are read."""
+        found = self._batches(state="open")
+        asked = {batch["origin"] for batch in found if batch["questions"]}
+        reopened = last_entries(self._home.operations, self._pipeline, state=REOPENED)
+        answered = last_entries(self._home.operations, self._pipeline, state=ANSWERED)
+        origins = asked | (reopened.keys() & answered.keys())
+        letters = self._open([batch for batch in found if batch["origin"] in origins])
+        return letters.filter(IS_QUESTION, pl.col("state") == "open").collect()
 
     def open(self, states: Collection[str] = ("open",), at_least: int | None = None) -> pl.LazyFrame:
         """Each once, as the latest run saw it. With `at_least`, only as many files are read as give that many."""
@@ -193,7 +212,7 @@ class DeadLetters:
                 if (correction := taken_back[record["correction"]]).reopened > batch[_SEEN]:
                     state = "open" if correction.state == REOPENED else correction.state
                     letter = {"id": correction.letter, "state": state, "at": datetime.now(UTC).replace(microsecond=0)}
-                    found.append({**batch, **json.loads(kept[correction.first]), **record, **letter})
+                    found.append({**batch, "choices": [], **json.loads(kept[correction.first]), **record, **letter})
         return found
 
     def _load(self, wanted: Rows) -> pl.LazyFrame:
@@ -204,7 +223,7 @@ class DeadLetters:
             self._home.run_folder(self._pipeline, run_id)
             .dead_letters(step)
             .filter(pl.col(ORIGIN).is_in(list(states)))
-            .with_columns(state=pl.col(ORIGIN).replace_strict(states), run_id=pl.lit(run_id))
+            .with_columns(state=pl.col(ORIGIN).replace_strict(states), run_id=pl.lit(run_id), choices=CHOICES)
             .select(*WHOLE.names(), pl.lit(seen, pl.Int64).alias(_SEEN))
             for (run_id, step, seen), states in by_stream.items()
         ]

@@ -16,7 +16,7 @@ from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.settings import Settings
 from noeva_dagster.state.staging import staged
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HOME_VARIABLE, PROFILE_VARIABLE = "NOEVA_HOME", "NOEVA_PROFILE"
 
 

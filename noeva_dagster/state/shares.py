@@ -5,7 +5,8 @@ shares up again.
 """
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from noeva_dagster.model.records import digest
 from noeva_dagster.state.home import Home
@@ -19,49 +20,79 @@ LASTING = "lasting"  # in the note of a share that no snapshot stands for, and t
 DEPENDENT = "dependent"  # in the note of a share whose run gave rows that only other arrivals still have
 
 
+@dataclass(frozen=True)
+class Pass:
+    """An arrival that a run has taken again, under a run id of its own, and has not committed yet."""
+
+    arrival: int
+    run_id: str
+
+
+@dataclass
+class _Share:
+    run_id: str
+    has_snapshot: bool
+
+
 class Shares:
-    def __init__(self, home: Home, pipeline: str, step: str) -> None:
-        self._home, self._key = home, {"pipeline": pipeline, "step": step}
+    """The committed shares, with those of `passes` in their places."""
+
+    def __init__(self, home: Home, pipeline: str, step: str, passes: Sequence[Pass] = ()) -> None:
+        self._home = home
+        self._key = {"pipeline": pipeline, "step": step}
         self._path = home.store / "shares" / pipeline / step
+        self._passes = passes
 
     def latest(self) -> RunFolder | None:
-        return next((self._folder(row["run_id"]) for row in self._rows()[-1:]), None)
+        folders = list(self.by_arrival().values())
+        return folders[-1] if folders else None
 
     def by_arrival(self) -> dict[int, RunFolder]:
-        return {row["arrival"]: self._folder(row["run_id"]) for row in self._rows()}
+        return {arrival: self._folder(share.run_id) for arrival, share in self._shares().items()}
 
     def before(self, arrival: int) -> tuple[RunFolder | None, list[RunFolder]]:
         """The last snapshot before this arrival, and the shares between the two."""
+        earlier = [share for number, share in self._shares().items() if number < arrival]
         between: list[RunFolder] = []
-        for row in (row for row in reversed(self._rows()) if row["arrival"] < arrival):
-            if row["has_snapshot"]:
-                return self._folder(row["run_id"]), between
-            between.insert(0, self._folder(row["run_id"]))
+        for share in reversed(earlier):
+            if share.has_snapshot:
+                return self._folder(share.run_id), between
+            between.insert(0, self._folder(share.run_id))
         return None, between
 
     def version(self, arrival: int) -> str:
         """Changes with any share before this arrival."""
-        return digest(*(row["run_id"] for row in self._rows() if row["arrival"] < arrival))
+        return digest(*(share.run_id for number, share in self._shares().items() if number < arrival))
+
+    def stage(self, run: RunFolder, step: str) -> None:
+        """Links what the step stored in that run into a share's folder, where it outlives the run at no cost."""
+        folder = self._folder(run.run_id)
+        if folder.path.exists():
+            return
+        run.flush(step)
+        folder.path.mkdir(parents=True)
+        folder.link_step(STEP, run, step)
+        folder.flush(STEP)
 
     def commit(self, operations: Operations, arrival: int, run: RunFolder, step: str) -> None:
-        """What the step stored in that run becomes the arrival's share. As links, it outlives the run at no cost."""
-        run.flush(step)
-        (own := self._folder(run.run_id)).path.mkdir(parents=True)
-        own.link_step(STEP, run, step)
-        own.flush(STEP)
+        """What the step stored in that run becomes the arrival's share."""
+        self.stage(run, step)
         operations.put(shares, self._key | {"arrival": arrival, "run_id": run.run_id, "has_snapshot": True})
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival > arrival, **self._key)
 
     def prune(self, replayable: Collection[int]) -> None:
         """Keeps what a replay of any of these arrivals needs: one snapshot before them all, and the shares since."""
-        operations, rows = self._home.operations, self._rows()
-        snapshots = [row["arrival"] for row in rows if row["has_snapshot"]]
+        operations = self._home.operations
+        every = self._shares()
+        snapshots = [arrival for arrival, share in every.items() if share.has_snapshot]
         first = max((each for each in snapshots if all(each < other for other in replayable)), default=-1)
-        first = -1 if (latest := self.latest()) and latest.note(STEP).get(LASTING) else first
+        latest = self.latest()
+        if latest and latest.note(STEP).get(LASTING):
+            first = -1
         needless = set(snapshots[:-1]) - {first, *replayable}
         operations.delete(shares, shares.c.arrival < first, **self._key)
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival.in_(needless), **self._key)
-        kept = {row["run_id"]: row["arrival"] for row in rows if row["arrival"] >= first}
+        kept = {share.run_id: arrival for arrival, share in every.items() if arrival >= first}
         for path in self._path.glob("*"):
             if path.name not in kept:
                 shutil.rmtree(path)
@@ -69,23 +100,33 @@ class Shares:
                 for stream in (path / f"{STEP}.parquet", *path.glob(f"{STEP}{SNAPSHOT}*")):
                     stream.unlink(missing_ok=True)
 
-    def _rows(self) -> Rows:
-        return self._home.operations.find(shares, **self._key)
+    def _shares(self) -> dict[int, _Share]:
+        """By arrival, in order."""
+        rows = self._home.operations.find(shares, **self._key)
+        found = {row["arrival"]: _Share(row["run_id"], row["has_snapshot"]) for row in rows}
+        for each in self._passes:
+            if not self._folder(each.run_id).path.exists():
+                continue
+            found[each.arrival] = _Share(each.run_id, has_snapshot=True)
+            for arrival, share in found.items():
+                if arrival > each.arrival:
+                    share.has_snapshot = False
+        return dict(sorted(found.items()))
 
     def _folder(self, run_id: str) -> RunFolder:
         return RunFolder(self._path / run_id)
 
 
 def latest_shares(operations: Operations, pipeline: str) -> Rows:
-    """Of each remembering step."""
+    """The newest share of each remembering step."""
     return list({row["step"]: row for row in operations.find(shares, pipeline=pipeline)}.values())
 
 
-def dependent_runs(home: Home, pipeline: str) -> dict[int, str]:
-    """By arrival, those whose delivery may change when another arrival is replayed."""
+def dependent_runs(home: Home, pipeline: str, passes: Sequence[Pass] = ()) -> dict[int, str]:
+    """By arrival, the runs whose delivery may change when another arrival is replayed."""
     return {
         arrival: share.run_id
         for row in latest_shares(home.operations, pipeline)
-        for arrival, share in Shares(home, pipeline, row["step"]).by_arrival().items()
+        for arrival, share in Shares(home, pipeline, row["step"], passes).by_arrival().items()
         if share.note(STEP).get(DEPENDENT)
     }

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = sa.MetaData()
 
@@ -45,6 +45,7 @@ dead_letter_batches = sa.Table(
     sa.Column("corrected", sa.BigInteger),  # records that were fixed or discarded, and may be reopened
     sa.Column("arrival", sa.BigInteger),
     sa.Column("corrections_seen", sa.BigInteger),
+    sa.Column("questions", sa.BigInteger),  # among its letters
     sa.Index("batches_by_state", "pipeline", "state"),
     sa.Index("batches_by_run", "run_id"),
 )
@@ -217,7 +218,7 @@ feeds = sa.Table(
     sa.Column("published_at", sa.Double),
 )
 
-# Every fix, discard and reopening. Rows are only added, and `step` is the step's name at the time.
+# Every fix, discard, answer and reopening. Rows are only added, and `step` is the step's name at the time.
 corrections = sa.Table(
     "corrections",
     metadata,
@@ -229,7 +230,7 @@ corrections = sa.Table(
     sa.Column("origin", sa.String, nullable=False),
     sa.Column("row", sa.BigInteger),
     sa.Column("key", sa.String),
-    sa.Column("state", sa.String, nullable=False),  # fixed, discarded or reopened
+    sa.Column("state", sa.String, nullable=False),  # fixed, discarded, answered or reopened
     sa.Column("changes", sa.JSON, nullable=False),  # field: {old, new}, and `typed` for a number or date cell
     sa.Column("who", sa.String, nullable=False),
     sa.Column("at", sa.DateTime(timezone=True), nullable=False),

@@ -1,4 +1,4 @@
-"""Fixing, discarding and reopening dead letters. The kept input is never changed: a correction is a note beside it."""
+"""Fixing, discarding, answering and reopening dead letters. A correction is a note beside the kept input."""
 
 import getpass
 import json
@@ -12,9 +12,12 @@ import polars as pl
 from pydantic_core import to_json
 
 from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.model.errors import nearest
+from noeva_dagster.model.questions import ANSWER
 from noeva_dagster.model.records import KEY, ORIGIN, TYPED, Record, digest, slot_of
 from noeva_dagster.state.contents import contents_of
 from noeva_dagster.state.corrections import (
+    ANSWERED,
     DISCARDED,
     FIXED,
     RECORD_COLUMNS,
@@ -32,7 +35,7 @@ Versions = Mapping[str, str]  # by dead letter
 Corrections = Mapping[str, Correction]  # likewise
 OUTDATED = "it has changed since you saw it, so your change was not applied; look at it again"
 _UNKNOWN = "no open dead letter has this id; see `noeva dead-letters list`"
-_UNCORRECTED = "no fixed or discarded record has this id; see `noeva dead-letters history`"
+_UNCORRECTED = "no fixed, discarded or answered record has this id; see `noeva dead-letters history`"
 _NOT_KEPT = "no kept run has this record any more, so nothing can be replayed without its correction"
 _ANY: Versions = MappingProxyType({})
 _AT_ONCE = 10_000  # records that are held as Python's objects
@@ -86,6 +89,7 @@ class Triage:
         """
         with self._deciding():
             letters, corrections, problems = self._as_seen(edits, seen)
+            letters = _without_questions(letters, problems)
             checks, changes = FixChecks(self._pipeline), [pl.Series(dtype=pl.String)]
             for some in letters.iter_slices(_AT_ONCE):
                 fixes = list(self._fixes(some, edits, corrections))
@@ -98,12 +102,29 @@ class Triage:
     def discard(self, ids: Collection[str], seen: Seen = _ANY) -> dict[str, str]:
         with self._deciding():
             letters, corrections, problems = self._as_seen(ids, seen)
+            letters = _without_questions(letters, problems)
             self._record(letters.with_columns(changes=pl.lit("{}")), DISCARDED, corrections)
         return problems
 
+    def answer(self, choices: Mapping[str, str], seen: Seen = _ANY) -> dict[str, str]:
+        """Records each answer that is among its question's choices, and says of every other why not."""
+        with self._deciding():
+            letters, corrections, problems = self._as_seen(choices, seen)
+            changes = []
+            for name, offered in letters.select("id", "choices").iter_rows():
+                choice = choices[name]
+                if not offered:
+                    problems[name] = "it is no question; fix it or discard it"
+                elif choice not in offered:
+                    problems[name] = f"`{choice}` is not one of its choices; {nearest(choice, offered)}"
+                changes.append(json.dumps({ANSWER: {"old": None, "new": choice}}))
+            letters = letters.with_columns(changes=pl.Series(changes, dtype=pl.String))
+            self._record(letters.filter(~_among(problems)), ANSWERED, corrections)
+        return problems
+
     def reopen(self, ids: Collection[str], up_to: int | None = None) -> dict[str, str]:
-        """Takes back fixes and discards, unless an entry after `up_to` is about the record. What was delivered changes
-        with the next replay."""
+        """Takes back fixes, discards and answers, unless an entry after `up_to` is about the record. What was
+        delivered changes with the next replay."""
         if not self._home.exists():
             return dict.fromkeys(ids, _UNCORRECTED)
         with self._deciding():
@@ -136,7 +157,7 @@ class Triage:
     def _found(self, ids: Collection[str]) -> pl.DataFrame:
         if not self._home.exists():
             return WHOLE.to_frame()
-        return self.letters.open(("open", FIXED, DISCARDED)).filter(_among(ids)).collect()
+        return self.letters.open(("open", FIXED, DISCARDED, ANSWERED)).filter(_among(ids)).collect()
 
     def _corrections(self, ids: Collection[str]) -> Corrections:
         found = corrections_of(self._home.operations, self._pipeline.name, None, ids) if ids else []
@@ -210,6 +231,14 @@ class Triage:
 
 def _among(ids: Collection[str]) -> pl.Expr:
     return pl.col("id").is_in(pl.Series(list(ids), dtype=pl.String).implode())
+
+
+def _without_questions(letters: pl.DataFrame, problems: dict[str, str]) -> pl.DataFrame:
+    """Only an answer settles a question, so each of these is added to the problems."""
+    is_question = letters["choices"].list.len() > 0
+    for name, offered in letters.filter(is_question).select("id", "choices").iter_rows():
+        problems[name] = f"it is a question; answer it with one of: {', '.join(offered)}"
+    return letters.filter(~is_question)
 
 
 def _outdated(letters: pl.DataFrame, corrections: Corrections, seen: Seen) -> Iterator[str]:

@@ -20,7 +20,8 @@ from noeva_dagster.triage.reformatting import is_reformatted, is_same_text, is_w
 
 _BEFORE_FIELDS, _AFTER_FIELDS = ["id", "file", "line", "message"], ["row", "step", "code", "state", "run_id"]
 _AS_WRITTEN, _SHEET, _VERSION = "as written", "Dead letters", "as exported"
-_OWN = {*_BEFORE_FIELDS, *_AFTER_FIELDS, _AS_WRITTEN, _VERSION}
+_ANSWER = "your answer"
+_OWN = {*_BEFORE_FIELDS, *_AFTER_FIELDS, _AS_WRITTEN, _VERSION, _ANSWER}
 
 
 def _title(name: str) -> str:
@@ -38,6 +39,8 @@ def as_sheet(triage: Triage, letters: pl.DataFrame, form: str, delimiter: str = 
         pl.Series(_title(name), [as_text(record.get(name)) for record in records], pl.String)
         for name in dict.fromkeys(name for record in records for name in record)
     ]
+    if (letters["choices"].list.len() > 0).any():
+        fields.insert(0, pl.Series(_ANSWER, [""] * letters.height))
     sheet = pl.DataFrame([*letters.select(_BEFORE_FIELDS), *fields, *letters.select(_AFTER_FIELDS), versions])
     if form == "csv":
         # Without the mark of utf-8-sig, Excel misreads accents.
@@ -48,9 +51,17 @@ def as_sheet(triage: Triage, letters: pl.DataFrame, form: str, delimiter: str = 
 @dataclass
 class SheetEdits:
     edits: dict[str, dict[str, str]] = field(default_factory=dict)
+    answers: dict[str, str] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)  # as the sheet showed them
     closed: int = 0  # rows whose dead letter is no longer open
+
+    def record(self, triage: Triage) -> tuple[int, int]:
+        """How many fixes and how many answers were recorded. Why any other was not is added to `problems`."""
+        not_fixed = triage.fix(self.edits, self.versions)
+        not_answered = triage.answer(self.answers, self.versions)
+        self.problems |= not_fixed | not_answered
+        return len(self.edits) - len(not_fixed), len(self.answers) - len(not_answered)
 
 
 def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> SheetEdits:
@@ -74,10 +85,15 @@ def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> SheetEd
             continue
         # A sheet without the column is taken to be from before any correction.
         version = (row.get(_heading(row, _VERSION) or "") or "").strip() or version_of(letter["record"], 0)
+        returned.versions[name] = version
+        if letter["choices"]:
+            choice = (row.get(_heading(row, _ANSWER) or "") or "").strip().lower()
+            if choice and returned.answers.setdefault(name, choice) != choice:
+                returned.problems[name] = "is in the sheet twice, with different answers"
+            continue
         edits, doubts = _edits(row, letter, titles, is_ours)
         if version != letter["version"] and (edits or doubts):
             edits, doubts = _edits(row, letter | {"values": triage.values_at(letter, version)}, titles, is_ours)
-        returned.versions[name] = version
         if doubts:
             returned.problems[name] = (
                 f"{doubts[0]} may be the spreadsheet's own reading; give it with --set, or use the xlsx export"
@@ -85,6 +101,7 @@ def edits_in(triage: Triage, content: bytes, encoding: str = "utf-8") -> SheetEd
         elif edits and returned.edits.setdefault(name, edits) != edits:
             returned.problems[name] = "is in the sheet twice, with different edits"
     returned.edits = {name: edits for name, edits in returned.edits.items() if name not in returned.problems}
+    returned.answers = {name: choice for name, choice in returned.answers.items() if name not in returned.problems}
     return returned
 
 

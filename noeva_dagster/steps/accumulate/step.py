@@ -35,7 +35,6 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.model.refusals import fault
 from noeva_dagster.state.closing import SourceFile
-from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import DEPENDENT, LASTING, STEP, Shares
 from noeva_dagster.steps.accumulate import book
@@ -90,7 +89,7 @@ class Accumulate(Remembering):
         run, every = context.run, alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
         given = pl.concat(every, how="diagonal").drop(KEY, strict=False)
         own, refused, pending = self._booked(require_fields(given, self.same, "same"), context)
-        others = self._shares(run).by_arrival()
+        others = run.shares_of(self.name).by_arrival()
         earlier = others.pop(run.arrival, None)
         like = None if self.gives_all else self._touched(own, earlier)
         files, listing = self._files(own, others, context)
@@ -214,18 +213,15 @@ class Accumulate(Remembering):
 
     def _version(self, run: RunContext) -> str:
         return digest(
-            *(share.run_id for arrival, share in self._shares(run).by_arrival().items() if arrival != run.arrival)
+            *(
+                share.run_id
+                for arrival, share in run.shares_of(self.name).by_arrival().items()
+                if arrival != run.arrival
+            )
         )
 
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
         return {run.folder.note(self.name)["origin"]: SourceFile(run.key_of(self.name), "", replaces=True)}
-
-    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        if delivered or self.gives_all:
-            self._shares(run).commit(operations, run.arrival, run.folder, self.name)
-
-    def _shares(self, run: RunContext) -> Shares:
-        return Shares(run.home, run.pipeline, run.key_of(self.name))
 
     def _same_as(self, record: Record, rows: pl.LazyFrame) -> pl.DataFrame:
         schema = rows.collect_schema()

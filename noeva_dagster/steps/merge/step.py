@@ -13,7 +13,6 @@ from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, column, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
-from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import SNAPSHOT, STEP, Shares
 from noeva_dagster.steps.merge import rows as merge_rows
@@ -54,7 +53,7 @@ class Merge(Remembering, Preflight):
         return [self.merge_key] if isinstance(self.merge_key, str) else self.merge_key
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        run, shares = context.run, self._shares(context.run)
+        run, shares = context.run, context.run.shares_of(self.name)
         checkpoint, between = shares.before(run.arrival)
         ids, _ = self._source_ids(context.position, run)
         tables, noted, refused, troubles = [], {}, [], {}
@@ -126,7 +125,7 @@ class Merge(Remembering, Preflight):
 
     def _source_ids(self, position: StepPosition, run: RunContext) -> tuple[dict[str, str], str | None]:
         """What each stream's snapshot is kept under, and any stream that starts empty beside one left over."""
-        latest = self._shares(run).latest()
+        latest = run.shares_of(self.name).latest()
         known = latest.note(STEP).get("sources", {}) if latest else {}
         left, ids = {each["alias"]: source for source, each in known.items()}, {}
         for names in ({stream: [stream] for stream in position.lineages}, position.aliases):
@@ -140,13 +139,10 @@ class Merge(Remembering, Preflight):
 
     def is_outdated(self, run: RunContext) -> bool:
         base = run.earlier and run.earlier.note(self.name).get("base")
-        return base != self._shares(run).version(run.arrival)
+        return base != run.shares_of(self.name).version(run.arrival)
 
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
         return {self._origin(run): SourceFile(run.key_of(self.name), "", replaces=True)}
-
-    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        self._shares(run).commit(operations, run.arrival, run.folder, self.name)
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         if folder.has_records(self.name):
@@ -168,9 +164,6 @@ class Merge(Remembering, Preflight):
         for name, (stream, giver) in found.items():
             by_source.setdefault(f"`{stream}` ({giver[FILE]}, row {giver[ROW]})", []).append(name)
         return "merged: " + "; ".join(f"{', '.join(names)} from {source}" for source, names in by_source.items())
-
-    def _shares(self, run: RunContext) -> Shares:
-        return Shares(run.home, run.pipeline, run.key_of(self.name))
 
     def _origin(self, run: RunContext) -> str:
         return origin_of(run.key_of(self.name), "", digest("merged"))
