@@ -72,15 +72,17 @@ class Reuse:
         return all(self._earlier.get(key, "") == self._note.get(key) for key in keys)
 
     def _is_intact(self) -> bool:
-        """What a run stores is not flushed, so a loss of power may have cut it."""
-        earlier, blobs = self._run.reusable, self._run.home.blobs
+        """A result that is damaged is worked out again."""
+        earlier, name = self._run.reusable, self._step.name
         assert earlier
-        with suppress(NoevaError):
-            for stream in self._earlier["streams"]:
-                if BLOB in earlier.stored_schema(stream) and stream == self._step.name:
-                    blobs.require_intact(earlier.records(stream))
-            return True
-        return False
+        if not earlier.is_intact(name) or not all(map(earlier.has_records, self._earlier["streams"])):
+            return False
+        try:
+            if BLOB in earlier.stored_schema(name):
+                self._run.home.blobs.require_intact(earlier.records(name))
+        except NoevaError:
+            return False
+        return True
 
     def _tokens(self) -> Iterator[str | None]:
         position = self._context.position

@@ -1,9 +1,10 @@
-"""One run of one pipeline in the store: each step's report, records and dead letters."""
+"""One run of one pipeline in the store: each step's report, records and dead letters.
+
+All that a later run or command relies on is stored with a checksum, and checked when it is read.
+"""
 
 import json
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,8 +15,11 @@ import polars as pl
 
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import DEAD_STREAM, LINE, ROW, one_after_another, pick, step_of, take
+from noeva_dagster.state import checksums
 from noeva_dagster.state.batches import Batches, conformed
-from noeva_dagster.state.staging import flush, staged, temporary_path
+from noeva_dagster.state.checksums import Damaged, write_checked
+from noeva_dagster.state.checksums import damage_reported as damage_reported
+from noeva_dagster.state.staging import staged
 from noeva_dagster.state.summary import StepReport, Summary
 
 _POSITION, _SELECTION, _PARTS = "noeva.position", "selection", "parts"
@@ -32,19 +36,19 @@ class Selection:
 
 
 class RunFolder:
+    _advice = "Restore it from a backup, or run the pipeline on the same files again"
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run_id = path.name
 
     def save_inputs(self, inputs: dict[str, Any]) -> None:
         """What the run was started with."""
-        with staged(self.path / ".inputs.json") as file:
+        with write_checked(self.path / ".inputs.json") as file:
             file.write_text(json.dumps(inputs), encoding="utf-8")
 
     def inputs(self) -> dict[str, Any] | None:
-        path = self.path / ".inputs.json"
-        with damage_reported(path):
-            return json.loads(path.read_bytes()) if path.exists() else None
+        return self._json(self.path / ".inputs.json")
 
     def save_summary(self, summary: Summary) -> Path:
         """For a hook to read."""
@@ -61,18 +65,16 @@ class RunFolder:
         """The steps where its rows may have arisen. A run of format 1 does not say, so there it is any parser."""
         if (parsers := (self.inputs() or {}).get("parsers")) is not None:
             return list(parsers[step])
-        names = (path.name.partition(".")[0] for path in sorted(self.path.glob("[!.]*.json")))
+        names = (path.name.partition(".")[0] for path in checksums.stored_files(self.path, "[!.]*.json"))
         return [name for name in dict.fromkeys(names) if (report := self.report(name)) and report.action == "parse"]
 
     def save_note(self, step: str, note: dict[str, Any]) -> None:
         """What later runs must know of a step, and its report should not show."""
-        with staged(self.path / f"{step}.note.json", durable=False) as file:
+        with write_checked(self.path / f"{step}.note.json", durable=False) as file:
             file.write_text(json.dumps(note), encoding="utf-8")
 
     def note(self, step: str) -> dict[str, Any]:
-        path = self.path / f"{step}.note.json"
-        with damage_reported(path):
-            return json.loads(path.read_bytes()) if path.exists() else {}
+        return self._json(self.path / f"{step}.note.json") or {}
 
     def abort(self, reason: str) -> None:
         """No further step may start."""
@@ -124,22 +126,34 @@ class RunFolder:
         return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
     def save_report(self, report: StepReport, shard: int | None = None) -> None:
-        with staged(
-            self.path / f"{report.name if shard is None else shard_name(report.name, shard)}.json", durable=False
-        ) as file:
+        name = report.name if shard is None else shard_name(report.name, shard)
+        with write_checked(self.path / f"{name}.json", durable=False) as file:
             file.write_text(report.model_dump_json(exclude_none=True), encoding="utf-8")
 
     def report(self, step: str) -> StepReport | None:
         path = self.path / f"{step}.json"
-        with damage_reported(path):
-            return StepReport.model_validate_json(path.read_bytes()) if path.exists() else None
+        if not self._was_stored(path):
+            return None
+        self._require_intact(path)
+        with damage_reported(path, self._advice):
+            return StepReport.model_validate_json(path.read_bytes())
 
     def shards(self, step: str) -> list[str]:
-        return [path.stem for path in self.path.glob(f"{shard_name(step, '*')}.json")]
+        return [path.stem for path in checksums.stored_files(self.path, f"{shard_name(step, '*')}.json")]
 
     def is_ok(self, step: str) -> bool:
         report = self.report(step)
         return report is not None and report.status == "ok"
+
+    def is_intact(self, step: str) -> bool:
+        """Says whether the step stored something here, and all of it is still there and sound."""
+        paths = self._files_of(step)
+        try:
+            for path in paths:
+                self._require_intact(path)
+        except Damaged:
+            return False
+        return bool(paths)
 
     def save_records(
         self, stream: str, records: pl.DataFrame, selection: Selection | None = None, inputs: Sequence[str] = ()
@@ -162,13 +176,14 @@ class RunFolder:
     def _save(self, stream: str, records: pl.DataFrame, layout: dict[str, Any] | None = None) -> None:
         """A stream that is not simply its Parquet file has a `.layout` beside it."""
         if layout:
-            with staged(self.path / f"{stream}.layout", durable=False) as file:
+            with write_checked(self.path / f"{stream}.layout", durable=False) as file:
                 file.write_text(json.dumps(layout), encoding="utf-8")
-        with staged(self._parquet(stream), durable=False) as file:
+        with write_checked(self._parquet(stream), durable=False) as file:
             records.write_parquet(file, compression="zstd", compression_level=1, statistics=False)
 
     def has_records(self, stream: str) -> bool:
-        return self._parquet(stream).exists()
+        """It is also true of a stream that was stored and is gone, and reading that one raises `Damaged`."""
+        return self._was_stored(self._parquet(stream))
 
     def records(self, stream: str) -> pl.DataFrame:
         return self.batches(stream).whole()
@@ -190,28 +205,36 @@ class RunFolder:
         if _SELECTION in (layout := self._layout(stream)):
             return self.records(stream).lazy()
         if _PARTS not in layout:
-            with damage_reported(self._parquet(stream)):
-                return _with_counts(pl.scan_parquet(self._parquet(stream), glob=False))
+            return self._scan(stream)
         empty, parts = self._read(stream), range(layout[_PARTS]["count"])
         return pl.concat([empty.lazy(), *(self.scan(f"{stream}.{n}") for n in parts)], how="diagonal_relaxed")
 
     def streams(self, step: str) -> list[str]:
         """All that it has stored so far, and their parts."""
-        return [path.stem for path in self.path.glob(f"{step}.*parquet")]
+        return [path.stem for path in checksums.stored_files(self.path, f"{step}.*parquet")]
 
     def stored_schema(self, stream: str) -> pl.Schema:
-        with damage_reported(self._parquet(stream)):
-            return pl.scan_parquet(self._parquet(stream), glob=False).collect_schema()
+        path = self._parquet(stream)
+        self._require_intact(path)
+        with damage_reported(path, self._advice):
+            return pl.scan_parquet(path, glob=False).collect_schema()
 
     def _layout(self, stream: str) -> dict[str, Any]:
         if not self.has_records(stream):
             raise NoevaError(f"run {self.run_id} holds no records of `{stream}`")
-        with damage_reported(path := self.path / f"{stream}.layout"):
-            return json.loads(path.read_bytes()) if path.exists() else {}
+        return self._json(self.path / f"{stream}.layout") or {}
+
+    def _scan(self, stream: str) -> pl.LazyFrame:
+        path = self._parquet(stream)
+        self._require_intact(path)
+        with damage_reported(path, self._advice):
+            return _with_counts(pl.scan_parquet(path, glob=False))
 
     def _read(self, stream: str) -> pl.DataFrame:
-        with damage_reported(self._parquet(stream)):
-            stored = pl.read_parquet(self._parquet(stream), glob=False)
+        path = self._parquet(stream)
+        self._require_intact(path)
+        with damage_reported(path, self._advice):
+            stored = pl.read_parquet(path, glob=False)
         return _with_counts(stored.lazy()).collect() if _DIFFERENCES.keys() & {*stored.columns} else stored
 
     def _part(self, stream: str, number: int, empty: pl.DataFrame) -> pl.DataFrame:
@@ -219,21 +242,40 @@ class RunFolder:
 
     def flush(self, *streams: str) -> None:
         """Before the database points to it. A step's name stands for all that it stored."""
-        flush([*(path for stream in streams for path in self.path.glob(f"{stream}.*")), self.path])
+        checksums.flush_checked([path for stream in streams for path in self._files_of(stream)])
 
     def link(self, stream: str, other: "RunFolder", its_name: str) -> None:
-        self._parquet(stream).unlink(missing_ok=True)
-        os.link(other._parquet(its_name), self._parquet(stream))
+        checksums.link_checked(other._parquet(its_name), self._parquet(stream))
+
+    def remove(self, stream: str) -> None:
+        """Removes a stream that has no parts, so that it does not count as lost."""
+        checksums.remove_checked(self._parquet(stream))
+        checksums.remove_checked(self.path / f"{stream}.layout")
 
     def dead_letters(self, step: str) -> pl.LazyFrame:
         return self.scan(step + DEAD_STREAM)
 
     def link_step(self, step: str, earlier: "RunFolder", its_name: str | None = None) -> None:
         """Take over an earlier run's step. Links keep each run's folder complete in itself at no cost."""
-        for path in earlier.path.glob(f"{its_name or step}.*"):
-            with temporary_path(self.path) as link:
-                os.link(path, link)
-                link.replace(self.path / f"{step}.{path.name.partition('.')[2]}")
+        for path in earlier._files_of(its_name or step):
+            ending = path.name.partition(".")[2]
+            checksums.link_checked(path, self.path / f"{step}.{ending}")
+
+    def _files_of(self, step: str) -> list[Path]:
+        return checksums.stored_files(self.path, f"{step}.*")
+
+    def _json(self, path: Path) -> dict[str, Any] | None:
+        if not self._was_stored(path):
+            return None
+        self._require_intact(path)
+        with damage_reported(path, self._advice):
+            return dict(json.loads(path.read_bytes()))
+
+    def _was_stored(self, path: Path) -> bool:
+        return checksums.was_stored(path)
+
+    def _require_intact(self, path: Path) -> None:
+        checksums.require_intact(path, self._advice)
 
     def _parquet(self, stream: str) -> Path:
         return self.path / f"{stream}.parquet"
@@ -241,16 +283,6 @@ class RunFolder:
 
 def shard_name(step: str, number: int | str) -> str:
     return f"{step}.shard-{number}"
-
-
-@contextmanager
-def damage_reported(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, FileNotFoundError, pl.exceptions.PolarsError) as error:
-        raise NoevaError(
-            f"the stored file {path} is damaged or gone; restore it from a backup, or delete it"
-        ) from error
 
 
 def _with_differences(records: pl.DataFrame) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from noeva_dagster.model.records import visible
 from noeva_dagster.state import run_folder
 from noeva_dagster.state.home import Home
+from tests.damage import either_damage
 from tests.support import Project, program, step
 
 READ, PARSE = {"action": "read", "from": "in"}, {"action": "parse", "format": "csv"}
@@ -155,13 +156,28 @@ def test_a_store_that_was_cut_short_is_not_reused(project, ending):
     assert project.delivered() == DELIVERED
 
 
-def test_a_pack_with_a_changed_byte_is_never_delivered_and_the_next_run_makes_it_anew(project):
+def test_a_pack_with_a_changed_byte_is_made_anew(project):
     project.run(*STEPS)
     (pack,) = (project.path / ".noeva/store").rglob("*.lz4")
     pack.write_bytes(pack.read_bytes().replace(b"x,3", b"x,9"))
     shutil.rmtree(project.path / "out")
-    assert "damaged" in project.run().first_error and project.delivered() == {}
-    assert (reused(project.run()), project.delivered()) == ([], DELIVERED)
+    assert (reused(project.run()), project.delivered()) == (PURE[:-1], DELIVERED)
+
+
+@either_damage
+@pytest.mark.parametrize("has_new_file", [False, True])
+@pytest.mark.parametrize("name", ["parse.parquet", "parse.dead.parquet", "parse.json", "validate.layout"])
+def test_a_damaged_result_is_worked_out_again(project, name, has_new_file, damage):
+    project.run(*STEPS)
+    letters = refusals(project)
+    (path,) = project.path.glob(f".noeva/store/runs/p/*/{name}")
+    damage(path)
+    if has_new_file:
+        project.write("in/c.csv", "id,amount\n")
+    result = project.run()
+    report = step(result, name.partition(".")[0])
+    assert (result.status, report.reused, report.files_reused) == ("partial", None, None)
+    assert (project.delivered(), refusals(project)) == (DELIVERED, letters)
 
 
 def test_one_more_file_is_the_only_one_that_is_parsed(project):

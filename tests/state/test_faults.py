@@ -96,7 +96,7 @@ def test_damaged_input_is_not_replayed_and_reading_it_again_mends_it(project):
     (blob,) = project.path.glob(f".noeva/store/files/*/{first.records('estratti')['sha256'][0]}")
     blob.write_text(blob.read_text().replace(";1\n", ";7\n"))
 
-    assert "a.csv is damaged" in step(project.replay(), "estratti").error
+    assert f"{blob} is damaged" in step(project.replay(), "estratti").error
     assert project.run().records("movimenti")["importo"].to_list() == [1]
     assert project.replay().status == "success"
 

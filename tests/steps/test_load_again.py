@@ -261,7 +261,7 @@ def test_gc_leaves_the_copy_that_is_needed_and_no_other_stays(project, database)
         project.run(READ, PARSE, database.load())
         for folder in retention.expired_runs(home := Home.of(project.path), "p", keep_days=-1, keep_runs=0):
             retention.remove_run(home, "p", folder)
-    assert (database.rows(), len(list(project.path.glob(".noeva/store/loads/*/*/*")))) == (["a|2"], 1)
+    assert (database.rows(), len(list(project.path.glob(".noeva/store/loads/*/*/*.parquet")))) == (["a|2"], 1)
 
 
 @pytest.mark.parametrize("options", [{}, UPSERT, {"mode": "replace"}])

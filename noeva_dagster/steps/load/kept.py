@@ -8,12 +8,16 @@ from pathlib import Path
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.state.run_folder import damage_reported
-from noeva_dagster.state.staging import flush, temporary_path
+from noeva_dagster.state import checksums
+from noeva_dagster.state.staging import temporary_path
 from noeva_dagster.steps.load.given import NTH, SOURCE
 from noeva_dagster.steps.load.ledger import Entry, refused_places
 
 _BATCH = 200_000  # rows
+_ADVICE = (
+    "It is the copy by which loaded rows are taken out of the table. Restore it from a backup; or load the same rows "
+    "once more, as `noeva replay` does while nothing has changed; or empty the table"
+)
 
 
 class Kept:
@@ -23,25 +27,30 @@ class Kept:
         self._new: list[str] = []
 
     def has(self, entry: Entry) -> bool:
-        return not entry.loaded or self._path(entry.kept).exists()
+        """Says whether this home has stored the entry's rows. If they are damaged or gone, reading them raises."""
+        return not entry.loaded or checksums.was_stored(self._path(entry.kept))
+
+    def is_intact(self, entry: Entry) -> bool:
+        return not entry.loaded or checksums.is_intact(self._path(entry.kept))
 
     def save(self, name: str, batches: Iterable[pl.DataFrame]) -> None:
-        """A name says what the rows are, so a run that is tried again finds its file."""
-        if self._run.is_dry or (path := self._path(name)).exists():
+        """A name says what the rows are, so a run that is tried again finds its file, and a damaged one is mended."""
+        path = self._path(name)
+        if self._run.is_dry or checksums.is_proved_intact(path):
             return
-        with ExitStack() as stack:
+        if not checksums.was_stored(path):  # the ledger may name one that was, so `undo` must leave it
+            self._new.append(name)
+        scratch = self._run.folder.path
+        with checksums.write_checked(path, scratch=scratch) as whole, ExitStack() as stack:
             parts = []
             for rows in batches:
-                parts.append(stack.enter_context(temporary_path(self._run.folder.path)))
-                rows.write_parquet(parts[-1], compression="lz4", statistics=False)
-            if parts[1:]:
-                parts.append(stack.enter_context(temporary_path(self._run.folder.path)))
-                pl.scan_parquet(parts[:-1], glob=False).sink_parquet(parts[-1], compression="lz4")
-            flush(parts[-1:])
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._new.append(name)
-            parts[-1].replace(path)
-            flush([self._folder])
+                part = stack.enter_context(temporary_path(scratch))
+                rows.write_parquet(part, compression="lz4", statistics=False)
+                parts.append(part)
+            if len(parts) == 1:
+                parts[0].replace(whole)
+            else:
+                pl.scan_parquet(parts, glob=False).sink_parquet(whole, compression="lz4")
 
     def rows(self, entries: Collection[Entry]) -> Iterator[pl.DataFrame]:
         """Those that the database took, in batches."""
@@ -50,7 +59,9 @@ class Kept:
             by_file[entry.kept].append(entry)
         for name, own in by_file.items():
             refused = refused_places({entry.source: entry for entry in own}).lazy()
-            with damage_reported(path := self._path(name)):
+            path = self._path(name)
+            checksums.require_intact(path, _ADVICE)
+            with checksums.damage_reported(path, _ADVICE):
                 stored = pl.scan_parquet(path, glob=False)
                 for start in range(0, stored.select(pl.len()).collect().item(), _BATCH):
                     rows = stored.slice(start, _BATCH).filter(pl.col(SOURCE).is_in([entry.source for entry in own]))
@@ -60,7 +71,7 @@ class Kept:
 
     def remove(self, names: Iterable[str]) -> None:
         for name in filter(None, names):
-            self._path(name).unlink(missing_ok=True)
+            checksums.remove_checked(self._path(name))
 
     def undo(self) -> None:
         self.remove(self._new)
