@@ -5,13 +5,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import polars as pl
+
+from noeva_dagster.model.placeholders import PLACEHOLDER
 
 MASK = "***"
 SHORTEST = 4  # characters; masking a shorter text would garble everything and hide nothing
 _LONGEST_CUT = 500
+_SHORTEST_SEALED = 8  # characters; a shorter text of a definition is a word that any message may hold
+_BETWEEN_NAMES = re.compile(r"[/\\:?#&@\n]")  # in a path or a URL
+_WORD = re.compile(r"\w[\w.-]*\w")
 
 Sink = Callable[[bytes], object]
 
@@ -19,10 +24,11 @@ Sink = Callable[[bytes], object]
 class Masks:
     def __init__(self, hidden: Iterable[str] = ()) -> None:
         self._spellings: set[str] = set()
+        self._parts: set[str] = set()  # of sealed texts; they are masked in messages, and not in records
         self.add(hidden)
 
     def __bool__(self) -> bool:
-        return bool(self._spellings)
+        return bool(self._spellings or self._parts)
 
     def add(self, hidden: Iterable[str]) -> None:
         for text in hidden:
@@ -31,20 +37,32 @@ class Masks:
         for made in ("_in_text", "_in_bytes"):
             vars(self).pop(made, None)
 
-    def plus(self, hidden: Iterable[str]) -> "Masks":
-        more = Masks(hidden)
+    def add_parts_of(self, sealed: str) -> None:
+        """A message seldom has a text as it was written: a path is resolved, and an error quotes one word."""
+        without_placeholders = PLACEHOLDER.sub("/", sealed)
+        for name in _BETWEEN_NAMES.split(without_placeholders):
+            if name.strip(". ~"):
+                self._parts |= {name.strip(), quote(name), unquote(name)}
+        self._parts |= {word for word in _WORD.findall(without_placeholders) if len(word) >= _SHORTEST_SEALED}
+        vars(self).pop("_in_text", None)
+
+    def plus(self, sealed: Iterable[str]) -> "Masks":
+        """Gives these masks together with those for the texts of a sealed step."""
+        texts = list(sealed)
+        more = Masks(text for text in texts if len(text) >= _SHORTEST_SEALED)
         more._spellings |= self._spellings
+        more._parts |= self._parts
+        for text in texts:
+            more.add_parts_of(text)
         return more
 
     def text(self, text: str) -> str:
         return self._in_text.sub(MASK, text) if self else text
 
     def frame(self, records: pl.DataFrame) -> pl.DataFrame:
-        return (
-            records.select(self._column(pl.nth(n), dtype) for n, dtype in enumerate(records.dtypes))
-            if self
-            else records
-        )
+        if not self._spellings:
+            return records
+        return records.select(self._column(pl.nth(n), dtype) for n, dtype in enumerate(records.dtypes))
 
     @contextmanager
     def stream(self, sink: Sink) -> Iterator[Sink]:
@@ -53,7 +71,7 @@ class Masks:
 
         def masked(piece: bytes) -> None:
             nonlocal held
-            if not self:
+            if not self._spellings:
                 sink(piece)
                 return
             pattern, starts, longest = self._in_bytes
@@ -77,7 +95,13 @@ class Masks:
 
     @cached_property
     def _in_text(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(re.escape, self._whole_or_cut)))
+        long_parts = {part for part in self._parts if len(part) >= _SHORTEST_SEALED}
+        anywhere = sorted({*self._whole_or_cut, *long_parts}, key=len, reverse=True)
+        patterns = [re.escape(text) for text in anywhere]
+        # A short part is masked only where it starts a name in a path, and no letter follows.
+        for part in sorted(self._parts - long_parts, key=len, reverse=True):
+            patterns.append(rf"(?<=[/\\#]){re.escape(part)}(?![^\W\d_])")
+        return re.compile("|".join(patterns))
 
     @cached_property
     def _in_bytes(self) -> tuple[re.Pattern[bytes], set[bytes], int]:

@@ -1,4 +1,4 @@
-"""The files that `read.after` has moved, or is to move."""
+"""The files that `read.after` has moved, or is to move. For a sealed pipeline, their folders are concealed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -72,3 +72,42 @@ class Moves:
         query = sa.select(*moves.c[Move._fields]).filter_by(pipeline=self.pipeline, step=self.step).where(condition)
         with self.operations.connected() as connection:
             return [Move(*row) for row in connection.execute(query.order_by(moves.c.arrival, moves.c.name))]
+
+
+@dataclass(frozen=True)
+class Route:
+    """Some file was read from `source`, and is in `target` or is to go there."""
+
+    source: str
+    target: str
+
+
+def routes(operations: Operations, pipeline: str) -> set[Route]:
+    query = sa.select(moves.c.source, moves.c.folder, moves.c.next_folder).filter_by(pipeline=pipeline).distinct()
+    found = set()
+    with operations.connected() as connection:
+        for row in connection.execute(query):
+            found.add(Route(row.source, row.folder))
+            if row.next_folder:
+                found.add(Route(row.source, row.next_folder))
+    return found
+
+
+def rename_folder(operations: Operations, pipeline: str, old: str, new: str) -> None:
+    """In one transaction, since whether a file has left is told by comparing the columns."""
+    with operations.transaction() as transaction:
+        for column in (moves.c.source, moves.c.folder, moves.c.next_folder):
+            transaction.update(moves, {column.name: new}, column == old, pipeline=pipeline)
+
+
+def forget_moved_to(operations: Operations, pipeline: str, folder: str) -> None:
+    """A file that is still in its source stays known, or it would be taken again."""
+    operations.delete(moves, moves.c.folder != moves.c.source, pipeline=pipeline, folder=folder)
+    operations.update(moves, {"next_folder": None, "next_name": None}, pipeline=pipeline, next_folder=folder)
+
+
+def erase_former_values(operations: Operations) -> None:
+    """SQLite leaves what was changed or deleted in the unused parts of its file."""
+    with operations.session() as connection:
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("VACUUM")

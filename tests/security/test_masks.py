@@ -1,3 +1,4 @@
+import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,3 +19,10 @@ def test_a_stream_is_masked_like_the_whole_text_wherever_it_is_cut(parts, data):
 
 def test_other_spellings_and_a_cut_value_are_masked():
     assert Masks(['a "b"/c long']).text(r'a \"b\"/c long, a%20%22b%22%2Fc%20long, a "b"/…') == "***, ***, ***"
+
+
+def test_the_parts_of_a_sealed_text_are_masked_in_messages_and_not_in_records():
+    masks = Masks().plus(["./Bank X/out/{{run_date}}/", "sftp://files.example.test/in", "select * from payments"])
+    assert masks.text("/srv/Bank X/out/2026-01-01 is out of reach") == "/srv/***/***/2026-01-01 is out of reach"
+    assert masks.text("files.example.test: no such table: payments") == "***: no such table: ***"
+    assert masks.frame(pl.DataFrame({"text": ["payments"]})).item() == "payments"

@@ -10,17 +10,33 @@ from noeva_dagster.engine.context import RunContext
 from noeva_dagster.locations.urls import server_of
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Options, Text, about
+from noeva_dagster.security.concealed import OtherIdentity, revealed
+from noeva_dagster.state.moves import routes
 from noeva_dagster.steps.located import LocationStep
+from noeva_dagster.steps.read.stored_folders import stored_form
 
 _IS_THE_SOURCE = "is the folder that the files are read from"
+_UNKNOWN_ARCHIVES = (
+    "the folders that earlier files were moved to are sealed with another vault identity, so `recursive` could take "
+    "those files again. Add that identity to the vault's file of keys for one run; or make sure that no such folder "
+    "lies inside the source, and run once with --force"
+)
 
 
 class Folders(NamedTuple):
-    """Each is a URL or a path, which is relative to the project where it can be, so that the project can move."""
+    """Each is a URL or a path, which is relative to the project where it can be, so that the project can move.
+
+    They are in the form in which the home keeps them, and `whole` makes a location of one.
+    """
 
     source: str
     taken: str | None
     refused: str | None
+
+    def as_stored(self, run: RunContext) -> "Folders":
+        taken = self.taken and stored_form(self.taken, run)
+        refused = self.refused and stored_form(self.refused, run)
+        return Folders(stored_form(self.source, run), taken, refused)
 
 
 class After(Options):
@@ -49,7 +65,7 @@ class After(Options):
         found = Folders(source, *(each and _resolved(step, each, run) for each in (self.taken, self.refused)))
         if source in found[1:]:
             raise StepError(f"`after.{'taken' if found.taken == source else 'refused'}` {_IS_THE_SOURCE}")
-        return found
+        return found.as_stored(run)
 
 
 def _resolved(step: LocationStep, folder: str, run: RunContext) -> str:
@@ -61,11 +77,29 @@ def _resolved(step: LocationStep, folder: str, run: RunContext) -> str:
 
 def whole(folder: str, run: RunContext) -> str:
     """One of `Folders`, as a location."""
+    folder = revealed(folder)
     return folder if server_of(folder) else Path(os.path.realpath(run.project), folder).as_posix()
 
 
 def subfolders(source: str, folders: Iterable[str | None], run: RunContext) -> set[str]:
-    """Those that lie inside the source, as paths from there."""
-    start, locations = whole(source, run).rstrip("/") + "/", (whole(each, run) for each in folders if each)
+    """Of these folders and all that the source's files went to, gives those inside it, as paths from there."""
+    start = whole(source, run).rstrip("/") + "/"
+    locations = [whole(each, run) for each in (*folders, *_former_targets(source, run)) if each]
     inside = {each.removeprefix(start) for each in locations if each.startswith(start)}
-    return set(map(unquote, inside)) if server_of(source) else inside
+    return set(map(unquote, inside)) if server_of(start) else inside
+
+
+def _former_targets(source: str, run: RunContext) -> list[str]:
+    """A dry run or a trigger's check may find them in another form than a run would store."""
+    plain_source = revealed(source)
+    targets = []
+    for route in routes(run.home.operations, run.pipeline):
+        if route.target == route.source:
+            continue
+        try:
+            if revealed(route.source) == plain_source:
+                targets.append(route.target)
+        except OtherIdentity:
+            if not run.force:
+                raise StepError(_UNKNOWN_ARCHIVES) from None
+    return targets

@@ -54,7 +54,7 @@ class DueMoves:
     def __init__(self, step: str, run: RunContext, operations: Operations) -> None:
         self._step, self._run, self._operations, self._note = step, run, operations, run.folder.note(step)
         self._moves = Moves(operations, run.pipeline, run.key_of(step))
-        self._folders = Folders(*self._note["folders"])
+        self._folders = Folders(*self._note["folders"]).as_stored(run)  # the note may be an earlier run's
         self._refused: dict[str, set[str]] = {}
 
     def note(self) -> None:

@@ -2,7 +2,9 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import count, groupby
 from operator import attrgetter
 from typing import cast
@@ -13,21 +15,30 @@ from noeva_dagster.locations.source import FileChanged, ListedFile, MovableSourc
 from noeva_dagster.locations.urls import server_of
 from noeva_dagster.model.errors import NoevaError, TransientError, counted, describe
 from noeva_dagster.model.placeholders import names_in
+from noeva_dagster.security.concealed import OtherIdentity, is_concealed, revealed
 from noeva_dagster.state.moves import Move, Moves
 from noeva_dagster.steps.located import LocationStep
 from noeva_dagster.steps.read.after import whole
+from noeva_dagster.steps.read.stored_folders import restate_folders
 
 _LATER = "the next run tries again"
 
 
 def move_due_files(step: LocationStep, context: StepContext) -> None:
     run = context.run
+    restate_folders(run)
     moves = Moves(run.home.operations, run.pipeline, context.key)
-    for folder, group in groupby(sorted(moves.due(), key=attrgetter("folder")), attrgetter("folder")):
-        # The credentials are for the server that the step names now.
-        if server_of(folder) != server_of(step.location) and not names_in(step.location):
+    all_due = moves.due()
+    _mask_folders(all_due, context)
+    for folder, group in groupby(sorted(all_due, key=attrgetter("folder")), attrgetter("folder")):
+        try:
+            location = whole(folder, run)
+        except OtherIdentity:  # the run finds these files in the source, and notes their moves anew
             continue
-        due, location = list(group), whole(folder, run)
+        # The credentials are for the server that the step names now.
+        if server_of(location) != server_of(step.location) and not names_in(step.location):
+            continue
+        due = list(group)
         site = replace(step.site(run), location=location, address=address(location, run.working_dir))
         connect = LOCATIONS.get(scheme_of(location) or "", LOCAL).source
         assert connect
@@ -36,6 +47,14 @@ def move_due_files(step: LocationStep, context: StepContext) -> None:
                 _Mover(cast(MovableSource, source), moves, context).move(due)
         except (NoevaError, OSError) as error:
             _warn(f"{counted(len(due), 'file')} may not have been moved; {_LATER}: {describe(error)}", context)
+
+
+def _mask_folders(due: Sequence[Move], context: StepContext) -> None:
+    """A sealed pipeline's move may name a folder that today's definition no longer does."""
+    folders = {folder for move in due for folder in (move.folder, move.next_folder) if folder}
+    for folder in filter(is_concealed, folders):
+        with suppress(OtherIdentity):
+            context.masks.add_parts_of(revealed(folder))
 
 
 def _warn(message: str, context: StepContext) -> None:
@@ -48,6 +67,7 @@ class _Mover:
     def __init__(self, source: MovableSource, moves: Moves, context: StepContext) -> None:
         self._source, self._moves, self._context = source, moves, context
         self._reserved: set[tuple[str, str]] = set()
+        self._location_of = cache(partial(whole, run=context.run))
 
     def move(self, due: Sequence[Move]) -> None:
         listed = {file.name: file for file in self._source.listing(any("/" in move.name_there for move in due))}
@@ -98,7 +118,8 @@ class _Mover:
             self._moves.forget([move])
             _warn(f"{move.name} has changed since it was read, so it was not moved", self._context)
         else:
-            _warn(f"{move.name} was not moved to {move.next_folder}; {_LATER}: {describe(error)}", self._context)
+            target = "" if is_concealed(move.next_folder or "") else f" to {move.next_folder}"
+            _warn(f"{move.name} was not moved{target}; {_LATER}: {describe(error)}", self._context)
 
     def _require_same(self, move: Move, file: ListedFile) -> None:
         if file.size not in (move.size, None):
@@ -122,4 +143,4 @@ class _Mover:
         return name
 
     def _target(self, move: Move) -> str:
-        return whole(move.next_folder or move.folder, self._context.run)
+        return self._location_of(move.next_folder or move.folder)
