@@ -155,6 +155,12 @@ class RunFolder:
             return False
         return bool(paths)
 
+    def forget_damaged_reports(self) -> None:
+        """Removes the reports and inputs that a loss of power has cut short, so that the dead run can be closed."""
+        for path in checksums.stored_files(self.path, "*.json"):
+            if not path.name.endswith(".note.json") and not checksums.is_intact(path):
+                checksums.remove_checked(path)
+
     def save_records(
         self, stream: str, records: pl.DataFrame, selection: Selection | None = None, inputs: Sequence[str] = ()
     ) -> None:

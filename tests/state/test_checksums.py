@@ -92,6 +92,12 @@ def test_taking_a_step_over_does_not_hide_its_damage(folder, tmp_path, damage):
         later.dead_letters("b")
 
 
+def test_a_dead_run_forgets_only_its_damaged_reports(folder):
+    flip_a_bit(folder.path / "a.json")
+    folder.forget_damaged_reports()
+    assert (folder.report("a"), folder.name_of("first_name")) == (None, "a")
+
+
 def test_every_bit_of_every_block_counts_and_so_does_their_order(tmp_path, monkeypatch):
     monkeypatch.setattr(checksums, "_BLOCK", 4)
     content = b"0123456789"
