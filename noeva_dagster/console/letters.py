@@ -94,7 +94,7 @@ def _parts(letter: Record) -> list[str]:
 
 
 def decide(request: PageRequest) -> Response:
-    """`do` is `fix`, `discard` or `answer:CHOICE` with one id, or alone for those that are ticked or share the cause."""
+    """`do` is `fix`, `discard` or `answer:CHOICE` with one id, or alone for those ticked or of one cause."""
     form, triage = request.form, Triage(request.pipeline, request.who)
     action, _, name = form.get("do", "").partition(" ")
     ids = [name] if name else form.getlist("ticked")

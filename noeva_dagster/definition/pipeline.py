@@ -26,7 +26,7 @@ from noeva_dagster.definition.service import Scheduled, Trigger
 from noeva_dagster.engine.context import OnError
 from noeva_dagster.engine.memory import LEAST_LIMIT
 from noeva_dagster.engine.programs import Environment
-from noeva_dagster.engine.protocols import keeps_state, takes_only_new
+from noeva_dagster.engine.protocols import keeps_state
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
 from noeva_dagster.model.mistakes import explained, located
@@ -230,11 +230,6 @@ class Pipeline(Options):
         """Those that may change what its records become, or where they go."""
         of_steps = (step.placeholders() for step in self.steps if step.gives.is_records)
         return self.placeholders("working_dir", "env").union(*of_steps)
-
-    @property
-    def may_deliver_twice(self) -> bool:
-        """A later run takes the files of a failed one again, and delivers them a second time if it uses other names."""
-        return any(map(takes_only_new, self.steps)) and bool(self.record_placeholders & {"run_id", "run_date"})
 
     def step_keys(self, home: Home) -> StepKeys:
         def location(step: Step) -> str | None:

@@ -13,6 +13,7 @@ import polars as pl
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.engine.answers import Answers
 from noeva_dagster.engine.memory import MemoryBudget
+from noeva_dagster.engine.onward import Onward
 from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import StepError
@@ -23,6 +24,7 @@ from noeva_dagster.security.vault import Secrets
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.corrections import Correction
+from noeva_dagster.state.file_versions import FileVersions
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import Pass, Shares
@@ -77,6 +79,7 @@ class RunContext:
     is_part: bool = False  # of a replay, which goes on with later arrivals
     kept_input: Collection[str] = ()  # the steps that take that run's files again
     leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
+    restores: bool = False  # it delivers again what it had delivered and someone has taken away
     memory: MemoryBudget = field(default_factory=MemoryBudget)
     message: Callable[[], Message] = lambda: Message("success", "", "")  # of the run so far
     require_lock: Callable[[], None] = lambda: None  # raises if another run may be going by now
@@ -86,6 +89,9 @@ class RunContext:
 
     def key_of(self, step: str) -> str:
         return self.keys.get(step, step)
+
+    def file_versions(self) -> FileVersions:
+        return FileVersions(self.home.operations, self.pipeline, self.corrections())
 
     def shares_of(self, step: str) -> Shares:
         return Shares(self.home, self.pipeline, self.key_of(step), self.passes)
@@ -120,13 +126,19 @@ class StepPosition:
     read_by: Collection[str] = ()  # the actions that take what it gives
     files_are_taken: bool = False  # of a step that gives both rows and files: another step takes the files
     only_new: bool = False  # its input lacks what earlier runs took
+    new_files_from: Collection[str] = ()  # the keys of the `only_new` steps whose files get here unremembered
     after_merge: bool = False
+    series: str = ""  # a digest of the placeholders' values here and in the steps since the remembering one
     sealed_texts: Sequence[str] = ()
     former_names: Collection[str] = ()
     other_steps: Collection[str] = ()  # their names, and former names
     parsers: Sequence[str] = ()  # the steps that made rows from files on the way here, this one included
     table_mark: str = ""  # added to the origins of the rows that it makes, where they need telling apart
     source_files: Callable[[], Mapping[str, SourceFile]] = dict  # by origin, of all steps behind it
+    input_names: Callable[[], Mapping[str, str]] = dict  # by the origin of a file made from one input file, its name
+    sound_sources: Callable[[], Collection[str]] = tuple  # the keys of the `read` steps whose files have got here
+    onward: Callable[[], Onward] = Onward  # of a step that reads files
+    makes_totals: bool = False  # a step before it makes records of its own from those of several files
     contracts: Sequence[Mapping[str, Field]] = ()  # the fields of each step that typed its records
     consulted: Mapping[str, "StepPosition"] = field(default_factory=dict)  # the steps of its named inputs
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each stream: what it may have been before

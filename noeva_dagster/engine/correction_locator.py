@@ -44,7 +44,7 @@ class CorrectionLocator:
     def _sought_in(self, origin: str, name: str) -> list[tuple[Correction, Content]]:
         if origin not in self._sought and (corrections := self._by_slot.get(slot_of(origin))):
             source = self._context.source_files.get(file_origin(origin))
-            reaches = self._context.run.arrival, bool(source and source.replaces)
+            reaches = self._context.run.arrival, source.since if source and source.replaces else None
             is_its_own: dict[tuple[str, int, str | None], bool] = {}
             for each in corrections:
                 if (place := (each.origin, each.arrival, each.file)) not in is_its_own:

@@ -1,12 +1,14 @@
 """What a step may opt into, by deriving from these. The engine and the run ask nothing else of it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.onward import Keeping, RowHashes
 from noeva_dagster.engine.step import Outcome, Retry, Step
 from noeva_dagster.locations.registry import address
 from noeva_dagster.model.records import Record
@@ -90,6 +92,10 @@ class Parser(Step):
         """The fields that it takes from outside the row."""
         raise NotImplementedError
 
+    def row_hashes(self, file: Record, run: RunContext) -> RowHashes | None:
+        """The rows that it would make of a kept file, or None if it cannot read it."""
+        raise NotImplementedError
+
     def parsed(
         self, batches: Batches, context: StepContext, corrected: Callable[[Outcome], Outcome]
     ) -> Iterator[Outcome]:
@@ -101,6 +107,10 @@ class MakesFiles(Step):
     @property
     def pools_files(self) -> bool:
         """Whether their names stay the same whichever input files they come from."""
+        raise NotImplementedError
+
+    def input_names(self, folder: RunFolder) -> Mapping[str, str]:
+        """By origin, for each file that it made in that run from the rows of one input file: that file's `_file`."""
         raise NotImplementedError
 
 
@@ -176,6 +186,14 @@ class Addressed(Step):
         return {role: address(location, working_dir) for role, location in written.items() if location}
 
 
+@dataclass(frozen=True)
+class Way:
+    """How the records of a source get to a delivery."""
+
+    only_new: bool
+    placeholders: Collection[str]  # that the steps on the way are written with
+
+
 class Delivery(Step):
     """A file counts as taken once its records have got here.
 
@@ -188,6 +206,21 @@ class Delivery(Step):
     def replaces_deliveries(self) -> bool:
         """Whether it would replace what it delivered before, without having been told to."""
         return False
+
+    def keeping(self, way: Way) -> Keeping:
+        return Keeping.LATEST
+
+    def absorbs_copies(self, path: Sequence[Step]) -> bool:
+        """Whether rows that come twice along these steps are in its destination once."""
+        return False
+
+    def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
+        """Whether it can remove what it delivered of this file, and nothing else."""
+        return True
+
+    def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
+        """The files that gave it something else than in the run `since`, and whose delivery it then did not make."""
+        return ()
 
     def clean_up(self, run: RunContext) -> None:
         """Remove what it left outside the home when that run's worker died."""

@@ -6,11 +6,18 @@ Plain strings and descriptors are used here, since `Path` and `open` cost as muc
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from noeva_dagster.locations.location import DeliveryResult, IfExists, OutputFile, Site, numbered_names
+from noeva_dagster.locations.location import (
+    DeliveryResult,
+    OutputFile,
+    Site,
+    UnknownFile,
+    Withdrawn,
+    numbered_names,
+)
 from noeva_dagster.locations.source import sha256_of
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.threads import map_ahead
@@ -20,26 +27,31 @@ from noeva_dagster.state.staging import NEW_FILE, flush, write_and_close
 _LARGE = 100_000  # bytes
 
 
-def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Mapping[str, str]) -> DeliveryResult:
-    result = _deliver(folder := site.local(site.location), files, site.options.if_exists, site.owner, site.require_lock)
-    result.removed = [name for name, sha256 in withdrawn.items() if _withdraw(folder, name, sha256)]
+def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> DeliveryResult:
+    folder = site.local(site.location)
+    result = _deliver(folder, files, site)
+    result.removed = [name for name, forms in withdrawn.items() if _withdraw(folder, name, forms)]
     return result
 
 
-def _deliver(
-    folder: Path, files: Sequence[OutputFile], if_exists: IfExists, owner: str, last_check: Callable[[], None]
-) -> DeliveryResult:
-    """`last_check` is called between staging and publishing."""
-    staging, beside = clear_staging(folder, owner)
-    is_new = files and not os.path.lexists(folder) and folder.name != ".."
-    if is_new and _delivered_as_new_folder(folder, files, beside, last_check):
-        return DeliveryResult([True] * len(files))
+def existing(site: Site, names: Collection[str]) -> set[str]:
+    folder = site.local(site.location)
+    return {name for name in names if os.path.lexists(f"{folder}/{name}")}
 
+
+def _deliver(folder: Path, files: Sequence[OutputFile], site: Site) -> DeliveryResult:
+    if_exists = site.options.if_exists
+    staging, beside = clear_staging(folder, site.owner)
+    is_new = files and not os.path.lexists(folder) and folder.name != ".."
+    if is_new and _delivered_as_new_folder(folder, files, beside, site):
+        return DeliveryResult([True] * len(files))
     old = [_existing(f"{folder}/{file.name}") for file in files]
     changed = [not same for same in _each(lambda at: _same(folder, files[at], old[at]), files)]
     pending = [(file, found) for file, found, differs in zip(files, old, changed, strict=True) if differs]
-    existing = (file for file, found in pending if found and if_exists != "replace")
-    others = [file.name for file in existing if not _holds(folder / file.name, file.replaces)]
+    checked = (file for file, found in pending if found and (file.is_guarded or if_exists != "replace"))
+    others = [file.name for file in checked if not _holds(folder / file.name, file.replaces)]
+    if others and if_exists == "replace":
+        raise UnknownFile(others[0])
     if others and if_exists == "fail":
         raise StepError(f"{folder / others[0]} exists with other content, and `if_exists` is `fail`")
     if not pending:
@@ -51,22 +63,23 @@ def _deliver(
         for file, found in pending:
             _stage(f"{staging}/{file.name}", file, found, folder)
         flush([f"{staging}/{file.name}" for file, _ in pending])
-        last_check()
+        site.require_lock()
         names = {file.name for file in files}
         versions = {name: _keep_version(folder, name, staging, names) for name in others}
         for file, _ in pending:
             os.replace(f"{staging}/{file.name}", f"{folder}/{file.name}")
+            site.delivered.add(file.name)
         flush([folder, *(folder / subfolder for subfolder in _subfolders(file for file, _ in pending) if subfolder)])
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return DeliveryResult(changed, versions)
 
 
-def _withdraw(folder: Path, name: str, sha256: str) -> bool:
+def _withdraw(folder: Path, name: str, forms: Collection[str]) -> bool:
     """Removes a delivered file. False if someone has changed it, and it stays."""
     if not _existing(f"{folder}/{name}"):
         return True
-    if is_ours := _holds(folder / name, sha256):
+    if is_ours := _holds(folder / name, forms):
         (folder / name).unlink()
         flush([(folder / name).parent])
         with suppress(OSError):
@@ -75,11 +88,11 @@ def _withdraw(folder: Path, name: str, sha256: str) -> bool:
     return is_ours
 
 
-def _holds(path: str | Path, sha256: str | None) -> bool:
-    if sha256 is None:
+def _holds(path: str | Path, forms: Collection[str]) -> bool:
+    if not forms:
         return False
     with open(path, "rb", 0) as file:
-        return sha256_of(chunks_of(file)) == sha256
+        return sha256_of(chunks_of(file)) in forms
 
 
 def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
@@ -90,9 +103,7 @@ def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
     return places
 
 
-def _delivered_as_new_folder(
-    folder: Path, files: Sequence[OutputFile], staging: Path, last_check: Callable[[], None]
-) -> bool:
+def _delivered_as_new_folder(folder: Path, files: Sequence[OutputFile], staging: Path, site: Site) -> bool:
     """One rename then delivers everything. False if another step has made the folder meanwhile."""
     try:
         with _writing_to(folder):
@@ -101,13 +112,14 @@ def _delivered_as_new_folder(
         for file in files:
             _stage(f"{staging}/{file.name}", file, None, folder)
         flush([f"{staging}/{name}" for name in (*(file.name for file in files), *_subfolders(files))])
-        last_check()
+        site.require_lock()
         try:
             staging.rename(folder)
         except OSError:
             if folder.is_dir():
                 return False
             raise
+        site.delivered.update(file.name for file in files)
         flush([folder.parent])
         return True
     finally:
@@ -144,7 +156,7 @@ def _each(work: Callable[[int], bool], files: Sequence[OutputFile]) -> list[bool
 
 
 def _same(folder: Path, file: OutputFile, found: os.stat_result | None) -> bool:
-    return found is not None and found.st_size == file.size and _holds(f"{folder}/{file.name}", file.sha256)
+    return found is not None and found.st_size == file.size and _holds(f"{folder}/{file.name}", [file.sha256])
 
 
 def _prepare(folder: Path, staging: Path, subfolder: str) -> None:

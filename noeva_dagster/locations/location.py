@@ -15,7 +15,7 @@ import polars as pl
 from noeva_dagster.clients.auth import Auth, Credentials
 from noeva_dagster.locations.source import Source
 from noeva_dagster.locations.urls import path_in
-from noeva_dagster.model.errors import OptionError
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Count, Text
 from noeva_dagster.model.time_limit import TimeLimited
 from noeva_dagster.security.vault import Secrets
@@ -49,7 +49,9 @@ class Site:
     require_lock: Callable[[], None]
     # From a file's name to the version and the bytes that were last taken under it, if those are still kept.
     remembered: Callable[[str], tuple[str, Callable[[], Iterator[bytes]]] | None] = lambda _: None
-    delivered: list[str] = field(default_factory=list)  # the files that have got there, in case the next one fails
+    # In case a delivery fails midway: the files that may have got there, and those that are known to have.
+    attempted: set[str] = field(default_factory=set)
+    delivered: set[str] = field(default_factory=set)
     skipped: Collection[str] = ()  # subfolders that a listing leaves out
 
     @cached_property
@@ -89,7 +91,19 @@ class OutputFile(NamedTuple):
     size: int
     sha256: str
     chunks: Callable[[], Iterator[bytes]]
-    replaces: str | None = None  # the SHA-256 of its own earlier form, which goes whatever `if_exists` says
+    replaces: Collection[str] = ()  # the SHA-256 of each earlier form, which goes whatever `if_exists` says
+    is_guarded: bool = False  # it replaces nothing else
+
+
+class UnknownFile(StepError):
+    """A guarded file would replace one that is none of its earlier forms."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+
+Withdrawn = Mapping[str, Collection[str]]  # by name, the SHA-256 of each form in which a file may be removed
 
 
 @dataclass
@@ -138,12 +152,13 @@ def check_url(location: str, options: Any, option: str) -> None:
 
 @dataclass(frozen=True)
 class Location:
-    """`deliver` takes the files, and by name the SHA-256 of those to withdraw."""
+    """`deliver` takes the files, and those to withdraw."""
 
     source: Callable[[Site], AbstractContextManager[Source]] | None = None
-    deliver: Callable[[Site, Sequence[OutputFile], Mapping[str, str]], DeliveryResult] | None = None
+    deliver: Callable[[Site, Sequence[OutputFile], Withdrawn], DeliveryResult] | None = None
     deliver_rows: Callable[[Site, pl.DataFrame], RowDelivery] | None = None
     check: Callable[[str, Any, str], None] = check_url
+    existing: Callable[[Site, Collection[str]], Collection[str]] = lambda _, names: names  # which of them may be there
     clean_up: Callable[[Site], object] = lambda _: None  # after a worker has died
     adds: Callable[[Any], bool] = lambda _: False  # with these options, what is sent joins what was sent before
     # Where files can be moved: from the source's location and a folder as written, to that folder's location.

@@ -23,6 +23,7 @@ LOCATIONS = {
 LOCAL = Location(
     lambda site: nullcontext(LocalSource(site.local(site.location), site.skipped)),
     local_destination.deliver,
+    existing=local_destination.existing,
     check=lambda *_: None,
     clean_up=lambda site: local_destination.clear_staging(site.local(site.location), site.owner),
     resolve=local_moves.resolve,

@@ -4,13 +4,21 @@ import posixpath
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
-from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site, numbered_names
+from noeva_dagster.locations.location import (
+    DeliveryResult,
+    Location,
+    OutputFile,
+    Site,
+    UnknownFile,
+    Withdrawn,
+    numbered_names,
+)
 from noeva_dagster.locations.source import FileChanged, ListedFile, not_found, sha256_of
 from noeva_dagster.locations.urls import path_in, resolve_beside
 from noeva_dagster.model.errors import StepError, TransientError, cut
@@ -115,7 +123,7 @@ class RemoteFolder(ABC):
         if self.entry(path) != listed:
             raise FileChanged
         if self.entry(target):
-            if not self._holds(target, sha256_of(self.chunks(file))):
+            if not self._holds(target, [sha256_of(self.chunks(file))]):
                 raise FileExistsError
         elif self.rename_to_new(path, target):
             return
@@ -136,12 +144,16 @@ class RemoteFolder(ABC):
         paths = [posixpath.join(self.site.path, file.name) for file in files]
         old = list(map(self._entry_if_allowed if if_exists == "replace" else self.entry, paths))
         changed = [
-            not (found and found.size in (file.size, None) and self._holds(path, file.sha256))
+            not (found and found.size in (file.size, None) and self._holds(path, [file.sha256]))
             for path, found, file in zip(paths, old, files, strict=True)
         ]
         pending = list(compress(zip(paths, old, files, strict=True), changed))
-        existing = ((path, file) for path, found, file in pending if found and if_exists != "replace")
-        others = dict.fromkeys(path for path, file in existing if not self._holds(path, file.replaces))
+        checked = (
+            (path, file) for path, found, file in pending if found and (file.is_guarded or if_exists != "replace")
+        )
+        others = {path: file.name for path, file in checked if not self._holds(path, file.replaces)}
+        if others and if_exists == "replace":
+            raise UnknownFile(next(iter(others.values())))
         if others and if_exists == "fail":
             raise StepError(f"{self.site}: {next(iter(others))} exists with other content, and `if_exists` is `fail`")
         for folder in sorted({posixpath.dirname(path) for path, _, _ in pending if self.can_rename}):
@@ -155,21 +167,29 @@ class RemoteFolder(ABC):
             if path in others:
                 kept = self._keep_version(path, owner, delivered)
                 versions[file.name] = posixpath.join(posixpath.dirname(file.name), kept)
+            self.site.attempted.add(file.name)
             if self.can_rename:
                 self.rename(staged[path], path)
             else:
                 last_check()
                 self._upload_whole(path, file)
+            self.site.delivered.add(file.name)
         return DeliveryResult(changed, versions)
 
-    def withdraw(self, name: str, sha256: str) -> bool:
+    def may_have(self, name: str) -> bool:
+        try:
+            return self.entry(posixpath.join(self.site.path, name)) is not None
+        except NoReadAccess:
+            return True
+
+    def withdraw(self, name: str, forms: Collection[str]) -> bool:
         """Removes a delivered file. False if someone has changed it, and it stays."""
         try:
             if self.entry(path := posixpath.join(self.site.path, name)) is None:
                 return True
         except NoReadAccess:
             return False
-        if is_ours := self._holds(path, sha256):
+        if is_ours := self._holds(path, forms):
             self.remove(path)
         return is_ours
 
@@ -178,9 +198,9 @@ class RemoteFolder(ABC):
             return self.entry(path)
         return None
 
-    def _holds(self, path: str, sha256: str | None) -> bool:
+    def _holds(self, path: str, forms: Collection[str]) -> bool:
         with suppress(FileChanged):  # it cannot be read at present
-            return sha256 is not None and sha256_of(self.download(path)) == sha256
+            return bool(forms) and sha256_of(self.download(path)) in forms
         return False
 
     def _prepare(self, folder: str, owner: str) -> None:
@@ -225,13 +245,18 @@ class RemoteFolder(ABC):
 
 
 def folder_location(connect: Callable[[Site], AbstractContextManager[RemoteFolder]], can_move: bool = True) -> Location:
-    def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Mapping[str, str]) -> DeliveryResult:
+    def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> DeliveryResult:
         with connect(site) as folder:
             result = folder.deliver(files)
-            result.removed = [name for name, sha256 in withdrawn.items() if folder.withdraw(name, sha256)]
+            result.removed = [name for name, forms in withdrawn.items() if folder.withdraw(name, forms)]
         return result
 
-    return Location(connect, deliver, resolve=resolve_beside if can_move else None, is_folder=True)
+    def existing(site: Site, names: Collection[str]) -> set[str]:
+        with connect(site) as folder:
+            return set(filter(folder.may_have, names))
+
+    resolve = resolve_beside if can_move else None
+    return Location(connect, deliver, existing=existing, resolve=resolve, is_folder=True)
 
 
 def _listed(name: str, path: str, entry: Entry) -> ListedFile:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from email.utils import parsedate_to_datetime
-from itertools import compress
 from typing import Annotated, Literal
 from urllib.parse import quote, unquote
 
 from pydantic import BeforeValidator, Field
 
 from noeva_dagster.clients import http
-from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site
+from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site, Withdrawn
 from noeva_dagster.locations.source import ListedFile
-from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.errors import NeverSent, StepError
 from noeva_dagster.model.options import Codes, Options
 from noeva_dagster.model.records import digest, unsafe_name
+
+_FROM_A_GATEWAY = (502, 504)  # the server behind it may have taken the file
 
 
 class WebOutputOptions(Options):
@@ -32,15 +33,19 @@ def connect(site: Site) -> Iterator[Web]:
         yield Web(site, stack)
 
 
-def _deliver(site: Site, files: Sequence[OutputFile], withdrawn: Mapping[str, str]) -> DeliveryResult:
-    # What was posted once would arrive twice.
-    is_sent = [site.options.method != "POST" or file.replaces != file.sha256 for file in files]
+def _deliver(site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> DeliveryResult:
     with connect(site) as server:
-        for file in compress(files, is_sent):
+        for file in files:
             site.require_lock()
-            server.send(file, site.options.method, site.options.accept)
-            site.delivered.append(file.name)
-    return DeliveryResult(is_sent)
+            site.attempted.add(file.name)
+            try:
+                server.send(file, site.options.method, site.options.accept)
+            except StepError as error:
+                if isinstance(error, NeverSent) or server.has_refused:
+                    site.attempted.remove(file.name)
+                raise
+            site.delivered.add(file.name)
+    return DeliveryResult([True] * len(files))
 
 
 class Web:
@@ -49,6 +54,7 @@ class Web:
     def __init__(self, site: Site, stack: ExitStack) -> None:
         self._url, self._headers = http.signed_in(http.checked_url(site.location), site.credentials)
         self._stack, self._remembered = stack, site.remembered
+        self.has_refused = False  # it answered the last delivery, and did not take it
         self._session = stack.enter_context(http.client(site.options.limit_ms, site.ca_file))
 
     def listing(self, recursive: bool) -> list[ListedFile]:
@@ -80,6 +86,7 @@ class Web:
 
     def send(self, file: OutputFile, method: str, accepted: Collection[int]) -> None:
         """A PUT goes to the URL with the file's name added, unless it ends in that name. A POST goes to the URL."""
+        self.has_refused = False
         url, path = self._url, self._url.raw_path.decode().partition("?")[0]
         if method == "PUT" and not url.path.endswith(f"/{file.name}"):
             url = url.copy_with(path=f"{path.rstrip('/')}/{quote(file.name)}")
@@ -92,6 +99,7 @@ class Web:
         with http.exchange(self._session, request, self._headers, sees_other=False) as response:
             if response.is_success or response.status_code in accepted:
                 return
+            self.has_refused = response.status_code not in _FROM_A_GATEWAY
             if response.next_request is None:
                 raise http.refusal(response)
             raise StepError(

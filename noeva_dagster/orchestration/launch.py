@@ -63,7 +63,7 @@ class RunResult(Summary):
     @property
     def diff(self) -> str:
         """Of a dry run with `diff=True`: for each file or table, the lines that would go and come."""
-        return "".join(each.folder.diff() for each in (*self._run.parts, self._run))
+        return "".join(each.folder.diff() for each in (*self._run.reported_passes, self._run))
 
     def records(self, step: str) -> pl.DataFrame:
         """What a step gave, with `<step>.catch` what it caught, and with `<step>.files` what its program made."""
@@ -76,7 +76,7 @@ class RunResult(Summary):
         """This run's dead letters. `record` and `details` are JSON."""
         letters = DeadLetters(self._run.home, self._run.pipeline.name)
         return (
-            pl.concat(letters.of_run(each.request.run_id) for each in (*self._run.parts, self._run))
+            pl.concat(letters.of_run(each.request.run_id) for each in (*self._run.reported_passes, self._run))
             .select(SCHEMA.names())
             .collect()
         )

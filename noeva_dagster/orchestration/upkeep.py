@@ -1,6 +1,7 @@
 """Keeping a home in order: finishing runs whose worker died, and applying the retention."""
 
 import logging
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from noeva_dagster.runs import retention
 from noeva_dagster.runs.lock import locked_if_free
 from noeva_dagster.runs.run import Services
 from noeva_dagster.state.home import Home
+from noeva_dagster.state.run_folder import RunFolder
 
 _LOOK_EVERY, _COLLECT_EVERY = 10, 86400  # seconds
 
@@ -31,6 +33,14 @@ class GarbageReport:
     busy: list[str] = field(default_factory=list)  # pipelines that were left alone
 
 
+@dataclass
+class _Collection:
+    report: GarbageReport
+    instance: dg.DagsterInstance
+    is_dry: bool
+    gone: set[Path] = field(default_factory=set)  # folders whose blobs are no longer needed
+
+
 def collect_garbage(
     folder: Path, dry_run: bool = False, keep_days: float | None = None, keep_runs: int | None = None
 ) -> GarbageReport:
@@ -39,22 +49,36 @@ def collect_garbage(
     if not home.exists():
         return collected
     with home.lock(".gc"), open_instance(home) as instance:
+        work = _Collection(collected, instance, dry_run)
         for pipeline in retention.pipelines_in(home):
             with locked_if_free(home, pipeline) as is_free:
-                collected.busy += [] if is_free else [pipeline]
-                for run in retention.expired_runs(home, pipeline, days, runs) if is_free else ():
-                    collected.runs.append(run.path)
-                    collected.size += sum(file.stat().st_size for file in run.path.iterdir())
-                    if not dry_run:
-                        retention.remove_run(home, pipeline, run)
-                        _forget(instance, home, pipeline, run.run_id)
-                if is_free and not dry_run:
-                    retention.prune_shares(home, pipeline)
-        blobs, spared_from = retention.unused_blobs(home, set(collected.runs))
+                if is_free:
+                    _collect_runs(home, pipeline, retention.expired_runs(home, pipeline, days, runs), work)
+                else:
+                    collected.busy.append(pipeline)
+        blobs, spared_from = retention.unused_blobs(home, work.gone)
         collected.files, collected.size = len(blobs), collected.size + sum(blob.stat().st_size for blob in blobs)
         for blob in () if dry_run else blobs:
             retention.remove_blob(blob, spared_from)
     return collected
+
+
+def _collect_runs(home: Home, pipeline: str, expired: list[RunFolder], work: _Collection) -> None:
+    in_use = retention.inputs_in_use(home, pipeline)
+    for run in expired:
+        work.report.runs.append(run.path)
+        work.report.size += sum(file.stat().st_size for file in run.path.iterdir())
+        if run.run_id not in in_use:
+            work.gone.add(run.path)
+        if not work.is_dry:
+            retention.remove_run(home, pipeline, run, keeps_input=run.run_id in in_use)
+            _forget(work.instance, home, pipeline, run.run_id)
+    unused = retention.unused_inputs(home, pipeline, in_use)
+    work.gone.update(unused)
+    if not work.is_dry:
+        for path in unused:
+            shutil.rmtree(path)
+        retention.prune_shares(home, pipeline)
 
 
 def _forget(instance: dg.DagsterInstance, home: Home, pipeline: str, run_id: str) -> None:

@@ -1,38 +1,83 @@
 """The beginning of a run: what it goes on from, its row in the operations database, and the checks before its steps."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
 from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.plan import fingerprint
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Preflight
 from noeva_dagster.model.errors import NoevaError, describe
+from noeva_dagster.runs.dues import once_only_sources
 from noeva_dagster.runs.earlier_run import EarlierRun
-from noeva_dagster.runs.replay_plan import ReplayPlan
+from noeva_dagster.runs.replay_plan import ReplayPlan, newest_of_each_arrival
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.corrections import last_entry
+from noeva_dagster.state.due import Dues
+from noeva_dagster.state.file_versions import give_up, unfinished_arrivals
 from noeva_dagster.state.step_keys import StepKeys
 from noeva_dagster.state.tables import executions
 
 
-def begin(run: PipelineRun) -> None:
+def begin(run: PipelineRun) -> Iterable[EarlierRun]:
+    """Returns the older runs whose arrivals it must take again before its own steps."""
+    operations = run.home.operations
+    keys = run.pipeline.step_keys(run.home)
     run.start_now()
-    operations, name, earlier = run.home.operations, run.pipeline.name, None
-    keys, number = run.pipeline.step_keys(run.home), operations.last_number(executions) + 1
-    run.basis.arrival, run.basis.keys = number, keys.by_name
-    run.basis.corrections_seen, run.basis.reuses = last_entry(operations, name), _to_reuse(run)
+    run.basis.arrival = operations.last_number(executions) + 1
+    run.basis.keys = keys.by_name
+    run.basis.corrections_seen = last_entry(operations, run.pipeline.name)
+    run.basis.reuses = _to_reuse(run)
+    earlier: EarlierRun | None = None
+    passes: Iterable[EarlierRun] = ()
     try:
-        if earlier := EarlierRun.of(run.pipeline, run.request) or _to_replay(run):
+        earlier, passes = _what_to_go_on_from(run)
+        if earlier:
             _go_on_from(run, earlier)
     except NoevaError as error:
         run.error = str(error)
-    plan = run.save_inputs()["plan"]
-    values = {**run.pipeline.defaults, **run.request.params, **run.built_in()}
-    used = {key: value for key, value in values.items() if key in run.pipeline.record_placeholders - {"pipeline_dir"}}
-    row = {"id": run.request.run_id, "pipeline": name, "status": "running", "started_at": run.started_at}
-    row |= run.basis.model_dump(include={"arrival", "corrections_seen"})
-    operations.add(executions, [{**row, "number": number, "plan": plan, "placeholders": fingerprint(used)}])
-    try:
+    _enter(run)
+    with _aborting_on_error(run):
         run.error = run.error or _prepare(run, earlier, keys)
+    return passes
+
+
+def begin_pass(own: PipelineRun, whole: PipelineRun, earlier: EarlierRun) -> None:
+    """The run that it belongs to has made all the checks, and runs the hooks."""
+    own.basis = whole.basis.model_copy(update={"passes": list(whole.basis.passes), "reuses": _to_reuse(own)})
+    own.basis.leaves_later = whole.basis.leaves_later or whole.request.replays is None
+    own.corrections = whole.corrections
+    _take_input_of(own, earlier)
+    _enter(own)
+    with _aborting_on_error(own):
+        _preflight(own, own.bind())
+
+
+def _enter(run: PipelineRun) -> None:
+    """Stores what it starts from, and gives it its row in the operations database."""
+    pipeline, operations = run.pipeline, run.home.operations
+    inputs = run.save_inputs()
+    values = {**pipeline.defaults, **run.request.params, **run.built_in()}
+    used = {key: value for key, value in values.items() if key in pipeline.record_placeholders - {"pipeline_dir"}}
+    row = {
+        "id": run.request.run_id,
+        "pipeline": pipeline.name,
+        "status": "running",
+        "started_at": run.started_at,
+        "number": operations.last_number(executions) + 1,
+        "arrival": run.basis.arrival,
+        "corrections_seen": run.basis.corrections_seen,
+        "plan": inputs["plan"],
+        "placeholders": fingerprint(used),
+    }
+    operations.add(executions, [row])
+
+
+@contextmanager
+def _aborting_on_error(run: PipelineRun) -> Iterator[None]:
+    try:
+        yield
     except (NoevaError, OSError) as error:
         run.error = describe(error)
     if run.error:
@@ -46,37 +91,66 @@ def _to_reuse(run: PipelineRun) -> str | None:
     return last["id"] if last and last["status"] != "failure" else None
 
 
-def _to_replay(run: PipelineRun) -> EarlierRun | None:
-    if (start := run.request.replays) is None:
-        return None
-    if run.request.part_of:
-        return EarlierRun.named(run.pipeline, start)
-    plan = ReplayPlan(run.pipeline, start, run.corrections(run.basis.corrections_seen))
-    run.older, run.due = plan.parts(), {each.first for due in plan.due.values() for each in due}
-    return plan.runs[-1]
+def _what_to_go_on_from(run: PipelineRun) -> tuple[EarlierRun | None, Iterable[EarlierRun]]:
+    """The run whose records or input it takes, and the runs to take before that."""
+    pipeline, request = run.pipeline, run.request
+    earlier = EarlierRun.of(pipeline, request)
+    if earlier:
+        # Its passes were never committed.
+        passes = earlier.basis.passes if request.resumes else ()
+        return earlier, [EarlierRun.to_replay(pipeline, each.run_id) for each in passes]
+    if request.replays is None:
+        return None, _unfinished(run)
+    plan = ReplayPlan(pipeline, request.replays, run.corrections(run.basis.corrections_seen))
+    run.due = {each.first for due in plan.due for each in due.corrections}
+    run.basis.restores = plan.restores
+    return plan.runs[-1], plan.passes(run.basis.passes)
+
+
+def _unfinished(run: PipelineRun) -> list[EarlierRun]:
+    """A run that failed after a delivery keeps its files, which would otherwise be delivered again as new ones."""
+    pipeline, operations = run.pipeline, run.home.operations
+    runs_all = all(step.name in run.steps for step in pipeline.steps if step.gives.is_records)
+    steps = [run.basis.keys[name] for name in once_only_sources(pipeline.graph)]
+    if not (runs_all and steps) or run.request.is_draft:
+        return []
+    dues = Dues(run.home, pipeline.name, ())
+    run_ids = []
+    for arrival in unfinished_arrivals(operations, pipeline.name, steps):
+        run_id = dues.run_with_input(arrival)
+        if run_id:
+            run_ids.append(run_id)
+        else:
+            give_up(operations, pipeline.name, arrival)
+    return newest_of_each_arrival(pipeline, run_ids)
 
 
 def _go_on_from(run: PipelineRun, earlier: EarlierRun) -> None:
     basis, request = run.basis, run.request
+    if request.replays is not None:
+        _refuse_other_params(run, earlier)
+        basis.leaves_later = earlier.basis.leaves_later if request.resumes else not request.replays
+        _take_input_of(run, earlier)
+        return
     basis.records_from, basis.run_date = earlier.folder.run_id, earlier.basis.run_date
     others = (step for step in run.pipeline.steps if step.name not in run.steps)
-    if request.replays is not None:
-        own = {"params": earlier.params_for(run.pipeline), "caller": earlier.request.caller}
-        _refuse_other_params(run, earlier)
-        kept = [name for name in run.steps if not run.pipeline.graph.is_only_consulted(name)]
-        run.request, basis.kept_input = request.model_copy(update=own), kept
-        basis.leaves_later = (
-            earlier.basis.leaves_later if request.resumes else request.leaves_later or not request.replays
-        )
-    elif not any(step.gives.is_records and earlier.folder.is_ok(step.name) for step in others):
-        return  # all its records are read anew
+    if any(step.gives.is_records and earlier.folder.is_ok(step.name) for step in others):
+        basis.arrival, basis.named_by = earlier.basis.arrival, earlier.basis.named_by
+
+
+def _take_input_of(run: PipelineRun, earlier: EarlierRun) -> None:
+    basis = run.basis
+    basis.records_from, basis.run_date = earlier.folder.run_id, earlier.basis.run_date
     basis.arrival, basis.named_by = earlier.basis.arrival, earlier.basis.named_by
+    basis.kept_input = [name for name in run.steps if not run.pipeline.graph.is_only_consulted(name)]
+    own = {"params": earlier.params_for(run.pipeline), "caller": earlier.request.caller}
+    run.request = run.request.model_copy(update=own)
 
 
 def _refuse_other_params(run: PipelineRun, earlier: EarlierRun) -> None:
     """Dagster's launchpad offers them to a replay too, filled in with their defaults."""
     defaults = run.pipeline.defaults
-    for name, value in run.request.params.items() if not run.request.part_of else ():
+    for name, value in run.request.params.items():
         if value not in (defaults.get(name), earlier.request.params.get(name)):
             raise NoevaError(
                 f"a replay keeps the params of the run that it replays, so `{name}` cannot be set. To use another "
@@ -94,11 +168,15 @@ def _prepare(run: PipelineRun, earlier: EarlierRun | None, keys: StepKeys) -> st
     run.after_commit()  # the last run's, if its worker died before it
     if earlier:
         context = _take_over(run, earlier, context)
+    _preflight(run, context)
+    return run.hooks(context).before_steps()
+
+
+def _preflight(run: PipelineRun, context: RunContext) -> None:
     for name, step in run.steps.items():
         if isinstance(step, Preflight):
             givers = [run.steps[each] for each in run.bound.graph.inputs(name) if each in run.steps]
             step.preflight(givers, run.positions.of(name), context)
-    return run.hooks(context).before_steps()
 
 
 def _take_over(run: PipelineRun, earlier: EarlierRun, context: RunContext) -> RunContext:

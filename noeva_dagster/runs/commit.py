@@ -1,32 +1,41 @@
 """What a run that did not fail leaves for later runs: the files taken, each step's state, and closed dead letters."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
 import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext
-from noeva_dagster.engine.protocols import Delivery, StartsRecords, Stateful, keeps_state
-from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
+from noeva_dagster.engine.protocols import Delivery, FileSource, Remembering, StartsRecords, Stateful, keeps_state
+from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN, file_origin
+from noeva_dagster.runs.dues import is_remembered
 from noeva_dagster.runs.positions import StepPositions
 from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.state.closing import SourceFile, TakenFiles, close_dead_letters
 from noeva_dagster.state.corrections import FIXED
+from noeva_dagster.state.file_versions import FileVersions, Standing
+from noeva_dagster.state.manifest import all_outputs
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.step_keys import note_state
-from noeva_dagster.state.tables import executions
+from noeva_dagster.state.tables import dead_letter_batches, executions
 
 
 class Commit:
+    """That of one arrival."""
+
     def __init__(self, bound: Pipeline, request: RunRequest, context: RunContext, positions: StepPositions) -> None:
-        self._positions, self._context, self._graph = positions, context, bound.graph
+        self._positions = positions
+        self._context = context
+        self._graph = bound.graph
         enabled = [step.name for step in bound.enabled_steps() if step.gives.is_records]
-        # A part of a replay leaves these to the replay itself.
+        # A pass leaves these to its run.
         self._postponed = {name for name in enabled if request.part_of and self._graph.shows_state(name)}
         self._enabled = {*enabled} - self._postponed
         self._ok = [name for name in self._graph.steps if name in self._enabled and context.folder.is_ok(name)]
         self.is_whole = all(name in request.steps or context.folder.report(name) for name in self._enabled)
         self._delivered = [name for name in self._ok if self._went_all_the_way(name)]
+        self.arrival = context.arrival
 
     def _went_all_the_way(self, name: str) -> bool:
         reached = [name, *self._graph.downstream(name)]
@@ -34,62 +43,113 @@ class Commit:
         is_delivered = not deliveries or bool(deliveries & (self._enabled | self._postponed))
         return is_delivered and all(other in self._ok for other in reached if other in self._enabled)
 
-    def write(self, operations: Operations, parts: Iterable["Commit"]) -> None:
+    def stage_shares(self) -> None:
+        """So that the passes after this one can add to them, before anything is committed."""
+        for name in self._ok:
+            step = self._graph.steps[name]
+            if isinstance(step, Remembering) and step.keeps_share(name in self._delivered):
+                self._context.shares_of(name).stage(self._context.folder, name)
+
+    def write(self, operations: Operations, passes: Sequence["Commit"]) -> None:
+        """With the passes that came before it. Of an arrival that was taken twice, the last time counts."""
+        every = [*passes, self]
+        last = {each.arrival: each for each in every}
+        commits = [each for each in every if last[each.arrival] is each]
+        taken = [each._taken_files() for each in commits if self._completes(each)]
+        for each in commits:
+            each._write_state(operations)
+        standings = self._note_withdrawn_files(operations)
+        for files in taken:
+            close_dead_letters(operations, self._context.pipeline, files, standings)
+
+    def _completes(self, other: "Commit") -> bool:
+        return other._postponed <= {*self._ok}
+
+    def _write_state(self, operations: Operations) -> None:
         context, steps = self._context, self._graph.steps
         committed = {"committed": [context.key_of(name) for name in self._delivered]}
         operations.update(executions, committed, id=context.folder.run_id, pipeline=context.pipeline)
-        for part in parts:
-            if part._postponed and self.completes(part):
-                part._close_dead_letters(operations)
-        if not self._postponed:
-            self._close_dead_letters(operations)
         for name in self._ok:
-            if isinstance(step := steps[name], Stateful):
+            step = steps[name]
+            if isinstance(step, Stateful):
                 step.commit(context, operations, name in self._delivered)
-        note_state(
-            operations, context.pipeline, [context.key_of(name) for name in self._ok if keeps_state(steps[name])]
-        )
+        keeping_state = [context.key_of(name) for name in self._ok if keeps_state(steps[name])]
+        note_state(operations, context.pipeline, keeping_state)
 
-    def completes(self, part: "Commit") -> bool:
-        return part._postponed <= {*self._ok}
+    def _note_withdrawn_files(self, operations: Operations) -> Mapping[str, Standing]:
+        """A file that no longer counts is out once no destination has it. Returns the standing of every file."""
+        context = self._context
+        versions = FileVersions(operations, context.pipeline, context.corrections())
+        standings = versions.standings()
+        withdrawn = [each for each in versions if standings[each.origin].is_withdrawn and each.has_arrived]
+        pending = [each for each in withdrawn if not each.is_out]
+        if pending:
+            sources = (name for name, step in self._graph.steps.items() if isinstance(step, FileSource))
+            remembered = {context.key_of(name) for name in sources if is_remembered(name, self._graph)}
+            outputs = list(all_outputs(context.home, context.pipeline))
+            named = {origin for output in outputs for origin in output.sources or ()}
+            of_format_2 = {output.arrival for output in outputs if output.sources is None}
+            for version in pending:
+                is_held = version.origin in named or version.arrival in of_format_2 or version.step in remembered
+                version.is_out = not is_held
+        if context.is_replay and context.force:  # someone accepts the destinations as they are
+            for version in versions:
+                version.is_out = standings[version.origin].is_withdrawn
+        versions.save()
+        return standings
 
-    @property
-    def is_complete(self) -> bool:
-        return not self._postponed
-
-    def _close_dead_letters(self, operations: Operations) -> None:
+    def _taken_files(self) -> TakenFiles:
         context, graph, positions = self._context, self._graph, self._positions
         files: dict[str, SourceFile] = {}
         variants = {}
         for name in self._delivered:
-            if isinstance(step := graph.steps[name], StartsRecords) and (own := step.source_files(context)):
+            step = graph.steps[name]
+            own = step.source_files(context) if isinstance(step, StartsRecords) else {}
+            if own:
                 parsers = (other for other in graph.downstream(name) if graph.steps[other].makes_rows)
                 files.update(own)
                 variants[context.key_of(name)] = {*map(positions.variant, parsers)} or {""}
-        left_out = {each for name in graph.steps.keys() - {*self._ok} for each in (name, *positions.former_names(name))}
-        taken = TakenFiles(context.folder.run_id, context.arrival, files, variants, left_out)
-        close_dead_letters(operations, context.pipeline, taken)
+        left_out = self._with_former_names(graph.steps.keys() - {*self._ok})
+        sources = self._with_former_names([name for name in graph.steps if isinstance(graph.steps[name], FileSource)])
+        return TakenFiles(context.folder.run_id, context.arrival, files, variants, left_out, sources, self._undelivered)
 
-    def fixes(self) -> set[int]:
-        """The numbers of those whose records went all the way."""
-        found: set[int] = set()
-        folder, steps = self._context.folder, self._graph.steps
-        reports = [report for name in self._ok if isinstance(steps[name], Delivery) and (report := folder.report(name))]
-        if reports and not self._postponed and not any(report.records_out for report in reports):
-            return found  # later deliveries stood in the way
-        record = [ORIGIN, KEY, "row"]
-        streams = (name + CORRECTED_STREAM for name in self._delivered)
-        refused = [
-            folder.dead_letters(name).select(record) for name in self._ok if folder.has_records(name + DEAD_STREAM)
-        ]
-        fixes = {each.first for each in self._context.corrections() if each.state == FIXED}
-        for corrected in map(folder.scan, filter(folder.has_records, streams)):
-            if refused:
-                corrected = corrected.join(pl.concat(refused), on=record, how="anti", nulls_equal=True)
-            found |= fixes.intersection(corrected.collect()["correction"])
+    def _with_former_names(self, steps: Collection[str]) -> set[str]:
+        return {each for name in steps for each in (name, *self._positions.former_names(name))}
+
+    @cached_property
+    def _undelivered(self) -> dict[int, str]:
+        """The open batches with a fix whose file a delivery held back, each with that file."""
+        context = self._context
+        fixes = [each for each in context.corrections() if each.state == FIXED]
+        if not fixes:
+            return {}
+        deliveries = [step for name in self._ok if isinstance(step := self._graph.steps[name], Delivery)]
+        last_fix = {file_origin(each.origin): each.last for each in fixes}
+        found = {}
+        for batch in context.home.operations.find(dead_letter_batches, pipeline=context.pipeline, state="open"):
+            file = file_origin(batch["origin"])
+            if batch["letters"] and last_fix.get(file, 0) > batch["corrections_seen"]:
+                since = context.home.run_folder(context.pipeline, batch["run_id"])
+                if any(file in step.passed_over(context.folder, since) for step in deliveries):
+                    found[batch["id"]] = file
         return found
 
+    def fixes_delivered(self, passes: Sequence["Commit"]) -> set[int]:
+        """The numbers of those whose records went all the way, here or in the passes."""
+        return {number for each in (*passes, self) if self._completes(each) for number in each._fixes()}
 
-def fixes_delivered(own: Commit | None, parts: Iterable[Commit]) -> set[int]:
-    complete = [part for part in parts if part.is_complete or (own and own.completes(part))]
-    return {number for commit in (own, *complete) if commit for number in commit.fixes()}
+    def _fixes(self) -> set[int]:
+        context, folder = self._context, self._context.folder
+        record = [ORIGIN, KEY, "row"]
+        refusing = (name for name in self._ok if folder.has_records(name + DEAD_STREAM))
+        refused = [folder.dead_letters(name).select(record) for name in refusing]
+        held_back = set(self._undelivered.values())
+        fixes = (each for each in context.corrections() if each.state == FIXED)
+        wanted = {each.first for each in fixes if file_origin(each.origin) not in held_back}
+        found: set[int] = set()
+        for stream in filter(folder.has_records, (name + CORRECTED_STREAM for name in self._delivered)):
+            corrected = folder.scan(stream)
+            if refused:
+                corrected = corrected.join(pl.concat(refused), on=record, how="anti", nulls_equal=True)
+            found |= wanted.intersection(corrected.collect()["correction"])
+        return found

@@ -14,6 +14,7 @@ from noeva_dagster.model.records import Kind, step_of
 from noeva_dagster.runs.request import RunInputs, RunRequest
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import Shares, latest_shares
 from noeva_dagster.state.tables import dead_letter_batches, executions
 
 _ADVICE = "run the whole pipeline"
@@ -32,8 +33,24 @@ class EarlierRun:
     @classmethod
     def named(cls, pipeline: Pipeline, start: str) -> "EarlierRun":
         home = pipeline.home
-        folder = home.run_folder(pipeline.name, home.find_run(pipeline.name, start))
-        if (inputs := folder.inputs()) is None:
+        return cls._in(pipeline, home.run_folder(pipeline.name, home.find_run(pipeline.name, start)))
+
+    @classmethod
+    def to_replay(cls, pipeline: Pipeline, start: str) -> "EarlierRun":
+        """Its input is enough, unless a step has forgotten what it remembered at the time."""
+        home = pipeline.home
+        run_id = home.find_run(pipeline.name, start)
+        folder = home.run_folder(pipeline.name, run_id)
+        steps = (row["step"] for row in latest_shares(home.operations, pipeline.name))
+        if not folder.path.exists() and all(Shares(home, pipeline.name, step).is_lasting() for step in steps):
+            folder = home.replayable_folder(pipeline.name, run_id)
+        return cls._in(pipeline, folder)
+
+    @classmethod
+    def _in(cls, pipeline: Pipeline, folder: RunFolder) -> "EarlierRun":
+        home = pipeline.home
+        inputs = folder.inputs()
+        if inputs is None:
             raise NoevaError(f"the records of run {folder.run_id[:8]} are no longer kept; {_ADVICE}")
         (row,) = home.operations.runs(pipeline.name, executions.c.id == folder.run_id)
         numbers = {name: row[name] for name in ("arrival", "corrections_seen")}  # in format 1, the folder had none
@@ -100,7 +117,7 @@ class EarlierRun:
             if request.resumes or step.name in wanted
         ]
         seen = self._corrections_seen(run)
-        is_stale = any(
+        is_stale = bool(request.resumes and self.basis.passes) or any(
             seen(step.name) < run.corrections_seen or (isinstance(step, Stateful) and step.is_outdated(run))
             for step in steps
         )

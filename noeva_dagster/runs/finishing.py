@@ -5,36 +5,33 @@ from contextlib import nullcontext, suppress
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.protocols import Addressed, Delivery
 from noeva_dagster.model.errors import NoevaError, describe
-from noeva_dagster.runs.commit import Commit, fixes_delivered
+from noeva_dagster.runs.commit import Commit
 from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.runs.run import LOCK_LOST, PipelineRun, Services
+from noeva_dagster.runs.waiting import what_waits_after
+from noeva_dagster.state.file_versions import mark_stranded
 from noeva_dagster.state.operations import Link
-from noeva_dagster.state.summary import RunStatus, StepReport, Summary, worst
+from noeva_dagster.state.summary import EXIT_CODES, RunStatus, StepReport, Summary, worst
+
+_DIED = "the step's worker died"
 
 
 def finish(run: PipelineRun, error: str | None = None) -> Summary:
     """`error` is what ended the run from outside its steps."""
-    try:
-        run.flush()
-    except NoevaError as unstored:
-        error = error or str(unstored)
-    if run.context:
-        run.context.shared.close()
-    reports = _final_reports(run)
-    error = run.error or error or (LOCK_LOST if run.has_lost_lock() else _unexplained_skip(run, reports))
-    status = "failure" if error else _status(run, reports)
+    reports, status, error = _end_steps(run, error)
     summary = run.summary = _summary(run, status, reports, error)
     try:
-        _record(run, summary, reports, commits=status != "failure")  # before the hooks, so that they can read it
+        _record(run, summary, reports, _commit_of(run, status))  # before the hooks, so that they can read it
     except (NoevaError, OSError) as unsaved:
         if status == "failure":
             raise
         run.late_error = f"the run could not be recorded, so the next one takes its input again: {describe(unsaved)}"
         summary = run.summary = _summary(run, "failure", reports, run.late_error)
         with suppress(NoevaError):  # the next run then closes it
-            _record(run, summary, reports, commits=False)
+            _record(run, summary, reports, None)
     if run.commit:
         run.after_commit()
+        _add_what_waits(run, summary)
     if run.context and (summary.status == "failure" or not run.request.goes_on):
         run.hooks(run.served(run.context, run.services)).after_steps()
     if warnings := [warning for warning in run.folder.warnings() if warning != error]:
@@ -44,36 +41,95 @@ def finish(run: PipelineRun, error: str | None = None) -> Summary:
     return summary
 
 
+def finish_pass(run: PipelineRun, error: str | None = None) -> None:
+    """It commits nothing. Its run does that, for all its passes at once."""
+    reports, status, error = _end_steps(run, error)
+    run.summary = run.summarized(status, reports, error)
+    run.home.operations.finish(run.summary, _links(run, reports), _has_delivered(run, reports))
+    commit = _commit_of(run, status)
+    if commit:
+        commit.stage_shares()
+    run.commit = commit
+
+
+def _end_steps(run: PipelineRun, error: str | None) -> tuple[list[StepReport], RunStatus, str | None]:
+    try:
+        run.flush()
+    except NoevaError as unstored:
+        error = error or str(unstored)
+    if run.context:
+        run.context.shared.close()
+    reports = _final_reports(run)
+    error = run.error or error or (LOCK_LOST if run.has_lost_lock() else _unexplained_skip(run, reports))
+    return reports, "failure" if error else _status(run, reports), error
+
+
 def _summary(run: PipelineRun, status: RunStatus, reports: list[StepReport], error: str | None) -> Summary:
-    """A replay answers for its parts too."""
-    parts = [part.summary for part in run.parts if part.summary]
-    for failed in [part for part in parts if part.status == "failure" and part.first_error][:1]:
+    """A run answers for its passes too."""
+    passes = [each.summary for each in run.reported_passes if each.summary]
+    failed = next((each for each in passes if each.status == "failure"), None)
+    if failed and not run.error:
         run.late_error = f"the replay of run {(failed.records_from or '')[:8]} failed: {failed.first_error}"
         error = error or run.late_error
-    status = worst([status, *(part.status for part in parts)])
+    status = worst([status, *(each.status for each in passes)])
     summary = run.summarized("failure" if status == "partial" and run.request.strict else status, reports, error)
-    if run.request.replays is not None and not run.request.part_of and summary.records_from:
-        summary.replayed = [each.records_from for each in (*parts, summary) if each.records_from]
-        summary.dead_letters += sum(part.dead_letters for part in parts)
-        summary.fixes_delivered = 0
-        warnings = ((part, text) for part in parts for step in part.steps for text in step.warnings or ())
-        summary.warnings = [f"run {(part.records_from or '')[:8]}: {text}" for part, text in warnings][:20] or None
+    summary.dead_letters += sum(each.dead_letters for each in passes)
+    is_replay = run.request.replays is not None and not run.request.part_of and summary.records_from
+    taken_again = [*passes, summary] if is_replay else passes
+    summary.replayed = [each.records_from for each in taken_again if each.records_from] or None
+    summary.fixes_delivered = 0 if is_replay else None
+    warnings = ((each, text) for each in passes for step in each.steps for text in step.warnings or ())
+    summary.warnings = [f"run {(each.records_from or '')[:8]}: {text}" for each, text in warnings][:20] or None
     return summary
 
 
-def _record(run: PipelineRun, summary: Summary, reports: list[StepReport], commits: bool) -> None:
-    commit = Commit(run.bound, run.request, run.context, run.positions) if commits and run.context else None
-    commit = commit if commit and commit.is_whole else None  # else it ran some of the steps alone
-    if summary.replayed and run.due:
-        summary.fixes_delivered = len(
-            run.due & fixes_delivered(commit, [part.commit for part in run.parts if part.commit])
-        )
-    delivered = any(report.status == "ok" and isinstance(run.steps[report.name], Delivery) for report in reports)
+def _commit_of(run: PipelineRun, status: RunStatus) -> Commit | None:
+    """None also for a run of some of the steps alone."""
+    if status == "failure" or run.context is None:
+        return None
+    commit = Commit(run.bound, run.request, run.context, run.positions)
+    return commit if commit.is_whole else None
+
+
+def _record(run: PipelineRun, summary: Summary, reports: list[StepReport], commit: Commit | None) -> None:
+    passes = [each.commit for each in run.passes if each.commit]
+    if commit and run.due:
+        summary.fixes_delivered = len(run.due & commit.fixes_delivered(passes))
     with run.home.operations.transaction() as operations:
-        operations.finish(summary, _links(run, reports), delivered)
+        operations.finish(summary, _links(run, reports), _has_delivered(run, reports))
         if commit:
-            commit.write(operations, [part.commit for part in run.parts if part.commit])
+            commit.write(operations, passes)
+        if not _files_are_at_fault(run, reports):
+            mark_stranded(operations, run.pipeline.name, run.basis.arrival)
     run.commit = commit
+
+
+def _has_delivered(run: PipelineRun, reports: list[StepReport]) -> bool:
+    return any(report.status == "ok" and isinstance(run.steps[report.name], Delivery) for report in reports)
+
+
+def _files_are_at_fault(run: PipelineRun, reports: list[StepReport]) -> bool:
+    """Then a mended file may take the place of one of them. Otherwise none may be lost for the failure."""
+    failed = [report for report in reports if report.status == "error"]
+    if not failed:
+        return run.summary is not None and run.summary.status != "failure"
+    for report in failed:
+        step, error = run.steps[report.name], report.error or ""
+        is_about_content = bool(report.reasons) or error.endswith("--allow-shrink")
+        was_stopped = error in ("cancelled", _DIED)
+        if is_about_content or (step.gives.is_records and not (isinstance(step, Delivery) or was_stopped)):
+            return True
+    return False
+
+
+def _add_what_waits(run: PipelineRun, summary: Summary) -> None:
+    """A run is a success only if the destinations are then as they should be."""
+    summary.waiting = what_waits_after(run) or None
+    if summary.waiting:
+        if summary.status == "success":
+            summary.status = "failure" if run.request.strict else "partial"
+            summary.exit_code = EXIT_CODES[summary.status]
+        run.home.operations.amend(summary)
 
 
 def close_abandoned_runs(pipeline: Pipeline, services: Services) -> list[str]:
@@ -94,7 +150,7 @@ def _final_reports(run: PipelineRun) -> list[StepReport]:
         run.folder.abort(f"{died[0].name} failed")
         _clean_up(run)
     for report in died:
-        report.status, report.error = "error", "the step's worker died"
+        report.status, report.error = "error", _DIED
     return reports
 
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from noeva_dagster.model.errors import describe
-from noeva_dagster.runs.beginning import begin
+from noeva_dagster.runs.beginning import begin, begin_pass
 from noeva_dagster.runs.earlier_run import EarlierRun
-from noeva_dagster.runs.finishing import close_abandoned_runs, finish
+from noeva_dagster.runs.finishing import close_abandoned_runs, finish, finish_pass
 from noeva_dagster.runs.lock import locked
-from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.runs.steps import NotStarted, run_step
+from noeva_dagster.state.file_versions import give_up
+from noeva_dagster.state.shares import Pass
 
 
 def execute(run: PipelineRun) -> PipelineRun:
@@ -36,17 +37,25 @@ def execute_locked(run: PipelineRun) -> PipelineRun:
 
 
 def start(run: PipelineRun) -> None:
-    """A replay first takes the older runs that it covers. A resume first makes again what has become stale."""
-    begin(run)
+    """First come the older arrivals that it covers, and then the steps whose earlier records have become stale."""
+    older = begin(run)
     if run.error:
         return
-    _replay_older(run)
+    try:
+        for earlier in older:
+            _take_again(run, earlier)
+            if run.error:
+                break
+    finally:
+        if run.passes:
+            run.become_last()
+            run.save_inputs()
     _run_steps(run, run.catching_up)
     run.flush()
 
 
 @contextmanager
-def finishing(run: PipelineRun) -> Iterator[None]:
+def finishing(run: PipelineRun, end: Callable[[PipelineRun, str | None], object] = finish) -> Iterator[None]:
     error = None
     try:
         yield
@@ -54,32 +63,44 @@ def finishing(run: PipelineRun) -> Iterator[None]:
         error = describe(ended) if isinstance(ended, Exception) else "cancelled"
         raise
     finally:
-        finish(run, error)
+        end(run, error)
 
 
-def _replay_older(run: PipelineRun) -> None:
-    try:
-        for earlier in run.older:
-            run.parts.append(part := PipelineRun(run.pipeline, _part_of(run, earlier), run.services))
-            run.services.log(f"Replaying run {earlier.folder.run_id[:8]} first")
-            execute_locked(part)
-    finally:
-        if run.parts:
-            run.become_last()
-    # An arrival that is taken twice is reported once, unless it failed.
-    last = {each.basis.arrival: each for each in (*run.parts, run)}
-    run.parts = [part for part in run.parts if last[part.basis.arrival] is part or not part.commit]
+def _take_again(run: PipelineRun, earlier: EarlierRun) -> None:
+    """One pass, under a run id of its own. What comes after the last remembering step is left to the run itself, which
+    has today's state and makes the one commit."""
+    graph = run.pipeline.graph
+    steps = [name for name, step in graph.steps.items() if step.gives.is_records and not graph.shows_state(name)]
+    own = {"run_id": str(uuid.uuid4()), "steps": steps, "replays": earlier.folder.run_id, "resumes": None}
+    request = run.request.model_copy(update=own | {"part_of": run.request.run_id, "strict": False})
+    one_pass = PipelineRun(run.pipeline, request, run.services)
+    run.passes.append(one_pass)
+    run.services.log(f"Replaying run {earlier.folder.run_id[:8]} first")
+    with finishing(one_pass, finish_pass):
+        begin_pass(one_pass, run, earlier)
+        one_pass.cache_streams()
+        _run_steps(one_pass, steps)
+    if one_pass.commit:
+        run.basis.passes.append(Pass(one_pass.basis.arrival, request.run_id))
+    elif run.request.replays is None:
+        _stop_or_give_up(run, one_pass)
+
+
+def _stop_or_give_up(run: PipelineRun, failed: PipelineRun) -> None:
+    """Going on without an arrival that was partly delivered could deliver it twice, or take its rows out of a book."""
+    assert failed.summary
+    if run.request.force:
+        give_up(run.home.operations, run.pipeline.name, failed.basis.arrival)
+        run.passes.remove(failed)
+        return
+    run.error = (
+        f"run {failed.basis.named_by[:8]} delivered a part of its files, and finishing it failed: "
+        f"{failed.summary.first_error}. To take those files as new ones instead, run once with --force"
+    )
+    run.folder.abort(run.error)
 
 
 def _run_steps(run: PipelineRun, names: Iterable[str]) -> None:
     for name in run.pipeline.graph.in_order(names):
         with suppress(NotStarted):
             run_step(run, name)
-
-
-def _part_of(run: PipelineRun, earlier: EarlierRun) -> RunRequest:
-    """What comes after the last remembering step is left to the run itself, which has today's state."""
-    graph = run.pipeline.graph
-    steps = [name for name in run.request.steps if graph.steps[name].gives.is_records and not graph.shows_state(name)]
-    own = {"run_id": str(uuid.uuid4()), "steps": steps, "replays": earlier.folder.run_id, "part_of": run.request.run_id}
-    return run.request.model_copy(update=own | {"leaves_later": run.basis.leaves_later, "strict": False})

@@ -5,8 +5,9 @@ from functools import partial
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext, StepPosition
-from noeva_dagster.engine.protocols import Remembering, StartsRecords, part_of
+from noeva_dagster.engine.protocols import FileSource, MakesFiles, Remembering, StartsRecords, part_of
 from noeva_dagster.model.records import Kind, digest, step_of
+from noeva_dagster.runs.onward import onward_of
 from noeva_dagster.state.closing import SourceFile
 
 
@@ -29,7 +30,9 @@ class StepPositions:
             on_error=self._written.on_error(step),
             read_by=read_by,
             only_new=any(graph.paths_of_new_files(name)),
+            new_files_from=self._new_files_from(name),
             after_merge=graph.is_after_merge(name),
+            series=self._series(name),
             sealed_texts=self._written.sealed_texts(step),
             former_names=self.former_names(name),
             other_steps={each for other in graph.steps if other != name for each in (other, *self.former_names(other))},
@@ -37,12 +40,28 @@ class StepPositions:
             parsers=graph.parsers(name),
             table_mark=self._step_mark(name) + self.variant(name) if step.makes_rows else "",
             source_files=partial(self._source_files, lineage),
+            input_names=partial(self._input_names, lineage),
+            sound_sources=partial(self._sound_sources, lineage),
+            onward=partial(onward_of, name, self._written.graph, graph, self._run, self.of),
+            makes_totals=any(isinstance(each, StartsRecords) and each.gives is Kind.ROWS for each in steps_before),
             contracts=[each.fields for each in steps_before if isinstance(each, Contract) and each.fields],
             consulted={other: self.of(other) for other in graph.named_inputs(name)},
             aliases={stream: self._aliases(stream) for stream in graph.inputs(name)}
             if isinstance(step, Remembering)
             else {},
         )
+
+    def _new_files_from(self, name: str) -> set[str]:
+        starts = (path[0] for path in self._graph.paths_of_new_files(name))
+        return {self._run.key_of(step.name) for step in starts if isinstance(step, FileSource)}
+
+    def _series(self, name: str) -> str:
+        """Outputs that are made with other values, as by date, do not stand for each other."""
+        graph = self._graph
+        steps = (each for each in (*graph.lineage(name), name) if graph.is_after_merge(each))
+        used = {placeholder for each in steps for placeholder in self._written.graph.steps[each].placeholders()}
+        values = [f"{each}={self._run.values[each]}" for each in sorted(used & self._run.values.keys())]
+        return digest(*values) if values else ""
 
     def former_names(self, name: str) -> list[str]:
         names = (self._graph.steps[name].renamed_from, self._run.key_of(name))
@@ -82,3 +101,20 @@ class StepPositions:
             if isinstance(step, StartsRecords)
             for origin, file in step.source_files(self._run).items()
         }
+
+    def _input_names(self, steps: list[str]) -> dict[str, str]:
+        self._run.streams.flush()
+        found: dict[str, str] = {}
+        for name in steps:
+            step = self._graph.steps[name]
+            if isinstance(step, MakesFiles) and self._run.folder.is_ok(name):
+                found.update(step.input_names(self._run.folder))
+        return found
+
+    def _sound_sources(self, steps: list[str]) -> list[str]:
+        """A remembering step goes on without a source that failed on the way."""
+        graph = self._graph
+        failed = [name for name in steps if not self._run.folder.is_ok(name)]
+        cut_off = {earlier for name in failed for earlier in (name, *graph.lineage(name))}
+        sources = (name for name in steps if isinstance(graph.steps[name], FileSource))
+        return [self._run.key_of(name) for name in sources if name not in cut_off]

@@ -1,16 +1,16 @@
-"""Which runs a replay takes again."""
+"""Which arrivals a replay takes again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.engine.protocols import FileSource, Remembering
 from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.runs.dues import what_is_due
 from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.state.corrections import Correction
 from noeva_dagster.state.dead_letters import DeadLetters
-from noeva_dagster.state.due import delivered_and_not_taken, runs_with_unapplied_corrections
-from noeva_dagster.state.shares import dependent_runs, latest_shares
+from noeva_dagster.state.shares import Pass, dependent_runs, latest_shares
 
 NOTHING_TO_REPLAY = "there is nothing to replay"
 
@@ -20,50 +20,46 @@ class ReplayPlan:
     share, so that what is delivered is today's state."""
 
     def __init__(self, pipeline: Pipeline, start: str | None, corrections: Sequence[Correction]) -> None:
-        self._pipeline, self._home = pipeline, pipeline.home
-        named = [EarlierRun.named(pipeline, start)] if start else []
-        self.due = runs_with_unapplied_corrections(self._home, pipeline.name, corrections)
-        keys = self._keys = pipeline.step_keys(self._home).by_name
-        remembering = {keys[step.name] for step in pipeline.steps if isinstance(step, Remembering)}
-        self._shares = [
-            row for row in latest_shares(self._home.operations, pipeline.name) if row["step"] in remembering
-        ]
+        self._pipeline = pipeline
+        self._home = pipeline.home
+        self._keys = pipeline.step_keys(self._home).by_name
+        named = [EarlierRun.to_replay(pipeline, start)] if start else []
+        self.due = what_is_due(pipeline, corrections, looks_for_damage=True)
         self.runs = named or self._by_default()
-        newest = max(self._shares, key=lambda row: row["arrival"], default=None)
-        if newest and newest["arrival"] > self.runs[-1].basis.arrival:
-            self.runs.append(EarlierRun.named(pipeline, newest["run_id"]))
+        # With nothing due, someone replays in order to get files back that were taken from the destination.
+        self.restores = bool(named) or not self.due
 
-    def parts(self) -> Iterator[EarlierRun]:
-        """The runs to take before the last. Each must be replayed before the next is asked for, since only then is it
-        known which of them depend on others. Those come again, once all the others are up to date."""
+        remembering = {self._keys[step.name] for step in pipeline.steps if isinstance(step, Remembering)}
+        shares = [row for row in latest_shares(self._home.operations, pipeline.name) if row["step"] in remembering]
+        newest = max(shares, key=lambda row: row["arrival"], default=None)
+        if newest and newest["arrival"] > self.runs[-1].basis.arrival:
+            self.runs.append(EarlierRun.to_replay(pipeline, newest["run_id"]))
+
+    def passes(self, done: Sequence[Pass]) -> Iterator[EarlierRun]:
+        """The runs to take before the last. The caller adds each to `done` before it asks for the next, since only then
+        is it known which of them depend on others. Those come again, once all the others are up to date."""
         *older, last = self.runs
         yield from older
-        dependent = dependent_runs(self._home, self._pipeline.name)
-        if again := sorted(dependent.keys() - {last.basis.arrival}):
+        dependent = dependent_runs(self._home, self._pipeline.name, done)
+        again = sorted(dependent.keys() - {last.basis.arrival})
+        if again:
             yield last
-            yield from (EarlierRun.named(self._pipeline, dependent[arrival]) for arrival in again)
+        for arrival in again:
+            yield EarlierRun.to_replay(self._pipeline, dependent[arrival])
 
     def _by_default(self) -> list[EarlierRun]:
         """Those whose results would differ now; else the last run with open dead letters; else the last run."""
         pipeline, plan = self._pipeline, fingerprint(plan_of(self._pipeline))
         runs = {row["id"]: row for row in self._home.operations.runs(pipeline.name)}
         consulting = {name for name in pipeline.graph.steps if pipeline.graph.named_inputs(name)}
-        needs_letters = consulting or not self.due or any(row["plan"] != plan for row in runs.values())
-        batches = DeadLetters(self._home, pipeline.name).pending() if needs_letters else []
-        pending = [each["run_id"] for each in batches]
-        wanted = (
-            {
-                *self.due,
-                *(each["run_id"] for each in batches if each["step"] in consulting),  # its table may have been mended
-                *(run_id for run_id in pending if runs[run_id]["plan"] != plan),
-                *(row["run_id"] for row in self._shares if not row["has_snapshot"]),
-                *(delivered_and_not_taken(self._home, pipeline.name) if pipeline.may_deliver_twice else ()),
-            }
-            or {*pending[-1:]}
-        )
-        newest = {row["arrival"]: row["id"] for row in reversed(runs.values()) if row["id"] in wanted}
-        found = [EarlierRun.named(pipeline, newest[arrival]) for arrival in sorted(newest)]
-        return found or [self._last_with_input()]
+        wanted: set[str] = {due.run_id for due in self.due if due.run_id}
+        if consulting or not wanted or any(row["plan"] != plan for row in runs.values()):
+            batches = DeadLetters(self._home, pipeline.name).pending()
+            # A table that was consulted, or the definition, may have been mended.
+            wanted.update(each["run_id"] for each in batches if each["step"] in consulting)
+            wanted.update(each["run_id"] for each in batches if runs[each["run_id"]]["plan"] != plan)
+            wanted = wanted or {each["run_id"] for each in batches[-1:]}
+        return newest_of_each_arrival(pipeline, wanted) or [self._last_with_input()]
 
     def _last_with_input(self) -> EarlierRun:
         """A run that failed before any file was read has nothing to take again."""
@@ -76,3 +72,10 @@ class ReplayPlan:
         if any(last.folder.report(last.folder.name_of(key)) for key in keys):
             raise NoevaError(f"{NOTHING_TO_REPLAY}: no run that is still kept read its files; run the pipeline")
         return last
+
+
+def newest_of_each_arrival(pipeline: Pipeline, run_ids: Collection[str]) -> list[EarlierRun]:
+    """In the order of their arrivals."""
+    runs = reversed(pipeline.home.operations.runs(pipeline.name)) if run_ids else ()
+    newest = {row["arrival"]: row["id"] for row in runs if row["id"] in run_ids}
+    return [EarlierRun.to_replay(pipeline, newest[arrival]) for arrival in sorted(newest)]

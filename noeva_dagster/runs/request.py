@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from noeva_dagster.definition.params import Param
+from noeva_dagster.state.shares import Pass
 
 
 class RunRequest(BaseModel):
@@ -29,8 +30,7 @@ class RunRequest(BaseModel):
     wants_diff: bool = False
     resumes: str | None = None  # the run that it goes on from
     replays: str | None = None  # the run whose kept input it takes; empty for the default
-    part_of: str | None = None  # the replay that covers this older run too, and whose lock it runs under
-    leaves_later: bool = False  # see `Basis`
+    part_of: str | None = None  # of a pass: the run that takes this older arrival again, and holds the lock
 
     @property
     def lock_owner(self) -> str:
@@ -49,6 +49,8 @@ class RunInputs(BaseModel):
     reuses: str | None = None  # the run whose results its pure steps may take over
     kept_input: list[str] = Field(default_factory=list)
     leaves_later: bool = False  # it passes over what a later run delivered, where another would be refused
+    restores: bool = False  # it delivers again what it had delivered and someone has taken away
+    passes: list[Pass] = Field(default_factory=list)  # the arrivals that it has taken again so far
 
     @classmethod
     def stored(cls, inputs: Mapping[str, Any]) -> "RunInputs":

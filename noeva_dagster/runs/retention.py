@@ -1,22 +1,21 @@
 """What may be removed from a home: old runs that nothing needs, and then the files that no run names."""
 
-import json
 import shutil
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import UTC
 from pathlib import Path
 
-import polars as pl
-
-from noeva_dagster.model.records import BLOB, DONE_STREAM, LISTING_STREAM
 from noeva_dagster.state.corrections import DISCARDED
 from noeva_dagster.state.dead_letters import DeadLetters
-from noeva_dagster.state.due import delivered_and_not_taken, runs_with_unapplied_corrections
+from noeva_dagster.state.due import Dues
+from noeva_dagster.state.file_versions import FileVersions, Succession
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.run_folder import RunFolder, damage_reported
-from noeva_dagster.state.shares import Shares, dependent_runs, latest_shares
-from noeva_dagster.state.tables import dead_letter_batches, feeds
+from noeva_dagster.state.manifest import outputs_in_tables
+from noeva_dagster.state.named_blobs import blobs_named_by
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import Shares, dependent_runs, lasting_shares, latest_shares
+from noeva_dagster.state.tables import dead_letter_batches, feeds, step_keys
 
 _DAY, _CLOCK_SLACK = 86400, 2  # seconds
 
@@ -30,12 +29,12 @@ def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) ->
     letters = DeadLetters(home, pipeline)
     needed = {row["run_id"] for row in (*latest_shares(operations, pipeline), *letters.pending())}
     needed.update(dependent_runs(home, pipeline).values())
-    for run_id in delivered_and_not_taken(home, pipeline):
-        if (home.run_folder(pipeline, run_id).inputs() or {}).get("may_deliver_twice"):
-            needed.add(run_id)  # only its replay takes back what was delivered twice
-    for run_id, corrections in runs_with_unapplied_corrections(home, pipeline, letters.all_corrections).items():
-        if any(each.state != DISCARDED or each.first != each.last for each in corrections):
-            needed.add(run_id)
+    dues = Dues(home, pipeline, letters.all_corrections)
+    for due in dues.of_corrections():
+        if any(each.state != DISCARDED or each.first != each.last for each in due.corrections):
+            needed.add(due.run_id)
+    stateful = [row["step"] for row in operations.find(step_keys, pipeline=pipeline)]
+    needed.update(due.run_id for due in dues.of_files(stateful))
     folders = (
         home.run_folder(pipeline, row["id"])
         for row in operations.runs(pipeline)[keep_runs:]
@@ -46,10 +45,31 @@ def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) ->
     return [folder for folder in folders if folder.path.exists()]
 
 
-def remove_run(home: Home, pipeline: str, folder: RunFolder) -> None:
+def inputs_in_use(home: Home, pipeline: str) -> set[str]:
+    """The runs whose input is behind rows that a book or a table holds, or that an answer may bring back."""
+    operations, dues = home.operations, Dues(home, pipeline, ())
+    in_books = {row["run_id"] for row in lasting_shares(home, pipeline) if _has_files(home, pipeline, row["run_id"])}
+    in_tables = {output.run_id for output in outputs_in_tables(home, pipeline) if output.records and output.sources}
+    waiting = {each.arrival for each in FileVersions(operations, pipeline) if each.succession == Succession.LATER_WAITS}
+    return {*in_books, *in_tables, *filter(None, map(dues.run_with_input, waiting))}
+
+
+def _has_files(home: Home, pipeline: str, run_id: str) -> bool:
+    folder = home.replayable_folder(pipeline, run_id)
+    reports = filter(None, map(folder.report, folder.sources()))
+    return any(report.records_in for report in reports)
+
+
+def remove_run(home: Home, pipeline: str, folder: RunFolder, keeps_input: bool) -> None:
     """Its row in `executions` stays."""
+    if keeps_input:
+        home.input_folder(pipeline, folder.run_id).link_input(folder)
     home.operations.delete(dead_letter_batches, pipeline=pipeline, run_id=folder.run_id)
     shutil.rmtree(folder.path)
+
+
+def unused_inputs(home: Home, pipeline: str, in_use: Collection[str]) -> list[Path]:
+    return [path for path in (home.store / "inputs" / pipeline).glob("*") if path.name not in in_use]
 
 
 def prune_shares(home: Home, pipeline: str) -> None:
@@ -67,8 +87,9 @@ def unused_blobs(home: Home, without: Collection[Path]) -> tuple[list[Path], flo
     )
     spared_from = min([time.time(), *going])
     used = {feed["sha256"] for feed in home.operations.find(feeds)}
-    for stream in (home.store / "runs").glob("*/*/*.parquet"):
-        used.update(() if stream.parent in without else _blobs_named_in(stream))
+    for folder in (*home.store.glob("runs/*/*/"), *home.store.glob("inputs/*/*/")):
+        if folder not in without:
+            used.update(blobs_named_by(folder))
     blobs = (path for path in home.blobs.folder.rglob("*") if path.is_file() and path.name not in used)
     return [path for path in blobs if path.stat().st_mtime < spared_from], spared_from
 
@@ -80,14 +101,3 @@ def remove_blob(path: Path, spared_from: float) -> None:
         aside.unlink()
     else:
         aside.replace(path)
-
-
-def _blobs_named_in(stream: Path) -> Iterator[str]:
-    with damage_reported(stream):
-        records = pl.scan_parquet(stream, glob=False)
-        if BLOB in records.collect_schema():
-            yield from records.select(BLOB).unique().collect()[BLOB]
-        elif stream.stem.endswith(DONE_STREAM):
-            yield from (blob for files in records.collect()["files"] for _, blob, *_ in json.loads(files))
-        elif stream.stem.endswith(LISTING_STREAM):
-            yield from records.select("sha256").collect()["sha256"]

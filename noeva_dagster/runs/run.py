@@ -21,7 +21,7 @@ from noeva_dagster.model.errors import NoevaError, StepError, describe
 from noeva_dagster.runs import message
 from noeva_dagster.runs.commit import Commit
 from noeva_dagster.runs.corrections import corrections_for
-from noeva_dagster.runs.earlier_run import EarlierRun, fingerprints
+from noeva_dagster.runs.earlier_run import fingerprints
 from noeva_dagster.runs.hooks import HookRunner
 from noeva_dagster.runs.lock import has_lost_lock, nested_environment
 from noeva_dagster.runs.positions import StepPositions
@@ -53,10 +53,9 @@ class PipelineRun:
         self.start_now()
         self.reused: list[str] = []  # the steps that a resume did not run again
         self.catching_up: list[str] = []  # steps that were not asked for, and run first since their records are stale
-        self.older: Iterable[EarlierRun] = ()  # the runs that a replay takes before its own
-        self.parts: list[PipelineRun] = []  # the replays of those, as far as no later one stands for them
+        self.passes: list[PipelineRun] = []  # the older arrivals that it took again first, in order
         self.due: set[int] = set()  # the corrections that were waiting for a replay
-        self.commit: Commit | None = None  # once it has been written
+        self.commit: Commit | None = None  # what it leaves for later runs, once it has ended well
         self.summary: Summary | None = None
         self.steps: dict[str, Step] = {step.name: step for step in pipeline.steps if step.name in request.steps}
         self.bound = pipeline  # with its params filled, once that has worked
@@ -81,9 +80,15 @@ class PipelineRun:
         return run
 
     def become_last(self) -> None:
-        """A replay comes after its parts, though it began before them."""
+        """A run comes after its passes, though it began before them."""
         number = {"number": self.home.operations.last_number(executions) + 1}
         self.home.operations.update(executions, number, id=self.request.run_id, pipeline=self.pipeline.name)
+
+    @property
+    def reported_passes(self) -> list["PipelineRun"]:
+        """An arrival that was taken twice is reported once, unless it failed."""
+        last = {each.basis.arrival: each for each in (*self.passes, self)}
+        return [each for each in self.passes if last[each.basis.arrival] is each or each.commit is None]
 
     def start_now(self) -> None:
         self.started_at = datetime.now(UTC)
@@ -97,7 +102,6 @@ class PipelineRun:
             "request": self.request.model_dump(mode="json"),
             "started_at": self.started_at.isoformat(),
             "parsers": {name: self.pipeline.graph.parsers(name) for name in self.pipeline.graph.steps},
-            "may_deliver_twice": self.pipeline.may_deliver_twice,
             **self.basis.model_dump(),
             **fingerprints(self.pipeline, self.request),
         }
@@ -152,7 +156,7 @@ class PipelineRun:
             standing_answers=bound.answers,
             allow_shrink=self.request.allow_shrink,
             force=self.request.force,
-            earlier=self.home.run_folder(name, basis.records_from) if basis.records_from else None,
+            earlier=self.home.replayable_folder(name, basis.records_from) if basis.records_from else None,
             reusable=self.home.run_folder(name, basis.reuses) if basis.reuses else None,
             is_replay=self.request.replays is not None,
             is_dry=self.request.is_dry,
@@ -160,6 +164,8 @@ class PipelineRun:
             is_part=self.request.part_of is not None,
             kept_input=basis.kept_input,
             leaves_later=basis.leaves_later,
+            restores=basis.restores,
+            passes=basis.passes,
             memory=MemoryBudget(bound.memory_limit),
             require_lock=partial(_require_lock, self.home, name, self.request.lock_owner),
         )
@@ -190,7 +196,7 @@ class PipelineRun:
 
     def hooks(self, context: RunContext) -> HookRunner:
         so_far = self.summary or self.summarized("failure", self.reports())
-        quiet = dict.fromkeys(("hooks", "handlers", "handler_on"))  # of a replay's parts, the whole runs them
+        quiet = dict.fromkeys(("hooks", "handlers", "handler_on"))  # a pass leaves them to its run
         pipeline = self.pipeline.model_copy(update=quiet) if self.request.part_of or context.is_dry else self.pipeline
         return HookRunner(pipeline, self.with_outputs(context, self.pipeline.captures), so_far)
 

@@ -134,7 +134,7 @@ class Service:
         try:
             with step.source(context) as source:
                 scan = step.scan(source)
-                new = list(step.detector(self._run).new(scan.ready, source))
+                new = list(step.detector(self._run).new(scan.ready, source, step.originals(self._run)))
         except (NoevaError, OSError) as error:
             raise NoevaError(context.masks.text(f"`{name}` cannot be looked at: {describe(error)}")) from None
         for _, old_enough_at in scan.young:

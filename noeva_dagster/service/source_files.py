@@ -31,10 +31,12 @@ def source_files(pipeline: Pipeline) -> Iterator[SourceFile]:
 
 
 def _files(step: Read, context: StepContext) -> Iterator[tuple[str, str, str]]:
-    detector = step.detector(context.run)
+    detector, originals = step.detector(context.run), step.originals(context.run)
     with step.source(context) as source:
         scan = step.scan(source)
-        new, left = detector.sort_out(scan.ready, source)
+        new, left = detector.sort_out(scan.ready, source, originals)
+    entries = step.detector(context.run).ledger  # with the copies that have just been noted
+    original_names = {version.origin: version.name for version in originals}
     for _, mail, why in scan.ignored_mails:
         yield f"{clock(mail.received)}, {mail.sender}: {cut(mail.subject, 80)}", "ignored", f"the mail {why}"
     yield from ((file.name, "ignored", "a hidden or temporary name") for file in scan.temporary)
@@ -42,10 +44,14 @@ def _files(step: Read, context: StepContext) -> Iterator[tuple[str, str, str]]:
     for file, old_enough_at in scan.young:
         yield file.name, "waiting", f"younger than `min_age` until {clock(old_enough_at)}"
     for each in left:
-        if original := each.copy_of:
-            state, why = "ignored", f"a copy of {original.name} as run {original.run_id[:8]} took it"
+        took = entries[each.file.name]
+        original = original_names.get(took.origin, each.file.name)
+        if original != each.file.name:
+            state, why = (
+                "ignored",
+                f"a copy of {original}" + (f" as run {took.run_id[:8]} took it" if took.run_id else ""),
+            )
         else:
-            took = detector.entries[each.file.name]
             state, why = "taken", f"by run {took.run_id[:8]} at {clock(took.as_of)}"
         yield each.file.name, state, why + _what_comes_next(step, each, detector)
     last = next(context.run.home.run_folders(context.run.pipeline), None)

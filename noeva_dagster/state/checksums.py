@@ -262,6 +262,7 @@ def _is_readable(path: Path) -> bool:
 def add_checksums(store: Path) -> None:
     """Gives a checksum to each file that an older release stored, as it is now. It may be killed and repeated."""
     folders = [*store.glob("runs/*/*/"), *store.glob("shares/*/*/*/"), *store.glob("loads/*/*/")]
+    folders += store.glob("delivered/*/")
     for folder in folders:
         patterns = ("[!.]*.parquet", "[!.]*.json", "[!.]*.layout", ".inputs.json")
         paths = [path for pattern in patterns for path in folder.glob(pattern)]

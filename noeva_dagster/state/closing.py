@@ -7,8 +7,11 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from noeva_dagster.model.records import file_origin, slot_of, variant_of, without_table
+from noeva_dagster.state.file_versions import Standing
 from noeva_dagster.state.operations import Operations
-from noeva_dagster.state.tables import dead_letter_batches, executions, taken_files
+from noeva_dagster.state.tables import dead_letter_batches, executions
+
+RESOLVED, SUPERSEDED = "resolved", "superseded"
 
 
 class SourceFile(NamedTuple):
@@ -16,7 +19,9 @@ class SourceFile(NamedTuple):
 
     step: str  # its key
     name: str
-    replaces: bool  # the earlier file of its name
+    replaces: bool  # it stands for the version before it, and takes over that one's corrections
+    since: int = 0  # the arrival of the first version that it stands for
+    is_given: bool = True  # false if it waits for an answer, or was left out
 
 
 @dataclass(frozen=True)
@@ -28,40 +33,56 @@ class TakenFiles:
     files: Mapping[str, SourceFile]  # by origin
     variants: Mapping[str, Collection[str]]  # by a source's key, the marks of the tables that params chose
     steps_left_out: Collection[str]
+    sources: Collection[str]  # the names, and former names, of the steps that read files
+    undelivered: Collection[int]  # batches with a fix that has reached no destination
 
 
-def close_dead_letters(operations: Operations, pipeline: str, taken: TakenFiles) -> None:
-    """Before the ledger has the run's files."""
+def close_dead_letters(
+    operations: Operations, pipeline: str, taken: TakenFiles, standings: Mapping[str, Standing]
+) -> None:
     batches = operations.find(dead_letter_batches, pipeline=pipeline, state="open")
-    current = {slot_of(origin): origin for origin in taken.files}
-    ledger = operations.find(taken_files, pipeline=pipeline) if batches and current else []
-    later = {slot_of(row["origin"]): row["origin"] for row in ledger if row["arrival"] > taken.arrival}
-    names = {(file.step, file.name) for file in taken.files.values() if file.replaces}
-    overwritten = {  # by a file that was renamed to their name
-        slot_of(row["origin"])
-        for row in ledger
-        if (row["step"], row["name"]) in names and row["arrival"] < taken.arrival
-    } - current.keys()
-    since = operations.runs(pipeline, executions.c.arrival > taken.arrival)
-    taken_since = {(run["id"], step) for run in since for step in run["committed"] or ()}
-    unread = {without_table(each["origin"]) for each in batches if each["run_id"] == taken.run_id and each["of_a_file"]}
+    if not batches:
+        return
+    closing = _Closing(operations, pipeline, taken, standings)
+    own = (batch for batch in batches if batch["run_id"] == taken.run_id)
+    unread = {without_table(batch["origin"]) for batch in own if batch["of_a_file"]}
+    states = {batch["id"]: closing.state_of(batch, unread) for batch in batches}
+    operations.set_batch_states({number: state for number, state in states.items() if state})
 
-    def state_of(batch: sa.RowMapping) -> str | None:
-        if (origin := current.get(slot := slot_of(batch["origin"]))) is None:
-            return "superseded" if slot in overwritten and batch["arrival"] < taken.arrival else None
-        replaces = taken.files[origin].replaces
-        if batch["run_id"] == taken.run_id:
-            return "superseded" if replaces and later.get(slot, origin) != origin else None
-        is_later = batch["arrival"] > taken.arrival
-        if file_origin(batch["origin"]) != origin:
-            return "superseded" if replaces and not is_later else None
-        if is_later and (batch["run_id"], taken.files[origin].step) in taken_since:
+
+class _Closing:
+    def __init__(
+        self, operations: Operations, pipeline: str, taken: TakenFiles, standings: Mapping[str, Standing]
+    ) -> None:
+        self._taken = taken
+        self._standings = standings
+        # Such as a book, or a file that `serialize` made. Each has one version at a time.
+        self._made = {slot_of(origin) for origin in taken.files if origin not in standings}
+        later_runs = operations.runs(pipeline, executions.c.arrival > taken.arrival)
+        self._taken_since = {(run["id"], step) for run in later_runs for step in run["committed"] or ()}
+
+    def state_of(self, batch: sa.RowMapping, unread: Collection[str]) -> str | None:
+        """None if it stays open."""
+        taken = self._taken
+        origin = file_origin(batch["origin"])
+        if origin in taken.files and batch["run_id"] != taken.run_id and self._was_looked_at(batch, origin, unread):
+            return None if batch["id"] in taken.undelivered else RESOLVED
+        if origin not in self._standings:
+            is_remade = origin not in taken.files and slot_of(origin) in self._made
+            # A question about one arrival's file is not settled by another's file of that name.
+            is_overtaken = batch["arrival"] < taken.arrival and not batch["questions"]
+            return SUPERSEDED if is_remade and (is_overtaken or batch["arrival"] == taken.arrival) else None
+        if self._standings[origin] in (Standing.LIVE, Standing.HELD):
             return None
-        was_looked_at = (
-            batch["step"] not in taken.steps_left_out
-            and variant_of(batch["origin"]) in taken.variants[taken.files[origin].step]
-            and (batch["of_a_file"] or not {origin, without_table(batch["origin"])} & unread)
-        )
-        return "resolved" if was_looked_at else None
+        holds_only_answers = batch["step"] in taken.sources and not batch["letters"]  # which can still be undone
+        return None if holds_only_answers else SUPERSEDED
 
-    operations.set_batch_states({batch["id"]: state for batch in batches if (state := state_of(batch))})
+    def _was_looked_at(self, batch: sa.RowMapping, origin: str, unread: Collection[str]) -> bool:
+        taken = self._taken
+        file = taken.files[origin]
+        if (batch["run_id"], file.step) in self._taken_since or batch["step"] in taken.steps_left_out:
+            return False
+        if batch["step"] in taken.sources:
+            return True
+        is_read = batch["of_a_file"] or not {origin, without_table(batch["origin"])}.intersection(unread)
+        return file.is_given and is_read and variant_of(batch["origin"]) in taken.variants[file.step]

@@ -70,9 +70,15 @@ class Correction:
         """For a further entry about the same record."""
         return {name: getattr(self, name) for name in RECORD_COLUMNS}
 
-    def reaches(self, origin: str, arrival: int, replaces: bool) -> bool:
-        """Of a file in its own slot: whether that is its own, or a newer one that `replaces` it."""
-        return file_origin(origin) == file_origin(self.origin) or (replaces and arrival >= self.arrival)
+    def reaches(self, origin: str, arrival: int, since: int | None) -> bool:
+        """Of a file in its own slot: whether that has its bytes, or stands for the versions `since` an arrival."""
+        if _without_repeat(origin) == _without_repeat(self.origin):
+            return True
+        return since is not None and since <= self.arrival <= arrival
+
+
+def _without_repeat(origin: str) -> str:
+    return file_origin(origin).partition(".")[0]
 
 
 def corrections_of(

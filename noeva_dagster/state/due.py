@@ -1,17 +1,167 @@
-"""Which runs a replay must cover: those whose results would differ under today's corrections."""
+"""Where the destinations are behind the files and the corrections. Replays, runs and `noeva status` all ask here."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import sqlalchemy as sa
 
+from noeva_dagster.model.errors import counted
 from noeva_dagster.model.records import file_origin, slot_of
-from noeva_dagster.state.corrections import Correction
+from noeva_dagster.state.corrections import ANSWERED, FIXED, Correction
+from noeva_dagster.state.file_versions import FileVersion, FileVersions, Progress, Standing, Succession
 from noeva_dagster.state.home import Home
-from noeva_dagster.state.tables import dead_letter_batches
+from noeva_dagster.state.manifest import all_outputs
+from noeva_dagster.state.shares import Shares, latest_shares
+from noeva_dagster.state.tables import dead_letter_batches, shares
 
 
-class Unapplied:
+@dataclass(frozen=True)
+class Due:
+    """One reason to take an arrival again."""
+
+    arrival: int
+    run_id: str | None  # whose input a replay would take; None if none is kept
+    reason: str  # in words
+    corrections: Sequence[Correction] = ()
+    is_pressing: bool = True  # false where a replay would only close dead letters
+
+
+class Dues:
+    def __init__(self, home: Home, pipeline: str, corrections: Sequence[Correction]) -> None:
+        self._home = home
+        self._pipeline = pipeline
+        self._corrections = corrections
+
+    def all(self, once_only: Collection[str], remembering: Collection[str]) -> list[Due]:
+        """`once_only` are the keys of the `read` steps for whose files no later run makes up."""
+        return [*self.of_corrections(), *self.of_files(once_only), *self._of_shares(remembering)]
+
+    def of_corrections(self) -> list[Due]:
+        """A run is passed over where a later one has made all that a new correction would change in it."""
+        if not self._corrections:  # spares reading every batch
+            return []
+        unapplied = _Unapplied(self._corrections)
+        by_run: dict[str, dict[int, Correction]] = defaultdict(dict)
+        pressing: dict[str, set[int]] = defaultdict(set)
+        for batch, is_repeated in self._standing_batches():
+            for each in unapplied.of(batch):
+                was_applied = bool(batch["corrected"]) and each.first <= batch["corrections_seen"]
+                # What an earlier form of the correction delivered may have no counterpart in the later run.
+                if is_repeated and not was_applied:
+                    continue
+                by_run[batch["run_id"]][each.first] = each
+                if self._changes_a_destination(each, batch, was_applied):
+                    pressing[batch["run_id"]].add(each.first)
+        return [self._of_run(run_id, list(found.values()), len(pressing[run_id])) for run_id, found in by_run.items()]
+
+    def _of_run(self, run_id: str, corrections: list[Correction], pressing: int) -> Due:
+        reason = f"{counted(pressing or len(corrections), 'correction')} for run {run_id[:8]} to deliver"
+        return Due(self._runs[run_id]["arrival"], run_id, reason, corrections, is_pressing=pressing > 0)
+
+    def _changes_a_destination(self, correction: Correction, batch: sa.RowMapping, was_applied: bool) -> bool:
+        if batch["state"] == "open":
+            return was_applied or correction.state in (FIXED, ANSWERED)
+        return was_applied and batch["arrival"] in self._arrivals_in_use
+
+    def _standing_batches(self) -> Iterator[tuple[sa.RowMapping, bool]]:
+        """Those that are open or whose results stand, each with whether a later arrival has done its work again."""
+        runs = self._runs
+        committed = (run for run in reversed(runs.values()) if run["committed"] is not None)
+        last_commit = {run["arrival"]: run["number"] for run in committed}
+        batches = self._home.operations.find(dead_letter_batches, pipeline=self._pipeline)
+        last_arrival: dict[tuple[str, ...], int] = defaultdict(int)
+        for batch in batches:
+            run = runs[batch["run_id"]]
+            if run["committed"]:
+                last_arrival[_work(batch, run)] = max(last_arrival[_work(batch, run)], run["arrival"])
+
+        for batch in batches:
+            run = runs[batch["run_id"]]
+            has_results = run["committed"] is not None or run["delivered"]
+            if batch["state"] == "open":
+                yield batch, False
+            elif has_results and run["number"] >= last_commit.get(run["arrival"], 0):
+                yield batch, last_arrival[_work(batch, run)] > run["arrival"]
+
+    def of_files(self, steps: Collection[str]) -> list[Due]:
+        if not steps:
+            return []
+        versions = FileVersions(self._home.operations, self._pipeline, self._corrections)
+        standings = versions.standings()
+        names: dict[tuple[int, str], list[str]] = defaultdict(list)
+        for version in versions:
+            problem = _problem_with(version, standings[version.origin]) if version.step in steps else None
+            if problem:
+                names[version.arrival, problem].append(version.name)
+        return [
+            Due(arrival, self.run_with_input(arrival), f"{_listed(files)} {problem}")
+            for (arrival, problem), files in names.items()
+        ]
+
+    def _of_shares(self, steps: Collection[str]) -> list[Due]:
+        latest = latest_shares(self._home.operations, self._pipeline)
+        outdated = (row for row in latest if row["step"] in steps and not row["has_snapshot"])
+        return [Due(row["arrival"], row["run_id"], f"what `{row['step']}` gives has changed") for row in outdated]
+
+    def of_damage(self, steps: Collection[str]) -> list[Due]:
+        """It reads all that these steps remember, so an ordinary run does not ask."""
+        return [
+            Due(arrival, self.run_with_input(arrival), f"what `{step}` kept of run {run_id[:8]} is damaged or gone")
+            for step in steps
+            for arrival, run_id in Shares(self._home, self._pipeline, step).damaged().items()
+        ]
+
+    def run_with_input(self, arrival: int) -> str | None:
+        """The last run of the arrival that got as far as keeping its files."""
+        for run in self._runs.values():
+            if run["arrival"] == arrival and _has_read(run["id"], self._home, self._pipeline):
+                return str(run["id"])
+        return None
+
+    @cached_property
+    def _runs(self) -> dict[str, sa.RowMapping]:
+        """Newest first."""
+        return {run["id"]: run for run in self._home.operations.runs(self._pipeline)}
+
+    @cached_property
+    def _arrivals_in_use(self) -> set[int]:
+        """Those of which a destination, or a remembering step, still has something."""
+        delivered = {output.arrival for output in all_outputs(self._home, self._pipeline)}
+        return delivered | {row["arrival"] for row in self._home.operations.find(shares, pipeline=self._pipeline)}
+
+
+def _problem_with(version: FileVersion, standing: Standing) -> str | None:
+    if version.progress == Progress.DELIVERED:
+        return "went only part of the way, in a run that failed"
+    if version.progress == Progress.STRANDED:
+        is_lost = version.successor is not None and version.succession != Succession.SUPERSEDE
+        return "was overwritten before it could be delivered" if is_lost else None
+    if version.progress != Progress.TAKEN or standing is Standing.SUPERSEDED or version.is_refused:
+        return None
+    if standing.is_withdrawn and not version.is_out:
+        return "no longer counts, and is still delivered"
+    if not standing.is_withdrawn and version.is_out:
+        return "counts now, and is not delivered"
+    return None
+
+
+def _has_read(run_id: str, home: Home, pipeline: str) -> bool:
+    folder = home.replayable_folder(pipeline, run_id)
+    sources = folder.sources()
+    return bool(sources) and all(map(folder.is_ok, sources))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]}, with {counted(len(names) - 1, 'other file')},"
+
+
+def _work(batch: sa.RowMapping, run: sa.RowMapping) -> tuple[str, ...]:
+    return file_origin(batch["origin"]), batch["file"], run["placeholders"]
+
+
+class _Unapplied:
     """The corrections that were made, changed or taken back after a run had begun, and may concern its records."""
 
     def __init__(self, corrections: Iterable[Correction]) -> None:
@@ -24,50 +174,5 @@ class Unapplied:
         return [
             each
             for each in self._by_slot.get(slot_of(batch["origin"]), ())
-            if each.last > batch["corrections_seen"] and each.reaches(batch["origin"], batch["arrival"], replaces=True)
+            if each.last > batch["corrections_seen"] and each.reaches(batch["origin"], batch["arrival"], since=0)
         ]
-
-
-def runs_with_unapplied_corrections(
-    home: Home, pipeline: str, corrections: Sequence[Correction]
-) -> dict[str, list[Correction]]:
-    """By run id. A run is passed over where a later one has made all that a new correction would change in it."""
-    if not corrections:  # spares reading every batch
-        return {}
-    operations = home.operations
-    unapplied, runs = Unapplied(corrections), {run["id"]: run for run in operations.runs(pipeline)}
-    last_commit = {run["arrival"]: run["number"] for run in reversed(runs.values()) if run["committed"] is not None}
-    batches = [(batch, runs[batch["run_id"]]) for batch in operations.find(dead_letter_batches, pipeline=pipeline)]
-    last_arrival: dict[tuple[str, ...], int] = defaultdict(int)
-    for batch, run in batches:
-        if run["committed"]:
-            last_arrival[_work(batch, run)] = max(last_arrival[_work(batch, run)], run["arrival"])
-
-    due: dict[str, list[Correction]] = defaultdict(list)
-    for batch, run in batches:
-        has_results = run["committed"] is not None or run["delivered"]
-        stands = has_results and run["number"] >= last_commit.get(run["arrival"], 0)
-        if not (batch["state"] == "open" or stands):
-            continue
-        is_repeated = batch["state"] != "open" and last_arrival[_work(batch, run)] > run["arrival"]
-        for each in unapplied.of(batch):
-            # What an earlier form of the correction delivered may have no counterpart in the later run.
-            if not is_repeated or (batch["corrected"] and each.first <= batch["corrections_seen"]):
-                due[run["id"]].append(each)
-    return due
-
-
-def _work(batch: sa.RowMapping, run: sa.RowMapping) -> tuple[str, ...]:
-    return file_origin(batch["origin"]), batch["file"], run["placeholders"]
-
-
-def uncommitted_arrivals(runs: Sequence[sa.RowMapping]) -> set[int]:
-    return {row["arrival"] for row in runs} - {row["arrival"] for row in runs if row["committed"] is not None}
-
-
-def delivered_and_not_taken(home: Home, pipeline: str) -> list[str]:
-    """The kept runs that failed after a delivery, and whose arrival no other run has completed."""
-    runs = home.operations.runs(pipeline)
-    uncommitted = uncommitted_arrivals(runs)
-    failed = (row["id"] for row in runs if row["delivered"] and row["arrival"] in uncommitted)
-    return [run_id for run_id in failed if home.run_folder(pipeline, run_id).path.exists()]

@@ -117,6 +117,15 @@ class Home:
     def run_folder(self, pipeline: str, run_id: str) -> RunFolder:
         return RunFolder(self.store / "runs" / pipeline / run_id)
 
+    def input_folder(self, pipeline: str, run_id: str) -> RunFolder:
+        """Where `gc` leaves what a run read, while a book or a table holds rows of it."""
+        return RunFolder(self.store / "inputs" / pipeline / run_id)
+
+    def replayable_folder(self, pipeline: str, run_id: str) -> RunFolder:
+        """The run's own folder, unless only its input is kept."""
+        whole, kept_input = self.run_folder(pipeline, run_id), self.input_folder(pipeline, run_id)
+        return kept_input if kept_input.path.exists() and not whole.path.exists() else whole
+
     def run_folders(self, pipeline: str) -> Iterator[RunFolder]:
         """Newest first, without those that `gc` has removed."""
         folders = (self.run_folder(pipeline, run_id) for run_id in self.operations.run_ids(pipeline))

@@ -1,14 +1,14 @@
-"""What a `read` step has taken, by content."""
+"""What a `read` step last took under each name. It spares reading a file whose size and stamp are unchanged."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
-from noeva_dagster.state.operations import Operations, Rows
-from noeva_dagster.state.tables import other_contents, taken_files
+from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.tables import taken_files
 
 
 @dataclass(frozen=True)
@@ -26,31 +26,16 @@ class Ledger:
 
     def take(self, files: Sequence[Mapping[str, Any]], run_id: str, arrival: int) -> None:
         """A run on older input leaves alone what a later one took."""
-        entries = self.entries()
-        later = {name for name, entry in entries.items() if entry.arrival > arrival}
-        common = {"pipeline": self.pipeline, "step": self.step, "run_id": run_id, "arrival": arrival}
-        rows = [{**file, **common, "as_of": time.time()} for file in files]
-        self.operations.put(taken_files, *(row for row in rows if row["name"] not in later))
-        changed = (row for row in rows if row["name"] in entries and row["sha256"] != entries[row["name"]].sha256)
-        older = (row if row["name"] in later else entries[row["name"]]._asdict() for row in changed)
-        self._add_contents({**row, "version": None} for row in older if row["sha256"])
+        later = {name for name, entry in self.entries().items() if entry.arrival > arrival}
+        taken = {"run_id": run_id, "arrival": arrival, "as_of": time.time()}
+        self.note([{**file, **taken} for file in files if file["name"] not in later])
 
-    def other_contents(self) -> Rows:
-        """What was taken before under a name, and, with no `run_id`, the copies that were left."""
-        return self.operations.find(other_contents, pipeline=self.pipeline, step=self.step)
-
-    def left_as_copies(self, files: Iterable[tuple[str, str, int, str]]) -> None:
-        """The name, SHA-256, size and version of each, so that none is read again."""
-        keys = "name", "sha256", "size", "version"
-        self._add_contents(dict(zip(keys, file, strict=True), run_id=None) for file in files)
-
-    def _add_contents(self, files: Iterable[Mapping[str, Any]]) -> None:
+    def note(self, entries: Sequence[Mapping[str, Any]]) -> None:
         own = {"pipeline": self.pipeline, "step": self.step}
-        if rows := [{name: {**file, **own}[name] for name in other_contents.c.keys()} for file in files]:  # noqa: SIM118
-            self.operations.put(other_contents, *rows)
+        self.operations.put(taken_files, *({**entry, **own} for entry in entries))
 
     def seen_again(self, files: Sequence[tuple[str, str, str | None]]) -> None:
-        """The name, SHA-256 and new version of files delivered again unchanged, so that none is read a third time."""
+        """Notes the name, SHA-256 and new stamp of files that are unchanged, so that none is read a third time."""
         if files:
             same = [taken_files.c[key] == sa.bindparam(f"its_{key}") for key in ("name", "sha256")]
             change = taken_files.update().filter_by(pipeline=self.pipeline, step=self.step).where(*same)

@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.model.records import DEAD_STREAM, LINE, ROW, one_after_another, pick, step_of, take
+from noeva_dagster.model.records import DEAD_STREAM, LINE, LISTING_STREAM, ROW, one_after_another, pick, step_of, take
 from noeva_dagster.state import checksums
 from noeva_dagster.state.batches import Batches, conformed
 from noeva_dagster.state.checksums import Damaged, write_checked
@@ -218,6 +218,18 @@ class RunFolder:
     def streams(self, step: str) -> list[str]:
         """All that it has stored so far, and their parts."""
         return [path.stem for path in checksums.stored_files(self.path, f"{step}.*parquet")]
+
+    def sources(self) -> list[str]:
+        """The steps that have read files here."""
+        listings = checksums.stored_files(self.path, f"*{LISTING_STREAM}.parquet")
+        return [step_of(path.name) for path in listings]
+
+    def link_input(self, run: "RunFolder") -> None:
+        """Takes over all that a replay needs of that run."""
+        checksums.link_checked(run.path / ".inputs.json", self.path / ".inputs.json")
+        for step in run.sources():
+            self.link_step(step, run)
+        checksums.flush_checked([self.path / ".inputs.json", *checksums.stored_files(self.path, "[!.]*")])
 
     def stored_schema(self, stream: str) -> pl.Schema:
         path = self._parquet(stream)

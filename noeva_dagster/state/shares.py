@@ -6,15 +6,18 @@ shares up again.
 
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from noeva_dagster.model.records import digest
+from noeva_dagster.state import checksums
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.operations import Operations, Rows
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.share_folder import STEP as STEP
+from noeva_dagster.state.share_folder import ShareFolder
 from noeva_dagster.state.tables import shares
 
-STEP = "step"  # what the step is called in a share's folder, whatever its name
 SNAPSHOT = ".snapshot"  # starts the ending of each stream that a snapshot is made of
 LASTING = "lasting"  # in the note of a share that no snapshot stands for, and that is therefore never removed
 DEPENDENT = "dependent"  # in the note of a share whose run gave rows that only other arrivals still have
@@ -47,6 +50,13 @@ class Shares:
         folders = list(self.by_arrival().values())
         return folders[-1] if folders else None
 
+    def is_lasting(self) -> bool:
+        """Any share says so. Where none can be read, it is safer to think so."""
+        for share in reversed(self.by_arrival().values()):
+            with suppress(checksums.Damaged):
+                return bool(share.note(STEP).get(LASTING))
+        return True
+
     def by_arrival(self) -> dict[int, RunFolder]:
         return {arrival: self._folder(share.run_id) for arrival, share in self._shares().items()}
 
@@ -66,7 +76,7 @@ class Shares:
 
     def stage(self, run: RunFolder, step: str) -> None:
         """Links what the step stored in that run into a share's folder, where it outlives the run at no cost."""
-        folder = self._folder(run.run_id)
+        folder = RunFolder(self._path / run.run_id)
         if folder.path.exists():
             return
         run.flush(step)
@@ -86,8 +96,7 @@ class Shares:
         every = self._shares()
         snapshots = [arrival for arrival, share in every.items() if share.has_snapshot]
         first = max((each for each in snapshots if all(each < other for other in replayable)), default=-1)
-        latest = self.latest()
-        if latest and latest.note(STEP).get(LASTING):
+        if self.is_lasting():
             first = -1
         needless = set(snapshots[:-1]) - {first, *replayable}
         operations.delete(shares, shares.c.arrival < first, **self._key)
@@ -97,8 +106,12 @@ class Shares:
             if path.name not in kept:
                 shutil.rmtree(path)
             elif kept[path.name] in needless:
-                for stream in (path / f"{STEP}.parquet", *path.glob(f"{STEP}{SNAPSHOT}*")):
-                    stream.unlink(missing_ok=True)
+                for file in (path / f"{STEP}.parquet", *checksums.stored_files(path, f"{STEP}{SNAPSHOT}*")):
+                    checksums.remove_checked(file)
+
+    def damaged(self) -> dict[int, str]:
+        """By arrival, the run of each share that is damaged or gone, and that its run's folder cannot supply."""
+        return {arrival: share.run_id for arrival, share in self.by_arrival().items() if not share.is_intact(STEP)}
 
     def _shares(self) -> dict[int, _Share]:
         """By arrival, in order."""
@@ -114,7 +127,8 @@ class Shares:
         return dict(sorted(found.items()))
 
     def _folder(self, run_id: str) -> RunFolder:
-        return RunFolder(self._path / run_id)
+        run = self._home.run_folder(self._key["pipeline"], run_id)
+        return ShareFolder(self._path / run_id, run, self._key["step"])
 
 
 def latest_shares(operations: Operations, pipeline: str) -> Rows:
@@ -130,3 +144,10 @@ def dependent_runs(home: Home, pipeline: str, passes: Sequence[Pass] = ()) -> di
         for arrival, share in Shares(home, pipeline, row["step"], passes).by_arrival().items()
         if share.note(STEP).get(DEPENDENT)
     }
+
+
+def lasting_shares(home: Home, pipeline: str) -> Rows:
+    """Those of the steps that keep every share, as a book does."""
+    steps = [row["step"] for row in latest_shares(home.operations, pipeline)]
+    lasting = [step for step in steps if Shares(home, pipeline, step).is_lasting()]
+    return [row for row in home.operations.find(shares, pipeline=pipeline) if row["step"] in lasting]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.state.operations import Operations
-from noeva_dagster.state.tables import feeds, moves, other_contents, shares, statements, step_keys, taken_files
+from noeva_dagster.state.tables import feeds, file_versions, moves, shares, statements, step_keys, taken_files
 
 
 class StepIdentity(NamedTuple):
@@ -50,7 +50,7 @@ class StepKeys:
         if not (changed := [row for row in rows if row != dict(self._stored.get(row["step"], {}))]):
             return
         with self._operations.transaction() as operations:
-            for table in (taken_files, other_contents, moves, shares, feeds, statements) if emptied else ():
+            for table in (taken_files, file_versions, moves, shares, feeds, statements) if emptied else ():
                 operations.delete(table, table.c.step.in_(emptied), pipeline=self._pipeline)
             operations.delete(
                 step_keys, step_keys.c.name.in_([row["name"] for row in changed]), pipeline=self._pipeline

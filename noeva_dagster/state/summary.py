@@ -123,8 +123,9 @@ class Summary(BaseModel):
     steps: list[StepReport]
     error: str | None = None
     records_from: str | None = None  # the earlier run whose records this one went on from
-    replayed: list[str] | None = None  # of a replay: each run whose input it took, oldest first
+    replayed: list[str] | None = None  # each earlier run whose input it took, oldest first
     fixes_delivered: int | None = None
+    waiting: list[str] | None = None  # open questions and what is due, which make a run partial
     dry_run: bool | None = None
     notes: list[str] | None = None  # how a dry run differs from a real one
     warnings: list[str] | None = None  # hooks and handlers that failed

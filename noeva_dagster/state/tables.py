@@ -93,14 +93,27 @@ step_keys = sa.Table(
     sa.Column("has_state", sa.Boolean, nullable=False),
 )
 
-# Which file each name last stood for, whether or not it was taken.
-known_files = sa.Table(
-    "known_files",
+# Every version of every file that a `read` step has seen. `state/file_versions.py` explains the columns.
+file_versions = sa.Table(
+    "file_versions",
     metadata,
     sa.Column("pipeline", sa.String, primary_key=True),
-    sa.Column("step", sa.String, primary_key=True),
-    sa.Column("name", sa.String, primary_key=True),
-    sa.Column("origin", sa.String),  # null once the file has been renamed
+    sa.Column("origin", sa.String, primary_key=True),
+    sa.Column("step", sa.String, nullable=False),
+    sa.Column("number", sa.BigInteger, nullable=False),
+    sa.Column("name", sa.String, nullable=False),
+    sa.Column("sha256", sa.String),
+    sa.Column("size", sa.BigInteger),
+    sa.Column("modified", sa.Double),
+    sa.Column("arrival", sa.BigInteger, nullable=False),
+    sa.Column("progress", sa.String, nullable=False),
+    sa.Column("has_name", sa.Boolean, nullable=False),
+    sa.Column("is_refused", sa.Boolean, nullable=False),
+    sa.Column("is_out", sa.Boolean, nullable=False),
+    sa.Column("copy_of", sa.String),
+    sa.Column("copy_choice", sa.String),
+    sa.Column("successor", sa.String),
+    sa.Column("succession", sa.String),
 )
 
 # The ledger: what each `read` step last took under each name.
@@ -117,19 +130,6 @@ taken_files = sa.Table(
     sa.Column("as_of", sa.Double, nullable=False),  # when it was taken, in seconds since 1970
     sa.Column("arrival", sa.BigInteger),
     sa.Column("origin", sa.String),
-)
-
-# What a name held before the ledger's entry for it, and the copies that `only_new: content` left.
-other_contents = sa.Table(
-    "other_contents",
-    metadata,
-    sa.Column("pipeline", sa.String, primary_key=True),
-    sa.Column("step", sa.String, primary_key=True),
-    sa.Column("name", sa.String, primary_key=True),
-    sa.Column("sha256", sa.String, primary_key=True),
-    sa.Column("size", sa.BigInteger),
-    sa.Column("version", sa.String),  # of a copy
-    sa.Column("run_id", sa.String),  # null for a copy, which no run took
 )
 
 # Each file that `read.after` has moved, or is to move. `state/moves.py` explains the columns.

@@ -161,6 +161,17 @@ class Table:
         chosen = f"select {', '.join(f'i{n}' for n in range(len(ids)))} from ({found}) f where nth <= times"
         return int(self.execute(f"delete from {self.sql} where ({listed(self._row_id)}) in ({chosen})").rowcount)
 
+    def holding(self, rows: pl.DataFrame) -> pl.Series:
+        """The positions of the rows that the table has. Of twins, as many as it has."""
+        self.put_on_stage(rows)
+        ours, theirs = self._comparable(self.on_stage(rows.columns)), self._comparable(of("t", rows.columns))
+        twin = f"row_number() over (partition by {', '.join(ours)} order by n)"
+        wanted = f"select n, {_aliased(ours, 'v')}, {twin} as nth from {self.stage} s"
+        held = f"select {_aliased(theirs, 'v')}, count(*) as times from {self.sql} t group by {', '.join(theirs)}"
+        same = " and ".join(f"w.v{n} {self.equals} h.v{n}" for n in range(len(ours)))
+        found = self.execute(f"select w.n from ({wanted}) w join ({held}) h on {same} where nth <= times order by w.n")
+        return pl.Series([row[0] for row in found], dtype=pl.UInt32)
+
     @contextmanager
     def watching(self, names: Sequence[str]) -> Iterator[list[tuple[int, list[str | None]]]]:
         """Once the block has ended, the list has each row that went or came: how often, and its values as text."""

@@ -6,14 +6,20 @@ import polars as pl
 
 from noeva_dagster.model.errors import StepError, counted
 from noeva_dagster.steps.load.given import AT, NTH, SOURCE, texts, unmarked
-from noeva_dagster.steps.load.ledger import LEDGER, Entry, refused_places
-from noeva_dagster.steps.load.loading import Loading, files_of
+from noeva_dagster.steps.load.ledger import Entry, refused_places
+from noeva_dagster.steps.load.loading import Loading, files_of, home_is_older
 
 _HASH, _TWIN = "hash", "twin"
 
 
 class Replace(Loading):
     def change_table(self) -> None:
+        unknown = [entry for entry in self.plan.earlier.values() if entry.loaded and not self.plan.is_known(entry)]
+        changed = [
+            entry for entry in unknown if not (entry.source in self.due and self.is_same(self.due[entry.source]))
+        ]
+        if changed and self.context.position.after_merge and not self.context.run.force:
+            raise home_is_older(self.table.name, changed, "To replace the table all the same")
         if not self.plan.later:
             self.figures["deleted"] = self.table.clear()
             for rows in self.given.rows():
@@ -35,38 +41,46 @@ class Append(Loading):
         """Takes out what is no longer given, and gives the positions of the rows that the table lacks."""
         same = {source for source, entry in self.due.items() if self.is_same(entry)}
         old = [entry for source, entry in self.plan.earlier.items() if source not in same and entry.loaded]
-        if lost := [entry for entry in old if not self.kept.has(entry)]:
-            raise StepError(
-                f"the table has rows from {files_of(lost)} that must give way, and this home has no copy to find "
-                "them by. Restore the home; or empty the table; or delete those rows by hand, and the file's row in "
-                f"`{LEDGER}` too"
-            )
+        lost = [entry for entry in old if not self.kept.has(entry)]
+        old = [entry for entry in old if entry not in lost]
         new = self.positions_of(self.due.keys() - same)
+        if old:
+            new = self._exchange(old, new)
+        if lost:
+            new = self._lacking(new, lost)
         refused = refused_places({source: self.plan.earlier[source] for source in same})
         again = self.given.index.join(refused, on=[SOURCE, NTH])[AT]
-        wanted = pl.concat([self._exchange(old, new) if old else new, again])
+        wanted = pl.concat([new, again])
         self.figures["unchanged"] = sum(entry.row_count for entry in self.due.values()) - len(wanted)
         return wanted
+
+    def _lacking(self, new: pl.Series, lost: Sequence[Entry]) -> pl.Series:
+        """With no copy of the earlier rows, only the table can say which of these it has already."""
+        batches = list(self.given.rows(new))
+        held = new.clear()
+        if batches:
+            rows = pl.concat(batches)
+            held = rows[AT].gather(self.table.holding(unmarked(rows)))
+        if len(held) < sum(entry.loaded for entry in lost) and not self.context.run.force:
+            raise home_is_older(self.table.name, lost, "To leave those rows, and add only what the table lacks")
+        return new.filter(~new.is_in(held.implode()))
 
     def _exchange(self, old: Sequence[Entry], new: pl.Series) -> pl.Series:
         names = list(self.given.fields) or [name for rows in self.kept.rows(old[:1]) for name in unmarked(rows).columns]
         before = _twins([texts(rows, names).hash() for rows in self.kept.rows(old)])
         now = _twins([texts(rows, names).hash() for rows in self.given.rows(new)]).with_columns(new.sort())
         going = before.with_row_index(AT).join(now, on=[_HASH, _TWIN], how="anti")[AT].implode()
-        start, missing, versions = 0, 0, set[str]()
+        start = missing = 0
         for rows in self.kept.rows(old):
             start, rows = start + rows.height, rows.with_row_index(AT, start).filter(pl.col(AT).is_in(going))
             if rows.height:
                 self.figures["deleted"] += (found := self.table.delete(self.fitted(rows)))
                 missing += rows.height - found
-                versions |= {*rows[SOURCE].unique()} - self.due.keys()
         if missing and not self.context.run.force:
             raise StepError(
                 f"{counted(missing, 'row')} from {files_of(old)} must give way, and the table no longer has them as "
                 "they were loaded. If they were edited, they would be there twice. To go on, run once with --force"
             )
-        if replaced := [entry for entry in old if entry.source in versions]:
-            self.context.warn(f"rows that only an earlier version had are taken out: {files_of(replaced)}")
         return now.join(before, on=[_HASH, _TWIN], how="anti")[AT]
 
 

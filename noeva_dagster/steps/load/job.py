@@ -3,19 +3,22 @@
 import csv
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 
 from noeva_dagster.clients.tables.table import Table
 from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.planner import Cause, DeliveryMark
 from noeva_dagster.model.errors import StepError, nearest, printable
+from noeva_dagster.model.records import slot_of
+from noeva_dagster.state.manifest import Manifest, Output, Presence
 from noeva_dagster.state.summary import Change
 from noeva_dagster.steps.load.append import Append, Replace
 from noeva_dagster.steps.load.given import Given
 from noeva_dagster.steps.load.kept import Kept
 from noeva_dagster.steps.load.ledger import Entry, Ledger
 from noeva_dagster.steps.load.loading import Loading
-from noeva_dagster.steps.load.plan import Plan
+from noeva_dagster.steps.load.plan import ORIGINALS, LoadPlan
 from noeva_dagster.steps.load.upsert import Upsert
 from noeva_dagster.steps.write.guards import shrinks
 
@@ -30,16 +33,22 @@ class Job:
         key: Sequence[str],
         shrink_limit: Decimal | None,
         target: str,
+        manifest: Manifest,
         context: StepContext,
     ) -> None:
         self._given, self._mode, self._key, self._shrink_limit = given, mode, key, shrink_limit
         self._target, self._context, self.kept = target, context, Kept(context)
+        self._manifest = manifest
+        self._noted: list[Output] = []  # what the home's manifest said before
+        self.is_passed_over = False  # a later run has replaced the table, and its rows stay
+        self._outputs: list[Output] = []  # what the table holds once the transaction is committed
         self.needless: set[str] = set()  # the kept files that no entry names any more
 
     def load(self, table: Table) -> Loading:
         context, run, given = self._context, self._context.run, self._given
         ledger = Ledger(table, run.pipeline, run.home.profile, context.key)
-        plan = Plan(self._entries(ledger, table), {*given.files.values()}, self._mode, context)
+        noted = [output for output in self._manifest.outputs() if output.step == context.key]
+        plan = LoadPlan(self._entries(ledger, table), noted, {*given.files.values()}, self._mode, context)
         if plan.later and self._mode == "replace" and not run.leaves_later:
             raise StepError(
                 f"these records would replace a later delivery: {table.name}, by run {plan.later.run_id}. Replay "
@@ -54,16 +63,51 @@ class Job:
         with ExitStack() as stack:
             self._changes = stack.enter_context(table.watching(self._names)) if is_watched else []
             entries = loading.run()
-        before, now = loading.figures["deleted"], loading.figures["inserted"]
-        if self._mode == "replace" and (limit := self._shrink_limit) is not None and shrinks(before, now, limit):
-            raise StepError(
-                f"{table.name} would shrink from {before:,} rows to {now:,}, and `max_shrink` is {limit}%. It is left "
-                "as it was. If this is right, run once with --allow-shrink"
-            )
+        self._refuse_to_shrink(table.name, plan, loading)
+        self._noted = noted
+        self._outputs = [plan.as_output(entry) for entry in entries if entry.arrival != ORIGINALS]
+        self.is_passed_over = self._mode == "replace" and plan.later is not None
         ledger.save(entries)
         table.check_deferred()
         self.needless = {entry.kept for entry in ledger.entries.values()} - {entry.kept for entry in entries}
         return loading
+
+    def _refuse_to_shrink(self, table: str, plan: LoadPlan, loading: Loading) -> None:
+        """An append is guarded where rows go only because a newer snapshot, or a merge, no longer has them."""
+        counts = []
+        if self._mode == "replace":
+            counts.append((table, loading.figures["deleted"], loading.figures["inserted"]))
+        for source, old in plan.earlier.items():
+            is_whole_state = self._context.position.after_merge and not old.file and plan.is_known(old)
+            if self._mode == "append" and (is_whole_state or plan.causes.get(source) is Cause.SUPERSEDED):
+                successors = (
+                    new
+                    for new in loading.due.values()
+                    if slot_of(new.source) == slot_of(source) or new.file == old.file
+                )
+                what = f"the rows of {old.file or f'`{old.reader}`'} in {table}"
+                counts.append((what, old.loaded, sum(new.row_count for new in successors)))
+        for what, before, now in counts:
+            if self._shrink_limit is not None and shrinks(before, now, self._shrink_limit):
+                raise StepError(
+                    f"{what} would shrink from {before:,} rows to {now:,}, and `max_shrink` is {self._shrink_limit}%. "
+                    "The table is left as it was. If this is right, run once with --allow-shrink"
+                )
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """Around the commit, so that the home knows of a load whatever fails afterwards."""
+        before, after = set(self._noted), set(self._outputs)
+        names = {output.name for output in before}
+        intended = [output._replace(presence=Presence.INTENDED) for output in after if output.name not in names]
+        figures = self._loading.figures
+        if intended or figures.total() > figures["unchanged"]:
+            DeliveryMark(self._context).set()
+        if intended:
+            self._manifest.update((), intended)
+        yield
+        if before != after:
+            self._manifest.update([*before, *intended], self._outputs)
 
     def _entries(self, ledger: Ledger, table: Table) -> Mapping[str, Entry]:
         """With `only_new`, an empty table may be one that others take rows from, and must not get them twice."""

@@ -11,25 +11,34 @@ import polars as pl
 from noeva_dagster.clients.tables.columns import Refusals
 from noeva_dagster.clients.tables.table import Table
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.model.errors import cut
+from noeva_dagster.model.errors import StepError, cut
+from noeva_dagster.model.questions import Question
 from noeva_dagster.model.records import digest
 from noeva_dagster.steps.load.given import AT, NTH, SOURCE, Given, unmarked
 from noeva_dagster.steps.load.kept import Kept
 from noeva_dagster.steps.load.ledger import Entry
-from noeva_dagster.steps.load.plan import Plan
+from noeva_dagster.steps.load.plan import LoadPlan
 
 LATER = "a later run's delivery"
 
 
 class Loading:
     def __init__(
-        self, table: Table, given: Given, plan: Plan, kept: Kept, context: StepContext, target: str, key: Sequence[str]
+        self,
+        table: Table,
+        given: Given,
+        plan: LoadPlan,
+        kept: Kept,
+        context: StepContext,
+        target: str,
+        key: Sequence[str],
     ) -> None:
         """`target` tells the table from those of other databases."""
         self.table, self.given, self.plan, self.kept = table, given, plan, kept
         self.context, self.target, self.key = context, target, key
         self.figures = Counter(dict.fromkeys(("inserted", "updated", "deleted", "unchanged"), 0))
         self.refused: Refusals = {}
+        self.question: Question | None = None  # all its rows wait for the answer
         self.dropped: dict[str, pl.Series] = {}  # by why, the positions of rows that another stands for
 
     def change_table(self) -> None:
@@ -37,9 +46,10 @@ class Loading:
 
     def run(self) -> list[Entry]:
         """The ledger's entries from now on."""
+        if self.plan.rivals and not self._is_answered():
+            return list(self.plan.others.values())
         if self.plan.left and len(left := self.positions_of(self.plan.left)):
             self.dropped[LATER] = left
-            self.context.warn("a later run has loaded these files, or newer ones in their place, and its rows stay")
         with ThreadPoolExecutor(1) as meanwhile:
             self._described = meanwhile.submit(self._describe)
             keeping = meanwhile.submit(self._keep)
@@ -49,6 +59,15 @@ class Loading:
         refused = dict(self.given.index[at].group_by(SOURCE).agg(NTH).rows()) if len(at) else {}
         due = [replace(entry, refused=json.dumps(refused.get(source, []))) for source, entry in self.due.items()]
         return [*self.plan.others.values(), *due]
+
+    def _is_answered(self) -> bool:
+        question = self.plan.question()
+        first = next(records for _, records in self.given.records() if records.height).row(0, named=True)
+        choice = self.context.answers.to(question, first)
+        self.plan.settle(choice)
+        if choice is None:
+            self.question = question
+        return choice is not None
 
     @property
     def due(self) -> dict[str, Entry]:
@@ -97,3 +116,11 @@ class Loading:
 
 def files_of(entries: Sequence[Entry]) -> str:
     return cut(", ".join(dict.fromkeys(entry.file or f"`{entry.reader}`" for entry in entries)), 300)
+
+
+def home_is_older(table: str, entries: Sequence[Entry], with_force: str) -> StepError:
+    return StepError(
+        f"{table} has rows from {files_of(entries)} that run {entries[0].run_id[:8]} loaded, and this home has no copy "
+        "of them. It is older than the table, as after a restore, or was lost. Put back the input files that were "
+        f"taken since, and make any fixes again. {with_force}, run once with --force"
+    )

@@ -15,6 +15,9 @@ from noeva_dagster.steps.load.loading import Loading
 
 
 def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[], object]) -> Iterator[Outcome]:
+    if loading.question:
+        yield from _waiting(loading, figures)
+        return
     given, refused = loading.given, pl.Series(sorted(loading.refused), dtype=pl.UInt32)
     for number, (start, records) in enumerate(given.records(), 1):
         end = start + records.height
@@ -30,6 +33,18 @@ def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[],
             "selection": Selection(passes.arg_true()),
         }
         yield Outcome(**parts) if number < len(given) else Provisional(**parts, figures=figures, confirm=confirm)
+
+
+def _waiting(loading: Loading, figures: dict[str, Any]) -> Iterator[Outcome]:
+    """The first row stands for them all."""
+    assert loading.question
+    for start, records in loading.given.records():
+        asked = [loading.question.as_refused(records.head(1))] if start == 0 and records.height else []
+        others = identity_of(records.slice(len(asked))).with_columns(pl.lit("the open question").alias(WHY))
+        own_figures = figures if asked else {}
+        yield Outcome(
+            records.clear(), asked, others.height, records_in=records.height, dropped=[others], figures=own_figures
+        )
 
 
 def _between(positions: pl.Series, start: int, end: int) -> pl.Series:

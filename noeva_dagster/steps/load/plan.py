@@ -1,13 +1,16 @@
-"""Which files this run loads, and what each of them takes the place of."""
+"""Which files this run loads, and which entries of the ledger give way to them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.planner import Action, Cause, Planner, Sources
 from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.questions import Question
 from noeva_dagster.model.records import (
     KEY,
+    LISTING_STREAM,
     ORIGIN,
     content_of,
     digest,
@@ -16,128 +19,220 @@ from noeva_dagster.model.records import (
     variant_of,
 )
 from noeva_dagster.state.dead_letters import UNREADABLE
-from noeva_dagster.steps.load.ledger import LEDGER, Entry
+from noeva_dagster.state.manifest import Output
+from noeva_dagster.steps.load.ledger import Entry
 
 ORIGINALS = -1  # the arrival of rows that the table had before an upsert changed them
+NEW_TOTALS, ADD, REPLACE = "new_totals", "add", "replace"
 
 
-class Plan:
-    """`due` are this run's files, by source, and `left` those that a later run has dealt with. `earlier` are the
-    entries whose rows give way to those that are due, and `others` the entries that stay."""
+class LoadPlan:
+    """All its parts are by source.
+
+    `due` are this run's files, and `left` those that a later run has dealt with. `earlier` are the entries whose rows
+    give way to those that are due, and `others` the entries that stay.
+    """
 
     def __init__(
-        self, entries: Mapping[str, Entry], with_rows: Collection[str], mode: str, context: StepContext
+        self,
+        entries: Mapping[str, Entry],
+        noted: Iterable[Output],
+        with_rows: Collection[str],
+        mode: str,
+        context: StepContext,
     ) -> None:
-        self._context, self._mode, run = context, mode, context.run
-        self._runs = {row["id"]: row for row in run.home.operations.runs(run.pipeline)}
+        """`noted` is the home's manifest of the table, which knows the files behind totals."""
+        self._context = context
+        self._mode = mode
+        run = context.run
+        self._runs = set(run.home.operations.run_ids(run.pipeline))
+        self._files = Sources.of(context, self._unread())
+        self._noted = {output.name: output for output in noted}
         self.others = dict(entries)
         self.earlier: dict[str, Entry] = {}
         self.due: dict[str, Entry] = {}
+        self.left: set[str] = set()
         self.sources: dict[str, str] = {}  # by file, what the ledger knows it as
-        self._replacing: set[str] = set()
+        self.causes: dict[str, Cause | None] = {}  # why each of `earlier` gives way
+        self.rivals: dict[str, Entry] = {}  # totals that may or may not stand for the same rows as this run's
         self._add_files(with_rows)
-        later = [entry for entry in entries.values() if self.is_later(entry)]
-        self.later = max(later, key=self.order, default=None)
-        self.left = {*self.due} if mode == "replace" and later else self._overtaken_by(later)
-        self.due = {source: entry for source, entry in self.due.items() if source not in self.left}
-        if not (mode == "replace" and later):
-            self._find_renamed()
-            self._find_earlier()
+        self.later = max(filter(self.is_later, entries.values()), key=self.order, default=None)
+        if mode != "replace":
+            self._follow_planner()
+            self._find_those_of_unknown_runs()
+        elif self.later:
+            self.left, self.due = set(self.due), {}
+        else:
+            self.earlier, self.others = self.others, {}
+
+    def is_known(self, entry: Entry) -> bool:
+        """False for a load by a run that this home does not know, since it was lost or restored."""
+        return entry.run_id in self._runs
 
     def order(self, entry: Entry) -> tuple[int, int, int]:
         """Arrivals are numbered by the home, so those of runs that it does not know are older than all its own."""
-        return -1 if entry.arrival == ORIGINALS else entry.run_id in self._runs, entry.arrival, entry.place
+        return -1 if entry.arrival == ORIGINALS else self.is_known(entry), entry.arrival, entry.place
 
     def is_later(self, entry: Entry) -> bool:
         run = self._context.run
         is_todays = self._context.position.after_merge and run.is_replay  # which stands for later arrivals too
-        goes_back = run.force and self._mode == "replace"
-        return entry.run_id in self._runs and entry.arrival > run.arrival and not (is_todays or goes_back)
+        goes_back = run.force and self._mode == "replace" and not run.leaves_later
+        return self.is_known(entry) and entry.arrival > run.arrival and not (is_todays or goes_back)
+
+    def as_output(self, entry: Entry) -> Output:
+        arrival = entry.arrival if self.is_known(entry) else 0
+        key = self._context.key
+        return Output(entry.source, entry.fingerprint, entry.loaded, key, entry.run_id, arrival, self._behind(entry))
+
+    def _behind(self, entry: Entry) -> tuple[str, ...]:
+        """The file versions that its rows came from. The rows of a book have a life of their own."""
+        context = self._context
+        if not self._is_made(entry):
+            return (file_origin(entry.source),)
+        if entry.run_id != context.run.folder.run_id:
+            noted = self._noted.get(entry.source)
+            return (noted.sources or ()) if noted else self._read_by(entry.run_id)
+        if context.position.after_merge or self._mode != "append":
+            return ()
+        steps = context.position.new_files_from if context.position.only_new else context.position.sound_sources()
+        return tuple(origin for origin in sorted(self._files.carried) if context.source_files[origin].step in steps)
+
+    def _read_by(self, run_id: str) -> tuple[str, ...]:
+        """A home of format 2 did not note the files behind totals, but their run may still be kept."""
+        run, position = self._context.run, self._context.position
+        if position.only_new or position.after_merge or self._mode != "append":
+            return ()
+        folder = run.home.run_folder(run.pipeline, run_id)
+        listings = (folder.name_of(key) + LISTING_STREAM for key in position.sound_sources())
+        return tuple(origin for each in filter(folder.has_records, listings) for origin in folder.records(each)[ORIGIN])
+
+    def _is_made(self, entry: Entry) -> bool:
+        """Whether a step made its rows, such as totals, or the file that they were read from."""
+        made = self._context.source_files.get(file_origin(entry.source))
+        return not entry.file or (made is not None and file_origin(entry.source) not in self._files.standings)
 
     def _add_files(self, with_rows: Collection[str]) -> None:
         context, run = self._context, self._context.run
-        variant = "".join(variant_of(run.folder.note(name).get("mark", "")) for name in context.position.parsers)
         places = {origin: place for place, origin in enumerate(context.source_files)}
-        unread, with_origin = self._unread(), {file_origin(file) for file in with_rows}
-        empty = places.keys() - with_origin - unread
-        for file in sorted(
-            {*with_rows, *(each + variant if context.source_files[each].name else each for each in empty)}
-        ):
-            if (arrived := context.source_files.get(origin := file_origin(file))) is None:
+        is_of_whole_inbox = not (context.position.only_new or context.position.after_merge)
+        for file in sorted(with_rows):
+            arrived = context.source_files.get(file_origin(file))
+            if arrived is None:
                 raise StepError("these rows do not say which file they came from, so they cannot be loaded just once")
             source = file
-            if not (arrived.name or context.position.only_new or context.position.after_merge):
-                source = f"{slot_of(file)}-{digest(*sorted(places))}"  # the totals of other files are another version
+            if is_of_whole_inbox and not arrived.name:  # the totals of other files are other rows
+                given = (origin for origin, each in context.source_files.items() if each.is_given)
+                source = f"{slot_of(file)}-{digest(*sorted(given))}"
             self.sources[file] = source
-            if arrived.replaces and self._mode == "append":
-                self._replacing.add(source)
-            if file in with_rows or source in self.others or source in self._replacing:
-                self.due[source] = Entry(
-                    source, arrived.step, arrived.name, run.folder.run_id, run.arrival, places[origin]
-                )
+            place = places[file_origin(file)]
+            self.due[source] = Entry(source, arrived.step, arrived.name, run.folder.run_id, run.arrival, place)
 
     def _unread(self) -> set[str]:
         """A file that was refused as a whole says nothing of its rows."""
-        letters = self._context.letters_upstream().values()
-        kinds = (
-            each.select(ORIGIN, "code", pl.col("row").is_null() & pl.col(KEY).is_null()).unique() for each in letters
+        is_whole = pl.col("row").is_null() & pl.col(KEY).is_null()
+        found: set[str] = set()
+        for letters in self._context.letters_upstream().values():
+            origins = letters.filter(is_whole | (pl.col("code") == UNREADABLE)).select(ORIGIN).unique().collect()
+            found.update(map(file_origin, origins[ORIGIN]))
+        return found
+
+    def _follow_planner(self) -> None:
+        context = self._context
+        is_append = self._mode == "append"
+        planner = Planner(
+            context.key, context.run.arrival, self._files, self._is_own, overwrites=True, drops_superseded=is_append
         )
-        return {
-            file_origin(origin)
-            for each in kinds
-            for origin, code, is_whole in each.collect().rows()
-            if is_whole or code == UNREADABLE
-        }
+        delivered = [self.as_output(entry) for entry in self.others.values() if entry.arrival != ORIGINALS]
+        plan = planner.plan([self.as_output(entry) for entry in self.due.values()], delivered)
+        for change in plan.changes:
+            if change.action is Action.LEAVE or (change.old is None and self._has_later_totals(change.new, delivered)):
+                self.left.add(change.new.name)
+                del self.due[change.new.name]
+            elif change.old:
+                self._give_way(change.old.name, change.cause)
+        variants = self._variants()
+        for old, cause in plan.removals:
+            is_other_table = bool(self.others[old.name].file) and variant_of(old.name) not in variants
+            if cause is Cause.WITHDRAWN or not (is_other_table or self._are_totals_left(old)):
+                self._give_way(old.name, cause)
+        if self._has_new_totals():
+            staying = (old for old in delivered if old.name in self.others and not self.others[old.name].file)
+            doubtful = (old for old in staying if planner.is_partly_remade(old) or (old.records and not old.sources))
+            self.rivals = {old.name: self.others[old.name] for old in doubtful}
 
-    def _marks(self, entry: Entry) -> Iterator[object]:
-        """What a file shares with its other versions, and with a file that was renamed to its name."""
-        yield slot_of(entry.source), variant_of(entry.source)
-        if entry.file:
-            yield entry.reader, entry.file, variant_of(entry.source)
-
-    def _overtaken_by(self, later: Collection[Entry]) -> set[str]:
-        sources, marks = {entry.source for entry in later}, {mark for entry in later for mark in self._marks(entry)}
-        replaced = (source for source in self._replacing if not marks.isdisjoint(self._marks(self.due[source])))
-        return {*(self.due.keys() & sources), *replaced}
-
-    def _find_renamed(self) -> None:
-        """A new home gives another slot to a file that was renamed, so there it is known by its content."""
-        unknown = (entry for entry in self.others.values() if entry.file and entry.run_id not in self._runs)
-        by_content = {content_of(entry.source): entry for entry in unknown if entry.source not in self.due}
-        for source in sorted(self.due.keys() - self.others.keys()):
-            if entry := by_content.pop(content_of(source), None):
-                self.earlier[source] = self.others.pop(entry.source)
-
-    def _find_earlier(self) -> None:
-        run = self._context.run
-        replaced = {
-            mark for source, entry in self.due.items() if source in self._replacing for mark in self._marks(entry)
-        }
-        present = {slot_of(source) for source in self.sources.values()}
-        for source, entry in list(self.others.items()):
-            if source in self.left:
-                continue
-            version, *name = (mark in replaced for mark in self._marks(entry))
-            is_overwritten = any(name) and slot_of(source) not in present
-            if self._mode == "replace" or self._is_void(entry) or source in self.due or version or is_overwritten:
-                self.earlier[source] = self.others.pop(source)
-            if is_overwritten:  # noted, so that no replay brings it back
-                self.others[source] = Entry(source, entry.reader, "", run.folder.run_id, run.arrival, 0)
-
-    def _is_void(self, entry: Entry) -> bool:
-        """With `only_new`, rows that a step made belong to one arrival. If that failed, the next makes them again."""
-        run, position = self._context.run, self._context.position
-        if entry.file or entry.arrival == ORIGINALS or not (entry.loaded and position.only_new):
+    def _is_own(self, old: Output) -> bool:
+        """Of rows that a step made: whether this run makes them again."""
+        entry, position = self.others[old.name], self._context.position
+        if entry.file or not self.is_known(entry):
             return False
-        if entry.run_id not in self._runs:
-            if self._mode == "upsert":  # which doubles nothing
-                return False
-            raise StepError(
-                f"the table has rows that `{entry.reader}` made in run {entry.run_id[:8]}, which this home does not "
-                "know, so the same files could be counted twice. Restore the home; or empty the table; or, if all "
-                f"the files are new, delete this step's rows from `{LEDGER}`"
-            )
-        keys = [run.key_of(name) for name in position.sources]
-        taker = entry.reader if entry.reader in keys else keys[-1]
-        takers = (row for row in self._runs.values() if row["arrival"] == entry.arrival)
-        return not any(taker in (row["committed"] or ()) for row in takers)
+        if position.after_merge and not position.only_new:
+            return not self.is_later(entry) and old.name in self._context.source_files
+        return entry.arrival == self._context.run.arrival and slot_of(old.name) in self._made_slots()
+
+    def _made_slots(self) -> set[str]:
+        return {slot_of(origin) for origin, file in self._context.source_files.items() if not file.name}
+
+    def _has_later_totals(self, new: Output, delivered: Iterable[Output]) -> bool:
+        """Whether a later run has worked them out again, from more files or newer ones."""
+        if self.due[new.name].file or self._context.position.only_new:
+            return False
+        sources = {*(new.sources or ())}
+        later = (old for old in delivered if old.arrival > new.arrival and slot_of(old.name) == slot_of(new.name))
+        return any(map(self._files.is_superseded, sources)) or any(sources & {*(old.sources or ())} for old in later)
+
+    def _are_totals_left(self, old: Output) -> bool:
+        return any(slot_of(source) == slot_of(old.name) for source in self.left) and not self.others[old.name].file
+
+    def _has_new_totals(self) -> bool:
+        is_new = any(not entry.file and source not in self.earlier for source, entry in self.due.items())
+        position = self._context.position
+        return is_new and self._mode == "append" and not (position.only_new or position.after_merge)
+
+    def _variants(self) -> set[str]:
+        """The marks of the tables that params chose in this run."""
+        folder = self._context.run.folder
+        marks = [variant_of(folder.note(name).get("mark", "")) for name in self._context.position.parsers]
+        return {"".join(marks), *marks, *map(variant_of, self.sources)}
+
+    def _find_those_of_unknown_runs(self) -> None:
+        """The home cannot say what these are to this run's files, so they are known by their content or their name."""
+        position = self._context.position
+        unknown = [entry for entry in self.others.values() if not self.is_known(entry) and entry.arrival != ORIGINALS]
+        new = [entry for source, entry in self.due.items() if source not in self.earlier]
+        by_content = {content_of(entry.source): entry for entry in unknown if entry.file}
+        for entry in new:
+            renamed = by_content.pop(content_of(entry.source), None)
+            if renamed:
+                self.earlier[entry.source] = self.others.pop(renamed.source)
+        if self._mode != "append":
+            return
+        names = {(entry.reader, entry.file) for entry in new if entry.source not in self.earlier}
+        for entry in unknown:
+            may_be_same_rows = not entry.file if position.only_new else (entry.reader, entry.file) in names
+            if entry.source in self.others and entry.loaded and may_be_same_rows:
+                self._give_way(entry.source, None)
+
+    def _give_way(self, source: str, cause: Cause | None) -> None:
+        self.earlier[source] = self.others.pop(source)
+        self.causes[source] = cause
+
+    def question(self) -> Question:
+        """For when there are `rivals`."""
+        (totals,) = (entry for entry in self.due.values() if not entry.file)
+        runs = ", ".join(entry.run_id[:8] for entry in self.rivals.values())
+        return Question(
+            code=NEW_TOTALS,
+            about=totals.source,
+            cause="the table has totals of some of the same files",
+            finding=f"the totals that run {runs} loaded come from some of these files, and from others that are gone",
+            choices={ADD: "keeps both, which counts those files twice", REPLACE: "takes the earlier totals out"},
+        )
+
+    def settle(self, choice: str | None) -> None:
+        """Follows the answer to `question`. While there is none, the table stays as it is."""
+        if choice == REPLACE:
+            for source in self.rivals:
+                self._give_way(source, Cause.WITHDRAWN)
+        elif choice is None:
+            self.others |= self.earlier
+            self.due, self.earlier, self.causes = {}, {}, {}

@@ -1,5 +1,5 @@
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
 from decimal import Decimal
 from pathlib import Path
@@ -11,27 +11,32 @@ from pydantic import Field
 from noeva_dagster.clients.database_options import DatabaseOptions
 from noeva_dagster.clients.databases import parsed_url
 from noeva_dagster.clients.tables.transaction import Transaction, require_supported
-from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.protocols import Addressed, Delivery, Linked, Stateful
-from noeva_dagster.engine.step import Outcome
+from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.onward import Keeping
+from noeva_dagster.engine.protocols import Addressed, Asking, Delivery, Linked, StartsRecords, Stateful, Way
+from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Count, Names, NamesOrMap, Text, as_map
 from noeva_dagster.model.records import Kind, Record, same_record
 from noeva_dagster.model.time_limit import TimeLimited
 from noeva_dagster.state.batches import Batches
+from noeva_dagster.state.manifest import Manifest
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.load.given import Given
 from noeva_dagster.steps.load.job import Job
 from noeva_dagster.steps.load.ledger import LEDGER
 from noeva_dagster.steps.load.outcomes import outcomes_of
+from noeva_dagster.steps.load.plan import ADD, NEW_TOTALS, REPLACE
 from noeva_dagster.steps.write.guards import ShrinkLimit
 
+_CHOICES = {NEW_TOTALS: (ADD, REPLACE)}
+_PASSED_OVER = "passed_over"  # in its note: the files whose rows a later run's table stood in the way of
 ONLY_NEW_ROWS = (
     "`replace` would leave the table with the new rows alone. Put a `merge` in between, or use another `mode`"
 )
 
 
-class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful):
+class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, Asking):
     """Puts rows into a table of SQLite or PostgreSQL, in one transaction, and makes the table if need be.
 
     Each record arrives once, however often it is run or replayed: the table `noeva_loads` beside it says what each file
@@ -51,13 +56,14 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful):
     columns: NamesOrMap | None = None
     """The fields to load, or a map from column to field. By default all, under their own names."""
     max_shrink: ShrinkLimit = "50%"
-    """For `replace`: refuses to leave the table with this share fewer rows, or fewer still; or `off`.
-    `noeva run --allow-shrink` overrides it once."""
+    """Refuses to leave this share fewer rows, or fewer still; or `off`. For `replace` that is the table's rows, and for
+    `append` those of a snapshot or a `merge`. `noeva run --allow-shrink` overrides it once."""
     timeout_ms: Count = 3_600_000
     """For each attempt, waiting for locks included; 0 for none. A timeout is a failed step."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     rehearses = True
+    questions = _CHOICES
     example = "{name: stored, action: load, url: 'sqlite:///books.db', table: movements, mode: upsert, key: [id]}"
 
     def check(self) -> None:
@@ -72,12 +78,32 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful):
             )
         if len(set(self.key)) < len(self.key):
             raise OptionError("names a column twice", "key")
-        if self.mode != "replace" and "max_shrink" in self.model_fields_set:
-            raise OptionError("is only for `mode: replace`", "max_shrink")
+        if self.mode == "upsert" and "max_shrink" in self.model_fields_set:
+            raise OptionError("is not for `mode: upsert`, where a key that a file lacks stays", "max_shrink")
 
     def places(self, working_dir: Path) -> dict[str, str]:
         is_known = not self.placeholders("url", "table")
         return {"destination": f"{self.address(working_dir)}#{self.table}"} if is_known else {}
+
+    def keeping(self, way: Way) -> Keeping:
+        return Keeping.BESIDE if self.mode == "append" else Keeping.LATEST
+
+    def absorbs_copies(self, path: Sequence[Step]) -> bool:
+        makes_totals = any(isinstance(step, StartsRecords) and step.gives is Kind.ROWS for step in path)
+        return self.mode == "upsert" and not makes_totals
+
+    def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
+        """Totals of several new files can be made again only from all of them."""
+        if not (position.only_new and position.makes_totals):
+            return True
+        behind = (output.sources or () for output in self._manifest(run).outputs())
+        return (origin,) in behind
+
+    def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
+        return list(folder.note(self.name).get(_PASSED_OVER, ()))
+
+    def _manifest(self, run: RunContext) -> Manifest:
+        return Manifest(run.home, run.pipeline, f"{self.url}#{self.table}", is_table=True)
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         yield self.name, same_record(folder.scan(self.name), record)
@@ -97,17 +123,20 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful):
         limit = None if self.max_shrink == "off" or run.allow_shrink else Decimal(self.max_shrink[:-1])
         with ExitStack() as stack:
             given = Given(batches, as_map(self.columns or []), context, stack)
-            job = Job(given, self.mode, self.key, limit, f"{self.url}#{self.table}", context)
+            job = Job(given, self.mode, self.key, limit, f"{self.url}#{self.table}", self._manifest(run), context)
             undoing = stack.enter_context(ExitStack())
             undoing.callback(job.kept.undo)
             makes_file = given.height > 0 and not run.is_dry
             transaction = stack.enter_context(closing(Transaction(url, self.table, self.limit_ms, makes_file)))
             loading = transaction.do(job.load)
             yield from outcomes_of(loading, self.places(run.working_dir) | loading.figures, confirmed.set)
+            if job.is_passed_over:
+                run.folder.save_note(self.name, {_PASSED_OVER: list(context.source_files)})
             if confirmed.is_set() and run.is_dry:
                 job.tell(self.table)
             elif confirmed.is_set():
                 run.require_lock()
                 undoing.pop_all()  # a commit that fails may yet have been made
-                transaction.commit()
+                with job.noted():
+                    transaction.commit()
                 job.kept.remove(job.needless)

@@ -12,7 +12,7 @@ from noeva_dagster.model.keys import is_missing
 from noeva_dagster.model.records import digest, pick
 from noeva_dagster.steps.load.given import AT, NTH, SOURCE, marked, texts, unmarked
 from noeva_dagster.steps.load.ledger import Entry
-from noeva_dagster.steps.load.loading import LATER, Loading, files_of
+from noeva_dagster.steps.load.loading import LATER, Loading, home_is_older
 from noeva_dagster.steps.load.plan import ORIGINALS
 
 _KEY, _HASH = "key", "hash"
@@ -24,8 +24,9 @@ class Upsert(Loading):
     def change_table(self) -> None:
         plan = self.plan
         changed = (each for source, each in plan.earlier.items() if not self._stays(source))
-        if lost := [each for each in changed if not self.kept.has(each)]:
-            self.context.warn(f"this home has no copy of the rows from {files_of(lost)}, so none is taken back")
+        lost = [each for each in changed if not self.kept.has(each)]
+        if lost and not self.context.run.force:
+            raise home_is_older(self.table.name, lost, "To set this run's rows, and take none back")
         self._originals: list[pl.DataFrame] = []
         rows = self._candidates() if self.given.height else pl.DataFrame([_NO_KEYS])
         since = [each for each in plan.others.values() if plan.is_later(each) and self.kept.has(each)]

@@ -27,19 +27,11 @@ class OneFile(NamedTuple):
     rows: Rows
     fit: Fit | None = None
 
-    @property
-    def with_rows(self) -> list[Record]:
-        return [self.file] if self.rows.found else []
-
 
 class ManyFiles(NamedTuple):
     files: Sequence[Record]
     read: Together
     fits: Sequence[Fit]  # none without layouts
-
-    @property
-    def with_rows(self) -> list[Record]:
-        return [file for file, found in zip(self.files, self.read.found, strict=True) if found]
 
 
 def in_groups(files: Sequence[Record]) -> Iterator[list[Record]]:
@@ -64,7 +56,7 @@ class Reading:
 
     def of(self, files: Sequence[Record]) -> list[OneFile | ManyFiles]:
         if len(files) < _FEWEST or any(file.get(DIALECT) or file["name"].lower().endswith(".zip") for file in files):
-            return [read for file in files for read in self._members(file)]
+            return [read for file in files for read in self.members(file)]
         contents = [(file, self.run.home.blobs.content(file)) for file in files]
         runs = (list(same) for _, same in groupby(contents, lambda each: first_line(each[1])))
         return [read for same in runs for read in self._alike(same, self._fits(same))]
@@ -87,14 +79,14 @@ class Reading:
     def _alike(self, files: Sequence[tuple[Record, bytes]], fits: list[Fit] | None) -> Iterator[OneFile | ManyFiles]:
         """Halved until the few that need a look of their own are found."""
         if fits is None or len(files) < _FEWEST:
-            yield from (read for file, _ in files for read in self._members(file))
+            yield from (read for file, _ in files for read in self.members(file))
         elif read := read_together([content for _, content in files], self.options or fits[0].layout.parse):
             yield ManyFiles([file for file, _ in files], read, fits)
         else:
             half = len(files) // 2
             yield from (*self._alike(files[:half], fits[:half]), *self._alike(files[half:], fits[half:]))
 
-    def _members(self, file: Record) -> list[OneFile]:
+    def members(self, file: Record) -> list[OneFile]:
         """The file, or each member of an archive."""
         run, read = self.run, list[OneFile]()
         room = run.memory.batch_size

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.onward import RowHashes
 from noeva_dagster.engine.protocols import FileSource, Parser, Preflight, Pure
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.formats.archives import Unpacking
@@ -17,6 +18,7 @@ from noeva_dagster.model.records import ORIGIN, SECTIONS_STREAM, Kind, Record, a
 from noeva_dagster.model.threads import CORES, map_ahead
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.steps.parse.batch import Batch, Corrected, TypedBatch
+from noeva_dagster.steps.parse.hashes import hashes_of
 from noeva_dagster.steps.parse.layouts import LAYOUT, OF_FORMAT, Layout, Layouts, LoadedLayout, load_layouts
 from noeva_dagster.steps.parse.reading import ManyFiles, OneFile, Reading, in_groups
 
@@ -110,7 +112,7 @@ class Parse(ParseOptions, Parser, Preflight, Pure):
         def as_table(file: Record) -> Record:
             return file | {ORIGIN: file[ORIGIN] + context.position.table_mark}
 
-        for read in self._read_each(files, layouts, context):
+        for read in self._read_each(files, context):
             if batch.size > memory.batch_size:
                 yield batch.take()
             if isinstance(read, ManyFiles):
@@ -130,21 +132,24 @@ class Parse(ParseOptions, Parser, Preflight, Pure):
             context.run.folder.save_records(self.name + SECTIONS_STREAM, pl.concat(alike(sections), how="diagonal"))
         yield replace(batch.take(), records_in=found, filtered=filtered, figures={"files_in": files.height})
 
-    def _read_each(self, files: pl.DataFrame, layouts: Layouts, context: StepContext) -> Iterator[OneFile | ManyFiles]:
-        run, seen, done = context.run, dict[str, str](), 0
+    def row_hashes(self, file: Record, run: RunContext) -> RowHashes | None:
+        members = self._reading(run).members(file)
+        return hashes_of(members, self.file_fields(run.code_folder))
+
+    def _reading(self, run: RunContext) -> Reading:
         unpacking = partial(Unpacking, self.max_unpacked, self.members, run.folder.path)
-        reading, groups = (
-            Reading(None if self.layouts else self, layouts, unpacking, run),
-            list(in_groups(files.to_dicts())),
-        )
-        threads = min(CORES, 4) if run.memory.limit else CORES  # each holds up to two batches
+        return Reading(None if self.layouts else self, self.all_layouts(run.code_folder), unpacking, run)
+
+    def _read_each(self, files: pl.DataFrame, context: StepContext) -> Iterator[OneFile | ManyFiles]:
+        reading = self._reading(context.run)
+        groups = list(in_groups(files.to_dicts()))
+        threads = min(CORES, 4) if context.run.memory.limit else CORES  # each holds up to two batches
+        done = 0
         for group, results in zip(groups, map_ahead(reading.of, groups, threads), strict=True):
             for read in results:
                 if isinstance(read, OneFile):
                     for warning in read.rows.warnings:
                         context.warn(f"{read.file['name']}: {warning}")
-                for file in read.with_rows:
-                    if (twin := seen.setdefault(file["sha256"], file["name"])) != file["name"]:
-                        context.warn(f"{twin} and {file['name']} hold the same bytes, so their rows come twice")
             yield from results
-            context.progress(done := done + len(group), files.height)
+            done += len(group)
+            context.progress(done, files.height)

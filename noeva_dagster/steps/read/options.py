@@ -37,8 +37,8 @@ class ReadOptions(MailFilters, SourceOptions, LocationStep):
     after: After | None = None
     """See below."""
     snapshot: bool | None = None
-    """A file replaces the earlier one of its name: it takes over that one's corrections, and its open dead letters
-    become `superseded`. By default true, but false with `only_new` or `after.taken`."""
+    """Says what [a file under an earlier one's name](concepts.md#when-a-file-comes-again) is, so that nobody is asked.
+    True: it replaces the earlier one, within `max_shrink`, and takes over its corrections. False: it is more data."""
     max_size: Size = "2GB"
     """A larger file is refused without being read."""
 
@@ -79,7 +79,7 @@ class ReadOptions(MailFilters, SourceOptions, LocationStep):
     def _pattern(self) -> Pattern:
         return Pattern(self.match or "", "`match`")
 
-    def _matcher(self) -> Callable[[ListedFile], Record | SlowPattern | None]:
+    def matcher(self) -> Callable[[ListedFile], Record | SlowPattern | None]:
         """For a file: its named groups if it matches, or why that cannot be told."""
         pattern = self._pattern()
 

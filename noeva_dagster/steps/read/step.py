@@ -2,14 +2,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext
-from noeva_dagster.engine.protocols import FileSource
+from noeva_dagster.engine.protocols import Asking, FileSource
 from noeva_dagster.engine.step import Outcome
-from noeva_dagster.locations.kept_source import KeptSource, attached_columns
+from noeva_dagster.locations.kept_source import attached_columns
 from noeva_dagster.locations.local_source import InlineSource, LocalSource
 from noeva_dagster.locations.source import Source
 from noeva_dagster.model.errors import StepError
@@ -19,29 +19,35 @@ from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import DIALECT, LISTING_STREAM, ORIGIN, Kind, Record, file_frame, file_record
 from noeva_dagster.model.refusals import one_fault, refuse_each
 from noeva_dagster.state.closing import SourceFile
-from noeva_dagster.state.known_files import identify
+from noeva_dagster.state.file_versions import FileVersion, FileVersions, Progress
 from noeva_dagster.state.ledger import Ledger
 from noeva_dagster.state.moves import Moves
 from noeva_dagster.state.operations import Operations
+from noeva_dagster.state.refused_files import refused_files
+from noeva_dagster.steps.read import questions
 from noeva_dagster.steps.read.after import subfolders
-from noeva_dagster.steps.read.detector import Left, NewFileDetector
-from noeva_dagster.steps.read.due_moves import DueMoves, looked_at, save_movable
-from noeva_dagster.steps.read.kept import taken_since
+from noeva_dagster.steps.read.detector import NewFileDetector, taken_versions
+from noeva_dagster.steps.read.due_moves import DueMoves, save_movable
+from noeva_dagster.steps.read.finding import Finder, Found, taken_by_others
 from noeva_dagster.steps.read.moving import move_due_files
 from noeva_dagster.steps.read.options import ReadOptions
 from noeva_dagster.steps.read.scan import SourceScan
-from noeva_dagster.steps.read.taking import MAIL_FIELDS, Taken, copies_among, take_each
+from noeva_dagster.steps.read.sorting import FileSorter
+from noeva_dagster.steps.read.succession import Policy
+from noeva_dagster.steps.read.taking import MAIL_FIELDS, Taken
+
+_SOURCES = ".sources"  # what later steps must know of each file
+_SOURCES_SCHEMA = {
+    ORIGIN: pl.String,
+    "step": pl.String,
+    "name": pl.String,
+    "replaces": pl.Boolean,
+    "since": pl.Int64,
+    "is_given": pl.Boolean,
+}
 
 
-class _Found(NamedTuple):
-    taken: list[Taken]
-    origins: Mapping[str, str]  # by name
-    left: list[Left]
-    untaken: int  # those, and the files that are not ready
-    note: dict[str, Any]
-
-
-class Read(ReadOptions, FileSource):
+class Read(ReadOptions, FileSource, Asking):
     """Takes files, in name order, and keeps their bytes.
 
     In a folder it passes over hidden and temporary names (`.part`, `.filepart`, `.tmp`, `.crdownload`, `~$…`), and
@@ -53,6 +59,7 @@ class Read(ReadOptions, FileSource):
     action: Literal["read"] = "read"
 
     takes, gives, refuses = Kind.NOTHING, Kind.FILES, Kind.FILES
+    questions = questions.CHOICES
     example = r"{name: statements, action: read, from: inbox, match: '_(?P<account>\w+)\.csv$'}"
 
     @property
@@ -94,27 +101,80 @@ class Read(ReadOptions, FileSource):
         return sum(size for size in sizes if size <= byte_count(self.max_size))
 
     def scan(self, source: Source) -> SourceScan:
-        return SourceScan.of(source, self._matcher(), self.recursive, self.min_age)
+        return SourceScan.of(source, self.matcher(), self.recursive, self.min_age)
 
     def detector(self, run: RunContext) -> NewFileDetector:
         return NewFileDetector(
             Ledger(run.home.operations, run.pipeline, run.key_of(self.name)),
             self.max_size,
             self._moves(run).unsettled() if self.after else (),
-            leaves_copies=self.only_new == "content",
             forgets_moved=self.clears_source and not self.remembers_files,
             clears_source=self.clears_source,
         )
+
+    def originals(self, run: RunContext) -> list[FileVersion]:
+        """The files of which it leaves every copy."""
+        return taken_versions(run.file_versions(), run.key_of(self.name)) if self.only_new == "content" else []
 
     def _moves(self, run: RunContext) -> Moves:
         return Moves(run.home.operations, run.pipeline, run.key_of(self.name))
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        run, detector = context.run, self.detector(context.run)
+        run = context.run
+        detector, versions = self.detector(run), run.file_versions()
+        policy = Policy(
+            only_new=self.takes_only_new,
+            leaves_copies=self.only_new == "content",
+            snapshot=self.snapshot,
+            standing_answers=run.standing_answers,
+            onward=context.position.onward(),
+        )
         note = {"folders": self.after.folders(self, run)} if self.after else {}
-        found = self._take_kept(context) if self.name in run.kept_input else self._take_new(detector, context)
+        finder = Finder(self, policy, detector, versions, context)
+        found = finder.in_earlier_run() if self.name in run.kept_input else self._in_source(finder, context)
+        versions.save()
+        if note or found.note:
+            run.folder.save_note(self.name, {**found.note, **note, "recursive": self.recursive})
+
+        matches = list(map(self.matcher(), (one.file for one in found.taken)))
+        files = self._listed(found, matches, detector, context)
+        faults = {}
+        for at, (taken, match) in enumerate(zip(found.taken, matches, strict=True)):
+            if fault := self._fault(taken, match):
+                faults[at] = fault
+        sorter = FileSorter(versions, policy, set(files[ORIGIN]), context)
+        sound = sorter.sorted(files.filter(~pl.int_range(pl.len()).is_in(list(faults))))
+
+        names = dict(pl.concat([files, sound.given]).select(ORIGIN, "name").iter_rows())
+        given = {*sound.given[ORIGIN], *files[ORIGIN].gather(list(faults))}
+        sources = [(origin, *file) for origin, file in sorter.source_files(names, given).items()]
+        run.folder.save_records(self.name + _SOURCES, pl.DataFrame(sources, _SOURCES_SCHEMA, orient="row"))
+        counts = {"files_left": found.untaken, "copies_left": found.copies}
+        return Outcome(
+            sound.given,
+            [refuse_each(files, faults), *sound.questions],
+            filtered=len(sound.dropped),
+            records_in=files.height + sound.stand_ins,
+            dropped=sound.dropped,
+            figures={name: count for name, count in counts.items() if count},
+        )
+
+    def _in_source(self, finder: Finder, context: StepContext) -> Found:
+        with self.source(context) as source:
+            scan = self.scan(source)
+            if self.after and not (source.is_folder or self.kind.is_mailbox):
+                raise StepError("with `after`, `from` is a folder; name the file in `match`")
+            is_cleared = self.clears_source and not scan.unmatched
+            if not (scan.ready or scan.young or self.files or is_cleared):
+                where = self.places(context.run.working_dir).get("source", "`files`")
+                context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
+            return finder.in_source(source, scan)
+
+    def _listed(
+        self, found: Found, matches: list[Record | SlowPattern | None], detector: NewFileDetector, context: StepContext
+    ) -> pl.DataFrame:
+        """The files as records. Their listing is stored, so that a replay can take them again."""
         taken = found.taken
-        matches = list(map(self._matcher(), (one.file for one in taken)))
         groups = (match if isinstance(match, dict) else {} for match in matches)
         is_mail = self.kind.is_mailbox or any(one.file.attached for one in taken)
         told = [DIALECT] if any(one.file.dialect for one in taken) else []
@@ -122,23 +182,13 @@ class Read(ReadOptions, FileSource):
             [one.record(found.origins[one.file.name]) | own for one, own in zip(taken, groups, strict=True)],
             {**(MAIL_FIELDS if is_mail else {}), **dict.fromkeys([*self._pattern().names, *told], pl.String())},
         )
-        versions = pl.Series("version", [detector.version(file, not sha256) for file, _, sha256 in taken], pl.String)
-        listing = files.select("name", "size", "sha256", "modified", versions, pl.col(ORIGIN).cast(pl.String), *told)
-        run.folder.save_records(
-            self.name + LISTING_STREAM, listing.hstack(attached_columns([one.file for one in taken]))
-        )
+        stamps = pl.Series("version", [detector.version(file, not sha256) for file, _, sha256 in taken], pl.String)
+        listing = files.select("name", "size", "sha256", "modified", stamps, pl.col(ORIGIN).cast(pl.String), *told)
+        of_mails = attached_columns([one.file for one in taken])
+        context.run.folder.save_records(self.name + LISTING_STREAM, listing.hstack(of_mails))
         if self.after:
-            save_movable([*taken, *(each[:3] for each in found.left)], context)
-        if note or found.note:
-            run.folder.save_note(self.name, {**found.note, **note, "recursive": self.recursive})
-
-        faults = {
-            at: fault for at, each in enumerate(zip(taken, matches, strict=True)) if (fault := self._fault(*each))
-        }
-        sound = files.filter(~pl.int_range(pl.len()).is_in(list(faults)))
-        counts = {"files_left": found.untaken, "copies_left": sum(bool(each.copy_of) for each in found.left)}
-        figures = {name: count for name, count in counts.items() if count}
-        return Outcome(sound, [refuse_each(files, faults)], records_in=len(taken), figures=figures)
+            save_movable([*taken, *found.left], context)
+        return files
 
     def _fault(self, taken: Taken, match: Record | SlowPattern | None) -> Record | None:
         if isinstance(match, SlowPattern):
@@ -149,66 +199,21 @@ class Read(ReadOptions, FileSource):
         damage = taken.file.attached and taken.file.attached.damage
         return one_fault("unreadable_file", damage) if damage else None
 
-    def _take_new(self, detector: NewFileDetector, context: StepContext) -> _Found:
-        run, only_new = context.run, self.takes_only_new
-        with self.source(context) as source:
-            scan = self.scan(source)
-            if self.after and not (source.is_folder or self.kind.is_mailbox):
-                raise StepError("with `after`, `from` is a folder; name the file in `match`")
-            if not (scan.ready or scan.young or self.files or (self.clears_source and not scan.unmatched)):
-                where = self.places(run.working_dir).get("source", "`files`")
-                context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
-            known = {file.name: left for file in scan.ready if only_new and (left := detector.unchanged(file))}
-            wanted = [file for file in scan.ready if file.name not in known]
-            comparable = detector.ledger if isinstance(source, LocalSource) else {}
-            read = list(take_each(wanted, source, byte_count(self.max_size), context, comparable))
-        again = [left for one in read if only_new and (left := detector.left(*one))]
-        detector.remember(again)
-        known |= {each.file.name: each for each in again}
-        if self.only_new == "content":
-            again += copies_among([one for one in read if one.file.name not in known], run.folder.run_id)
-            known |= {each.file.name: each for each in again}
-        for file, _, _, original in known.values() if self.clears_source else again:
-            if original:
-                context.warn(f"{file.name} was left, as a copy of {original.name}")
-
-        present = {file.name for file in (*scan.ready, *(file for file, _ in scan.young))}
-        taken = [one for one in read if one.file.name not in known]
-        copies = {each.file.name for each in again if each.copy_of}
-        contents = {one.file.name: one.content for one in read if one.file.name not in copies}
-        # A file that was archived, or a mail that was deleted, has not been renamed.
-        gone = detector.ledger.keys() - dict(detector.refused) if self.clears_source or self.kind.is_mailbox else ()
-        origins = identify(run.home.operations, run.pipeline, context.key, contents, present, run.folder.run_id, gone)
-        note = looked_at(scan, {*known, *(one.file.name for one in taken)}, context)
-        return _Found(taken, origins, list(known.values()), len(present) - len(taken), note)
-
-    def _take_kept(self, context: StepContext) -> _Found:
-        run, earlier = context.run, context.run.earlier
-        assert earlier is not None
-        if earlier.report(name := earlier.name_of(context.key)) is None:
-            context.warn(f"run {earlier.run_id[:8]} did not run this step, so it has no file to give")
-            return _Found([], {}, [], 0, {})
-        if not earlier.is_ok(name):
-            raise StepError(f"run {earlier.run_id[:8]} kept no input for this step")
-        listing = earlier.records(name + LISTING_STREAM)
-        own = listing.filter(~pl.col(ORIGIN).is_in(list(self._taken_since(listing, run))))
-        source, matched = KeptSource(own, run.home.blobs), self._matcher()
-        matching = [file for file in source.listing(self.recursive) if matched(file) is not None]
-        taken = list(take_each(matching, source, byte_count(self.max_size), context))
-        origins = dict(own.select("name", ORIGIN).iter_rows())
-        return _Found(taken, origins, [], listing.height - len(taken), earlier.note(name))
-
-    def _taken_since(self, listing: pl.DataFrame, run: RunContext) -> Collection[str]:
-        key, by_content = run.key_of(self.name), self.only_new == "content"
-        return taken_since(listing[ORIGIN].to_list(), key, run, by_content) if self.takes_only_new else ()
-
     def is_outdated(self, run: RunContext) -> bool:
-        return bool(run.earlier and self._taken_since(run.earlier.records(self.name + LISTING_STREAM), run))
+        """The records of a run from a home of format 2 do not say what its files are to each other."""
+        assert run.earlier
+        if not run.earlier.has_records(self.name + _SOURCES):
+            return True
+        origins = run.earlier.records(self.name + LISTING_STREAM)[ORIGIN].to_list()
+        versions = run.file_versions()
+        has_successor = any(origin in versions and versions[origin].successor for origin in origins)
+        return has_successor or bool(taken_by_others(origins, versions, self.takes_only_new, run.arrival))
 
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
-        key, replaces = run.key_of(self.name), not self.takes_only_new if self.snapshot is None else self.snapshot
+        if run.folder.has_records(self.name + _SOURCES):
+            return {origin: SourceFile(*file) for origin, *file in run.folder.records(self.name + _SOURCES).iter_rows()}
         listing = run.folder.records(self.name + LISTING_STREAM).select(ORIGIN, "name")
-        return {origin: SourceFile(key, name, replaces) for origin, name in listing.iter_rows()}
+        return {origin: SourceFile(run.key_of(self.name), name, replaces=False) for origin, name in listing.iter_rows()}
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         if delivered:
@@ -217,8 +222,20 @@ class Read(ReadOptions, FileSource):
             run.folder.flush(self.name)
             files = listing.select("name", "size", "sha256", "version", origin=ORIGIN).to_dicts()
             Ledger(operations, run.pipeline, run.key_of(self.name)).take(files, run.folder.run_id, run.arrival)
+            self._note_taken(run, operations)
             if self.after:
                 DueMoves(self.name, run, operations).note()
+
+    def _note_taken(self, run: RunContext, operations: Operations) -> None:
+        versions = FileVersions(operations, run.pipeline)
+        refused = refused_files(operations, run.pipeline, run.folder)
+        for origin, file in self.source_files(run).items():
+            if origin in versions:
+                version = versions[origin]
+                version.progress = Progress.TAKEN
+                version.is_out = not file.is_given
+                version.is_refused = file.is_given and origin in refused
+        versions.save()
 
     def after_commit(self, context: StepContext) -> None:
         if self.after:

@@ -1,7 +1,7 @@
 """Keeps the bytes of listed files, and says what was taken."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from noeva_dagster.locations.source import FileChanged, ListedFile, Source
 from noeva_dagster.model.records import DIALECT, FILE_FIELDS, Record, file_record
 from noeva_dagster.model.threads import map_ahead
 from noeva_dagster.state.blobs import Blobs
-from noeva_dagster.steps.read.detector import Left, Original
 
 _SMALL = 50_000  # bytes
 MAIL_FIELDS = {"sender": pl.String(), "subject": pl.String(), "received": FILE_FIELDS["modified"]}
@@ -24,10 +23,6 @@ class Taken(NamedTuple):
     file: ListedFile
     size: int
     sha256: str | None  # None if it is too large to keep
-
-    @property
-    def content(self) -> str:
-        return self.sha256 or f"{self.size:012x}"
 
     def record(self, origin: str) -> Record:
         file, size, sha256 = self
@@ -85,13 +80,3 @@ def _take(file: ListedFile, source: Source, limit: int, blobs: Blobs) -> Taken |
     except FileChanged as changed:
         return changed
     return Taken(file, size, sha256)
-
-
-def copies_among(taken: Sequence[Taken], run_id: str) -> list[Left]:
-    """The original is the first mail's, or the one with the shortest name: `a.csv`, and not `a (1).csv`."""
-    originals: dict[str, Original] = {}
-    copies = []
-    for file, size, sha256 in sorted(taken, key=lambda one: 0 if one.file.attached else len(one.file.name)):
-        if sha256 and (first := originals.setdefault(sha256, Original(file.name, size, run_id))).name != file.name:
-            copies.append(Left(file, size, sha256, first))
-    return copies

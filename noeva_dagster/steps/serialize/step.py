@@ -169,6 +169,12 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked, Pure):
             same = [keys.eq_missing(pl.Series([record.get(keys.name)], dtype=keys.dtype)) for keys in groups]
             yield self.name, files.filter(*same) if same else files
 
+    def input_names(self, folder: RunFolder) -> Mapping[str, str]:
+        if FILE not in self.group_by:
+            return {}
+        groups = folder.records(self.name + GROUPS)
+        return dict(zip(folder.records(self.name)[ORIGIN], groups[FILE], strict=True)) if groups.height else {}
+
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
         key, files = run.key_of(self.name), run.folder.records(self.name).select(ORIGIN, "name")
         return {origin: SourceFile(key, name, replaces=True) for origin, name in files.iter_rows()}

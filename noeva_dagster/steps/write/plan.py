@@ -1,94 +1,169 @@
-"""What a delivery would change at its destination, given what is known to be there."""
+"""What a `write` step wants its destination to hold, and what must change there."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepPosition
-from noeva_dagster.model.records import BLOB, DROPPED_STREAM, OFFSET, ORIGIN, RECORDS, digest, file_origin
-from noeva_dagster.state.deliveries import SCHEMA
-from noeva_dagster.state.due import uncommitted_arrivals
-from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.state.tables import executions
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.planner import Action, Cause, Change, Planner, Removal, Sources
+from noeva_dagster.model.records import ORIGIN, RECORDS, file_origin, slot_of
+from noeva_dagster.state.file_versions import FileVersions
+from noeva_dagster.state.manifest import Output, Presence
 
-AT = "at"  # a file's position among the step's records
-OWN = "own"  # the SHA-256 of what the same arrival gave under that name before
-DIFFERS = pl.col("sha256") != pl.col("sha256_before")
+_MADE_AGAIN = (Cause.REMADE, Cause.TAKEN_AGAIN, Cause.WITHDRAWN)
 
 
-class DeliveryPlan:
-    """`due` has a row for each file, with the columns of the delivery that it meets as `…_before`."""
+@dataclass(frozen=True)
+class Terms:
+    """How a destination takes what it is given."""
 
-    def __init__(
-        self, files: pl.DataFrame, earlier: pl.DataFrame, step: str, position: StepPosition, run: RunContext
-    ) -> None:
-        self.files, self.earlier, self._step, self._position, self._run = files, earlier, step, position, run
-        # After a `merge`, a replay gives today's state, which stands for later arrivals too.
-        arrival, is_todays = pl.col("arrival"), position.after_merge and run.is_replay
-        self._own = earlier.filter(arrival >= run.arrival if is_todays else arrival == run.arrival, step=step)
-        moved = dict(self._own.drop_nulls("version_of").select("version_of", "name").iter_rows())
-        own = self._own.select("name", pl.col("sha256").alias(OWN))
-        facts = self._facts(files, run.folder.run_id, run.arrival).with_row_index(AT)
-        facts = facts.with_columns(pl.col("name").replace(moved)) if moved else facts
-        self.due = (
-            facts.join(earlier, on="name", how="left", suffix="_before", maintain_order="left")
-            .join(own, on="name", how="left", maintain_order="left")
-            .with_columns(is_later=(pl.col("arrival_before") > run.arrival).fill_null(False) & pl.col(OWN).is_null())
+    adds: bool  # what is sent joins what was sent before
+    overwrites: bool  # a file takes the place of whatever has its name
+    keeps_versions: bool
+    goes_back: bool  # it may replace what a later run delivered
+
+
+class FileSources:
+    """Which input files are behind each file that the step is given."""
+
+    def __init__(self, context: StepContext, steps: Collection[str]) -> None:
+        """`steps` are the keys of the `read` steps that matter."""
+        files = context.source_files.items() if steps else ()
+        self._names = {origin: file.name for origin, file in files if file.is_given and file.step in steps}
+        self._all = tuple(self._names)
+        self._by_name = defaultdict(list)
+        for origin, name in self._names.items():
+            self._by_name[name].append(origin)
+        self._made_from = context.position.input_names() if self._names else {}
+
+    def of(self, origin: str) -> tuple[str, ...]:
+        if not self._names:
+            return ()
+        if file_origin(origin) in self._names:
+            return (file_origin(origin),)
+        return tuple(self._by_name.get(self._made_from.get(origin, ""), self._all))
+
+
+class WritePlan:
+    """`changes` has the change for each file that is to be delivered, by its position among the step's records."""
+
+    def __init__(self, files: pl.DataFrame, delivered: Sequence[Output], terms: Terms, context: StepContext) -> None:
+        self.files = files
+        self.terms = terms
+        self._context = context
+        self._stored = {self._with_sources(output): output for output in delivered}
+        self.delivered = list(self._stored)
+        sources = Sources.of(context) if context.position.new_files_from else Sources()
+        self._planner = Planner(
+            context.key, context.run.arrival, sources, self._is_own, terms.overwrites, goes_back=terms.goes_back
         )
-        self.left = self.due.clear()  # files that a later run's delivery stands in the way of
-        self.withdrawn = self._own.filter(~pl.col("name").is_in(self.due["name"].implode()))
+        plan = self._planner.plan(self._wanted(), self._in_the_way())
+        self.changes: dict[int, Change] = dict(enumerate(plan.changes))
+        self._going = plan.removals
 
-    def without(self, positions: Collection[int]) -> None:
-        self.due = self.due.filter(~pl.col(AT).is_in(list(positions)))
+    def _with_sources(self, output: Output) -> Output:
+        """A home of format 2 knew only the arrival."""
+        if output.sources is not None or not self._context.position.new_files_from:
+            return output
+        versions = self._versions_by_arrival.get(output.arrival, {})
+        own = [origin for origin, name in versions.items() if slot_of(origin) == output.slot or name == output.name]
+        return output._replace(sources=tuple(own or versions))
 
-    def leave_later(self) -> None:
-        self.left = self.due.filter("is_later", DIFFERS)
-        self.without(self.left[AT])
+    @cached_property
+    def _versions_by_arrival(self) -> dict[int, dict[str, str]]:
+        versions: FileVersions = self._context.run.file_versions()
+        found: dict[int, dict[str, str]] = defaultdict(dict)
+        for version in versions:
+            if version.has_arrived and version.step in self._context.position.new_files_from:
+                found[version.arrival][version.origin] = version.name
+        return found
 
-    def own_those_of_failed_runs(self) -> None:
-        """A failed run's files are taken again, and what it had sent of them must not be added a second time."""
-        failed = uncommitted_arrivals(self._run.home.operations.runs(self._run.pipeline))
-        was_sent = pl.col("arrival_before").is_in(list(failed)) & ~DIFFERS
-        self.due = self.due.with_columns(pl.coalesce(pl.when(was_sent).then("sha256"), OWN).alias(OWN))
+    def _is_own(self, old: Output) -> bool:
+        run, position = self._context.run, self._context.position
+        if old.arrival == run.arrival:
+            return True
+        if not position.after_merge:
+            return False
+        if old.arrival > run.arrival:
+            return run.is_replay  # it gives today's state, which stands for later arrivals too
+        gives_whole_state = not (position.only_new or self.terms.keeps_versions or self.terms.adds)
+        return gives_whole_state and old.version_of is None and (old.series or "") == position.series
 
-    def to_record(self) -> pl.DataFrame:
-        """An older run that delivers the same bytes again does not make the delivery older."""
-        return self.due.filter(~pl.col("is_later") | DIFFERS).select(SCHEMA.names())
+    def _in_the_way(self) -> list[Output]:
+        """Where everything that is sent is added, no output has a name to itself."""
+        if self.terms.adds and self._context.position.only_new:
+            return [old for old in self.delivered if self._planner.cause_to_go(old)]
+        return self.delivered
 
-    def restored(self, destination: str) -> pl.DataFrame:
-        """For each withdrawn name, what an earlier arrival had made under it, if its run is kept."""
-        found = [self.due.select(*SCHEMA, "size", BLOB, OFFSET, OWN).clear()]
-        wanted = self.withdrawn.select("name", pl.col("sha256").alias(OWN))
-        for folder, arrival, files in self._made_before(destination) if wanted.height else ():
-            found.append(self._facts(files, folder.run_id, arrival).join(wanted, on="name"))
-            if (wanted := wanted.join(found[-1], on="name", how="anti")).is_empty():
-                break
-        return pl.concat(found, how="diagonal")
+    def _wanted(self) -> list[Output]:
+        context, files = self._context, self.files
+        run = context.run
+        sources = FileSources(context, context.position.new_files_from)
+        # An output that was numbered, or kept as a version, is made again under the name that it has now.
+        moved = (old for old in self.delivered if old.version_of and self._planner.cause_to_go(old))
+        names = {old.own_name: old.name for old in moved}
+        has_counts = files.schema.get(RECORDS) == pl.Int64
+        counts = files[RECORDS].to_list() if has_counts else [None] * files.height
+        facts = zip(files["name"], files["sha256"], counts, files[ORIGIN].cast(pl.String), strict=True)
+        return [
+            Output(
+                names.get(name, name),
+                sha256,
+                records,
+                context.key,
+                run.folder.run_id,
+                run.arrival,
+                sources.of(origin),
+                slot_of(origin),
+                version_of=name if name in names else None,
+                series=context.position.series,
+            )
+            for name, sha256, records, origin in facts
+        ]
 
-    def _made_before(self, destination: str) -> Iterator[tuple[RunFolder, int, pl.DataFrame]]:
-        run = self._run
-        runs = run.home.operations.runs(run.pipeline, executions.c.arrival < run.arrival, executions.c.delivered)
-        for arrival, run_id in sorted({row["arrival"]: row["id"] for row in reversed(runs)}.items(), reverse=True):
-            name = (folder := run.home.run_folder(run.pipeline, run_id)).name_of(self._step)
-            if folder.note(name).get("destination") == destination:
-                streams = filter(folder.has_records, (name, name + DROPPED_STREAM))
-                files = (folder.records(stream) for stream in streams)
-                yield from ((folder, arrival, each.drop_nulls(BLOB)) for each in files if BLOB in each.columns)
+    def take_out(self, positions: Collection[int]) -> dict[int, Change]:
+        return {at: self.changes.pop(at) for at in positions}
 
-    def _facts(self, files: pl.DataFrame, run_id: str, arrival: int) -> pl.DataFrame:
-        origins, sources = (
-            pl.col(ORIGIN).cast(pl.String),
-            self._position.source_files() if self._position.only_new else {},
-        )
-        known = ((origin, sources.get(file_origin(origin))) for origin in (files[ORIGIN].unique() if sources else ()))
-        inputs = {origin: digest(source.step, source.name) for origin, source in known if source}
-        return files.select(
-            *("name", "sha256", pl.selectors.by_name("size", BLOB, OFFSET, require_all=False)),
-            pl.col(RECORDS) if files.schema.get(RECORDS) == pl.Int64 else pl.lit(None, pl.Int64).alias(RECORDS),
-            slot=origins.str.split("-").list.first(),
-            input=origins.replace_strict(inputs, default=None, return_dtype=pl.String),
-            step=pl.lit(self._step),
-            run_id=pl.lit(run_id),
-            arrival=pl.lit(arrival, pl.Int64),
-            version_of=pl.lit(None, pl.String),
-        )
+    def with_action(self, action: Action) -> dict[int, Change]:
+        return {at: change for at, change in self.changes.items() if change.action is action}
+
+    @property
+    def removals(self) -> list[Removal]:
+        """Of files that may be there, and whose name no file of this run has."""
+        going = [each for each in self._going if each.old.presence != Presence.COLLECTED]
+        if not going:
+            return []
+        names = {change.new.name for change in self.changes.values()}
+        return [each for each in going if each.old.name not in names]
+
+    @property
+    def going(self) -> list[Output]:
+        return [each.old for each in self._going]
+
+    @cached_property
+    def by_name(self) -> dict[str, list[Output]]:
+        """What may be there under each name: the last delivery, and any that was begun since."""
+        found = defaultdict(list)
+        for old in self._in_the_way():
+            if old.presence != Presence.COLLECTED:
+                found[old.name].append(old)
+        return dict(found)
+
+    def forms(self, name: str) -> set[str]:
+        return {old.sha256 for old in self.by_name.get(name, ())}
+
+    def as_stored(self, outputs: Collection[Output]) -> list[Output]:
+        return [self._stored[output] for output in outputs]
+
+
+def is_made_again(change: Change) -> bool:
+    """Whether the old output stood for the same records, so that it goes whatever `if_exists` says."""
+    return change.cause in _MADE_AGAIN
+
+
+def is_unchanged(change: Change) -> bool:
+    old = change.old
+    return old is not None and old.sha256 == change.new.sha256 and old.presence == Presence.DELIVERED

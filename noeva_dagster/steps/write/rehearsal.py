@@ -1,19 +1,19 @@
 """What a delivery would do to the files at its destination."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site
+from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site, UnknownFile, Withdrawn
 from noeva_dagster.locations.registry import scheme_of
 from noeva_dagster.locations.source import sha256_of
 from noeva_dagster.model.errors import NoevaError, StepError
-from noeva_dagster.model.records import BLOB, RECORDS
+from noeva_dagster.model.records import BLOB
 from noeva_dagster.state.summary import Change
 from noeva_dagster.steps.write.line_diff import changed_lines
-from noeva_dagster.steps.write.plan import DeliveryPlan
+from noeva_dagster.steps.write.plan import WritePlan
 
 _LARGEST_COMPARED = 200_000_000  # bytes
 Chunks = Callable[[], Iterable[bytes]]
@@ -26,14 +26,14 @@ class _Existing(NamedTuple):
 
 def rehearse(
     kind: Location,
-    plan: DeliveryPlan,
+    plan: WritePlan,
     context: StepContext,
     site: Site,
     files: Sequence[OutputFile],
-    withdrawn: Mapping[str, str],
+    withdrawn: Withdrawn,
 ) -> DeliveryResult:
     """In place of `kind.deliver`."""
-    counts: dict[str, int | None] = dict(plan.due.select("name", RECORDS).iter_rows())
+    counts = {change.new.name: change.new.records for change in plan.changes.values()}
     known_as = {file.name: site.step if kind.has_one_file else file.name for file in files}
     result = DeliveryResult([])
     with ExitStack() as stack:
@@ -41,21 +41,25 @@ def rehearse(
         for file in files:
             old = existing.get(known_as[file.name])
             change: Change = "new" if not old else "unchanged" if old.sha256 == file.sha256 else "changed"
-            if old and change == "changed" and site.options.if_exists == "fail" and old.sha256 != file.replaces:
+            is_foreign = old is not None and change == "changed" and old.sha256 not in file.replaces
+            if is_foreign and file.is_guarded and kind.is_folder:
+                raise UnknownFile(file.name)
+            if is_foreign and site.options.if_exists == "fail":
                 raise StepError(f"{site}/{file.name} exists with other content, and `if_exists` is `fail`")
             diff = partial(_diff, old.chunks if old else tuple, file.chunks)
             context.would_deliver(file.name, change, counts.get(known_as[file.name]), diff)
             result.written.append(change != "unchanged")
-        for name, sha256 in withdrawn.items() if kind.is_folder else ():
-            if (old := existing.get(name)) and old.sha256 == sha256:
+        for name, forms in withdrawn.items():
+            old = existing.get(name)
+            if old and old.sha256 in forms and kind.is_folder:
                 context.would_deliver(name, "removed", None, partial(_diff, old.chunks, tuple))
-            if not old or old.sha256 == sha256:
+            if not old or old.sha256 in forms:
                 result.removed.append(name)
     return result
 
 
 def _existing(
-    kind: Location, site: Site, names: Collection[str], plan: DeliveryPlan, context: StepContext, stack: ExitStack
+    kind: Location, site: Site, names: Collection[str], plan: WritePlan, context: StepContext, stack: ExitStack
 ) -> dict[str, _Existing]:
     """What is really there, where that can be seen. Otherwise, what was last delivered."""
     if kind.is_folder and kind.source:
@@ -68,12 +72,8 @@ def _existing(
             return {name: _Existing(sha256_of(chunks()), chunks) for name, chunks in readers.items()}
         except NoevaError as error:
             context.warn(f"compared with the last delivery, since the destination cannot be read: {error}")
-    last = plan.earlier.select("name", "sha256", "run_id", "step").iter_rows()
-    return {
-        name: _Existing(sha256, _kept(sha256, run_id, step, context))
-        for name, sha256, run_id, step in last
-        if name in names
-    }
+    last = (plan.by_name[name][-1] for name in names if name in plan.by_name)
+    return {old.name: _Existing(old.sha256, _kept(old.sha256, old.run_id, old.step, context)) for old in last}
 
 
 def _kept(sha256: str, run_id: str, step: str, context: StepContext) -> Chunks | None:

@@ -1,6 +1,5 @@
 import os
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -10,29 +9,36 @@ from typing import Literal
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
-from noeva_dagster.engine.protocols import Delivery, Preflight, Stateful
+from noeva_dagster.engine.onward import Keeping
+from noeva_dagster.engine.planner import Action, Change
+from noeva_dagster.engine.protocols import Asking, Delivery, Preflight, Stateful, Way
 from noeva_dagster.engine.step import Outcome, Retry, Step
-from noeva_dagster.locations.location import DeliveryResult, IfExists, OutputFile, RowDelivery
+from noeva_dagster.locations.location import IfExists, RowDelivery
 from noeva_dagster.locations.registry import DestinationOptions
-from noeva_dagster.model.errors import NeverSent, OptionError, cut
+from noeva_dagster.model.errors import NeverSent, OptionError
 from noeva_dagster.model.options import Text
-from noeva_dagster.model.records import BLOB, DESTINATION, OFFSET, WHY, Kind, one_after_another, visible
-from noeva_dagster.state.blobs import Reader
-from noeva_dagster.state.deliveries import Deliveries
+from noeva_dagster.model.records import DESTINATION, ORIGIN, WHY, Kind, one_after_another, visible
+from noeva_dagster.state.manifest import Manifest, Presence
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.summary import StepReport
 from noeva_dagster.steps.located import LocationStep
-from noeva_dagster.steps.write import guards
+from noeva_dagster.steps.write import guards, resending
+from noeva_dagster.steps.write.delivery import FileDelivery
 from noeva_dagster.steps.write.line_diff import changed_lines
-from noeva_dagster.steps.write.plan import AT, OWN, DeliveryPlan
+from noeva_dagster.steps.write.names import NameClashes
+from noeva_dagster.steps.write.plan import FileSources, Terms, WritePlan
 from noeva_dagster.steps.write.rehearsal import rehearse
 
+_PASSED_OVER = "passed_over"  # in its note: the name, SHA-256 and input files of each file that it held back
 
-class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight):
+
+class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Asking):
     """Delivers files.
 
     All are staged under temporary names before any is renamed into place. A file whose bytes are already there is left
-    untouched. The step warns of files that it delivered last time and not now. A replay replaces the files that it made
-    from the same input, whatever `if_exists` says, and removes those that it no longer makes. Where a program gives a
-    file the name of another input's delivery, that file is refused.
+    untouched. A replay replaces the files that it made from the same input, whatever `if_exists` says, and removes
+    those that it no longer makes. With `only_new`, no delivery is overwritten by another input's: the later file is
+    numbered, as `export.1.csv`, or refused if a program named it.
     """
 
     action: Literal["write"] = "write"
@@ -44,10 +50,12 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight):
     so on; `fail` delivers nothing."""
     max_shrink: guards.ShrinkLimit | None = None
     """Refuses to replace a file with one that has this share fewer records, or fewer still. By default `50%` for
-    `feed:`, `amazon:` and after a `merge`, and elsewhere `off`. `noeva run --allow-shrink` overrides it once."""
+    `feed:`, `amazon:`, after a `merge`, and for a new snapshot under `only_new`; elsewhere `off`.
+    `noeva run --allow-shrink` overrides it once."""
 
     locations = frozenset({"to"})
     rehearses = True
+    questions = resending.CHOICES
     example = "{name: delivered, action: write, to: out, if_exists: new_version}"
 
     @property
@@ -60,7 +68,9 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight):
 
     @property
     def refuses(self) -> Kind:  # type: ignore[override]
-        return Kind.ROWS if self.kind.deliver_rows else Kind.NOTHING
+        if self.kind.deliver_rows:
+            return Kind.ROWS
+        return Kind.FILES if self.kind.adds(self) else Kind.NOTHING
 
     @property
     def keeps_state(self) -> bool:
@@ -83,54 +93,150 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight):
     def places(self, working_dir: Path) -> dict[str, str]:
         return {"destination": f"{self.scheme}:{self.name}"} if self.kind.is_per_step else super().places(working_dir)
 
-    def shrink_limit(self, after_merge: bool) -> Decimal | None:
-        """In per cent."""
-        share = self.max_shrink or ("50%" if after_merge or self.kind.is_per_step else "off")
-        return None if share == "off" else Decimal(share[:-1])
+    def keeping(self, way: Way) -> Keeping:
+        if not way.only_new or self.kind.is_per_step:
+            return Keeping.LATEST
+        if self.kind.adds(self) or "run_id" in way.placeholders:
+            return Keeping.BESIDE
+        return Keeping.LATEST if "if_exists" in self.model_fields_set else Keeping.BY_NAME
 
-    def deliveries(self, run: RunContext) -> Deliveries:
+    def absorbs_copies(self, path: Sequence[Step]) -> bool:
+        return self.kind.deliver_rows is not None
+
+    def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
+        outputs = self.manifest(run).outputs()
+        own = [each for each in outputs if each.sources is None or origin in each.sources]
+        arrival = run.file_versions()[origin].arrival
+        own = [each for each in own if each.sources or each.arrival == arrival]
+        if not self.kind.is_folder or any(len(each.sources or ()) > 1 for each in own):
+            return not own
+        # Someone who has collected a file would get its rows again.
+        names = {each.name for each in own}
+        is_collected = any(each.presence == Presence.COLLECTED for each in own)
+        return not is_collected and names <= {*self.kind.existing(self.site(run), names)}
+
+    def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
+        held_back = folder.note(self.name).get(_PASSED_OVER, ())
+        if not held_back:
+            return ()
+        name = since.name_of((folder.inputs() or {}).get("keys", {}).get(self.name, self.name))
+        made_then = {sha256 for _, sha256, _ in since.note(name).get(_PASSED_OVER, ())}
+        if since.has_records(name) and not self.kind.deliver_rows:
+            made_then.update(since.records(name)["sha256"])
+        return {origin for _, sha256, sources in held_back if sha256 not in made_then for origin in sources}
+
+    def manifest(self, run: RunContext) -> Manifest:
         if self.kind.is_per_step:
-            return Deliveries(run.home, run.pipeline, f"{self.scheme}:{run.key_of(self.name)}")
+            return Manifest(run.home, run.pipeline, f"{self.scheme}:{run.key_of(self.name)}")
         destination, path = self.places(run.working_dir)["destination"], run.path(self.to)
         is_relative = not Path(self.to).expanduser().is_absolute() and run.working_dir.is_relative_to(run.project)
         if self.scheme is None and (is_relative or path.is_relative_to(run.project)):
             destination = Path(os.path.relpath(path, run.project)).as_posix()
-        return Deliveries(run.home, run.pipeline, destination)
-
-    def as_delivered(self, files: pl.DataFrame, run: RunContext) -> pl.DataFrame:
-        """A link has one file, whatever its name."""
-        return files.with_columns(name=pl.lit(run.key_of(self.name))) if self.kind.has_one_file else files
+        return Manifest(run.home, run.pipeline, destination)
 
     def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
         """Whether it would refuse what it was given in the run that this one goes on from."""
-        if self.kind.deliver and (earlier := run.earlier) and all(map(earlier.has_records, position.lineages)):
+        earlier = run.earlier
+        if not (self.kind.deliver and earlier) or run.leaves_later or position.only_new:
+            return
+        if all(map(earlier.has_records, position.lineages)):
             given = one_after_another({stream: earlier.records(stream) for stream in position.lineages})
-            guards.refuse_to_go_back(self._plan(self.as_delivered(given, run), position, run), run)
+            context = StepContext(run, StepReport(name=self.name, action=self.action, status="running"), position)
+            guards.refuse_to_go_back(self._plan(given, context), run)
 
     def clean_up(self, run: RunContext) -> None:
         self.kind.clean_up(self.site(run))
 
-    def _plan(self, files: pl.DataFrame, position: StepPosition, run: RunContext) -> DeliveryPlan:
-        return DeliveryPlan(files, self.deliveries(run).earlier(), run.key_of(self.name), position, run)
-
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        run, destination = context.run, self.places(context.run.working_dir)["destination"]
-        batch = self.kind.deliver_rows(self.site(run), records) if self.kind.deliver_rows else None
-        plan = self._plan(batch.as_one_file() if batch else self.as_delivered(records, run), context.position, run)
-        faults = guards.check(self, plan, context, self.shrink_limit(context.position.after_merge))
-        if batch:
-            outcome = self._deliver_rows(batch, plan, context)
+        destination = self.places(context.run.working_dir)["destination"]
+        if self.kind.deliver_rows:
+            outcome = self._deliver_rows(self.kind.deliver_rows(self.site(context.run), records), context)
         else:
-            result = self._deliver(records, plan, context)
-            rows = records.with_columns(pl.lit(context.masks.text(destination)).alias(DESTINATION))
-            left = records[plan.left[AT]].with_columns(pl.lit("a later run's delivery").alias(WHY))
-            figures = {"unchanged": result.written[: plan.due.height].count(False)}
-            outcome = Outcome(rows[plan.due[AT]], faults, left.height, dropped=[left], figures=figures)
-        run.folder.save_note(self.name, {"destination": self.deliveries(run).key})
+            outcome = self._deliver_files(records, context.masks.text(destination), context)
         return replace(outcome, figures={"destination": destination, **outcome.figures})
 
-    def _deliver_rows(self, batch: RowDelivery, plan: DeliveryPlan, context: StepContext) -> Outcome:
-        if plan.left.height:
+    def _plan(self, files: pl.DataFrame, context: StepContext) -> WritePlan:
+        run = context.run
+        if self.kind.has_one_file:  # whatever its name
+            files = files.with_columns(name=pl.lit(context.key))
+        is_told = "if_exists" in self.model_fields_set or self.kind.is_per_step
+        terms = Terms(
+            adds=self.kind.adds(self),
+            overwrites=is_told or not context.position.only_new,
+            keeps_versions=self.if_exists != "replace",
+            goes_back=run.force and not self._leaves_later(context),
+        )
+        return WritePlan(files, self.manifest(run).outputs(), terms, context)
+
+    def _leaves_later(self, context: StepContext) -> bool:
+        return context.run.leaves_later and not self._adds_rows(context)
+
+    def _adds_rows(self, context: StepContext) -> bool:
+        """Passing over such rows would lose them, and sending them may undo later ones."""
+        return context.position.only_new and self.kind.deliver_rows is not None
+
+    def _guard(self, plan: WritePlan, context: StepContext) -> dict[int, Change]:
+        """Takes out of the plan, and returns, the files that a later run's delivery stands in the way of."""
+        run, position = context.run, context.position
+        if not self._leaves_later(context):
+            guards.refuse_to_go_back(plan, run)
+        if not (position.only_new or run.is_replay):
+            guards.warn_of_files_left(self, plan, context)
+        if not (run.allow_shrink or self._adds_rows(context)):
+            is_whole_state = position.after_merge or self.kind.is_per_step
+            limit = self._shrink_limit(guards.USUAL_LIMIT if is_whole_state else None)
+            guards.refuse_to_shrink(plan, limit, self._shrink_limit(guards.USUAL_LIMIT), run.is_replay)
+        return plan.take_out(list(guards.later_in_the_way(plan)))
+
+    def _shrink_limit(self, default: Decimal | None) -> Decimal | None:
+        """In per cent."""
+        if self.max_shrink is None:
+            return default
+        return None if self.max_shrink == "off" else Decimal(self.max_shrink[:-1])
+
+    def _note(self, plan: WritePlan, held_back: dict[int, Change], context: StepContext) -> None:
+        sources = FileSources(context, context.position.sound_sources() if held_back else ())
+        origins = plan.files[ORIGIN]
+        files = [(each.new.name, each.new.sha256, sources.of(origins[at])) for at, each in held_back.items()]
+        context.run.folder.save_note(self.name, {"destination": self.manifest(context.run).key, _PASSED_OVER: files})
+
+    def _deliver_files(self, records: pl.DataFrame, destination: str, context: StepContext) -> Outcome:
+        run, site = context.run, self.site(context.run)
+        plan = self._plan(records, context)
+        clashes = NameClashes(plan, self.kind, site, context)
+        refused = clashes.settle()
+        left = self._guard(plan, context)
+        resent = resending.Resending()
+        if plan.terms.adds and context.position.only_new:
+            resent = resending.ask_before_resending(plan, context, may_repeat=self.retry is not None)
+
+        assert self.kind.deliver
+        deliver = partial(rehearse, self.kind, plan, context) if run.is_dry else self.kind.deliver
+        delivery = FileDelivery(plan, self.manifest(run), self.kind, site, context)
+        written = delivery.carry_out(records, deliver, clashes.collected)
+        self._note(plan, left | resent.waiting, context)
+
+        delivered = records[list(plan.changes)].with_columns(pl.lit(destination).alias(DESTINATION))
+        if not self.kind.has_one_file:
+            names = [change.new.name for change in plan.changes.values()]
+            delivered = delivered.with_columns(pl.Series("name", names, pl.String))
+        dropped = [
+            records[list(left)].with_columns(pl.lit("a later run's delivery").alias(WHY)),
+            records[list(resent.skipped)].with_columns(pl.lit("the answer not to send it again").alias(WHY)),
+        ]
+        return Outcome(
+            delivered,
+            [*refused, *resent.questions],
+            filtered=len(left) + len(resent.skipped),
+            dropped=dropped,
+            figures={"unchanged": delivered.height - written},
+        )
+
+    def _deliver_rows(self, batch: RowDelivery, context: StepContext) -> Outcome:
+        plan = self._plan(batch.as_one_file(), context)
+        left = self._guard(plan, context)
+        self._note(plan, left, context)
+        if left:
             return Outcome(batch.rows.clear(), filtered=batch.rows.height, records_in=batch.rows.height)
         sent = batch.send(context.fails_on_refusal, context.progress, context.run.is_dry)
         for warning in sent.warnings:
@@ -138,35 +244,10 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight):
         if context.run.is_dry:
             lines = partial(changed_lines, [], visible(sent.applied).write_ndjson().splitlines())
             context.would_deliver("the listings", "changed", sent.applied.height, lines)
-        if not sent.failure:
-            self.deliveries(context.run).record(plan.to_record(), (), {})
+        done = [
+            change.new._replace(sources=()) for change in plan.changes.values() if change.action is not Action.LEAVE
+        ]
+        if done and not sent.failure:
+            self.manifest(context.run).update(plan.as_stored(plan.delivered), done)
         outcome = Outcome(sent.applied, [sent.refused], records_in=batch.rows.height, unreached=sent.unreached)
         return replace(outcome, figures=sent.figures, failure=sent.failure)
-
-    def _deliver(self, records: pl.DataFrame, plan: DeliveryPlan, context: StepContext) -> DeliveryResult:
-        run, deliveries, kind = context.run, self.deliveries(context.run), self.kind
-        if kind.adds(self) and context.position.only_new:
-            plan.own_those_of_failed_runs()
-        restored = plan.restored(deliveries.key) if kind.is_folder else plan.due.clear()
-        withdrawn = dict(plan.withdrawn.join(restored, on="name", how="anti").select("name", "sha256").iter_rows())
-        due = plan.due.with_columns(records["name"].gather(plan.due[AT])) if kind.has_one_file else plan.due
-        stored = pl.concat([due, restored], how="diagonal").select("name", "size", "sha256", BLOB, OFFSET, OWN)
-        run.require_lock()
-        with closing(Reader(run.home.blobs)) as reader:
-            files = [
-                OutputFile(name, size, sha256, partial(reader.chunks, name, blob, offset, size), own)
-                for name, size, sha256, blob, offset, own in stored.iter_rows()
-            ]
-            deliver, site = partial(rehearse, kind, plan, context) if run.is_dry else kind.deliver, self.site(run)
-            try:
-                result = deliver(site, files, withdrawn) if deliver and (files or withdrawn) else DeliveryResult([])
-            except BaseException:
-                if site.delivered:  # so that no further attempt sends these again
-                    deliveries.record(plan.to_record().filter(pl.col("name").is_in(site.delivered)), (), {})
-                raise
-        if staying := [name for name in withdrawn if name not in result.removed]:
-            context.warn(f"delivered before and no longer made, but still there: {cut(', '.join(staying), 500)}")
-        if result.removed and not run.is_dry:
-            context.warn(f"delivered before and no longer made, so removed: {cut(', '.join(result.removed), 500)}")
-        deliveries.record(pl.concat([plan.to_record(), restored], how="diagonal"), result.removed, result.versions)
-        return result

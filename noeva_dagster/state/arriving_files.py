@@ -1,0 +1,176 @@
+"""What an arriving file is. Nothing else compares the names or the bytes of files."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import count
+
+from noeva_dagster.model.records import digest, slot_of
+from noeva_dagster.state.file_versions import KEEP, FileVersion, FileVersions, Standing
+
+
+class Novelty(StrEnum):
+    NEW = "new"
+    UNCHANGED = "unchanged"
+    RENAMED = "renamed"
+    COPY = "copy"
+    NEW_VERSION = "new version"
+
+
+@dataclass(frozen=True, slots=True)
+class SeenFile:
+    name: str
+    sha256: str | None  # None if it is too large to read
+    size: int
+    modified: float | None
+
+    @property
+    def content(self) -> str:
+        return self.sha256[:12] if self.sha256 else f"{self.size:012x}"
+
+
+@dataclass(frozen=True, slots=True)
+class ArrivingFile:
+    novelty: Novelty
+    version: FileVersion
+    displaced: FileVersion | None = None  # the version that had its name until now
+
+
+@dataclass(frozen=True)
+class Inbox:
+    """What is known of a source, besides the files that were read from it."""
+
+    present: Collection[str]  # every name in it
+    archived: Collection[str] = ()  # names whose file was moved away after it was taken, and so was not renamed
+    forgotten: Collection[str] = ()  # origins that are a new file if they come again
+    is_mirrored: bool = True  # the destinations show only what is in it now, so no file can count twice unseen
+
+
+def identify(
+    versions: FileVersions, step: str, arrival: int, files: Sequence[SeenFile], inbox: Inbox
+) -> dict[str, ArrivingFile]:
+    """By name. `versions` learns of them, and the caller saves it. Of identical files, the first is the original."""
+    identifier = _Identifier(versions, step, arrival, inbox)
+    found = identifier.unchanged(files)
+    others = [file for file in files if file.name not in found]
+    found |= identifier.renamed(others)
+    for file in others:
+        if file.name not in found:
+            found[file.name] = identifier.added(file)
+    return found
+
+
+class _Identifier:
+    def __init__(self, versions: FileVersions, step: str, arrival: int, inbox: Inbox) -> None:
+        self._versions = versions
+        self._step = step
+        self._arrival = arrival
+        self._inbox = inbox
+        self._standings = versions.standings()
+        own = versions.of_step(step)
+        self._by_name = {version.name: version for version in own if version.has_name}
+        self._slots = {slot_of(version.origin) for version in own}
+        self._here: set[str] = set()  # the origins that have been found among the files
+        self._by_content: dict[str, list[FileVersion]] = defaultdict(list)
+        for version in own:
+            self._by_content[version.content].append(version)
+
+    def unchanged(self, files: Sequence[SeenFile]) -> dict[str, ArrivingFile]:
+        found = {}
+        for file in files:
+            version = self._by_name.get(file.name)
+            if version is None or version.content != file.content or version.origin in self._inbox.forgotten:
+                continue
+            if self._outlived_its_original(version):
+                continue
+            version.sha256, version.size, version.modified = file.sha256, file.size, file.modified
+            self._here.add(version.origin)
+            found[file.name] = ArrivingFile(Novelty.UNCHANGED, version)
+        return found
+
+    def _outlived_its_original(self, version: FileVersion) -> bool:
+        """Someone who was asked about a copy may delete either file. The one that stays is then the original."""
+        if version.copy_of is None or not self._inbox.is_mirrored or self._versions.copy_choice(version) == KEEP:
+            return False
+        original = self._versions[version.copy_of]
+        return original.has_name and original.name not in self._inbox.present
+
+    def renamed(self, files: Sequence[SeenFile]) -> dict[str, ArrivingFile]:
+        """A file was renamed if its bytes were last seen under a name that no longer has them."""
+        changed_names = {file.name for file in files}
+        moves = {}
+        for file in files:
+            for version in self._by_content.get(file.content, ()):
+                if self._may_have_become(version, file, changed_names):
+                    self._here.add(version.origin)
+                    moves[file] = version
+                    break
+        for version in moves.values():
+            del self._by_name[version.name]
+        found = {}
+        for file, version in moves.items():
+            displaced = self._free_name(file.name)
+            version.name, version.modified = file.name, file.modified
+            self._by_name[file.name] = version
+            found[file.name] = ArrivingFile(Novelty.RENAMED, version, displaced)
+        return found
+
+    def _may_have_become(self, version: FileVersion, file: SeenFile, changed_names: Collection[str]) -> bool:
+        if not version.has_name or version.origin in self._here or version.name == file.name:
+            return False
+        if version.copy_of and self._inbox.is_mirrored and self._versions.copy_choice(version) != KEEP:
+            return False
+        is_still_there = version.name in self._inbox.present and version.name not in changed_names
+        if is_still_there or version.name in self._inbox.archived:
+            return False
+        # A renamed file keeps its time. Another day's file with the same bytes does not.
+        must_prove = not self._inbox.is_mirrored and version.has_arrived and not version.is_refused
+        return not must_prove or version.modified in (None, file.modified)
+
+    def added(self, file: SeenFile) -> ArrivingFile:
+        displaced = self._free_name(file.name)
+        slot = slot_of(displaced.origin) if displaced else self._free_slot(file.name)
+        original = self._original_of(file)
+        origin = self._free_origin(f"{slot}-{file.content}")
+        version = FileVersion(origin, self._step, 0, file.name, file.sha256, file.size, file.modified, self._arrival)
+        version.copy_of = original.origin if original else None
+        self._versions.add(version)
+        self._by_name[file.name] = version
+        self._by_content[file.content].append(version)
+        self._here.add(origin)
+        if original:
+            return ArrivingFile(Novelty.COPY, version, displaced)
+        return ArrivingFile(Novelty.NEW_VERSION if displaced else Novelty.NEW, version, displaced)
+
+    def _original_of(self, file: SeenFile) -> FileVersion | None:
+        """One that is here wins over one that has gone, and one that still counts over one that was replaced."""
+
+        def preference(version: FileVersion) -> tuple[bool, bool]:
+            return version.origin in self._here, self._standings.get(version.origin) is Standing.LIVE
+
+        candidates = [
+            version
+            for version in self._by_content.get(file.content, ())
+            if version.origin in self._here or (version.has_arrived and not version.is_refused)
+            if self._versions.copy_choice(version) == KEEP
+        ]
+        return max(candidates, key=preference) if candidates and file.sha256 else None
+
+    def _free_name(self, name: str) -> FileVersion | None:
+        """Takes the name from the version that has it, and returns that version."""
+        version = self._by_name.pop(name, None)
+        if version:
+            version.has_name = False
+        return version
+
+    def _free_slot(self, name: str) -> str:
+        """A file takes its slot along when it is renamed, so the next one under its first name needs another."""
+        candidates = (digest(self._step, name, str(n)) if n else digest(self._step, name) for n in count())
+        slot = next(each for each in candidates if each not in self._slots)
+        self._slots.add(slot)
+        return slot
+
+    def _free_origin(self, origin: str) -> str:
+        candidates = (f"{origin}.{number}" if number > 1 else origin for number in count(1))
+        return next(each for each in candidates if each not in self._versions)

@@ -1,0 +1,175 @@
+"""Which files a `read` step has in this run: those of its source, or those that an earlier run kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.locations.kept_source import KeptSource
+from noeva_dagster.locations.local_source import LocalSource
+from noeva_dagster.locations.source import Source
+from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.options import byte_count
+from noeva_dagster.model.records import DIALECT, LISTING_STREAM, ORIGIN
+from noeva_dagster.state.arriving_files import ArrivingFile, Inbox, SeenFile, identify
+from noeva_dagster.state.file_versions import SKIP, FileVersion, FileVersions, Progress
+from noeva_dagster.steps.read.detector import Left, NewFileDetector
+from noeva_dagster.steps.read.due_moves import looked_at
+from noeva_dagster.steps.read.evidence import Evidence
+from noeva_dagster.steps.read.options import ReadOptions
+from noeva_dagster.steps.read.scan import SourceScan
+from noeva_dagster.steps.read.succession import Policy, Successions
+from noeva_dagster.steps.read.taking import Taken, take_each
+
+
+@dataclass
+class Found:
+    taken: list[Taken] = field(default_factory=list)
+    origins: dict[str, str] = field(default_factory=dict)  # by name
+    left: list[Left] = field(default_factory=list)  # an earlier run has finished with these
+    untaken: int = 0  # those, and the files that are not ready
+    copies: int = 0  # that `only_new: content` leaves
+    note: dict[str, Any] = field(default_factory=dict)
+
+
+class Finder:
+    """It notes what it finds in `versions`, which the caller saves."""
+
+    def __init__(
+        self, step: ReadOptions, policy: Policy, detector: NewFileDetector, versions: FileVersions, context: StepContext
+    ) -> None:
+        self._step = step
+        self._policy = policy
+        self._detector = detector
+        self._versions = versions
+        self._context = context
+        self._run = context.run
+
+    def in_source(self, source: Source, scan: SourceScan) -> Found:
+        detector = self._detector
+        unchanged = [left for left in map(detector.unchanged, scan.ready) if left] if self._policy.only_new else []
+        known = {left.file.name for left in unchanged}
+        wanted = [file for file in scan.ready if file.name not in known]
+        comparable = detector.ledger if isinstance(source, LocalSource) else {}
+        read = list(take_each(wanted, source, byte_count(self._step.max_size), self._context, comparable))
+
+        present = {file.name for file in scan.ready} | {file.name for file, _ in scan.young}
+        arriving = self._identified(unchanged, read, present)
+        successions = self._successions(read)
+        successions.link(arriving.values())
+        origins = {file.version.origin for file in arriving.values()}
+        successions.settle(origins)
+        successions.drop_questions_about_gone_copies(origins)
+
+        found = self._new_among(read, arriving) if self._policy.only_new else Found(read)
+        found.left += unchanged
+        found.origins = {name: file.version.origin for name, file in arriving.items()}
+        found.untaken = len(present) - len(found.taken)
+        found.copies = self._count_copies(found.left, known, arriving)
+        finished = {each.file.name for each in found.left} | {each.file.name for each in found.taken}
+        found.note = looked_at(scan, finished, self._context)
+        self._claim(found)
+        return found
+
+    def in_earlier_run(self) -> Found:
+        earlier = self._run.earlier
+        assert earlier is not None
+        name = earlier.name_of(self._context.key)
+        if earlier.report(name) is None:
+            self._context.warn(f"run {earlier.run_id[:8]} did not run this step, so it has no file to give")
+            return Found()
+        if not earlier.is_ok(name):
+            raise StepError(f"run {earlier.run_id[:8]} kept no input for this step")
+        listing = earlier.records(name + LISTING_STREAM)
+        others = taken_by_others(listing[ORIGIN].to_list(), self._versions, self._policy.only_new, self._run.arrival)
+        own = listing.filter(~listing[ORIGIN].is_in(others))
+        source, matched = KeptSource(own, self._run.home.blobs), self._step.matcher()
+        matching = [file for file in source.listing(self._step.recursive) if matched(file) is not None]
+        taken = list(take_each(matching, source, byte_count(self._step.max_size), self._context))
+        origins = dict(own.select("name", ORIGIN).iter_rows())
+        self._successions(taken).settle(set(origins.values()))
+        found = Found(taken, origins, untaken=listing.height - len(taken), note=earlier.note(name))
+        self._claim(found)
+        return found
+
+    def _identified(
+        self, unchanged: Sequence[Left], read: Sequence[Taken], present: set[str]
+    ) -> dict[str, ArrivingFile]:
+        # Of identical files the original is the first mail's, or has the shortest name: `a.csv`, not `a (1).csv`.
+        in_order = sorted(read, key=lambda one: 0 if one.file.attached else len(one.file.name))
+        seen = [SeenFile(file.name, sha256, size, file.modified) for file, size, sha256 in (*unchanged, *in_order)]
+        # A file that was archived, or a mail that was deleted, has not been renamed.
+        archived: set[str] = set()
+        if self._step.clears_source or self._step.kind.is_mailbox:
+            archived = self._detector.ledger.keys() - {name for name, _ in self._detector.refused} - present
+        inbox = Inbox(present, archived, self._detector.forgotten, self._policy.is_mirrored)
+        return identify(self._versions, self._context.key, self._run.arrival, seen, inbox)
+
+    def _successions(self, read: Sequence[Taken]) -> Successions:
+        told = {one.file.name: {DIALECT: one.record("")[DIALECT]} for one in read if one.file.dialect}
+        evidence = Evidence(self._policy.onward, self._run.home.blobs, told)
+        return Successions(self._versions, self._context.key, self._policy, evidence)
+
+    def _new_among(self, read: Sequence[Taken], arriving: dict[str, ArrivingFile]) -> Found:
+        found = Found()
+        again: list[Left] = []
+        under_other_names: list[tuple[Left, FileVersion]] = []
+        for one in read:
+            left = Left(*one)
+            version = arriving[one.file.name].version
+            if self._detector.has_taken(one.file.name, one.sha256) and version.progress == Progress.TAKEN:
+                again.append(left)
+            elif self._is_left_as_copy(version):
+                original = self._versions[str(version.copy_of)]
+                found.left.append(left)
+                if original.progress == Progress.TAKEN:
+                    under_other_names.append((left, original))
+            elif not version.has_arrived or one.sha256 is None or self._has_come_back(version):
+                found.taken.append(one)
+            elif version.progress == Progress.TAKEN:
+                found.left.append(left)
+                under_other_names.append((left, version))
+            elif self._is_finished_by_this_run(version):
+                found.left.append(left)
+        found.left += again
+        self._detector.remember(again)
+        self._detector.remember_as(under_other_names)
+        return found
+
+    def _is_left_as_copy(self, version: FileVersion) -> bool:
+        return self._policy.leaves_copies and version.copy_choice == SKIP
+
+    def _has_come_back(self, version: FileVersion) -> bool:
+        """From the folder for refused files."""
+        return version.progress == Progress.TAKEN and version.sha256 in {sha256 for _, sha256 in self._detector.refused}
+
+    def _is_finished_by_this_run(self, version: FileVersion) -> bool:
+        return any(each.arrival == version.arrival for each in self._run.passes)
+
+    def _count_copies(self, left: Sequence[Left], known: set[str], arriving: dict[str, ArrivingFile]) -> int:
+        """Each is named once, or for as long as it should have left the source."""
+        versions = (arriving[each.file.name].version for each in left)
+        copies = [version for version in versions if self._is_left_as_copy(version)]
+        for copy in copies:
+            if copy.name not in known or self._step.clears_source:
+                self._context.warn(f"{copy.name} was left, as a copy of {self._versions[str(copy.copy_of)].name}")
+        return len(copies)
+
+    def _claim(self, found: Found) -> None:
+        """The files become this arrival's. Where every run reads every file, each stays with the first that took it."""
+        for one in found.taken:
+            origin = found.origins[one.file.name]
+            if origin not in self._versions:
+                continue
+            version = self._versions[origin]
+            is_taken_again = self._policy.only_new and version.arrival != self._run.arrival
+            if is_taken_again or not version.has_arrived:
+                version.arrival = self._run.arrival
+            if is_taken_again and version.has_arrived:
+                version.progress = Progress.READ
+
+
+def taken_by_others(origins: Sequence[str], versions: FileVersions, only_new: bool, arrival: int) -> list[str]:
+    """With `only_new` a file belongs to one arrival: the first that gets it to a destination."""
+    known = (versions[origin] for origin in origins if only_new and origin in versions)
+    return [version.origin for version in known if version.has_arrived and version.arrival != arrival]
