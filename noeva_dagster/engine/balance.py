@@ -1,7 +1,7 @@
 """A step's books: takes its outcomes as they come, checks the balance, routes what was refused, and stores."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +15,7 @@ from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.engine.streams import StreamWriter
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import (
+    BRANCH,
     CATCH_STREAM,
     CORRECTED_STREAM,
     DEAD_STREAM,
@@ -29,6 +30,7 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.dead_letters import DeadLetters, as_letters, as_refused
+from noeva_dagster.state.run_folder import Selection
 
 PREVIEW_ROWS = 10
 
@@ -68,6 +70,8 @@ class Balance:
     def add(self, outcome: Outcome, earlier_letters: pl.DataFrame | None = None) -> None:
         """`earlier_letters` are those of files whose rows were taken over from another run."""
         records = outcome.records
+        if isinstance(self._step, StartsRecords):  # its records are new ones, whichever branches they were made from
+            records = records.drop(BRANCH, strict=False)
         self._add_positions(outcome)
         if outcome.records_in is not None:
             self._counted_in = (self._counted_in or 0) + outcome.records_in
@@ -84,13 +88,21 @@ class Balance:
         if outcome.files is not None:
             self._writers[FILES_STREAM].add(outcome.files)
         if self._step.gives is not Kind.NOTHING:
-            self._writers[""].add(records, outcome.selection if self._is_one_batch else None)
+            self._writers[""].add(records, self._selection(outcome.selection, records))
         if self._step.gives.is_records:
             self._refusals.add_passed(records)
             if self.first_records is None or self.first_records.is_empty():
                 self.first_records = self._context.masks.frame(detached(visible(records.head(PREVIEW_ROWS))))
         if isinstance(outcome, Provisional) and self._refusals.count <= self._most_refusals(self._given):
             outcome.confirm()
+
+    def _selection(self, selection: Selection | None, records: pl.DataFrame) -> Selection | None:
+        """A selection is read back from the input streams as they were stored, before their branches met here."""
+        if selection is None or not self._is_one_batch:
+            return None
+        if BRANCH in records.columns and len(self._context.position.lineages) > 1:
+            return replace(selection, changed=[*selection.changed, BRANCH])
+        return selection
 
     def _most_refusals(self, records_in: int) -> int | Decimal:
         if self._context.fails_on_refusal:
@@ -112,7 +124,7 @@ class Balance:
         context, letters = self._context, list[pl.DataFrame]()
         masked = [context.masks.frame(part) for part in refused if part.height]
         if masked and context.position.on_error == "dead_letter":
-            letters = [as_letters(context.run.pipeline, self._step.name, context.key, masked)]
+            letters = [as_letters(context.run.pipeline, self._step.name, context.run.keys, masked)]
         if earlier_letters is not None and earlier_letters.height:
             letters = [pl.concat([earlier_letters, *letters]).sort("file", maintain_order=True)]
             masked = [as_refused(letters[0])]
@@ -147,7 +159,7 @@ class Balance:
         run, report = self._context.run, self._context.report
         applied = [part for part in (self.corrected, self._context.answers.applied()) if part is not None]
         if applied:
-            run.folder.save_records(report.name + CORRECTED_STREAM, pl.concat(applied))
+            run.folder.save_records(report.name + CORRECTED_STREAM, pl.concat(applied, how="diagonal"))
         if (writer := self._writers.pop(DEAD_STREAM)).height:
             report.reasons, report.dead_letters = self._refusals.commonest_reasons(), writer.height
             writer.close()

@@ -15,6 +15,7 @@ from noeva_dagster.engine.answers import Answers
 from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.streams import StreamCache
 from noeva_dagster.launcher.launch import Launcher
+from noeva_dagster.model.branches import Branches
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import DEAD_STREAM, FILES_STREAM, digest, step_of
 from noeva_dagster.model.refusals import fault
@@ -114,6 +115,7 @@ class StepPosition:
 
     lineages: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the steps behind each stream that it reads
     upstream: Sequence[str] = ()  # every stream that those records came through
+    branches: Branches = field(default_factory=Branches)
     file_streams: Collection[str] = ()  # those that it reads which hold files
     sources: Collection[str] = ()  # the steps where they began
     on_error: OnError = "fail"

@@ -10,9 +10,11 @@ import polars as pl
 from noeva_dagster.contracts.contract import read_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.contracts.reading import AT, CAUSE
+from noeva_dagster.engine.branch_matcher import BranchMatcher, Candidate
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
 from noeva_dagster.engine.step import Outcome
+from noeva_dagster.model.branches import branch_column
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
@@ -36,6 +38,7 @@ from noeva_dagster.state.run_folder import Selection
 
 Changes = Mapping[str, Mapping[str, Any]]
 Found = dict[int, Correction]  # by position in a frame
+_AT = "\0at"
 
 
 class Corrections:
@@ -58,6 +61,7 @@ class Corrections:
         self._certain = {n for n, each in self._corrections.items() if each.step in names and _is_certain(each)}
         self._certain.update(claimed)
         self._places = self._known_places()
+        self._matcher = BranchMatcher(context)
         self._report.corrected = self._report.discarded = None
         self.to_claim: set[int] = set()
         self._applied: list[pl.DataFrame] = []
@@ -66,7 +70,8 @@ class Corrections:
         self._changed: set[str] = set()
 
     def before(self, records: pl.DataFrame) -> pl.DataFrame:
-        found = {at: each for at, each in self._found_in(records).items() if each.first in self._certain}
+        found = self._found_in(records, self._certain)
+        found = {at: each for at, each in found.items() if each.first in self._certain}
         records = self._fixed(records, _in_state(found, FIXED))
         if discarded := _in_state(found, DISCARDED):
             records, self._kept = self._without(records, discarded)
@@ -120,7 +125,7 @@ class Corrections:
     def _known_places(self) -> pl.DataFrame:
         """A row is where a step before this one found it. A file or a merged record is named by its correction."""
         folder, corrections = self._context.run.folder, self._corrections.values()
-        named = [(each.first, each.origin, each.row) for each in corrections if not (each.content or each.key)]
+        named = [(each.first, each.origin, each.row) for each in corrections if not (each.said or each.key)]
         streams = (
             name + LOCATED_STREAM for name in self._context.position.parsers if corrections and not self._locator
         )
@@ -135,26 +140,36 @@ class Corrections:
         return places.filter(pl.col("correction").is_in(list(self._corrections)))
 
     def _about(self, refused: pl.DataFrame) -> Found:
-        return {at: each for at, each in self._found_in(refused).items() if _is_about(each, refused[FAULT][at]["code"])}
+        found = self._found_in(refused, self._corrections)
+        return {at: each for at, each in found.items() if _is_about(each, refused[FAULT][at]["code"])}
 
-    def _found_in(self, records: pl.DataFrame) -> Found:
+    def _found_in(self, records: pl.DataFrame, due: Collection[int]) -> Found:
+        """`due` are the corrections that may be applied to these records."""
         if not self._corrections or records.is_empty():
             return {}
-        places, within = self._places, ROW
-        if KEY in records.columns:
-            keyed = [(each.first, each.origin, each.key) for each in self._corrections.values() if each.key]
-            schema = {"correction": pl.Int64, ORIGIN: pl.Categorical, KEY: pl.String}
-            places, within = pl.DataFrame(keyed, schema, orient="row"), KEY
-        if places.is_empty():
-            return {}
         found: Found = {}
-        positions = records.lazy().select(ORIGIN, within).with_row_index()
-        joined = positions.join(places.lazy(), on=[ORIGIN, within], nulls_equal=True).select("index", "correction")
-        for at, number in joined.sort("index", "correction").collect().iter_rows():
-            correction = self._corrections[number]
+        for match in self._matcher.matches(records, self._candidates(records), due):
+            at, correction = match.at, match.correction
             # A record may have been corrected under several ids, as its file or its step changed.
             found[at] = _combined(found[at], correction) if at in found else correction
         return found
+
+    def _candidates(self, records: pl.DataFrame) -> list[Candidate]:
+        """A record with a key is found by that, and any other by its row. Both kinds may meet in one step."""
+        rows = records.lazy().with_row_index(_AT)
+        joined = []
+        if KEY in records.columns:
+            keyed = [(each.first, each.origin, each.key) for each in self._corrections.values() if each.key]
+            schema = {"correction": pl.Int64, ORIGIN: pl.Categorical, KEY: pl.String}
+            if keyed:
+                joined.append(_in_places(rows, pl.DataFrame(keyed, schema, orient="row"), KEY))
+            rows = rows.filter(pl.col(KEY).is_null())
+        if self._places.height:
+            joined.append(_in_places(rows, self._places, ROW))
+        if not joined:
+            return []
+        pairs = pl.concat(joined).sort(_AT, "correction").collect()
+        return [Candidate(at, self._corrections[number]) for at, number in pairs.iter_rows()]
 
     def _fixed(self, records: pl.DataFrame, fixes: Found) -> pl.DataFrame:
         changes = {at: applicable for at, each in fixes.items() if (applicable := dict(_applicable(each, records, at)))}
@@ -178,6 +193,7 @@ class Corrections:
                     pl.Series("correction", [each.first for each in found.values()], pl.Int64),
                     pl.col(ORIGIN).cast(pl.String),
                     pl.col(KEY) if KEY in records.columns else pl.lit(None, pl.String).alias(KEY),
+                    branch_column(records.columns),
                     file=pl.col(FILE).cast(pl.String),
                     row=ROW,
                     line=LINE,
@@ -185,10 +201,16 @@ class Corrections:
             )
 
 
+def _in_places(rows: pl.LazyFrame, places: pl.DataFrame, within: str) -> pl.LazyFrame:
+    """The position of each row that is in one of these places, with the number of the correction."""
+    joined = rows.select(_AT, ORIGIN, within).join(places.lazy(), on=[ORIGIN, within], nulls_equal=True)
+    return joined.select(_AT, "correction")
+
+
 def _is_certain(correction: Correction) -> bool:
     if correction.key:  # a merged record is made anew in every run, so its discard holds only while it is refused
         return correction.state == FIXED
-    return bool(correction.content) or (correction.row is None and correction.code != UNREADABLE)
+    return correction.said is not None or (correction.row is None and correction.code != UNREADABLE)
 
 
 def _is_about(correction: Correction, code: str) -> bool:

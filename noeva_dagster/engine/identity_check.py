@@ -3,7 +3,7 @@
 import polars as pl
 
 from noeva_dagster.model.errors import StepError
-from noeva_dagster.model.records import KEY, ORIGIN, ROW, pick
+from noeva_dagster.model.records import BRANCH, KEY, ORIGIN, ROW, pick
 
 _MOST_KEPT = 20_000_000  # records; beyond that a step that only counts what it filtered is held to its count
 
@@ -13,6 +13,7 @@ class IdentityCheck:
 
     def __init__(self, given: pl.DataFrame) -> None:
         self._is_keyed = KEY in given.columns
+        self._has_branches = BRANCH in given.columns
         self._reset()
 
     def _reset(self) -> None:
@@ -45,7 +46,12 @@ class IdentityCheck:
         position = (origin * (1 << 32) + pl.col(ROW).fill_null(0).cast(pl.UInt64)).hash()
         if self._is_keyed and KEY in records.columns:
             position = position.xor(pl.when(pl.col(KEY).is_not_null()).then(pl.col(KEY).hash()).otherwise(0))
-        hashes = pick(records, {ORIGIN, ROW, KEY} & {*records.columns}).lazy().select(hash=position)
+        if self._has_branches:
+            if BRANCH not in records.columns:
+                raise StepError(f"the step's records lack `{BRANCH}`, by which they are accounted for")
+            branch = pl.col(BRANCH).cast(pl.Categorical).to_physical()
+            position = position.xor(branch.hash(seed=1))
+        hashes = pick(records, {ORIGIN, ROW, KEY, BRANCH} & {*records.columns}).lazy().select(hash=position)
         self._counts[side] += records.height
         total = hashes.sum().collect(engine="streaming").item()  # with no whole temporaries
         self._sums[side] = (self._sums[side] + total) % 2**64
@@ -58,7 +64,7 @@ def _collected(hashes: list[pl.LazyFrame]) -> pl.Series:
 
 
 def _is_among(given: pl.Series, named: pl.Series) -> bool:
-    """Two branches that meet again bring a record twice, and may then give it twice."""
+    """Input that holds a record twice may give it twice. A run of format 2 stored that where branches met."""
     if named.n_unique() == len(named):
         return bool(named.is_in(given.implode()).all())
     counts = named.alias("hash").value_counts().join(given.alias("hash").value_counts(), on="hash", how="left")

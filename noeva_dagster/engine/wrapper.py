@@ -13,11 +13,12 @@ from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
 from noeva_dagster.engine.corrections import Corrections
 from noeva_dagster.engine.earlier_files import EarlierFiles, Mismatch
+from noeva_dagster.engine.inputs import on_branches
 from noeva_dagster.engine.protocols import Parser, Remembering, part_of, retrying
 from noeva_dagster.engine.reuse import Reuse
 from noeva_dagster.engine.step import Step, with_retries
 from noeva_dagster.model.errors import NoevaError, describe
-from noeva_dagster.model.records import LOCATED_STREAM, Record, own_fields, step_of
+from noeva_dagster.model.records import BRANCH, LOCATED_STREAM, Record, own_fields, step_of
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.corrections import UNTYPED
 from noeva_dagster.state.summary import StepReport
@@ -64,7 +65,9 @@ def run_step(step: Step, position: StepPosition, run: RunContext, completed: Cal
 def _run(step: Step, context: StepContext, reuse: Reuse) -> tuple[pl.DataFrame | None, int]:
     given, inputs = _input(step, context)
     context.report.records_in, balance = given.height, None
-    if earlier := reuse.some_files():
+    # What the run before made of each file is found by the file's origin, which its branches share.
+    earlier = None if BRANCH in given.empty.columns else reuse.some_files()
+    if earlier:
         with suppress(Mismatch):
             balance = _attempt(step, context, Batches.of(earlier.others(given.whole())), inputs, set(), earlier)
     retry, retryable = retrying(step)
@@ -121,8 +124,11 @@ def _save_places(step: Step, note: Record, found: list[tuple[int, str, int]], co
 
 def _input(step: Step, context: StepContext) -> tuple[Batches, dict[str, pl.DataFrame]]:
     """Its records, or for a step that takes them apart, those of each stream."""
-    streams, run = context.position.lineages, context.run
-    if isinstance(step, Remembering) or not streams:
-        given = (name for name in streams if run.folder.is_ok(step_of(name)))
-        return Batches.of(pl.DataFrame()), {name: context.all_of(run.streams.take(name)) for name in given}
-    return Batches.chained({name: run.streams.take(name) for name in streams}), {}
+    names, run = list(context.position.lineages), context.run
+    takes_them_apart = isinstance(step, Remembering) or not names
+    if takes_them_apart:
+        names = [name for name in names if run.folder.is_ok(step_of(name))]
+    streams = on_branches({name: run.streams.take(name) for name in names}, context.position.branches)
+    if takes_them_apart:
+        return Batches.of(pl.DataFrame()), {name: context.all_of(batches) for name, batches in streams.items()}
+    return Batches.chained(streams), {}

@@ -16,6 +16,7 @@ from noeva_dagster.model.threads import map_ahead
 FILE, ROW, LINE = "_file", "_row", "_line"
 ORIGIN = "_origin"  # which version of which file, and which part of it; with ROW, the record's position
 KEY = "_key"  # of a merged record, whose identity is this and not its row
+BRANCH = "_noeva_branch"  # tells apart the records that came of one row or file; see `branches`
 TYPED = "_typed"  # the fields that were number or date cells in a workbook, and so need no format
 TEXT = "_text"  # a refused row as it was written
 BLOB, OFFSET = "_blob", "_offset"  # where the store keeps a file's bytes
@@ -38,7 +39,7 @@ LISTING_STREAM = ".listing"  # every file that a source took, the refused ones t
 DONE_STREAM = ".done"  # what a program made of each record
 
 PLACE = (FILE, ROW, LINE)
-INTERNAL = (ORIGIN, KEY, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, DIALECT, WHY, FAULT)
+INTERNAL = (ORIGIN, KEY, BRANCH, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, DIALECT, WHY, FAULT)
 HIDDEN = (*PLACE, *INTERNAL)
 
 IDENTITY = pl.Schema({FILE: pl.Categorical(), ROW: pl.UInt32(), LINE: pl.UInt32(), ORIGIN: pl.Categorical()})
@@ -244,12 +245,18 @@ def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def identity_of(records: pl.DataFrame) -> pl.DataFrame:
-    return pick(records, [*IDENTITY, *([KEY] if KEY in records.columns else [])])
+    optional = [name for name in (KEY, BRANCH) if name in records.columns]
+    return pick(records, [*IDENTITY, *optional])
 
 
 def same_record(records: pl.LazyFrame, record: Record) -> pl.DataFrame:
-    within = KEY if KEY in records.collect_schema() and record.get(KEY) is not None else ROW
-    return records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within])).collect()
+    """Where either side has no branch, as before a meeting, the place alone decides."""
+    columns = records.collect_schema()
+    within = KEY if KEY in columns and record.get(KEY) is not None else ROW
+    same = records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within]))
+    if BRANCH in columns and record.get(BRANCH) is not None:
+        same = same.filter(pl.col(BRANCH).is_null() | (pl.col(BRANCH) == record[BRANCH]))
+    return same.collect()
 
 
 def as_dicts(records: pl.DataFrame) -> Iterator[Record]:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.model.errors import UnreadableFile
-from noeva_dagster.model.records import FAULT, FILE, IDENTITY, LINE, ORIGIN, ROW, Record
+from noeva_dagster.model.records import BRANCH, FAULT, FILE, IDENTITY, LINE, ORIGIN, ROW, Record
 
 ERRORS = pl.List(pl.Struct({"field": pl.String, "message": pl.String}))
 FAULT_TYPE = pl.Struct(
@@ -81,4 +81,7 @@ def refuse_file(file: Record, problem: UnreadableFile) -> pl.DataFrame:
     place = {FILE: file[FILE], ROW: problem.row, LINE: problem.line, ORIGIN: file[ORIGIN]}
     details = {"size": file["size"], "sha256": file["sha256"]}
     reason = one_fault("unreadable_file", problem.cause, problem.found, details=details)
-    return refuse_each(pl.DataFrame([place], schema=IDENTITY), {0: reason})
+    record = pl.DataFrame([place], schema=IDENTITY)
+    if BRANCH in file:
+        record = record.with_columns(pl.lit(file[BRANCH], pl.Categorical).alias(BRANCH))
+    return refuse_each(record, {0: reason})

@@ -3,6 +3,7 @@
 from functools import partial
 
 from noeva_dagster.contracts.terms import Contract
+from noeva_dagster.definition.meetings import branches_at
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.engine.protocols import Remembering, StartsRecords, part_of
@@ -21,6 +22,7 @@ class StepPositions:
         return StepPosition(
             lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
             upstream=graph.upstream(name),
+            branches=branches_at(graph, name),
             sources=[
                 earlier
                 for earlier in lineage

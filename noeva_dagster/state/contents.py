@@ -20,7 +20,7 @@ from noeva_dagster.model.records import (
     fields_of,
     pick,
 )
-from noeva_dagster.state.corrections import Content
+from noeva_dagster.state.corrections import Content, content_on_branch
 from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.state.run_folder import RunFolder
 
@@ -50,6 +50,19 @@ def contents_of(
     if len(candidates) == 1:
         return candidates[0]
     return pl.Series([_likeliest(*each) for each in zip(letters["record"], *candidates, strict=True)], dtype=pl.String)
+
+
+def with_branches(contents: pl.Series, branches: pl.Series) -> pl.Series:
+    """What each correction stores as its `content`. That of a record on no branch is its `Content` alone."""
+    if branches.count() == 0:
+        return contents
+    stored = []
+    for content, branch in zip(contents, branches, strict=True):
+        if branch is None:
+            stored.append(content)
+        else:
+            stored.append(content_on_branch(content, branch))
+    return pl.Series(stored, dtype=pl.String)
 
 
 def _likeliest(record: str, *candidates: str | None) -> str | None:

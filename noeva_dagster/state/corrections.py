@@ -49,7 +49,7 @@ class Correction:
     file: str | None
     line: int | None
     code: str | None
-    content: str | None  # none for a file, a merged record, or a row whose input was gone when it was migrated
+    content: str | None  # JSON: what it `said`, and its `branch` if it has one
     first: int  # the number of its first entry, which names it
     last: int = 0
     reopened: int = 0  # the number of the last entry that took it back
@@ -58,7 +58,18 @@ class Correction:
 
     @cached_property
     def said(self) -> Content | None:
-        return Content(*json.loads(self.content)) if self.content else None
+        """None for a file, a merged record, or a row whose input was gone when it was migrated."""
+        stored = json.loads(self.content or "null")
+        if isinstance(stored, dict):
+            stored = stored["said"]
+        return Content(*stored) if stored else None
+
+    @cached_property
+    def branch(self) -> str | None:
+        """The branch on which its record was refused."""
+        if self.content is None or not self.content.startswith("{"):
+            return None
+        return str(json.loads(self.content)["branch"])
 
     @property
     def choice(self) -> str:
@@ -73,6 +84,11 @@ class Correction:
     def reaches(self, origin: str, arrival: int, replaces: bool) -> bool:
         """Of a file in its own slot: whether that is its own, or a newer one that `replaces` it."""
         return file_origin(origin) == file_origin(self.origin) or (replaces and arrival >= self.arrival)
+
+
+def content_on_branch(said: str | None, branch: str) -> str:
+    """The `content` of a correction whose record is on a branch. `said` is its `Content` as JSON, if it has one."""
+    return json.dumps({"branch": branch, "said": json.loads(said or "null")})
 
 
 def corrections_of(

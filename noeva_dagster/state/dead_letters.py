@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
 from operator import itemgetter
@@ -10,8 +10,10 @@ from operator import itemgetter
 import polars as pl
 import sqlalchemy as sa
 
+from noeva_dagster.model.branches import branch_column, on_one_way, with_keys
 from noeva_dagster.model.questions import CHOICES, IS_QUESTION
 from noeva_dagster.model.records import (
+    BRANCH,
     CORRECTED_STREAM,
     DEAD_STREAM,
     FAULT,
@@ -73,6 +75,7 @@ WHOLE = pl.Schema(
         "types": pl.String(),
         ORIGIN: pl.String(),
         KEY: pl.String(),
+        BRANCH: pl.String(),
         TYPED: pl.List(pl.String),
     }
 )
@@ -172,12 +175,16 @@ class DeadLetters:
         origins = {batch["origin"] for batch in own}
         record = [ORIGIN, pl.coalesce(KEY, pl.col("row").cast(pl.String), pl.lit("")).alias("within")]
         latest = self._load([batch for batch in self._batches() if batch["origin"] in origins])
-        latest = latest.select(*record, last_id="id", last_state="state").unique(
-            [ORIGIN, "within"], keep="last", maintain_order=True
+        latest = latest.select(*record, last_branch=BRANCH, last_id="id", last_state="state").unique(
+            [ORIGIN, "within", "last_branch"], keep="last", maintain_order=True
         )
         moved_on = (pl.col("last_id") != pl.col("id")) & (pl.col("last_state") != "resolved")
         state = pl.when(moved_on).then(pl.lit("superseded")).otherwise("last_state")
-        joined = letters.with_columns(record).join(latest, on=[ORIGIN, "within"], maintain_order="left")
+        numbered = letters.with_columns(record).with_row_index()
+        joined = numbered.join(latest, on=[ORIGIN, "within"], maintain_order="left_right")
+        # A branch that was renamed keeps its ids.
+        is_same_record = (pl.col("last_id") == pl.col("id")) | on_one_way(pl.col(BRANCH), pl.col("last_branch"))
+        joined = joined.filter(is_same_record).filter(pl.col("index").is_last_distinct())
         return joined.with_columns(state=state).select(WHOLE.names())
 
     def _batches(self, **equal: str) -> Rows:
@@ -220,8 +227,7 @@ class DeadLetters:
         for batch in filter(lambda batch: batch["letters"], wanted):
             by_stream[batch["run_id"], batch["step"], batch[_SEEN]][batch["origin"]] = batch["state"]
         parts = [
-            self._home.run_folder(self._pipeline, run_id)
-            .dead_letters(step)
+            self._stored(run_id, step)
             .filter(pl.col(ORIGIN).is_in(list(states)))
             .with_columns(state=pl.col(ORIGIN).replace_strict(states), run_id=pl.lit(run_id), choices=CHOICES)
             .select(*WHOLE.names(), pl.lit(seen, pl.Int64).alias(_SEEN))
@@ -230,6 +236,11 @@ class DeadLetters:
         if not parts:
             return pl.LazyFrame(schema=WHOLE)
         return self._with_corrections(pl.concat(parts), min(seen for *_, seen in by_stream)).select(WHOLE.names())
+
+    def _stored(self, run_id: str, step: str) -> pl.LazyFrame:
+        """The letters of formats 1 and 2 have no column for the branch."""
+        letters = self._home.run_folder(self._pipeline, run_id).dead_letters(step)
+        return letters.with_columns(branch_column(letters.collect_schema()))
 
     def _with_corrections(self, letters: pl.LazyFrame, seen_by_all: int) -> pl.LazyFrame:
         """A run that has seen a fix, and still refuses the record, leaves a dead letter that is open."""
@@ -241,9 +252,9 @@ class DeadLetters:
         return joined.with_columns(state=pl.when(holds).then("said").otherwise("state"))
 
 
-def as_letters(pipeline: str, step: str, key: str, refused: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Their ids come from the step's key, and so outlast its name."""
-    letters = (_letters(records, _ids(pipeline, key, records)) for records in refused if not records.is_empty())
+def as_letters(pipeline: str, step: str, keys: Mapping[str, str], refused: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Their ids come from the keys of the steps, and so outlast their names."""
+    letters = (_letters(records, _ids(pipeline, step, keys, records)) for records in refused if not records.is_empty())
     return pl.concat(letters).with_columns(pipeline=pl.lit(pipeline), step=pl.lit(step)).collect()
 
 
@@ -253,29 +264,49 @@ def as_refused(letters: pl.DataFrame) -> pl.DataFrame:
     return place.cast(IDENTITY).with_columns(letters.select("code", "cause", "found", "message").to_struct(FAULT))
 
 
+def record_json(records: pl.DataFrame) -> pl.Expr:
+    """Each of these records as its dead letter would hold it."""
+    arrived = _arrived(records)
+    if not arrived:
+        return pl.lit("{}")
+    return pl.struct(column(name) for name in arrived).struct.json_encode()
+
+
+def _arrived(records: pl.DataFrame) -> list[str]:
+    return [*fields_of(records), *([TEXT] if TEXT in records.columns else [])]
+
+
 def _letters(refused: pl.DataFrame, ids: pl.Expr) -> pl.LazyFrame:
-    arrived = [*fields_of(refused), *([TEXT] if TEXT in refused.columns else [])]
-    types = {name: field for name in arrived if (field := field_for(refused.schema[name]))}
+    types = {name: field for name in _arrived(refused) if (field := field_for(refused.schema[name]))}
     return refused.lazy().select(
         pl.col(ORIGIN).cast(pl.String),
         *(pl.col(name) if name in refused.columns else pl.lit(None, WHOLE[name]).alias(name) for name in (KEY, TYPED)),
+        branch_column(refused.columns),
         pl.col(FAULT).struct.field("code", "cause", "found", "message", "errors", "details"),
         id=ids,
         at=pl.lit(datetime.now(UTC).replace(microsecond=0)),
         file=pl.col(FILE).cast(pl.String),
         row=ROW,
         line=LINE,
-        record=pl.struct(column(name) for name in arrived).struct.json_encode() if arrived else pl.lit("{}"),
+        record=record_json(refused),
         types=pl.lit(json.dumps(types)),
     )
 
 
-def _ids(pipeline: str, step: str, records: pl.DataFrame) -> pl.Expr:
-    prefixes = {origin: digest(pipeline, step, origin) for origin in records[ORIGIN].unique()}
+def _ids(pipeline: str, step: str, keys: Mapping[str, str], records: pl.DataFrame) -> pl.Expr:
+    # What the first part of an id stands for: the origin, and the branch where there is one.
+    source = pl.concat_str(ORIGIN, branch_column(records.columns), separator=" ", ignore_nulls=True)
+    sources = records.select(ORIGIN, branch_column(records.columns)).unique().with_columns(source=source)
+    prefixes = {}
+    for origin, branch, text in sources.iter_rows():
+        parts = [pipeline, keys.get(step, step), origin]
+        if branch is not None:
+            parts.append(with_keys(branch, keys))
+        prefixes[text] = digest(*parts)
     within = pl.col(ROW).fill_null(0).cast(pl.String)
     if KEY in records.columns:
         within = pl.coalesce(pl.lit(pl.Series([key and digest(key) for key in records[KEY]], dtype=pl.String)), within)
-    return pl.format("{}-{}", pl.col(ORIGIN).cast(pl.String).replace_strict(prefixes), within)
+    return pl.format("{}-{}", source.replace_strict(prefixes), within)
 
 
 def field_for(dtype: pl.DataType) -> dict[str, str | int] | None:

@@ -14,8 +14,8 @@ from pydantic_core import to_json
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import nearest
 from noeva_dagster.model.questions import ANSWER
-from noeva_dagster.model.records import KEY, ORIGIN, TYPED, Record, digest, slot_of
-from noeva_dagster.state.contents import contents_of
+from noeva_dagster.model.records import BRANCH, KEY, ORIGIN, TYPED, Record, digest, slot_of
+from noeva_dagster.state.contents import contents_of, with_branches
 from noeva_dagster.state.corrections import (
     ANSWERED,
     DISCARDED,
@@ -166,7 +166,10 @@ class Triage:
     def _as_seen(self, ids: Collection[str], seen: Seen) -> tuple[pl.DataFrame, Corrections, dict[str, str]]:
         """The letters that are still as they were seen, their corrections, and what is wrong with the other ids."""
         letters, corrections = self._found(ids), self._corrections(ids if self._home.exists() else ())
-        problems = dict.fromkeys(set(ids).difference(letters["id"]) if len(ids) > letters.height else (), _UNKNOWN)
+        problems = dict.fromkeys(
+            set(ids).difference(letters["id"]) if len(ids) > letters["id"].n_unique() else (), _UNKNOWN
+        )
+        problems |= _shared_ids(letters)
         problems |= dict.fromkeys(_outdated(letters.select("id", "record"), corrections, seen), OUTDATED)
         return letters.filter(~_among(problems)) if problems else letters, corrections, problems
 
@@ -177,7 +180,7 @@ class Triage:
         ):
             # One that is open has any fix that its run applied.
             if state != "open" or corrections[name].state == REOPENED:
-                if (correction := corrections[name]).reopened and correction.content:
+                if (correction := corrections[name]).reopened and correction.said:
                     values[at] = json.loads(json.loads(self._as_corrected[correction.first])["record"], parse_float=str)
                 values[at] = _changed(values[at], correction)
         return values
@@ -206,7 +209,7 @@ class Triage:
         is_known = _among(corrections) & (_among(reopened) | (pl.col("state") != "open"))
         known = [corrections[name].record for name in letters.filter(is_known)["id"]]
         streams = letters.filter(~is_known).select(
-            "id", "run_id", "step", ORIGIN, KEY, "file", "row", "line", "code", "record"
+            "id", "run_id", "step", ORIGIN, KEY, BRANCH, "file", "row", "line", "code", "record"
         )
         records = (self._records(same) for _, same in streams.group_by("run_id", "step"))
         about = pl.concat([pl.DataFrame(known, RECORD_COLUMNS), *records], how="vertical_relaxed")
@@ -221,7 +224,7 @@ class Triage:
         arrival = self._home.operations.find(batches, pipeline=self._pipeline.name, run_id=run_id)[0]["arrival"]
         parsers = folder.parsers_before(step)
         said = {each.first: each.said for each in self.letters.all_corrections if each.said} if step in parsers else {}
-        content = contents_of(folder, step, parsers, letters, said)
+        content = with_branches(contents_of(folder, step, parsers, letters, said), letters[BRANCH])
         own = letters.with_columns(letter="id", origin=ORIGIN, key=KEY, arrival=arrival, content=content)
         return own.select(RECORD_COLUMNS.names())
 
@@ -239,6 +242,15 @@ def _without_questions(letters: pl.DataFrame, problems: dict[str, str]) -> pl.Da
     for name, offered in letters.filter(is_question).select("id", "choices").iter_rows():
         problems[name] = f"it is a question; answer it with one of: {', '.join(offered)}"
     return letters.filter(~is_question)
+
+
+def _shared_ids(letters: pl.DataFrame) -> dict[str, str]:
+    """In format 2 the branches of a row had one id, which cannot say which of them is meant."""
+    shared = letters.filter(pl.col("id").is_duplicated()).select("id", "run_id")
+    return {
+        name: f"several branches of one row have this id; `noeva replay --run {run_id[:8]}` gives each an id of its own"
+        for name, run_id in shared.iter_rows()
+    }
 
 
 def _outdated(letters: pl.DataFrame, corrections: Corrections, seen: Seen) -> Iterator[str]:

@@ -7,14 +7,17 @@ from itertools import islice
 
 import polars as pl
 
+from noeva_dagster.definition.meetings import branches_at
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.protocols import Linked, Remembering
 from noeva_dagster.formats.text_writer import plain_text
+from noeva_dagster.model.branches import extended
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import NoevaError, nearest
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
     BLOB,
+    BRANCH,
     CATCH_STREAM,
     CORRECTED_STREAM,
     DEAD_STREAM,
@@ -146,7 +149,10 @@ class Tracer:
         readers = [name for name in self._graph.steps if stream in self._graph.inputs(name)]
         yield TraceStep(step_of(stream), self._passage(stream, record), is_end=not readers)
         for name in readers:
-            if ending := self._ending(name, record):
+            arriving = record
+            if stream in branches_at(self._graph, name).meeting:
+                arriving = record | {BRANCH: extended(record.get(BRANCH), stream)}
+            if ending := self._ending(name, arriving):
                 yield ending
             elif not self._folder.is_ok(name):
                 yield TraceStep(
@@ -155,7 +161,7 @@ class Tracer:
                     True,
                 )
             else:
-                yield from self._through(name, record)
+                yield from self._through(name, arriving)
 
     def _through(self, name: str, record: Record) -> Iterator[TraceStep]:
         step, caught = self._graph.steps[name], name + CATCH_STREAM
@@ -205,7 +211,7 @@ class Tracer:
                 if DESTINATION in record
                 else f"in {record['name']}"
             )
-        if fixed := self._fixes.get((step.name, *_identity(record))):
+        if fixed := self._fixes.get((step.name, *_identity(record), record.get(BRANCH))):
             return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in fixed.items())
         if not isinstance(step, Remembering):
             return step.passage(record) if isinstance(step, Linked) else "passed"
@@ -230,7 +236,7 @@ def _fixes_applied(pipeline: Pipeline, folder: RunFolder) -> Iterator[tuple[tupl
         }
         for step in steps:
             for each in folder.records(step + CORRECTED_STREAM).iter_rows(named=True):
-                yield (step, each[ORIGIN], each[KEY] or each["row"]), changes[each["correction"]]
+                yield (step, each[ORIGIN], each[KEY] or each["row"], each.get(BRANCH)), changes[each["correction"]]
 
 
 def _letters_holding(letters: pl.DataFrame, text: str) -> Iterator[Record]:

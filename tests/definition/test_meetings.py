@@ -1,0 +1,58 @@
+import pytest
+
+from noeva_dagster import load_pipeline
+from noeva_dagster.definition.meetings import branches_at
+from tests.branches import BRANCHES, CHECK, DELIVER, PARSE, READ, meeting, passing
+from tests.support import program
+
+OTHER_FILES = READ | {"name": "more", "depends": "none"}, PARSE | {"name": "others"}
+TOTALS = {"action": "aggregate", "fields": {"n": "count"}}
+LAST = CHECK | {"name": "last"}
+
+
+def at_last_step(project, steps):
+    graph = load_pipeline(project.define(*steps)).graph
+    branches = branches_at(graph, list(graph.steps)[-1])
+    return list(branches.meeting), sorted(branches.possible)
+
+
+def sheet(name):
+    return {"name": name, "action": "parse", "format": "xlsx", "sheet": name, "depends": "read"}
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        pytest.param([*BRANCHES, CHECK], id="branches that stay apart"),
+        pytest.param([READ, PARSE, *OTHER_FILES, meeting(CHECK, "parse", "others")], id="two sources"),
+        pytest.param([READ, sheet("Jan"), sheet("Feb"), meeting(CHECK, "Jan", "Feb")], id="two sheets"),
+        pytest.param([READ, PARSE, TOTALS, meeting(CHECK, "parse", "aggregate")], id="rows and their totals"),
+        pytest.param([*BRANCHES, meeting({"action": "merge"}), CHECK], id="after a merge"),
+        pytest.param(
+            [*BRANCHES, DELIVER[0], DELIVER[0] | {"name": "b", "depends": "de"}, meeting(DELIVER[1], "serialize", "b")],
+            id="files made from each branch",
+        ),
+    ],
+)
+def test_records_that_cannot_be_the_same_have_no_branch(project, steps):
+    assert at_last_step(project, steps) == ([], [])
+
+
+def test_only_the_streams_with_a_source_in_common_meet(project):
+    steps = [*BRANCHES, *OTHER_FILES, meeting(CHECK, "de", "others", "fr")]
+    assert at_last_step(project, steps) == (["de", "fr"], ["de", "fr"])
+
+
+def test_a_later_step_has_the_branches_and_no_meeting(project):
+    assert at_last_step(project, [*BRANCHES, meeting(CHECK), LAST]) == ([], ["de", "fr"])
+
+
+def test_each_meeting_adds_to_the_branch(project):
+    steps = [*BRANCHES, meeting(CHECK), passing("copy", "validate.catch"), meeting(LAST, "validate", "copy", "de")]
+    steps[4] |= {"on_error": "catch"}
+    assert at_last_step(project, steps)[1] == ["de", "de/copy", "de/validate", "fr/copy", "fr/validate"]
+
+
+def test_the_files_of_a_program_stay_on_the_branch_of_their_record(project):
+    steps = [*BRANCHES, meeting(program("true")), PARSE | {"name": "made"}]
+    assert at_last_step(project, steps) == ([], ["de", "fr"])
