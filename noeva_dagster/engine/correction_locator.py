@@ -6,7 +6,19 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW, TEXT, Record, column, file_origin, member_of, slot_of
+from noeva_dagster.model.records import (
+    BRANCH,
+    FILE,
+    LINE,
+    ORIGIN,
+    ROW,
+    TEXT,
+    Record,
+    column,
+    file_origin,
+    member_of,
+    slot_of,
+)
 from noeva_dagster.state.contents import values_of
 from noeva_dagster.state.corrections import Content, Correction
 
@@ -22,11 +34,11 @@ class CorrectionLocator:
         self._context, self._file_fields = context, file_fields
         self._by_slot: dict[str, list[Correction]] = defaultdict(list)
         for each in context.run.corrections():
-            if each.content:
+            if each.said:
                 self._by_slot[slot_of(each.origin)].append(each)
         self._part = part
         self._sought: dict[str, list[tuple[Correction, Content]]] = {}
-        self._twins: Counter[tuple[str, _Said]] = Counter()
+        self._twins: Counter[tuple[str, str | None, _Said]] = Counter()
         self.found: list[tuple[int, str, int]] = []
 
     def look_in(self, rows: pl.DataFrame) -> list[tuple[int, str, int]]:
@@ -103,8 +115,10 @@ class CorrectionLocator:
         ]
         for row in rows.filter(*likely or [pl.lit(True)]).iter_rows(named=True):
             said = self._said(values_of(row))
-            self.found += [(number, origin, row[ROW]) for number in wanted.get((said, self._twins[origin, said]), ())]
-            self._twins[origin, said] += 1
+            # A file that came by several branches has all its rows on each, and those are no twins of each other.
+            twins = (origin, row.get(BRANCH), said)
+            self.found += [(number, origin, row[ROW]) for number in wanted.get((said, self._twins[twins]), ())]
+            self._twins[twins] += 1
 
     def _said(self, values: dict[str, str]) -> _Said:
         return tuple(sorted(item for item in values.items() if item[0] not in self._file_fields))

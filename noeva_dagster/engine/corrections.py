@@ -298,10 +298,17 @@ def as_field(name: str, texts: list[str], options: Mapping[str, Any]) -> tuple[p
 
 
 def _in_their_places(records: pl.DataFrame, mended: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Where correct input would have put them: by file, in name order, and by row."""
+    """Where correct input would have put them: by branch and file, in name order, and by row."""
     every = pl.concat(alike([records, *mended]), how="diagonal")
-    place = every.select(first=pl.col(FILE).cast(pl.String), row=ROW)
-    known = records[ORIGIN].unique(maintain_order=True)
-    if every[ORIGIN].n_unique() == len(known):  # no file lost all its rows, so their order is known
-        place = place.with_columns(first=every[ORIGIN].cast(pl.String).cast(pl.Enum(known.cast(pl.String))))
+    files = _on_its_branch(every, ORIGIN)
+    known = files.head(records.height).unique(maintain_order=True)
+    place = pl.DataFrame({"first": _on_its_branch(every, FILE), "row": every[ROW]})
+    if files.n_unique() == len(known):  # no file lost all its rows, so their order is known
+        place = place.with_columns(first=files.cast(pl.Enum(known)))
     return take(every, place.select(pl.arg_sort_by("first", "row", maintain_order=True)).to_series())
+
+
+def _on_its_branch(records: pl.DataFrame, name: str) -> pl.Series:
+    """The column as text, each value after its record's branch."""
+    text = pl.concat_str(branch_column(records.columns), name, separator=" ", ignore_nulls=True)
+    return records.select(text).to_series()

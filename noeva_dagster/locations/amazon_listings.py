@@ -12,7 +12,20 @@ from noeva_dagster.locations.location import RowsSent, Site
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import StepError, counted, cut
 from noeva_dagster.model.placeholders import as_text
-from noeva_dagster.model.records import BLOB, FILE, IDENTITY, ORIGIN, RECORDS, ROW, Record, digest, fields_of, pick
+from noeva_dagster.model.records import (
+    BLOB,
+    BRANCH,
+    FILE,
+    IDENTITY,
+    ORIGIN,
+    RECORDS,
+    ROW,
+    Record,
+    branch_schema,
+    digest,
+    fields_of,
+    pick,
+)
 from noeva_dagster.model.refusals import one_fault, refuse_each
 from noeva_dagster.state.blobs import Blobs
 
@@ -34,10 +47,11 @@ class Listings:
                     FILE: file[FILE],
                     ROW: row,
                     ORIGIN: file[ORIGIN],
+                    BRANCH: file.get(BRANCH),
                 }
                 for row, listing in enumerate(found, 1)
             ]
-        self.rows = pl.DataFrame(places, schema={"sku": pl.String(), **IDENTITY})
+        self.rows = pl.DataFrame(places, schema={"sku": pl.String(), **IDENTITY, **branch_schema(records)})
 
     def as_one_file(self) -> pl.DataFrame:
         whole = {

@@ -137,6 +137,13 @@ def own_fields(files: pl.DataFrame) -> list[str]:
     return [name for name in fields_of(files) if name not in (*FILE_FIELDS, RECORDS, DESTINATION)]
 
 
+def branch_schema(records: pl.DataFrame) -> dict[str, pl.DataType]:
+    """The column of their branch, if they have one. What is made from a record stays on its branch."""
+    if BRANCH not in records.columns:
+        return {}
+    return {BRANCH: pl.Categorical()}
+
+
 def unsafe_name(name: str) -> bool:
     """Whether this is anything but a path that stays inside its folder."""
     return _UNSAFE_NAME.search(name) is not None

@@ -7,7 +7,8 @@ import polars as pl
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Delivery, StartsRecords, Stateful, keeps_state
-from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
+from noeva_dagster.model.branches import branch_column, on_one_way
+from noeva_dagster.model.records import BRANCH, CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN
 from noeva_dagster.runs.positions import StepPositions
 from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.state.closing import SourceFile, TakenFiles, close_dead_letters
@@ -77,17 +78,24 @@ class Commit:
         reports = [report for name in self._ok if isinstance(steps[name], Delivery) and (report := folder.report(name))]
         if reports and not self._postponed and not any(report.records_out for report in reports):
             return found  # later deliveries stood in the way
-        record = [ORIGIN, KEY, "row"]
         streams = (name + CORRECTED_STREAM for name in self._delivered)
-        refused = [
-            folder.dead_letters(name).select(record) for name in self._ok if folder.has_records(name + DEAD_STREAM)
-        ]
+        refused = [folder.dead_letters(name) for name in self._ok if folder.has_records(name + DEAD_STREAM)]
         fixes = {each.first for each in self._context.corrections() if each.state == FIXED}
         for corrected in map(folder.scan, filter(folder.has_records, streams)):
             if refused:
-                corrected = corrected.join(pl.concat(refused), on=record, how="anti", nulls_equal=True)
+                corrected = _not_refused(corrected, refused)
             found |= fixes.intersection(corrected.collect()["correction"])
         return found
+
+
+def _not_refused(corrected: pl.LazyFrame, letters: Iterable[pl.LazyFrame]) -> pl.LazyFrame:
+    """The corrected records that are no dead letter. One on another branch of the same row does not count."""
+    place = [ORIGIN, KEY, "row"]
+    refused = pl.concat(each.select(*place, refused_on=branch_column(each.collect_schema())) for each in letters)
+    numbered = corrected.with_columns(branch_column(corrected.collect_schema())).with_row_index()
+    in_same_place = numbered.join(refused, on=place, nulls_equal=True)
+    stopped = in_same_place.filter(on_one_way(pl.col(BRANCH), pl.col("refused_on")))
+    return numbered.join(stopped, on="index", how="anti")
 
 
 def fixes_delivered(own: Commit | None, parts: Iterable[Commit]) -> set[int]:

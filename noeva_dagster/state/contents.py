@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
+    BRANCH,
     CORRECTED_STREAM,
     HIDDEN,
     KEY,
@@ -74,11 +75,15 @@ def _likeliest(record: str, *candidates: str | None) -> str | None:
 def _of_passed(folder: RunFolder, parser: str, wanted: pl.DataFrame) -> pl.DataFrame:
     rows, note = folder.scan(parser), folder.note(parser)
     fields = fields_of(rows.collect_schema().to_frame())
-    hashed = pl.struct(ORIGIN, *(column(name) for name in fields if name not in note.get("file_fields", ()))).hash()
+    own = [column(name) for name in fields if name not in note.get("file_fields", ())]
+    has_branches = BRANCH in rows.collect_schema()
+    hashed = pl.struct(ORIGIN, *([BRANCH] if has_branches else []), *own).hash()
     hashes = rows.join(wanted.lazy(), on=[ORIGIN, ROW], how="semi").select(hashed).collect(engine="streaming")
     twins = rows.filter(hashed.is_in(hashes.to_series().implode())).collect(engine="streaming")
     ranks = twins.select(hashed).select(pl.first().cum_count().over(pl.first()) - 1).to_series()
     found = twins.with_columns(ranks.alias(_OCCURRENCE)).join(wanted, on=[ORIGIN, ROW], how="semi")
+    if has_branches:  # the file came by several, and a row says the same on each
+        found = found.unique([ORIGIN, ROW], keep="first", maintain_order=True)
     values = (
         {
             name: value if type(value) is str else as_text(value)

@@ -274,3 +274,17 @@ def test_a_step_that_loses_the_branch_is_told_so():
     given = pl.DataFrame({ORIGIN: "a", ROW: 1, BRANCH: ["de", "fr"]})
     with pytest.raises(StepError, match=f"lack `{BRANCH}`"):
         IdentityCheck(given).add_output(given.drop(BRANCH))
+
+
+def test_a_fix_counts_as_delivered_while_the_other_branch_is_still_refused(project):
+    send(project, "B,oops,oops,")
+    project.run(*DIAMOND)
+    fix(project, letter_of(project, "FR"), amount=4)
+    assert (project.replay().fixes_delivered, rows(project)) == (1, ["FR,4"])
+
+
+def test_a_fix_from_before_the_meeting_is_not_delivered_if_its_row_is_refused_after_it(project):
+    send(project, "B,3,oops")
+    project.run(*DIAMOND)
+    fix(project, *project.letters(), IT="5")
+    assert project.replay().fixes_delivered == 0

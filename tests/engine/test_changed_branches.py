@@ -44,7 +44,7 @@ def test_ids_outlast_names_and_order(project, steps):
 def test_corrections_outlast_a_change_of_the_steps(project, steps):
     send(project, "A,1,oops,", "B,oops,oops,")
     project.run(*DIAMOND)
-    german, first_french, second_french = project.letters()
+    _, first_french, second_french = project.letters()
     fix(project, first_french, amount=2)
     decide(project, "discard", second_french)
     project.run(*steps, *DELIVER)

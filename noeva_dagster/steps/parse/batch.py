@@ -11,7 +11,7 @@ from noeva_dagster.engine.step import Outcome
 from noeva_dagster.formats.csv_together import OF_FILE
 from noeva_dagster.formats.rows import Block
 from noeva_dagster.model.errors import StepError, UnreadableFile
-from noeva_dagster.model.records import FILE, IDENTITY, ORIGIN, Record, alike
+from noeva_dagster.model.records import BRANCH, FILE, IDENTITY, ORIGIN, Record, alike
 from noeva_dagster.model.refusals import refuse_file
 from noeva_dagster.steps.parse.fitting import Fit
 from noeva_dagster.steps.parse.layouts import LAYOUT, OF_FORMAT, Layouts, schema_of
@@ -25,8 +25,11 @@ class Batch:
         """`fields` are those that rows are known to have, and `carried` those that pass from a file to its rows."""
         self._carried, self._corrected = carried, corrected
         self._types = {**carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}  # what a row gets from its file
+        self._identity = dict(IDENTITY)
+        if BRANCH in carried:
+            self._identity[BRANCH] = carried[BRANCH]
         self._empty = pl.DataFrame(
-            schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **IDENTITY}
+            schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **self._identity}
         )
         self._blocks: dict[str | None, list[Block]] = defaultdict(list)  # by layout
         self._origins: dict[str, int] = {}
@@ -91,8 +94,9 @@ class TypedBatch(Batch):
     def __init__(self, layouts: Layouts, carried: Types, corrected: Corrected) -> None:
         super().__init__([], carried, corrected)
         self._layouts = layouts
-        self._kept = {**carried, **({} if OF_FORMAT in layouts else {LAYOUT: pl.String()})}
-        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **self._kept, **IDENTITY})
+        file_fields = {name: dtype for name, dtype in carried.items() if name not in self._identity}
+        self._kept = {**file_fields, **({} if OF_FORMAT in layouts else {LAYOUT: pl.String()})}
+        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **self._kept, **self._identity})
 
     def _outcome(self) -> Outcome:
         typed, refused, dropped = [], list[pl.DataFrame](), list[pl.DataFrame]()

@@ -13,7 +13,7 @@ from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Regex, Size, Text
-from noeva_dagster.model.records import ORIGIN, SECTIONS_STREAM, Kind, Record, alike, digest, own_fields
+from noeva_dagster.model.records import ORIGIN, SECTIONS_STREAM, Kind, Record, alike, branch_schema, digest, own_fields
 from noeva_dagster.model.threads import CORES, map_ahead
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.steps.parse.batch import Batch, Corrected, TypedBatch
@@ -101,7 +101,7 @@ class Parse(ParseOptions, Parser, Preflight, Pure):
     def parsed(self, batches: Batches, context: StepContext, corrected: Corrected) -> Iterator[Outcome]:
         files, memory, layouts = batches.whole(), context.run.memory, self.all_layouts(context.run.code_folder)
         memory.require_room_to_parse(int(files["size"].sum()))
-        carried = {name: files.schema[name] for name in own_fields(files)}
+        carried = {name: files.schema[name] for name in own_fields(files)} | branch_schema(files)
         names = [*self.sources, *self.file_fields(context.run.code_folder)] if self.columns else []
         batch = TypedBatch(layouts, carried, corrected) if self.types_rows else Batch(names, carried, corrected)
         found = filtered = 0

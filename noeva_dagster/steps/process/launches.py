@@ -17,10 +17,11 @@ from noeva_dagster.engine.step import pauses
 from noeva_dagster.launcher.encryption import NotDecrypted, key_to_decrypt, key_to_encrypt, plain_pieces, sink_into
 from noeva_dagster.launcher.folders import make_folders, open_up, regular_files, remove_folder
 from noeva_dagster.launcher.program import Finished, Program, StartFailed
+from noeva_dagster.model.branches import with_keys
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import StepError, cut, describe, printable
 from noeva_dagster.model.placeholders import escape_file_name, fill
-from noeva_dagster.model.records import BLOB, INTERNAL, OFFSET, Record, digest, unsafe_name
+from noeva_dagster.model.records import BLOB, BRANCH, INTERNAL, OFFSET, Record, digest, unsafe_name
 from noeva_dagster.model.refusals import one_fault
 from noeva_dagster.security.masks import Sink
 from noeva_dagster.security.user_code import resolve
@@ -88,7 +89,7 @@ class Launches:
 
     def process(self, position: int) -> Processed:
         waits, record = pauses(self.step.retry), self._rows[position]
-        launch = launch_of(self._plan, record)
+        launch = self._launch_of(record)
         while True:
             try:
                 return (
@@ -98,6 +99,15 @@ class Launches:
                 pause = next(waits, None)
                 if pause is None or refused.fault["code"] in _NOT_RETRIED or self.cancelled.wait(pause):
                     return Processed(fault=refused.fault, launch=launch)
+
+    def _launch_of(self, record: Record) -> str:
+        """Each branch has a launch of its own, unless a run without branches has processed the record already."""
+        unbranched = {name: value for name, value in record.items() if name != BRANCH}
+        launch = launch_of(self._plan, unbranched)
+        if record.get(BRANCH) is None or launch in self._done:
+            return launch
+        branch = with_keys(record[BRANCH], self.context.run.keys)
+        return launch_of(self._plan, unbranched | {BRANCH: branch})
 
     def _again(self, record: Record, done: Processed) -> Processed:
         kept = {

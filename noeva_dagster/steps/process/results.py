@@ -13,6 +13,7 @@ from noeva_dagster.model.records import (
     ROW,
     SUMMARIZED,
     SUMMARY,
+    branch_schema,
     digest,
     file_frame,
     file_record,
@@ -53,6 +54,7 @@ def gathered(
 def _produced(parents: pl.DataFrame, passed: list[Processed], pack: str, step: str) -> pl.DataFrame:
     """A file's origin starts with its parent's, so its dead letters are closed when the parent is taken again."""
     carried = own_fields(parents) if BLOB in parents.columns else []
+    carried += branch_schema(parents)
     files = [
         file_record(name, file.size, file.sha256, produced_origin(step, origin, row, name, file.sha256))
         | {BLOB: file.blob or pack, OFFSET: file.offset, **dict(zip(carried, own, strict=True))}

@@ -17,6 +17,7 @@ from noeva_dagster.model.options import check_names_only
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import (
     BLOB,
+    BRANCH,
     FILE,
     FILES,
     FILES_STREAM,
@@ -155,7 +156,10 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
                 produced_origin(key, record[ORIGIN], record[ROW], *file)
                 for file in files.select("name", "sha256").rows()
             ]
-            yield stream, files.filter(pl.col(ORIGIN).cast(pl.String).is_in(own))
+            files = files.filter(pl.col(ORIGIN).cast(pl.String).is_in(own))
+            if BRANCH in files.columns:
+                files = files.filter(pl.col(BRANCH).eq_missing(record.get(BRANCH)))
+            yield stream, files
 
     def _check_fields(self, records: pl.DataFrame, context: StepContext) -> None:
         if BLOB not in records.columns and (self.stdin or self.input_template(records)):
