@@ -17,6 +17,7 @@ from noeva_dagster.model.records import (
     ORIGIN,
     SECTIONS_STREAM,
     alike,
+    branch_schema,
     content_of,
     digest,
     file_origin,
@@ -33,7 +34,7 @@ class Mismatch(Exception):
 
 def file_keys(files: pl.DataFrame) -> dict[str, str]:
     """By origin, all that a file's rows can depend on. Empty unless each origin is that of one whole file."""
-    names = [ORIGIN, "name", "sha256", *own_fields(files), *{DIALECT} & {*files.columns}]
+    names = [ORIGIN, "name", "sha256", *own_fields(files), *branch_schema(files), *{DIALECT} & {*files.columns}]
     keys = {row[0]: digest(json_text(names[3:]), repr(row)) for row in pick(files, names).iter_rows()}
     return keys if len(keys) == files.height else {}
 

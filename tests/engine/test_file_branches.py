@@ -90,3 +90,15 @@ def test_a_replay_starts_no_program_again_when_its_records_gain_or_rename_a_bran
     project.define(READ, PARSE, country("DE"), france, passing("both", ["de", "france"]), logging)
     assert project.replay().status == "success"
     assert log.read_text().split() == ["DE", "FR"]
+
+
+def test_rows_are_not_reused_for_a_file_that_now_comes_by_another_branch(project):
+    project.write("in/a.csv", "id,amount\na,oops\n")
+    ids = []
+    for kept in ("one", "two"):
+        script = f'test "${{1##*/}}" = {kept} && cat'
+        picky = program(script, "sh", record_args=["{{destination}}"], stdin=True, stdout={"file": "made.csv"})
+        project.run(READ, *COPIES, meeting(picky, "one", "two"), PARSE, CHECK)
+        (letter,) = (each for each in project.letters() if each["step"] == "validate")
+        ids.append(letter["id"])
+    assert ids[0] != ids[1]
