@@ -8,7 +8,8 @@ import polars as pl
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Delivery, FileSource, Remembering, StartsRecords, Stateful, keeps_state
-from noeva_dagster.model.records import CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN, file_origin
+from noeva_dagster.model.branches import branch_column, on_one_way
+from noeva_dagster.model.records import BRANCH, CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN, file_origin
 from noeva_dagster.runs.dues import is_remembered
 from noeva_dagster.runs.positions import StepPositions
 from noeva_dagster.runs.request import RunRequest
@@ -140,9 +141,8 @@ class Commit:
 
     def _fixes(self) -> set[int]:
         context, folder = self._context, self._context.folder
-        record = [ORIGIN, KEY, "row"]
         refusing = (name for name in self._ok if folder.has_records(name + DEAD_STREAM))
-        refused = [folder.dead_letters(name).select(record) for name in refusing]
+        refused = [folder.dead_letters(name) for name in refusing]
         held_back = set(self._undelivered.values())
         fixes = (each for each in context.corrections() if each.state == FIXED)
         wanted = {each.first for each in fixes if file_origin(each.origin) not in held_back}
@@ -150,6 +150,16 @@ class Commit:
         for stream in filter(folder.has_records, (name + CORRECTED_STREAM for name in self._delivered)):
             corrected = folder.scan(stream)
             if refused:
-                corrected = corrected.join(pl.concat(refused), on=record, how="anti", nulls_equal=True)
+                corrected = _not_refused(corrected, refused)
             found |= wanted.intersection(corrected.collect()["correction"])
         return found
+
+
+def _not_refused(corrected: pl.LazyFrame, letters: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
+    """The corrected records that are no dead letter. One on another branch of the same row does not count."""
+    place = [ORIGIN, KEY, "row"]
+    refused = pl.concat(each.select(*place, refused_on=branch_column(each.collect_schema())) for each in letters)
+    numbered = corrected.with_columns(branch_column(corrected.collect_schema())).with_row_index()
+    in_same_place = numbered.join(refused, on=place, nulls_equal=True)
+    stopped = in_same_place.filter(on_one_way(pl.col(BRANCH), pl.col("refused_on")))
+    return numbered.join(stopped, on="index", how="anti")

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
+    BRANCH,
     CORRECTED_STREAM,
     HIDDEN,
     KEY,
@@ -20,7 +21,7 @@ from noeva_dagster.model.records import (
     fields_of,
     pick,
 )
-from noeva_dagster.state.corrections import Content
+from noeva_dagster.state.corrections import Content, content_on_branch
 from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.state.run_folder import RunFolder
 
@@ -52,6 +53,19 @@ def contents_of(
     return pl.Series([_likeliest(*each) for each in zip(letters["record"], *candidates, strict=True)], dtype=pl.String)
 
 
+def with_branches(contents: pl.Series, branches: pl.Series) -> pl.Series:
+    """What each correction stores as its `content`. That of a record on no branch is its `Content` alone."""
+    if branches.count() == 0:
+        return contents
+    stored = []
+    for content, branch in zip(contents, branches, strict=True):
+        if branch is None:
+            stored.append(content)
+        else:
+            stored.append(content_on_branch(content, branch))
+    return pl.Series(stored, dtype=pl.String)
+
+
 def _likeliest(record: str, *candidates: str | None) -> str | None:
     """In a run of format 1, two sheets of a workbook had the same positions."""
     refused = values_of(json.loads(record, parse_float=str)).items()
@@ -61,11 +75,15 @@ def _likeliest(record: str, *candidates: str | None) -> str | None:
 def _of_passed(folder: RunFolder, parser: str, wanted: pl.DataFrame) -> pl.DataFrame:
     rows, note = folder.scan(parser), folder.note(parser)
     fields = fields_of(rows.collect_schema().to_frame())
-    hashed = pl.struct(ORIGIN, *(column(name) for name in fields if name not in note.get("file_fields", ()))).hash()
+    own = [column(name) for name in fields if name not in note.get("file_fields", ())]
+    has_branches = BRANCH in rows.collect_schema()
+    hashed = pl.struct(ORIGIN, *([BRANCH] if has_branches else []), *own).hash()
     hashes = rows.join(wanted.lazy(), on=[ORIGIN, ROW], how="semi").select(hashed).collect(engine="streaming")
     twins = rows.filter(hashed.is_in(hashes.to_series().implode())).collect(engine="streaming")
     ranks = twins.select(hashed).select(pl.first().cum_count().over(pl.first()) - 1).to_series()
     found = twins.with_columns(ranks.alias(_OCCURRENCE)).join(wanted, on=[ORIGIN, ROW], how="semi")
+    if has_branches:  # the file came by several, and a row says the same on each
+        found = found.unique([ORIGIN, ROW], keep="first", maintain_order=True)
     values = (
         {
             name: value if type(value) is str else as_text(value)
