@@ -90,6 +90,7 @@ class Display(Watcher):
             if step.error:
                 yield plain(f"{step.name} failed: {step.error}", "red")
         yield from (plain(f"Warning: {warning}", "yellow") for warning in summary.warnings or ())
+        yield from (plain(f"Waiting: {line}", "yellow") for line in summary.waiting or ())
         yield from (plain(line, "red") for line in (summary.error or "").splitlines())
         definition, is_kept = shlex.quote(str(self._definition)), not summary.dry_run
         yield from map(plain, summary.notes or ())

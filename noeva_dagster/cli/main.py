@@ -18,6 +18,7 @@ from noeva_dagster.cli.run import replay, run
 from noeva_dagster.cli.runs import gc, runs, trace
 from noeva_dagster.cli.services import files, poke, serve
 from noeva_dagster.cli.statements import statements
+from noeva_dagster.cli.status import status
 from noeva_dagster.cli.vault import seal, vault
 from noeva_dagster.model.errors import NoevaError, describe
 
@@ -27,6 +28,7 @@ from noeva_dagster.model.errors import NoevaError, describe
         init,
         run,
         replay,
+        status,
         trace,
         gc,
         check,

@@ -58,23 +58,26 @@ def runs(file: Path | None, limit: int, as_json: bool, run_id: str | None) -> No
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--where", multiple=True, required=True, metavar="FIELD=VALUE", help="May be repeated.")
-@click.option("--run", "run_id", metavar="RUN_ID", help="Default: the latest run that has such a record.")
+@click.option("--run", "run_id", metavar="RUN_ID", help="Default: the run that put such a record where it is.")
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="How many records to follow.")
 @click.option("--json", "as_json", is_flag=True, help="As a JSON list.")
 def trace(file: Path, where: tuple[str, ...], run_id: str | None, limit: int, as_json: bool) -> None:
     """Show where each matching record came from, and where it ended."""
-    from dataclasses import asdict
-
     from noeva_dagster.cli.run import assignments
     from noeva_dagster.definition.loading import load_pipeline
     from noeva_dagster.triage.trace import trace as follow
 
-    found_in, traces = follow(load_pipeline(file).bind(), assignments(where), run_id, limit)
+    traces = follow(load_pipeline(file).bind(), assignments(where), run_id, limit)
     if as_json:
-        click.echo(json.dumps([{"run_id": found_in, **asdict(each)} for each in traces]))
+        click.echo(json.dumps([each.as_json() for each in traces]))
         return
-    click.echo(f"In run {found_in}:" if traces else "No kept run has such a record.", err=not traces)
+    if not traces:
+        click.echo("No kept run has such a record.", err=True)
+    shown_run = None
     for each in traces:
+        if each.run_id != shown_run:
+            click.echo(("\n" if shown_run else "") + f"In run {each.run_id}:")
+            shown_run = each.run_id
         place = "".join(f", {name} {number}" for name, number in (("line", each.line), ("row", each.row)) if number)
         values = ", ".join(f"{name}={cut(value, 40)}" for name, value in each.values.items())
         lines = [f"{each.file}{place}: {cut(values, 300)}", *(f"  {stop.step}: {stop.what}" for stop in each.stops)]

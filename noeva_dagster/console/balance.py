@@ -79,7 +79,7 @@ def trace_page(request: PageRequest) -> Response:
     where = dict(each.partition("=")[::2] for each in query.getlist("where"))
     where |= {field.strip(): query.get("value", "").strip()} if (field := query.get("field")) else {}
     try:
-        traces, problem = trace(request.pipeline.bind(), where, run_id, 20)[1] if where else [], None
+        traces, problem = trace(request.pipeline.bind(), where, run_id, 20) if where else [], None
     except NoevaError as error:
         traces, problem = [], str(error)
     masks = Secrets(request.workspace.home).masks

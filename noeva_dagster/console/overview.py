@@ -15,6 +15,7 @@ from noeva_dagster.orchestration.automation import next_scheduled
 from noeva_dagster.service.source_files import source_files
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.feeds import Feed
+from noeva_dagster.triage.status import Status
 
 _RUNS_SHOWN = 15
 
@@ -24,20 +25,24 @@ class PipelineStatus:
     """As it is now. The last run's own status stays what it was when that ended."""
 
     pipeline: Pipeline
-    last: sa.RowMapping | None
+    found: Status
     letters: dict[str, int]
     gaps: int
     next_run: str
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "PipelineStatus":
-        last = next(iter(pipeline.home.operations.executions(1, pipeline=pipeline.name)), None)
         bound = pipeline.bind()
         causes = [f"{next_scheduled(bound.schedule).astimezone():%Y-%m-%d %H:%M}"] if bound.schedule else []
         if bound.trigger:
             causes.append("when a file arrives" if bound.trigger.files else "when its check holds")
         letters = DeadLetters(pipeline.home, pipeline.name).counts()
-        return cls(pipeline, last, letters, open_gaps(pipeline), ", or ".join(causes) or "when someone starts it")
+        found = Status.of(pipeline, looks_for_damage=False)
+        return cls(pipeline, found, letters, open_gaps(pipeline), ", or ".join(causes) or "when someone starts it")
+
+    @property
+    def last(self) -> sa.RowMapping | None:
+        return self.found.last_run
 
     @property
     def verdict(self) -> tuple[str, str]:
@@ -46,10 +51,14 @@ class PipelineStatus:
             return "new", "Not run yet"
         if self.last["status"] in ("running", "failure"):
             return self.last["status"], "Running" if self.last["status"] == "running" else "The last run failed"
-        if self.letters["open"]:
-            return "partial", f"{counted(self.letters['open'], 'refused record')} to look at"
+        if self.found.questions:
+            return "partial", f"{counted(self.found.questions, 'question')} to answer"
+        if self.found.refused:
+            return "partial", f"{counted(self.found.refused, 'refused record')} to look at"
         if self.letters["fixed"]:
             return "partial", f"{counted(self.letters['fixed'], 'fixed record')} to deliver"
+        if self.found.due:
+            return "partial", "A replay is due"
         if self.gaps:
             return "partial", f"{counted(self.gaps, 'gap')} between statements"
         if RunStory(self.pipeline, self.last).failures:

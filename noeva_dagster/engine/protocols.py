@@ -14,6 +14,7 @@ from noeva_dagster.locations.registry import address
 from noeva_dagster.model.records import Record
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.manifest import Output
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import Shares
@@ -216,6 +217,10 @@ class Delivery(Step):
 
     def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
         """Whether it can remove what it delivered of this file, and nothing else."""
+        return True
+
+    def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
+        """For a trace: whether a record that it gave is still among these outputs, which are its own."""
         return True
 
     def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:

@@ -32,6 +32,7 @@ def about(pipeline: Pipeline, status: str, *lines: str) -> Message:
 
 def _findings(summary: Summary) -> Iterator[str]:
     yield from (summary.error or "").splitlines()[:5]
+    yield from (summary.waiting or [])[:5]
     for step in summary.steps:
         if step.error:
             yield f"{step.name} failed: {step.error}"

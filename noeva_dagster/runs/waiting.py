@@ -5,7 +5,6 @@ from noeva_dagster.runs.dues import what_is_due
 from noeva_dagster.runs.earlier_run import fingerprints
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.dead_letters import DeadLetters
-from noeva_dagster.state.due import Due
 
 
 def what_waits_after(run: PipelineRun) -> list[str]:
@@ -18,15 +17,9 @@ def what_waits_after(run: PipelineRun) -> list[str]:
         return inputs is None or inputs["params"] == params or not run.pipeline.params
 
     dues = what_is_due(run.pipeline, run.corrections(run.basis.corrections_seen))
-    waiting = [in_words(due) for due in dues if due.is_pressing and is_same_work(due.run_id)]
+    waiting = [str(due) for due in dues if due.is_pressing and is_same_work(due.run_id)]
     asked_by = DeadLetters(run.home, run.pipeline.name).open_questions()["run_id"]
     questions = sum(run_id not in own_runs and is_same_work(run_id) for run_id in asked_by)
     if questions:
-        waiting.append(f"{counted(questions, 'earlier question')} to answer: see `noeva dead-letters list`")
+        waiting.append(f"{counted(questions, 'earlier question')} to answer. See `noeva dead-letters list`")
     return waiting
-
-
-def in_words(due: Due) -> str:
-    if due.run_id is None:
-        return f"{due.reason}, and its input is no longer kept: `noeva replay --force` accepts that"
-    return f"{due.reason}: run `noeva replay`"

@@ -26,6 +26,18 @@ class Due:
     reason: str  # in words
     corrections: Sequence[Correction] = ()
     is_pressing: bool = True  # false where a replay would only close dead letters
+    was_tried: bool = False  # a replay has had these corrections, and a delivery held them back
+
+    def __str__(self) -> str:
+        """The reason, and what to do."""
+        if self.run_id is None:
+            return f"{self.reason}, and its input is no longer kept. `noeva replay --force` accepts that"
+        if self.was_tried:
+            return (
+                f"{self.reason}, which a replay has held back, since a later run replaced that delivery. Put the file "
+                f"back and run; or go back with `noeva replay --run {self.run_id[:8]} --force`; or discard the record"
+            )
+        return f"{self.reason}. Run `noeva replay`"
 
 
 class Dues:
@@ -58,7 +70,10 @@ class Dues:
 
     def _of_run(self, run_id: str, corrections: list[Correction], pressing: int) -> Due:
         reason = f"{counted(pressing or len(corrections), 'correction')} for run {run_id[:8]} to deliver"
-        return Due(self._runs[run_id]["arrival"], run_id, reason, corrections, is_pressing=pressing > 0)
+        arrival, last_entry = self._runs[run_id]["arrival"], max(each.last for each in corrections)
+        replays = (run for run in self._runs.values() if run["arrival"] == arrival and run["committed"])
+        was_tried = any(run["corrections_seen"] >= last_entry for run in replays)
+        return Due(arrival, run_id, reason, corrections, is_pressing=pressing > 0, was_tried=was_tried)
 
     def _changes_a_destination(self, correction: Correction, batch: sa.RowMapping, was_applied: bool) -> bool:
         if batch["state"] == "open":

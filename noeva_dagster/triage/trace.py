@@ -1,15 +1,16 @@
 """Where a record came from, and where it went, from what a run stored."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
 from itertools import islice
 
 import polars as pl
 
+from noeva_dagster.definition.graph import Graph
 from noeva_dagster.definition.meetings import branches_at
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.protocols import Linked, Remembering
+from noeva_dagster.engine.protocols import Delivery, Linked, Remembering
 from noeva_dagster.formats.text_writer import plain_text
 from noeva_dagster.model.branches import extended
 from noeva_dagster.model.documents import json_text, read_json
@@ -41,9 +42,11 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.state.corrections import corrections_of
 from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.manifest import Output, all_outputs
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import Shares
 from noeva_dagster.state.tables import executions
+from noeva_dagster.triage.as_it_was import graph_of_run
 
 _MOST_MATCHES = 100_000  # in one stream
 
@@ -53,6 +56,7 @@ class TraceStep:
     step: str
     what: str
     is_end: bool = False
+    is_stop: bool = False  # the run did not take it further, so another may say where it is
 
 
 @dataclass
@@ -62,6 +66,11 @@ class Trace:
     row: int | None
     values: dict[str, str]
     stops: list[TraceStep] = field(default_factory=list)
+    run_id: str = ""
+
+    def as_json(self) -> Record:
+        stops = [{"step": stop.step, "what": stop.what, "is_end": stop.is_end} for stop in self.stops]
+        return {"run_id": self.run_id, **asdict(self), "stops": stops}
 
 
 class _CachingRunFolder(RunFolder):
@@ -74,18 +83,18 @@ class _CachingRunFolder(RunFolder):
 
 class Tracer:
     def __init__(self, pipeline: Pipeline, folder: RunFolder) -> None:
-        self._graph, self._folder = pipeline.graph, _CachingRunFolder(folder)
+        self._graph, self._folder = graph_of_run(pipeline, folder), _CachingRunFolder(folder)
         self._pipeline, self._home = pipeline, pipeline.home
         self.run_id = folder.run_id
-        self._streams = [
-            step.name for step in pipeline.steps if step.gives.is_records and folder.has_records(step.name)
-        ]
+        giving = (name for name, step in self._graph.steps.items() if step.gives.is_records)
+        self._streams = list(filter(folder.has_records, giving))
         self._met: set[tuple[object, ...]] = set()
+        self._traced: set[tuple[object, ...]] = set()  # the records that earlier traces went through
         self.known_fields = set(PLACE)
 
     @cached_property
     def _fixes(self) -> dict[tuple[object, ...], Record]:
-        return dict(_fixes_applied(self._pipeline, self._folder))
+        return dict(_fixes_applied(self._pipeline, self._graph, self._folder))
 
     @cached_property
     def _letters(self) -> pl.DataFrame:
@@ -98,7 +107,30 @@ class Tracer:
     def of(self, found: Record) -> Trace:
         step, record = self._first_sight(found)
         values = {name: as_text(value) for name, value in record.items() if not name.startswith("_") or name == TEXT}
-        return Trace(record[FILE], record.get(LINE), record[ROW], values, list(self._from(step, record)))
+        stops = list(self._from(step, record))
+        self._traced |= self._met
+        return Trace(record[FILE], record.get(LINE), record[ROW], values, stops, self.run_id)
+
+    def settled_traces(self, where: Mapping[str, str], limit: int) -> tuple[list[Trace], list[Trace]]:
+        """Those that say where their record is, and those that only say how far this run took it."""
+        settled, stopped = [], []
+        for each in islice(self.traces(where), limit):
+            is_delivered = any(stop.step in self._deliveries and not stop.is_stop for stop in each.stops)
+            is_stopped = any(stop.is_stop for stop in each.stops) or (self._has_failed and not is_delivered)
+            (stopped if is_stopped else settled).append(each)
+        return settled, stopped
+
+    @cached_property
+    def _has_failed(self) -> bool:
+        (run,) = self._home.operations.runs(self._pipeline.name, executions.c.id == self.run_id)
+        return bool(run["status"] in ("failure", "running"))
+
+    @cached_property
+    def _deliveries(self) -> dict[str, list[Output]]:
+        """By step, what its destinations hold today."""
+        outputs = list(all_outputs(self._home, self._pipeline.name))
+        steps = (name for name, step in self._graph.steps.items() if isinstance(step, Delivery))
+        return {name: [each for each in outputs if each.step == self._step_keys[name]] for name in steps}
 
     def holding(self, text: str) -> Iterator[Record]:
         """The rows and refused files that have these words in any field, whatever their case."""
@@ -147,7 +179,7 @@ class Tracer:
     def _given_by(self, stream: str, record: Record) -> Iterator[TraceStep]:
         self._met.add(_identity(record))
         readers = [name for name in self._graph.steps if stream in self._graph.inputs(name)]
-        yield TraceStep(step_of(stream), self._passage(stream, record), is_end=not readers)
+        yield TraceStep(step_of(stream), self._passage(stream, record) + self._since(stream, record), not readers)
         for name in readers:
             arriving = record
             if stream in branches_at(self._graph, name).meeting:
@@ -155,13 +187,17 @@ class Tracer:
             if ending := self._ending(name, arriving):
                 yield ending
             elif not self._folder.is_ok(name):
-                yield TraceStep(
-                    name,
-                    f"stopped here: {report.error}" if (report := self._folder.report(name)) else "did not run",
-                    True,
-                )
+                report = self._folder.report(name)
+                yield TraceStep(name, f"stopped here: {report.error}" if report else "did not run", True, is_stop=True)
             else:
                 yield from self._through(name, arriving)
+
+    def _since(self, stream: str, record: Record) -> str:
+        """What the manifest says has become of a delivery."""
+        step, outputs = self._graph.steps[step_of(stream)], self._deliveries.get(stream)
+        if not (outputs and isinstance(step, Delivery)) or step.holds(record, outputs):
+            return ""
+        return ", and no longer there: a later run replaced or removed it"
 
     def _through(self, name: str, record: Record) -> Iterator[TraceStep]:
         step, caught = self._graph.steps[name], name + CATCH_STREAM
@@ -177,7 +213,12 @@ class Tracer:
             for each in records.iter_rows(named=True)
         ]:
             for stream, each in found:
-                yield from self._given_by(stream, each)
+                if isinstance(step, Remembering) and _identity(each) in self._traced:
+                    yield TraceStep(
+                        name, f"the same record as above, delivered once: {self._passage(stream, each)}", True
+                    )
+                else:
+                    yield from self._given_by(stream, each)
         elif isinstance(step, Remembering) and not step.gives_all:
             yield TraceStep(name, f"not new: {self._provenance(step, record)}", True)
         else:
@@ -219,17 +260,18 @@ class Tracer:
 
     @cached_property
     def _step_keys(self) -> dict[str, str]:
-        return self._pipeline.step_keys(self._home).by_name
+        keys_then: dict[str, str] = (self._folder.inputs() or {}).get("keys", {})
+        return self._pipeline.step_keys(self._home).by_name | keys_then
 
     def _provenance(self, step: Remembering, record: Record) -> str:
         shares = Shares(self._home, self._pipeline.name, self._step_keys[step.name])
         return step.provenance(record, self._folder, self._graph.inputs(step.name), shares)
 
 
-def _fixes_applied(pipeline: Pipeline, folder: RunFolder) -> Iterator[tuple[tuple[object, ...], Record]]:
+def _fixes_applied(pipeline: Pipeline, graph: Graph, folder: RunFolder) -> Iterator[tuple[tuple[object, ...], Record]]:
     """By step and record, as they were when the run began."""
     operations = pipeline.home.operations
-    if steps := [name for name in pipeline.graph.steps if folder.has_records(name + CORRECTED_STREAM)]:
+    if steps := [name for name in graph.steps if folder.has_records(name + CORRECTED_STREAM)]:
         (run,) = operations.runs(pipeline.name, executions.c.id == folder.run_id)
         changes = {
             each.first: each.changes for each in corrections_of(operations, pipeline.name, run["corrections_seen"])
@@ -263,17 +305,27 @@ def _identity(record: Record) -> tuple[str, str | int | None]:
     return record[ORIGIN], record.get(KEY) or record[ROW]
 
 
-def trace(
-    pipeline: Pipeline, where: Mapping[str, str], run_id: str | None, limit: int
-) -> tuple[str | None, list[Trace]]:
-    """In that run, or in the latest one that has such a record."""
-    home, known = pipeline.home, set()
+def trace(pipeline: Pipeline, where: Mapping[str, str], run_id: str | None, limit: int) -> list[Trace]:
+    """In that run; or in the latest one that took such a record to its end, with those that later runs stopped."""
+    home = pipeline.home
     folders = [home.run_folder(pipeline.name, home.find_run(pipeline.name, run_id))] if run_id else None
+    known: set[str] = set()
+    found: dict[tuple[object, ...], Trace] = {}
     for folder in folders or (home.run_folders(pipeline.name) if home.exists() else ()):
         tracer = Tracer(pipeline, folder)
-        if traces := list(islice(tracer.traces(where), limit)):
-            return folder.run_id, traces
+        settled, stopped = tracer.settled_traces(where, limit)
         known |= tracer.known_fields
-    for name in where.keys() - known if known else ():
-        raise NoevaError(f"no record has a field `{name}`; {nearest(name, sorted(known))}")
-    return None, []
+        for each in stopped:
+            found.setdefault(_what_it_says(each), each)
+        if settled:
+            places = set(map(_what_it_says, settled))
+            return [*settled, *(each for place, each in found.items() if place not in places)][:limit]
+    unknown = sorted(where.keys() - known) if known and not found else []
+    if unknown:
+        raise NoevaError(f"no record has a field `{unknown[0]}`; {nearest(unknown[0], sorted(known))}")
+    return list(found.values())[:limit]
+
+
+def _what_it_says(each: Trace) -> tuple[object, ...]:
+    """The same for a record in every run that read its file."""
+    return each.file, each.row, each.line, *each.values.items()

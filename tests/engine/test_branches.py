@@ -250,7 +250,7 @@ def test_a_trace_follows_each_branch_to_its_own_end(project):
     pipeline = load_pipeline(project.path / "pipeline.yaml")
 
     def ends():
-        (found,) = trace(pipeline, {"sku": "B"}, None, 10)[1]
+        (found,) = trace(pipeline, {"sku": "B"}, None, 10)
         return [stop.what for stop in found.stops if stop.is_end]
 
     german, french = ends()

@@ -75,7 +75,7 @@ def test_the_same_file_made_by_a_program_on_two_branches(project):
     project.replay()
     assert (rows(project), [letter["id"] for letter in project.letters()]) == (["x,2"], [first["id"]])
 
-    (found,) = trace(load_pipeline(project.path / "pipeline.yaml"), {"sku": "B"}, None, 10)[1]
+    (found,) = trace(load_pipeline(project.path / "pipeline.yaml"), {"sku": "B"}, None, 10)
     assert [stop.step for stop in found.stops].count("made") == 2
 
 

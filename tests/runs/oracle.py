@@ -30,7 +30,7 @@ class Arrival:
 class Oracle:
     def __init__(self, only_new):
         self.only_new, self.arrivals, self.corrections = only_new, [], {}
-        self._seen, self._taken, self._slots = {}, {}, count()
+        self._seen, self._taken, self._slots = {}, set(), count()
 
     def read(self, inbox):
         """A file was renamed if its rows were last seen under a name that no longer has them."""
@@ -42,19 +42,16 @@ class Oracle:
             for name in sorted(inbox)
         ]
         self._seen = before | {file.name: file for file in files}
-        new = [file for file in files if not (self.only_new and self._taken.get(file.name, (0, ()))[1] == file.rows)]
+        new = [file for file in files if not (self.only_new and (file.slot, file.rows) in self._taken)]
         self.arrivals.append(arrival := Arrival(len(self.arrivals), new, new))
         return arrival
 
     def complete(self, arrival):
         """With `only_new`, a file belongs to the first run that takes it all the way."""
         if self.only_new and not arrival.is_done:
-            others = (other for other in self.arrivals[arrival.number :] if other.is_done)
-            taken = {(file.slot, file.rows) for other in others for file in other.files}
-            arrival.files = [file for file in arrival.files if (file.slot, file.rows) not in taken]
+            arrival.files = [file for file in arrival.files if (file.slot, file.rows) not in self._taken]
         arrival.is_done = True
-        for file in arrival.files:
-            self._taken[file.name] = max(self._taken.get(file.name, (0, ())), (arrival.number, file.rows))
+        self._taken |= {(file.slot, file.rows) for file in arrival.files}
 
     def record(self, arrival, file, position):
         """What a correction belongs to: the file, what the row says, and which of its twins it is."""

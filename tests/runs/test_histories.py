@@ -16,10 +16,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from noeva_dagster import Read, load_pipeline
-from noeva_dagster.engine import wrapper
-from noeva_dagster.engine.reuse import Reuse
-from noeva_dagster.model.errors import NoevaError
+from noeva_dagster import load_pipeline
 from noeva_dagster.runs import retention
 from noeva_dagster.runs import run as lifecycle
 from noeva_dagster.runs.earlier_run import EarlierRun
@@ -27,6 +24,7 @@ from noeva_dagster.runs.replay_plan import NOTHING_TO_REPLAY
 from noeva_dagster.state.corrections import last_entry
 from noeva_dagster.state.home import Home
 from noeva_dagster.triage.fixing import Triage
+from tests.runs.failures import failing
 from tests.runs.oracle import DISCARD, FOREIGN, Oracle
 from tests.support import Project, program
 
@@ -46,8 +44,8 @@ TOTALS = {"action": "aggregate", "by": ["_file", "id"], "fields": {"amount": {"s
 BOOK = {"action": "accumulate", "same": ["id", "amount"]}
 # A file with the amount 2 does not add up.
 BALANCES = {"action": "rules", "rules": [{"set": {"moved": "if(amount == 2, 1, 0)", "opening": 0, "closing": 0}}]}
-LOAD = {"action": "load", "url": "sqlite:///a.db", "table": "t"}
-UPSERT = LOAD | {"mode": "upsert", "key": "id"}
+LOAD = {"action": "load", "url": "sqlite:///a.db", "table": "t", "max_shrink": "off"}
+UPSERT = LOAD | {"mode": "upsert", "key": "id", "max_shrink": None}
 # Each has `only_new`, the steps between `parse` and `serialize`, how files are named, and the oracle's view.
 # In place of names, some have the options of a `load`.
 KINDS = {
@@ -73,7 +71,7 @@ KINDS = {
     "append_totals": (True, [CONTRACT, TOTALS], LOAD | {"columns": ["id", "amount"]}, "every_total"),
     "upsert": (False, [CONTRACT], UPSERT, "upserted"),
     "upsert_new": (True, [CONTRACT], UPSERT, "upserted"),
-    "replace": (True, [CONTRACT, {"action": "merge"}], LOAD | {"mode": "replace", "max_shrink": "off"}, "merged"),
+    "replace": (True, [CONTRACT, {"action": "merge"}], LOAD | {"mode": "replace"}, "merged"),
 }
 NAMES = st.sampled_from(["a.csv", "b.csv", "c.csv"])
 # `parse` refuses the last as ragged.
@@ -86,15 +84,13 @@ class History(RuleBasedStateMachine):
         super().__init__()
         only_new, between, naming, self.view = KINDS[kind]
         self.between = between
-        # Totals count a file each time it is taken, and a fix reaches only the last of those times.
-        self.takes_again = self.view != "every_total"
         self.table = TABLE if LOOKUP in between else []
         self.steps = [
-            {"action": "read", "from": "in", "only_new": only_new},
+            {"action": "read", "from": "in", "only_new": only_new, "snapshot": not only_new},
             {"action": "parse", "format": "csv"},
             *map(dict, between),
             {"action": "serialize", "format": "csv", "columns": ["id", "amount"], **naming},
-            {"action": "write", "to": "out", "max_shrink": "off", "enabled": "{{deliver}}"},
+            {"action": "write", "to": "out", "if_exists": "replace", "max_shrink": "off", "enabled": "{{deliver}}"},
         ]
         self.loads = "table" in naming
         if self.loads:
@@ -139,7 +135,7 @@ class History(RuleBasedStateMachine):
     @rule(which=ANY)
     def an_old_version_comes_back(self, which):
         name, rows = pick(self.sent, which)
-        if rows not in self.inbox.values() and self.takes_again:
+        if rows not in self.inbox.values() and not self.oracle.only_new:  # where it would be asked about
             self.put(name, rows)
             self.run()
 
@@ -148,9 +144,11 @@ class History(RuleBasedStateMachine):
     def rename_or_remove_a_file(self, which, name):
         old = pick(sorted(self.inbox), which)
         rows = self.inbox.pop(old)
-        (self.project.path / "in" / old).unlink()
-        if name and self.takes_again:
-            self.put(name, rows)
+        if name:
+            self.inbox[name] = rows
+            (self.project.path / "in" / old).rename(self.project.path / "in" / name)
+        else:
+            (self.project.path / "in" / old).unlink()
         self.run()
 
     @rule(fails_at=ANY, which=ANY)
@@ -213,19 +211,24 @@ class History(RuleBasedStateMachine):
     @rule(fails_at=st.none() | st.none() | ANY)
     def replay(self, fails_at=None):
         result, self.failed = self.execute(fails_at, request={"replays": ""}), None
-        read = self.read_key
-        for run in reversed(self.home.operations.runs("p")):
-            if read in (run["committed"] or ()) and (arrival := self.arrivals.get(run["arrival"])):
-                self.oracle.complete(arrival)
-            elif run["delivered"] and (arrival := self.arrivals.get(run["arrival"])):
-                arrival.is_delivered = True
+        self.note_commits()
         if result.status != "failure":
             self.check()
+
+    def note_commits(self):
+        """A run may also finish arrivals that others began."""
+        read, runs = self.read_key, list(reversed(self.home.operations.runs("p")))
+        for run in runs:
+            if run["delivered"] and (arrival := self.arrivals.get(run["arrival"])):
+                arrival.is_delivered = True
+        done = [self.arrivals.get(run["arrival"]) for run in runs if read in (run["committed"] or ())]
+        for arrival in filter(None, done):
+            self.oracle.complete(arrival)
 
     @rule()
     def collect_garbage(self):
         for folder in retention.expired_runs(self.home, "p", keep_days=-1000, keep_runs=1):
-            retention.remove_run(self.home, "p", folder)
+            retention.remove_run(self.home, "p", folder, keeps_input=False)
         retention.prune_shares(self.home, "p")
         for blob in retention.unused_blobs(self.home, ())[0]:
             blob.unlink()
@@ -281,8 +284,7 @@ class History(RuleBasedStateMachine):
     def note(self, result, arrival):
         if arrival:
             self.arrivals[self.number_of(result.run_id)] = arrival
-            if result.status != "failure":
-                self.oracle.complete(arrival)
+        self.note_commits()
 
     def step_at(self, which):
         return pick([*(step["action"] for step in self.steps), "commit"], which)
@@ -332,17 +334,6 @@ def is_a_row(letter):
 def as_row(line):
     key, amount = line.split(",")
     return key, int(amount)
-
-
-def failing(action):
-    def reuse(step, context):
-        if step.action == action:
-            raise NoevaError("made to fail")
-        return Reuse(step, context)
-
-    if action == "commit":
-        return patch.object(Read, "commit", side_effect=NoevaError("made to fail"))
-    return patch.object(wrapper, "Reuse", reuse)
 
 
 @contextmanager

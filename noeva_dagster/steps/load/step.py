@@ -17,10 +17,10 @@ from noeva_dagster.engine.protocols import Addressed, Asking, Delivery, Linked, 
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Count, Names, NamesOrMap, Text, as_map
-from noeva_dagster.model.records import Kind, Record, same_record
+from noeva_dagster.model.records import KEY, ORIGIN, Kind, Record, file_origin, same_record, slot_of
 from noeva_dagster.model.time_limit import TimeLimited
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.manifest import Manifest
+from noeva_dagster.state.manifest import Manifest, Output
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.load.given import Given
 from noeva_dagster.steps.load.job import Job
@@ -98,6 +98,11 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
             return True
         behind = (output.sources or () for output in self._manifest(run).outputs())
         return (origin,) in behind
+
+    def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
+        """Totals are known by their step, and any other row by its file."""
+        start = slot_of(record[ORIGIN]) if record.get(KEY) else file_origin(record[ORIGIN])
+        return any(each.name.startswith(start) for each in outputs)
 
     def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
         return list(folder.note(self.name).get(_PASSED_OVER, ()))

@@ -17,8 +17,8 @@ from noeva_dagster.locations.location import IfExists, RowDelivery
 from noeva_dagster.locations.registry import DestinationOptions
 from noeva_dagster.model.errors import NeverSent, OptionError
 from noeva_dagster.model.options import Text
-from noeva_dagster.model.records import DESTINATION, ORIGIN, WHY, Kind, one_after_another, visible
-from noeva_dagster.state.manifest import Manifest, Presence
+from noeva_dagster.model.records import DESTINATION, ORIGIN, WHY, Kind, Record, one_after_another, visible
+from noeva_dagster.state.manifest import Manifest, Output, Presence
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.summary import StepReport
 from noeva_dagster.steps.located import LocationStep
@@ -114,6 +114,9 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         names = {each.name for each in own}
         is_collected = any(each.presence == Presence.COLLECTED for each in own)
         return not is_collected and names <= {*self.kind.existing(self.site(run), names)}
+
+    def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
+        return self.kind.deliver_rows is not None or any(each.sha256 == record["sha256"] for each in outputs)
 
     def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
         held_back = folder.note(self.name).get(_PASSED_OVER, ())

@@ -1,0 +1,60 @@
+"""Whether a pipeline's destinations are as they should be, and if not, what is open and what is due."""
+
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from noeva_dagster.definition.pipeline import Pipeline
+from noeva_dagster.model.errors import counted
+from noeva_dagster.runs.corrections import corrections_for
+from noeva_dagster.runs.dues import what_is_due
+from noeva_dagster.state.corrections import last_entry
+from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.due import Due
+from noeva_dagster.state.summary import Summary
+
+
+@dataclass
+class Status:
+    last_run: sa.RowMapping | None = None
+    refused: int = 0  # records that nobody has fixed or discarded
+    questions: int = 0
+    due: list[Due] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # of the last run, tolerated ones too
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, looks_for_damage: bool = True) -> "Status":
+        home = pipeline.home
+        last_run = next(iter(home.operations.executions(1, pipeline=pipeline.name)), None) if home.exists() else None
+        if last_run is None:
+            return cls()
+        letters = DeadLetters(home, pipeline.name)
+        questions = letters.open_questions().height
+        corrections = corrections_for(pipeline, last_entry(home.operations, pipeline.name))
+        due = [each for each in what_is_due(pipeline, corrections, looks_for_damage) if each.is_pressing]
+        return cls(last_run, letters.counts()["open"] - questions, questions, due, _failures_of(last_run))
+
+    @property
+    def is_running(self) -> bool:
+        return self.last_run is not None and self.last_run["status"] == "running"
+
+    def findings(self) -> list[str]:
+        """In words. With none, the destinations are as they should be."""
+        if self.last_run is None:
+            return ["It has not run yet"]
+        if self.is_running:
+            return [f"Run {self.last_run['id'][:8]} has not ended"]
+        found = [f"The last run, {self.last_run['id'][:8]}, failed: {failure}" for failure in self.failures]
+        if self.questions:
+            found.append(f"{counted(self.questions, 'question')} to answer. See `noeva dead-letters list`")
+        if self.refused:
+            found.append(f"{counted(self.refused, 'refused record')} to fix or discard. See `noeva dead-letters list`")
+        return [*found, *map(str, self.due)]
+
+
+def _failures_of(run: sa.RowMapping) -> list[str]:
+    if not run["metrics"]:
+        return []
+    summary = Summary(**run["metrics"])
+    of_steps = [f"`{step.name}`: {step.error}" for step in summary.steps if step.error]
+    return [*of_steps, *filter(None, [summary.error])]
