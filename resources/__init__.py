@@ -2,4 +2,4 @@
 
 from noeva_dagster import ProcessLauncher, Store, Vault
 
-RESOURCES = {"store": Store(), "launcher": ProcessLauncher(), "vault": Vault()}
+RESOURCES = {"noeva_store": Store(), "launcher": ProcessLauncher(), "vault": Vault()}

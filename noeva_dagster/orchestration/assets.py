@@ -42,7 +42,7 @@ def step_asset(pipeline: Pipeline, step: Step, keys: Mapping[str, str]) -> dg.As
     # Only in a graph may a check go without a result, as that of a disabled step must.
     is_sharded = shard_count(step) != 1
     if is_sharded or step.enabled is not True or _must_outlast_upstream(pipeline, step.name):
-        outs = {_RESULT: dg.Out(is_required=False, io_manager_key=names.OWN + names.STORE)}
+        outs = {_RESULT: dg.Out(is_required=False, io_manager_key=names.STORE)}
         outs |= {check.get_python_identifier(): dg.Out(dg.Nothing, is_required=False) for check in checks}
         ins = {"after": dg.In(dg.Nothing)}
         op = dg.op(name=f"{name}__step", ins=ins, out=outs, required_resource_keys=resources, tags=tags)(compute)
@@ -53,7 +53,7 @@ def step_asset(pipeline: Pipeline, step: Step, keys: Mapping[str, str]) -> dg.As
         )
         asset = _fanned_in(op, name, key, follows, checks, ahead)
     else:
-        out = dg.AssetOut(key=key, is_required=False, io_manager_key=names.OWN + names.STORE)
+        out = dg.AssetOut(key=key, is_required=False, io_manager_key=names.STORE)
         asset = dg.multi_asset(
             name=name,
             outs={_RESULT: out},

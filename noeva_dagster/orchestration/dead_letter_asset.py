@@ -27,7 +27,7 @@ def dead_letter_spec(pipeline: Pipeline, name: str) -> dg.AssetSpec:
         group_name=dagster_name(pipeline.name),
         partitions_def=dg.DynamicPartitionsDefinition(name=names.op_name(pipeline, name)),
         metadata={names.SOURCE_METADATA: {"pipeline": pipeline.name, "folder": str(pipeline.folder)}},
-    ).with_io_manager_key(names.OWN + names.STORE)
+    ).with_io_manager_key(names.STORE)
 
 
 def report_dead_letters(run: PipelineRun, name: str, instance: dg.DagsterInstance) -> dg.AssetMaterialization:

@@ -93,16 +93,13 @@ def _definitions(
         bound[names.params_key(pipeline)] = params_resource(pipeline, supervisor)
     schedules = [schedule_of(pipeline) for pipeline in pipelines if pipeline.schedule]
     sensors = [sensor_of(pipeline, supervisor) for pipeline in pipelines if pipeline.trigger]
-    # Merged with others, they impose no executor and no `store`. Alone, our executor also runs "Materialize all".
-    with_store = {names.STORE: bound[names.OWN + names.STORE]} | bound
-    alone = dg.Definitions(assets, schedules, sensors, jobs, with_store, executor)
+    # Merged with others, they impose no executor. Alone, our executor also runs "Materialize all".
+    alone = dg.Definitions(assets, schedules, sensors, jobs, bound, executor)
     return resolving_as(alone, assets, schedules, [*sensors, status_sensor(pipelines)], jobs, bound)
 
 
 def _bound(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     """The resources by key, and the key of each service."""
     bound = {key: each for key, each in (_DEFAULTS | dict(given)).items() if each is not None}
-    is_ours = isinstance(bound.get(names.STORE), Store)
-    bound[names.OWN + names.STORE] = bound.pop(names.STORE) if is_ours else _DEFAULTS[names.STORE]
     keys = {name: name if name in bound else names.OWN + name for name in names.SERVICES}
     return {key: _DEFAULTS[name] for name, key in keys.items()} | bound, keys

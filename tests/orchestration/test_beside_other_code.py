@@ -8,6 +8,7 @@ import pytest
 
 from noeva_dagster import DefinitionError, ProcessLauncher, Store, Vault, build_definitions, load_definitions, run
 from noeva_dagster import load_pipeline as load
+from noeva_dagster.orchestration.workspace import workspace_resources
 from noeva_dagster.state.home import Home
 from tests.support import ROOT
 
@@ -45,12 +46,19 @@ def test_their_executor_and_resources_stay_theirs_and_our_jobs_keep_ours(project
         jobs=[dg.define_asset_job("job", ["own"])],
         resources={"store": "theirs", "vault": "theirs"},
     )
-    released = {"store": Store(), "launcher": ProcessLauncher(), "vault": None}
+    ours = {"noeva_store": Store(), "launcher": ProcessLauncher(), "vault": None}
     for executor in (None, dg.in_process_executor):
-        merged = dg.Definitions.merge(theirs, dg.Definitions(executor=executor), load_definitions(".", released))
+        merged = dg.Definitions.merge(theirs, dg.Definitions(executor=executor), load_definitions(".", ours))
         assert merged.resolve_job_def("job").executor_def is (executor or dg.multi_or_in_process_executor)
         assert merged.resolve_job_def("p").executor_def.name == "noeva"
     assert load_definitions(".").resolve_implicit_global_asset_job_def().executor_def.name == "noeva"
+
+
+def test_a_new_project_binds_the_store_under_one_key(project):
+    assert project.command("init", "shop").exit_code == 0
+    folder = project.path / "shop/assets"
+    repository = load_definitions(folder, workspace_resources(folder)).get_repository_def()
+    assert [key for key in repository.get_top_level_resources() if "store" in key] == ["noeva_store"]
 
 
 def test_two_sets_of_ours_merge_and_lend_their_launcher_and_vault(project, instance):
