@@ -30,9 +30,9 @@ INDEX = """\
 | [Shared options](shared.md) | The options of every step, and those that several actions have |
 | [Fields](fields.md) | The types and limits of a contract |
 | [Functions](functions.md) | What formulas can call |
+| [Python](python.md) | The functions, classes and errors of `noeva_dagster` |
 
-In Python the classes take the same options as the YAML. They are `Pipeline`, and each action's name with a capital,
-such as `Read`. The pages of options are generated from those classes by `make docs`.
+`make docs` generates the pages of options from the classes that check a definition.
 
 ## Actions
 """

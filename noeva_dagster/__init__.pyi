@@ -51,6 +51,7 @@ from noeva_dagster.tasks.browser import WaitLoad as WaitLoad
 from noeva_dagster.tasks.command import Command as Command
 from noeva_dagster.tasks.command import Script as Script
 from noeva_dagster.tasks.function import Function as Function
+from noeva_dagster.tasks.notify import Notify as Notify
 from noeva_dagster.tasks.request import Request as Request
 from noeva_dagster.tasks.response import AssertStatus as AssertStatus
 from noeva_dagster.tasks.response import Extract as Extract

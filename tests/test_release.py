@@ -1,19 +1,60 @@
-"""What a release offered stays. `releases/interface.py` says what is held, and writes the file of a new release."""
+"""What a release's manual showed stays. `releases/promised.py` says what is held, and writes a new release's file."""
 
 import json
+import re
 
 import pytest
 
+import noeva_dagster
+from noeva_dagster.definition.actions import ACTIONS
 from tests.releases.interface import arguments, breaks, interface
+from tests.releases.promised import DOCS, LISTED, is_named, promised
 from tests.support import ROOT
 
+RELEASES = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.glob("tests/releases/*.json"))}
 
-def test_all_that_was_released_is_still_there():
-    now, releases = interface(), sorted(ROOT.glob("tests/releases/*.json"))
-    broken = [f"{path.stem}: {each}" for path in releases for each in breaks(json.loads(path.read_text()), now)]
-    assert releases
+
+@pytest.fixture(scope="module")
+def offered():
+    return interface()
+
+
+def test_all_that_was_released_is_still_there(offered):
+    broken = [f"{version}: {each}" for version, held in RELEASES.items() for each in breaks(held, offered)]
+    assert RELEASES
     if broken:
         pytest.fail("\n".join(broken), pytrace=False)
+
+
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_release_holds_only_what_the_manual_shows(version):
+    assert promised(RELEASES[version]) == RELEASES[version]
+
+
+def test_internals_are_not_held(offered):
+    held = promised(offered)
+    assert [fact for fact in held["python Outcome()"] if "@" in fact or fact == "selection"] == ["records@0"]
+    assert held["python Kind"] == ["FILES", "ROWS"]
+    assert "watcher" not in held["python run()"]
+    assert "noeva/caller" not in held["dagster run tags"]
+    assert "progress" not in held["summary.steps[]"]
+    assert held.keys().isdisjoint({"python Finished()", "python RunResult()", "console /static"})
+
+
+def test_each_listed_fact_is_offered_and_each_listed_python_name_is_in_the_manual(offered):
+    pages = (DOCS / "reference/python.md").read_text() + (DOCS / "guides/own-steps.md").read_text()
+    for subject, facts in LISTED.items():
+        assert set(facts.split()) <= set(offered[subject]), subject
+        if subject.startswith("python"):
+            words = re.findall(r"[A-Za-z_]+", f"{subject} {facts}")
+            assert {word for word in words if not is_named(word, pages)} <= {"python", "base"}, subject
+
+
+def test_the_public_names_are_the_actions_and_those_of_the_python_reference():
+    page = (DOCS / "reference/python.md").read_text()
+    actions = {action.__name__ for action in ACTIONS.values()}
+    assert actions <= set(noeva_dagster.__all__)
+    assert {name for name in noeva_dagster.__all__ if not re.search(rf"`{name}[`(]", page)} <= actions
 
 
 @pytest.mark.parametrize(

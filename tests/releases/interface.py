@@ -1,4 +1,4 @@
-"""What the installed product offers. Usage: python -m tests.releases.interface > tests/releases/VERSION.json
+"""What the installed product offers. `promised.py` chooses the part of it that a release is held to.
 
 Each subject, such as `python run()` or `yaml steps[read].auth`, has a sorted list of facts:
 
@@ -23,6 +23,7 @@ from enum import Enum
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import get_type_hints
 from unittest.mock import patch
 
 import click
@@ -34,16 +35,7 @@ import noeva_dagster
 from noeva_dagster.console.app import console_app
 from noeva_dagster.console.workspace import Workspace
 
-# What the manual tells people to call, read or override, besides the arguments of each constructor.
-MEMBERS = {
-    "Finished": ["ok"],
-    "ProcessLauncher": ["folder", "run"],
-    "RunResult": ["records", "refused", "summary"],
-    "Step": ["example", "is_row_by_row", "outcomes", "run"],
-    "Task": ["gives", "perform", "takes"],
-    "Vault": ["get", "masked"],
-}
-# It refuses a row and then fails, so that there is a dead letter to list and a run to resume.
+# It refuses a row and then fails, so that there is a dead letter to list and an error in the summary.
 PROBE = """
 name: the-probe
 params: {to: out}
@@ -97,23 +89,34 @@ def breaks(released, now):
 
 def python_names():
     public = {name: getattr(noeva_dagster, name) for name in noeva_dagster.__all__}
-    bases = {name: base for name, base in public.items() if inspect.isclass(base)} | {"ValueError": ValueError}
-    for name, thing in public.items():
-        if not inspect.isclass(thing):
-            yield f"python {name}()", arguments(thing) if callable(thing) else []
-            continue
-        yield f"python {name}", [f"base={of}" for of, base in bases.items() if base in thing.__mro__[1:]]
-        if issubclass(thing, Enum):
-            yield f"python {name}", thing.__members__
-        elif issubclass(thing, BaseModel):
-            fields = thing.model_fields
+    classes = {name: thing for name, thing in public.items() if inspect.isclass(thing)}
+    for name in public.keys() - classes.keys():
+        yield f"python {name}()", arguments(public[name])
+
+    bases = classes | {"ValueError": ValueError}
+    for name, cls in classes.items():
+        yield f"python {name}", [f"base={of}" for of, base in bases.items() if base in cls.__mro__[1:]]
+        yield from members(name, cls)
+        if issubclass(cls, BaseModel):
+            fields = cls.model_fields
             yield f"python {name}()", [*fields, *(f"{key}!" for key in fields if fields[key].is_required())]
-        elif not issubclass(thing, Exception):
-            yield f"python {name}()", arguments(thing)
-        for member in (member for member in MEMBERS.get(name, ()) if hasattr(thing, member)):
-            yield f"python {name}", [member]
-            if callable(method := getattr(thing, member)):
-                yield f"python {name}.{member}()", arguments(method)
+        elif not issubclass(cls, Enum | Exception):
+            yield f"python {name}()", arguments(cls)
+
+    # Nobody imports these classes, but an action is handed their objects.
+    context = get_type_hints(noeva_dagster.Step.run)["context"]
+    run = get_type_hints(context)["run"]
+    yield from members("context", context)
+    yield from members("context.run", run)
+    yield from members("context.run.secrets", get_type_hints(run)["secrets"])
+
+
+def members(name, cls):
+    """Its attributes, and the arguments of each method."""
+    for base in cls.__mro__:
+        yield f"python {name}", [*vars(base), *inspect.get_annotations(base)]
+    for member, method in inspect.getmembers_static(cls, inspect.isfunction):
+        yield f"python {name}.{member}()", arguments(method)
 
 
 def arguments(function):
@@ -221,11 +224,10 @@ def dagster_names():
     for job in (job for job in repository.get_all_jobs() if not job.name.startswith("__")):
         yield "dagster jobs", [job.name]
         yield "dagster run tags", job.tags
-        yield "dagster op tags", [tag for op in job.graph.iterate_op_defs() for tag in op.tags]
 
 
 def what_runs_give():
-    flags = ["--json", "--strict", "--allow-shrink", "--force", "--set=to=elsewhere"]
+    flags = ["--json", "--force", "--no-cache", "--set=to=elsewhere"]
     command = [sys.executable, "-m", "noeva_dagster", "run", "pipeline.yaml", *flags]
     same_code = os.environ | {"PYTHONPATH": str(Path(noeva_dagster.__file__).parents[1])}
     summary = json.loads(subprocess.run(command, env=same_code, stdout=subprocess.PIPE, timeout=120).stdout)
@@ -240,7 +242,6 @@ def what_runs_give():
     for line in listed.splitlines():
         yield from keys_in("dead letter", json.loads(line) | {"record": None})  # a record's keys are the user's
 
-    noeva_dagster.run("pipeline.yaml", resume=summary["run_id"])
     with dg.DagsterInstance.from_config(os.environ["DAGSTER_HOME"]) as instance:
         yield "dagster run tags", [tag for run in instance.get_runs() for tag in run.tags if tag.startswith("noeva/")]
 
@@ -253,8 +254,3 @@ def keys_in(path, value):
         yield path, value
         for key, item in value.items():
             yield from keys_in(f"{path}.{key}", item)
-
-
-if __name__ == "__main__":
-    lines = (f"{json.dumps(subject)}: {json.dumps(facts)}" for subject, facts in interface().items())
-    print("{\n" + ",\n".join(lines) + "\n}")
