@@ -12,10 +12,12 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import code_version
 from noeva_dagster.engine.protocols import shard_count
 from noeva_dagster.engine.step import Step
+from noeva_dagster.engine.wrapper import Result
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
 from noeva_dagster.orchestration.foreign_executor import UnderForeignExecutor
+from noeva_dagster.orchestration.inputs import Source
 from noeva_dagster.orchestration.metadata import refusal_metadata, step_metadata
 from noeva_dagster.runs.run import PipelineRun, Services
 from noeva_dagster.runs.steps import NotStarted, begin_shards, run_shard, run_step
@@ -138,9 +140,10 @@ def _check_spec(key: dg.AssetKey) -> dg.AssetCheckSpec:
 
 
 def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSpec:
+    records = Source(pipeline.name, str(pipeline.folder), step.name, step.gives.is_records)
     metadata: dict[str, Any] = {
         "action": step.action,
-        names.SOURCE_METADATA: {"pipeline": pipeline.name, "step": step.name, "folder": str(pipeline.folder)},
+        **records.as_metadata(),
         **{key: text for key, text in pipeline.shown_prose.items() if key != "description"},
     }
     if (document := pipeline.document) and not pipeline.is_sealed:
@@ -178,11 +181,23 @@ def _events(
     if report.dead_letters and run.pipeline.dead_letters:
         yield report_dead_letters(run, run.pipeline.dead_letters, context.instance)
     if report.status == "ok":
-        yield dg.Output(None, _RESULT, metadata=step_metadata(result, run.pipeline.is_sealed))
+        yield _output(run, name, result)
     elif not run.steps[name].continue_on_error:
         raise dg.Failure(report.error, refusal_metadata([report]), allow_retries=False) from result.cause
     if checked:
         yield _check_result(names.asset_key(run.pipeline, name), report)
+
+
+def _output(run: PipelineRun, name: str, result: Result) -> dg.Output[None]:
+    metadata = step_metadata(result, run.pipeline.is_sealed)
+    if not run.steps[name].gives.is_records:
+        return dg.Output(None, _RESULT, metadata=metadata)
+    run_id = run.folder.run_id
+    # Dagster would derive the version from the code alone, and call an asset made from last month's records fresh.
+    version = dg.DataVersion(run_id)
+    metadata[names.RUN_METADATA] = run_id
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        return dg.Output(None, _RESULT, metadata=metadata, data_version=version)
 
 
 def _check_result(key: dg.AssetKey, report: StepReport) -> dg.AssetCheckResult:

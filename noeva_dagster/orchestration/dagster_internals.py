@@ -4,7 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions.data_version import extract_data_version_from_entry
 from dagster._core.errors import DagsterUnknownStepStateError as DagsterUnknownStepStateError
+from dagster._core.execution.context.data_version_cache import InputAssetVersionInfo
+from dagster._core.execution.context.output import RUN_ID_PLACEHOLDER
 from dagster._core.execution.retries import RetryMode as RetryMode
 from dagster._core.instance.ref import InstanceRef as InstanceRef
 from dagster._utils.schedules import cron_string_iterator as cron_string_iterator
@@ -20,6 +23,25 @@ def executor_of(definition: dg.ExecutorDefinition, context: dg.InitExecutorConte
 
 def with_executor(plan_context: Any, executor: Any) -> Any:
     return type(plan_context)(plan_context.plan_data, plan_context.log, executor, plan_context.output_capture)
+
+
+def run_handing_on(context: dg.InputContext) -> str | None:
+    """The Dagster run whose output this input is, or None if the asset was not among those chosen."""
+    assert context.upstream_output is not None
+    run_id = context.upstream_output.run_id
+    return None if run_id == RUN_ID_PLACEHOLDER else run_id
+
+
+def note_input_version(context: dg.InputContext, taken: dg.EventLogRecord) -> None:
+    """Dagster assumes that an input is its asset's latest materialization, though another run may have made that."""
+    versions: Any = context.step_context.input_asset_records
+    versions[context.asset_key] = InputAssetVersionInfo(
+        storage_id=taken.storage_id,
+        event_type=dg.DagsterEventType.ASSET_MATERIALIZATION,
+        data_version=extract_data_version_from_entry(taken.event_log_entry),
+        run_id=taken.run_id,
+        timestamp=taken.timestamp,
+    )
 
 
 def resolving_as(alone: dg.Definitions, *parts: Any) -> dg.Definitions:

@@ -13,7 +13,8 @@ from noeva_dagster.model.records import step_of
 STATUS_TAG, CALLER_TAG, STRICT_TAG = "noeva/status", "noeva/caller", "noeva/strict"
 SHRINK_TAG, FORCE_TAG, NO_CACHE_TAG = "noeva/allow_shrink", "noeva/force", "noeva/no_cache"
 REPLAY_TAG, RESUME_TAG, DEFAULT_RUN = "noeva/replay", "noeva/resume", "latest"
-SOURCE_METADATA = "noeva/source"
+SOURCE_METADATA = "noeva/source"  # of an asset: where its records are
+RUN_METADATA = "noeva/run_id"  # of a materialization: the run that stored its records
 STORE, LAUNCHER, VAULT = "noeva_store", "launcher", "vault"
 OWN = "noeva_"  # before a resource's key, where other code may have the plain one
 START_OP = "noeva_start"

@@ -9,48 +9,28 @@ import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.launcher.launch import Launcher
-from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.model.records import visible
+from noeva_dagster.orchestration import inputs
 from noeva_dagster.orchestration.executor import ACTIVE, RunSupervisor
 from noeva_dagster.orchestration.foreign_executor import UnderForeignExecutor, statuses_within
-from noeva_dagster.orchestration.names import SOURCE_METADATA
 from noeva_dagster.orchestration.run_status import tag_status
 from noeva_dagster.orchestration.step_processes import die_with_parent, interrupted_with
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.security.vault import VaultAccess
-from noeva_dagster.state.dead_letters import SCHEMA, DeadLetters
 from noeva_dagster.state.home import Home
 
 
 class Store(dg.ConfigurableIOManager):
     """The records of each step, kept by run in NOEVA_HOME.
 
-    Any other asset can take a step as its input, and gets a polars frame: the step's records in the last run that did
-    not fail. The dead-letter asset gives the open dead letters, or to an asset with its partitions, that run's.
+    Any other asset can take a step as its input, and gets a polars frame: the records of the materialization that
+    Dagster shows. The dead-letter asset gives the open dead letters, or to an asset with its partitions, that run's.
     """
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
-        """The step has stored its records already."""
+        """The step stores its records itself."""
 
     def load_input(self, context: dg.InputContext) -> pl.DataFrame:
-        assert context.upstream_output is not None
-        source = context.upstream_output.definition_metadata[SOURCE_METADATA]
-        source = source.value if isinstance(source, dg.MetadataValue) else source
-        home, pipeline = Home.of(Path(source["folder"])), source["pipeline"]
-        if (step := source.get("step")) is None:
-            return _dead_letters(home, pipeline, context.partition_key if context.has_partition_key else None)
-        for row in home.operations.runs(pipeline):
-            folder = home.run_folder(pipeline, row["id"])
-            if row["status"] in ("success", "partial") and folder.is_ok(step) and folder.has_records(step):
-                return visible(folder.records(step))
-        raise NoevaError(f"no run of `{pipeline}` that did not fail holds records of `{step}`")
-
-
-def _dead_letters(home: Home, pipeline: str, partition: str | None) -> pl.DataFrame:
-    letters, start = DeadLetters(home, pipeline), (partition or "").rpartition("Z_")[2]
-    is_ours = partition and any(run_id.startswith(start) for run_id in home.operations.run_ids(pipeline))
-    found = letters.of_run(home.find_run(pipeline, start)) if is_ours and start != partition else letters.open()
-    return found.select(SCHEMA.names()).collect()
+        return inputs.load_input(context)
 
 
 class ProcessLauncher(dg.ConfigurableResource[Any], Launcher):

@@ -112,20 +112,6 @@ def test_a_failed_step_shows_as_that_step_and_the_hook_runs_once(project, instan
     assert (errors, notes(project), tag(instance, result)) == ({}, ["failure"], "failure")
 
 
-def test_inputs_come_from_the_last_run_that_did_not_fail_and_dead_letters_are_a_frame(project, instance):
-    @dg.asset(ins={"rows": dg.AssetIn(["p", "validate"]), "letters": dg.AssetIn(["p", "dead"])})
-    def seen(rows, letters):
-        return rows["n"].to_list(), letters["line"].to_list()
-
-    project.define(READ | {"only_new": False}, PARSE, CHECK, {"command": "test ! -e stop"})
-    project.write("in/a.csv", "n,k\n1,k\nx,v\n")
-    run(project.path)
-    project.write("in/a.csv", "n,k\n2,k\n")
-    project.write("stop", "")
-    assert project.run().status == "failure"
-    assert all_of(project, instance, seen, asset_selection=[seen.key]).output_for_node("seen") == ([1], [3])
-
-
 def test_names_that_dagster_would_refuse_load_or_are_set_aside_alone(project, instance):
     for name, step in {"2026-orders": "s", "x": "s", "x_replay": "s", "a": "b__c", "a__b": "c"}.items():
         project.define({"name": step, "action": "read", "files": {"a": ""}}, name=name, file=f"{name}/pipeline.yaml")
