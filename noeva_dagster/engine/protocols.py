@@ -1,17 +1,20 @@
 """What a step may opt into, by deriving from these. The engine and the run ask nothing else of it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.onward import Keeping, RowHashes
 from noeva_dagster.engine.step import Outcome, Retry, Step
 from noeva_dagster.locations.registry import address
 from noeva_dagster.model.records import Record
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.manifest import Output
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import Shares
@@ -32,6 +35,13 @@ class Pure(Step):
     def settings(self, folder: Path) -> list[object]:
         """More than its plan, since it can matter that an option was given, as `encoding: utf-8` does."""
         return [self.plan(folder), sorted(self.model_fields_set - self.prose)]
+
+
+class Asking(Step):
+    """It may ask questions, through `context.answers` and `Question.as_refused`."""
+
+    questions: ClassVar[Mapping[str, Collection[str]]]
+    """The choices of each code, which a definition's `answers` is checked against."""
 
 
 class NamedInputs(Step):
@@ -83,6 +93,10 @@ class Parser(Step):
         """The fields that it takes from outside the row."""
         raise NotImplementedError
 
+    def row_hashes(self, file: Record, run: RunContext) -> RowHashes | None:
+        """The rows that it would make of a kept file, or None if it cannot read it."""
+        raise NotImplementedError
+
     def parsed(
         self, batches: Batches, context: StepContext, corrected: Callable[[Outcome], Outcome]
     ) -> Iterator[Outcome]:
@@ -94,6 +108,10 @@ class MakesFiles(Step):
     @property
     def pools_files(self) -> bool:
         """Whether their names stay the same whichever input files they come from."""
+        raise NotImplementedError
+
+    def input_names(self, folder: RunFolder) -> Mapping[str, str]:
+        """By origin, for each file that it made in that run from the rows of one input file: that file's `_file`."""
         raise NotImplementedError
 
 
@@ -139,6 +157,14 @@ class Remembering(StartsRecords, Stateful, Linked):
         """Whether it gives all that it remembers. If not, it gives only what is new."""
         return True
 
+    def keeps_share(self, delivered: bool) -> bool:
+        """What it gives only once must have been delivered, or no later run would give it."""
+        return delivered or self.gives_all
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        if self.keeps_share(delivered):
+            run.shares_of(self.name).commit(operations, run.arrival, run.folder, self.name)
+
     def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
         """Those of the rows given in that run which another row stands for."""
         raise NotImplementedError
@@ -161,6 +187,14 @@ class Addressed(Step):
         return {role: address(location, working_dir) for role, location in written.items() if location}
 
 
+@dataclass(frozen=True)
+class Way:
+    """How the records of a source get to a delivery."""
+
+    only_new: bool
+    placeholders: Collection[str]  # that the steps on the way are written with
+
+
 class Delivery(Step):
     """A file counts as taken once its records have got here.
 
@@ -173,6 +207,25 @@ class Delivery(Step):
     def replaces_deliveries(self) -> bool:
         """Whether it would replace what it delivered before, without having been told to."""
         return False
+
+    def keeping(self, way: Way) -> Keeping:
+        return Keeping.LATEST
+
+    def absorbs_copies(self, path: Sequence[Step]) -> bool:
+        """Whether rows that come twice along these steps are in its destination once."""
+        return False
+
+    def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
+        """Whether it can remove what it delivered of this file, and nothing else."""
+        return True
+
+    def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
+        """For a trace: whether a record that it gave is still among these outputs, which are its own."""
+        return True
+
+    def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
+        """The files that gave it something else than in the run `since`, and whose delivery it then did not make."""
+        return ()
 
     def clean_up(self, run: RunContext) -> None:
         """Remove what it left outside the home when that run's worker died."""

@@ -16,6 +16,7 @@ from noeva_dagster.model.threads import map_ahead
 FILE, ROW, LINE = "_file", "_row", "_line"
 ORIGIN = "_origin"  # which version of which file, and which part of it; with ROW, the record's position
 KEY = "_key"  # of a merged record, whose identity is this and not its row
+BRANCH = "_noeva_branch"  # tells apart the records that came of one row or file; see `branches`
 TYPED = "_typed"  # the fields that were number or date cells in a workbook, and so need no format
 TEXT = "_text"  # a refused row as it was written
 BLOB, OFFSET = "_blob", "_offset"  # where the store keeps a file's bytes
@@ -38,7 +39,7 @@ LISTING_STREAM = ".listing"  # every file that a source took, the refused ones t
 DONE_STREAM = ".done"  # what a program made of each record
 
 PLACE = (FILE, ROW, LINE)
-INTERNAL = (ORIGIN, KEY, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, DIALECT, WHY, FAULT)
+INTERNAL = (ORIGIN, KEY, BRANCH, TYPED, TEXT, BLOB, OFFSET, SUMMARIZED, DIALECT, WHY, FAULT)
 HIDDEN = (*PLACE, *INTERNAL)
 
 IDENTITY = pl.Schema({FILE: pl.Categorical(), ROW: pl.UInt32(), LINE: pl.UInt32(), ORIGIN: pl.Categorical()})
@@ -134,6 +135,13 @@ def file_frame(files: Sequence[Record], extra: Mapping[str, pl.DataType] | None 
 def own_fields(files: pl.DataFrame) -> list[str]:
     """The fields that these files have beyond those of any file, and that pass on to what is made from them."""
     return [name for name in fields_of(files) if name not in (*FILE_FIELDS, RECORDS, DESTINATION)]
+
+
+def branch_schema(records: pl.DataFrame) -> dict[str, pl.DataType]:
+    """The column of their branch, if they have one. What is made from a record stays on its branch."""
+    if BRANCH not in records.columns:
+        return {}
+    return {BRANCH: pl.Categorical()}
 
 
 def unsafe_name(name: str) -> bool:
@@ -244,12 +252,18 @@ def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def identity_of(records: pl.DataFrame) -> pl.DataFrame:
-    return pick(records, [*IDENTITY, *([KEY] if KEY in records.columns else [])])
+    optional = [name for name in (KEY, BRANCH) if name in records.columns]
+    return pick(records, [*IDENTITY, *optional])
 
 
 def same_record(records: pl.LazyFrame, record: Record) -> pl.DataFrame:
-    within = KEY if KEY in records.collect_schema() and record.get(KEY) is not None else ROW
-    return records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within])).collect()
+    """Where either side has no branch, as before a meeting, the place alone decides."""
+    columns = records.collect_schema()
+    within = KEY if KEY in columns and record.get(KEY) is not None else ROW
+    same = records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within]))
+    if BRANCH in columns and record.get(BRANCH) is not None:
+        same = same.filter(pl.col(BRANCH).is_null() | (pl.col(BRANCH) == record[BRANCH]))
+    return same.collect()
 
 
 def as_dicts(records: pl.DataFrame) -> Iterator[Record]:

@@ -1,7 +1,7 @@
-"""Fixes, discards and reopenings: a log that only grows, and what it comes to for each record."""
+"""Fixes, discards, answers and reopenings: a log that only grows, and what it comes to for each record."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import polars as pl
 import sqlalchemy as sa
 
+from noeva_dagster.model.questions import ANSWER
 from noeva_dagster.model.records import file_origin
 from noeva_dagster.state.operations import Operations, Rows
 from noeva_dagster.state.tables import corrections
 
-FIXED, DISCARDED, REOPENED = "fixed", "discarded", "reopened"
+FIXED, DISCARDED, ANSWERED, REOPENED = "fixed", "discarded", "answered", "reopened"
 UNTYPED = "untyped"  # the part of a row as it was before its own parser typed it
 # Which record an entry is about.
 RECORD_COLUMNS = pl.Schema(
@@ -48,7 +49,7 @@ class Correction:
     file: str | None
     line: int | None
     code: str | None
-    content: str | None  # none for a file, a merged record, or a row whose input was gone when it was migrated
+    content: str | None  # JSON: what it `said`, and its `branch` if it has one
     first: int  # the number of its first entry, which names it
     last: int = 0
     reopened: int = 0  # the number of the last entry that took it back
@@ -57,16 +58,43 @@ class Correction:
 
     @cached_property
     def said(self) -> Content | None:
-        return Content(*json.loads(self.content)) if self.content else None
+        """None for a file, a merged record, or a row whose input was gone when it was migrated."""
+        stored = json.loads(self.content or "null")
+        if isinstance(stored, dict):
+            stored = stored["said"]
+        return Content(*stored) if stored else None
+
+    @cached_property
+    def branch(self) -> str | None:
+        """The branch on which its record was refused."""
+        if self.content is None or not self.content.startswith("{"):
+            return None
+        return str(json.loads(self.content)["branch"])
+
+    @property
+    def choice(self) -> str:
+        """What was answered, where this is an answer."""
+        return str(self.changes[ANSWER]["new"])
 
     @property
     def record(self) -> dict[str, Any]:
         """For a further entry about the same record."""
         return {name: getattr(self, name) for name in RECORD_COLUMNS}
 
-    def reaches(self, origin: str, arrival: int, replaces: bool) -> bool:
-        """Of a file in its own slot: whether that is its own, or a newer one that `replaces` it."""
-        return file_origin(origin) == file_origin(self.origin) or (replaces and arrival >= self.arrival)
+    def reaches(self, origin: str, arrival: int, since: int | None) -> bool:
+        """Of a file in its own slot: whether that has its bytes, or stands for the versions `since` an arrival."""
+        if _without_repeat(origin) == _without_repeat(self.origin):
+            return True
+        return since is not None and since <= self.arrival <= arrival
+
+
+def _without_repeat(origin: str) -> str:
+    return file_origin(origin).partition(".")[0]
+
+
+def content_on_branch(said: str | None, branch: str) -> str:
+    """The `content` of a correction whose record is on a branch. `said` is its `Content` as JSON, if it has one."""
+    return json.dumps({"branch": branch, "said": json.loads(said or "null")})
 
 
 def corrections_of(
@@ -91,6 +119,11 @@ def corrections_of(
         for name, change in changes.items():
             correction.changes[name] = change | {"old": correction.changes.get(name, change)["old"]}
     return list(found.values())
+
+
+def answers_among(every: Iterable[Correction]) -> dict[str, Correction]:
+    """The answers that stand, by the key of their question."""
+    return {each.key: each for each in every if each.key and each.state == ANSWERED}
 
 
 def add_entries(operations: Operations, pipeline: str, who: str, entries: pl.DataFrame) -> None:

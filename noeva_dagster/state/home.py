@@ -16,7 +16,7 @@ from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.settings import Settings
 from noeva_dagster.state.staging import staged
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HOME_VARIABLE, PROFILE_VARIABLE = "NOEVA_HOME", "NOEVA_PROFILE"
 
 
@@ -116,6 +116,15 @@ class Home:
 
     def run_folder(self, pipeline: str, run_id: str) -> RunFolder:
         return RunFolder(self.store / "runs" / pipeline / run_id)
+
+    def input_folder(self, pipeline: str, run_id: str) -> RunFolder:
+        """Where `gc` leaves what a run read, while a book or a table holds rows of it."""
+        return RunFolder(self.store / "inputs" / pipeline / run_id)
+
+    def replayable_folder(self, pipeline: str, run_id: str) -> RunFolder:
+        """The run's own folder, unless only its input is kept."""
+        whole, kept_input = self.run_folder(pipeline, run_id), self.input_folder(pipeline, run_id)
+        return kept_input if kept_input.path.exists() and not whole.path.exists() else whole
 
     def run_folders(self, pipeline: str) -> Iterator[RunFolder]:
         """Newest first, without those that `gc` has removed."""
