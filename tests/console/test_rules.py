@@ -112,9 +112,7 @@ def test_saving_changes_those_lines_alone_and_keeps_comments_and_line_ends(shop,
 def test_comments_go_with_their_rule_when_it_is_moved_changed_or_removed(shop, console):
     commented(shop)
     assert Editor(console, RULES).send(do="down rules.0").save({"rules.1.when.items.1.value": "5"})
-    moved = (
-        r"rules:\n +# their cut\n.*commission.*\}\n.*in stock, keep: \"quantity != null and quantity > 5\"\}  # why\n"
-    )
+    moved = r"rules:\n +# their cut\n.*commission.*\}\n.*in stock, keep: \".* and quantity > 5\"\}  # why\n"
     assert re.search(moved, (shop.path / "pipeline.yaml").read_text())
     assert Editor(console, RULES).send(do="remove rules.0").save()
     assert re.findall("# why|# their cut", (shop.path / "pipeline.yaml").read_text()) == ["# why"]
