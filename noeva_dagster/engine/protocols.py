@@ -112,7 +112,7 @@ class MakesFiles(Step):
 
     def input_names(self, folder: RunFolder) -> Mapping[str, str]:
         """By origin, for each file that it made in that run from the rows of one input file: that file's `_file`."""
-        raise NotImplementedError
+        return {}
 
 
 class StartsRecords(Step):

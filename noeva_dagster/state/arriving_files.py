@@ -80,7 +80,10 @@ class _Identifier:
         found = {}
         for file in files:
             version = self._by_name.get(file.name)
-            if version is None or version.content != file.content or version.origin in self._inbox.forgotten:
+            if version is None or version.content != file.content:
+                continue
+            is_very_same = file.modified is not None and file.modified == version.modified
+            if version.origin in self._inbox.forgotten and not is_very_same:
                 continue
             if self._outlived_its_original(version):
                 continue

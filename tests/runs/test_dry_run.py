@@ -113,5 +113,5 @@ def test_what_cannot_be_rehearsed_is_refused(project):
 def test_a_diff_that_would_tell_nothing_says_why(project, before, after, said):
     project.write("out/a.txt", before)
     project.write("in/a.txt", after)
-    project.define(READ, WRITE)
+    project.define(READ, WRITE | {"if_exists": "replace"})
     assert said in run(project.path, dry_run=True, diff=True).diff

@@ -8,6 +8,7 @@ import pytest
 from noeva_dagster import Read, run
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.state.home import Home
+from tests.runs.failures import failing
 from tests.support import HEADER, ROOT, program, wait_for
 
 ALL_BUT_ONE = ("gc", "--keep-days=0", "--keep-runs=1")
@@ -95,24 +96,21 @@ def test_what_a_program_made_before_its_step_failed_is_kept_for_the_replay(proje
     assert b"GOOD" in project.stored_bytes(".noeva/store/files")
 
 
-@pytest.mark.parametrize(
-    ("naming", "stays"),
-    [({"file_name": "{{run_id}}.csv"}, True), ({"group_by": "_file", "file_name": "{{_file}}"}, False)],
-)
-def test_a_run_that_failed_after_delivering_stays_until_its_copy_is_taken_back(project, naming, stays):
+def test_a_run_that_failed_after_delivering_stays_until_it_is_finished(project):
     project.write("in/a.csv", "id,n\n1,2\n")
     project.define(
         {"action": "read", "from": "in", "only_new": True},
         {"action": "parse", "format": "csv"},
-        {"action": "serialize", "format": "csv"} | naming,
+        {"action": "serialize", "format": "csv", "file_name": "{{run_id}}.csv"},
         {"action": "write", "to": "out"},
     )
     with patch.object(Read, "commit", side_effect=NoevaError("made to fail")):
         failed = project.run()
-    assert project.run().first_error is None
+    with failing("read"):
+        project.run()
     project.command(*ALL_BUT_ONE)
-    assert (failed.run_id in kept(project, "p")) == stays
+    assert failed.run_id in kept(project, "p")
 
-    project.replay()
+    assert project.run().first_error is None
     project.command(*ALL_BUT_ONE)
     assert (list(project.delivered().values()), len(kept(project, "p"))) == (["id,n\n1,2\n"], 1)

@@ -130,7 +130,7 @@ def test_a_replay_removes_the_file_whose_only_fix_was_taken_back(project):
     assert [(each["id"], each["record"]["amount"]) for each in project.letters()] == [(letter["id"], "?")]
     project.replay()
     assert project.delivered() == {}
-    assert "no fixed or discarded record" in decide(project, "reopen", letter).stderr
+    assert "no fixed, discarded or answered record" in decide(project, "reopen", letter).stderr
 
 
 def test_the_history_says_who_changed_what(project, monkeypatch):
@@ -170,7 +170,7 @@ def test_a_commit_that_fails_fails_the_run_its_hooks_and_dagsters_run(project, i
         database.execute("drop trigger f")
     assert (result.exit_code, instance.get_run_by_id(result.run_id).is_failure) == (1, True)
     assert "no room" in (project.path / "failed").read_text()
-    assert project.run().records("read")["name"].to_list() == ["b.csv"]
+    assert project.run().replayed == [result.run_id]
 
 
 @pytest.mark.parametrize(("position", "former"), [(0, "read"), (2, "merge")])
@@ -319,14 +319,14 @@ def test_a_list_is_corrected_as_json_or_as_one_value(project):
     assert project.replay().records("validate")["tags"].to_list() == [["x", "y"], ["z"]]
 
 
-def test_a_file_goes_back_to_an_earlier_runs_content_when_a_fix_is_taken_back(project):
+def test_a_fix_in_a_second_file_of_one_name_leaves_the_first_files_output_alone(project):
     send(project, "january", "a,1")
-    project.run(READ_NEW, PARSE, CHECK, PER_FILE, WRITE)
+    project.run(READ_NEW | {"snapshot": False}, PARSE, CHECK, PER_FILE, WRITE)
     send(project, "january", "a,?")
     project.run()
     project.fix(letter := project.letters()[0], amount=5)
     project.replay()
-    assert rows(project) == ["a,5"]
+    assert sorted(rows(project)) == ["a,1", "a,5"]
     decide(project, "reopen", letter)
     project.replay()
     assert rows(project) == ["a,1"]

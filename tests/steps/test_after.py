@@ -57,7 +57,7 @@ def test_a_file_is_refused_only_as_a_whole(project, header):
     wholly = {f"rows{n:02}": BAD for n in range(25)}
     for name, content in (files | wholly | {"other.part": ""}).items():
         project.write(f"in/{name}", content)
-    result = project.run(READ | {"recursive": True, "max_size": "100B"}, *ROWS, **header)
+    result = project.run(READ | {"recursive": True, "max_size": "100B"}, *ROWS, answers={"copy": "keep"}, **header)
     assert (result.status, result.warnings) == ("partial", None)
     assert places(project) == [["other.part"], ["empty", "good", "mixed", "sub/deep"], ["binary", "large", *wholly]]
     assert project.run().steps[0].warnings is None
@@ -94,7 +94,7 @@ def test_nothing_is_overwritten(project):
     for text in ("one", "two"):
         project.write("in/a.csv", text)
         project.write("in/a.1.csv", text.upper())
-        project.run(READ, WRITE)
+        project.run(READ | {"snapshot": False}, WRITE)
     assert sorted(project.delivered("done").values()) == ["ONE", "TWO", "old", "one", "two"]
     assert project.delivered("done")["a.csv"] == "old"
 
@@ -105,7 +105,7 @@ def test_a_file_that_changed_meanwhile_stays_and_is_taken_again(project, read):
     change = {
         "command": "test -e out/again || { touch -r in/a out/again; printf two > in/a; touch -r out/again in/a; }"
     }
-    result = project.run(read, WRITE, change)
+    result = project.run(read | {"snapshot": True}, WRITE, change)
     assert result.warnings == ["`read`: a has changed since it was read, so it was not moved"]
     assert (taken(project), project.delivered("done")) == (["a"], {"a": "two"})
 
@@ -189,7 +189,8 @@ def test_a_refused_file_that_is_put_back_is_taken_again(project, only_new):
     assert taken(project, READ | {"only_new": only_new}, PARSE, lenient, *ROWS[2:]) == ["b"]
     assert (places(project), project.letters()) == ([[], ["a", "b"], []], [])
     project.write("in/b", "k,n\nb,1.5\n")
-    assert taken(project) == ([] if only_new else ["b"])
+    assert taken(project) == []
+    assert [letter["code"] for letter in project.letters()] == ([] if only_new else ["copy"])
 
 
 @either_way
@@ -284,9 +285,9 @@ def test_each_run_has_only_new_files_and_the_guards_know_it(project):
         project, READ, PARSE, {"action": "serialize", "format": "csv"}, WRITE
     )
     project.write("in/a", MIXED)
-    project.run(READ, *ROWS)
+    project.run(READ | {"snapshot": False}, *ROWS)
     project.write("in/a", GOOD)
-    project.write("in/b", MIXED)
+    project.write("in/b", MIXED + "c,3\n")
     project.run()
     assert [letter["file"] for letter in project.letters()] == ["a", "b"]
 

@@ -21,7 +21,7 @@ def totals(project, request, monkeypatch):
         for number, row in enumerate(rows.split() or [""]):
             project.write(f"in/{number}.csv", f"k,v\n{row}\n")
         contract = {"action": "validate", "fields": TYPES | {"v": {"type": v} | OPTIONAL}}
-        return project.run(READ, PARSE, contract, *steps, memory_limit=request.param)
+        return project.run(READ, PARSE, contract, *steps, memory_limit=request.param, answers={"copy": "keep"})
 
     return run
 

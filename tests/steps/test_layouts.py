@@ -93,7 +93,7 @@ def test_two_that_fit_are_named_and_the_files_name_tells_them_apart(inbox):
     assert "the layouts `german` and `savings` each fit" in letters(inbox.run())[0]["message"]
     layout(inbox, "german", GERMAN | {"match": r"giro_(?P<account>\d+)"})
     layout(inbox, "savings", GERMAN | {"match": "^spar"})
-    german(inbox, "other.csv", "03.04.26;Bus;-2")
+    german(inbox, "other.csv", "03.04.26;Tram;-2")
     (letter,) = letters(inbox.run())
     assert delivered(inbox) == ["2026-04-03,Bus,-2.00,17,german"]
     assert "the closest is `german`: the file's name does not fit its `match`" in letter["message"]
@@ -225,7 +225,7 @@ def test_many_small_files_keep_their_order_around_odd_and_large_ones(inbox):
     german(inbox, "15.csv", "15.01.26;Bäcker;-1")
     american(inbox, "20.csv", *["01/20/2026,Rent,9,"] * 3000)
     for number in range(4):
-        inbox.write(f"in/unknown{number}.csv", "a,b\n1,2\n")
+        inbox.write(f"in/unknown{number}.csv", f"a,b\n1,{number}\n")
     assert [letter["file"] for letter in letters(inbox.run())] == [f"unknown{number}.csv" for number in range(4)]
     assert [int(row[8:10]) for row in delivered(inbox)] == [*range(10, 20), *[20] * 3000, *range(21, 30)]
 

@@ -35,7 +35,7 @@ def test_headings_and_values_stay_data(project, database, options):
     heading, table = ",".join('"' + name.replace('"', '""') + '"' for name in names), 'my "t" %s'
     for value in ("first", NASTY.replace('"', "")):
         project.write("in/a.csv", f"{heading}\nk,{','.join([value] * 7)}\n")
-        result = project.run(READ, PARSE, database.load(table=table, **options))
+        result = project.run(READ, PARSE, database.load(table=table, **options), answers={"new_version": "replace"})
         assert (result.first_error, database.sql('select * from "my ""t"" %s"')) == (None, [("k", *[value] * 7)])
 
 
@@ -122,8 +122,8 @@ def test_postgresql_schemas_domains_and_dates(project, database):
 def test_a_table_that_would_ignore_a_conflict_loses_no_row_in_silence(project, database):
     database.sql("create table t (id text primary key on conflict ignore) without rowid")
     assert len(letters(load_text(project, "id\na\na\n", database.load()))) == 1
-    load_text(project, "id\nb\n", database.load())
-    assert database.rows() == ["b"]
+    load_text(project, "id\na\na\nb\n", database.load())
+    assert database.rows() == ["a", "b"]
 
 
 @pytest.mark.parametrize("options", [{"on_error": "fail"}, {"max_dead_letters": 1}, {"max_dead_letters": "50%"}])
@@ -188,7 +188,7 @@ def test_no_rows_make_no_table(project, database, options):
     [
         ({"mode": "upsert"}, "needs a `key`"),
         ({"key": "id"}, "only for `mode: upsert`"),
-        ({"max_shrink": "10%"}, "only for `mode: replace`"),
+        ({"mode": "upsert", "key": "id", "max_shrink": "10%"}, "not for `mode: upsert`"),
         ({"mode": "replace"}, "`read` takes only new files"),
         ({"url": "mysql://host/a"}, "SQLite and PostgreSQL"),
         ({"url": "sqlite://"}, "names no file"),

@@ -17,6 +17,7 @@ from tests.support import letters, step
 
 database, server = databases.database, databases.server
 NEW, UPSERT = READ | {"only_new": True}, {"mode": "upsert", "key": "id"}
+SNAPSHOTS = READ | {"snapshot": True}
 TOTALS = {"action": "aggregate", "by": "id", "fields": {"amount": {"sum": "amount"}}}
 
 
@@ -55,13 +56,13 @@ def test_a_fix_goes_in_and_out_and_leaves_its_twins(project, database):
     assert (figures(take_back(project, letter)), database.rows()) == ((0, 0, 1, 2), ["a|1"] * 3)
 
 
-@pytest.mark.parametrize(("read", "rows"), [(READ, ["a|1", "c|3"]), (NEW, ["a|1", "a|1", "b|2", "c|3"])])
-def test_a_file_that_is_sent_again(project, database, read, rows):
+@pytest.mark.parametrize(("snapshot", "rows"), [(True, ["a|1", "c|3"]), (False, ["a|1", "a|1", "b|2", "c|3"])])
+def test_a_file_that_is_sent_again(project, database, snapshot, rows):
     send(project, "a", "a,1", "b,2")
-    project.run(read, PARSE, database.load())
+    project.run(READ | {"snapshot": snapshot}, PARSE, database.load())
     send(project, "a", "a,1", "c,3")
-    warnings = step(project.run(), "load").warnings
-    assert (database.rows(), bool(warnings)) == (rows, read is READ)
+    assert project.run().status == "success"
+    assert database.rows() == rows
 
 
 @sqlite_only
@@ -110,7 +111,7 @@ def test_a_lost_home_doubles_nothing(project, database):
     database.sql("create table t (id text, amount integer check (amount < 100))")
     send(project, "a", "a,1", "a,500")
     send(project, "b", "b,2")
-    project.run(READ, PARSE, database.load())
+    project.run(SNAPSHOTS, PARSE, database.load())
     project.run()
     shutil.rmtree(project.path / ".noeva")
     (project.path / "in/a.csv").rename(project.path / "in/c.csv")
@@ -155,11 +156,15 @@ def test_a_new_field_in_the_definition_doubles_nothing(project, database):
 
 
 @sqlite_only
-def test_a_lost_home_cannot_tell_which_totals_are_new(project, database):
+def test_a_lost_home_doubles_no_totals(project, database):
     send(project, "a", "a,1")
     project.run(NEW, PARSE, CHECK, TOTALS, database.load())
     shutil.rmtree(project.path / ".noeva")
-    assert "counted twice" in project.run().first_error
+    send(project, "b", "a,2")
+    assert "older than the table" in project.run().first_error
+    (project.path / "in/b.csv").unlink()
+    assert project.run().status == "success"
+    assert database.rows() == ["a|1"]
 
 
 @pytest.mark.parametrize("statement", ["drop table t", "delete from t"])
@@ -183,7 +188,7 @@ def test_a_table_that_others_drain_gets_no_row_twice(project, database):
 
 def test_a_row_that_was_edited_is_not_doubled(project, database):
     send(project, "a", "a,1")
-    project.run(READ, PARSE, database.load())
+    project.run(SNAPSHOTS, PARSE, database.load())
     database.sql("update t set amount = '5'")
     send(project, "a", "a,2")
     assert "--force" in project.run().first_error
@@ -232,7 +237,7 @@ def test_upsert_keeps_what_a_later_file_lacks(project, database, between):
 
 
 @sqlite_only
-@pytest.mark.parametrize("options", [{}, UPSERT, {"mode": "replace", "max_shrink": "off"}])
+@pytest.mark.parametrize("options", [{"max_shrink": "off"}, UPSERT, {"mode": "replace", "max_shrink": "off"}])
 def test_after_a_merge_the_table_follows_it(project, database, options):
     send(project, "a", "a,1", "b,1")
     project.run(NEW, PARSE, {"action": "merge", "missing": "drop"}, database.load(**options))
@@ -245,11 +250,12 @@ def test_after_a_merge_the_table_follows_it(project, database, options):
 @pytest.mark.parametrize("options", [{}, {"mode": "replace"}])
 def test_a_replay_of_an_old_run_leaves_a_later_one(project, database, options):
     send(project, "a", "a,1")
-    old = project.run(READ, PARSE, database.load(**options))
+    old = project.run(SNAPSHOTS, PARSE, database.load(**options))
     send(project, "a", "a,2")
     project.run()
     report = step(project.replay(old.run_id), "load")
-    assert "a later" in (report.error or report.warnings[0]) and database.rows() == ["a|2"]
+    assert "a later" in report.error if options else report.filtered == 1
+    assert database.rows() == ["a|2"]
     project.run(request={"replays": old.run_id, "force": True})
     assert database.rows() == ["a|1" if options else "a|2"]
 
@@ -258,9 +264,9 @@ def test_a_replay_of_an_old_run_leaves_a_later_one(project, database, options):
 def test_gc_leaves_the_copy_that_is_needed_and_no_other_stays(project, database):
     for amount in range(3):
         send(project, "a", f"a,{amount}")
-        project.run(READ, PARSE, database.load())
+        project.run(SNAPSHOTS, PARSE, database.load())
         for folder in retention.expired_runs(home := Home.of(project.path), "p", keep_days=-1, keep_runs=0):
-            retention.remove_run(home, "p", folder)
+            retention.remove_run(home, "p", folder, keeps_input=False)
     assert (database.rows(), len(list(project.path.glob(".noeva/store/loads/*/*/*.parquet")))) == (["a|2"], 1)
 
 
@@ -286,7 +292,7 @@ def test_batches_are_one_transaction(project, database, options):
 @pytest.mark.parametrize("options", [{}, UPSERT, {"mode": "replace"}])
 def test_a_dry_run_says_what_would_change(project, database, options):
     send(project, "a", "a,1", "b,2")
-    project.define(READ, PARSE, CHECK, database.load(**options))
+    project.define(SNAPSHOTS, PARSE, CHECK, database.load(**options))
     assert dry_run(project) == ("new", 2, ["+a,1", "+b,2"], 0)
     assert not (project.path / "a.db").exists()
     database.sql("create table t (id text primary key, amount integer check (amount < 100))")
@@ -319,4 +325,6 @@ def test_an_upsert_in_a_new_home_says_what_it_cannot_take_back(project, database
         CHECK | {"fields": {"id": "text", "amount": {"type": "integer", "max": 1}}},
         database.load(**UPSERT),
     )
-    assert ("none is taken back" in step(result, "load").warnings[0], database.rows()) == (True, ["a|1", "b|2"])
+    assert "older than the table" in result.first_error
+    assert project.run(request={"force": True}).status == "partial"
+    assert database.rows() == ["a|1", "b|2"]

@@ -23,7 +23,7 @@ def states(project):
 
 
 def test_files_are_told_apart_by_content_and_not_by_time(project):
-    project.define(READ, WRITE)
+    project.define(READ | {"snapshot": True}, WRITE)
     first = project.write("in/a", "one")
     partial = project.write("in/c.filepart", "three")
     assert (taken(project), taken(project)) == (["a"], [])
@@ -47,8 +47,10 @@ def test_a_file_is_taken_only_once_it_has_gone_all_the_way(project):
     (project.path / "out").unlink()
     (project.path / "fine").unlink()
     assert taken(project) == ["a"]
+    assert states(project)["a"][0] == "waiting"
     project.write("fine", "")
-    assert (taken(project), taken(project)) == (["a"], [])
+    project.run()
+    assert states(project)["a"][0] == "taken"
 
 
 def test_noeva_files_says_why(project):
@@ -119,7 +121,7 @@ def test_a_copy_is_known_after_its_original_has_changed_or_gone(project):
     project.write("in/a", "one")
     project.run(READ, WRITE)
     project.write("in/a", "two")
-    project.run(BY_CONTENT, WRITE)
+    project.run(BY_CONTENT | {"snapshot": True}, WRITE)
     project.write("in/b", "one")
     assert taken(project) == []
     project.write("in/a", "one")  # a name may go back to what it held
@@ -146,5 +148,5 @@ def test_a_copy_counts_only_once_its_original_was_delivered_and_is_not_replayed_
     failed = project.run(BY_CONTENT, WRITE)
     (project.path / "out").unlink()
     project.write("in/a", "one")
-    assert (failed.status, taken(project)) == ("failure", ["a"])
-    assert (project.replay(failed.run_id).status, project.delivered()) == ("success", {"a": "one"})
+    assert (failed.status, taken(project)) == ("failure", ["copy"])
+    assert (project.replay(failed.run_id).status, project.delivered()) == ("success", {"copy": "one"})

@@ -232,7 +232,8 @@ def test_batches_that_hold_parts_of_several_files_prove_each_whole(project, monk
         rows = "".join(f"1,{n},0,{200 + (name == 'b')}\n" for n in range(1, 201))
         project.write(f"in/{name}.csv", f"amount,balance,opening,closing\n{rows}")
     read, sort = {"action": "read", "from": "in"}, {"action": "sort", "max_records": 1000}
-    result = project.run(read, *RUNNING[:2], sort | {"by": "_file"}, RUNNING[2], memory_limit="1GB")
+    header = {"memory_limit": "1GB", "answers": {"copy": "keep"}}
+    result = project.run(read, *RUNNING[:2], sort | {"by": "_file"}, RUNNING[2], **header)
     assert (step(result, "reconcile").records_out, [letter["file"] for letter in letters(result)]) == (400, ["b.csv"])
     mixed = project.run(read, *RUNNING[:2], sort | {"by": "balance"}, RUNNING[2], memory_limit="1GB")
     assert "must come together" in mixed.first_error

@@ -31,7 +31,7 @@ def _hashed(rows: pl.DataFrame, names: Sequence[str]) -> pl.Series:
     """Neither the order of the fields counts, nor one that the row lacks."""
     total = pl.zeros(rows.height, pl.UInt64, eager=True)
     for name in names:
-        values = rows[name]
+        values = rows.get_column(name).alias("value")  # polars would take a name such as `*` for a pattern
         hashes = values.hash(zlib.crc32(name.encode())).hash()
         total ^= hashes * values.is_not_null().cast(pl.UInt64)
     return total

@@ -44,6 +44,9 @@ class FileDelivery:
         if self._withdrawn and not (self._kind.is_folder or run.force):
             raise guards.cannot_remove(list(self._withdrawn), "this kind of destination lets nothing be removed")
         run.require_lock()
+        for at, change in self._plan.changes.items():
+            if run.is_dry and at not in self._sending:
+                self._context.would_deliver(change.new.name, "unchanged", change.new.records, tuple)
         mark = DeliveryMark(self._context)
         changing = (change.new for change in self._sending.values() if not is_unchanged(change))
         intended = [new._replace(presence=Presence.INTENDED) for new in changing]
