@@ -233,11 +233,30 @@ def test_a_merge_by_several_fields_and_by_file(project):
     assert (project.run().status, sorted(rows(project))) == ("success", ["x,2", "x,3"])
 
 
-def test_plain_drop_warns_of_the_rows_of_files_that_were_not_read_again(project):
+@pytest.mark.parametrize(("choice", "expected"), [("keep", ["a,1", "b,1"]), ("drop", ["b,1"])])
+def test_plain_drop_asks_about_the_rows_of_files_that_were_not_read_again(project, choice, expected):
     send(project, "a", "a,1")
-    project.run(READ_NEW, PARSE, MERGE | {"missing": "drop"})
+    project.run(READ_NEW, PARSE, MERGE | {"missing": "drop"}, WHOLE, WRITE | {"max_shrink": "off"})
     send(project, "b", "b,1")
-    assert "drop_by_file" in step(project.run(), "merge").warnings[0]
+    assert (project.run().status, rows(project)) == ("partial", ["a,1", "b,1"])
+    project.run()
+    project.answer(*project.letters(), choice)
+    assert (project.replay().status, rows(project), project.letters()) == ("success", expected, [])
+
+
+@pytest.mark.parametrize("missing", ["drop", "drop_by_file"])
+@pytest.mark.parametrize("only_new", [True, False])
+@pytest.mark.parametrize(("choice", "expected"), [("keep", ["a,1"]), ("drop", [])])
+def test_a_source_that_has_become_empty_is_asked_about(project, missing, only_new, choice, expected):
+    send(project, "a", "a,1")
+    project.run(READ_NEW | {"only_new": only_new}, PARSE, MERGE | {"missing": missing})
+    assert project.run().status == "success"
+    send(project, "a")
+    result = project.run()
+    assert (result.status, result.records("merge").height) == ("partial", 1)
+    project.answer(*project.letters(), choice)
+    for result in (project.replay(), project.run()):
+        assert (result.status, result.records("merge").height) == ("success", len(expected))
 
 
 def test_a_name_clash_refuses_one_file_and_delivers_the_others(project):

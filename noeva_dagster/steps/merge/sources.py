@@ -99,6 +99,14 @@ class SourceInput:
         self.keyed = merge_rows.KeyedRows.of(self.rows, key)
         self.trouble = self.trouble or ("none of its rows has a key" if self.keyed.rows.is_empty() else None)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it gave no rows though all went well. A failure or a refusal speaks for itself."""
+        if not self.rows.is_empty():
+            return False
+        reports = map(self._folder.report, self._steps)
+        return all(report and report.status == "ok" and not report.withheld for report in reports)
+
     def share(self) -> Share:
         missing: Missing = "keep" if self.trouble else self._missing
         streams = (name + LOCATED_STREAM for name in self._steps if self._stream in self._context.inputs)

@@ -1,14 +1,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import polars as pl
 from pydantic import PlainValidator
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
-from noeva_dagster.engine.protocols import Preflight, Remembering
+from noeva_dagster.engine.protocols import Asking, Preflight, Remembering
 from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.model.errors import OptionError, StepError, counted
+from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, column, digest, fields_of, origin_of
@@ -16,6 +16,7 @@ from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import SNAPSHOT, STEP, Shares
 from noeva_dagster.steps.merge import rows as merge_rows
+from noeva_dagster.steps.merge.doubts import CHOICES, EMPTY_SOURCE, OTHER_FILES, Doubts
 from noeva_dagster.steps.merge.sources import NO_ROWS, Missing, Share, SourceInput
 
 
@@ -26,7 +27,7 @@ def _one_or_more_names(written: Any) -> str | list[str]:
     return written if isinstance(written, str) else names
 
 
-class Merge(Remembering, Preflight):
+class Merge(Remembering, Preflight, Asking):
     """Joins the steps that it depends on by a key: a record is updated where it exists, and added where not.
 
     Each source sets only the fields it has. On a shared field the later source wins, unless its value is missing. The
@@ -43,9 +44,10 @@ class Merge(Remembering, Preflight):
     missing: Missing = "keep"
     """For a row that its source no longer has. `drop` suits a source that sends everything each time. `drop_by_file`
     drops a row only when a newer file of its own name lacks it, and suits `only_new`. A row that became a dead letter
-    keeps its last values in any case."""
+    keeps its last values in any case. Before it drops all the rows of an empty source, it asks."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
+    questions: ClassVar = {EMPTY_SOURCE: CHOICES, OTHER_FILES: CHOICES}
     example = "{name: catalogue, action: merge, depends: [products, prices], merge_key: sku, missing: drop}"
 
     @property
@@ -57,6 +59,7 @@ class Merge(Remembering, Preflight):
         checkpoint, between = shares.before(run.arrival)
         ids, _ = self._source_ids(context.position, run)
         tables, noted, refused, troubles = [], {}, [], {}
+        doubts = Doubts(self.missing, self._origin(run), context)
         taken = filtered = merged = 0
         with ThreadPoolExecutor(1) as storing:
             stored = []
@@ -69,7 +72,8 @@ class Merge(Remembering, Preflight):
                 old = base.scan(saved) if base else NO_ROWS.lazy()
                 for folder in between:
                     old, base = Share.stored(folder, source, self.missing).added_to(old)[0].lazy(), None
-                snapshot, lacking, dropped = (share := arrived.share()).added_to(old)
+                share = doubts.settled(stream, arrived, old)
+                snapshot, lacking, dropped = share.added_to(old)
                 unchanged = base if share.rows.is_empty() and dropped.is_empty() else None
                 stored.append(storing.submit(self._store, run.folder, source, share, snapshot, unchanged))
                 tables.append(snapshot.clone())
@@ -77,10 +81,9 @@ class Merge(Remembering, Preflight):
                 refused += arrived.keyed.refused
                 taken, filtered = taken + arrived.rows.height + lacking, filtered + dropped.height
                 merged += arrived.keyed.merged
-                if arrived.trouble:
+                if arrived.trouble and not (arrived.is_empty and dropped.height):
                     troubles[stream] = arrived.trouble
                     context.warn(f"`{stream}` keeps its whole snapshot: {arrived.trouble}")
-                self._warn_of_other_files(stream, share, dropped, context)
             keys, positions, joined = merge_rows.aligned(tables)
             origin = pl.lit(self._origin(run), pl.Categorical).alias(ORIGIN)
             rows = merge_rows.combined(tables, positions).with_columns(keys, origin)
@@ -90,6 +93,8 @@ class Merge(Remembering, Preflight):
                 each.result()
         run.folder.save_note(self.name, {"sources": noted, "base": shares.version(run.arrival)})
         kept = {"snapshots_kept": troubles} if troubles else {}
+        refused += doubts.refused
+        taken += len(doubts.refused)
         return Outcome(rows, refused, filtered, joined + merged, records_in=taken, figures={**figures, **kept})
 
     def _store(
@@ -105,15 +110,6 @@ class Merge(Remembering, Preflight):
                 folder.link(f"{self.name}.{part}-{source}", folder, name)
             elif records.height:
                 folder.save_records(f"{self.name}.{part}-{source}", records)
-
-    def _warn_of_other_files(self, stream: str, share: Share, dropped: pl.DataFrame, context: StepContext) -> None:
-        if share.missing != "drop" or not context.position.only_new or dropped.is_empty():
-            return
-        if (others := dropped.filter(~share.is_of_its_files(dropped))).height:
-            context.warn(
-                f"`missing: drop` removed {counted(others.height, 'row')} that `{stream}` had from other files, such "
-                f"as {others[FILE][0]}, which `only_new` did not read again. `missing: drop_by_file` keeps them"
-            )
 
     def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
         if (new := self._source_ids(position, run)[1]) and not run.force:
