@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from noeva_dagster.engine.programs import ProgramStep
-from noeva_dagster.engine.protocols import Delivery, NamedInputs, Remembering, gives_all, takes_only_new
+from noeva_dagster.engine.protocols import Delivery, NamedInputs, Remembering, StartsRecords, gives_all, takes_only_new
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.records import CATCH_STREAM, FILES_STREAM, Kind, step_of
@@ -106,6 +106,7 @@ class Graph:
         step = self.steps[name]
         return (
             self.may_refuse(name)
+            or (isinstance(step, StartsRecords) and self.is_after_merge(name))  # such as totals that lack records
             or step.continue_on_error is not False
             or (isinstance(step, Task) and step.tolerates_endings)
         )

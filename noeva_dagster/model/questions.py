@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from noeva_dagster.model.records import KEY
+from noeva_dagster.model.records import KEY, Record
 from noeva_dagster.model.refusals import one_fault, refuse_each
 
 ANSWER = "answer"  # what an answer is called among the changes of a correction
@@ -33,13 +33,17 @@ class Question:
     def key(self) -> str:
         return question_key(self.code, self.about)
 
-    def as_refused(self, record: pl.DataFrame) -> pl.DataFrame:
-        """The one record that waits for the answer, ready for `Outcome.refused`."""
+    @property
+    def fault(self) -> Record:
         offers = "; ".join(f"`{choice}` {effect}" for choice, effect in self.choices.items())
         fault = one_fault(self.code, self.cause, self.finding, details={"choices": list(self.choices)})
         fault["message"] = f"{self.finding}. {offers}. In the definition, `answers` settles `{self.code}` for good"
+        return fault
+
+    def as_refused(self, record: pl.DataFrame) -> pl.DataFrame:
+        """The one record that waits for the answer, ready for `Outcome.refused`."""
         keyed = record.with_columns(pl.lit(self.key).alias(KEY))
-        return refuse_each(keyed, {0: fault})
+        return refuse_each(keyed, {0: self.fault})
 
 
 def question_key(code: str, about: str) -> str:

@@ -54,6 +54,7 @@ class StepReport(BaseModel):
     corrected: int | None = None  # records to which a fix was applied
     discarded: int | None = None  # they count as filtered
     gaps: int | None = None  # between statements. While there are any, the run is partial
+    incomplete: bool | None = None  # its result lacks records that an earlier run refused, so the run is partial
     reused: bool | None = None  # from the run that this one resumes, or from one that had the same input
     files_reused: int | None = None  # whose rows are those of the run before
     exit_code: int | None = None  # of a command
@@ -104,7 +105,7 @@ class StepReport(BaseModel):
 
     @property
     def is_clean(self) -> bool:
-        return not (self.status == "error" or self.dead_letters or self.tolerated or self.gaps)
+        return not (self.status == "error" or self.dead_letters or self.tolerated or self.gaps or self.incomplete)
 
 
 class Summary(BaseModel):

@@ -1,9 +1,12 @@
+import re
+
 import pytest
 
 from noeva_dagster import replay
 from noeva_dagster.definition.loading import load_pipeline
 from noeva_dagster.state.home import Home
 from noeva_dagster.triage.counts import records_behind
+from tests.formats.statements import as_camt
 from tests.support import letters, refusal, step
 
 READ, PARSE = {"action": "read", "from": "in", "only_new": True}, {"action": "parse", "format": "csv"}
@@ -14,6 +17,7 @@ TYPES = {
 }
 BOOK, WRITE = {"action": "accumulate", "same": ["date", "text"]}, {"action": "write", "to": "out", "max_shrink": "off"}
 CSV = {"action": "serialize", "format": "csv", "columns": ["date", "text"]}
+ONE = {"twin": "one"}
 
 
 @pytest.fixture(params=["all", "new"])
@@ -28,7 +32,7 @@ def book(project, request):
         )
         return " ".join(sorted(rows))
 
-    def run(extra="", read=READ, replace="never", **files):
+    def run(extra="", read=READ, replace="never", answers=None, **files):
         for name, rows in files.items():
             lines = (f"2026-01-0{row[0]},{row[1:]}" for row in rows.split())
             project.write(f"in/{name}", "\n".join([f"date,text{extra}", *lines]))
@@ -41,6 +45,7 @@ def book(project, request):
             CSV | naming,
             WRITE,
             memory_limit="1GB",
+            answers=answers,
         )
         assert run.result.status != "failure", run.result.first_error
         return delivered()
@@ -62,7 +67,7 @@ def test_twins_stay_and_nothing_doubles(book, project, only_new):
 
 
 @pytest.mark.parametrize(
-    ("extra", "first", "second", "expected", "warns"),
+    ("extra", "first", "second", "expected", "asks"),
     [
         ("", "1a 2b", "2b 3c", "1a 2b 3c", True),
         (",balance", "1a,1 2b,2", "2b,2 3c,3", "1a 2b 3c", False),
@@ -73,20 +78,20 @@ def test_twins_stay_and_nothing_doubles(book, project, only_new):
     ],
 )
 @pytest.mark.parametrize("order", [1, -1])
-def test_on_an_edge_day_the_balances_decide(book, extra, first, second, expected, warns, order):
+def test_on_an_edge_day_the_balances_decide(book, extra, first, second, expected, asks, order):
     first, second = (first, second)[::order]
     book(extra, a=first)
-    assert (book(extra, b=second), bool(step(book.result, "accumulate").warnings)) == (expected, warns)
+    assert (book(extra, b=second), book.result.status == "partial") == (expected, asks)
 
 
 def test_a_late_fix_doubles_nothing_and_taking_it_back_loses_nothing(book, project):
     book(a="1a 2 3")
-    book(b="1a 2b 4d")
+    book(answers=ONE, b="1a 2b 4d")
     second, third = project.letters()
     project.fix(second, text="b")
     project.fix(third, text="c")
     project.replay()
-    assert book.delivered() == book(c="1a 3c 5e").removesuffix(" 5e") == "1a 2b 3c 4d"
+    assert book.delivered() == book(answers=ONE, c="1a 3c 5e").removesuffix(" 5e") == "1a 2b 3c 4d"
     project.command("dead-letters", "reopen", ".", third["id"])
     project.replay()
     assert book.delivered() == "1a 2b 3c 4d 5e"
@@ -96,7 +101,7 @@ def test_a_late_fix_doubles_nothing_and_taking_it_back_loses_nothing(book, proje
 @pytest.mark.parametrize("together", [True, False])
 def test_a_fix_that_is_changed_in_two_exports_leaves_only_its_new_value(book, project, together):
     book(a="1a 2")
-    book(b="2 3c")
+    book(answers=ONE, b="2 3c")
     for letter in (both := project.letters()):
         project.fix(letter, text="typo")
     project.replay()
@@ -119,12 +124,21 @@ def test_a_version_with_a_refused_row_takes_nothing_back_until_it_is_mended(book
     assert book(replace="file", a="1a 3 4d") == "1a 2wrong 3c 4d"
     project.fix(project.letters()[0], text="c")
     project.replay()
-    assert book.delivered() == ("1a 3c 4d" if book.emit == "all" else "1a 2wrong 3c 4d")
+    if book.emit == "new":
+        (question,) = project.letters()
+        assert (book.delivered(), question["code"]) == ("1a 2wrong 3c 4d", "withdrawn")
+        assert project.replay(re.search(r"--run (\w+)", question["message"])[1]).status == "success"
+    assert (book.delivered(), project.letters()) == ("1a 3c 4d", [])
 
 
-def test_pending_rows_never_enter(book):
-    assert book(",status", a="1a,booked 2b,pending") == "1a"
-    assert (book(",status", b="1a, 3b,"), step(book.result, "accumulate").merged) == ("1a 3b", 1)
+def test_an_order_that_is_pending_enters(book):
+    assert book(",status", a="1a,booked 2b,pending") == "1a 2b"
+
+
+def test_a_banks_hold_never_enters(project):
+    project.write("in/a", as_camt(0, 5, [(1, "a", 5), (2, "b", 9, "<Sts>PDNG</Sts>")]))
+    result = project.run(READ, PARSE | {"format": "camt"}, BOOK | {"same": ["date", "amount"]})
+    assert (result.records("accumulate")["description"].to_list(), step(result, "accumulate").filtered) == (["a"], 1)
 
 
 def test_a_failed_run_adds_nothing(book, project):
@@ -147,13 +161,18 @@ def test_new_rows_may_not_replace_the_last_delivery(project):
 
 
 def test_the_rows_behind_merged_are_no_twins_and_none_that_were_left_out(project, book):
-    book(",status", a="1a,booked 1a,booked 2b,booked 3c,booked", b="2b,booked 3c,booked 4d,pending")
+    book(",status", a="1a,booked 1a,booked 2b,booked 3c,booked", b="2b,booked 3c,booked 1a,other")
     pipeline = load_pipeline(project.path / "pipeline.yaml")
     folder = Home.of(project.path).run_folder(pipeline.name, book.result.run_id)
     rows = records_behind(pipeline.graph, folder, "accumulate", "merged").collect()
     assert (rows["text"].to_list(), step(book.result, "accumulate").merged) == (["b", "c"], 2)
 
 
-def test_a_key_without_the_account_is_warned_of_where_there_are_several(project):
-    project.write("in/a.csv", "account,date,text\nA,2026-01-01,x\nB,2026-01-02,x\n")
-    assert "`same` lacks `account`" in step(project.run(READ, PARSE, BOOK), "accumulate").warnings[0]
+def test_one_row_or_two_on_an_edge_day_is_asked_until_it_is_answered(book, project):
+    book(a="1a 2b")
+    assert book(b="2b 3c") == book(c="5e").removesuffix(" 5e") == "1a 2b 3c"
+    (question,) = project.letters()
+    assert (book.result.status, question["choices"]) == ("partial", ["one", "two"])
+    assert "a, line 3 and b, line 2" in question["message"]
+    project.answer(question, "two")
+    assert (project.replay().status, book.delivered(), project.letters()) == ("success", "1a 2b 2b 3c 5e", [])

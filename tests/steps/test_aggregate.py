@@ -103,11 +103,13 @@ def test_totals_of_a_book_lack_what_earlier_runs_refused(project):
     ]
     for name, rows in (("a", "a,1\nb,x"), ("b", "c,2")):
         project.write(f"in/{name}.csv", f"k,v\n{rows}\n")
-        assert step(project.run(*steps, SUM), "aggregate").figures == {"lacking": 1}
+        result = project.run(*steps, SUM)
+        assert (result.status, step(result, "aggregate").figures) == ("partial", {"lacking": 1})
     project.fix(project.letters()[0], v="still no number")
     assert step(project.replay(), "aggregate").figures == {"lacking": 1}
     project.fix(project.letters()[0], v="3")
-    assert step(project.replay(), "aggregate").figures == {}
+    result = project.replay()
+    assert (result.status, step(result, "aggregate").figures) == ("success", {})
 
 
 def test_floats_from_a_transform_are_summed_and_averaged(project, totals):

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from noeva_dagster.model.keys import key_of
-from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Record, column, file_origin
+from noeva_dagster.engine.inquiry import Inquiry
+from noeva_dagster.model.questions import Question
+from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, WHY, Record, column, digest, file_origin
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, place_of
 
 NTH = "_nth"  # which of the rows that are the same, from 0
 # Of a row on its file's first or last day. Other files may start or end there.
@@ -48,40 +50,35 @@ def with_edges(rows: pl.DataFrame, fields: Evidence) -> pl.DataFrame:
     )
 
 
-def keys_of(rows: pl.DataFrame, same: Sequence[str]) -> pl.Series:
-    """As in `merge`, but a missing value is one like any other, and 1.2 is 1.20 whatever the scale becomes."""
-    texts = (rows[name].cast(pl.String) for name in same)
-    parts = [
-        text.str.strip_chars_end("0").str.strip_suffix(".") if getattr(rows.schema[text.name], "scale", 0) else text
-        for text in texts
-    ]
-    return key_of([part.str.strip_chars().replace("", None).fill_null("\0") for part in parts])
+TWIN, ONE, TWO = "twin", "one", "two"
+CHOICES = {ONE: "keeps it once", TWO: "keeps both"}
 
 
-class Counted(NamedTuple):
-    rows: pl.DataFrame  # each with KEY and NTH
-    doubts: list[tuple[str, str, str]]  # an origin and file, another file, where a row on their edge day was kept once
-
-
-def counted(rows: pl.DataFrame, same: Sequence[str]) -> Counted:
+def with_entries(rows: pl.DataFrame, inquiry: Inquiry) -> pl.DataFrame:
     """`rows` are those of each file, in the order in which the files came."""
-    rows = rows.with_columns(keys_of(rows, same)).with_columns(pl.int_range(pl.len()).over(ORIGIN, KEY).alias(NTH))
-    if STARTS not in rows.columns:
-        return Counted(rows, [])
+    rows = rows.with_columns(pl.int_range(pl.len()).over(ORIGIN, KEY).alias(NTH))
+    if STARTS in rows.columns:
+        rows = _with_twins_apart(rows, inquiry)
+    rows = rows.with_columns(pl.col(AT).first().over(KEY, NTH).alias(ENTRY)).drop(NTH, *EDGES, strict=False)
+    return rows.with_columns((pl.col(AT) == pl.col(ENTRY)).alias(STANDS), pl.lit(None, pl.String).alias(WHY))
+
+
+def _with_twins_apart(rows: pl.DataFrame, inquiry: Inquiry) -> pl.DataFrame:
     on_edges = rows.filter(pl.col(STARTS) | pl.col(ENDS)).filter(pl.col(ORIGIN).n_unique().over(KEY) > 1)
-    files = on_edges.group_by(KEY, ORIGIN, maintain_order=True).agg(pl.first(FILE, *EDGES[:4]), BALANCE, pl.len())
+    files = on_edges.group_by(KEY, ORIGIN, maintain_order=True).agg(
+        pl.first(FILE, ROW, LINE, AT, *EDGES[:4]), BALANCE, pl.len()
+    )
     by_key = defaultdict(list)
     for file in files.iter_rows(named=True):
         by_key[file[KEY]].append(file)
-    offsets, doubts = list[tuple[str, str, int]](), list[tuple[str, str, str]]()
+    offsets: list[tuple[str, str, int]] = []
     for key, sharing in by_key.items():
-        offsets += ((key, origin, offset) for origin, offset in _offsets(sharing).items() if offset)
-        doubts += _doubts(sharing)
+        offsets += ((key, origin, offset) for origin, offset in _offsets(sharing, inquiry).items() if offset)
     if not offsets:
-        return Counted(rows, doubts)
+        return rows
     table = pl.DataFrame(offsets, {KEY: pl.String, ORIGIN: pl.Categorical, "_offset": pl.Int64}, orient="row")
     rows = rows.join(table, on=[KEY, ORIGIN], how="left", maintain_order="left")
-    return Counted(rows.with_columns(pl.col(NTH) + pl.col("_offset").fill_null(0)).drop("_offset"), doubts)
+    return rows.with_columns(pl.col(NTH) + pl.col("_offset").fill_null(0)).drop("_offset")
 
 
 def _meetings(files: Sequence[Record]) -> Iterator[tuple[Record, Record]]:
@@ -104,10 +101,10 @@ def _follows(first: Record, second: Record) -> bool | None:
     return None
 
 
-def _offsets(files: Sequence[Record]) -> dict[str, int]:
+def _offsets(files: Sequence[Record], inquiry: Inquiry) -> dict[str, int]:
     """How many such rows came before each file's own."""
     place = {file[ORIGIN]: number for number, file in enumerate(files)}
-    pairs = [(first, second) for first, second in _meetings(files) if _follows(first, second)]
+    pairs = [(first, second) for first, second in _meetings(files) if _are_two(first, second, inquiry)]
     follows = {(first[ORIGIN], second[ORIGIN]) for first, second in pairs}
     # Where either could be the first, it is the one that came first.
     pairs = [(a, b) for a, b in pairs if (b[ORIGIN], a[ORIGIN]) not in follows or place[a[ORIGIN]] < place[b[ORIGIN]]]
@@ -117,11 +114,15 @@ def _offsets(files: Sequence[Record]) -> dict[str, int]:
     return offsets
 
 
-def _doubts(files: Sequence[Record]) -> Iterator[tuple[str, str, str]]:
-    for first, second in _meetings(files):
-        if _follows(first, second) is None and not (first[STARTS] and second[ENDS]):
-            yield from ((each[ORIGIN], first[FILE], second[FILE]) for each in (first, second))
-
-
-def book_of(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.filter(pl.struct(KEY, NTH).is_first_distinct())
+def _are_two(first: Record, second: Record, inquiry: Inquiry) -> bool:
+    follows = _follows(first, second)
+    if follows is not None or (first[STARTS] and second[ENDS]):
+        return bool(follows)
+    question = Question(
+        TWIN,
+        about=digest(first[KEY]),
+        cause="nothing tells whether two files have one row or two",
+        finding=f"{place_of(first)} and {place_of(second)} are alike, on the day where the two files meet",
+        choices=CHOICES,
+    )
+    return inquiry.ask(question, max(first[AT], second[AT])) == TWO

@@ -1,17 +1,19 @@
 """Which rows each file has in a book. They are stored once, in the share of the arrival that brought them."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
 
 from noeva_dagster.model.keys import key_of
-from noeva_dagster.model.records import ORIGIN, alike, column, file_origin, slot_of
+from noeva_dagster.model.records import ORIGIN, alike, column, file_origin
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
+from noeva_dagster.state.succession import Arrived, replaced_files
 
 ROWS, NEW = ".rows", ".new"  # the files' rows, and those that were new to the book
+ASKED = ".asked"  # the rows that questions were about
 
 
 class Listed(NamedTuple):
@@ -26,25 +28,35 @@ class Listed(NamedTuple):
 class File(NamedTuple):
     fingerprint: str
     share: RunFolder | None  # none for the run that is going
+    arrival: int  # the first that brought it
 
 
 def listed_in(share: RunFolder) -> list[Listed]:
     return [Listed(*each) for each in share.note(STEP)["files"]]
 
 
-def files_in_book(shares: Iterable[tuple[RunFolder | None, Sequence[Listed]]], replaces: bool) -> dict[str, File]:
+@dataclass(frozen=True)
+class Listing:
+    """The files of one arrival."""
+
+    arrival: int
+    share: RunFolder | None
+    files: Sequence[Listed]
+
+
+def stored_files(listings: Iterable[Listing]) -> dict[str, File]:
     """By origin, in the order in which they first came."""
     stored: dict[str, File] = {}
-    versions: dict[str, set[str]] = defaultdict(set)
-    for share, listing in shares:
-        for origin, is_whole, fingerprint, is_stored in listing:
-            if is_stored:
-                stored[origin] = File(fingerprint, share)
-            # A version with refused rows takes nothing back, since those may be the very rows.
-            if replaces and is_whole:
-                versions[slot_of(origin)].clear()
-            versions[slot_of(origin)].add(origin)
-    return {origin: file for origin, file in stored.items() if origin in versions[slot_of(origin)]}
+    for listing in listings:
+        for file in listing.files:
+            if file.is_stored:
+                arrival = stored[file.origin].arrival if file.origin in stored else listing.arrival
+                stored[file.origin] = File(file.fingerprint, listing.share, arrival)
+    return stored
+
+
+def replaced_in(listings: Iterable[Listing]) -> set[str]:
+    return replaced_files(Arrived(file.origin, file.is_whole) for listing in listings for file in listing.files)
 
 
 def file_origins(rows: pl.DataFrame) -> pl.Series:
@@ -56,6 +68,13 @@ def file_origins(rows: pl.DataFrame) -> pl.Series:
 def shares_of(files: Mapping[str, File]) -> list[RunFolder]:
     """Each once."""
     return list({file.share.path: file.share for file in files.values() if file.share}.values())
+
+
+def fields_by_file(files: Mapping[str, File], own: pl.DataFrame) -> dict[str, Collection[str]]:
+    """By origin, the fields that its rows had when they were stored."""
+    by_share = {share.path: set(share.scan(STEP + ROWS).collect_schema()) for share in shares_of(files)}
+    own_fields = set(own.columns)
+    return {origin: by_share[file.share.path] if file.share else own_fields for origin, file in files.items()}
 
 
 def stored_rows(files: Mapping[str, File], own: pl.DataFrame, like: pl.DataFrame | None) -> pl.DataFrame:

@@ -1,16 +1,18 @@
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, ClassVar, Literal
 
 import polars as pl
 from pydantic import Field
 
 from noeva_dagster.engine.context import RunContext, StepContext
-from noeva_dagster.engine.protocols import Remembering
+from noeva_dagster.engine.inquiry import Inquiry, close_earlier_inquiries
+from noeva_dagster.engine.protocols import Asking, Remembering
 from noeva_dagster.engine.step import Outcome
-from noeva_dagster.formats.statements import is_pending
+from noeva_dagster.formats.statements import OF_STATEMENT, is_pending
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.options import Names, Text
+from noeva_dagster.model.questions import IS_QUESTION
 from noeva_dagster.model.records import (
     DEAD_STREAM,
     DROPPED_STREAM,
@@ -35,29 +37,35 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.model.refusals import fault
 from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import DEPENDENT, LASTING, STEP, Shares
-from noeva_dagster.steps.accumulate import book
-from noeva_dagster.steps.accumulate.book import EDGES, NTH, Evidence, keys_of
+from noeva_dagster.steps.accumulate import book, conflicts, given
+from noeva_dagster.steps.accumulate.book import EDGES, Evidence
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, keys_of, with_fields
 from noeva_dagster.steps.accumulate.files import (
+    ASKED,
     NEW,
     ROWS,
-    File,
     Listed,
+    Listing,
     candidates,
+    fields_by_file,
     file_origins,
-    files_in_book,
     listed_in,
+    replaced_in,
     shares_of,
+    stored_files,
     stored_rows,
 )
 
 
-class Accumulate(Remembering):
+class Accumulate(Remembering, Asking):
     """Keeps a book across runs from exports that overlap.
 
     Of rows that are the `same`, it holds as many as the most that any one file had, so true twins stay and nothing
-    doubles. Rows with the `status` `pending` never enter it. The step reports how many rows were `new`.
+    doubles. If they differ in another field, it asks which is right. A bank's holds, whose `status` is `pending`, never
+    enter it. The step reports how many rows were `new`.
     """
 
     action: Literal["accumulate"] = "accumulate"
@@ -71,9 +79,14 @@ class Accumulate(Remembering):
     """The whole book, or the rows that no other run has given."""
     running: Text = "balance"
     """Where two files share only their edge day and have the same row on it, this field tells whether it is one row or
-    two, or else `opening` and `closing` do. With neither, one is kept, with a warning."""
+    two, or else `opening` and `closing` do. With neither, it asks."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
+    questions: ClassVar = {
+        conflicts.CONFLICT: conflicts.CHOICES,
+        book.TWIN: book.CHOICES,
+        given.WITHDRAWN: given.CHOICES,
+    }
     fixed = Remembering.fixed | {"emit"}
     example = "{name: book, action: accumulate, same: [account, date, amount, description]}"
 
@@ -86,71 +99,107 @@ class Accumulate(Remembering):
             raise OptionError("names a field twice", "same")
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        run, every = context.run, alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
-        given = pl.concat(every, how="diagonal").drop(KEY, strict=False)
-        own, refused, pending = self._booked(require_fields(given, self.same, "same"), context)
+        run = context.run
+        inputs = alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
+        arrived = pl.concat(inputs, how="diagonal").drop(KEY, strict=False)
+        own, refused, pending = self._booked(require_fields(arrived, self.same, "same"), context)
         others = run.shares_of(self.name).by_arrival()
         earlier = others.pop(run.arrival, None)
-        like = None if self.gives_all else self._touched(own, earlier)
-        files, listing = self._files(own, others, context)
-        entries = self._entries(files, own, like, context)
-        new = self._not_given(entries, others, like)
+        listings = [Listing(arrival, share, listed_in(share)) for arrival, share in others.items()]
+        listing = self._listing(own, listings, context)
+        listings = sorted([*listings, listing], key=lambda each: each.arrival)
+        files = stored_files(listings)
+        replaced = {origin: files.pop(origin) for origin in self._replaced(listings) if origin in files}
+
+        like = None
+        withdrawn = own.clear()
+        if self.gives_all:
+            notes = [share.note(STEP) for share in shares_of(files)]
+            run.memory.require_room_for_all(sum(note["height"] for note in notes), sum(note["size"] for note in notes))
+        else:
+            withdrawn = self._keyed(stored_rows(replaced, own, None))
+            like = self._touched([own, withdrawn], earlier, others.values())
+        rows = self._keyed(stored_rows(files, own, like))
+        if like is not None:
+            rows = rows.filter(pl.col(KEY).is_in(keys_of(like, self.same).implode()))
+        rows = rows.with_row_index(AT)
+
+        inquiry = Inquiry(context, rows.drop(AT, *EDGES, strict=False))
+        compared = self._compared(rows, context)
+        rows = book.with_entries(rows, inquiry)
+        rows = conflicts.with_conflicts_settled(rows, compared, fields_by_file(files, own), inquiry)
+        rows = given.with_replaced(rows, withdrawn.drop(EDGES, strict=False), compared)
+        comparison = given.compared_with_given(rows, others.values(), self.same, like)
+        new = comparison.new
+        late_inquiry = Inquiry(context, rows.drop(WORKING))
+        if not self.gives_all:
+            new = self._without_replacements(comparison, late_inquiry)
 
         origin = origin_of(context.key, "" if self.gives_all else str(run.arrival), digest("book"))
-        stored = own.filter(file_origins(own).is_in([each.origin for each in listing if each.is_stored]))
+        stored = own.filter(file_origins(own).is_in([each.origin for each in listing.files if each.is_stored]))
         run.folder.save_records(self.name + ROWS, stored)
-        run.folder.save_records(self.name + NEW, pick(new, self.same))
-        note = {"files": listing, "origin": origin, "base": self._version(run), LASTING: True}
+        run.folder.save_records(self.name + NEW, pick(new, dict.fromkeys([*self.same, *IDENTITY])))
+        asked = sorted(inquiry.positions | late_inquiry.positions)
+        if asked:
+            run.folder.save_records(self.name + ASKED, pick(rows[asked], self.same))
+        is_own = own.select(ORIGIN, ROW)
+        note = {"files": listing.files, "origin": origin, "base": self._version(run), LASTING: True}
         if earlier and not self.gives_all:
-            given_rows = entries.select(KEY, ORIGIN, ROW).join(new.select(KEY), on=KEY, how="semi")
-            note[DEPENDENT] = given_rows.join(own.select(ORIGIN, ROW), on=[ORIGIN, ROW], how="anti").height > 0
+            note[DEPENDENT] = new.join(is_own, on=[ORIGIN, ROW], how="anti").height > 0
         run.folder.save_note(self.name, note | {"height": stored.height, "size": int(stored.estimated_size())})
 
-        rows = entries if self.gives_all else new
-        brought = rows.select(ORIGIN, ROW).join(own.select(ORIGIN, ROW), on=[ORIGIN, ROW], how="semi").height
-        key = pl.format("{}#{}", KEY, pl.col(NTH) + 1).alias(KEY)
+        entries = rows.filter(STANDS)
+        entries = entries if entries[ENTRY].is_sorted() else entries.sort(ENTRY)
+        key = pl.format("{}#{}", KEY, pl.int_range(1, pl.len() + 1).over(KEY))
+        entries = entries.with_columns(key.alias(KEY))
+        passed = entries if self.gives_all else entries.filter(pl.col(AT).is_in(new[AT].implode()))
+        brought = passed.select(ORIGIN, ROW).join(is_own, on=[ORIGIN, ROW], how="semi").height
+        left_out = rows.filter(pl.col(WHY).is_not_null()).join(is_own, on=[ORIGIN, ROW], how="semi")
+        questions = [inquiry.refused(), late_inquiry.refused()]
         return Outcome(
-            rows.with_columns(key, pl.lit(origin, pl.Categorical).alias(ORIGIN)).drop(NTH, *EDGES, strict=False),
-            refused,
-            filtered=pending.height,
-            merged=own.height - brought,
-            records_in=given.height + rows.height - brought,
-            dropped=[identity_of(pending).with_columns(pl.lit("being pending").alias(WHY))],
+            passed.with_columns(pl.lit(origin, pl.Categorical).alias(ORIGIN)).drop(WORKING),
+            [*refused, *questions],
+            filtered=pending.height + left_out.height,
+            merged=own.height - brought - left_out.height,
+            records_in=arrived.height + passed.height - brought + sum(part.height for part in questions),
+            dropped=[
+                identity_of(pending).with_columns(pl.lit("being pending").alias(WHY)),
+                pick(left_out, [*IDENTITY, WHY]),
+            ],
             figures={"new": new.height},
         )
 
-    def _entries(
-        self, files: Mapping[str, File], own: pl.DataFrame, like: pl.DataFrame | None, context: StepContext
-    ) -> pl.DataFrame:
-        """The book, or with `like` its rows that are the same as one of those."""
-        if like is None:
-            notes = [share.note(STEP) for share in shares_of(files)]
-            height, size = (sum(note[name] for note in notes) for name in ("height", "size"))
-            context.run.memory.require_room_for_all(height, size)
-        rows, doubts = book.counted(self._with_fields(stored_rows(files, own, like)), self.same)
-        origins = set(own[ORIGIN].unique())
-        for _, first, second in (each for each in doubts if each[0] in origins):
-            shared = f"{first} and {second} share only one day, and have the same row on it"
-            context.warn(f"{shared}. With no balances to tell whether it is one row or two, it is kept once")
-        return book.book_of(
-            rows if like is None else rows.filter(pl.col(KEY).is_in(keys_of(like, self.same).implode()))
-        )
+    def _keyed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        rows = with_fields(rows, self.same)
+        return rows.with_columns(keys_of(rows, self.same))
 
-    def _with_fields(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Earlier rows may lack one that is new."""
-        return rows.with_columns(pl.lit(None, pl.String).alias(name) for name in self.same if name not in rows.columns)
+    def _replaced(self, listings: Sequence[Listing]) -> list[str]:
+        return sorted(replaced_in(listings)) if self.replace == "file" else []
+
+    def _compared(self, rows: pl.DataFrame, context: StepContext) -> list[str]:
+        """The fields in which two rows that are the same must agree: all but those that say something of the file."""
+        of_files = {*_file_fields(context), "statement", "opening", "closing", self.running} - {"account", "currency"}
+        return [name for name in fields_of(rows) if name not in {*self.same, *of_files, *EDGES, AT}]
+
+    def _without_replacements(self, comparison: given.Comparison, inquiry: Inquiry) -> pl.DataFrame:
+        """A row that takes the place of a delivered one waits, since the destination would otherwise have both."""
+        waiting = [
+            row[KEY]
+            for row in comparison.withdrawn.iter_rows(named=True)
+            if inquiry.ask(given.withdrawal(row), row[AT]) is None
+        ]
+        return comparison.new.filter(~pl.col(KEY).is_in(waiting))
 
     def _booked(
-        self, given: pl.DataFrame, context: StepContext
+        self, arrived: pl.DataFrame, context: StepContext
     ) -> tuple[pl.DataFrame, list[pl.DataFrame], pl.DataFrame]:
-        """The rows for the book, the refused ones, and the pending ones."""
-        for name in (name for name in self.same if given.schema[name].is_nested()):
-            raise StepError(f"`same` names `{name}`, which is a list")
-        if "account" in set(fields_of(given)) - {*self.same} and given["account"].n_unique() > 1:
-            context.warn("`same` lacks `account`, so the same row in two accounts is kept once")
-        pending = is_pending(given)
-        rows, refused = given.filter(~pending), list[pl.DataFrame]()
-        date = next((name for name in self.same if given.schema[name] in (pl.Date, pl.Datetime)), None)
+        """The rows for the book, the refused ones, and a bank's holds."""
+        for name in self.same:
+            if arrived.schema[name].is_nested():
+                raise StepError(f"`same` names `{name}`, which is a list")
+        pending = is_pending(arrived) & _is_from_a_bank(context)
+        rows, refused = arrived.filter(~pending), list[pl.DataFrame]()
+        date = next((name for name in self.same if arrived.schema[name] in (pl.Date, pl.Datetime)), None)
         for name in [date] if date else self.same:
             if (lacks := is_missing(key_of([rows[name]]))).any():
                 cause = "missing, and `accumulate` needs it"
@@ -160,16 +209,13 @@ class Accumulate(Remembering):
         return (
             book.with_edges(rows, Evidence(date, "account", "opening", "closing", self.running)),
             refused,
-            given.filter(pending),
+            arrived.filter(pending),
         )
 
-    def _files(
-        self, own: pl.DataFrame, others: Mapping[int, RunFolder], context: StepContext
-    ) -> tuple[dict[str, File], list[Listed]]:
-        """Those of the book, and what this run says of its own."""
+    def _listing(self, own: pl.DataFrame, others: Sequence[Listing], context: StepContext) -> Listing:
+        """What this run says of its own files."""
         arrival = context.run.arrival
-        listings = {number: (share, listed_in(share)) for number, share in others.items()}
-        before = files_in_book((each for number, each in listings.items() if number < arrival), replaces=False)
+        before = stored_files(each for each in others if each.arrival < arrival)
         hashes = pl.DataFrame(
             {"file": file_origins(own), "hash": own.with_columns(pl.col(pl.Categorical).cast(pl.String)).hash_rows()}
         )
@@ -182,31 +228,27 @@ class Accumulate(Remembering):
             file_origin(origin) for each in letters for origin in each.select(pl.col(ORIGIN).unique()).collect()[ORIGIN]
         }
         arrived = context.source_files if context.inputs.keys() == context.position.lineages.keys() else ()
-        listing = [
-            Listed(
-                origin,
-                origin not in flawed,
-                mark := prints.get(origin, ""),
-                origin not in before or before[origin].fingerprint != mark,
-            )
-            for origin in dict.fromkeys([*hashes["file"].unique(maintain_order=True), *arrived])
-            if origin in prints or origin not in flawed
-        ]
-        in_order = (each for _, each in sorted({**listings, arrival: (None, listing)}.items()))
-        return files_in_book(in_order, self.replace == "file"), listing
+        files = []
+        for origin in dict.fromkeys([*hashes["file"].unique(maintain_order=True), *arrived]):
+            if origin in prints or origin not in flawed:
+                fingerprint = prints.get(origin, "")
+                is_stored = origin not in before or before[origin].fingerprint != fingerprint
+                files.append(Listed(origin, origin not in flawed, fingerprint, is_stored))
+        return Listing(arrival, None, files)
 
-    def _touched(self, own: pl.DataFrame, earlier: RunFolder | None) -> pl.DataFrame:
-        """A replay also answers for what its arrival gave before, which another file may have too."""
-        before = [self._with_fields(earlier.records(STEP + NEW))] if earlier else []
-        return pl.concat(alike([pick(rows, self.same) for rows in (own, *before)]))
-
-    def _not_given(
-        self, entries: pl.DataFrame, others: Mapping[int, RunFolder], like: pl.DataFrame | None
+    def _touched(
+        self, own: Sequence[pl.DataFrame], earlier: RunFolder | None, others: Iterable[RunFolder]
     ) -> pl.DataFrame:
-        parts = (self._with_fields(candidates(share.scan(STEP + NEW), like)) for share in others.values())
-        keys = pl.concat([entries[KEY].clear(), *(keys_of(part, self.same) for part in parts)])
-        given = entries.select(KEY).join(keys.value_counts(name="_given"), on=KEY, how="left", maintain_order="left")
-        return entries.filter(pl.int_range(pl.len()).over(KEY) >= given["_given"].fill_null(0))
+        """Besides its own rows, a run answers for those that were asked about, and for what its arrival gave before."""
+        parts = [*own, *(share.records(STEP + ASKED) for share in others if share.has_records(STEP + ASKED))]
+        if earlier:
+            parts.append(given.given_by(earlier, self.same, None))
+            parts += [earlier.records(STEP + ASKED)] if earlier.has_records(STEP + ASKED) else []
+        return pl.concat(alike([pick(with_fields(rows, self.same), self.same) for rows in parts]))
+
+    def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
+        super().commit(run, operations, delivered)
+        close_earlier_inquiries(run, operations, self.name)
 
     def is_outdated(self, run: RunContext) -> bool:
         return (run.earlier and run.earlier.note(self.name).get("base")) != self._version(run)
@@ -226,7 +268,7 @@ class Accumulate(Remembering):
     def _same_as(self, record: Record, rows: pl.LazyFrame) -> pl.DataFrame:
         schema = rows.collect_schema()
         like = pl.DataFrame([pl.Series(name, [record.get(name)], schema.get(name), strict=False) for name in self.same])
-        found = self._with_fields(candidates(rows, like))
+        found = with_fields(candidates(rows, like), self.same)
         return found.filter(keys_of(found, self.same) == keys_of(like, self.same)[0])
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -236,8 +278,12 @@ class Accumulate(Remembering):
             yield self.name, itself if itself.height else same.head(1)
 
     def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
-        for stream in filter(folder.has_records, (self.name, self.name + DROPPED_STREAM, self.name + DEAD_STREAM)):
-            given = given.join(folder.scan(stream), on=PLACE, how="anti", nulls_equal=True, maintain_order="left")
+        others = [folder.scan(name) for name in (self.name, self.name + DROPPED_STREAM) if folder.has_records(name)]
+        if folder.has_records(self.name + DEAD_STREAM):
+            refused = folder.dead_letters(self.name).filter(~IS_QUESTION)
+            others.append(refused.select(_file=pl.col("file").cast(pl.Categorical), _row="row", _line="line"))
+        for rows in others:
+            given = given.join(rows, on=PLACE, how="anti", nulls_equal=True, maintain_order="left")
         return given
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
@@ -250,3 +296,16 @@ class Accumulate(Remembering):
             f"{file} (line {', '.join(map(str, numbers))})" if numbers else file for file, numbers in lines.iter_rows()
         )
         return f"in the book, from {' and '.join(places)}"
+
+
+def _file_fields(context: StepContext) -> set[str]:
+    notes = map(context.run.folder.note, context.position.parsers)
+    return {name for note in notes for name in note.get("file_fields", ())}
+
+
+def _is_from_a_bank(context: StepContext) -> bool:
+    """Whether the rows were read from statements, or proved as such."""
+    steps = {name for lineage in context.position.lineages.values() for name in lineage}
+    reports = map(context.run.folder.report, steps)
+    is_proved = any(report and report.action == "reconcile" for report in reports)
+    return is_proved or _file_fields(context) >= set(OF_STATEMENT)

@@ -6,6 +6,7 @@ import polars as pl
 from pydantic import Field, PlainValidator
 
 from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.inquiry import is_of_an_inquiry
 from noeva_dagster.engine.protocols import Linked, Pure, StartsRecords
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import OptionError, counted, nearest
@@ -55,7 +56,7 @@ class Aggregate(StartsRecords, Linked, Pure):
     """Gives one row for each group, in order of first appearance. Its other rows count as merged.
 
     Sums are exact, and one that overflows fails the step. Missing and empty values are passed over. If records were
-    refused on the way here, the step warns that the totals lack them, and reports their number as `lacking`.
+    refused on the way here, the step reports their number as `lacking`. Runs are `partial` while any of them waits.
     """
 
     action: Literal["aggregate"] = "aggregate"
@@ -104,7 +105,9 @@ class Aggregate(StartsRecords, Linked, Pure):
                 context.run.memory.require_room_for_all(added.height, added.estimated_size())
             context.batch_done(records)
         rows = self._finished(self._added_up(parts) if parts[1:] else parts[0], context)
-        refused = Counter(context.refused_in(context.position.upstream)) + _refused_earlier(context)
+        waiting = _refused_earlier(context)
+        context.report.incomplete = bool(waiting) or None
+        refused = Counter(context.refused_in(context.position.upstream)) + waiting
         for step, number in refused.items():
             context.warn(f"the totals lack {counted(number, 'record')} that `{step}` refused")
         figures = {"lacking": sum(refused.values())} if refused else {}
@@ -189,6 +192,6 @@ def _refused_earlier(context: StepContext) -> Counter[str]:
     letters = DeadLetters(context.run.home, context.run.pipeline).open(states).filter(pl.col("step").is_in(steps))
     waiting: Counter[str] = Counter()
     for step, origin, count in letters.group_by("step", ORIGIN, maintain_order=True).len().collect().rows():
-        if slot_of(origin) not in read_now:
+        if slot_of(origin) not in read_now and not is_of_an_inquiry(origin):
             waiting[step] += count
     return waiting

@@ -1,0 +1,48 @@
+"""The columns that the rows of all files have while the book is made from them."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from noeva_dagster.model.keys import key_of
+from noeva_dagster.model.records import FILE, LINE, ROW, WHY, Record
+
+AT = "_at"  # the row's position among them all, in the order in which their files came
+ENTRY = "_entry"  # the same for all rows that tell of one thing: the position of the first of them
+STANDS = "_stands"  # whether this is the row that the book has for its entry
+WORKING = (AT, ENTRY, STANDS, WHY)
+
+WAITING = "an open question"
+
+
+def with_fields(rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    """Earlier rows may lack a field that is new."""
+    return rows.with_columns(pl.lit(None, pl.String).alias(name) for name in names if name not in rows.columns)
+
+
+def as_comparable(values: pl.Series) -> pl.Series:
+    """As text, in which 1.2 is 1.20 whatever the scale becomes, and a missing value is one like any other."""
+    if values.dtype.is_nested():
+        return values.to_frame().to_struct(values.name).struct.json_encode()
+    text = values.cast(pl.String)
+    if getattr(values.dtype, "scale", 0):
+        text = text.str.strip_chars_end("0").str.strip_suffix(".")
+    return text.str.strip_chars().replace("", None).fill_null("\0")
+
+
+def keys_of(rows: pl.DataFrame, same: Sequence[str]) -> pl.Series:
+    return key_of([as_comparable(rows[name]) for name in same])
+
+
+def with_values(rows: pl.DataFrame, name: str, values: Mapping[int, object]) -> pl.DataFrame:
+    """`values` has the new value of that column for some positions."""
+    if not values:
+        return rows
+    dtype = rows.schema[name]
+    changed = pl.col(AT).replace_strict(list(values), list(values.values()), default=pl.col(name), return_dtype=dtype)
+    return rows.with_columns(changed.alias(name))
+
+
+def place_of(row: Record) -> str:
+    """In words."""
+    return f"{row[FILE]}, line {row[LINE]}" if row[LINE] else f"{row[FILE]}, row {row[ROW]}"

@@ -1,0 +1,106 @@
+"""Which of a book's rows other runs have given, and which of the rows that they gave it no longer has."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from noeva_dagster.model.questions import Question
+from noeva_dagster.model.records import IDENTITY, KEY, ORIGIN, ROW, WHY, Record, alike, digest, pick
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import STEP
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, keys_of, place_of, with_fields
+from noeva_dagster.steps.accumulate.files import NEW, ROWS, candidates
+
+WITHDRAWN, LEAVE = "withdrawn", "leave"
+CHOICES = {LEAVE: "leaves it where it was delivered"}
+RUN = "_run"  # that gave the row
+_TWIN = "_twin"  # which of the rows with one key, from 0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    new: pl.DataFrame  # the book's rows that no other run has given
+    withdrawn: pl.DataFrame  # rows that were given and have left the book, each with its RUN
+
+
+def given_by(share: RunFolder, same: Sequence[str], like: pl.DataFrame | None) -> pl.DataFrame:
+    """The rows that were new in that run, with their identity. With `like`, at least those that are the same."""
+    given = candidates(share.scan(STEP + NEW), like)
+    if ORIGIN not in given.columns or not set(same) <= set(given.columns):
+        given = _completed(given, candidates(share.scan(STEP + ROWS), like))
+    return pick(with_fields(given, same), dict.fromkeys([*same, *IDENTITY])).with_columns(
+        pl.lit(share.run_id).alias(RUN)
+    )
+
+
+def _completed(given: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """`given` has only the fields that `same` named at the time. The rows of its run's files have the others."""
+    known = [name for name in given.columns if name in stored.columns]
+    given = _numbered(given.with_columns(keys_of(given, known)))
+    stored = _numbered(stored.with_columns(keys_of(stored, known)))
+    return given.join(stored.drop(known), on=[KEY, _TWIN], how="left", maintain_order="left")
+
+
+def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(pl.int_range(pl.len()).over(KEY).alias(_TWIN))
+
+
+def compared_with_given(
+    rows: pl.DataFrame, others: Collection[RunFolder], same: Sequence[str], like: pl.DataFrame | None
+) -> Comparison:
+    """`rows` are those of the files, with their entries."""
+    parts = [given_by(share, same, like) for share in others]
+    if not any(part.height for part in parts):
+        return Comparison(rows.filter(STANDS), rows.clear().with_columns(pl.lit("").alias(RUN)))
+    given = pl.concat(alike(parts))
+    given = given.select(keys_of(given, same), ORIGIN, ROW, RUN)
+
+    # Most rows that were given are still among those of their file, which tells their entry.
+    found = rows.join(given, on=[KEY, ORIGIN, ROW], maintain_order="left")
+    is_repeated = pl.col(WHY).is_null() & ~pl.struct(ENTRY, WHY).is_first_distinct()
+    found = found.with_columns(
+        pl.when(is_repeated).then(pl.lit("another row that is the same")).otherwise(WHY).alias(WHY)
+    )
+    left_out = found.filter(pl.col(WHY).is_not_null())
+    given_entries = found.filter(pl.col(WHY).is_null())[ENTRY]
+    new = rows.filter(STANDS, ~pl.col(ENTRY).is_in(given_entries.implode()))
+
+    # Any other was corrected since, or replaced. It counts for a row of the book that is the same.
+    moved = _numbered(given.join(rows, on=[KEY, ORIGIN, ROW], how="anti", maintain_order="left"))
+    new = _numbered(new).join(moved, on=[KEY, _TWIN], how="anti", maintain_order="left").drop(_TWIN)
+    return Comparison(new, left_out.sort(AT))
+
+
+def with_replaced(rows: pl.DataFrame, replaced: pl.DataFrame, compared: Sequence[str]) -> pl.DataFrame:
+    """Adds, as left out, the rows of replaced files that no row of the book repeats."""
+    if replaced.is_empty():
+        return rows
+    rows, replaced = alike([rows, replaced])
+    fields = [KEY, *(name for name in compared if name in replaced.columns)]
+
+    def contents(some: pl.DataFrame) -> pl.DataFrame:
+        return some.select(keys_of(some, fields), ORIGIN).select(
+            KEY, pl.int_range(pl.len()).over(KEY, ORIGIN).alias(_TWIN)
+        )
+
+    booked = contents(rows.filter(pl.col(WHY).is_null()))
+    lost = contents(replaced).with_row_index(AT).join(booked, on=[KEY, _TWIN], how="anti", maintain_order="left")
+    gone = replaced[lost[AT]].with_row_index(AT, rows.height)
+    gone = gone.with_columns(
+        pl.col(AT).alias(ENTRY), pl.lit(False).alias(STANDS), pl.lit("a newer version of its file").alias(WHY)
+    )
+    return pl.concat([rows, gone], how="diagonal")
+
+
+def withdrawal(row: Record) -> Question:
+    return Question(
+        WITHDRAWN,
+        about=digest(row[KEY], row[ORIGIN], str(row[ROW])),
+        cause="a row that was delivered has left the book",
+        finding=(
+            f"The row of {place_of(row)} was delivered, and has since been taken out of the book by {row[WHY]}. "
+            f"`noeva replay FILE --run {row[RUN][:8]}` takes it out of that run's delivery"
+        ),
+        choices=CHOICES,
+    )
