@@ -130,7 +130,7 @@ class StepPosition:
     only_new: bool = False  # its input lacks what earlier runs took
     new_files_from: Collection[str] = ()  # the keys of the `only_new` steps whose files get here unremembered
     after_merge: bool = False
-    series: str = ""  # a digest of the placeholders' values here and in the steps since the remembering one
+    series: str = ""  # a digest of the placeholders' values here and on the way, since any remembering step
     sealed_texts: Sequence[str] = ()
     former_names: Collection[str] = ()
     other_steps: Collection[str] = ()  # their names, and former names

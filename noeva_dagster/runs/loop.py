@@ -70,7 +70,7 @@ def _take_again(run: PipelineRun, earlier: EarlierRun) -> None:
     """One pass, under a run id of its own. What comes after the last remembering step is left to the run itself, which
     has today's state and makes the one commit."""
     graph = run.pipeline.graph
-    steps = [name for name, step in graph.steps.items() if step.gives.is_records and not graph.shows_state(name)]
+    steps = [name for name in run.request.steps if graph.steps[name].gives.is_records and not graph.shows_state(name)]
     own = {"run_id": str(uuid.uuid4()), "steps": steps, "replays": earlier.folder.run_id, "resumes": None}
     request = run.request.model_copy(update=own | {"part_of": run.request.run_id, "strict": False})
     one_pass = PipelineRun(run.pipeline, request, run.services)

@@ -60,7 +60,8 @@ class StepPositions:
     def _series(self, name: str) -> str:
         """Outputs that are made with other values, as by date, do not stand for each other."""
         graph = self._graph
-        steps = (each for each in (*graph.lineage(name), name) if graph.is_after_merge(each))
+        on_the_way = [each for each in (*graph.lineage(name), name) if graph.inputs(each)]
+        steps = list(filter(graph.is_after_merge, on_the_way)) or on_the_way
         used = {placeholder for each in steps for placeholder in self._written.graph.steps[each].placeholders()}
         values = [f"{each}={self._run.values[each]}" for each in sorted(used & self._run.values.keys())]
         return digest(*values) if values else ""

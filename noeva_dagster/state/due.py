@@ -10,7 +10,15 @@ import sqlalchemy as sa
 from noeva_dagster.model.errors import counted
 from noeva_dagster.model.records import file_origin, slot_of
 from noeva_dagster.state.corrections import ANSWERED, FIXED, Correction
-from noeva_dagster.state.file_versions import FileVersion, FileVersions, Progress, Standing, Succession
+from noeva_dagster.state.file_versions import (
+    COPY,
+    NEW_VERSION,
+    FileVersion,
+    FileVersions,
+    Progress,
+    Standing,
+    Succession,
+)
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.manifest import all_outputs
 from noeva_dagster.state.shares import Shares, latest_shares
@@ -54,7 +62,7 @@ class Dues:
         """A run is passed over where a later one has made all that a new correction would change in it."""
         if not self._corrections:  # spares reading every batch
             return []
-        unapplied = _Unapplied(self._corrections)
+        unapplied = _Unapplied(self._corrections, self._versions)
         by_run: dict[str, dict[int, Correction]] = defaultdict(dict)
         pressing: dict[str, set[int]] = defaultdict(set)
         for batch, is_repeated in self._standing_batches():
@@ -103,7 +111,7 @@ class Dues:
     def of_files(self, steps: Collection[str]) -> list[Due]:
         if not steps:
             return []
-        versions = FileVersions(self._home.operations, self._pipeline, self._corrections)
+        versions = self._versions
         standings = versions.standings()
         names: dict[tuple[int, str], list[str]] = defaultdict(list)
         for version in versions:
@@ -134,6 +142,10 @@ class Dues:
             if run["arrival"] == arrival and _has_read(run["id"], self._home, self._pipeline):
                 return str(run["id"])
         return None
+
+    @cached_property
+    def _versions(self) -> FileVersions:
+        return FileVersions(self._home.operations, self._pipeline, self._corrections)
 
     @cached_property
     def _runs(self) -> dict[str, sa.RowMapping]:
@@ -179,15 +191,20 @@ def _work(batch: sa.RowMapping, run: sa.RowMapping) -> tuple[str, ...]:
 class _Unapplied:
     """The corrections that were made, changed or taken back after a run had begun, and may concern its records."""
 
-    def __init__(self, corrections: Iterable[Correction]) -> None:
+    def __init__(self, corrections: Iterable[Correction], versions: FileVersions) -> None:
+        self._versions = versions
+        self._since = versions.stand_for_since()
         self._by_slot: dict[str, list[Correction]] = defaultdict(list)
         for each in corrections:
             self._by_slot[slot_of(each.origin)].append(each)
 
     def of(self, batch: sa.RowMapping) -> list[Correction]:
-        """Whether a newer file replaces an older one is left open here: a run too many changes nothing."""
-        return [
-            each
-            for each in self._by_slot.get(slot_of(batch["origin"]), ())
-            if each.last > batch["corrections_seen"] and each.reaches(batch["origin"], batch["arrival"], since=0)
-        ]
+        file = file_origin(batch["origin"])
+        since = self._since.get(file) if file in self._versions else 0  # what a step makes has one version at a time
+        found = []
+        for each in self._by_slot.get(slot_of(file), ()):
+            is_of_a_question = each.code in (COPY, NEW_VERSION)  # which is about one version alone
+            reaches = each.reaches(batch["origin"], batch["arrival"], None if is_of_a_question else since)
+            if reaches and each.last > batch["corrections_seen"]:
+                found.append(each)
+        return found

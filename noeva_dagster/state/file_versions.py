@@ -135,6 +135,15 @@ class FileVersions:
                 found[version.successor].append(version)
         return dict(found)
 
+    def stand_for_since(self) -> dict[str, int]:
+        """For each version that takes the place of others, and so their corrections: the arrival of the first."""
+        since: dict[str, int] = {}
+        for version in self:
+            if version.successor and self.succession(version) in (Succession.REPLACE, Succession.SUPERSEDE):
+                own = since.get(version.origin, version.arrival)
+                since[version.successor] = min(own, since.get(version.successor, own))
+        return since
+
     def copy_choice(self, version: FileVersion) -> str | None:
         """None while the question is open. A file that is no copy is kept."""
         if version.copy_of is None:

@@ -1,6 +1,6 @@
 """Sorts the files that a `read` step has into those that go on, those that wait and those that are left out."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -17,7 +17,6 @@ _WHY = {
     Standing.REPLACED: "a later version of it",
     Standing.HELD: "the open question about an earlier version of it",
 }
-_STANDS_FOR = (Succession.REPLACE, Succession.SUPERSEDE)
 
 
 @dataclass
@@ -29,7 +28,11 @@ class SortedFiles:
 
 
 class FileSorter:
-    def __init__(self, versions: FileVersions, policy: Policy, origins: set[str], context: StepContext) -> None:
+    def __init__(
+        self, versions: FileVersions, policy: Policy, origins: set[str], stood_in: Collection[str], context: StepContext
+    ) -> None:
+        """`stood_in` are the versions that the replayed run gave, though they were no longer in its source."""
+        self._stood_in = stood_in
         self._versions = versions
         self._policy = policy
         self._context = context
@@ -51,11 +54,21 @@ class FileSorter:
             else:
                 continue
             withdrawn[at] = self._stand_in(self._versions[origin], files.row(at, named=True))
-        if withdrawn:
+        again = self._earlier_stand_ins(files, withdrawn)
+        if withdrawn or again:
             records = (withdrawn.get(at, record) for at, record in enumerate(files.iter_rows(named=True)))
-            result.given = pl.DataFrame([record for record in records if record], files.schema)
-            result.stand_ins = sum(record is not None for record in withdrawn.values())
+            result.given = pl.DataFrame([*again, *filter(None, records)], files.schema)
+            result.stand_ins = len(again) + sum(record is not None for record in withdrawn.values())
         return result
+
+    def _earlier_stand_ins(self, files: pl.DataFrame, withdrawn: Collection[int]) -> list[Record]:
+        """A replay has again what stood in for a file that has since been added, or its corrections would be lost."""
+        found = []
+        for at, origin in enumerate(files[ORIGIN]) if self._stood_in else ():
+            earlier = (each for each in self._predecessors.get(origin, ()) if each.origin in self._stood_in)
+            if at not in withdrawn:
+                found += [self._in_place_of(files.row(at, named=True), each) for each in earlier]
+        return list(filter(None, found))
 
     def _open_question(self, version: FileVersion, files: pl.DataFrame, at: int) -> pl.DataFrame | None:
         predecessors = self._predecessors.get(version.origin, ())
@@ -73,6 +86,9 @@ class FileSorter:
             if not earlier or self._versions.succession(earlier[0]) == Succession.ADD:
                 return None
             version = earlier[0]
+        return self._in_place_of(record, version)
+
+    def _in_place_of(self, record: Record, version: FileVersion) -> Record | None:
         if self._standings[version.origin] is not Standing.LIVE or version.sha256 is None:
             return None
         if not self._context.run.home.blobs.holds(version.sha256, version.size or 0):
@@ -81,20 +97,8 @@ class FileSorter:
 
     def source_files(self, names: Mapping[str, str], given: set[str]) -> dict[str, SourceFile]:
         """`names` has the name of each of the step's files, by origin."""
-        since = self._first_arrivals()
-        found = {}
-        for origin, name in names.items():
-            successions = [self._versions.succession(each) for each in self._predecessors.get(origin, ())]
-            replaces = any(each in _STANDS_FOR for each in successions)
-            found[origin] = SourceFile(self._context.key, name, replaces, since.get(origin, 0), origin in given)
-        return found
-
-    def _first_arrivals(self) -> dict[str, int]:
-        """For a version that follows another: the arrival of the first in the line that it stands for."""
-        since: dict[str, int] = {}
-        for version in self._versions:
-            earlier = self._predecessors.get(version.origin, ())
-            replaced = [each for each in earlier if self._versions.succession(each) in _STANDS_FOR]
-            if earlier:
-                since[version.origin] = min((since.get(each.origin, 0) for each in replaced), default=version.arrival)
-        return since
+        since = self._versions.stand_for_since()
+        return {
+            origin: SourceFile(self._context.key, name, origin in since, since.get(origin, 0), origin in given)
+            for origin, name in names.items()
+        }

@@ -142,7 +142,7 @@ class Read(ReadOptions, FileSource, Asking):
         for at, (taken, match) in enumerate(zip(found.taken, matches, strict=True)):
             if fault := self._fault(taken, match):
                 faults[at] = fault
-        sorter = FileSorter(versions, policy, set(files[ORIGIN]), context)
+        sorter = FileSorter(versions, policy, set(files[ORIGIN]), self._stood_in(context), context)
         sound = sorter.sorted(files.filter(~pl.int_range(pl.len()).is_in(list(faults))))
 
         names = dict(pl.concat([files, sound.given]).select(ORIGIN, "name").iter_rows())
@@ -158,6 +158,15 @@ class Read(ReadOptions, FileSource, Asking):
             dropped=sound.dropped,
             figures={name: count for name, count in counts.items() if count},
         )
+
+    def _stood_in(self, context: StepContext) -> set[str]:
+        earlier = context.run.earlier
+        if earlier is None or self.name not in context.run.kept_input:
+            return set()
+        name = earlier.name_of(context.key)
+        if not earlier.has_records(name + _SOURCES):
+            return set()
+        return set(earlier.records(name + _SOURCES)[ORIGIN]) - set(earlier.records(name + LISTING_STREAM)[ORIGIN])
 
     def _in_source(self, finder: Finder, context: StepContext) -> Found:
         with self.source(context) as source:

@@ -1,6 +1,7 @@
 """Before anything is delivered: what it would replace, and whether that may be."""
 
 import re
+from collections import Counter
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ from pydantic import PlainValidator
 from noeva_dagster.engine.context import RunContext, StepContext
 from noeva_dagster.engine.planner import Action, Cause, Change
 from noeva_dagster.model.errors import OptionError, StepError, cut
+from noeva_dagster.model.records import slot_of
+from noeva_dagster.state.manifest import Output
 from noeva_dagster.steps.located import LocationStep
 from noeva_dagster.steps.write.plan import WritePlan
 
@@ -32,11 +35,11 @@ def shrinks(before: int, now: int, limit: Decimal) -> bool:
 def later_in_the_way(plan: WritePlan) -> dict[int, Change]:
     """The files that differ from what a later run delivered under their names."""
     left = plan.with_action(Action.LEAVE)
-    return {at: change for at, change in left.items() if change.old and change.old.sha256 != change.new.sha256}
+    return {at: change for at, change in left.items() if not change.old or change.old.sha256 != change.new.sha256}
 
 
 def refuse_to_go_back(plan: WritePlan, run: RunContext) -> None:
-    old = next((change.old for change in later_in_the_way(plan).values()), None)
+    old = next((change.old for change in later_in_the_way(plan).values() if change.old), None)
     if old and run.earlier:
         raise StepError(
             f"the records of run {run.earlier.run_id[:8]} would replace a later delivery: {old.name}, by run "
@@ -53,7 +56,8 @@ def refuse_to_shrink(plan: WritePlan, limit: Decimal | None, snapshot_limit: Dec
         if change.cause is not Cause.WITHDRAWN:
             _refuse(change.old.name, change.old.records, change.new.records, own_limit)
 
-    removed = [each.old for each in plan.removals if each.cause is not Cause.WITHDRAWN]
+    _refuse_to_drop_snapshots(plan, snapshot_limit)
+    removed = [each.old for each in plan.removals if each.cause in (Cause.REMADE, Cause.TAKEN_AGAIN)]
     if not plan.changes:
         for old in removed:
             _refuse(old.name, old.records, 0, limit)
@@ -62,6 +66,26 @@ def refuse_to_shrink(plan: WritePlan, limit: Decimal | None, snapshot_limit: Dec
         before = sum(old.records or 0 for old in earlier)
         now = sum(change.new.records or 0 for change in plan.changes.values())
         _refuse(f"without {removed[0].name}, the delivery", before, now, limit)
+
+
+def _refuse_to_drop_snapshots(plan: WritePlan, limit: Decimal | None) -> None:
+    """A new snapshot may make no file at all under an old name, so all that each input gave is counted."""
+    removed = [each.old for each in plan.removals if each.cause is Cause.SUPERSEDED]
+    if not removed:
+        return
+    before: Counter[str] = Counter()
+    now: Counter[str] = Counter()
+    for old in (*removed, *(change.old for change in plan.changes.values() if change.old)):
+        before.update(dict.fromkeys(_inputs_of(old), old.records or 0))
+    for change in plan.changes.values():
+        now.update(dict.fromkeys(_inputs_of(change.new), change.new.records or 0))
+    for old in removed:
+        for slot in _inputs_of(old):
+            _refuse(f"without {old.name}, its input's delivery", before[slot], now[slot], limit)
+
+
+def _inputs_of(output: Output) -> set[str]:
+    return set(map(slot_of, output.sources or ()))
 
 
 def _refuse(what: str, before: int | None, now: int | None, limit: Decimal | None) -> None:

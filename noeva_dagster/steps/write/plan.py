@@ -58,11 +58,21 @@ class WritePlan:
         self.delivered = list(self._stored)
         sources = Sources.of(context) if context.position.new_files_from else Sources()
         self._planner = Planner(
-            context.key, context.run.arrival, sources, self._is_own, terms.overwrites, goes_back=terms.goes_back
+            context.key,
+            context.run.arrival,
+            sources,
+            self._is_own,
+            terms.overwrites,
+            drops_superseded=not (terms.adds or terms.keeps_versions),
+            goes_back=terms.goes_back,
         )
         plan = self._planner.plan(self._wanted(), self._in_the_way())
         self.changes: dict[int, Change] = dict(enumerate(plan.changes))
-        self._going = plan.removals
+        self._going = [each for each in plan.removals if not self._is_dated_snapshot(each)]
+
+    def _is_dated_snapshot(self, removal: Removal) -> bool:
+        """Snapshots that are named by date, or by run, are meant to lie side by side."""
+        return removal.cause is Cause.SUPERSEDED and (removal.old.series or "") != self._context.position.series
 
     def _with_sources(self, output: Output) -> Output:
         """A home of format 2 knew only the arrival."""

@@ -36,13 +36,14 @@ def rehearse(
     counts = {change.new.name: change.new.records for change in plan.changes.values()}
     known_as = {file.name: site.step if kind.has_one_file else file.name for file in files}
     result = DeliveryResult([])
+    is_as_noted = not context.run.passes  # what those would have delivered is in the manifest alone
     with ExitStack() as stack:
         existing = _existing(kind, site, {*known_as.values(), *withdrawn}, plan, context, stack)
         for file in files:
             old = existing.get(known_as[file.name])
             change: Change = "new" if not old else "unchanged" if old.sha256 == file.sha256 else "changed"
             is_foreign = old is not None and change == "changed" and old.sha256 not in file.replaces
-            if is_foreign and file.is_guarded and kind.is_folder:
+            if is_foreign and file.is_guarded and kind.is_folder and is_as_noted:
                 raise UnknownFile(file.name)
             if is_foreign and site.options.if_exists == "fail":
                 raise StepError(f"{site}/{file.name} exists with other content, and `if_exists` is `fail`")
@@ -53,7 +54,7 @@ def rehearse(
             old = existing.get(name)
             if old and old.sha256 in forms and kind.is_folder:
                 context.would_deliver(name, "removed", None, partial(_diff, old.chunks, tuple))
-            if not old or old.sha256 in forms:
+            if not old or old.sha256 in forms or not is_as_noted:
                 result.removed.append(name)
     return result
 

@@ -100,7 +100,6 @@ class _FileVersions:
         known = self._versions.get(origin)
         if known and (known["progress"] == "taken" or (known["progress"], progress) == ("delivered", "read")):
             return
-        modified = file.get("modified")
         self._versions[origin] = {
             "pipeline": self._pipeline,
             "origin": origin,
@@ -108,7 +107,7 @@ class _FileVersions:
             "name": file["name"],
             "sha256": file["sha256"],
             "size": file["size"],
-            "modified": modified.timestamp() if modified else None,
+            "modified": None,  # the next run sees it
             "arrival": arrival,
             "progress": progress,
             **dict.fromkeys(("has_name", "is_refused", "is_out"), False),
