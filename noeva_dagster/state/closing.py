@@ -44,9 +44,10 @@ def close_dead_letters(
     if not batches:
         return
     closing = _Closing(operations, pipeline, taken, standings)
-    own = (batch for batch in batches if batch["run_id"] == taken.run_id)
+    own = [batch for batch in batches if batch["run_id"] == taken.run_id]
+    met_again = {(batch["step"], batch["origin"]) for batch in own}
     unread = {without_table(batch["origin"]) for batch in own if batch["of_a_file"]}
-    states = {batch["id"]: closing.state_of(batch, unread) for batch in batches}
+    states = {batch["id"]: closing.state_of(batch, unread, met_again) for batch in batches}
     operations.set_batch_states({number: state for number, state in states.items() if state})
 
 
@@ -61,21 +62,29 @@ class _Closing:
         later_runs = operations.runs(pipeline, executions.c.arrival > taken.arrival)
         self._taken_since = {(run["id"], step) for run in later_runs for step in run["committed"] or ()}
 
-    def state_of(self, batch: sa.RowMapping, unread: Collection[str]) -> str | None:
-        """None if it stays open."""
+    def state_of(
+        self, batch: sa.RowMapping, unread: Collection[str], met_again: Collection[tuple[str, str]]
+    ) -> str | None:
+        """None if it stays open. `met_again` has the step and origin of each of the run's own batches."""
         taken = self._taken
         origin = file_origin(batch["origin"])
         if origin in taken.files and batch["run_id"] != taken.run_id and self._was_looked_at(batch, origin, unread):
             return None if batch["id"] in taken.undelivered else RESOLVED
         if origin not in self._standings:
-            is_remade = origin not in taken.files and slot_of(origin) in self._made
-            # A question about one arrival's file is not settled by another's file of that name.
-            is_overtaken = batch["arrival"] < taken.arrival and not batch["questions"]
-            return SUPERSEDED if is_remade and (is_overtaken or batch["arrival"] == taken.arrival) else None
+            return self._state_of_made(batch, origin, (batch["step"], batch["origin"]) in met_again)
         if self._standings[origin] in (Standing.LIVE, Standing.HELD):
             return None
         holds_only_answers = batch["step"] in taken.sources and not batch["letters"]  # which can still be undone
         return None if holds_only_answers else SUPERSEDED
+
+    def _state_of_made(self, batch: sa.RowMapping, origin: str, is_met_again: bool) -> str | None:
+        taken = self._taken
+        is_remade = origin not in taken.files and slot_of(origin) in self._made
+        if not is_remade or batch["run_id"] == taken.run_id or batch["arrival"] > taken.arrival:
+            return None
+        # A question about what one arrival made is not settled by what another makes.
+        is_still_open = batch["questions"] and batch["arrival"] < taken.arrival and not is_met_again
+        return None if is_still_open else SUPERSEDED
 
     def _was_looked_at(self, batch: sa.RowMapping, origin: str, unread: Collection[str]) -> bool:
         taken = self._taken

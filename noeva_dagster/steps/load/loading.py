@@ -12,8 +12,7 @@ from noeva_dagster.clients.tables.columns import Refusals
 from noeva_dagster.clients.tables.table import Table
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.errors import StepError, cut
-from noeva_dagster.model.questions import Question
-from noeva_dagster.model.records import digest
+from noeva_dagster.model.records import ORIGIN, digest
 from noeva_dagster.steps.load.given import AT, NTH, SOURCE, Given, unmarked
 from noeva_dagster.steps.load.kept import Kept
 from noeva_dagster.steps.load.ledger import Entry
@@ -38,7 +37,7 @@ class Loading:
         self.context, self.target, self.key = context, target, key
         self.figures = Counter(dict.fromkeys(("inserted", "updated", "deleted", "unchanged"), 0))
         self.refused: Refusals = {}
-        self.question: Question | None = None  # all its rows wait for the answer
+        self.question: pl.DataFrame | None = None  # as a refused record; all rows wait for the answer
         self.dropped: dict[str, pl.Series] = {}  # by why, the positions of rows that another stands for
 
     def change_table(self) -> None:
@@ -62,11 +61,13 @@ class Loading:
 
     def _is_answered(self) -> bool:
         question = self.plan.question()
-        first = next(records for _, records in self.given.records() if records.height).row(0, named=True)
-        choice = self.context.answers.to(question, first)
+        first = next(records for _, records in self.given.records() if records.height).head(1)
+        # The question stays with these files' totals, whatever files a later run has.
+        waiting = first.with_columns(pl.lit(question.about, pl.Categorical).alias(ORIGIN))
+        choice = self.context.answers.to(question, waiting.row(0, named=True))
         self.plan.settle(choice)
         if choice is None:
-            self.question = question
+            self.question = question.as_refused(waiting)
         return choice is not None
 
     @property

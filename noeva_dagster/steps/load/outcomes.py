@@ -15,7 +15,7 @@ from noeva_dagster.steps.load.loading import Loading
 
 
 def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[], object]) -> Iterator[Outcome]:
-    if loading.question:
+    if loading.question is not None:
         yield from _waiting(loading, figures)
         return
     given, refused = loading.given, pl.Series(sorted(loading.refused), dtype=pl.UInt32)
@@ -37,9 +37,9 @@ def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[],
 
 def _waiting(loading: Loading, figures: dict[str, Any]) -> Iterator[Outcome]:
     """The first row stands for them all."""
-    assert loading.question
+    assert loading.question is not None
     for start, records in loading.given.records():
-        asked = [loading.question.as_refused(records.head(1))] if start == 0 and records.height else []
+        asked = [loading.question] if start == 0 and records.height else []
         others = identity_of(records.slice(len(asked))).with_columns(pl.lit("the open question").alias(WHY))
         own_figures = figures if asked else {}
         yield Outcome(
