@@ -65,7 +65,7 @@ class _Closing:
     def state_of(
         self, batch: sa.RowMapping, unread: Collection[str], met_again: Collection[tuple[str, str]]
     ) -> str | None:
-        """None if it stays open. `met_again` has the step and origin of each of the run's own batches."""
+        """None if it stays open. `met_again` has the step and origin of the run's own batches."""
         taken = self._taken
         origin = file_origin(batch["origin"])
         if origin in taken.files and batch["run_id"] != taken.run_id and self._was_looked_at(batch, origin, unread):
