@@ -78,6 +78,10 @@ class Oracle:
     def by_file(self):
         return {file.name: rows for _, file, rows in self.deliveries()}
 
+    def is_covered(self, file):
+        """Whether a later file's output has taken the name of this one's, so that no fix of it can be delivered."""
+        return [other for _, other, _ in self.deliveries() if other.name == file.name][-1:] != [file]
+
     def totals(self):
         return {name: totals_of(rows) for name, rows in self.by_file().items()}
 

@@ -263,9 +263,8 @@ class History(RuleBasedStateMachine):
         rows = self.sql("select * from t") if self.loads else rows
         assert files == expected if isinstance(expected, dict) else sorted(rows) == sorted(expected)
         letters = Triage(self.pipeline()).letters.open(("open", "fixed")).collect().to_dicts()
-        assert [
-            letter["id"] for letter in letters if letter["state"] == "fixed" and self.file_of(letter)[0].is_done
-        ] == []
+        fixed = [self.file_of(letter) for letter in letters if letter["state"] == "fixed"]
+        assert [file for arrival, file in fixed if arrival.is_done and not self.oracle.is_covered(file)] == []
         places = [(file.slot, file.rows, each["row"]) for each in letters for _, file in [self.file_of(each)]]
         assert len(places) == len({*places})
         assert self.oracle.refused() <= {*places}
