@@ -15,11 +15,9 @@ steps:
   - name: proved
     description: A statement that does not add up is held whole.
     action: reconcile
-    running: balance
   - name: book
     description: Every movement once, however the downloads overlap.
     action: accumulate
-    same: [account, date, amount, description]
   - name: categorised
     action: lookup
     table: categories

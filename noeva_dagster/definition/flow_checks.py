@@ -8,7 +8,9 @@ from noeva_dagster.engine.protocols import Asking, Delivery, MakesFiles, takes_o
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.records import CATCH_STREAM, Kind, step_of
+from noeva_dagster.steps.accumulate.step import Accumulate
 from noeva_dagster.steps.load.step import ONLY_NEW_ROWS, Load
+from noeva_dagster.steps.reconcile.step import Reconcile
 
 
 def on_error(step: Step, dead_letters: str | None) -> OnError:
@@ -45,6 +47,13 @@ def check_answers(graph: Graph, answers: Mapping[str, str]) -> None:
             raise OptionError(f"no step here asks `{code}`; {nearest(code, questions)}", "answers", code)
         if choice not in questions[code]:
             raise OptionError(f"`{choice}` is no choice here; {nearest(choice, questions[code])}", "answers", code)
+
+
+def check_books(graph: Graph) -> None:
+    for step in graph.steps.values():
+        is_proved = any(isinstance(graph.steps[name], Reconcile) for name in graph.lineage(step.name))
+        if isinstance(step, Accumulate) and step.same is None and not is_proved:
+            raise graph.mistake(step.name, "needs `same`, unless its rows come through a `reconcile` step")
 
 
 def check_deliveries(graph: Graph) -> None:

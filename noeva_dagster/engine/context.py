@@ -128,6 +128,8 @@ class StepPosition:
     table_mark: str = ""  # added to the origins of the rows that it makes, where they need telling apart
     source_files: Callable[[], Mapping[str, SourceFile]] = dict  # by origin, of all steps behind it
     contracts: Sequence[Mapping[str, Field]] = ()  # the fields of each step that typed its records
+    steps_before: Sequence[object] = ()  # that its records came through
+    actions_after: Collection[str] = ()  # of the enabled steps that its records reach
     consulted: Mapping[str, "StepPosition"] = field(default_factory=dict)  # the steps of its named inputs
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each stream: what it may have been before
 

@@ -36,11 +36,15 @@ class Inquiry:
     def ask(self, question: Question, position: int) -> str | None:
         """The choice, or None while the question is open."""
         self.positions.add(position)
-        place: Record = {name: self._rows[name][position] for name in (FILE, ROW, LINE)}
-        choice = self._context.answers.to(question, place | {ORIGIN: self._origin})
+        choice = self.answer_to(question, position)
         if choice is None:
             self._open.setdefault(question.key, (question, position))
         return choice
+
+    def answer_to(self, question: Question, position: int) -> str | None:
+        """As `ask`, but a question without an answer is not put to anyone."""
+        place: Record = {name: self._rows[name][position] for name in (FILE, ROW, LINE)}
+        return self._context.answers.to(question, place | {ORIGIN: self._origin})
 
     def refused(self) -> pl.DataFrame:
         """A record for each open question. A replay asks only at its end, when all its arrivals are up to date."""

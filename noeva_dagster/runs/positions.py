@@ -38,6 +38,8 @@ class StepPositions:
             table_mark=self._step_mark(name) + self.variant(name) if step.makes_rows else "",
             source_files=partial(self._source_files, lineage),
             contracts=[each.fields for each in steps_before if isinstance(each, Contract) and each.fields],
+            steps_before=steps_before,
+            actions_after={graph.steps[each].action for each in graph.downstream(name) if graph.steps[each].enabled},
             consulted={other: self.of(other) for other in graph.named_inputs(name)},
             aliases={stream: self._aliases(stream) for stream in graph.inputs(name)}
             if isinstance(step, Remembering)

@@ -1,16 +1,14 @@
-"""The statements that a `reconcile` step has proved, and the gaps between them."""
+"""The statements that a `reconcile` step has seen."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, fields, replace
-from datetime import UTC, datetime
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from decimal import Decimal
-from itertools import groupby
-from typing import NamedTuple
 
-from noeva_dagster.model.records import digest, file_origin, slot_of
+from noeva_dagster.model.records import file_origin, slot_of
 from noeva_dagster.state.operations import Operations
-from noeva_dagster.state.tables import accepted_gaps, dead_letter_batches, statements
+from noeva_dagster.state.succession import Arrived, replaced_files
+from noeva_dagster.state.tables import dead_letter_batches, statements
 
 
 @dataclass(frozen=True)
@@ -23,118 +21,122 @@ class Statement:
     currency: str
     first_day: str | None
     last_day: str | None
-    opening: str
-    closing: str
+    opening: str | None  # None, like `closing`, where its file has no balance
+    closing: str | None
     last_balances: list[str]  # those that it passes through on its last day, where another download may start
     is_held: bool = False
     arrival: int = 0
+    day_balances: list[str] | None = None  # at the end of each day. None in a statement from a home of format 2
+    is_unproved: bool | None = None  # its file has one balance at most, which proves nothing by itself
 
-    def replaces(self, other: "Statement") -> bool:
-        """Whether this is a better file for the same period."""
-        if file_origin(self.origin) == file_origin(other.origin) or self.is_held or self.account != other.account:
-            return False
-        same = [Decimal(self.opening) == Decimal(other.opening), Decimal(self.closing) == Decimal(other.closing)]
-        if None in (self.first_day, other.first_day):
-            return other.is_held and all(same)
-        is_one_file = slot_of(self.origin) == slot_of(other.origin) and self.arrival > other.arrival
-        return _touch(self, other) and ((other.is_held and any(same)) or (is_one_file and same[0]))
+    @property
+    def has_balances(self) -> bool:
+        return self.opening is not None and self.closing is not None
 
+    @property
+    def opening_balance(self) -> Decimal:
+        return Decimal(self.opening or 0)
 
-class Gap(NamedTuple):
-    before: Statement
-    after: Statement
+    @property
+    def closing_balance(self) -> Decimal:
+        return Decimal(self.closing or 0)
 
     @property
     def id(self) -> str:
-        ends = (Decimal(self.before.closing).normalize(), Decimal(self.after.opening).normalize())
-        return digest(self.after.account, *map(str, ends), str(self.before.last_day))[:8]
+        return statement_id(self.origin, self.account, self.opening_balance, self.closing_balance)
 
-    @property
-    def amount(self) -> Decimal:
-        return Decimal(self.after.opening) - Decimal(self.before.closing)
+    def touches(self, other: "Statement") -> bool:
+        """Whether they share a day."""
+        starts_in_time = (self.first_day or "") <= (other.last_day or "")
+        return starts_in_time and (other.first_day or "") <= (self.last_day or "")
 
-    def __str__(self) -> str:
-        before, after = self
-        account = f" in account {after.account}" if after.account else ""
-        return (
-            f"a gap of {self.amount:f}{account}: {before.file} closes with {before.closing}, "
-            f"but {after.file} opens with {after.opening}"
-        )
+
+def statement_id(origin: str, account: str, opening: Decimal, closing: Decimal) -> str:
+    return f"{origin} {account} {opening.normalize() + 0:f} {closing.normalize() + 0:f}"
 
 
 class Statements:
     def __init__(self, operations: Operations, pipeline: str, step: str) -> None:
         self._operations, self._key = operations, {"pipeline": pipeline, "step": step}
 
-    def known(self, arrival: int = 0, own: Sequence[Statement] = ()) -> list[Statement]:
-        """As they would be with `own` for that arrival's."""
-        origins = {each.origin for each in own}
+    def known(self, uncommitted: Mapping[int, Sequence[Statement]] | None = None) -> list[Statement]:
+        """As they would be with the `uncommitted` ones in place of those that their arrivals have."""
+        names = [field.name for field in fields(Statement)]
         rows = self._operations.find(statements, **self._key)
-        stored = (Statement(**{each.name: row[each.name] for each in fields(Statement)}) for row in rows)
-        return [*(each for each in stored if each.arrival != arrival and each.origin not in origins), *own]
+        every = [Statement(*(row[name] for name in names)) for row in rows]
+        for arrival, own in (uncommitted or {}).items():
+            origins = {each.origin for each in own}
+            every = [each for each in every if each.arrival != arrival and each.origin not in origins]
+            every += own
+        return every
 
     def commit(self, arrival: int, own: Sequence[Statement], name: str) -> None:
         """Also closes the dead letters of files for which a better one has come. `name` is the step's."""
-        every = self.known(arrival, own)
         self._operations.delete(statements, statements.c.arrival == arrival, **self._key)
-        for origin in {each.origin for each in own} & {each.origin for each in self.known()}:
+        origins = {each.origin for each in own}
+        before = self.known()
+        for origin in origins.intersection(each.origin for each in before):
             self._operations.delete(statements, origin=origin, **self._key)
-        self._operations.add(statements, [self._key | asdict(each) for each in own])
-        held = [each for each in every if each.is_held]
-        waiting = {each.origin for each in held if not any(other.replaces(each) for other in every)}
-        replaced = {each.origin for each in held} - waiting
+        self._operations.add(statements, [self._key | vars(each) for each in own])
+        every = [*(each for each in before if each.origin not in origins), *own]
+        waiting = {each.origin for each in without_replaced(every) if each.is_held}
+        replaced = {each.origin for each in every if each.is_held} - waiting
         batches = self._operations.find(dead_letter_batches, pipeline=self._key["pipeline"], step=name, state="open")
         self._operations.set_batch_states({each["id"]: "superseded" for each in batches if each["origin"] in replaced})
 
-    def accepted(self) -> set[str]:
-        return {row["gap"] for row in self._operations.find(accepted_gaps, **self._key)}
 
-    def accept(self, gap: Gap, who: str) -> None:
-        self._operations.put(accepted_gaps, self._key | {"gap": gap.id, "who": who, "at": datetime.now(UTC)})
+def without_replaced(every: Sequence[Statement]) -> list[Statement]:
+    """Leaves out those for whose period a better file has come."""
+    in_order = sorted(every, key=lambda each: each.arrival)
+    old_versions = replaced_files(Arrived(file_origin(each.origin), is_whole=True) for each in in_order)
+    if not old_versions and not any(each.is_held for each in every):
+        return list(every)
+    having: dict[tuple[object, ...], list[Statement]] = defaultdict(list)
+    for each in every:
+        if each.has_balances and not each.is_held:
+            having[each.account, "opening", each.opening_balance].append(each)
+            having[each.account, "closing", each.closing_balance].append(each)
+            having[each.account, "slot", slot_of(each.origin)].append(each)
 
+    def is_replaced(statement: Statement) -> bool:
+        is_old = file_origin(statement.origin) in old_versions
+        others = list(having[statement.account, "opening", statement.opening_balance])
+        if not statement.is_held:
+            return is_old and any(_is_reissue(other, statement) for other in others)
+        others += having[statement.account, "closing", statement.closing_balance]
+        others += having[statement.account, "slot", slot_of(statement.origin)] if is_old else []
+        return any(_releases(other, statement) for other in others)
 
-def _touch(one: Statement, other: Statement) -> bool:
-    return (one.first_day or "") <= (other.last_day or "") and (other.first_day or "") <= (one.last_day or "")
-
-
-def by_account(every: Iterable[Statement]) -> Iterator[list[Statement]]:
-    """The proved ones, in the order of their periods. One without a day follows the one that came before it."""
-    proved = sorted(
-        (each for each in every if not each.is_held), key=lambda each: (each.account, each.currency, each.arrival)
-    )
-    for _, same in groupby(proved, lambda each: (each.account, each.currency)):
-        own, day, placed = list(same), "", []
-        in_slot = defaultdict(list)
-        for each in own:
-            in_slot[slot_of(each.origin), Decimal(each.opening)].append(each)
-        for each in own:
-            if not any(other.replaces(each) for other in in_slot[slot_of(each.origin), Decimal(each.opening)]):
-                placed.append(((each.first_day or day, day := each.last_day or day), each))
-        yield [each for _, each in sorted(placed, key=lambda pair: pair[0])]
-
-
-def gaps_in(ordered: Sequence[Statement]) -> Iterator[Gap]:
-    """Of one account."""
-    closing_with = defaultdict(list)
-    for each in ordered:
-        for balance in {Decimal(each.closing), *map(Decimal, each.last_balances)}:
-            closing_with[balance].append(each)
-    latest: list[Statement] = []  # those that end on the last day so far
-    for each in ordered:
-        opening, last_day = Decimal(each.opening), latest[0].last_day or "" if latest else ""
-        others = (other for other in closing_with[opening] if other is not each and not _is_copy(other, each))
-        is_continued = (
-            not latest
-            or (each.first_day or last_day) < last_day
-            or any(opening == Decimal(other.closing) or _is_copy(other, each) for other in latest)
-            or any(None in (each.first_day, other.first_day) or _touch(other, each) for other in others)
-        )
-        if not is_continued:
-            yield Gap(latest[-1], each)
-        own_day = each.last_day or last_day
-        dated = replace(each, last_day=own_day or None)
-        latest = [dated] if own_day > last_day else [*latest, dated] if own_day == last_day else latest
+    return [each for each in every if not is_replaced(each)]
 
 
-def _is_copy(one: Statement, other: Statement) -> bool:
-    return (one.first_day, Decimal(one.opening)) == (other.first_day, Decimal(other.opening))
+def _is_reissue(statement: Statement, old: Statement) -> bool:
+    is_new_version = slot_of(statement.origin) == slot_of(old.origin) and statement.arrival > old.arrival
+    return is_new_version and old.has_balances and old.first_day is not None and statement.touches(old)
+
+
+def _releases(statement: Statement, held: Statement) -> bool:
+    if file_origin(statement.origin) == file_origin(held.origin):
+        return False
+    if statement.first_day is None or held.first_day is None:
+        return (statement.opening_balance, statement.closing_balance) == (held.opening_balance, held.closing_balance)
+    return statement.touches(held)
+
+
+def by_account(every: Iterable[Statement]) -> dict[tuple[str, str], list[Statement]]:
+    """By account and currency, in their order. One that names no currency has its account's, if that has just one."""
+    every = list(every)
+    currencies = sole_currencies((each.account, each.currency) for each in every)
+    found: dict[tuple[str, str], list[Statement]] = defaultdict(list)
+    for each in every:
+        found[each.account, each.currency or currencies.get(each.account, "")].append(each)
+    return dict(sorted(found.items()))
+
+
+def sole_currencies(named: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """`named` has accounts and currencies. This gives the accounts that have only one."""
+    currencies: dict[str, set[str]] = defaultdict(set)
+    for account, currency in named:
+        if currency:
+            currencies[account].add(currency)
+    return {account: own.pop() for account, own in currencies.items() if len(own) == 1}

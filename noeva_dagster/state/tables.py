@@ -189,21 +189,13 @@ statements = sa.Table(
     sa.Column("currency", sa.String, nullable=False),
     sa.Column("first_day", sa.String),
     sa.Column("last_day", sa.String),
-    sa.Column("opening", sa.String, nullable=False),
-    sa.Column("closing", sa.String, nullable=False),
+    sa.Column("opening", sa.String),
+    sa.Column("closing", sa.String),
     sa.Column("last_balances", sa.JSON, nullable=False),
     sa.Column("is_held", sa.Boolean, nullable=False),
     sa.Column("arrival", sa.BigInteger, nullable=False),
-)
-
-accepted_gaps = sa.Table(
-    "accepted_gaps",
-    metadata,
-    sa.Column("pipeline", sa.String, primary_key=True),
-    sa.Column("step", sa.String, primary_key=True),
-    sa.Column("gap", sa.String, primary_key=True),
-    sa.Column("who", sa.String, nullable=False),
-    sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+    sa.Column("day_balances", sa.JSON),
+    sa.Column("is_unproved", sa.Boolean),
 )
 
 # The link of each `to: feed:` step, and the last good file, which is a whole blob.

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import nearest
-from noeva_dagster.model.questions import ANSWER
+from noeva_dagster.model.questions import ANSWER, Question
 from noeva_dagster.model.records import KEY, ORIGIN, TYPED, Record, digest, slot_of
 from noeva_dagster.state.contents import contents_of
 from noeva_dagster.state.corrections import (
@@ -121,6 +121,16 @@ class Triage:
             letters = letters.with_columns(changes=pl.Series(changes, dtype=pl.String))
             self._record(letters.filter(~_among(problems)), ANSWERED, corrections)
         return problems
+
+    def answer_unasked(self, question: Question, choice: str, record: Record) -> None:
+        """For a question that no run has made a dead letter of. `record` has the `letter`, `step` and `origin`."""
+        letter = question.fault | {"choices": list(question.choices), "record": "{}", "types": "{}"}
+        known = {"run_id": "", "arrival": 0, "key": question.key, "code": question.code}
+        entry = pl.DataFrame([known | record], RECORD_COLUMNS).with_columns(
+            changes=pl.lit(json.dumps({ANSWER: {"old": None, "new": choice}})), dead_letter=pl.lit(json.dumps(letter))
+        )
+        with self._deciding():
+            self._add(entry, ANSWERED)
 
     def reopen(self, ids: Collection[str], up_to: int | None = None) -> dict[str, str]:
         """Takes back fixes, discards and answers, unless an entry after `up_to` is about the record. What was

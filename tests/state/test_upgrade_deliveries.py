@@ -96,7 +96,9 @@ def test_with_nothing_new_a_run_and_a_replay_change_nothing_and_ask_nothing(stor
     assert stored.destinations(pipeline) == destinations
     stored.run(pipeline)
     assert stored.destinations(pipeline) == destinations
-    assert stored.open_letters(pipeline) == letters
+    # The gap that was open has become a question.
+    assert len(stored.open_letters(pipeline)) == len(letters) + (pipeline == "book")
+    assert set(letters) <= set(stored.open_letters(pipeline))
 
 
 def test_open_dead_letters_keep_their_ids(stored):
@@ -120,6 +122,18 @@ def test_proved_statements_and_both_gaps_are_known(stored):
 def test_the_open_gap_is_accepted_under_its_old_id(stored):
     assert stored.project.command("statements", "book.yaml", "--accept", stored.gap_ids["A"]).exit_code == 0
     assert stored.run("book") == "success"
+
+
+def test_the_accepted_gap_is_an_answer_that_can_be_undone(stored):
+    stored.run("book")
+    history = stored.project.command("dead-letters", "history", "book.yaml", "--format=jsonl").stdout
+    (entry,) = map(json.loads, history.splitlines())
+    assert (entry["state"], entry["who"]) == ("answered", "tests")
+    assert stored.project.command("dead-letters", "reopen", "book.yaml", entry["id"]).exit_code == 0
+    assert entry["id"] in stored.open_letters("book")
+    stored.run("book")
+    assert entry["id"] in stored.open_letters("book")
+    assert "accepted" not in stored.statements()
 
 
 def test_the_missing_statement_closes_the_gap_and_joins_the_book(stored):

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import pytest
 
@@ -17,7 +18,7 @@ TYPES = {
 }
 BOOK, WRITE = {"action": "accumulate", "same": ["date", "text"]}, {"action": "write", "to": "out", "max_shrink": "off"}
 CSV = {"action": "serialize", "format": "csv", "columns": ["date", "text"]}
-ONE = {"twin": "one"}
+ONE = {"twin": "one", "absent": "keep"}
 
 
 @pytest.fixture(params=["all", "new"])
@@ -57,13 +58,14 @@ def book(project, request):
 @pytest.mark.parametrize("only_new", [True, False])
 def test_twins_stay_and_nothing_doubles(book, project, only_new):
     read = READ | {"only_new": only_new}
+    book = partial(book, answers={"absent": "keep"})
     assert book(read=read, a="") == ""
     assert book(read=read, a="1a 1a 2b 3c") == "1a 1a 2b 3c"
     assert book(read=read, b="1a 2b 2b 3c 4d", c="1a 1a 1a 4d 5e") == book(read=read) == "1a 1a 1a 2b 2b 3c 4d 5e"
     (project.path / "in/a").unlink()
     project.command("gc", ".", "--keep-days", "0", "--keep-runs", "1")
     assert book(read=read, d="1a 3c 3c 6f") == "1a 1a 1a 2b 2b 3c 3c 4d 5e 6f"
-    assert step(book.result, "accumulate").figures == {"new": 2}
+    assert step(book.func.result, "accumulate").figures == {"new": 2}
 
 
 @pytest.mark.parametrize(

@@ -120,10 +120,14 @@ def test_pending_rows_do_not_count_and_currencies_must_agree(bank):
     )
 
 
-def test_without_balances_it_is_never_called_proved(bank):
-    report = step(bank([{"action": "parse", "format": "ofx"}, PROVE], a=WRITERS["ofx"](0, 9, MOVEMENTS)), "reconcile")
+def test_a_closing_balance_alone_is_proved_only_by_the_balance_before_it(bank):
+    steps = [{"action": "parse", "format": "ofx"}, PROVE]
+    report = step(bank(steps, a=WRITERS["ofx"](0, 9, MOVEMENTS)), "reconcile")
     assert (report.figures, report.records_out) == ({"proved": 0, "unproved": 1, "held": 0}, 3)
     assert "passed unproved" in report.warnings[0]
+    assert step(bank(steps, b=WRITERS["ofx"](9, 10, [(9, "x", 1)])), "reconcile").figures["proved"] == 1
+    report = step(bank(steps, c=WRITERS["ofx"](15, 16, [(20, "x", 1)])), "reconcile")
+    assert (report.figures["proved"], report.gaps) == (0, 1)
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -144,7 +148,7 @@ def test_a_running_balance_in_either_order(bank, order, balances, found):
     steps = [
         {"action": "parse", "format": "csv"},
         {"action": "validate", "fields": fields},
-        PROVE | {"running": "balance"},
+        PROVE,
     ]
     result = bank(steps, a="\n".join(["date,amount,balance", *rows[::order]]))
     assert [found in each["message"] for each in letters(result)] == [True] * bool(found)
@@ -166,6 +170,70 @@ def test_a_gap_keeps_runs_partial_until_it_is_accepted(bank, project):
     gap = re.search(r"gap (\w+) of -10.00", project.command("statements", ".").stdout)[1]
     assert "accepted" in project.command("statements", ".", "--accept", gap).stdout
     assert bank().status == "success"
+
+
+def test_accepting_a_gap_is_an_answer_that_can_be_undone(bank, project):
+    bank(jan=month(1, 0, 10), mar=month(3, 15, 20))
+    (question,) = project.letters()
+    assert (question["code"], question["choices"], question["file"]) == ("gap", ["accept"], "mar")
+    assert "A1 agrees with the bank through 28 January 2026; 1 missing" in project.command("statements", ".").stdout
+    project.answer(question, "accept")
+    assert (bank().status, project.letters()) == ("success", [])
+    assert "through 28 March 2026; 1 accepted as missing" in project.command("statements", ".").stdout
+    assert '"who"' in project.command("dead-letters", "history", ".", "--format=jsonl").stdout
+    project.command("dead-letters", "reopen", ".", question["id"])
+    assert (bank().status, [letter["id"] for letter in project.letters()]) == ("partial", [question["id"]])
+    assert (bank(feb=month(2, 10, 15)).status, project.letters()) == ("success", [])
+
+
+def test_without_dead_letters_a_gap_stops_no_delivery(project):
+    project.write("in/jan", month(1, 0, 10))
+    project.write("in/mar", month(3, 15, 20))
+    assert (project.run(READ, *CSV, PROVE, *DELIVERY, dead_letters=None).status, len(project.delivered())) == (
+        "partial",
+        2,
+    )
+    project.command(
+        "statements", ".", "--accept", re.search(r"gap (\w+) of", project.command("statements", ".").stdout)[1]
+    )
+    assert project.run().status == "success"
+
+
+def test_a_held_month_is_missing_only_once_it_is_discarded(bank, project):
+    bank(jan=month(1, 0, 10), feb=as_csv(10, 15, [(9, "x", 4)], month=2), mar=month(3, 15, 20))
+    (letter,) = project.letters()
+    assert (bank().status, "gap" in project.command("statements", ".").stdout) == ("partial", False)
+    project.command("dead-letters", "discard", ".", letter["id"])
+    project.replay()
+    assert [each["code"] for each in project.letters()] == ["gap"]
+
+
+def test_two_statements_of_one_period_that_close_differently_leave_no_run_green(bank):
+    assert bank(a=month(1, 0, 10, 1), b=month(1, 0, 12, 1)).status == "partial"
+
+
+def test_a_corrected_balance_is_listed_with_the_banks_own(bank, project):
+    bank(a=as_csv(100, 70, MOVEMENTS))
+    project.fix(*project.letters(), closing="69.5")
+    project.replay()
+    assert "closing balance corrected to 69.50, where the bank has 70.00" in project.command("statements", ".").stdout
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [("?,5 2,7 3,10", "on line"), ("5,5 2,7 ?,10", "it must have the amount 3.00")],
+    ids=["old", "new"],
+)
+def test_a_refused_row_at_either_end_of_a_running_balance_holds_its_statement(project, order, rows, said):
+    lines = [f"2026-01-0{day},{row}" for day, row in enumerate(rows.split(), 1)]
+    project.write("in/a.csv", "\n".join(["date,amount,balance", *lines[::order]]))
+    types = {"action": "validate", "fields": {"date": "date", "amount": "decimal", "balance": "decimal"}}
+    assert project.run(READ, {"action": "parse", "format": "csv"}, types, PROVE).records("reconcile").is_empty()
+    refused, held = project.letters()
+    assert said in held["message"]
+    project.command("dead-letters", "discard", ".", refused["id"])
+    assert (project.replay().records("reconcile").height, project.letters()) == (2, [])
 
 
 def test_overlaps_copies_and_months_out_of_order_are_no_gaps(bank):

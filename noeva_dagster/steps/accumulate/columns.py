@@ -12,8 +12,6 @@ ENTRY = "_entry"  # the same for all rows that tell of one thing: the position o
 STANDS = "_stands"  # whether this is the row that the book has for its entry
 WORKING = (AT, ENTRY, STANDS, WHY)
 
-WAITING = "an open question"
-
 
 def with_fields(rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     """Earlier rows may lack a field that is new."""

@@ -6,11 +6,12 @@ from operator import itemgetter
 
 import polars as pl
 
-from noeva_dagster.engine.inquiry import Inquiry
 from noeva_dagster.model.errors import cut
 from noeva_dagster.model.questions import Question
 from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, WHY, Record, digest, file_origin
-from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WAITING, as_comparable, place_of, with_values
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, as_comparable, place_of, with_values
+from noeva_dagster.steps.accumulate.lining.account import WAITING
+from noeva_dagster.steps.accumulate.lining.exports import Ask
 
 CONFLICT = "conflict"
 REPLACE, IGNORE = "replace", "ignore"
@@ -18,7 +19,7 @@ CHOICES = {REPLACE: "puts the later row in the earlier one's place", IGNORE: "ke
 
 
 def with_conflicts_settled(
-    rows: pl.DataFrame, compared: Sequence[str], fields_of_file: Mapping[str, Collection[str]], inquiry: Inquiry
+    rows: pl.DataFrame, compared: Sequence[str], fields_of_file: Mapping[str, Collection[str]], ask: Ask
 ) -> pl.DataFrame:
     """Two rows are compared in those of the `compared` fields that both their files have."""
     if not compared or rows[STANDS].all():
@@ -26,13 +27,16 @@ def with_conflicts_settled(
     repeated = rows.filter(pl.col(ENTRY).is_duplicated())
     contents = _contents(repeated, compared).hash_rows()
     keys = repeated.with_columns(_content=contents).filter(pl.col("_content").n_unique().over(ENTRY) > 1)[KEY]
+    # Rows that the balances show to be one, though their keys differ, are reworded and in no conflict.
+    reworded = repeated.filter(pl.col(KEY).n_unique().over(ENTRY) > 1)[KEY]
+    keys = keys.filter(~keys.is_in(reworded.implode()))
     suspects = rows.filter(pl.col(KEY).is_in(keys.implode()), pl.col(WHY).is_null()).sort(KEY, AT)
     records = suspects.select(AT, ENTRY, KEY, ORIGIN, FILE, ROW, LINE).to_dicts()
     for record, content in zip(records, _contents(suspects, compared).iter_rows(named=True), strict=True):
         own_fields = fields_of_file[file_origin(record[ORIGIN])]
         record["content"] = {name: value for name, value in content.items() if name in own_fields}
 
-    settling = _Settling(inquiry)
+    settling = _Settling(ask)
     for _, same in groupby(records, itemgetter(KEY)):
         settling.add(list(same))
     rows = with_values(rows, ENTRY, settling.entries)
@@ -49,8 +53,8 @@ def _differences(earlier: Record, later: Record) -> list[str]:
 
 
 class _Settling:
-    def __init__(self, inquiry: Inquiry) -> None:
-        self._inquiry = inquiry
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
         self.entries: dict[int, int] = {}  # by position
         self.left_out: dict[int, str] = {}  # by position, why
         self.standing: set[int] = set()
@@ -81,7 +85,7 @@ class _Settling:
             book[entry] = self._winner(book[entry], record) if entry in book else record
 
     def _winner(self, earlier: Record, later: Record) -> Record:
-        choice = self._inquiry.ask(_question(earlier, later), later[AT])
+        choice = self._ask(_question(earlier, later), later[AT])
         if choice == REPLACE:
             self.left_out[earlier[AT]] = f"the answer `{REPLACE}` to a conflict with {place_of(later)}"
             return later

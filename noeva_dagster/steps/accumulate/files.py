@@ -14,6 +14,7 @@ from noeva_dagster.state.succession import Arrived, replaced_files
 
 ROWS, NEW = ".rows", ".new"  # the files' rows, and those that were new to the book
 ASKED = ".asked"  # the rows that questions were about
+REPEATS = ".repeats"  # the rows for which another one stands
 
 
 class Listed(NamedTuple):
@@ -29,6 +30,7 @@ class File(NamedTuple):
     fingerprint: str
     share: RunFolder | None  # none for the run that is going
     arrival: int  # the first that brought it
+    is_whole: bool
 
 
 def listed_in(share: RunFolder) -> list[Listed]:
@@ -51,7 +53,9 @@ def stored_files(listings: Iterable[Listing]) -> dict[str, File]:
         for file in listing.files:
             if file.is_stored:
                 arrival = stored[file.origin].arrival if file.origin in stored else listing.arrival
-                stored[file.origin] = File(file.fingerprint, listing.share, arrival)
+                stored[file.origin] = File(file.fingerprint, listing.share, arrival, file.is_whole)
+            elif file.origin in stored:
+                stored[file.origin] = stored[file.origin]._replace(is_whole=file.is_whole)
     return stored
 
 

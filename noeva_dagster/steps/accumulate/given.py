@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.inquiry import Inquiry
 from noeva_dagster.model.questions import Question
 from noeva_dagster.model.records import IDENTITY, KEY, ORIGIN, ROW, WHY, Record, alike, digest, pick
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
-from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, keys_of, place_of, with_fields
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, keys_of, place_of, with_fields
 from noeva_dagster.steps.accumulate.files import NEW, ROWS, candidates
 
 WITHDRAWN, LEAVE = "withdrawn", "leave"
@@ -58,18 +60,21 @@ def compared_with_given(
 
     # Most rows that were given are still among those of their file, which tells their entry.
     found = rows.join(given, on=[KEY, ORIGIN, ROW], maintain_order="left")
-    is_repeated = pl.col(WHY).is_null() & ~pl.struct(ENTRY, WHY).is_first_distinct()
-    found = found.with_columns(
-        pl.when(is_repeated).then(pl.lit("another row that is the same")).otherwise(WHY).alias(WHY)
-    )
     left_out = found.filter(pl.col(WHY).is_not_null())
-    given_entries = found.filter(pl.col(WHY).is_null())[ENTRY]
-    new = rows.filter(STANDS, ~pl.col(ENTRY).is_in(given_entries.implode()))
+    booked = found.filter(pl.col(WHY).is_null())
+    new = rows.filter(STANDS, ~pl.col(ENTRY).is_in(booked[ENTRY].implode()))
 
-    # Any other was corrected since, or replaced. It counts for a row of the book that is the same.
-    moved = _numbered(given.join(rows, on=[KEY, ORIGIN, ROW], how="anti", maintain_order="left"))
-    new = _numbered(new).join(moved, on=[KEY, _TWIN], how="anti", maintain_order="left").drop(_TWIN)
-    return Comparison(new, left_out.sort(AT))
+    # Any other was corrected since, or has changed places with a twin. It counts for a row that is the same.
+    repeated = booked.filter(~pl.col(ENTRY).is_first_distinct())
+    lost = given.join(rows, on=[KEY, ORIGIN, ROW], how="anti", maintain_order="left")
+    if repeated.is_empty() and lost.is_empty():
+        return Comparison(new, left_out)
+    new, repeated = _numbered(new), _numbered(repeated)
+    doubled = repeated.join(new, on=[KEY, _TWIN], how="anti", maintain_order="left").drop(_TWIN)
+    doubled = doubled.with_columns(pl.lit("evidence that another row is the same").alias(WHY))
+    moved = _numbered(pl.concat([repeated.select(KEY), lost.select(KEY)]))
+    new = new.join(moved, on=[KEY, _TWIN], how="anti", maintain_order="left").drop(_TWIN)
+    return Comparison(new, pl.concat([left_out, doubled]))
 
 
 def with_replaced(rows: pl.DataFrame, replaced: pl.DataFrame, compared: Sequence[str]) -> pl.DataFrame:
@@ -86,14 +91,26 @@ def with_replaced(rows: pl.DataFrame, replaced: pl.DataFrame, compared: Sequence
 
     booked = contents(rows.filter(pl.col(WHY).is_null()))
     lost = contents(replaced).with_row_index(AT).join(booked, on=[KEY, _TWIN], how="anti", maintain_order="left")
-    gone = replaced[lost[AT]].with_row_index(AT, rows.height)
+    gone = replaced[lost[AT]].with_row_index(AT, rows[AT][-1] + 1 if rows.height else 0)
     gone = gone.with_columns(
         pl.col(AT).alias(ENTRY), pl.lit(False).alias(STANDS), pl.lit("a newer version of its file").alias(WHY)
     )
     return pl.concat([rows, gone], how="diagonal")
 
 
-def withdrawal(row: Record) -> Question:
+def without_replacements(comparison: Comparison, context: StepContext) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The new rows that may be given, and the records of the open questions about those that were withdrawn.
+
+    A row that takes the place of a delivered one waits, since the destination would otherwise have both.
+    """
+    withdrawn = comparison.withdrawn
+    inquiry = Inquiry(context, withdrawn.drop(*WORKING, RUN))
+    rows = enumerate(withdrawn.iter_rows(named=True))
+    waiting = [row[KEY] for position, row in rows if inquiry.ask(_withdrawal(row), position) is None]
+    return comparison.new.filter(~pl.col(KEY).is_in(waiting)), inquiry.refused()
+
+
+def _withdrawal(row: Record) -> Question:
     return Question(
         WITHDRAWN,
         about=digest(row[KEY], row[ORIGIN], str(row[ROW])),

@@ -1,11 +1,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Annotated, ClassVar, Literal
 
 import polars as pl
 from pydantic import Field
 
 from noeva_dagster.engine.context import RunContext, StepContext
-from noeva_dagster.engine.inquiry import Inquiry, close_earlier_inquiries
+from noeva_dagster.engine.inquiry import close_earlier_inquiries
 from noeva_dagster.engine.protocols import Asking, Remembering
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.formats.statements import OF_STATEMENT, is_pending
@@ -19,7 +20,6 @@ from noeva_dagster.model.records import (
     FILE,
     IDENTITY,
     KEY,
-    LINE,
     ORIGIN,
     PLACE,
     ROW,
@@ -28,7 +28,6 @@ from noeva_dagster.model.records import (
     Record,
     alike,
     digest,
-    fields_of,
     file_origin,
     identity_of,
     origin_of,
@@ -40,124 +39,118 @@ from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import DEPENDENT, LASTING, STEP, Shares
-from noeva_dagster.steps.accumulate import book, conflicts, given
-from noeva_dagster.steps.accumulate.book import EDGES, Evidence
-from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, keys_of, with_fields
+from noeva_dagster.steps.accumulate import conflicts, given, inherited, tracing
+from noeva_dagster.steps.accumulate.balances import Balances
+from noeva_dagster.steps.accumulate.booking import Booking
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, with_fields
+from noeva_dagster.steps.accumulate.exports import wording_fields
+from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import (
     ASKED,
     NEW,
+    REPEATS,
     ROWS,
     Listed,
     Listing,
-    candidates,
-    fields_by_file,
     file_origins,
     listed_in,
     replaced_in,
-    shares_of,
     stored_files,
-    stored_rows,
 )
+from noeva_dagster.steps.accumulate.lining import doubts
+from noeva_dagster.steps.reconcile.proof import ACCOUNT, AMOUNT, BALANCE, CLOSING, CURRENCY, DATE, OPENING, STATEMENT
+from noeva_dagster.steps.reconcile.step import Reconcile
 
 
 class Accumulate(Remembering, Asking):
-    """Keeps a book across runs from exports that overlap.
+    """Keeps a book across runs from exports that overlap, so that true twins stay and nothing doubles.
 
-    Of rows that are the `same`, it holds as many as the most that any one file had, so true twins stay and nothing
-    doubles. If they differ in another field, it asks which is right. A bank's holds, whose `status` is `pending`, never
-    enter it. The step reports how many rows were `new`.
+    After `reconcile` it tells movements apart by the bank's balances, ids and amounts, and keeps the first wording.
+    Otherwise it holds, of rows that are the `same`, as many as the most that one file had. What the evidence cannot
+    settle is a [question](guides/statements.md#questions). A bank's holds, whose `status` is `pending`, never enter
+    the book. The step reports how many rows were `new`.
     """
 
     action: Literal["accumulate"] = "accumulate"
-    same: Annotated[Names, Field(min_length=1)]
-    """The fields that make two rows the same, such as the account, date, amount and text. A row that lacks its date, or
-    without a date any of them, is refused."""
+    same: Annotated[Names, Field(min_length=1)] | None = None
+    """The fields that make two rows the same, such as an order's id. Not needed after `reconcile`. A row that lacks its
+    date, or without a date any of them, is refused."""
     replace: Literal["never", "file"] = "never"
     """When a file of the same name comes. `never` keeps all rows. `file` takes back those that only its earlier version
     had, once none of the new one is refused."""
     emit: Literal["all", "new"] = "all"
     """The whole book, or the rows that no other run has given."""
     running: Text = "balance"
-    """Where two files share only their edge day and have the same row on it, this field tells whether it is one row or
-    two, or else `opening` and `closing` do. With neither, it asks."""
+    """Without `reconcile`: the field with the balance after each row, which tells one row from two."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     questions: ClassVar = {
+        **doubts.CHOICES,
         conflicts.CONFLICT: conflicts.CHOICES,
-        book.TWIN: book.CHOICES,
         given.WITHDRAWN: given.CHOICES,
+        inherited.DOUBLED: inherited.CHOICES,
     }
     fixed = Remembering.fixed | {"emit"}
-    example = "{name: book, action: accumulate, same: [account, date, amount, description]}"
+    example = "{name: book, action: accumulate}"
 
     @property
     def gives_all(self) -> bool:
         return self.emit == "all"
 
     def check(self) -> None:
-        if len(set(self.same)) < len(self.same):
+        if self.same and len(set(self.same)) < len(self.same):
             raise OptionError("names a field twice", "same")
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run = context.run
+        shares = run.shares_of(self.name).by_arrival()
+        others = {arrival: share for arrival, share in shares.items() if arrival != run.arrival}
         inputs = alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
         arrived = pl.concat(inputs, how="diagonal").drop(KEY, strict=False)
-        own, refused, pending = self._booked(require_fields(arrived, self.same, "same"), context)
-        others = run.shares_of(self.name).by_arrival()
-        earlier = others.pop(run.arrival, None)
+        arrived = require_fields(arrived, self.same or (), "same")
+        fields = self._fields(arrived, shares.values(), context)
+        own, refused, pending = _booked(arrived, fields)
+
         listings = [Listing(arrival, share, listed_in(share)) for arrival, share in others.items()]
         listing = self._listing(own, listings, context)
         listings = sorted([*listings, listing], key=lambda each: each.arrival)
         files = stored_files(listings)
         replaced = {origin: files.pop(origin) for origin in self._replaced(listings) if origin in files}
+        reconcile = _reconcile_before(context)
+        balances = Balances(reconcile.name, replaced, context) if reconcile else None
 
-        like = None
-        withdrawn = own.clear()
+        booking = Booking(fields, files, own, shares, context)
         if self.gives_all:
-            notes = [share.note(STEP) for share in shares_of(files)]
-            run.memory.require_room_for_all(sum(note["height"] for note in notes), sum(note["size"] for note in notes))
+            booking.load_all()
+            rows = booking.rows
         else:
-            withdrawn = self._keyed(stored_rows(replaced, own, None))
-            like = self._touched([own, withdrawn], earlier, others.values())
-        rows = self._keyed(stored_rows(files, own, like))
-        if like is not None:
-            rows = rows.filter(pl.col(KEY).is_in(keys_of(like, self.same).implode()))
-        rows = rows.with_row_index(AT)
-
-        inquiry = Inquiry(context, rows.drop(AT, *EDGES, strict=False))
-        compared = self._compared(rows, context)
-        rows = book.with_entries(rows, inquiry)
-        rows = conflicts.with_conflicts_settled(rows, compared, fields_by_file(files, own), inquiry)
-        rows = given.with_replaced(rows, withdrawn.drop(EDGES, strict=False), compared)
-        comparison = given.compared_with_given(rows, others.values(), self.same, like)
-        new = comparison.new
-        late_inquiry = Inquiry(context, rows.drop(WORKING))
+            withdrawn = booking.keyed(replaced)
+            booking.load_near(withdrawn, balances.narrow_gaps if balances else ())
+            rows = given.with_replaced(booking.rows, withdrawn, booking.compared)
+        comparison = given.compared_with_given(rows, others.values(), fields.same, booking.like)
+        new, questions, asked = comparison.new, [booking.inquiry.refused()], [booking.asked_rows()]
         if not self.gives_all:
-            new = self._without_replacements(comparison, late_inquiry)
+            new, question_records = given.without_replacements(comparison, context)
+            questions.append(question_records)
+            asked.append(comparison.withdrawn)
+        note = self._note(listing, shares.get(run.arrival), context)
+        if balances:
+            findings, question_records = balances.checked(booking.lined)
+            note["findings"] = findings.as_note()
+            questions.append(question_records)
 
-        origin = origin_of(context.key, "" if self.gives_all else str(run.arrival), digest("book"))
+        own_places = own.select(ORIGIN, ROW)
+        if run.arrival in shares and not self.gives_all:
+            note[DEPENDENT] = new.join(own_places, on=[ORIGIN, ROW], how="anti").height > 0
         stored = own.filter(file_origins(own).is_in([each.origin for each in listing.files if each.is_stored]))
-        run.folder.save_records(self.name + ROWS, stored)
-        run.folder.save_records(self.name + NEW, pick(new, dict.fromkeys([*self.same, *IDENTITY])))
-        asked = sorted(inquiry.positions | late_inquiry.positions)
-        if asked:
-            run.folder.save_records(self.name + ASKED, pick(rows[asked], self.same))
-        is_own = own.select(ORIGIN, ROW)
-        note = {"files": listing.files, "origin": origin, "base": self._version(run), LASTING: True}
-        if earlier and not self.gives_all:
-            note[DEPENDENT] = new.join(is_own, on=[ORIGIN, ROW], how="anti").height > 0
         run.folder.save_note(self.name, note | {"height": stored.height, "size": int(stored.estimated_size())})
+        self._store(run.folder, fields, stored, rows, new, asked)
 
-        entries = rows.filter(STANDS)
-        entries = entries if entries[ENTRY].is_sorted() else entries.sort(ENTRY)
-        key = pl.format("{}#{}", KEY, pl.int_range(1, pl.len() + 1).over(KEY))
-        entries = entries.with_columns(key.alias(KEY))
-        passed = entries if self.gives_all else entries.filter(pl.col(AT).is_in(new[AT].implode()))
-        brought = passed.select(ORIGIN, ROW).join(is_own, on=[ORIGIN, ROW], how="semi").height
-        left_out = rows.filter(pl.col(WHY).is_not_null()).join(is_own, on=[ORIGIN, ROW], how="semi")
-        questions = [inquiry.refused(), late_inquiry.refused()]
+        passed = self._passed(rows, new)
+        brought = passed.select(ORIGIN, ROW).join(own_places, on=[ORIGIN, ROW], how="semi").height
+        left_out = rows.filter(pl.col(WHY).is_not_null()).join(own_places, on=[ORIGIN, ROW], how="semi")
         return Outcome(
-            passed.with_columns(pl.lit(origin, pl.Categorical).alias(ORIGIN)).drop(WORKING),
+            passed.with_columns(pl.lit(note["origin"], pl.Categorical).alias(ORIGIN)),
             [*refused, *questions],
             filtered=pending.height + left_out.height,
             merged=own.height - brought - left_out.height,
@@ -169,48 +162,71 @@ class Accumulate(Remembering, Asking):
             figures={"new": new.height},
         )
 
-    def _keyed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = with_fields(rows, self.same)
-        return rows.with_columns(keys_of(rows, self.same))
+    def _fields(self, arrived: pl.DataFrame, shares: Iterable[RunFolder], context: StepContext) -> BookFields:
+        reconcile = _reconcile_before(context)
+        proof = {name: name for name in (ACCOUNT, AMOUNT, OPENING, CLOSING)}
+        proof |= {BALANCE: self.running, DATE: "", CURRENCY: "", STATEMENT: ""}
+        proof = reconcile.proof_fields if reconcile else proof
+        same = self.same or [proof[ACCOUNT], CURRENCY, proof[DATE], proof[AMOUNT], "description"]
+        for name in same:
+            if name in arrived.columns and arrived.schema[name].is_nested():
+                raise StepError(f"`{name}` is a list, which cannot tell whether two rows are the same")
+
+        # A run without rows does not show the fields' types, and must still make the same book.
+        schemas = chain([arrived.schema] if arrived.height else [], _stored_schemas(shares))
+        schema = next(schemas, arrived.schema)
+        date = next((name for name in (proof[DATE], *same) if schema.get(name) in (pl.Date, pl.Datetime)), None)
+        if date is None and self.same is None and arrived.height:
+            raise StepError(
+                f"give `{proof[DATE]}` the type `date` in a step before this one, or name the fields in `same`"
+            )
+        of_files = {*_file_fields(context), STATEMENT, proof[OPENING], proof[CLOSING], proof[BALANCE]}
+        return BookFields(
+            same=same,
+            date=date,
+            proof=proof | {DATE: date or ""},
+            is_proved=reconcile is not None,
+            of_files=frozenset(of_files - {proof[ACCOUNT], CURRENCY}),
+            has_holds=reconcile is not None or _file_fields(context) >= set(OF_STATEMENT),
+        )
 
     def _replaced(self, listings: Sequence[Listing]) -> list[str]:
         return sorted(replaced_in(listings)) if self.replace == "file" else []
 
-    def _compared(self, rows: pl.DataFrame, context: StepContext) -> list[str]:
-        """The fields in which two rows that are the same must agree: all but those that say something of the file."""
-        of_files = {*_file_fields(context), "statement", "opening", "closing", self.running} - {"account", "currency"}
-        return [name for name in fields_of(rows) if name not in {*self.same, *of_files, *EDGES, AT}]
+    def _note(self, listing: Listing, earlier: RunFolder | None, context: StepContext) -> Record:
+        arrival = "" if self.gives_all else str(context.run.arrival)
+        return {
+            "files": listing.files,
+            "origin": origin_of(context.key, arrival, digest("book")),
+            "base": self._version(context.run),
+            inherited.INHERITED: inherited.inherited_fields(earlier) if earlier else None,
+            LASTING: True,
+        }
 
-    def _without_replacements(self, comparison: given.Comparison, inquiry: Inquiry) -> pl.DataFrame:
-        """A row that takes the place of a delivered one waits, since the destination would otherwise have both."""
-        waiting = [
-            row[KEY]
-            for row in comparison.withdrawn.iter_rows(named=True)
-            if inquiry.ask(given.withdrawal(row), row[AT]) is None
-        ]
-        return comparison.new.filter(~pl.col(KEY).is_in(waiting))
+    def _store(
+        self,
+        folder: RunFolder,
+        fields: BookFields,
+        stored: pl.DataFrame,
+        rows: pl.DataFrame,
+        new: pl.DataFrame,
+        asked: Sequence[pl.DataFrame],
+    ) -> None:
+        names = fields.identifying
+        folder.save_records(self.name + ROWS, stored)
+        folder.save_records(self.name + NEW, pick(with_fields(new, names), dict.fromkeys([*names, *IDENTITY])))
+        if any(part.height for part in asked):
+            parts = alike([pick(with_fields(part, names), names) for part in asked])
+            folder.save_records(self.name + ASKED, pl.concat(parts))
+        if not rows[STANDS].all():
+            folder.save_records(self.name + REPEATS, tracing.repeats(rows, wording_fields(rows, fields)))
 
-    def _booked(
-        self, arrived: pl.DataFrame, context: StepContext
-    ) -> tuple[pl.DataFrame, list[pl.DataFrame], pl.DataFrame]:
-        """The rows for the book, the refused ones, and a bank's holds."""
-        for name in self.same:
-            if arrived.schema[name].is_nested():
-                raise StepError(f"`same` names `{name}`, which is a list")
-        pending = is_pending(arrived) & _is_from_a_bank(context)
-        rows, refused = arrived.filter(~pending), list[pl.DataFrame]()
-        date = next((name for name in self.same if arrived.schema[name] in (pl.Date, pl.Datetime)), None)
-        for name in [date] if date else self.same:
-            if (lacks := is_missing(key_of([rows[name]]))).any():
-                cause = "missing, and `accumulate` needs it"
-                errors = pl.concat_list(pl.struct(field=pl.lit(name), message=pl.lit(cause)))
-                why = fault("invalid_record", pl.lit(f"{name}: {cause}"), pl.lit(None), errors=errors)
-                rows, refused = rows.filter(~lacks), [*refused, rows.filter(lacks).with_columns(why)]
-        return (
-            book.with_edges(rows, Evidence(date, "account", "opening", "closing", self.running)),
-            refused,
-            arrived.filter(pending),
-        )
+    def _passed(self, rows: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+        """Each with a key that stays with it from run to run."""
+        entries = rows.filter(STANDS)
+        entries = entries if entries[ENTRY].is_sorted() else entries.sort(ENTRY)
+        entries = entries.with_columns(pl.format("{}#{}", KEY, pl.int_range(1, pl.len() + 1).over(KEY)).alias(KEY))
+        return (entries if self.gives_all else entries.filter(pl.col(AT).is_in(new[AT].implode()))).drop(WORKING)
 
     def _listing(self, own: pl.DataFrame, others: Sequence[Listing], context: StepContext) -> Listing:
         """What this run says of its own files."""
@@ -236,16 +252,6 @@ class Accumulate(Remembering, Asking):
                 files.append(Listed(origin, origin not in flawed, fingerprint, is_stored))
         return Listing(arrival, None, files)
 
-    def _touched(
-        self, own: Sequence[pl.DataFrame], earlier: RunFolder | None, others: Iterable[RunFolder]
-    ) -> pl.DataFrame:
-        """Besides its own rows, a run answers for those that were asked about, and for what its arrival gave before."""
-        parts = [*own, *(share.records(STEP + ASKED) for share in others if share.has_records(STEP + ASKED))]
-        if earlier:
-            parts.append(given.given_by(earlier, self.same, None))
-            parts += [earlier.records(STEP + ASKED)] if earlier.has_records(STEP + ASKED) else []
-        return pl.concat(alike([pick(with_fields(rows, self.same), self.same) for rows in parts]))
-
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         super().commit(run, operations, delivered)
         close_earlier_inquiries(run, operations, self.name)
@@ -265,17 +271,25 @@ class Accumulate(Remembering, Asking):
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
         return {run.folder.note(self.name)["origin"]: SourceFile(run.key_of(self.name), "", replaces=True)}
 
-    def _same_as(self, record: Record, rows: pl.LazyFrame) -> pl.DataFrame:
-        schema = rows.collect_schema()
-        like = pl.DataFrame([pl.Series(name, [record.get(name)], schema.get(name), strict=False) for name in self.same])
-        found = with_fields(candidates(rows, like), self.same)
-        return found.filter(keys_of(found, self.same) == keys_of(like, self.same)[0])
-
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
-        if folder.has_records(self.name):
-            same = self._same_as(record, folder.scan(self.name))
-            itself = same.filter(pl.col(FILE) == record[FILE], pl.col(ROW) == record[ROW])
-            yield self.name, itself if itself.height else same.head(1)
+        if not folder.has_records(self.name):
+            return
+        book = folder.scan(self.name)
+        file, row = record[FILE], record[ROW]
+        repeats = self._repeats(folder, pl.col(FILE) == file, pl.col(ROW) == row)
+        if repeats.height:
+            file, row = repeats[tracing.ENTRY_FILE][-1], repeats[tracing.ENTRY_ROW][-1]
+        there = book.filter(pl.col(FILE) == file, pl.col(ROW) == row).collect()
+        # Two versions of a file have the same name, and so may have different rows in one place.
+        if there.height != 1 and self.same:
+            same = tracing.same_as(record, book, self.same)
+            itself = same.filter(pl.col(FILE) == file, pl.col(ROW) == row)
+            there = itself if itself.height else same
+        yield self.name, there.tail(1)
+
+    def _repeats(self, folder: RunFolder, *conditions: pl.Expr) -> pl.DataFrame:
+        stream = self.name + REPEATS
+        return folder.scan(stream).filter(*conditions).collect() if folder.has_records(stream) else pl.DataFrame()
 
     def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
         others = [folder.scan(name) for name in (self.name, self.name + DROPPED_STREAM) if folder.has_records(name)]
@@ -287,25 +301,51 @@ class Accumulate(Remembering, Asking):
         return given
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
-        stored = [share.scan(STEP + ROWS) for share in shares.by_arrival().values()]
-        found = pl.concat(
-            self._same_as(record, rows).select(PLACE) for rows in (*stored, folder.scan(self.name + ROWS))
-        )
-        lines = found.unique(maintain_order=True).group_by(FILE, maintain_order=True).agg(pl.col(LINE).drop_nulls())
-        places = (
-            f"{file} (line {', '.join(map(str, numbers))})" if numbers else file for file, numbers in lines.iter_rows()
-        )
-        return f"in the book, from {' and '.join(places)}"
+        file, row = record[FILE], record[ROW]
+        as_repeat = self._repeats(folder, pl.col(FILE) == file, pl.col(ROW) == row)
+        places = []
+        if as_repeat.height and record.get(KEY) is None:
+            file, row = as_repeat[tracing.ENTRY_FILE][-1], as_repeat[tracing.ENTRY_ROW][-1]
+        if self.same:
+            stored = [
+                *(share.scan(STEP + ROWS) for share in shares.by_arrival().values()),
+                folder.scan(self.name + ROWS),
+            ]
+            places += [tracing.same_as(record, rows, self.same).select(PLACE) for rows in stored]
+        if (file, row) != (record[FILE], record[ROW]):
+            places.insert(0, pl.DataFrame([{FILE: file, ROW: row}], IDENTITY))
+        places.append(pl.DataFrame([{name: record.get(name) for name in PLACE}], IDENTITY))
+        places.append(self._repeats(folder, pl.col(tracing.ENTRY_FILE) == file, pl.col(tracing.ENTRY_ROW) == row))
+        return f"in the book, from {tracing.in_words(pl.concat(places, how='diagonal'))}"
+
+
+def _booked(arrived: pl.DataFrame, fields: BookFields) -> tuple[pl.DataFrame, list[pl.DataFrame], pl.DataFrame]:
+    """The rows for the book, the refused ones, and a bank's holds."""
+    pending = is_pending(arrived) & fields.has_holds
+    rows, refused = arrived.filter(~pending), list[pl.DataFrame]()
+    required = [fields.date] if fields.date else fields.same
+    for name in required if rows.height else ():
+        lacks = is_missing(key_of([rows[name]]) if rows.schema[name] == pl.String else rows[name])
+        if lacks.any():
+            cause = "missing, and `accumulate` needs it"
+            errors = pl.concat_list(pl.struct(field=pl.lit(name), message=pl.lit(cause)))
+            why = fault("invalid_record", pl.lit(f"{name}: {cause}"), pl.lit(None), errors=errors)
+            refused.append(rows.filter(lacks).with_columns(why))
+            rows = rows.filter(~lacks)
+    return rows, refused, arrived.filter(pending)
+
+
+def _stored_schemas(shares: Iterable[RunFolder]) -> Iterator[pl.Schema]:
+    """Of the shares that have rows, the latest first."""
+    for share in reversed(list(shares)):
+        if share.note(STEP)["height"]:
+            yield share.scan(STEP + ROWS).collect_schema()
+
+
+def _reconcile_before(context: StepContext) -> Reconcile | None:
+    return next((step for step in context.position.steps_before if isinstance(step, Reconcile)), None)
 
 
 def _file_fields(context: StepContext) -> set[str]:
     notes = map(context.run.folder.note, context.position.parsers)
     return {name for note in notes for name in note.get("file_fields", ())}
-
-
-def _is_from_a_bank(context: StepContext) -> bool:
-    """Whether the rows were read from statements, or proved as such."""
-    steps = {name for lineage in context.position.lineages.values() for name in lineage}
-    reports = map(context.run.folder.report, steps)
-    is_proved = any(report and report.action == "reconcile" for report in reports)
-    return is_proved or _file_fields(context) >= set(OF_STATEMENT)

@@ -8,21 +8,25 @@ from noeva_dagster.formats.statements import is_pending
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import IDENTITY
 from noeva_dagster.steps.parse.layouts import LAYOUT
-from noeva_dagster.steps.reconcile.proof import ACCOUNT, AMOUNT, BALANCE, CLOSING, DATE, OPENING
+from noeva_dagster.steps.reconcile.proof import ACCOUNT, DATE, MONEY
 
-_MONEY = (AMOUNT, OPENING, CLOSING, BALANCE)
+
+def is_exact(values: pl.Series) -> bool:
+    return values.dtype.is_decimal() or values.dtype.is_integer()
 
 
 def for_proof(records: pl.DataFrame, fields: Mapping[str, str]) -> pl.DataFrame:
     """`fields` has the field for each of the proof's columns. One that the records lack is missing in each row."""
     named = {name: records[field] for name, field in fields.items() if field in records.columns}
-    amounts = [named[name] for name in _MONEY if name in named and named[name].count()]
-    for values in (each for each in amounts if not (each.dtype.is_decimal() or each.dtype.is_integer())):
-        raise StepError(f"`{values.name}` is no exact number; give it `type: decimal` in a `validate` step before this")
+    amounts = [named[name] for name in MONEY if name in named and named[name].count()]
+    for values in amounts:
+        if not is_exact(values):
+            advice = "give it `type: decimal` in a `validate` step before this"
+            raise StepError(f"`{values.name}` is no exact number; {advice}")
     if DATE in named and named[DATE].dtype not in (pl.Date, pl.Datetime):
         del named[DATE]  # statements then follow each other by their balances alone
     money = pl.Decimal(38, max((getattr(each.dtype, "scale", 0) for each in amounts), default=2))
-    types = dict.fromkeys(fields, pl.String) | dict.fromkeys(_MONEY, money) | {DATE: pl.Date}
+    types = dict.fromkeys(fields, pl.String) | dict.fromkeys(MONEY, money) | {DATE: pl.Date}
     columns = {name: pl.lit(named.get(name)).cast(dtype) for name, dtype in types.items()}
     if LAYOUT in records.columns:
         columns[ACCOUNT] = columns[ACCOUNT].fill_null(records[LAYOUT])

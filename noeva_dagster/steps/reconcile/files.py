@@ -1,14 +1,20 @@
 """What `reconcile` needs of each file besides its rows: its sections, and the rows that were refused on the way."""
 
-from bisect import bisect_right
+import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 
 import polars as pl
 
 from noeva_dagster.contracts.contract import as_far_as_typed
 from noeva_dagster.engine.context import StepContext
+from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import StepError
+from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import ORIGIN, ROW, SECTIONS_STREAM, Record
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.dead_letters import UNREADABLE
@@ -38,6 +44,14 @@ def whole_files(batches: Batches, context: StepContext) -> Iterator[pl.DataFrame
     yield pl.concat(waiting)
 
 
+@dataclass(frozen=True)
+class RefusedRow:
+    step: str
+    row: int
+    line: int | None
+    record: str  # JSON
+
+
 class FileFacts:
     def __init__(self, context: StepContext) -> None:
         folder, position = context.run.folder, context.position
@@ -51,21 +65,44 @@ class FileFacts:
                 self.sections[section[ORIGIN]].append(section)
         self._starts = {origin: [each[ROW] for each in own] for origin, own in self.sections.items()}
         self._letters = context.letters_upstream()
+        self._contracts = position.contracts
+        self._refused_by_origin: dict[str, list[RefusedRow]] = {}  # of the last file that was asked for
 
     def section_at(self, origin: str, row: int | None) -> Record | None:
         at = bisect_right(self._starts.get(origin, ()), row or 0)
         return self.sections[origin][at - 1] if at else None
 
-    def refused_in(self, origin: str, row: int | None) -> list[tuple[str, int | None]]:
-        """The step and line of each refused row in the section that has this one."""
+    def refused_in(self, origin: str, row: int | None) -> list[RefusedRow]:
+        """Those in the section that has this row."""
         starts = self._starts.get(origin, [])
         at = bisect_right(starts, row or 0)
         first, end = starts[at - 1] if at else 0, starts[at] if at < len(starts) else _END
-        wanted = (
-            (pl.col(ORIGIN) == origin) & pl.col("row").is_between(first, end, "left") & (pl.col("code") != UNREADABLE)
-        )
-        return [
-            (step, line)
-            for step, letters in self._letters.items()
-            for line in letters.filter(wanted).select("line").collect()["line"]
-        ]
+        refused = self._refused(origin) if origin in self._flawed else []
+        start, stop = (bisect_left(refused, bound, key=lambda each: each.row) for bound in (first, end))
+        return refused[start:stop]
+
+    @cached_property
+    def _flawed(self) -> set[str]:
+        origins = (letters.select(pl.col(ORIGIN).unique()).collect()[ORIGIN] for letters in self._letters.values())
+        return {origin for own in origins for origin in own}
+
+    def _refused(self, origin: str) -> list[RefusedRow]:
+        if origin not in self._refused_by_origin:
+            wanted = (pl.col(ORIGIN) == origin) & pl.col("row").is_not_null() & (pl.col("code") != UNREADABLE)
+            found = [
+                RefusedRow(step, *values)
+                for step, letters in self._letters.items()
+                for values in letters.filter(wanted).select("row", "line", "record").collect().iter_rows()
+            ]
+            self._refused_by_origin = {origin: sorted(found, key=lambda each: each.row)}
+        return self._refused_by_origin[origin]
+
+    def number_in(self, refused: RefusedRow, field: str) -> Decimal | None:
+        """That field of a refused row, if it can be read."""
+        values = {name: as_text(value) for name, value in read_json(refused.record).items()}
+        table = pl.DataFrame([values])
+        for fields in self._contracts:
+            table = as_far_as_typed(table, {field: fields[field]}) if field in fields and table.width else table
+        value = table[field][0] if field in table.columns else None
+        is_plain = isinstance(value, str) and re.fullmatch(r"-?\d+\.\d\d", value)
+        return Decimal(value) if is_plain or isinstance(value, Decimal | int) else None

@@ -13,6 +13,7 @@ from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW, Record
 
 ACCOUNT, STATEMENT, CURRENCY, OPENING, CLOSING = "account", "statement", "currency", "opening", "closing"
 AMOUNT, DATE, BALANCE, IS_BOOKED = "amount", "date", "balance", "is_booked"
+MONEY = (AMOUNT, OPENING, CLOSING, BALANCE)
 NUMBER = "number"  # of the statement, among these rows
 _SHOWN = 3  # lines that may be at fault
 _KEPT = 100  # balances of a statement's last day
@@ -37,6 +38,7 @@ def summed(rows: pl.DataFrame) -> pl.DataFrame:
         movements = movements.with_columns(pl.when(booked).then(pl.col(AMOUNT, DATE, CURRENCY)).name.keep())
     totals = movements.group_by(NUMBER).agg(
         pl.min("first", ROW, LINE),
+        last_row=pl.max(ROW),
         total=pl.sum(AMOUNT),
         lacking=booked.sum() - pl.col(AMOUNT).count(),
         first_day=pl.min(DATE),
@@ -92,6 +94,25 @@ def running_balances(rows: pl.DataFrame) -> dict[int, Running]:
             if number not in found or own.breaks - forwards / 2 < found[number].breaks:
                 found[number] = own
     return found
+
+
+def balances_of(statement: Record, running: Running | None) -> tuple[Decimal | None, Decimal | None]:
+    """Its opening and its closing balance. One that is not stated follows from the others."""
+    opening, closing = statement[OPENING], statement[CLOSING]
+    if running:
+        return running.opening if opening is None else opening, running.closing if closing is None else closing
+    if opening is None and closing is not None:
+        return closing - statement["total"], closing
+    if closing is None and opening is not None:
+        return opening, opening + statement["total"]
+    return opening, closing
+
+
+def proves_itself(statement: Record, running: Running | None) -> bool:
+    """That takes two balances. With one, only the statement before it can."""
+    stated = sum(statement[name] is not None for name in (OPENING, CLOSING))
+    on_rows = running.balances if running else 0
+    return stated == 2 or on_rows > 1 or (on_rows == 1 and statement[OPENING] is not None)
 
 
 class Verdict(NamedTuple):
@@ -163,3 +184,9 @@ def last_balances(rows: pl.DataFrame, statements: pl.DataFrame) -> dict[int, lis
     amounts = pl.col(AMOUNT)
     sums = last.group_by(NUMBER).agg(amounts.head(_KEPT).cum_sum(), rest=amounts.tail(_KEPT).reverse().cum_sum())
     return {number: [*first, *rest] for number, first, rest in sums.collect().iter_rows()}
+
+
+def day_totals(rows: pl.DataFrame) -> dict[int, list[Decimal]]:
+    """For each statement, what its rows add up to by the end of each day."""
+    days = rows.lazy().filter(IS_BOOKED).group_by(NUMBER, DATE).agg(pl.sum(AMOUNT)).sort(NUMBER, DATE)
+    return dict(days.group_by(NUMBER).agg(pl.col(AMOUNT).cum_sum()).collect().iter_rows())

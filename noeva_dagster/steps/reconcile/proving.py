@@ -1,7 +1,8 @@
 """Judges the statements of some files: which rows pass, which dead letters there are, and what is remembered."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +11,7 @@ import polars as pl
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.engine.streams import StreamWriter
+from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
     END,
@@ -49,15 +51,15 @@ class Proving:
 
     def __init__(self, fields: Mapping[str, str], context: StepContext, empty: pl.DataFrame) -> None:
         """`fields` has the field for each of the proof's columns."""
-        self._fields, self._context, self._empty, self._files = fields, context, empty, FileFacts(context)
+        self._fields, self._context, self._empty, self._files = dict(fields), context, empty, FileFacts(context)
         self._met: set[tuple[str, int, int]] = set()  # sections
         self.held = StreamWriter(context.run.streams, context.report.name + HELD_STREAM)
         self.known: list[Statement] = []
-        self.unproved = Counter[str]()
+        self._sections = {_place(each): each for own in self._files.sections.values() for each in own}
 
     def outcome(self, records: pl.DataFrame) -> Outcome:
         if records.is_empty():
-            return Outcome(records, records_in=0, figures=dict.fromkeys(("proved", "unproved", "held"), 0))
+            return Outcome(records, records_in=0, figures={"held": 0})
         rows = proof.numbered(for_proof(records, self._fields))
         statements, outcome = self._judged(proof.summed(rows), rows)
         passes = rows[NUMBER].is_in(statements.filter(~pl.col("is_held"))[NUMBER].implode())
@@ -77,15 +79,13 @@ class Proving:
             merged=held.height - int(statements["is_held"].sum()),
             records_in=records.height,
             selection=Selection(passes.arg_true(), changed),
-            figures=outcome.figures | {"held": held.height},
+            figures={"held": held.height},
         )
 
     def of_statements_without_rows(self) -> Iterator[Outcome]:
         """It gives no outcome but for a dead letter, which then counts as a record."""
         sections = (each for own in self._files.sections.values() for each in own if _place(each) not in self._met)
-        wanted = [
-            each for each in sections if all(_is_amount(each.get(self._fields[name])) for name in (OPENING, CLOSING))
-        ]
+        wanted = [each for each in sections if _is_amount(each.get(self._fields[CLOSING]))]
         if not wanted:
             return
         names = [
@@ -100,7 +100,7 @@ class Proving:
         )
         rows = for_proof(table, self._fields).with_columns(is_booked=False).with_row_index(NUMBER)
         _, outcome = self._judged(proof.summed(rows), rows)
-        yield Outcome(self._empty, outcome.refused, records_in=sum(map(len, outcome.refused)), figures=outcome.figures)
+        yield Outcome(self._empty, outcome.refused, records_in=sum(map(len, outcome.refused)))
 
     def _judged(self, statements: pl.DataFrame, rows: pl.DataFrame) -> tuple[pl.DataFrame, Outcome]:
         statements = statements.with_columns(
@@ -111,18 +111,15 @@ class Proving:
         statements = self._context.corrected(statements)
         running = proof.running_balances(rows) if rows[BALANCE].count() else {}
         last_sums, faults, lines = proof.last_balances(rows, statements), {}, statements[LINE].to_list()
-        figures = {"proved": 0, "unproved": 0}
+        day_totals = proof.day_totals(rows)
         for at, statement in enumerate(statements.iter_rows(named=True)):
             self._add_section(statement)
             own = running.get(statement[NUMBER])
-            if flaw := proof.flaw_of(statement, own):
+            flaw = proof.flaw_of(statement, own) or self._unproved_row(statement, own)
+            if flaw:
                 faults[at], lines[at] = self._fault(flaw, statement, rows), flaw.line or lines[at]
-            elif None not in (statement[OPENING], statement[CLOSING]) or (own and own.balances > 1):
-                figures["proved"] += 1
-            else:
-                figures["unproved"] += 1
-                self.unproved[statement[FILE]] += 1
-            self._remember(statement, own, last_sums.get(statement[NUMBER], []), is_held=flaw is not None)
+            sums = _Sums(day_totals.get(statement[NUMBER], []), last_sums.get(statement[NUMBER], []))
+            self._remember(statement, own, sums, is_held=flaw is not None)
         shown = statements.select(
             ACCOUNT,
             STATEMENT,
@@ -135,17 +132,39 @@ class Proving:
             pl.Series(LINE, lines, pl.UInt32),
         )
         is_held = pl.int_range(pl.len()).is_in(list(faults))
-        return statements.with_columns(is_held=is_held), Outcome(
-            self._empty, [refuse_each(shown, faults)], figures=figures
+        return statements.with_columns(is_held=is_held), Outcome(self._empty, [refuse_each(shown, faults)])
+
+    def _unproved_row(self, statement: Record, running: proof.Running | None) -> proof.Verdict | None:
+        """Without a balance on either side of it, a refused row breaks no sum. The statement lacks it all the same."""
+        stated = [statement[name] is not None for name in (OPENING, CLOSING)]
+        if all(stated) or not (running or any(stated)):
+            return None
+        refused = self._files.refused_in(statement[ORIGIN], statement[ROW])
+        if running:
+            refused = [each for each in refused if not statement[ROW] < each.row < statement["last_row"]]
+        accounts = (None, "", statement[ACCOUNT])
+        refused = [each for each in refused if read_json(each.record).get(self._fields[ACCOUNT]) in accounts]
+        if not refused:
+            return None
+        row = refused[0]
+        found = (
+            f"`{row.step}` refused the row on line {row.line}" if row.line else f"`{row.step}` refused row {row.row}"
         )
+        balance = self._files.number_in(row, self._fields[BALANCE])
+        if (
+            running
+            and balance is not None
+            and len(refused) == 1
+            and running.is_newest_first == (row.row < statement[ROW])
+        ):
+            found += f". By its balance it must have the amount {balance - running.closing}"
+        return proof.Verdict("a refused row lies outside what the balances prove", found, line=row.line)
 
     def _add_section(self, statement: Record) -> None:
         """What its file says of it."""
-        origin = statement[ORIGIN]
-        own = self._files.sections.get(origin, [])
         is_empty = statement["first_day"] is None and statement["total"] == 0
-        exact = next((each for each in own if is_empty and _place(each) == _place(statement)), None)
-        if section := exact or self._files.section_at(origin, statement[ROW]):
+        exact = self._sections.get(_place(statement)) if is_empty else None
+        if section := exact or self._files.section_at(statement[ORIGIN], statement[ROW]):
             self._met.add(_place(section))
             statement["currencies"] = sorted({*statement["currencies"], *as_text(section.get(CURRENCY)).split()})
             statement["first_day"] = statement["first_day"] or section.get(END) or section.get(START) or None
@@ -154,29 +173,49 @@ class Proving:
     def _fault(self, flaw: proof.Verdict, statement: Record, rows: pl.DataFrame) -> Record:
         sentences = {flaw.found: [flaw.line]}
         if flaw.difference is not None:
-            refused = self._files.refused_in(statement[ORIGIN], statement[ROW])
+            refused = [(each.step, each.line) for each in self._files.refused_in(statement[ORIGIN], statement[ROW])]
             sentences |= proof.explanations(flaw.difference, rows.filter(pl.col(NUMBER) == statement[NUMBER]), refused)
         details: Record = {"difference": as_text(flaw.difference) or None, "movements": as_text(statement["total"])}
         details["lines"] = sorted({line for lines in sentences.values() for line in lines if line})
         fault = one_fault(UNRECONCILED, flaw.cause, ". ".join(sentences), details=details)
         return fault | {"message": f"{flaw.cause}: {fault['found']}"}
 
-    def _remember(
-        self, statement: Record, running: proof.Running | None, sums: list[Decimal | None], is_held: bool
-    ) -> None:
-        opening, closing = (
-            statement[name] if statement[name] is not None else running and getattr(running, name)
-            for name in (OPENING, CLOSING)
-        )
+    def _remember(self, statement: Record, running: proof.Running | None, sums: "_Sums", is_held: bool) -> None:
+        opening, closing = proof.balances_of(statement, running)
+        day_balances, last_balances = set(), set()
         if opening is not None and closing is not None:
-            days = [as_text(statement[name]) or None for name in ("first_day", "last_day")]
-            balances = sorted({str(closing - each) for each in sums if each is not None})
-            place = statement[ORIGIN], statement[FILE], statement[ACCOUNT] or "", "".join(statement["currencies"][:1])
-            self.known.append(
-                Statement(
-                    *place, days[0], days[1], str(opening), str(closing), balances, is_held, self._context.run.arrival
-                )
-            )
+            day_balances = {str(opening + total) for total in sums.by_day}
+            last_balances = {str(closing - total) for total in sums.of_last_day if total is not None}
+        known = Statement(
+            origin=statement[ORIGIN],
+            file=statement[FILE],
+            account=statement[ACCOUNT] or "",
+            currency="".join(statement["currencies"][:1]),
+            first_day=_as_day(statement["first_day"]),
+            last_day=_as_day(statement["last_day"]),
+            opening=None if opening is None else str(opening),
+            closing=None if closing is None else str(closing),
+            last_balances=sorted(last_balances),
+            is_held=is_held,
+            arrival=self._context.run.arrival,
+            day_balances=sorted(day_balances),
+            is_unproved=not proof.proves_itself(statement, running),
+        )
+        self.known.append(known)
+
+
+@dataclass(frozen=True)
+class _Sums:
+    by_day: list[Decimal]
+    of_last_day: list[Decimal | None]
+
+
+def _as_day(value: object) -> str | None:
+    """A section's day is as its file has it, and may be no date."""
+    try:
+        return date.fromisoformat(as_text(value)).isoformat()
+    except ValueError:
+        return None
 
 
 def _place(section: Record) -> tuple[str, int, int]:

@@ -1,20 +1,24 @@
-from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Literal
+
+import polars as pl
 
 from noeva_dagster.engine.context import RunContext, StepContext
-from noeva_dagster.engine.protocols import Stateful
+from noeva_dagster.engine.inquiry import close_earlier_inquiries
+from noeva_dagster.engine.protocols import Asking, Stateful
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import counted
 from noeva_dagster.model.options import Text
-from noeva_dagster.model.records import (
-    Kind,
-    require_fields,
-)
+from noeva_dagster.model.records import Kind, require_fields
+from noeva_dagster.state import gaps
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.operations import Operations
-from noeva_dagster.state.statements import Statement, Statements, by_account, gaps_in
+from noeva_dagster.state.statements import Statement, Statements
+from noeva_dagster.steps.reconcile.accounts import HELD, PROVED, BookFindings, accounts_of, may_be_bridged
+from noeva_dagster.steps.reconcile.columns import is_exact
 from noeva_dagster.steps.reconcile.files import whole_files
+from noeva_dagster.steps.reconcile.gaps import ask_about, noted_statements, statements_as_of, waiting_files_as_of
 from noeva_dagster.steps.reconcile.proof import (
     ACCOUNT,
     AMOUNT,
@@ -28,18 +32,19 @@ from noeva_dagster.steps.reconcile.proof import (
 from noeva_dagster.steps.reconcile.proving import Proving
 
 
-class Reconcile(Stateful):
+class Reconcile(Stateful, Asking):
     """Proves each statement: its opening balance and its booked movements give its closing one, in one currency.
 
     A statement is the rows of one file with the same account, `statement`, opening and closing. One that does not add
-    up is held whole: it is one dead letter, and its other rows count as merged. One without balances passes with a
-    warning. The step remembers what it proved, and while an account has a gap between two statements, runs are
-    `partial`. It reports `proved`, `unproved`, `held` (rows) and `gaps`.
+    up is held whole: it is one dead letter, and its other rows count as merged. One with a single balance is proved
+    from the statement before it, and one with none passes as `unproved`. The step remembers them all, and asks about
+    each gap between two. It reports `proved`, `unproved`, `held` (rows) and `gaps`.
     """
 
     action: Literal["reconcile"] = "reconcile"
-    running: Text | None = None
-    """A field with the balance after each row, oldest or newest first. Each row's is then proved too."""
+    running: Text | None = "balance"
+    """The field with the balance after each row, oldest or newest first. Each row's is then proved too. The default
+    applies if the rows have such a number. `null` turns it off."""
     amount: Text = "amount"
     """The field of each movement, with its sign."""
     opening: Text = "opening"
@@ -52,7 +57,8 @@ class Reconcile(Stateful):
     """The field that puts statements in order."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
-    example = "{name: proved, action: reconcile, running: balance}"
+    questions: ClassVar = {gaps.GAP: gaps.CHOICES}
+    example = "{name: proved, action: reconcile}"
 
     @property
     def proof_fields(self) -> dict[str, str]:
@@ -61,29 +67,51 @@ class Reconcile(Stateful):
         return fields | {ACCOUNT: self.account, DATE: self.date, CURRENCY: CURRENCY, STATEMENT: STATEMENT}
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
-        work = Proving(self.proof_fields, context, batches.empty)
+        fields = self.proof_fields
+        running = batches.empty.get_column(fields[BALANCE], default=None)
+        if "running" not in self.model_fields_set and not (running is not None and is_exact(running)):
+            fields[BALANCE] = ""
+        work = Proving(fields, context, batches.empty)
         for records in whole_files(batches, context):
-            for option in {"amount", *self.model_fields_set} & {"running", *self.proof_fields}:
+            for option in {"amount", *self.model_fields_set} & {"running", *fields}:
                 require_fields(records, filter(None, [getattr(self, option)]), option)
             yield work.outcome(records)
         yield from work.of_statements_without_rows()
         work.held.close()
-        context.run.folder.save_note(self.name, {"statements": [asdict(each) for each in work.known]})
-        for file, count in work.unproved.items():
-            context.warn(
-                f"{file}: {counted(count, 'statement')} passed unproved, for lack of an opening and a closing balance"
-            )
-        context.report.gaps = 0 if context.run.is_part else self._warn_of_gaps(work.known, context)
+        context.run.folder.save_note(self.name, {"statements": [vars(each) for each in work.known]})
+        questions = self._check_accounts(work.known, context)
+        if questions.height:
+            yield Outcome(batches.empty, [questions], records_in=questions.height)
 
-    def _warn_of_gaps(self, own: list[Statement], context: StepContext) -> int:
-        run = context.run
-        remembered = Statements(run.home.operations, run.pipeline, context.key)
-        accepted, every = remembered.accepted(), remembered.known(run.arrival, own)
-        gaps = [gap for account in by_account(every) for gap in gaps_in(account) if gap.id not in accepted]
-        for gap in gaps:
-            context.warn(f"{gap}. Add the missing statement, or accept it with `noeva statements --accept {gap.id}`")
-        return len(gaps)
+    def _check_accounts(self, own: Sequence[Statement], context: StepContext) -> pl.DataFrame:
+        """Reports what only all statements together can show, and gives the records of the open questions.
+
+        A book that follows has the rows, and so decides the close cases.
+        """
+        known = statements_as_of(context.run, self.name, own)
+        accounts = accounts_of(known, waiting_files_as_of(context.run, known), BookFindings())
+        has_book = "accumulate" in context.position.actions_after
+        certain, left_to_book = [], []
+        for account in accounts:
+            for gap in account.gaps:
+                (left_to_book if has_book and may_be_bridged(gap, account) else certain).append(gap)
+        questions = ask_about(certain, context, left_to_book)
+        held = [each for account in accounts for each in account.in_state(HELD) if each.arrival != context.run.arrival]
+        if held and not context.run.is_part:
+            context.report.incomplete = True
+            context.warn(f"{counted(len(held), 'statement')} of earlier runs still held, such as one in {held[0].file}")
+
+        passed = [each for each in own if not each.is_held]
+        confirmed = {each.id for account in accounts for each in account.in_state(PROVED) if each.is_unproved}
+        unproved = Counter(each.file for each in passed if each.is_unproved and each.id not in confirmed)
+        for file, count in unproved.items():
+            context.warn(f"{file}: {counted(count, 'statement')} passed unproved, for lack of two balances")
+        figures = {"proved": len(passed) - unproved.total(), "unproved": unproved.total()}
+        for name, figure in figures.items():
+            setattr(context.report, name, figure)
+        return questions
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        own = [Statement(**each) for each in run.folder.note(self.name)["statements"]]
+        own = noted_statements(run.folder, self.name)
         Statements(operations, run.pipeline, run.key_of(self.name)).commit(run.arrival, own, self.name)
+        close_earlier_inquiries(run, operations, self.name)

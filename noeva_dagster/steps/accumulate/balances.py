@@ -1,0 +1,46 @@
+"""Holds a book against the balances of its statements. `reconcile` asks about the gaps that no row could close."""
+
+from collections.abc import Collection
+
+import polars as pl
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.model.records import file_origin
+from noeva_dagster.state.gaps import Gap
+from noeva_dagster.steps.accumulate.by_evidence import LinedBook
+from noeva_dagster.steps.reconcile.accounts import REPLACED, BookFindings, accounts_of, may_be_bridged
+from noeva_dagster.steps.reconcile.gaps import ask_about, noted_statements, statements_as_of, waiting_files_as_of
+
+
+class Balances:
+    def __init__(self, reconcile: str, replaced_files: Collection[str], context: StepContext) -> None:
+        """`reconcile` is the name of that step."""
+        run = context.run
+        self._context = context
+        own = noted_statements(run.folder, reconcile) if run.folder.is_ok(reconcile) else None
+        self._known = statements_as_of(run, reconcile, own)
+        self._waiting = waiting_files_as_of(run, self._known)
+        self._replaced = {each.id: REPLACED for each in self._known if file_origin(each.origin) in replaced_files}
+        self._asked: set[str] = set()  # by `reconcile`
+        self.narrow_gaps: list[Gap] = []
+        for account in accounts_of(self._known, self._waiting, BookFindings()):
+            for gap in account.gaps:
+                if may_be_bridged(gap, account):
+                    self.narrow_gaps.append(gap)
+                else:
+                    self._asked.add(gap.id)
+
+    def checked(self, book: LinedBook | None) -> tuple[BookFindings, pl.DataFrame]:
+        """What was found, and the records of the open questions."""
+        findings = BookFindings(self._replaced)
+        if book:
+            findings = BookFindings(
+                self._replaced | book.states(), book.remainders(self._known), [], sorted(book.in_doubt)
+            )
+        gaps = self.narrow_gaps
+        if findings.set_aside:
+            accounts = accounts_of(self._known, self._waiting, findings)
+            gaps = [gap for account in accounts for gap in account.gaps if gap.id not in self._asked]
+        bridged = {gap.id for gap in gaps if book and book.bridges(gap)}
+        findings.bridged.extend(sorted(bridged))
+        return findings, ask_about([gap for gap in gaps if gap.id not in bridged], self._context)

@@ -1,0 +1,117 @@
+"""One run's work on a book: it loads the rows that matter, finds their entries, and asks what it must."""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.inquiry import Inquiry
+from noeva_dagster.model.questions import Question
+from noeva_dagster.model.records import KEY, WHY, alike, fields_of, pick
+from noeva_dagster.state.gaps import Gap
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.shares import STEP
+from noeva_dagster.steps.accumulate import conflicts, given
+from noeva_dagster.steps.accumulate.by_evidence import LinedBook
+from noeva_dagster.steps.accumulate.by_key import with_entries_by_key
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, keys_of, with_fields
+from noeva_dagster.steps.accumulate.exports import day_as_number, days_of
+from noeva_dagster.steps.accumulate.fields import BookFields
+from noeva_dagster.steps.accumulate.files import ASKED, File, fields_by_file, shares_of, stored_rows
+from noeva_dagster.steps.accumulate.inherited import INHERITED, inherited_fields, with_inherited_kept
+from noeva_dagster.steps.accumulate.scope import Days, Span, overlaps, spans_by_file, stored_spans
+
+_FORMER_COLUMNS = ("_starts", "_ends", "_opens", "_closes", "_balance")  # of rows stored in format 2
+
+
+class Booking:
+    """`rows` are those of `files`, each with its entry. `own` are this run's, which no share has yet."""
+
+    def __init__(
+        self,
+        fields: BookFields,
+        files: Mapping[str, File],
+        own: pl.DataFrame,
+        shares: Mapping[int, RunFolder],
+        context: StepContext,
+    ) -> None:
+        self._fields, self._files, self._own, self._shares, self._context = fields, files, own, shares, context
+        self.lined: LinedBook | None = None
+        self.like: pl.DataFrame | None = None  # the rows that it answers for, unless that is the whole book
+        self._matters: pl.Series | None = None  # for each row, whether it is one of those
+
+    def load_all(self) -> None:
+        notes = [share.note(STEP) for share in shares_of(self._files)]
+        height, size = (sum(note[name] for note in notes) for name in ("height", "size"))
+        self._context.run.memory.require_room_for_all(height, size)
+        self._book(self.keyed(self._files).with_row_index(AT))
+
+    def load_near(self, withdrawn: pl.DataFrame, gaps: Sequence[Gap]) -> None:
+        """Besides its own rows, a run answers for those that were asked about, and for what its arrival gave before."""
+        same = self._fields.same
+        parts = [share.records(STEP + ASKED) for share in self._shares.values() if share.has_records(STEP + ASKED)]
+        earlier = self._shares.get(self._context.run.arrival)
+        parts += [given.given_by(earlier, self._fields.identifying, None)] if earlier else []
+        names = self._fields.identifying
+        like = pl.concat(alike([pick(with_fields(rows, names), names) for rows in (self._own, withdrawn, *parts)]))
+        if self._fields.date is None:
+            rows = self.keyed(self._files, like)
+            self.like = like
+            self._book(rows.filter(pl.col(KEY).is_in(keys_of(like, same).implode())).with_row_index(AT))
+            return
+
+        spans = stored_spans(self._files, self._fields)
+        own_spans = spans_by_file(self._own.lazy(), self._fields)
+        wanted = [*own_spans.values(), *(Span(*map(day_as_number, gap.days)) for gap in gaps if all(gap.days))]
+        if like.height:
+            wanted += [Span(day, day) for day in days_of(like, self._fields).drop_nulls().unique()]
+        if not any(INHERITED in share.note(STEP) for share in self._shares.values()):
+            wanted += overlaps(spans.values())  # this is the first run that proves them
+        days, spans = Days(wanted), spans | own_spans
+        near = {
+            origin: file for origin, file in self._files.items() if origin in spans and days.are_near(spans[origin])
+        }
+        rows = self.keyed(near).with_row_index(AT)
+        self._matters = days.have(days_of(rows, self._fields)) if rows.height else rows[AT].is_null()
+        self._book(rows)
+        entries = self.rows[ENTRY].filter(self._matters)
+        self.rows = self.rows.with_columns(_matters=pl.col(ENTRY).is_in(entries.implode()))
+        self.like = pl.concat(alike([like, pick(with_fields(self.rows.filter("_matters"), names), names)]))
+        self.rows = self.rows.filter("_matters").drop("_matters")
+
+    def keyed(self, files: Mapping[str, File], like: pl.DataFrame | None = None) -> pl.DataFrame:
+        rows = stored_rows(files, self._own, like).drop(_FORMER_COLUMNS, strict=False)
+        filled = with_fields(rows, self._fields.same)
+        return rows.with_columns(keys_of(filled, self._fields.same))
+
+    def _book(self, rows: pl.DataFrame) -> None:
+        fields = self._fields
+        self._loaded = rows
+        self.inquiry = Inquiry(self._context, rows.drop(AT))
+        self.compared = [name for name in fields_of(rows) if name not in {*fields.same, *fields.of_files, AT}]
+        if fields.date and rows.height:
+            self.lined = LinedBook(rows, fields, self._files, self._ask)
+            rows = with_inherited_kept(self.lined.rows, self._inherited(), self._ask)
+        else:
+            rows = with_entries_by_key(rows)
+        if not (fields.is_proved and fields.date):
+            stored_fields = fields_by_file(self._files, self._own)
+            rows = conflicts.with_conflicts_settled(rows, self.compared, stored_fields, self._ask)
+        self.rows = rows
+
+    def _ask(self, question: Question, position: int) -> str | None:
+        """At the rim of what was loaded, a doubt may be one that a file further off settles."""
+        if self._matters is None or self._matters[position]:
+            return self.inquiry.ask(question, position)
+        return self.inquiry.answer_to(question, position)
+
+    def _inherited(self) -> dict[str, Sequence[str]]:
+        arrivals = {file.arrival for file in self._files.values()} & self._shares.keys()
+        same = {arrival: inherited_fields(self._shares[arrival]) for arrival in arrivals}
+        return {origin: names for origin, file in self._files.items() if (names := same.get(file.arrival))}
+
+    def asked_rows(self) -> pl.DataFrame:
+        """Every later run looks at these again, since an answer may be given or taken back at any time."""
+        positions = self.inquiry.positions | (self.lined.disputed if self.lined else set())
+        left_out = self.rows.filter(pl.col(WHY).is_not_null())[AT]
+        return self._loaded.filter(pl.col(AT).is_in(sorted(positions.union(left_out))))

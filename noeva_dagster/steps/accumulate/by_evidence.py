@@ -1,0 +1,142 @@
+"""The book of rows that have a date, made by lining up each account's exports."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from noeva_dagster.model.questions import Question
+from noeva_dagster.model.records import KEY, ORIGIN, ROW, WHY, digest
+from noeva_dagster.state.gaps import Gap
+from noeva_dagster.state.statements import Statement, statement_id
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, place_of, with_values
+from noeva_dagster.steps.accumulate.exports import Exports, day_as_number, day_as_text
+from noeva_dagster.steps.accumulate.fields import BookFields
+from noeva_dagster.steps.accumulate.files import File
+from noeva_dagster.steps.accumulate.lining import doubts
+from noeva_dagster.steps.accumulate.lining.account import line_up
+from noeva_dagster.steps.accumulate.lining.by_balance import SetAside
+from noeva_dagster.steps.accumulate.lining.exports import Ask, Export
+from noeva_dagster.steps.accumulate.lining.stretch import Stretch
+from noeva_dagster.steps.reconcile.accounts import DISPUTED, IGNORED, REPLACED
+from noeva_dagster.steps.reconcile.proof import ACCOUNT
+
+_STATES = {None: DISPUTED, doubts.IGNORE: IGNORED, doubts.REPLACE: REPLACED}
+
+
+class LinedBook:
+    """`rows` has each row's entry. The rest is what was learnt of the statements on the way."""
+
+    def __init__(self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File], ask: Ask) -> None:
+        self._fields = fields
+        self._ask_anyone = ask
+        self._account = ""  # that is being lined up
+        self._exports = Exports(rows, fields, files)
+        self._stretch_of: dict[str, Stretch] = {}  # by a statement's id
+        self._set_aside: dict[str, SetAside] = {}  # likewise
+        self.in_doubt: set[str] = set()  # accounts
+        self.disputed: set[int] = set()  # the positions of the rows of statements that contradict each other
+        entries: dict[int, object] = {}
+        left_out: dict[int, object] = {}
+        for account, cluster in self._exports.overlapping():
+            self._account = account
+            result = line_up(cluster, self._ask)
+            left_out |= result.left_out
+            for entry in result.entries:
+                if entry.movements[1:]:
+                    entries |= dict.fromkeys((movement.at for movement in entry.movements), entry.first.at)
+            self._note(result.stretches, result.set_aside)
+        rows = rows.with_columns(pl.col(AT).alias(ENTRY), pl.lit(None, pl.String).alias(WHY))
+        rows = with_values(with_values(rows, ENTRY, entries), WHY, left_out)
+        rows = rows.with_columns(((pl.col(AT) == pl.col(ENTRY)) & pl.col(WHY).is_null()).alias(STANDS))
+        self.rows = self._across_accounts(rows)
+
+    def _ask(self, question: Question, position: int) -> str | None:
+        choice = self._ask_anyone(question, position)
+        if choice is None and question.code != doubts.CONTRADICTION:
+            self.in_doubt.add(self._account)
+        return choice
+
+    def _note(self, stretches: Sequence[Stretch], set_aside: Sequence[SetAside]) -> None:
+        if self._fields.is_proved:
+            self._stretch_of |= {self._id(export): stretch for stretch in stretches for export in stretch.exports}
+        for each in set_aside:
+            self._set_aside[self._id(each.export)] = each
+            self.disputed.update(movement.at for movement in (*each.export.movements, *each.because_of.movements))
+
+    def _id(self, export: Export) -> str:
+        assert export.opening is not None
+        assert export.closing is not None
+        return statement_id(export.origin, self._account, export.opening, export.closing)
+
+    def _across_accounts(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A file that names no account may be of the same one as a file that does, or as one in another layout."""
+        field = self._fields.proof[ACCOUNT]
+        unnamed = rows[field].is_null() if field in rows.columns else pl.repeat(True, rows.height, eager=True)
+        if len(self._exports.by_account) < 2 or not unnamed.any():
+            return rows
+        standing = rows.with_columns(_account=self._exports.accounts(), _unnamed=unnamed).filter(STANDS)
+        standing = standing.filter(pl.col("_unnamed").any().over(KEY), pl.col("_account").n_unique().over(KEY) > 1)
+        standing = standing.with_columns(_twin=pl.int_range(pl.len()).over(KEY, "_account"))
+        entries: dict[int, object] = {}
+        for first, *others in (same.to_dicts() for same in standing.partition_by(KEY, "_twin")):
+            for other in others:
+                question = Question(
+                    doubts.TWIN,
+                    about=digest(other[ORIGIN], str(other[ROW]), other[KEY]),
+                    cause="two files have the same row, and nothing tells whether they are of one account",
+                    finding=f"{place_of(first)} and {place_of(other)} are alike. Give the files an `{field}`",
+                    choices=doubts.CHOICES[doubts.TWIN],
+                )
+                if self._ask_anyone(question, other[AT]) != doubts.TWO:
+                    entries[other[AT]] = first[AT]
+        if not entries:
+            return rows
+        rows = rows.with_columns(pl.col(ENTRY).replace(entries))
+        return rows.with_columns(pl.col(STANDS) & (pl.col(AT) == pl.col(ENTRY)))
+
+    def states(self) -> dict[str, str]:
+        """By id, of the statements that are set aside."""
+        return {name: _STATES[each.choice] for name, each in self._set_aside.items()}
+
+    def remainders(self, known: Sequence[Statement]) -> list[Statement]:
+        """What is left of the statements that were replaced in part."""
+        found = []
+        whole = [each for each in known if self._set_aside and each.id in self._set_aside]
+        while whole:
+            statement = whole.pop()
+            for part in self._set_aside[statement.id].remainders:
+                rest = replace(
+                    statement,
+                    first_day=day_as_text(part.first_day),
+                    last_day=day_as_text(part.last_day),
+                    opening=str(part.opening),
+                    closing=str(part.closing),
+                    last_balances=[],
+                )
+                (whole if rest.id in self._set_aside else found).append(rest)
+        return found
+
+    def bridges(self, gap: Gap) -> bool:
+        """Whether the two statements overlap after all, or files without balances have what lies between them."""
+        before, after = self._stretch_of.get(gap.before.id), self._stretch_of.get(gap.after.id)
+        if before and before is after:
+            return True
+        if not all(gap.days):
+            return False
+        first, last = map(day_as_number, gap.days)
+        others = [
+            export
+            for (account, currency), exports in self._exports.by_account.items()
+            if account == gap.after.account and gap.after.currency in ("", currency)
+            for export in exports
+            if not export.adds_up
+        ]
+        if not others:
+            return False
+        is_proved = self._exports.is_in_a_statement()
+        in_no_statement = ~self.rows[ENTRY].is_in(self.rows[ENTRY].filter(is_proved).implode())
+        return (
+            self._exports.total_between(others, range(first, last + 1), self.rows[STANDS] & in_no_statement)
+            == gap.amount
+        )

@@ -1,0 +1,204 @@
+"""Turns rows into the exports that are lined up. Only rows that another export may have too become Python's objects."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, timedelta
+from decimal import Decimal
+
+import polars as pl
+
+from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, Record, fields_of, file_origin
+from noeva_dagster.state.gaps import NEAR
+from noeva_dagster.state.statements import sole_currencies
+from noeva_dagster.steps.accumulate.columns import AT, as_comparable
+from noeva_dagster.steps.accumulate.fields import BookFields
+from noeva_dagster.steps.accumulate.files import File
+from noeva_dagster.steps.accumulate.lining.account import clusters
+from noeva_dagster.steps.accumulate.lining.exports import Export, Movement
+from noeva_dagster.steps.parse.layouts import LAYOUT
+from noeva_dagster.steps.reconcile import proof
+from noeva_dagster.steps.reconcile.columns import for_proof, is_exact
+from noeva_dagster.steps.reconcile.proof import ACCOUNT, AMOUNT, BALANCE, CLOSING, MONEY, NUMBER, OPENING
+
+ID = "id"
+_DAY = "day"
+_EPOCH = date(1970, 1, 1)
+
+
+class Exports:
+    """The exports in `rows`, which are those of all files with their positions and keys."""
+
+    def __init__(self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File]) -> None:
+        self._rows, self._fields, self._files = rows, fields, files
+        self._table = proof.numbered(self._for_proof())
+        self._running = proof.running_balances(self._table) if self._table[BALANCE].count() else {}
+        self.of_number: dict[int, Export] = {}
+        self.by_account: dict[tuple[str, str], list[Export]] = defaultdict(list)
+        self._add_exports()
+
+    def _for_proof(self) -> pl.DataFrame:
+        rows, fields = self._rows, self._fields
+        assert fields.date
+        named = {
+            name: "" if name in MONEY and field in rows.columns and not is_exact(rows[field]) else field
+            for name, field in fields.proof.items()
+        }
+        table = for_proof(rows if fields.is_proved else rows.drop(LAYOUT, strict=False), named)
+        ids = rows[ID].cast(pl.String).str.strip_chars().replace("", None) if self._has_ids else pl.lit(None, pl.String)
+        return table.with_columns(rows[AT], ids.alias(ID), days_of(rows, fields).alias(_DAY), is_booked=True)
+
+    @property
+    def _has_ids(self) -> bool:
+        return ID in self._rows.columns and not self._rows.schema[ID].is_nested()
+
+    def _add_exports(self) -> None:
+        spans = self._table.group_by(NUMBER).agg(
+            first_day=pl.min(_DAY), last_day=pl.max(_DAY), has_ids=pl.col(ID).is_not_null().any()
+        )
+        statements = (
+            proof.summed(self._table).drop("first_day", "last_day").join(spans, on=NUMBER, maintain_order="left")
+        )
+        statements = statements.with_columns(
+            pl.col(ACCOUNT).fill_null(""), pl.col("currencies").list.first().fill_null("")
+        )
+        currencies = sole_currencies(statements.select(ACCOUNT, "currencies").unique().iter_rows())
+        without_proof: dict[tuple[str, tuple[str, str]], Export] = {}
+        for statement in statements.iter_rows(named=True):
+            account = statement[ACCOUNT], statement["currencies"] or currencies.get(statement[ACCOUNT], "")
+            export = self._export(statement)
+            # Rows of one file are never each other's copies, unless their balances say so.
+            whole = export if export.adds_up else without_proof.setdefault((export.origin, account), export)
+            if whole is export:
+                self.by_account[account].append(export)
+            else:
+                whole.first_day = min(whole.first_day, export.first_day)
+                whole.last_day = max(whole.last_day, export.last_day)
+                whole.closing = export.closing
+                whole.has_ids |= export.has_ids
+            self.of_number[statement[NUMBER]] = whole
+
+    def _export(self, statement: Record) -> Export:
+        running = self._running.get(statement[NUMBER])
+        opening, closing = statement[OPENING], statement[CLOSING]
+        has_days = self._fields.is_proved or self._rows.schema[self._fields.date or ""] == pl.Date
+        adds_up = False
+        if has_days and not statement["lacking"] and not (running and running.breaks):
+            opening, closing = proof.balances_of(statement, running)
+            adds_up = opening is not None and opening + statement["total"] == closing
+            # One balance is evidence only where `reconcile` holds it against the next.
+            adds_up &= self._fields.is_proved or proof.proves_itself(statement, running)
+        if not adds_up:
+            opening, closing = statement[OPENING], statement[CLOSING]
+        file = self._files[file_origin(statement[ORIGIN])]
+        return Export(
+            origin=statement[ORIGIN],
+            file=statement[FILE],
+            arrival=file.arrival,
+            order=statement["first"],
+            first_day=statement["first_day"],
+            last_day=statement["last_day"],
+            opening=opening,
+            closing=closing,
+            adds_up=adds_up,
+            is_whole=file.is_whole,
+            has_ids=statement["has_ids"],
+        )
+
+    def overlapping(self) -> list[tuple[str, list[Export]]]:
+        """Each account's groups of exports that may share a movement, with those movements."""
+        groups = [
+            (account, cluster)
+            for (account, _), exports in self.by_account.items()
+            for cluster in clusters(exports)
+            if len(cluster) > 1
+        ]
+        alone = {export: days for _, cluster in groups for export, days in _days_alone(cluster)}
+        numbers = [number for number, export in self.of_number.items() if export in alone]
+        if not numbers:
+            return []
+        own_days = [alone[self.of_number[number]] for number in numbers]
+        bounds = pl.DataFrame(
+            {NUMBER: numbers, "start": [days.start for days in own_days], "stop": [days.stop for days in own_days]},
+            {NUMBER: pl.UInt32, "start": pl.Int64, "stop": pl.Int64},
+        )
+        table = self._table.join(bounds, on=NUMBER, maintain_order="left")
+        self._add_movements(table.filter(~pl.col(_DAY).is_between("start", "stop", closed="left")))
+        return groups
+
+    def _add_movements(self, table: pl.DataFrame) -> None:
+        table = table.sort(NUMBER, ROW, maintain_order=True)
+        rows = self._rows[table[AT]]
+        is_by_amount = self._fields.is_proved and not table[AMOUNT].has_nulls()
+        values = table.select(
+            NUMBER,
+            AT,
+            pl.coalesce(LINE, ROW),
+            _DAY,
+            pl.col(AMOUNT).fill_null(0),
+            (table[AMOUNT] if is_by_amount else rows[KEY]).alias("likeness"),
+            self._wordings(rows).alias("wording"),
+            ID,
+            BALANCE,
+        )
+        of_number: dict[int, list[Movement]] = defaultdict(list)
+        for number, *own in values.iter_rows():
+            of_number[number].append(Movement(self.of_number[number], *own))
+        for number, movements in of_number.items():
+            running = self._running.get(number)
+            is_newest_first = running.is_newest_first if running and running.balances > 1 else None
+            if is_newest_first or (is_newest_first is None and movements[0].day > movements[-1].day):
+                movements.reverse()
+            self.of_number[number].movements += movements
+
+    def _wordings(self, rows: pl.DataFrame) -> pl.Series:
+        """The same for two rows that have the same texts, whatever their dates and ids."""
+        names = wording_fields(rows, self._fields)
+        return pl.DataFrame([as_comparable(rows[name]) for name in names]).hash_rows() if names else rows[KEY]
+
+    def accounts(self) -> pl.Series:
+        """For each row, which account it was lined up in."""
+        numbers = {export: number for number, exports in enumerate(self.by_account.values()) for export in exports}
+        accounts = {number: numbers[export] for number, export in self.of_number.items()}
+        return self._table[NUMBER].replace_strict(accounts, return_dtype=pl.UInt32)
+
+    def is_in_a_statement(self) -> pl.Series:
+        """For each row, whether its export adds up."""
+        return self._table[NUMBER].is_in([number for number, export in self.of_number.items() if export.adds_up])
+
+    def total_between(self, exports: Sequence[Export], days: range, counted: pl.Series) -> Decimal:
+        """Of those rows of these exports that are `counted`."""
+        wanted = set(exports)
+        numbers = [number for number, export in self.of_number.items() if export in wanted]
+        is_in_time = pl.col(_DAY).is_between(days.start, days.stop, closed="left")
+        return Decimal(self._table.filter(counted, pl.col(NUMBER).is_in(numbers), is_in_time)[AMOUNT].sum())
+
+
+def wording_fields(rows: pl.DataFrame, fields: BookFields) -> list[str]:
+    others = {*fields.of_files, *fields.proof.values(), ID, "status"}
+    return [name for name in fields_of(rows) if rows.schema[name] == pl.String and name not in others]
+
+
+def days_of(rows: pl.DataFrame, fields: BookFields) -> pl.Series:
+    """As numbers. Where a time is part of what makes two rows the same, each moment counts as a day."""
+    moments = rows[fields.date or ""]
+    return (moments.cast(pl.Date) if fields.is_proved else moments).to_physical().cast(pl.Int64)
+
+
+def day_as_number(day: str) -> int:
+    return (date.fromisoformat(day) - _EPOCH).days
+
+
+def day_as_text(day: int) -> str:
+    return (_EPOCH + timedelta(day)).isoformat()
+
+
+def _days_alone(cluster: Sequence[Export]) -> Iterator[tuple[Export, range]]:
+    """For each export, days that no other comes near. `cluster` is in the order of their first days."""
+    if any(export.adds_up for export in cluster):
+        yield from ((export, range(0)) for export in cluster)
+        return
+    reached = cluster[0].first_day - NEAR - 1
+    for export, following in zip(cluster, [*cluster[1:], None], strict=True):
+        stop = following.first_day - NEAR if following else export.last_day + 1
+        yield export, range(reached + NEAR + 1, stop)
+        reached = max(reached, export.last_day)

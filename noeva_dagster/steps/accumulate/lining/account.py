@@ -1,0 +1,94 @@
+"""From the exports of one account to its book."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from noeva_dagster.state.gaps import NEAR
+from noeva_dagster.steps.accumulate.lining import doubts
+from noeva_dagster.steps.accumulate.lining.absences import absences
+from noeva_dagster.steps.accumulate.lining.by_balance import SetAside, joined_by_balance
+from noeva_dagster.steps.accumulate.lining.by_day import DayBook
+from noeva_dagster.steps.accumulate.lining.exports import Ask, Entry, Export, forget_unstable_ids
+from noeva_dagster.steps.accumulate.lining.stretch import Stretch
+
+WAITING = "an open question"
+
+
+@dataclass
+class LineUp:
+    stretches: list[Stretch]
+    unproved: list[Entry]  # that only exports without balances have
+    set_aside: list[SetAside]
+    left_out: dict[int, str] = field(default_factory=dict)  # by the position of a row, why
+
+    @property
+    def entries(self) -> list[Entry]:
+        """Those of the book."""
+        every = [*(entry for stretch in self.stretches for entry in stretch.entries), *self.unproved]
+        return [entry for entry in every if entry.movements[0].at not in self.left_out]
+
+    def leave_out(self, entry: Entry, why: str) -> None:
+        self.left_out |= {movement.at: why for movement in entry.movements}
+
+
+def clusters(exports: Sequence[Export]) -> Iterator[list[Export]]:
+    """The exports that must be lined up together, by their first days. It looks at no movement."""
+    has_balances = any(export.adds_up for export in exports)
+    ordered = sorted(exports, key=lambda export: (export.first_day, export.last_day))
+    cuts: dict[int, Export] = {}  # by the position of the export that would start a cluster, the one before it
+    entangled: list[Export] = []
+    furthest = ordered[0]
+    for position, export in enumerate(ordered[1:], 1):
+        if _is_clear_of(furthest, export, has_balances):
+            cuts[position] = furthest
+        else:
+            entangled.append(export)
+        if export.last_day >= furthest.last_day:
+            furthest = export
+    # An export that overlaps another may reach further than its dates show, by a row that was re-dated.
+    edges = sorted(day for export in entangled for day in (export.first_day, export.last_day))
+    start = 0
+    for position, before in cuts.items():
+        is_near_one = bisect_left(edges, ordered[position].first_day - NEAR) < bisect_right(
+            edges, before.last_day + NEAR
+        )
+        if not (has_balances and is_near_one):
+            yield ordered[start:position]
+            start = position
+    yield ordered[start:]
+
+
+def _is_clear_of(before: Export, export: Export, has_balances: bool) -> bool:
+    days_between = export.first_day - before.last_day
+    if days_between <= 0:
+        return False
+    if has_balances:
+        return before.adds_up and export.adds_up and (before.closing == export.opening or days_between > NEAR)
+    return not export.has_ids or days_between > NEAR
+
+
+def line_up(exports: Sequence[Export], ask: Ask) -> LineUp:
+    """Balances decide where there are any. Other exports are matched by their ids, and day by day."""
+    exports = sorted(exports, key=lambda export: export.order)
+    forget_unstable_ids(exports)
+    proved = joined_by_balance([export for export in exports if export.adds_up], ask)
+    others = [export for export in exports if not export.adds_up]
+    unproved = DayBook(others, proved.stretches, ask).unproved if others else []
+    result = LineUp(proved.stretches, unproved, proved.set_aside)
+
+    for each in proved.set_aside:
+        remaining = {movement for part in each.remainders for movement in part.movements}
+        because = f"the answer `{each.choice}` to" if each.choice else f"{WAITING} about"
+        why = f"{because} a contradiction with {each.because_of.file}"
+        result.left_out |= {movement.at: why for movement in each.export.movements if movement not in remaining}
+    for absence in absences(unproved, others, proved.stretches):
+        movement = absence.entry.first
+        choice = ask(doubts.absence(movement, absence.lacking), movement.at)
+        if choice == doubts.DROP:
+            result.leave_out(absence.entry, f"the answer `{choice}`, since {absence.lacking.file} lacks it")
+        elif choice is None:
+            held = absence.look_alike if absence.was_delivered else absence.entry
+            if held:
+                result.leave_out(held, f"{WAITING} about {movement.place}, which {absence.lacking.file} lacks")
+    return result

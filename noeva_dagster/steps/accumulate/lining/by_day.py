@@ -1,0 +1,172 @@
+"""Adds the exports without balances to the book, by their ids and by what each has on each day."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum, auto
+
+from noeva_dagster.model.records import content_of
+from noeva_dagster.state.gaps import NEAR
+from noeva_dagster.steps.accumulate.lining import doubts
+from noeva_dagster.steps.accumulate.lining.exports import Ask, Entry, Export, Movement, Trait, by_id, pair_up
+from noeva_dagster.steps.accumulate.lining.stretch import Stretch
+
+Period = Export | Stretch
+_Group = tuple[int, Hashable]  # a day and a likeness
+_SURE: Sequence[Trait] = (by_id, lambda movement: movement.balance)
+_LIKELY: Sequence[Trait] = (lambda movement: movement.wording, lambda movement: True)
+
+
+class Part(Enum):
+    """How much of a day a period has. A download may start or end in the middle of one."""
+
+    WHOLE = auto()
+    START = auto()  # the period ends on it
+    END = auto()
+    SOME = auto()  # the period is that day alone
+
+
+def part_of(day: int, period: Period) -> Part:
+    if period.first_day < day:
+        return Part.WHOLE if day < period.last_day else Part.START
+    return Part.END if day < period.last_day else Part.SOME
+
+
+def periods_by_day(days: Iterable[int], periods: Iterable[Period]) -> dict[int, list[Period]]:
+    """For each of these days, the periods of several days that have any of it."""
+    ordered = sorted(set(days))
+    found: dict[int, list[Period]] = {day: [] for day in ordered}
+    for period in periods:
+        if period.first_day < period.last_day:
+            for day in ordered[bisect_left(ordered, period.first_day) : bisect_right(ordered, period.last_day)]:
+                found[day].append(period)
+    return found
+
+
+class DayBook:
+    """`unproved` has the entries that no stretch has. The other movements join the entries of the stretches."""
+
+    def __init__(self, exports: Sequence[Export], stretches: Sequence[Stretch], ask: Ask) -> None:
+        self._ask = ask
+        self.unproved: list[Entry] = []
+        self._period_of: dict[Export, Period] = {export: export for export in exports}
+        self._entries: dict[_Group, list[Entry]] = defaultdict(list)
+        for stretch in stretches:
+            self._period_of |= dict.fromkeys(stretch.exports, stretch)
+            for entry in stretch.entries:
+                for group in {(movement.day, movement.likeness) for movement in entry.movements}:
+                    self._entries[group].append(entry)
+        groups = self._grouped(exports)
+        periods = periods_by_day((day for day, _ in groups), [*exports, *stretches])
+        covered = {day for day, own in periods.items() if any(part_of(day, period) is Part.WHOLE for period in own)}
+        for (day, likeness), by_export in groups.items():
+            # Those that have the whole day say best how many such movements it had.
+            for export in sorted(by_export, key=lambda export: part_of(day, export) is not Part.WHOLE):
+                coming = [Entry([movement]) for movement in by_export[export]]
+                self._add(coming, self._entries[day, likeness], day, day in covered)
+
+    def _grouped(self, exports: Sequence[Export]) -> dict[_Group, dict[Export, list[Movement]]]:
+        """A movement that was re-dated counts on the day that its id first had."""
+        groups: dict[_Group, dict[Export, list[Movement]]] = defaultdict(lambda: defaultdict(list))
+        with_id: dict[Hashable, Movement] = {}
+        for entries in self._entries.values():
+            with_id |= {by_id(each): each for entry in entries for each in entry.movements if each.id}
+        for export in exports:
+            own_groups = {(movement.day, movement.likeness) for movement in export.movements}
+            for movement in export.movements:
+                group = (movement.day, movement.likeness)
+                known = with_id.setdefault(by_id(movement), movement) if movement.id else movement
+                known_group = (known.day, known.likeness)
+                if known_group != group and self._is_redated(known, movement, known_group in own_groups):
+                    group = known_group
+                groups[group][export].append(movement)
+        return groups
+
+    def _is_redated(self, known: Movement, movement: Movement, has_its_like: bool) -> bool:
+        if abs(known.day - movement.day) > NEAR or known.likeness != movement.likeness:
+            return False
+        is_covered = any(
+            one.export.first_day <= other.day <= one.export.last_day
+            for one, other in ((known, movement), (movement, known))
+        )
+        if is_covered and not has_its_like:
+            return True
+        return self._ask(doubts.twins([known], [movement]), movement.at) != doubts.TWO
+
+    def _add(self, coming: list[Entry], known: list[Entry], day: int, is_covered: bool) -> None:
+        export = coming[0].movements[0].export
+        part = part_of(day, export)
+        free = known[::-1] if part is Part.END else list(known)
+        if free:
+            coming, free = _join(coming, free, free, _SURE)
+        if coming and free:
+            overlapping = [entry for entry in free if is_covered or self._overlaps(entry, export, day)]
+            coming, free = _join(coming, overlapping, free, _LIKELY[:1])
+            overlapping = [entry for entry in overlapping if entry in free]
+            if not any(each.movements[0].id for each in coming):
+                coming, free = _join(coming, overlapping, free, _LIKELY[1:])
+            for entry in coming:
+                if not self._is_repeated(entry, free, overlapping):
+                    known.append(entry)
+                    self.unproved.append(entry)
+        else:
+            known += coming
+            self.unproved += coming
+
+    def _overlaps(self, entry: Entry, export: Export, day: int) -> bool:
+        """Two exports that both have the start of a day, or both its end, share what the shorter one has of it."""
+        part = part_of(day, export)
+        for movement in entry.movements:
+            if content_of(movement.export.origin) == content_of(export.origin):
+                return True
+            if part is not Part.SOME and part_of(day, self._period_of.get(movement.export, movement.export)) is part:
+                return True
+        return False
+
+    def _is_repeated(self, coming: Entry, free: list[Entry], overlapping: Sequence[Entry]) -> bool:
+        """Joins it to one of the free entries, if the evidence or an answer says that it is the same."""
+        movement = coming.movements[0]
+        possible = [entry for entry in free if entry in overlapping or not _are_apart(entry, coming)]
+        if not possible:
+            return False
+        entry = next((entry for entry in possible if entry.shares_wording(coming)), possible[0])
+        free.remove(entry)
+        is_proved = any(each.export.adds_up for each in entry.movements)
+        is_sure = entry in overlapping and (is_proved or not entry.has_other_id(coming))
+        is_sure = is_sure or _balances_overlap(entry.first.export, movement.export)
+        if not is_sure and self._ask(doubts.twins([entry.first], [movement]), movement.at) == doubts.TWO:
+            return False
+        entry.movements.append(movement)
+        return True
+
+
+def _join(
+    coming: list[Entry], candidates: Sequence[Entry], free: list[Entry], traits: Sequence[Trait]
+) -> tuple[list[Entry], list[Entry]]:
+    """Joins those that share a trait, and gives what is left of `coming` and of `free`."""
+    pairs = pair_up(dict(enumerate(candidates)), coming, traits)
+    for position, number in pairs.items():
+        candidates[number].movements += coming[position].movements
+    taken = {candidates[number] for number in pairs.values()}
+    left = [entry for position, entry in enumerate(coming) if position not in pairs]
+    return left, [entry for entry in free if entry not in taken]
+
+
+def _are_apart(known: Entry, coming: Entry) -> bool:
+    """Of two exports that only meet on a day: whether the bank's evidence makes these two movements."""
+    movement = coming.movements[0]
+    if movement.balance is not None and any(each.balance is not None for each in known.movements):
+        return True
+    one, other = known.first.export, movement.export
+    return known.has_other_id(coming) or _follows(one, other) or _follows(other, one)
+
+
+def _follows(first: Export, second: Export) -> bool:
+    if first.closing is None or first.closing != second.opening or first.last_day != second.first_day:
+        return False
+    return first.opening != first.closing or first.first_day < second.last_day
+
+
+def _balances_overlap(one: Export, other: Export) -> bool:
+    """Both state their balances, and neither starts where the other ends."""
+    return None not in (one.opening, one.closing, other.opening, other.closing)

@@ -1,0 +1,74 @@
+"""The questions that the evidence may leave."""
+
+from collections.abc import Sequence
+
+from noeva_dagster.model.errors import counted
+from noeva_dagster.model.questions import Question
+from noeva_dagster.model.records import digest
+from noeva_dagster.steps.accumulate.lining.exports import Export, Movement
+
+CONTRADICTION, ABSENT, TWIN = "contradiction", "absent", "twin"
+REPLACE, IGNORE, KEEP, DROP, ONE, TWO = "replace", "ignore", "keep", "drop", "one", "two"
+CHOICES = {
+    CONTRADICTION: {REPLACE: "takes the later statement for its period", IGNORE: "leaves the later statement out"},
+    ABSENT: {KEEP: "keeps the row in the book", DROP: "takes it out"},
+    TWIN: {ONE: "books it once", TWO: "books both"},
+}
+
+
+def contradiction(earlier: Export, later: Export) -> Question:
+    balances = [f"{export.file} goes from {export.opening} to {export.closing}" for export in (earlier, later)]
+    finding = f"{balances[0]}, but for days that they share {balances[1]}"
+    for export, other in ((earlier, later), (later, earlier)):
+        own = rows_in_dispute(export, other)
+        if own:
+            more = f" and {counted(len(own) - 1, 'other row')}" if own[1:] else ""
+            finding += f". Only {export.file} has {own[0].amount} on line {own[0].line}{more}"
+    return Question(
+        CONTRADICTION,
+        about=digest(later.origin, *(f"{each.normalize():f}" for each in (later.opening, later.closing) if each)),
+        cause="a statement contradicts an earlier one",
+        finding=finding,
+        choices=CHOICES[CONTRADICTION],
+    )
+
+
+def rows_in_dispute(export: Export, other: Export) -> list[Movement]:
+    """Those on the other's days for which it has no row."""
+    unmatched: dict[object, list[Movement]] = {}
+    for movement in export.movements:
+        if other.first_day <= movement.day <= other.last_day:
+            unmatched.setdefault((movement.day, movement.amount), []).append(movement)
+    for movement in other.movements:
+        twins = unmatched.get((movement.day, movement.amount))
+        if twins:
+            twins.pop()
+    return [movement for twins in unmatched.values() for movement in twins]
+
+
+def absence(movement: Movement, lacking: Export) -> Question:
+    lines = [other.line for other in lacking.movements if other.day <= movement.day][-1:]
+    where = f" after line {lines[0]}" if lines else ""
+    return Question(
+        ABSENT,
+        about=_about(movement),
+        cause="an export lacks a row of a day that it covers",
+        finding=f"{lacking.file} covers the day of {movement.place}, but has no such row{where}",
+        choices=CHOICES[ABSENT],
+    )
+
+
+def twins(known: Sequence[Movement], coming: Sequence[Movement]) -> Question:
+    """Several rows are asked about together where the balances allow only all of them or none."""
+    more = f", with {counted(len(coming) - 1, 'further row')}" if coming[1:] else ""
+    return Question(
+        TWIN,
+        about=_about(max(known[0], coming[0], key=lambda movement: movement.at)),
+        cause="nothing tells whether two files have one movement or two",
+        finding=f"{known[0].place} and {coming[0].place} are alike{more}. No balance or id tells if that is one or two",
+        choices=CHOICES[TWIN],
+    )
+
+
+def _about(movement: Movement) -> str:
+    return digest(movement.export.origin, str(movement.line), str(movement.day), f"{movement.amount.normalize():f}")

@@ -1,0 +1,139 @@
+"""What a file says of one account, and the entries of the book that such exports add up to."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from noeva_dagster.model.questions import Question
+
+Ask = Callable[[Question, int], str | None]  # with the position of the row to show. It gives None while it is open
+
+
+@dataclass(eq=False, slots=True)
+class Export:
+    """A statement, or any other list of the movements of a period. Days are numbers."""
+
+    origin: str
+    file: str
+    arrival: int
+    order: int  # in which the exports came
+    first_day: int
+    last_day: int
+    opening: Decimal | None = None
+    closing: Decimal | None = None
+    adds_up: bool = False  # its movements lead from its opening balance to its closing one
+    is_whole: bool = True  # none of its file's rows was refused
+    has_ids: bool = False
+    movements: list["Movement"] = field(default_factory=list)  # the oldest first
+
+
+@dataclass(eq=False, slots=True)
+class Movement:
+    export: Export
+    at: int  # its position among all rows. An earlier one came first
+    line: int
+    day: int
+    amount: Decimal
+    likeness: Hashable  # what another row of its day must share, to be the same where no balance tells
+    wording: Hashable
+    id: str | None = None
+    balance: Decimal | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.export.file}, line {self.line}"
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One movement of the account, as each export has it."""
+
+    movements: list[Movement]
+
+    @property
+    def day(self) -> int:
+        return self.movements[0].day
+
+    @property
+    def amount(self) -> Decimal:
+        return self.movements[0].amount
+
+    @property
+    def first(self) -> Movement:
+        """The one that came first, whose wording the book keeps."""
+        return min(self.movements, key=lambda movement: movement.at)
+
+    def shares_id(self, other: "Entry") -> bool:
+        return not self._ids.isdisjoint(other._ids)
+
+    def has_other_id(self, other: "Entry") -> bool:
+        return bool(self._ids and other._ids) and not self.shares_id(other)
+
+    def shares_wording(self, other: "Entry") -> bool:
+        wordings = {movement.wording for movement in self.movements}
+        return any(movement.wording in wordings for movement in other.movements)
+
+    @property
+    def _ids(self) -> set[str]:
+        return {movement.id for movement in self.movements if movement.id}
+
+
+Trait = Callable[[Movement], Hashable]  # None where the movement lacks it
+
+
+def pair_up(known: Mapping[int, Entry], coming: Sequence[Entry], traits: Iterable[Trait]) -> dict[int, int]:
+    """By the position of a coming entry, the number of the known one that shares a trait with it.
+
+    The first trait is the strongest, and among equals the first known entry is taken.
+    """
+    pairs: dict[int, int] = {}
+    free = dict(known)
+    for trait in traits:
+        if not free or len(pairs) == len(coming):
+            break
+        having: dict[Hashable, deque[int]] = defaultdict(deque)
+        for number, entry in free.items():
+            for value in {trait(movement) for movement in entry.movements} - {None}:
+                having[value].append(number)
+        for position, entry in enumerate(coming):
+            for movement in entry.movements:
+                candidates = having.get(trait(movement))
+                while candidates and position not in pairs:
+                    number = candidates.popleft()
+                    if free.pop(number, None):
+                        pairs[position] = number
+    return pairs
+
+
+def by_id(movement: Movement) -> Hashable:
+    return (movement.id, movement.amount) if movement.id else None
+
+
+def forget_unstable_ids(exports: Sequence[Export]) -> None:
+    """Some banks reuse an id, and some number each download anew. An export whose ids show either loses them."""
+    unstable: set[Export] = set()
+    numbered = [export for export in exports if export.has_ids and _is_numbered(export)]
+    if len(numbered) > 1:
+        unstable.update(numbered)
+    by_text: dict[str, list[Movement]] = defaultdict(list)
+    for export in exports:
+        for movement in export.movements:
+            if movement.id:
+                by_text[movement.id].append(movement)
+    for sharing in by_text.values():
+        owners = {movement.export for movement in sharing}
+        if len(owners) < len(sharing):  # such as NONREF, which says nothing against the file's other ids
+            for movement in sharing:
+                movement.id = None
+        elif len({movement.amount for movement in sharing}) > 1:
+            unstable |= owners
+    for export in unstable:
+        for movement in export.movements:
+            movement.id = None
+
+
+def _is_numbered(export: Export) -> bool:
+    ids = {(movement.id or "?").lstrip("0") or "0" for movement in export.movements}
+    count = len(export.movements)
+    return any(ids == set(map(str, range(start, start + count))) for start in (0, 1))

@@ -1,0 +1,77 @@
+"""How much of a book a run looks at. With `emit: new` that is little, so that adding to a large book is cheap."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+import polars as pl
+
+from noeva_dagster.model.records import ORIGIN, column, file_origin
+from noeva_dagster.state.gaps import NEAR
+from noeva_dagster.state.shares import STEP
+from noeva_dagster.steps.accumulate.exports import days_of
+from noeva_dagster.steps.accumulate.fields import BookFields
+from noeva_dagster.steps.accumulate.files import ROWS, File, shares_of
+
+
+@dataclass(frozen=True, order=True)
+class Span:
+    first_day: int
+    last_day: int
+
+
+class Days:
+    """Some days, as spans that do not touch."""
+
+    def __init__(self, spans: Iterable[Span]) -> None:
+        self._firsts: list[int] = []
+        self._lasts: list[int] = []
+        for span in sorted(spans):
+            if self._lasts and span.first_day <= self._lasts[-1]:
+                self._lasts[-1] = max(self._lasts[-1], span.last_day)
+            else:
+                self._firsts.append(span.first_day)
+                self._lasts.append(span.last_day)
+
+    def are_near(self, span: Span) -> bool:
+        at = bisect_left(self._lasts, span.first_day - NEAR)
+        return at < len(self._lasts) and self._firsts[at] <= span.last_day + NEAR
+
+    def have(self, days: pl.Series) -> pl.Series:
+        at = pl.Series(self._lasts, dtype=pl.Int64).search_sorted(days, side="left")
+        return (pl.Series([*self._firsts, None], dtype=pl.Int64).gather(at) <= days).fill_null(False)
+
+
+def spans_by_file(rows: pl.LazyFrame, fields: BookFields) -> dict[str, Span]:
+    name = fields.date or ""
+    if rows.collect_schema().get(name) not in (pl.Date, pl.Datetime):
+        return {}
+    ends = rows.group_by(ORIGIN).agg(_first=column(name).min(), _last=column(name).max()).drop_nulls().collect()
+    firsts, lasts = (days_of(ends[end].to_frame(name), fields) for end in ("_first", "_last"))
+    spans: dict[str, Span] = {}
+    for origin, first_day, last_day in zip(map(file_origin, ends[ORIGIN]), firsts, lasts, strict=True):
+        known = spans.get(origin, Span(first_day, last_day))
+        spans[origin] = Span(min(first_day, known.first_day), max(last_day, known.last_day))
+    return spans
+
+
+def stored_spans(files: Mapping[str, File], fields: BookFields) -> dict[str, Span]:
+    spans: dict[str, Span] = {}
+    for share in shares_of(files):
+        for origin, span in spans_by_file(share.scan(STEP + ROWS), fields).items():
+            stored_in = files[origin].share if origin in files else None
+            if stored_in and stored_in.path == share.path:
+                spans[origin] = span
+    return spans
+
+
+def overlaps(spans: Iterable[Span]) -> list[Span]:
+    """The days that several of them have."""
+    found = []
+    reached = None
+    for before, span in pairwise(sorted(spans)):
+        reached = before.last_day if reached is None else max(reached, before.last_day)
+        if span.first_day <= reached:
+            found.append(Span(span.first_day, min(reached, span.last_day)))
+    return found

@@ -1,0 +1,231 @@
+"""`accumulate` after `reconcile`, through whole runs. `test_lining_up.py` has the cases of the method itself."""
+
+import json
+import os
+import re
+import zipfile
+from datetime import date, timedelta
+from decimal import Decimal
+
+import pytest
+
+from tests.formats.statements import FACTS, as_csv
+from tests.steps.histories import Row, history
+from tests.support import ROOT, refusal, step
+
+READ = {"action": "read", "from": "in", "only_new": True}
+MONEY = dict.fromkeys(("amount", "opening", "closing"), "decimal")
+CSV = [
+    {"action": "parse", "format": "csv", "columns": ["date", "description", "amount"], "facts": FACTS},
+    {"action": "validate", "fields": {"account": "text", "date": "date", "description": "text", **MONEY}},
+]
+PROVE, BOOK = {"action": "reconcile"}, {"action": "accumulate"}
+WRITE = {"action": "write", "to": "out", "max_shrink": "off"}
+RENT, SALE = (5, "Rent", -40), (20, "Sale", 15)
+
+
+class Bank:
+    def __init__(self, project, emit):
+        self.project, self.emit = project, emit
+
+    def run(self, parse=CSV, book=BOOK, **files):
+        """The run's status."""
+        for name, content in files.items():
+            self.project.write(f"in/{name}", content)
+        serialize = {"action": "serialize", "format": "csv", "columns": ["date", "description", "amount"]}
+        naming = {"file_name": "{{run_id}}.csv"} if self.emit == "new" else {}
+        self.result = self.project.run(READ, *parse, PROVE, book | {"emit": self.emit}, serialize | naming, WRITE)
+        assert self.result.status != "failure", self.result.first_error
+        return self.result.status
+
+    def answer(self, code, choice):
+        """Also takes back what `emit: new` has delivered and the answer removes. Gives the status."""
+        (question,) = self.project.letters()
+        assert question["code"] == code
+        self.project.answer(question, choice)
+        status = self.project.replay().status
+        withdrawn = [letter for letter in self.project.letters() if letter["code"] == "withdrawn"]
+        if withdrawn:
+            status = self.project.replay(re.search(r"--run (\w+)", withdrawn[0]["message"])[1]).status
+        return status
+
+    def rows(self):
+        texts = self.project.delivered().values()
+        return sorted(line.split(",") for text in texts for line in text.splitlines()[1:])
+
+    def texts(self):
+        return " ".join(text for _, text, _ in self.rows())
+
+    def statements(self):
+        return self.project.command("statements", ".").stdout
+
+
+@pytest.fixture(params=["all", "new"])
+def bank(project, request):
+    return Bank(project, request.param)
+
+
+@pytest.mark.parametrize("book", [BOOK, BOOK | {"same": ["account", "date", "amount", "description"]}])
+def test_the_first_wording_stays_and_a_trace_shows_the_other(bank, project, book):
+    bank.run(book=book, a=as_csv(100, 75, [RENT, SALE]))
+    assert bank.run(book=book, b=as_csv(100, 76, [(5, "Landlord", -40), SALE, (25, "Tip", 1)])) == "success"
+    assert (bank.texts(), step(bank.result, "accumulate").figures) == ("Rent Sale Tip", {"new": 1})
+    traced = project.command("trace", ".", "--where", "description=Landlord").stdout
+    assert re.search(r"in the book, from a.* and b \(line 4 as 'Landlord'\)", traced), traced
+    assert "A1 agrees with the bank through 25 January 2026" in bank.statements()
+
+
+def test_a_contradiction_holds_the_later_statement_until_it_is_answered(bank, project):
+    bank.run(a=as_csv(100, 75, [RENT, SALE]))
+    assert bank.run(b=as_csv(100, -285, [(5, "Mended", -400), SALE])) == "partial"
+    assert bank.run(c=as_csv(-285, -284, [(9, "Tip", 1)], month=2)) == "partial"
+    assert (bank.texts(), "1 disputed" in bank.statements()) == ("Rent Sale Tip", True)
+    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Mended Sale Tip")
+    assert (bank.run(), bank.texts()) == ("success", "Mended Sale Tip")
+    assert "agrees with the bank through 9 February 2026" in bank.statements()
+
+
+def test_a_statement_that_is_ignored_leaves_a_gap_if_the_next_one_follows_it(bank, project):
+    bank.run(a=as_csv(100, 75, [RENT, SALE]), b=as_csv(100, -285, [(5, "Mended", -400), SALE]))
+    assert bank.answer("contradiction", "ignore") == "success"
+    assert bank.run(c=as_csv(-285, -284, [(9, "Tip", 1)], month=2)) == "partial"
+    (question,) = project.letters()
+    assert "a gap of -360.00" in question["message"]
+    project.command("statements", ".", "--accept", re.search(r"gap (\w+) of", bank.statements())[1])
+    assert (bank.run(), bank.texts()) == ("success", "Rent Sale Tip")
+
+
+def test_what_is_left_of_a_replaced_statement_still_joins_the_month_before(bank):
+    bank.run(a=as_csv(0, 100, [(1, "Start", 100)]), b=as_csv(100, 66, [RENT, SALE, (22, "Hold", -9)]))
+    bank.run(c=as_csv(60, 76, [SALE, (25, "Tip", 1)]))
+    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Start Rent Sale Tip")
+
+
+def test_a_back_dated_row_hides_no_missing_month(bank, project):
+    bank.run(a=as_csv(100, 75, [RENT, SALE]))
+    march = as_csv(50, 40, [(19, "Reversal", -1), (10, "Fee", -9)], month=3).replace("03-19", "01-19")
+    assert (bank.run(c=march), [letter["code"] for letter in project.letters()]) == ("partial", ["gap"])
+    assert (bank.run(b=as_csv(75, 50, [(9, "Tax", -25)], month=2)), project.letters()) == ("success", [])
+
+
+def test_a_file_without_balances_can_close_a_gap(bank):
+    optional = {name: {"type": "decimal", "required": False} for name in ("opening", "closing")}
+    parse = [{"action": "parse", "format": "csv"}, CSV[1] | {"fields": CSV[1]["fields"] | optional}]
+    header = "account,date,description,amount,opening,closing\n"
+    assert bank.run(parse, a=header + "A,2026-01-05,a,1,0,1", c=header + "A,2026-03-05,c,1,4,5") == "partial"
+    assert bank.run(parse, b=header + "A,2026-02-05,b,2,,") == "partial"
+    assert (bank.run(parse, d=header + "A,2026-02-15,d,1,,"), bank.run(parse)) == ("success", "success")
+    assert "agrees with the bank through 5 March 2026; 2 unproved" in bank.statements()
+
+
+def test_without_reconcile_it_needs_same(project):
+    assert "needs `same`" in refusal(project, READ, *CSV, BOOK)
+
+
+def test_without_same_it_needs_a_date(project):
+    project.write("in/a", as_csv(100, 75, [RENT, SALE]))
+    untyped = CSV[1] | {"fields": CSV[1]["fields"] | {"date": "text"}}
+    assert "give `date` the type `date`" in project.run(READ, CSV[0], untyped, PROVE, BOOK).first_error
+
+
+@pytest.mark.parametrize("pipeline", ["all", "new"])
+@pytest.mark.parametrize(("choice", "expected"), [("one", "Rent Sale Tip"), ("two", "Landlord Rent Sale Tip")])
+def test_what_a_released_book_has_doubled_goes_only_by_an_answer(project, pipeline, choice, expected):
+    with zipfile.ZipFile(ROOT / "tests/state/homes/doubled-2.zip") as archive:
+        archive.extractall(project.path)
+    (project.path / f"{pipeline}.yaml").rename(project.path / "pipeline.yaml")
+
+    def texts():
+        files = project.delivered(pipeline).values()
+        return " ".join(sorted(line for text in files for line in text.splitlines()[1:]))
+
+    for result in (project.run(), project.replay(), project.run()):
+        assert (result.status, texts()) == ("partial", "Landlord Rent Sale Tip")
+    (question,) = project.letters()
+    assert "both a.csv, line 2 and b.csv, line 2" in question["message"]
+    project.answer(question, choice)
+    result = project.replay()
+    if (pipeline, choice) == ("new", "one"):
+        result = project.replay(re.search(r"--run (\w+)", project.letters()[0]["message"])[1])
+    assert (result.status, project.run().status, texts(), project.letters()) == ("success", "success", expected, [])
+
+
+def _day(row):
+    return date(2026, 1, 1) + timedelta(row.day)
+
+
+def _as_table(download):
+    stated = {"stated": (download.opening, download.closing), "closing": (None, download.closing)}
+    lines = ["account,date,description,amount,id,status,balance,opening,closing"]
+    for row in download.rows:
+        status = "pending" if row.is_pending else "booked"
+        cells = (
+            "A",
+            _day(row),
+            row.text,
+            row.amount,
+            row.id,
+            status,
+            row.balance,
+            *stated.get(download.balances, [None] * 2),
+        )
+        lines.append(",".join("" if cell is None else str(cell) for cell in cells))
+    return "\n".join(lines)
+
+
+def _money(amount):
+    return f"<Amt Ccy='EUR'>{abs(amount):.2f}</Amt><CdtDbtInd>{'DBIT' if amount < 0 else 'CRDT'}</CdtDbtInd>"
+
+
+def _as_camt(download):
+    balances = zip(("OPBD", "CLBD"), (download.opening, download.closing), strict=True)
+    parts = [f"<Bal><Tp><CdOrPrtry><Cd>{code}</Cd></CdOrPrtry></Tp>{_money(amount)}</Bal>" for code, amount in balances]
+    parts += [
+        f"<Ntry>{_money(row.amount)}<Sts>{'PDNG' if row.is_pending else 'BOOK'}</Sts><BookgDt><Dt>{_day(row)}</Dt></BookgDt>"
+        f"<AcctSvcrRef>{row.id or ''}</AcctSvcrRef><AddtlNtryInf>{row.text}</AddtlNtryInf></Ntry>"
+        for row in download.rows
+    ]
+    return (
+        "<Document xmlns='urn:iso:std:iso:20022:tech:xsd:camt.053.001.02'><BkToCstmrStmt><Stmt><Id>1</Id>"
+        f"<Acct><Id><IBAN>A</IBAN></Id></Acct>{''.join(parts)}</Stmt></BkToCstmrStmt></Document>"
+    )
+
+
+def _as_ofx(download):
+    entries = "".join(
+        f"<STMTTRN><DTPOSTED>{_day(row):%Y%m%d}<TRNAMT>{row.amount}<FITID>{row.id or ''}<MEMO>{row.text}</STMTTRN>\n"
+        for row in download.rows
+        if not row.is_pending
+    )
+    return (
+        "OFXHEADER:100\n\n<OFX><STMTRS><CURDEF>EUR<BANKACCTFROM><ACCTID>A</BANKACCTFROM>\n"
+        f"<BANKTRANLIST>\n{entries}</BANKTRANLIST><LEDGERBAL><BALAMT>{download.closing}</LEDGERBAL></STMTRS></OFX>\n"
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 6))))
+def test_a_green_run_on_files_of_any_format_gives_the_true_movements(project, seed):
+    optional = {name: {"type": "decimal", "required": False} for name in ("balance", "opening", "closing")}
+    fields = {"account": "text", "date": "date", "description": "text", "amount": "decimal", "status": "text"}
+    table = {"parse": {"format": "csv"}, "fields": fields | optional | {"id": {"type": "text", "required": False}}}
+    for name, layout in {
+        "table": table,
+        "camt": {"parse": {"format": "camt"}},
+        "ofx": {"parse": {"format": "ofx"}},
+    }.items():
+        project.write(f"layouts/{name}.yaml", json.dumps(layout))
+    balances = [True, True, None][seed % 3]
+    made, bank = history(seed, balances), Bank(project, ["all", "new"][seed % 2])
+    writers = {"stated": _as_camt, "closing": _as_ofx}
+    for number, download in enumerate(made.downloads):
+        writer = writers.get(download.balances, _as_table) if number % 3 else _as_table
+        status = bank.run([{"action": "parse", "layouts": "layouts"}], **{f"f{number}": writer(download)})
+    if status != "success":
+        assert project.letters()
+        assert all(letter["choices"] for letter in project.letters())
+        print(f"\nseed {seed} asks {[letter['code'] for letter in project.letters()]}, with balances: {balances}")
+        return
+    first_day = date(2026, 1, 1)
+    rows = [Row((date.fromisoformat(day) - first_day).days, Decimal(amount), text) for day, text, amount in bank.rows()]
+    assert made.movements(rows) == made.movements(made.truth)
