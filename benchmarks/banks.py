@@ -1,12 +1,15 @@
 """Bank formats, the proof of statements, and a large book."""
 
 import json
+import random
 import shutil
+import statistics
+import subprocess
 import sys
-from itertools import count
+from itertools import accumulate, count
 
 from benchmarks.feeds import medians
-from benchmarks.measure import made_once, noeva_run
+from benchmarks.measure import ROUNDS, made_once, noeva_run
 
 ENTRIES, ROWS, FILES = 200_000, 10_000_000, 100
 ENTRY = (
@@ -118,11 +121,8 @@ def proof(bench):
 
 
 def book(bench):
-    step, numbers = (
-        {"action": "accumulate", "same": ["account", "date", "amount", "description"], "emit": "new"},
-        count(FILES),
-    )
-    large = _pipeline(bench.scratch / "large_book.yaml", step, only_new=True)
+    steps, numbers = [{"action": "reconcile"}, {"action": "accumulate", "emit": "new"}], count(FILES)
+    large = _pipeline(bench.scratch / "large_book.yaml", *steps, only_new=True)
     bench.time(lambda out: noeva_run(large, input=_statements(), output=out))
 
     def adding(definition):
@@ -130,7 +130,7 @@ def book(bench):
             shutil.rmtree(inbox := bench.scratch / "inbox", ignore_errors=True)
             inbox.mkdir()
             _statement(inbox / f"{(number := next(numbers))}.csv", number, 10_000)
-            own = definition or _pipeline(bench.scratch / f"empty_{number}.yaml", step, only_new=True)
+            own = definition or _pipeline(bench.scratch / f"empty_{number}.yaml", *steps, only_new=True)
             return noeva_run(own, input=inbox, output=out)
 
         return command
@@ -141,3 +141,41 @@ def book(bench):
     if [len(file.read_text().splitlines()) for file in full.output.iterdir()] != [10_001]:
         sys.exit("the output is wrong")
     bench.target("a large book, times an empty one", full.seconds / empty.seconds, 2)
+
+
+def _one_day(statements):
+    """One file of statements that follow each other, in no order."""
+
+    def make(folder):
+        balances = [0, *accumulate(1 + number % 97 for number in range(statements))]
+        numbers = random.Random(0).sample(range(statements), statements)
+        rows = (f"A,2026-01-02,Sale {n},{1 + n % 97},{balances[n]},{balances[n + 1]}\n" for n in numbers)
+        (folder / "day.csv").write_text("account,date,description,amount,opening,closing\n" + "".join(rows))
+
+    return made_once(f"one-day-{statements}", make)
+
+
+def one_day(bench):
+    """The time of the two steps alone, since starting takes longer than they do for the smaller file."""
+    fields = {"account": "text", "date": "date", "description": "text"}
+    steps = [
+        {"action": "read", "from": "{{input}}"},
+        {"action": "parse", "format": "csv"},
+        {"action": "validate", "fields": fields | dict.fromkeys(("amount", "opening", "closing"), "decimal")},
+        {"action": "reconcile"},
+        {"action": "accumulate"},
+    ]
+    steps = [{"name": step["action"]} | step for step in steps]
+    seconds = {10_000: [], 100_000: []}
+    for number, statements in enumerate([*seconds] * ROUNDS):
+        definition = bench.scratch / f"day_{number}.yaml"
+        definition.write_text(json.dumps({"name": definition.stem, "params": {"input": "in"}, "steps": steps}))
+        command = noeva_run(definition, input=_one_day(statements))
+        done = subprocess.run(command, env=bench.environment, capture_output=True, check=True)
+        proved, booked = json.loads(done.stdout)["steps"][-2:]
+        if (proved["proved"], booked["new"]) != (statements, statements):
+            sys.exit("the output is wrong")
+        seconds[statements].append((proved["elapsed_ms"] + booked["elapsed_ms"]) / 1000)
+    few, many = map(statistics.median, seconds.values())
+    print(f"\nStatements of one day\n  10,000: {few:.2f} s\n  100,000: {many:.2f} s  ({seconds})")
+    bench.target("100,000 statements, times 10,000", many / few, 12)

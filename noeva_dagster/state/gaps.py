@@ -131,9 +131,9 @@ def chain_of(statements: Iterable[Statement]) -> Chain:
     continuing = set()
     ends: list[_Link] = []
     for group in groups:
-        reached = Counter(balance for link in group for balance in {*link.passed, link.closing})
-        starts = [link for link in group if reached[link.opening] <= (link.opening in {*link.passed, link.closing})]
-        starts = starts or [link for link in group if link.first_day == group[0].first_day]
+        reached = {balance for link in group for balance in {*link.passed, link.closing} - {link.opening}}
+        starts = [link for link in group if link.opening not in reached]
+        starts += [link for link in group if link.first_day == group[0].first_day]
         closings = {link.closing for link in ends}
         loose = set() if any(link.opening in closings for link in starts) else set(starts)
         if ends and loose:

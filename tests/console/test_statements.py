@@ -34,7 +34,7 @@ def test_the_timeline_shows_what_is_proved_held_and_missing(books, console):
     books.run()
     shown = console.get(f"{BOOKS}/statements")
     assert ("Held" in shown.text, "Movements of -1100.00 are not accounted for" in shown.text) == (False, True)
-    assert "Status 1 gap between statements" in read(console, BOOKS)
+    assert "1 gap where a statement is missing" in read(console, BOOKS)
     accept = forms_of(shown)[-1]
     assert "Gap accepted" in text_of(submit(console, accept, gap=accept.xpath(".//button/@value")[0]).text)
     assert "Status Nothing is waiting" in read(console, BOOKS)

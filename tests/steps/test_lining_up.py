@@ -37,7 +37,8 @@ class Book:
 
     def gaps(self):
         chain = chain_of(map(_statement, self.exports))
-        return [gap for gap in chain.gaps if self.stretch_of[gap.before.file] is not self.stretch_of[gap.after.file]]
+        stretch_of = self.stretch_of
+        return [gap for gap in chain.gaps if not (gap.is_narrow and stretch_of[gap.before.file] is stretch_of[gap.after.file])]
 
 
 def _export(number, opening, rows, positions):
