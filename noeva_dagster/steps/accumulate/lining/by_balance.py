@@ -77,12 +77,22 @@ class _Joining:
             self._having[mark].append(stretch)
 
     def _join(self, later: Stretch) -> None:
-        for earlier in self._neighbours(later):
+        for earlier in () if later in self._absorbed_by else self._neighbours(later):
             fits = best_fits(earlier, later)
-            if fits:
-                earlier.absorb(later, self._chosen(earlier, later, fits))
-                self._absorbed_by[later] = earlier
-                return
+            if not fits:
+                continue
+            # Where both start at about the same time, it may be the other one that starts first.
+            is_short = len(earlier.entries) <= len(later.entries) + _MOST_NEIGHBOURS
+            turned = best_fits(later, earlier) if fits[0] and is_short else []
+            if turned and len(turned[0]) > len(fits[0]):
+                self._absorb(later, earlier, turned)
+            else:
+                self._absorb(earlier, later, fits)
+            return
+
+    def _absorb(self, first: Stretch, second: Stretch, fits: Sequence[Pairs]) -> None:
+        first.absorb(second, self._chosen(first, second, fits))
+        self._absorbed_by[second] = first
 
     def _neighbours(self, stretch: Stretch) -> list[Stretch]:
         found: dict[Stretch, None] = {}

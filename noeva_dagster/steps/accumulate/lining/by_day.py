@@ -96,7 +96,10 @@ class DayBook:
     def _add(self, coming: list[Entry], known: list[Entry], day: int, is_covered: bool) -> None:
         export = coming[0].movements[0].export
         part = part_of(day, export)
-        free = known[::-1] if part is Part.END else list(known)
+        # An entry that was re-dated is known on two days, and may have a row of this export already.
+        free = [entry for entry in known if all(movement.export is not export for movement in entry.movements)]
+        if part is Part.END:
+            free.reverse()
         if free:
             coming, free = _join(coming, free, free, _SURE)
         if coming and free:

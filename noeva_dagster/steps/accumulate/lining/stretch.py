@@ -99,7 +99,9 @@ def _least_odd(earlier: Stretch, later: Stretch, found: Sequence[Pairs]) -> list
     for oddness, pairs in ranked:
         # That two only follow each other is never sure while rows that cancel out could be in both.
         on_one_day = any(earlier.entries[at].day == later.entries[position].day for position, at in pairs.items())
-        if oddness[:2] == least[:2] or (not best and on_one_day and oddness.of_ids <= 0):
+        may_overlap = not best and on_one_day and oddness.of_ids <= 0
+        may_follow = not pairs and least.redated and least.of_ids >= 0
+        if oddness[:2] == least[:2] or may_overlap or may_follow:
             by_size.setdefault(len(pairs), pairs)
     widest_first = [by_size[size] for size in sorted(by_size, reverse=True)]
     # Two that start with the same balance and share a row start at the same point.
@@ -244,5 +246,5 @@ def _oddness(earlier: Stretch, later: Stretch, pairs: Pairs) -> _Oddness:
             of_ids -= 1
             continue
         redated += known.day != coming.day
-        of_ids += known.has_other_id(coming) and not known.shares_wording(coming)
+        of_ids += known.has_other_id(coming) and (known.day != coming.day or not known.shares_wording(coming))
     return _Oddness(of_dates + redated, of_ids, redated)
