@@ -156,7 +156,8 @@ def pages():
     texts = {FOLDER / name: "\n".join(parts) for name, parts in Reference().pages()}
     for path, text in texts.items():
         below = "../" * (len(path.relative_to(FOLDER).parts) - 1)
-        texts[path] = text.replace("](reference/", f"]({below}").replace("](guides/", f"]({below}../guides/")
+        text = text.replace("](reference/", f"]({below}").replace("](guides/", f"]({below}../guides/")
+        texts[path] = text.replace("](concepts.md", f"]({below}../concepts.md")
     return texts
 
 

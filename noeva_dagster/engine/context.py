@@ -142,6 +142,8 @@ class StepPosition:
     onward: Callable[[], Onward] = Onward  # of a step that reads files
     makes_totals: bool = False  # a step before it makes records of its own from those of several files
     contracts: Sequence[Mapping[str, Field]] = ()  # the fields of each step that typed its records
+    steps_before: Sequence[object] = ()  # that its records came through
+    actions_after: Collection[str] = ()  # of the enabled steps that its records reach
     consulted: Mapping[str, "StepPosition"] = field(default_factory=dict)  # the steps of its named inputs
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each stream: what it may have been before
 

@@ -47,6 +47,8 @@ class StepPositions:
             onward=partial(onward_of, name, self._written.graph, graph, self._run, self.of),
             makes_totals=any(isinstance(each, StartsRecords) and each.gives is Kind.ROWS for each in steps_before),
             contracts=[each.fields for each in steps_before if isinstance(each, Contract) and each.fields],
+            steps_before=steps_before,
+            actions_after={graph.steps[each].action for each in graph.downstream(name) if graph.steps[each].enabled},
             consulted={other: self.of(other) for other in graph.named_inputs(name)},
             aliases={stream: self._aliases(stream) for stream in graph.inputs(name)}
             if isinstance(step, Remembering)

@@ -12,6 +12,7 @@ from noeva_dagster.state.corrections import last_entry
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import Due
 from noeva_dagster.state.summary import Summary
+from noeva_dagster.triage.statements import StatementList
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Status:
     last_run: sa.RowMapping | None = None
     refused: int = 0  # records that nobody has fixed or discarded
     questions: int = 0
+    gaps: int = 0  # between statements, in a pipeline that cannot ask about them
     due: list[Due] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)  # of the last run, tolerated ones too
 
@@ -32,7 +34,8 @@ class Status:
         questions = letters.open_questions().height
         corrections = corrections_for(pipeline, last_entry(home.operations, pipeline.name))
         due = [each for each in what_is_due(pipeline, corrections, looks_for_damage) if each.is_pressing]
-        return cls(last_run, letters.counts()["open"] - questions, questions, due, _failures_of(last_run))
+        gaps = 0 if pipeline.dead_letters else len(StatementList(pipeline).open_gaps())
+        return cls(last_run, letters.counts()["open"] - questions, questions, gaps, due, _failures_of(last_run))
 
     @property
     def is_running(self) -> bool:
@@ -47,6 +50,8 @@ class Status:
         found = [f"The last run, {self.last_run['id'][:8]}, failed: {failure}" for failure in self.failures]
         if self.questions:
             found.append(f"{counted(self.questions, 'question')} to answer. See `noeva dead-letters list`")
+        if self.gaps:
+            found.append(f"{counted(self.gaps, 'gap')} between statements. See `noeva statements`")
         if self.refused:
             found.append(f"{counted(self.refused, 'refused record')} to fix or discard. See `noeva dead-letters list`")
         return [*found, *map(str, self.due)]

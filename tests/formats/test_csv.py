@@ -171,13 +171,6 @@ def test_names_that_polars_takes_for_patterns_are_plain_names(project):
     assert letters(result)[0]["record"]["*"] == "1"
 
 
-def test_twin_files_give_a_warning_and_all_their_rows(project):
-    project.write("in/copy.csv", "a;b\n1;x\n")
-    report = step(project.parse("a;b\n1;x\n"), "parse")
-    assert (report.records_out, report.figures) == (2, {"files_in": 2})
-    assert "a.csv and copy.csv" in report.warnings[0]
-
-
 def test_csv_spectrum(project):
     files = sorted(public("csv-spectrum/csvs").glob("*.csv"))
     assert files

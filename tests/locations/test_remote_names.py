@@ -18,7 +18,9 @@ class InMemory(RemoteFolder):
 
     def __init__(self, files, if_exists):
         options = SimpleNamespace(if_exists=if_exists)
-        super().__init__(SimpleNamespace(path="/", options=options, owner="test", require_lock=lambda: None))
+        site = SimpleNamespace(path="/", options=options, owner="test", require_lock=lambda: None)
+        site.attempted, site.delivered = set(), set()
+        super().__init__(site)
         self.files = files
 
     def entry(self, path):

@@ -13,6 +13,7 @@ from alembic import context, op
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import LISTING_STREAM, ORIGIN, digest, slot_of
 from noeva_dagster.state.checksums import add_checksums
+from noeva_dagster.state.migrations.statements import upgrade_statements
 from noeva_dagster.state.run_folder import RunFolder
 
 revision = "0003"
@@ -25,6 +26,7 @@ def upgrade() -> None:
     store = context.config.attributes["store"]
     add_checksums(store)
     op.add_column("dead_letter_batches", sa.Column("questions", sa.BigInteger))
+    upgrade_statements()
     table = _create_file_versions()
     tables = sa.MetaData()
     tables.reflect(op.get_bind())
