@@ -1,6 +1,6 @@
 """What a step that reads files must know of the steps that its files go on to."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -23,7 +23,8 @@ class RowHashes:
 
     fields: frozenset[str]
     whole: pl.Series
-    own: pl.Series  # without the fields that say something of the file, such as its closing balance
+    own: pl.Series  # however its numbers are written, and without what the file says of itself, such as its balance
+    keys: Mapping[str, pl.Series]  # each field that could be an id, since no two rows share a value
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def dry_run(
             on_start(run)
             execute(run)
         assert run.summary
-        run.summary.dry_run, run.summary.notes = True, list(_notes(run, request.steps)) or None
+        run.summary.dry_run = True
+        run.summary.notes = [*(run.summary.notes or ()), *_notes(run, request.steps)] or None
         yield run
 
 

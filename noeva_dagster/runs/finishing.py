@@ -78,6 +78,10 @@ def _summary(run: PipelineRun, status: RunStatus, reports: list[StepReport], err
     taken_again = [*passes, summary] if is_replay else passes
     summary.replayed = [each.records_from for each in taken_again if each.records_from] or None
     summary.fixes_delivered = 0 if is_replay else None
+    deliveries = ((each, step.delivery()) for each in passes for step in each.steps)
+    summary.notes = [f"For run {(each.records_from or '')[:8]}: {text}" for each, text in deliveries if text][
+        :20
+    ] or None
     warnings = ((each, text) for each in passes for step in each.steps for text in step.warnings or ())
     summary.warnings = [f"run {(each.records_from or '')[:8]}: {text}" for each, text in warnings][:20] or None
     return summary

@@ -95,8 +95,10 @@ def _stop_or_give_up(run: PipelineRun, failed: PipelineRun) -> None:
         return
     run.error = (
         f"run {failed.basis.named_by[:8]} delivered a part of its files, and finishing it failed: "
-        f"{failed.summary.first_error}. To take those files as new ones instead, run once with --force"
+        f"{failed.summary.first_error}"
     )
+    if not run.error.endswith("--force"):
+        run.error += ". To take those files as new ones instead, run once with --force"
     run.folder.abort(run.error)
 
 

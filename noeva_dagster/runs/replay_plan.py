@@ -26,8 +26,7 @@ class ReplayPlan:
         named = [EarlierRun.to_replay(pipeline, start)] if start else []
         self.due = what_is_due(pipeline, corrections, looks_for_damage=True)
         self.runs = named or self._by_default()
-        # With nothing due, someone replays in order to get files back that were taken from the destination.
-        self.restores = bool(named) or not self.due
+        self.restores = bool(named)  # an unchanged file that someone has collected is otherwise not delivered again
 
         remembering = {self._keys[step.name] for step in pipeline.steps if isinstance(step, Remembering)}
         shares = [row for row in latest_shares(self._home.operations, pipeline.name) if row["step"] in remembering]

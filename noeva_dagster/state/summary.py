@@ -87,9 +87,8 @@ class StepReport(BaseModel):
         figures = self.figures
         if not (self.status == "ok" and (destination := figures.get("destination"))):
             return None
-        changes = [
-            f"{figures[key]:,} {key}" for key in ("inserted", "updated", "deleted", "unchanged") if figures.get(key)
-        ]
+        kinds = ("inserted", "updated", "deleted", "removed", "unchanged")
+        changes = [f"{figures[key]:,} {key}" for key in kinds if figures.get(key)]
         what = "row" if "inserted" in figures else "listing" if "feeds" in figures else "file"
         how = f" ({', '.join(changes)})" if changes else ""
         return f"{counted(self.records_out, what)} to {destination}{how}" if self.records_out or changes else None
@@ -128,7 +127,7 @@ class Summary(BaseModel):
     fixes_delivered: int | None = None
     waiting: list[str] | None = None  # open questions and what is due, which make a run partial
     dry_run: bool | None = None
-    notes: list[str] | None = None  # how a dry run differs from a real one
+    notes: list[str] | None = None  # what its passes delivered, and how a dry run differs from a real one
     warnings: list[str] | None = None  # hooks and handlers that failed
 
     @classmethod

@@ -150,3 +150,49 @@ def test_totals_that_partly_overlap_are_asked_about(project):
     assert in_table(project) == ["a,3"]
     assert answer(project, "new_totals", "replace").status == "success"
     assert in_table(project) == ["a,6", "b,8"]
+
+
+def test_a_corrected_file_replaces_the_one_that_it_resembles_and_not_the_last(project):
+    project.define(READ_NEW, PARSE, LOAD)
+    send(project, "export.csv", "a,10", "b,20")
+    send(project, "export.csv", "c,30", "d,40")
+    assert send(project, "export.csv", "a,10", "b,25").status == "partial"
+    answer(project, "new_version", "replace")
+    assert in_table(project) == ["a,10", "b,25", "c,30", "d,40"]
+
+
+@pytest.mark.parametrize("between", [[], ["c,3"]])
+def test_a_file_that_has_all_of_several_earlier_ones_takes_their_place(project, between):
+    project.define(READ_NEW, PARSE, LOAD)
+    send(project, "export.csv", "a,1", "b,2")
+    send(project, "export.csv", *between)
+    assert send(project, "export.csv", "a,1", "b,2", "c,3", "d,4").status == "success"
+    assert in_table(project) == ["a,1", "b,2", "c,3", "d,4"]
+
+
+@pytest.mark.parametrize("again", [["a,10", "b,20.5"], ["a,11", "b,21"]])
+def test_the_same_ids_with_other_texts_are_not_taken_for_further_data(project, again):
+    project.define(READ_NEW, PARSE, LOAD)
+    send(project, "export.csv", "a,10.00", "b,20.50")
+    assert send(project, "export.csv", *again).status == "partial"
+    assert in_table(project) == ["a,10.00", "b,20.50"]
+
+
+@pytest.mark.parametrize("read", [READ, READ_NEW])
+def test_a_second_download_that_has_grown_is_asked_about(project, read):
+    project.define(read, PARSE, LOAD)
+    send(project, "export.csv", "a,1")
+    assert send(project, "export (1).csv", "a,1", "b,2").status == "partial"
+    assert answer(project, "new_version", "replace").status == "success"
+    assert project.run().status == "success"
+    assert in_table(project) == ["a,1", "b,2"]
+
+
+def test_a_total_is_not_upserted_over_one_of_other_files(project):
+    project.define(READ_NEW, PARSE, CHECK, TOTALS, LOAD | {"mode": "upsert", "key": "id"})
+    send(project, "monday.csv", "a,10", "a,20")
+    assert send(project, "tuesday.csv", "b,1").status == "success"
+    assert send(project, "late.csv", "a,5").status == "partial"
+    assert in_table(project) == ["a,30", "b,1"]
+    assert answer(project, "new_totals", "replace").status == "success"
+    assert in_table(project) == ["a,5", "b,1"]

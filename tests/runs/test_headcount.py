@@ -58,6 +58,7 @@ EVENTS = {
     "send": 5,
     "grow": 2,
     "reissue": 1,
+    "resend_an_older_one": 1,
     "copy": 1,
     "rename": 1,
     "remove": 1,
@@ -81,7 +82,7 @@ class History:
         self.headcount, self.numbers, self.log = Headcount(), count(), []
         self.ever_under = {}  # by name, the rows that any file of that name had
         self.safe = set()  # rows that a run which did not fail has read
-        self.decided = []
+        self.sent, self.decided = [], []
         self.backup = None
         self.questions = 0
         (project.path / "in").mkdir()
@@ -106,6 +107,12 @@ class History:
     def reissue(self):
         if name := self.some_file():
             self.put(name, self.rows_in(name)[1:] + self.new_rows(1))
+
+    def resend_an_older_one(self):
+        """Where `gc` has removed it, nothing can be compared with it."""
+        name, rows = self.random.choice(self.sent)
+        if name in NAMES and not {"rename", "copy"} & {*self.log} and "collect_garbage" not in self.log:
+            self.put(name, rows + self.new_rows(1))
 
     def copy(self):
         if name := self.some_file():
@@ -275,6 +282,7 @@ class History:
 
     def put(self, name, rows, fails_at=None):
         self.log.append(f"  {name}: {' '.join(map('='.join, rows))} {fails_at or ''}")
+        self.sent.append((name, rows))
         self.ever_under.setdefault(name, set()).update(row for row, _ in rows)
         self.project.write(f"in/{name}", "id,amount\n" + "".join(f"{row},{amount}\n" for row, amount in rows))
         self.run(fails_at)

@@ -7,10 +7,13 @@ import pytest
 from noeva_dagster.orchestration.upkeep import collect_garbage
 from tests.runs.pipelines import (
     BOOK,
+    CHECK,
     CSV,
     LOAD,
     PARSE,
+    PER_FILE,
     READ_NEW,
+    TOTALS,
     WRITE,
     in_files,
     in_table,
@@ -21,9 +24,9 @@ from tests.runs.pipelines import (
 ARCHIVE = READ_NEW | {"after": {"taken": "archive"}}
 
 
-def restored(project, *delivery):
+def restored(project, *steps):
     """The home knows the first file, and the destination also has the second."""
-    project.define(ARCHIVE, PARSE, BOOK, *delivery)
+    project.define(ARCHIVE, PARSE, *steps)
     send(project, "1.csv", "a,1")
     shutil.copytree(project.path / ".noeva", project.path / "backup")
     send(project, "2.csv", "b,2")
@@ -32,13 +35,13 @@ def restored(project, *delivery):
 
 
 def test_a_restored_home_does_not_overwrite_a_newer_book(project):
-    restored(project, CSV, WRITE)
+    restored(project, BOOK, CSV, WRITE)
     assert "older than the delivery" in send(project, "3.csv", "c,3").first_error
     assert in_files(project) == ["a,1", "b,2"]
 
 
 def test_a_restored_home_goes_on_with_a_table_once_the_files_are_back(project):
-    restored(project, LOAD)
+    restored(project, BOOK, LOAD)
     assert "older than the table" in send(project, "3.csv", "c,3").first_error
     shutil.move(project.path / "archive/2.csv", project.path / "in")
     assert project.run().status == "success"
@@ -46,11 +49,26 @@ def test_a_restored_home_goes_on_with_a_table_once_the_files_are_back(project):
 
 
 def test_with_force_it_goes_on_without_them_and_deletes_nothing(project):
-    restored(project, LOAD)
+    restored(project, BOOK, LOAD)
     send(project, "3.csv", "c,3")
     assert project.run(request={"force": True}).status == "success"
     assert send(project, "4.csv", "d,4").status == "success"
     assert in_table(project) == ["a,1", "b,2", "c,3", "d,4"]
+
+
+@pytest.mark.parametrize("steps", [[LOAD], [CHECK, TOTALS, LOAD]])
+def test_a_table_with_later_loads_says_so_until_their_files_are_back(project, steps):
+    restored(project, PER_FILE, WRITE, steps[0] | {"depends": "parse"}, *steps[1:])
+    assert "older than the table" in send(project, "3.csv", "c,3").first_error
+    shutil.move(project.path / "archive/2.csv", project.path / "in")
+    assert project.run().status == "success"
+    assert in_table(project) == ["a,1", "b,2", "c,3"]
+
+
+def test_a_file_that_has_grown_since_a_load_that_the_home_lost_is_not_doubled(project):
+    restored(project, LOAD)
+    assert send(project, "2.csv", "b,2", "c,3").status == "success"
+    assert in_table(project) == ["a,1", "b,2", "c,3"]
 
 
 @pytest.mark.parametrize("steps", [[BOOK, CSV, WRITE], [LOAD]])

@@ -61,7 +61,11 @@ class Append(Loading):
         if batches:
             rows = pl.concat(batches)
             held = rows[AT].gather(self.table.holding(unmarked(rows)))
-        if len(held) < sum(entry.loaded for entry in lost) and not self.context.run.force:
+        run = self.context.run
+        is_unexplained = len(held) < sum(entry.loaded for entry in lost)
+        if is_unexplained and run.is_part and all(entry.source not in self.due for entry in lost):
+            self.plan.keep(entry for entry in lost if entry.source in self.plan.earlier)  # its run may bring them
+        elif is_unexplained and not run.force:
             raise home_is_older(self.table.name, lost, "To leave those rows, and add only what the table lacks")
         return new.filter(~new.is_in(held.implode()))
 

@@ -43,8 +43,12 @@ class Loading:
     def change_table(self) -> None:
         raise NotImplementedError
 
+    def find_rivals(self) -> None:
+        """Adds to the plan's `rivals`, where only the rows can show them."""
+
     def run(self) -> list[Entry]:
         """The ledger's entries from now on."""
+        self.find_rivals()
         if self.plan.rivals and not self._is_answered():
             return list(self.plan.others.values())
         if self.plan.left and len(left := self.positions_of(self.plan.left)):
@@ -54,10 +58,21 @@ class Loading:
             keeping = meanwhile.submit(self._keep)
             self.change_table()
             keeping.result()
+        self._settle_unknown_loads()
         at = pl.Series(sorted(self.refused), dtype=pl.UInt32)
         refused = dict(self.given.index[at].group_by(SOURCE).agg(NTH).rows()) if len(at) else {}
         due = [replace(entry, refused=json.dumps(refused.get(source, []))) for source, entry in self.due.items()]
         return [*self.plan.others.values(), *due]
+
+    def _settle_unknown_loads(self) -> None:
+        """A pass leaves them to its run, which may bring their files."""
+        run = self.context.run
+        if run.is_part:
+            return
+        newer = self.plan.newer_than_home()
+        if newer and not run.force:
+            raise home_is_older(self.table.name, newer, "To go on without their dead letters and corrections")
+        self.plan.accept_unknown()
 
     def _is_answered(self) -> bool:
         question = self.plan.question()
@@ -120,8 +135,10 @@ def files_of(entries: Sequence[Entry]) -> str:
 
 
 def home_is_older(table: str, entries: Sequence[Entry], with_force: str) -> StepError:
+    has_totals = any(not entry.file for entry in entries)
+    by_hand = " If that does not help, the rows came out differently: delete the earlier ones by hand." * has_totals
     return StepError(
         f"{table} has rows from {files_of(entries)} that run {entries[0].run_id[:8]} loaded, and this home has no copy "
         "of them. It is older than the table, as after a restore, or was lost. Put back the input files that were "
-        f"taken since, and make any fixes again. {with_force}, run once with --force"
+        f"taken since, and make any fixes again.{by_hand} {with_force}, run once with --force"
     )

@@ -1,6 +1,7 @@
 """Which files this run loads, and which entries of the ledger give way to them."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -23,6 +24,7 @@ from noeva_dagster.state.manifest import Output
 from noeva_dagster.steps.load.ledger import Entry
 
 ORIGINALS = -1  # the arrival of rows that the table had before an upsert changed them
+ACCEPTED = 0  # the arrival of rows that a run of another home loaded, once this home has gone on beside them
 NEW_TOTALS, ADD, REPLACE = "new_totals", "add", "replace"
 
 
@@ -48,15 +50,16 @@ class LoadPlan:
         self._runs = set(run.home.operations.run_ids(run.pipeline))
         self._files = Sources.of(context, self._unread())
         self._noted = {output.name: output for output in noted}
-        self.others = dict(entries)
+        self.others = {entry.source: entry for entry in map(self._apart, entries.values())}
         self.earlier: dict[str, Entry] = {}
         self.due: dict[str, Entry] = {}
         self.left: set[str] = set()
         self.sources: dict[str, str] = {}  # by file, what the ledger knows it as
         self.causes: dict[str, Cause | None] = {}  # why each of `earlier` gives way
         self.rivals: dict[str, Entry] = {}  # totals that may or may not stand for the same rows as this run's
+        self.of_other_files: set[str] = set()  # for an upsert: totals with rows of files that this run lacks
         self._add_files(with_rows)
-        self.later = max(filter(self.is_later, entries.values()), key=self.order, default=None)
+        self.later = max(filter(self.is_later, self.others.values()), key=self.order, default=None)
         if mode != "replace":
             self._follow_planner()
             self._find_those_of_unknown_runs()
@@ -68,6 +71,28 @@ class LoadPlan:
     def is_known(self, entry: Entry) -> bool:
         """False for a load by a run that this home does not know, since it was lost or restored."""
         return entry.run_id in self._runs
+
+    def _apart(self, entry: Entry) -> Entry:
+        """Rows that a step made of new files are named by their arrival, whose number an older home gives again."""
+        is_at_risk = self._context.position.only_new and not entry.file and entry.arrival > ACCEPTED
+        if not is_at_risk or self.is_known(entry) or entry.source.endswith(entry.run_id):
+            return entry
+        return replace(entry, source=f"{entry.source}.{entry.run_id}")
+
+    def newer_than_home(self) -> list[Entry]:
+        """What this home never loaded, though it has loaded the table before, and this run does not bring again."""
+        unknown = (entry for entry in self.others.values() if not self.is_known(entry))
+        return [entry for entry in unknown if entry.arrival > ACCEPTED] if self._noted else []
+
+    def accept_unknown(self) -> None:
+        for source, entry in self.others.items():
+            if entry.arrival > ACCEPTED and not self.is_known(entry):
+                self.others[source] = replace(entry, arrival=ACCEPTED)
+
+    def keep(self, entries: Iterable[Entry]) -> None:
+        """These do not give way after all."""
+        for entry in entries:
+            self.others[entry.source] = self.earlier.pop(entry.source)
 
     def order(self, entry: Entry) -> tuple[int, int, int]:
         """Arrivals are numbered by the home, so those of runs that it does not know are older than all its own."""
@@ -92,7 +117,7 @@ class LoadPlan:
         if entry.run_id != context.run.folder.run_id:
             noted = self._noted.get(entry.source)
             return (noted.sources or ()) if noted else self._read_by(entry.run_id)
-        if context.position.after_merge or self._mode != "append":
+        if context.position.after_merge or self._mode == "replace":
             return ()
         steps = context.position.new_files_from if context.position.only_new else context.position.sound_sources()
         return tuple(origin for origin in sorted(self._files.carried) if context.source_files[origin].step in steps)
@@ -100,7 +125,7 @@ class LoadPlan:
     def _read_by(self, run_id: str) -> tuple[str, ...]:
         """A home of format 2 did not note the files behind totals, but their run may still be kept."""
         run, position = self._context.run, self._context.position
-        if position.only_new or position.after_merge or self._mode != "append":
+        if position.only_new or position.after_merge or self._mode == "replace":
             return ()
         folder = run.home.run_folder(run.pipeline, run_id)
         listings = (folder.name_of(key) + LISTING_STREAM for key in position.sound_sources())
@@ -153,8 +178,12 @@ class LoadPlan:
         variants = self._variants()
         for old, cause in plan.removals:
             is_other_table = bool(self.others[old.name].file) and variant_of(old.name) not in variants
-            if cause is Cause.WITHDRAWN or not (is_other_table or self._are_totals_left(old)):
+            are_older_totals = not (is_append or self.others[old.name].file) and cause is not Cause.REMADE
+            if cause is Cause.WITHDRAWN or not (is_other_table or are_older_totals or self._are_totals_left(old)):
                 self._give_way(old.name, cause)
+        if self._mode == "upsert" and context.position.makes_totals and not context.position.after_merge:
+            others = (old for old in delivered if old.name in self.others and not planner.cause_to_go(old))
+            self.of_other_files = {old.name for old in others if old.arrival and not self.others[old.name].file}
         if self._has_new_totals():
             staying = (old for old in delivered if old.name in self.others and not self.others[old.name].file)
             doubtful = (old for old in staying if planner.is_partly_remade(old) or (old.records and not old.sources))
@@ -174,7 +203,7 @@ class LoadPlan:
 
     def _has_later_totals(self, new: Output, delivered: Iterable[Output]) -> bool:
         """Whether a later run has worked them out again, from more files or newer ones."""
-        if self.due[new.name].file or self._context.position.only_new:
+        if self.due[new.name].file or self._context.position.only_new or self._mode != "append":
             return False
         sources = {*(new.sources or ())}
         later = (old for old in delivered if old.arrival > new.arrival and slot_of(old.name) == slot_of(new.name))
@@ -208,7 +237,8 @@ class LoadPlan:
             return
         names = {(entry.reader, entry.file) for entry in new if entry.source not in self.earlier}
         for entry in unknown:
-            may_be_same_rows = not entry.file if position.only_new else (entry.reader, entry.file) in names
+            is_of_new_files = position.only_new and not entry.file
+            may_be_same_rows = entry.arrival > ACCEPTED if is_of_new_files else (entry.reader, entry.file) in names
             if entry.source in self.others and entry.loaded and may_be_same_rows:
                 self._give_way(entry.source, None)
 
@@ -218,19 +248,22 @@ class LoadPlan:
 
     def question(self) -> Question:
         """For when there are `rivals`."""
-        (totals,) = (entry for entry in self.due.values() if not entry.file)
+        totals = next(entry for entry in self.due.values() if not entry.file)
         runs = ", ".join(entry.run_id[:8] for entry in self.rivals.values())
-        return Question(
-            code=NEW_TOTALS,
-            about=totals.source,
-            cause="the table has totals of some of the same files",
-            finding=f"the totals that run {runs} loaded come from some of these files, and from others that are gone",
-            choices={ADD: "keeps both, which counts those files twice", REPLACE: "takes the earlier totals out"},
-        )
+        if self._mode == "upsert":
+            finding = (
+                f"run {runs} loaded totals with some of these keys, from files that this run does not have. For totals "
+                "of all files, put an `accumulate` before the step that makes them"
+            )
+            choices = {REPLACE: "sets the new totals, which lack those files' rows"}
+        else:
+            finding = f"the totals that run {runs} loaded come from some of these files, and from others that are gone"
+            choices = {ADD: "keeps both, which counts those files twice", REPLACE: "takes the earlier totals out"}
+        return Question(NEW_TOTALS, totals.source, "the table has other totals of these groups", finding, choices)
 
     def settle(self, choice: str | None) -> None:
         """Follows the answer to `question`. While there is none, the table stays as it is."""
-        if choice == REPLACE:
+        if choice == REPLACE and self._mode == "append":
             for source in self.rivals:
                 self._give_way(source, Cause.WITHDRAWN)
         elif choice is None:

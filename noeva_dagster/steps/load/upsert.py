@@ -21,6 +21,24 @@ _NO_KEYS = pl.Series(_KEY, [], pl.String)
 
 
 class Upsert(Loading):
+    def find_rivals(self) -> None:
+        """A total that would take the place of another, which has the rows of other files."""
+        plan = self.plan
+        if not (plan.of_other_files and self.given.height):
+            return
+        unmet = pl.concat(pl.DataFrame(self._described_rows(rows)) for rows in self.given.rows())
+        earlier = (each for each in (*plan.others.values(), *plan.earlier.values()) if each.arrival != ORIGINALS)
+        known = (each for each in earlier if self.kept.has(each) and not plan.is_later(each))
+        for entry in sorted(known, key=plan.order, reverse=True):  # the newest that has a key is what the table has
+            for rows in self.kept.rows([entry]):
+                theirs = pl.DataFrame(self._described_rows(rows))
+                changed = unmet.join(theirs, on=_KEY, how="semi").join(theirs, on=[_KEY, _HASH], how="anti")
+                if changed.height and entry.source in plan.of_other_files:
+                    plan.rivals[entry.source] = entry
+                unmet = unmet.join(theirs, on=_KEY, how="anti")
+            if unmet.is_empty():
+                return
+
     def change_table(self) -> None:
         plan = self.plan
         changed = (each for source, each in plan.earlier.items() if not self._stays(source))

@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,9 +16,20 @@ from noeva_dagster.state.file_versions import FileVersion
 
 class Overlap(Enum):
     GREW = auto()  # the later one has all that the earlier one had
-    APART = auto()  # they have no row in common
+    APART = auto()  # they have no row in common, and no column of ids
     UNCLEAR = auto()
     UNREAD = auto()  # the later one will be refused as a whole
+
+
+class _Content(NamedTuple):
+    name: str
+    size: int | None
+    sha256: str | None
+    origin: str
+
+    @classmethod
+    def of(cls, version: FileVersion) -> "_Content":
+        return cls(version.name, version.size, version.sha256, version.origin)
 
 
 class Evidence:
@@ -25,17 +38,18 @@ class Evidence:
         self._readers = onward.readers
         self._blobs = blobs
         self._fields = fields
+        self._tables = lru_cache(maxsize=2)(self._read_tables)  # a new file is compared with one after another
 
     def has_rows(self, version: FileVersion) -> bool:
         """True also where that cannot be told."""
-        tables = self._tables(version)
+        tables = self._tables(_Content.of(version))
         return not tables or any(len(table.whole) for table in tables)
 
     def overlap(self, earlier: FileVersion, later: FileVersion) -> Overlap:
-        after = self._tables(later)
+        after = self._tables(_Content.of(later))
         if after is None:
             return Overlap.UNREAD
-        before = self._tables(earlier)
+        before = self._tables(_Content.of(earlier))
         if not before:
             return Overlap.GREW if self._only_has_more_lines(earlier, later) else Overlap.UNCLEAR
         pairs = list(zip(before, after, strict=True))
@@ -45,7 +59,16 @@ class Evidence:
             return Overlap.APART
         return Overlap.UNCLEAR
 
-    def _tables(self, version: FileVersion) -> Sequence[RowHashes] | None:
+    def share_in(self, earlier: FileVersion, later: FileVersion) -> float:
+        """How much of the earlier one's rows the later one has, from 0 to 1. It is 0 where either cannot be read."""
+        after = self._tables(_Content.of(later))
+        before = self._tables(_Content.of(earlier))
+        if not (before and after):
+            return 0
+        found = sum(int(old.own.is_in(new.own.implode()).sum()) for old, new in zip(before, after, strict=True))
+        return found / max(1, sum(len(old.own) for old in before))
+
+    def _read_tables(self, version: _Content) -> Sequence[RowHashes] | None:
         """Its rows as each step after this one reads them. None if it is unreadable, or no longer kept."""
         file = self._kept(version)
         if file is None:
@@ -54,7 +77,7 @@ class Evidence:
         readable = [table for table in tables if table is not None]
         return readable if len(readable) == len(tables) else None
 
-    def _kept(self, version: FileVersion) -> Record | None:
+    def _kept(self, version: _Content) -> Record | None:
         if version.sha256 is None or version.size is None or not self._blobs.holds(version.sha256, version.size):
             return None
         fields = self._fields.get(version.name, {})
@@ -62,7 +85,7 @@ class Evidence:
 
     def _only_has_more_lines(self, earlier: FileVersion, later: FileVersion) -> bool:
         """This needs only the hash of the earlier one. `1` that became `12` has not grown, so a line must end there."""
-        file = self._kept(later)
+        file = self._kept(_Content.of(later))
         if file is None or earlier.size is None:
             return False
         start = hashlib.sha256()
@@ -89,4 +112,11 @@ def _are_apart(old: RowHashes, new: RowHashes) -> bool:
     """With other fields, the same rows would look different."""
     if new.own.is_empty():
         return True
-    return old.fields == new.fields and not new.own.is_in(old.own.implode()).any()
+    if old.fields != new.fields or new.own.is_in(old.own.implode()).any():
+        return False
+    keys = old.keys.keys() & new.keys.keys()
+    return not any(_are_mostly_shared(old.keys[name], new.keys[name]) for name in keys)
+
+
+def _are_mostly_shared(old: pl.Series, new: pl.Series) -> bool:
+    return 2 * int(old.is_in(new.implode()).sum()) > len(old)

@@ -1,7 +1,9 @@
 """The two questions about a file, in words."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
+from noeva_dagster.model.errors import cut
 from noeva_dagster.model.questions import Question
 from noeva_dagster.state.file_versions import (
     COPY,
@@ -25,8 +27,9 @@ def questions_about(
         yield _copy_question(version, versions[version.copy_of])
     if versions.copy_choice(version) == SKIP:
         return
-    if any(earlier.succession == Succession.LATER_WAITS for earlier in predecessors):
-        yield _new_version_question(version)
+    in_doubt = [earlier for earlier in predecessors if earlier.succession == Succession.LATER_WAITS]
+    if in_doubt:
+        yield _new_version_question(version, in_doubt)
     if version.succession == Succession.EARLIER_WAITS:
         yield _late_question(version)
 
@@ -42,17 +45,28 @@ def _copy_question(copy: FileVersion, original: FileVersion) -> Question:
     )
 
 
-def _new_version_question(version: FileVersion) -> Question:
+def _new_version_question(version: FileVersion, earlier: Sequence[FileVersion]) -> Question:
+    others = cut(" and ".join(map(_described, earlier)), 300)
     return Question(
         code=NEW_VERSION,
         about=version.origin,
         cause="the file has the name of an earlier one, and other content",
-        finding=f"{version.name} has come again with other content, and may be further data or a corrected file",
+        finding=f"{_described(version)} may be further data, or a corrected version of {others}",
         choices={
-            Succession.ADD.value: "delivers it beside the earlier one",
-            Succession.REPLACE.value: "takes out what the earlier one delivered",
+            Succession.ADD.value: "delivers all its rows beside the earlier ones",
+            Succession.REPLACE.value: "takes the earlier rows out",
         },
     )
+
+
+def _described(version: FileVersion) -> str:
+    """Files of one name are told apart by their time and size."""
+    saved = (
+        ""
+        if version.modified is None
+        else f"saved {datetime.fromtimestamp(version.modified, UTC):%Y-%m-%d %H:%M} UTC, "
+    )
+    return f"{version.name} ({saved}{version.size or 0:,} bytes)"
 
 
 def _late_question(earlier: FileVersion) -> Question:

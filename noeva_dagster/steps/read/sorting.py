@@ -82,10 +82,11 @@ class FileSorter:
         if self._policy.only_new:
             return None
         while self._standings[version.origin] is Standing.HELD:
-            earlier = [each for each in self._predecessors.get(version.origin, ()) if each.has_arrived]
-            if not earlier or self._versions.succession(earlier[0]) == Succession.ADD:
+            displaced = (each for each in self._predecessors.get(version.origin, ()) if not each.has_name)
+            earlier = [each for each in displaced if each.has_arrived]
+            if not earlier or self._versions.succession(earlier[-1]) == Succession.ADD:
                 return None
-            version = earlier[0]
+            version = earlier[-1]
         return self._in_place_of(record, version)
 
     def _in_place_of(self, record: Record, version: FileVersion) -> Record | None:

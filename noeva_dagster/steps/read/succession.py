@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
 
 from noeva_dagster.engine.onward import Keeping, Onward
 from noeva_dagster.model.records import slot_of
@@ -18,6 +20,7 @@ from noeva_dagster.state.file_versions import (
     Succession,
 )
 from noeva_dagster.steps.read.evidence import Evidence, Overlap
+from noeva_dagster.steps.read.relatives import Relatives, within_limits
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,51 @@ class Successions:
                 continue
             if version.copy_of:
                 self._settle_copy(version, self._versions[version.copy_of], origins)
-            for earlier in predecessors.get(version.origin, ()):
-                if self._is_open(earlier, version):
-                    earlier.succession = self._after_delivered(earlier, version)
+            self._settle_predecessors(version, predecessors.get(version.origin, []), origins)
             if self._versions.succession(version) == Succession.EARLIER_WAITS:
                 version.succession = self._policy.standing_answers.get(NEW_VERSION, Succession.EARLIER_WAITS)
+
+    def _settle_predecessors(self, later: FileVersion, linked: list[FileVersion], origins: Collection[str]) -> None:
+        is_compared = not later.has_arrived or any(each.succession == Succession.UNREAD for each in linked)
+        resembled = self._resembled_by(later, linked, origins) if is_compared else []
+        # One that is itself in doubt cannot be given another successor, so the last under the name is asked about.
+        free = [each for each in resembled if self._versions.succession(each) in (None, Succession.ADD)]
+        for earlier in free:
+            earlier.successor, earlier.succession = later.origin, Succession.UNREAD
+        linked = [*linked, *free]
+        for earlier in linked:
+            if self._is_open(earlier, later):
+                earlier.succession = self._after_delivered(earlier, later, has_other_kin=len(linked) > 1)
+                if len(free) < len(resembled):
+                    earlier.succession = self._asked
+
+    def _resembled_by(
+        self, later: FileVersion, linked: Collection[FileVersion], origins: Collection[str]
+    ) -> list[FileVersion]:
+        """Other files that count, and of whose rows it has most; or else the one of which it has the most."""
+        if not self._policy.asks_about_versions or later.copy_of:
+            return []
+        counting = (
+            each
+            for each in self._relatives.before(later)
+            if each not in linked and self._standings[each.origin] is Standing.LIVE
+            if self._was_delivered(each) or each.origin in origins
+        )
+        shares = [(self._evidence.share_in(each, later), each) for each in within_limits(counting)]
+        most = [each for share, each in shares if share > 0.5]
+        best_share, best = max(shares, key=itemgetter(0), default=(0, None))
+        is_version_of_last = (
+            any(self._evidence.share_in(each, later) >= best_share for each in linked) if best else True
+        )
+        return most or ([best] if best and best_share and not is_version_of_last else [])
+
+    @cached_property
+    def _relatives(self) -> Relatives:
+        return Relatives(self._own)
+
+    @property
+    def _asked(self) -> str:
+        return self._policy.standing_answers.get(NEW_VERSION, Succession.LATER_WAITS)
 
     def drop_questions_about_gone_copies(self, present: Collection[str]) -> None:
         """In a mirror, deleting the copy is an answer."""
@@ -127,7 +170,7 @@ class Successions:
         else:
             copy.copy_choice = KEEP
 
-    def _after_delivered(self, earlier: FileVersion, later: FileVersion) -> str:
+    def _after_delivered(self, earlier: FileVersion, later: FileVersion, has_other_kin: bool) -> str:
         policy = self._policy
         if not policy.asks_about_versions:
             return Succession.SUPERSEDE if policy.takes_snapshots else Succession.ADD
@@ -136,11 +179,12 @@ class Successions:
         overlap = self._evidence.overlap(earlier, later)
         if overlap is Overlap.UNREAD:
             return Succession.UNREAD
-        if overlap is Overlap.GREW and policy.onward.can_take_back(earlier.origin):
+        is_same_file = slot_of(earlier.origin) == slot_of(later.origin)  # so that its corrections carry over
+        if overlap is Overlap.GREW and is_same_file and policy.onward.can_take_back(earlier.origin):
             return Succession.REPLACE
-        if overlap is Overlap.APART and self._is_further_data:
+        if overlap is Overlap.APART and (self._is_further_data or has_other_kin):
             return Succession.ADD
-        return policy.standing_answers.get(NEW_VERSION, Succession.LATER_WAITS)
+        return self._asked
 
     def _after_undelivered(self, earlier: FileVersion, later: FileVersion) -> str:
         """The later one goes on at once. The earlier one matters only if a replay should bring it back."""

@@ -1,0 +1,32 @@
+"""The earlier files of which a new one may be another version, besides the last that had its name."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from noeva_dagster.state.file_versions import FileVersion
+
+# What browsers and file managers add to the name of a second download or a copy.
+_REPEAT_MARK = re.compile(r"(?i)(?: ?\(\d+\)| (?:- )?copy(?: \d+)?)+(?=\.[^/]*$|$)")
+MOST_FILES, MOST_BYTES = 400, 200_000_000  # that one file is compared with, since each is read again
+
+
+class Relatives:
+    def __init__(self, versions: Iterable[FileVersion]) -> None:
+        self._by_name: dict[str, list[FileVersion]] = defaultdict(list)
+        for version in versions:
+            self._by_name[_REPEAT_MARK.sub("", version.name)].append(version)
+
+    def before(self, version: FileVersion) -> list[FileVersion]:
+        """Newest first."""
+        same_name = self._by_name[_REPEAT_MARK.sub("", version.name)]
+        return [each for each in reversed(same_name) if each.number < version.number]
+
+
+def within_limits(versions: Iterable[FileVersion]) -> Iterator[FileVersion]:
+    size = 0
+    for number, version in enumerate(versions):
+        if number >= MOST_FILES or size >= MOST_BYTES:
+            return
+        size += version.size or 0
+        yield version
