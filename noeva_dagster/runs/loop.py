@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from noeva_dagster.model.errors import describe
+from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.runs.beginning import begin, begin_pass
 from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.runs.finishing import close_abandoned_runs, finish, finish_pass
@@ -46,6 +46,9 @@ def start(run: PipelineRun) -> None:
             _take_again(run, earlier)
             if run.error:
                 break
+    except NoevaError as error:  # the plan could not say which comes next
+        run.error = str(error)
+        run.folder.abort(run.error)
     finally:
         if run.passes:
             run.become_last()

@@ -182,7 +182,8 @@ class LoadPlan:
             if cause is Cause.WITHDRAWN or not (is_other_table or are_older_totals or self._are_totals_left(old)):
                 self._give_way(old.name, cause)
         if self._mode == "upsert" and context.position.makes_totals and not context.position.after_merge:
-            others = (old for old in delivered if old.name in self.others and not planner.cause_to_go(old))
+            stands_for = replace(planner, drops_superseded=True).cause_to_go
+            others = (old for old in delivered if old.name in self.others and not stands_for(old))
             self.of_other_files = {old.name for old in others if old.arrival and not self.others[old.name].file}
         if self._has_new_totals():
             staying = (old for old in delivered if old.name in self.others and not self.others[old.name].file)

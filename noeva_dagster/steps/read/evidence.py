@@ -12,6 +12,7 @@ from noeva_dagster.engine.onward import Onward, RowHashes
 from noeva_dagster.model.records import Record, file_record
 from noeva_dagster.state.blobs import Blobs
 from noeva_dagster.state.file_versions import FileVersion
+from noeva_dagster.steps.read.relatives import MOST_FILES
 
 
 class Overlap(Enum):
@@ -38,7 +39,7 @@ class Evidence:
         self._readers = onward.readers
         self._blobs = blobs
         self._fields = fields
-        self._tables = lru_cache(maxsize=2)(self._read_tables)  # a new file is compared with one after another
+        self._tables = lru_cache(MOST_FILES + 2)(self._read_tables)  # a new file is compared with one after another
 
     def has_rows(self, version: FileVersion) -> bool:
         """True also where that cannot be told."""

@@ -121,11 +121,11 @@ class Successions:
         )
         shares = [(self._evidence.share_in(each, later), each) for each in within_limits(counting)]
         most = [each for share, each in shares if share > 0.5]
-        best_share, best = max(shares, key=itemgetter(0), default=(0, None))
-        is_version_of_last = (
-            any(self._evidence.share_in(each, later) >= best_share for each in linked) if best else True
-        )
-        return most or ([best] if best and best_share and not is_version_of_last else [])
+        if most or not shares:
+            return most
+        best_share, best = max(shares, key=itemgetter(0))
+        of_linked = max((self._evidence.share_in(each, later) for each in linked), default=0)
+        return [best] if best_share > of_linked else []
 
     @cached_property
     def _relatives(self) -> Relatives:
