@@ -55,7 +55,7 @@ def history(seed, balances):
         has_balances = chance.random() < 0.5 if balances is None else balances
         kind = chance.choice(BALANCES) if has_balances else None
         if balances is not True:
-            start = _start_of_dates(truth, start, end)  # noqa: PLW2901
+            start = _start_of_dates(truth, start, end)
         before = opening + sum(row.amount for row in truth[:start])
         booked = [_redated(chance, row) if made.is_redated else row for row in truth[start:end]]
         made.downloads.append(_download(chance, booked, before, kind, ids, number, end < len(truth)))

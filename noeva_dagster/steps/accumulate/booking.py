@@ -17,9 +17,9 @@ from noeva_dagster.steps.accumulate.by_key import with_entries_by_key
 from noeva_dagster.steps.accumulate.columns import AT, ENTRY, keys_of, with_fields
 from noeva_dagster.steps.accumulate.exports import day_as_number, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
-from noeva_dagster.steps.accumulate.files import ASKED, File, fields_by_file, shares_of, stored_rows
+from noeva_dagster.steps.accumulate.files import ASKED, File, Narrowing, fields_by_file, shares_of, stored_rows
 from noeva_dagster.steps.accumulate.inherited import INHERITED, inherited_fields, with_inherited_kept
-from noeva_dagster.steps.accumulate.scope import Days, Span, overlaps, spans_by_file, stored_spans
+from noeva_dagster.steps.accumulate.scope import Days, Span, overlaps, spans_by_file, stored_spans, within
 
 _FORMER_COLUMNS = ("_starts", "_ends", "_opens", "_closes", "_balance")  # of rows stored in format 2
 
@@ -36,6 +36,7 @@ class Booking:
         context: StepContext,
     ) -> None:
         self._fields, self._files, self._own, self._shares, self._context = fields, files, own, shares, context
+        self.rows = own.clear()
         self.lined: LinedBook | None = None
         self.like: pl.DataFrame | None = None  # the rows that it answers for, unless that is the whole book
         self._matters: pl.Series | None = None  # for each row, whether it is one of those
@@ -71,7 +72,7 @@ class Booking:
         near = {
             origin: file for origin, file in self._files.items() if origin in spans and days.are_near(spans[origin])
         }
-        rows = self.keyed(near).with_row_index(AT)
+        rows = self.keyed(near, within=within(self._fields, [spans[origin] for origin in near])).with_row_index(AT)
         self._matters = days.have(days_of(rows, self._fields)) if rows.height else rows[AT].is_null()
         self._book(rows)
         entries = self.rows[ENTRY].filter(self._matters)
@@ -79,8 +80,10 @@ class Booking:
         self.like = pl.concat(alike([like, pick(with_fields(self.rows.filter("_matters"), names), names)]))
         self.rows = self.rows.filter("_matters").drop("_matters")
 
-    def keyed(self, files: Mapping[str, File], like: pl.DataFrame | None = None) -> pl.DataFrame:
-        rows = stored_rows(files, self._own, like).drop(_FORMER_COLUMNS, strict=False)
+    def keyed(
+        self, files: Mapping[str, File], like: pl.DataFrame | None = None, within: Narrowing = pl.LazyFrame.lazy
+    ) -> pl.DataFrame:
+        rows = stored_rows(files, self._own, like, within).drop(_FORMER_COLUMNS, strict=False)
         filled = with_fields(rows, self._fields.same)
         return rows.with_columns(keys_of(filled, self._fields.same))
 

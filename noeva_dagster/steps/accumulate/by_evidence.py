@@ -101,7 +101,7 @@ class LinedBook:
 
     def remainders(self, known: Sequence[Statement]) -> list[Statement]:
         """What is left of the statements that were replaced in part."""
-        found = []
+        found: list[Statement] = []
         whole = [each for each in known if self._set_aside and each.id in self._set_aside]
         while whole:
             statement = whole.pop()

@@ -1,6 +1,6 @@
 """Which rows each file has in a book. They are stored once, in the share of the arrival that brought them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from noeva_dagster.state.succession import Arrived, replaced_files
 ROWS, NEW = ".rows", ".new"  # the files' rows, and those that were new to the book
 ASKED = ".asked"  # the rows that questions were about
 REPEATS = ".repeats"  # the rows for which another one stands
+
+Narrowing = Callable[[pl.LazyFrame], pl.LazyFrame]  # leaves out stored rows that cannot be among those wanted
 
 
 class Listed(NamedTuple):
@@ -81,10 +83,12 @@ def fields_by_file(files: Mapping[str, File], own: pl.DataFrame) -> dict[str, Co
     return {origin: by_share[file.share.path] if file.share else own_fields for origin, file in files.items()}
 
 
-def stored_rows(files: Mapping[str, File], own: pl.DataFrame, like: pl.DataFrame | None) -> pl.DataFrame:
+def stored_rows(
+    files: Mapping[str, File], own: pl.DataFrame, like: pl.DataFrame | None, within: Narrowing
+) -> pl.DataFrame:
     """Of these files, in their order. With `like`, at least those that are the same as one of its rows."""
     parts = [
-        (share, candidates(share.scan(STEP + ROWS), like))
+        (share, candidates(within(share.scan(STEP + ROWS)), like))
         for share in shares_of(files)
         if share.has_records(STEP + ROWS)
     ]

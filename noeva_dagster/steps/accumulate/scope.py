@@ -1,8 +1,9 @@
 """How much of a book a run looks at. With `emit: new` that is little, so that adding to a large book is cheap."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import pairwise
 
 import polars as pl
@@ -10,9 +11,9 @@ import polars as pl
 from noeva_dagster.model.records import ORIGIN, column, file_origin
 from noeva_dagster.state.gaps import NEAR
 from noeva_dagster.state.shares import STEP
-from noeva_dagster.steps.accumulate.exports import days_of
+from noeva_dagster.steps.accumulate.exports import day_as_text, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
-from noeva_dagster.steps.accumulate.files import ROWS, File, shares_of
+from noeva_dagster.steps.accumulate.files import ROWS, File, Narrowing, shares_of
 
 
 @dataclass(frozen=True, order=True)
@@ -64,6 +65,19 @@ def stored_spans(files: Mapping[str, File], fields: BookFields) -> dict[str, Spa
             if stored_in and stored_in.path == share.path:
                 spans[origin] = span
     return spans
+
+
+def within(fields: BookFields, spans: Sequence[Span]) -> Narrowing:
+    """A share may hold years. A range of dates lets most of its file stay unread."""
+
+    def narrowed(rows: pl.LazyFrame) -> pl.LazyFrame:
+        if not spans or rows.collect_schema().get(fields.date or "") != pl.Date:
+            return rows
+        days = (min(span.first_day for span in spans), max(span.last_day for span in spans))
+        first, last = (date.fromisoformat(day_as_text(day)) for day in days)
+        return rows.filter(column(fields.date or "").is_between(first, last))
+
+    return narrowed
 
 
 def overlaps(spans: Iterable[Span]) -> list[Span]:

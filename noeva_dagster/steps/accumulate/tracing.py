@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from noeva_dagster.model.records import FILE, LINE, PLACE, ROW, WHY, Record
+from noeva_dagster.model.records import FILE, LINE, PLACE, ROW, WHY, Record, column
 from noeva_dagster.steps.accumulate.columns import ENTRY, STANDS, keys_of, with_fields
 from noeva_dagster.steps.accumulate.files import candidates
 
@@ -18,7 +18,7 @@ def repeats(rows: pl.DataFrame, wording_fields: Sequence[str]) -> pl.DataFrame:
     standing = rows.filter(pl.col(STANDS), pl.col(ENTRY).is_in(repeated[ENTRY].implode()))
 
     def worded(some: pl.DataFrame) -> pl.DataFrame:
-        texts = [some[name] for name in wording_fields] or [pl.lit("")]
+        texts = [column(name) for name in wording_fields] or [pl.lit("")]
         return some.select(ENTRY, *PLACE, pl.concat_str(texts, separator=", ", ignore_nulls=True).alias(WORDING))
 
     entries = worded(standing).select(ENTRY, entry_file=FILE, entry_row=ROW, entry_wording=WORDING)

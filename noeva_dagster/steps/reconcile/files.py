@@ -104,5 +104,6 @@ class FileFacts:
         for fields in self._contracts:
             table = as_far_as_typed(table, {field: fields[field]}) if field in fields and table.width else table
         value = table[field][0] if field in table.columns else None
-        is_plain = isinstance(value, str) and re.fullmatch(r"-?\d+\.\d\d", value)
-        return Decimal(value) if is_plain or isinstance(value, Decimal | int) else None
+        if isinstance(value, str):
+            return Decimal(value) if re.fullmatch(r"-?\d+\.\d\d", value) else None
+        return Decimal(value) if isinstance(value, Decimal | int) else None

@@ -91,7 +91,8 @@ class Reconcile(Stateful, Asking):
         known = statements_as_of(context.run, self.name, own)
         accounts = accounts_of(known, waiting_files_as_of(context.run, known), BookFindings())
         has_book = "accumulate" in context.position.actions_after
-        certain, left_to_book = [], []
+        certain: list[gaps.Gap] = []
+        left_to_book: list[gaps.Gap] = []
         for account in accounts:
             for gap in account.gaps:
                 (left_to_book if has_book and may_be_bridged(gap, account) else certain).append(gap)

@@ -84,7 +84,7 @@ class _Joining:
             # Where both start at about the same time, it may be the other one that starts first.
             is_short = len(earlier.entries) <= len(later.entries) + _MOST_NEIGHBOURS
             turned = best_fits(later, earlier) if fits[0] and is_short else []
-            if turned and len(turned[0]) > len(fits[0]):
+            if turned and len(turned[0]) > len(fits[0]) and _is_day_for_day(later, earlier, turned[0]):
                 self._absorb(later, earlier, turned)
             else:
                 self._absorb(earlier, later, fits)
@@ -122,6 +122,10 @@ class _Joining:
         coming = [later.entries[position].first for position in in_doubt]
         choice = self._ask(doubts.twins(known, coming), coming[0].at)
         return narrowest if choice == doubts.TWO else widest
+
+
+def _is_day_for_day(first: Stretch, second: Stretch, pairs: Pairs) -> bool:
+    return all(first.entries[at].day == second.entries[position].day for position, at in pairs.items())
 
 
 def _marks(stretch: Stretch) -> list[Hashable]:

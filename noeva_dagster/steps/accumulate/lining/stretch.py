@@ -169,7 +169,7 @@ def _redated(earlier: Stretch, later: Stretch, pairs: Pairs) -> dict[int, int]:
             continue
         days = sorted(range(entry.day - NEAR, entry.day + NEAR + 1), key=lambda day: abs(day - entry.day))
         near = (at for day in days for at in earlier.by_day_and_amount.get((day, entry.amount), [])[-_MOST_PLACES:])
-        free = [at for at in near if at not in taken]
+        free = [at for at in near if at not in taken and not earlier.entries[at].has_other_id(entry)]
         if free:
             with_its_id = (at for at in free if earlier.entries[at].shares_id(entry))
             alike = (at for at in free if earlier.entries[at].shares_wording(entry))
