@@ -95,7 +95,9 @@ class RunContext:
         return FileVersions(self.home.operations, self.pipeline, self.corrections())
 
     def shares_of(self, step: str) -> Shares:
-        return Shares(self.home, self.pipeline, self.key_of(step), self.passes)
+        return Shares(
+            self.home, self.pipeline, self.key_of(step), self.passes, self.arrival if self.is_replay else None
+        )
 
     def owner_of(self, step: str) -> str:
         """Tells its temporary files from any other step's."""

@@ -40,7 +40,11 @@ class _Share:
 class Shares:
     """The committed shares, with those of `passes` in their places."""
 
-    def __init__(self, home: Home, pipeline: str, step: str, passes: Sequence[Pass] = ()) -> None:
+    def __init__(
+        self, home: Home, pipeline: str, step: str, passes: Sequence[Pass] = (), redone: int | None = None
+    ) -> None:
+        """`redone` is the arrival that a run is taking again. If its share is damaged, the run does without."""
+        self._redone = redone
         self._home = home
         self._key = {"pipeline": pipeline, "step": step}
         self._path = home.store / "shares" / pipeline / step
@@ -124,6 +128,8 @@ class Shares:
             for arrival, share in found.items():
                 if arrival > each.arrival:
                     share.has_snapshot = False
+        if self._redone in found and not self._folder(found[self._redone].run_id).is_intact(STEP):
+            del found[self._redone]
         return dict(sorted(found.items()))
 
     def _folder(self, run_id: str) -> RunFolder:
@@ -142,8 +148,15 @@ def dependent_runs(home: Home, pipeline: str, passes: Sequence[Pass] = ()) -> di
         arrival: share.run_id
         for row in latest_shares(home.operations, pipeline)
         for arrival, share in Shares(home, pipeline, row["step"], passes).by_arrival().items()
-        if share.note(STEP).get(DEPENDENT)
+        if _is_dependent(share)
     }
+
+
+def _is_dependent(share: RunFolder) -> bool:
+    try:
+        return bool(share.note(STEP).get(DEPENDENT))
+    except checksums.Damaged:  # it is due in any case
+        return False
 
 
 def lasting_shares(home: Home, pipeline: str) -> Rows:

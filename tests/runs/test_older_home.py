@@ -80,12 +80,15 @@ def test_gc_keeps_the_files_behind_a_book_or_a_table(project, steps):
     assert project.replay(first.run_id).status == "success"
 
 
-def test_a_lost_share_is_mended_from_the_input_that_gc_kept(project):
+def test_lost_and_damaged_shares_are_mended_from_the_input_that_gc_kept(project):
     project.define(ARCHIVE, PARSE, BOOK, LOAD)
     first = send(project, "1.csv", "a,1")
     send(project, "2.csv", "b,2")
     collect_garbage(project.path, keep_days=0, keep_runs=1)
-    shutil.rmtree(project.path / ".noeva/store/shares/p/accumulate" / first.run_id)
+    shares = project.path / ".noeva/store/shares/p/accumulate"
+    for rows in shares.glob("*/step.rows.parquet"):
+        rows.write_bytes(rows.read_bytes()[:-1] + b"!")
+    shutil.rmtree(shares / first.run_id)
     assert "is damaged or gone" in status(project).stdout
     assert project.replay().status == "success"
     assert send(project, "3.csv", "c,3").status == "success"

@@ -103,7 +103,7 @@ class Accumulate(Remembering, Asking):
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run = context.run
-        shares = run.shares_of(self.name).by_arrival()
+        shares = self._usable_shares(run)
         others = {arrival: share for arrival, share in shares.items() if arrival != run.arrival}
         inputs = alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
         arrived = pl.concat(inputs, how="diagonal").drop(KEY, strict=False)
@@ -161,6 +161,13 @@ class Accumulate(Remembering, Asking):
             ],
             figures={"new": new.height},
         )
+
+    def _usable_shares(self, run: RunContext) -> dict[int, RunFolder]:
+        """A pass only makes its own share, and a later one that is damaged has a pass of its own."""
+        shares = run.shares_of(self.name).by_arrival()
+        if not (run.is_part and self.gives_all):
+            return shares
+        return {arrival: share for arrival, share in shares.items() if arrival <= run.arrival or share.is_intact(STEP)}
 
     def _fields(self, arrived: pl.DataFrame, shares: Iterable[RunFolder], context: StepContext) -> BookFields:
         reconcile = _reconcile_before(context)
