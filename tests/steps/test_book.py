@@ -118,6 +118,15 @@ def test_a_file_without_balances_can_close_a_gap(bank):
     assert "agrees with the bank through 5 March 2026; 2 unproved" in bank.statements()
 
 
+def test_totals_are_whole_as_soon_as_a_better_file_releases_a_held_statement(project):
+    totals = {"action": "aggregate", "fields": {"total": {"sum": "amount"}}}
+    project.write("in/a", as_csv(100, 75, [RENT]))
+    assert [project.run(READ, *CSV, PROVE, BOOK, totals).status for _ in range(2)] == ["partial", "partial"]
+    project.write("in/b", as_csv(100, 75, [RENT, SALE]))
+    result = project.run()
+    assert (result.status, result.records("aggregate")["total"].to_list()) == ("success", [-25])
+
+
 def test_without_reconcile_it_needs_same(project):
     assert "needs `same`" in refusal(project, READ, *CSV, BOOK)
 
@@ -181,7 +190,8 @@ def _as_camt(download):
     balances = zip(("OPBD", "CLBD"), (download.opening, download.closing), strict=True)
     parts = [f"<Bal><Tp><CdOrPrtry><Cd>{code}</Cd></CdOrPrtry></Tp>{_money(amount)}</Bal>" for code, amount in balances]
     parts += [
-        f"<Ntry>{_money(row.amount)}<Sts>{'PDNG' if row.is_pending else 'BOOK'}</Sts><BookgDt><Dt>{_day(row)}</Dt></BookgDt>"
+        f"<Ntry>{_money(row.amount)}<Sts>{'PDNG' if row.is_pending else 'BOOK'}</Sts>"
+        f"<BookgDt><Dt>{_day(row)}</Dt></BookgDt>"
         f"<AcctSvcrRef>{row.id or ''}</AcctSvcrRef><AddtlNtryInf>{row.text}</AddtlNtryInf></Ntry>"
         for row in download.rows
     ]

@@ -34,6 +34,7 @@ from noeva_dagster.state.corrections import FIXED
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.aggregate import totals
+from noeva_dagster.steps.reconcile.proving import UNRECONCILED
 
 _FIRST = "first row"
 
@@ -190,6 +191,8 @@ def _refused_earlier(context: StepContext) -> Counter[str]:
     # A replay has applied the fixes by now, and closes their dead letters only when it commits.
     states = ("open",) if context.run.is_replay else ("open", FIXED)
     letters = DeadLetters(context.run.home, context.run.pipeline).open(states).filter(pl.col("step").is_in(steps))
+    # `reconcile` answers for its held statements itself, since a file of this run may release one.
+    letters = letters.filter(pl.col("code") != UNRECONCILED)
     waiting: Counter[str] = Counter()
     for step, origin, count in letters.group_by("step", ORIGIN, maintain_order=True).len().collect().rows():
         if slot_of(origin) not in read_now and not is_of_an_inquiry(origin):
