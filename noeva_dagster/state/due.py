@@ -19,10 +19,13 @@ from noeva_dagster.state.file_versions import (
     Standing,
     Succession,
 )
+from noeva_dagster.state.gaps import ACCEPT, GAP
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.manifest import all_outputs
 from noeva_dagster.state.shares import Shares, latest_shares
 from noeva_dagster.state.tables import dead_letter_batches, shares
+
+_LEAVING_AS_IT_IS = {(GAP, ACCEPT), (COPY, SKIP)}  # answers that change no destination
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,8 @@ class Dues:
 
     def _changes_a_destination(self, correction: Correction, batch: sa.RowMapping, was_applied: bool) -> bool:
         if batch["state"] == "open":
-            return was_applied or correction.state in (FIXED, ANSWERED)
+            is_answer = correction.state == ANSWERED and (correction.code, correction.choice) not in _LEAVING_AS_IT_IS
+            return was_applied or correction.state == FIXED or is_answer
         return was_applied and batch["arrival"] in self._arrivals_in_use
 
     def _standing_batches(self) -> Iterator[tuple[sa.RowMapping, bool]]:

@@ -55,11 +55,11 @@ class Successions:
         self._policy = policy
         self._evidence = evidence
         self._own = versions.of_step(step)
-        self._standings = versions.standings()
         took_snapshots = not policy.only_new if policy.snapshot is None else policy.snapshot
         for version in self._own:
             if version.succession == Succession.AS_DEFINED:
                 version.succession = Succession.SUPERSEDE if took_snapshots else Succession.ADD
+        self._standings = versions.standings()
 
     def link(self, files: Iterable[ArrivingFile]) -> None:
         """Makes each new version the successor of the one whose name it has taken."""
