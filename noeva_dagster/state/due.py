@@ -13,6 +13,7 @@ from noeva_dagster.state.corrections import ANSWERED, FIXED, Correction
 from noeva_dagster.state.file_versions import (
     COPY,
     NEW_VERSION,
+    SKIP,
     FileVersion,
     FileVersions,
     Progress,

@@ -113,7 +113,8 @@ class Tracer:
 
     def settled_traces(self, where: Mapping[str, str], limit: int) -> tuple[list[Trace], list[Trace]]:
         """Those that say where their record is, and those that only say how far this run took it."""
-        settled, stopped = [], []
+        settled: list[Trace] = []
+        stopped: list[Trace] = []
         for each in islice(self.traces(where), limit):
             is_delivered = any(stop.step in self._deliveries and not stop.is_stop for stop in each.stops)
             is_stopped = any(stop.is_stop for stop in each.stops) or (self._has_failed and not is_delivered)
