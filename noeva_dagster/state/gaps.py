@@ -132,10 +132,11 @@ def chain_of(statements: Iterable[Statement]) -> Chain:
     ends: list[_Link] = []
     for group in groups:
         reached = {balance for link in group for balance in {*link.passed, link.closing} - {link.opening}}
-        starts = [link for link in group if link.opening not in reached]
-        starts += [link for link in group if link.first_day == group[0].first_day]
+        # The first opening balance may recur by chance, so those of the first day count as well.
+        earliest = [link for link in group if link.first_day == group[0].first_day]
+        starts = [link for link in group if link.opening not in reached] or earliest
         closings = {link.closing for link in ends}
-        loose = set() if any(link.opening in closings for link in starts) else set(starts)
+        loose = set() if any(link.opening in closings for link in (*starts, *earliest)) else set(starts)
         if ends and loose:
             gaps.append(Gap(replace(ends[-1].statement, last_day=ends[-1].last_day or None), starts[0].statement))
         continuing |= {link.statement.id for link in group if link not in loose}

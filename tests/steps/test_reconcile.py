@@ -125,7 +125,7 @@ def test_a_closing_balance_alone_is_proved_only_by_the_balance_before_it(bank):
     report = step(bank(steps, a=WRITERS["ofx"](0, 9, MOVEMENTS)), "reconcile")
     assert (report.figures, report.records_out) == ({"proved": 0, "unproved": 1, "held": 0}, 3)
     assert "passed unproved" in report.warnings[0]
-    assert step(bank(steps, b=WRITERS["ofx"](9, 10, [(9, "x", 1)])), "reconcile").figures["proved"] == 1
+    assert step(bank(steps, b=WRITERS["ofx"](9, 10, [(2, "x", 0), (9, "x", 1)])), "reconcile").figures["proved"] == 1
     report = step(bank(steps, c=WRITERS["ofx"](15, 16, [(20, "x", 1)])), "reconcile")
     assert (report.figures["proved"], report.gaps) == (0, 1)
 

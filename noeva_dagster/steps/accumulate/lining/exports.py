@@ -9,6 +9,8 @@ from noeva_dagster.model.questions import Question
 
 Ask = Callable[[Question, int], str | None]  # with the position of the row to show. It gives None while it is open
 
+_MOST_COMPARED = 8
+
 
 @dataclass(eq=False, slots=True)
 class Export:
@@ -64,6 +66,11 @@ class Entry:
         """The one that came first, whose wording the book keeps."""
         return min(self.movements, key=lambda movement: movement.at)
 
+    @property
+    def latest(self) -> list[Movement]:
+        """Enough to recognise it by. Daily downloads of a long period bring one movement very many times."""
+        return self.movements[-_MOST_COMPARED:]
+
     def shares_id(self, other: "Entry") -> bool:
         return not self._ids.isdisjoint(other._ids)
 
@@ -71,12 +78,12 @@ class Entry:
         return bool(self._ids and other._ids) and not self.shares_id(other)
 
     def shares_wording(self, other: "Entry") -> bool:
-        wordings = {movement.wording for movement in self.movements}
-        return any(movement.wording in wordings for movement in other.movements)
+        wordings = {movement.wording for movement in self.latest}
+        return any(movement.wording in wordings for movement in other.latest)
 
     @property
     def _ids(self) -> set[str]:
-        return {movement.id for movement in self.movements if movement.id}
+        return {movement.id for movement in self.latest if movement.id}
 
 
 Trait = Callable[[Movement], Hashable]  # None where the movement lacks it
@@ -94,10 +101,10 @@ def pair_up(known: Mapping[int, Entry], coming: Sequence[Entry], traits: Iterabl
             break
         having: dict[Hashable, deque[int]] = defaultdict(deque)
         for number, entry in free.items():
-            for value in {trait(movement) for movement in entry.movements} - {None}:
+            for value in {trait(movement) for movement in entry.latest} - {None}:
                 having[value].append(number)
         for position, entry in enumerate(coming):
-            for movement in entry.movements:
+            for movement in entry.latest:
                 candidates = having.get(trait(movement))
                 while candidates and position not in pairs:
                     number = candidates.popleft()
