@@ -15,6 +15,7 @@ from noeva_dagster.runs.positions import StepPositions
 from noeva_dagster.runs.request import RunRequest
 from noeva_dagster.state.closing import SourceFile, TakenFiles, close_dead_letters
 from noeva_dagster.state.corrections import FIXED
+from noeva_dagster.state.due import Dues
 from noeva_dagster.state.file_versions import FileVersions, Standing
 from noeva_dagster.state.manifest import all_outputs
 from noeva_dagster.state.operations import Operations
@@ -93,9 +94,12 @@ class Commit:
             for version in pending:
                 is_held = version.origin in named or version.arrival in of_format_2 or version.step in remembered
                 version.is_out = not is_held
-        if context.is_replay and context.force:  # someone accepts the destinations as they are
+        if context.is_replay and context.force:  # someone accepts what no replay can mend any more
+            dues = Dues(context.home, context.pipeline, ())
             for version in versions:
-                version.is_out = standings[version.origin].is_withdrawn
+                is_withdrawn = standings[version.origin].is_withdrawn
+                if version.is_out != is_withdrawn and dues.run_with_input(version.arrival) is None:
+                    version.is_out = is_withdrawn
         versions.save()
         return standings
 

@@ -259,7 +259,7 @@ class History:
         is_replay_after_failure = result.replayed and self.all_rows() - self.safe  # their files wait in the inbox
         status = Status.of(self.pipeline)
         is_settled = not (status.questions or status.due or status.failures)
-        if (result.status == "success" or is_settled) and not is_replay_after_failure:
+        if is_settled or (result.status == "success" and not is_replay_after_failure):
             faults = self.headcount.faults(self.counts())
             assert not faults, "\n".join([*self.log, *faults])
 

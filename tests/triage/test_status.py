@@ -57,6 +57,18 @@ def test_an_undone_fix_is_due_until_a_replay_takes_it_out(project):
     assert status(project).exit_code == 0
 
 
+def test_a_replay_of_older_files_does_not_hide_that_a_later_run_failed(project):
+    project.define(READ_NEW, PARSE, CHECK, PER_FILE, WRITE)
+    send(project, "a.csv", "good,1", "bad,x")
+    with failing("write"):
+        send(project, "b.csv", "later,3")
+    project.fix(project.letters()[0], amount=2)
+    project.replay()
+    assert "made to fail" in status(project).stdout
+    project.run()
+    assert status(project).exit_code == 0
+
+
 def test_the_file_of_an_emptied_group_goes(project):
     letter = delivered_fix(project, READ_NEW, PARSE, CHECK, BOOK, BY_ID, WRITE)
     send(project, "b.csv", "later,3")
