@@ -12,6 +12,7 @@ from tests.runs.pipelines import (
     PER_FILE,
     READ,
     READ_NEW,
+    TOTALS,
     WRITE,
     in_files,
     send,
@@ -120,3 +121,12 @@ def test_a_trace_says_that_a_delivery_was_replaced(project):
     send(project, "a.csv", "rent,1")
     send(project, "a.csv", "other,2")
     assert "no longer there" in trace(project, "id=rent")
+
+
+def test_totals_that_lack_an_earlier_refused_row_are_not_green_until_it_is_delivered(project):
+    project.define(READ_NEW, PARSE, CHECK, BOOK, TOTALS, CSV, WRITE)
+    send(project, "export.csv", "a,1", "b,1.5")
+    assert send(project, "export.csv", "c,3").status == "partial"
+    lenient = CHECK | {"fields": {"id": "text", "amount": "decimal"}}
+    project.define(READ_NEW, PARSE, lenient, BOOK, TOTALS, CSV, WRITE)
+    assert project.replay().status == "success"

@@ -22,6 +22,7 @@ from noeva_dagster.model.records import (
     Record,
     column,
     digest,
+    file_origin,
     origin_of,
     pick,
     require_fields,
@@ -187,14 +188,24 @@ def _refused_earlier(context: StepContext) -> Counter[str]:
     """By step. What a step remembers also lacks the rows of earlier runs that are still waiting."""
     if not context.position.after_merge:
         return Counter()
-    steps, read_now = set(map(step_of, context.position.upstream)), set(map(slot_of, context.source_files))
+    steps, files = set(map(step_of, context.position.upstream)), context.source_files
+    replaced_now = {slot_of(origin) for origin, file in files.items() if file.replaces}
     # A replay has applied the fixes by now, and closes their dead letters only when it commits.
     states = ("open",) if context.run.is_replay else ("open", FIXED)
     letters = DeadLetters(context.run.home, context.run.pipeline).open(states).filter(pl.col("step").is_in(steps))
     # `reconcile` answers for its held statements itself, since a file of this run may release one.
     letters = letters.filter(pl.col("code") != UNRECONCILED)
+    letters = letters.filter(~pl.col("run_id").is_in(_taken_again(context.run)))
     waiting: Counter[str] = Counter()
     for step, origin, count in letters.group_by("step", ORIGIN, maintain_order=True).len().collect().rows():
-        if slot_of(origin) not in read_now and not is_of_an_inquiry(origin):
+        is_read_now = file_origin(origin) in files or slot_of(origin) in replaced_now
+        if not (is_read_now or is_of_an_inquiry(origin)):
             waiting[step] += count
     return waiting
+
+
+def _taken_again(run: RunContext) -> list[str]:
+    """The runs that a pass of this one stands for. Their dead letters are closed only by its commit."""
+    passes = {each.arrival: each.run_id for each in run.passes}
+    runs = run.home.operations.runs(run.pipeline) if passes else ()
+    return [row["id"] for row in runs if passes.get(row["arrival"], row["id"]) != row["id"]]
