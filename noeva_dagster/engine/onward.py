@@ -31,6 +31,7 @@ class RowHashes:
 class Onward:
     keeping: Collection[Keeping] = ()  # of the destinations that get its records with no remembering step between
     counts_copies: bool = False  # whether the rows of a second identical file would count again
+    is_remembered: bool = False  # a step keeps its records after the file has gone
     readers: Sequence[Callable[[Record], RowHashes | None]] = ()  # each gives None for a file that it cannot read
     can_take_back: Callable[[str], bool] = lambda origin: True  # from every destination, leaving other files' records
 

@@ -37,6 +37,7 @@ def onward_of(
     return Onward(
         keeping={kind for kinds in keeping.values() for kind in kinds},
         counts_copies=counts_copies,
+        is_remembered=any(isinstance(bound.steps[name], Remembering) for name in bound.downstream(source)),
         readers=[partial(step.row_hashes, run=run) for step in parsers],
         can_take_back=can_take_back,
     )

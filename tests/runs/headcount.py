@@ -15,16 +15,19 @@ class Allowed:
 class Headcount:
     def __init__(self):
         self._allowed = {}
-        self._bad = {}  # by id, whether someone has fixed it
+        self._bad = {}  # by id, how many fixes of it stand; each file that has it needs its own
 
     def arrived(self, good, bad):
         for row in (*good, *bad):
             self._allowed.setdefault(row, Allowed())
         for row in bad:
-            self._bad.setdefault(row, False)
+            self._bad.setdefault(row, 0)
 
-    def fixed(self, row, is_fixed=True):
-        self._bad[row] = is_fixed
+    def fixed(self, row):
+        self._bad[row] += 1
+
+    def unfixed(self, row):
+        self._bad[row] -= 1
 
     def may_go(self, rows):
         for row in rows:

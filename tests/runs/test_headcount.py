@@ -198,7 +198,7 @@ class History:
             row, letter = self.decided.pop(self.random.randrange(len(self.decided)))
             self.log.append(f"  {row}")
             if not self.triage.reopen([letter]):
-                self.headcount.fixed(row, is_fixed=False)
+                self.headcount.unfixed(row)
                 if self.headcount.is_in_doubt(row):
                     self.headcount.may_go([row])
             self.random.choice([self.replay, self.run])()

@@ -13,6 +13,7 @@ from tests.runs.pipelines import (
     LOAD,
     PARSE,
     PER_FILE,
+    READ,
     READ_NEW,
     TELL,
     WRITE,
@@ -61,8 +62,9 @@ def test_a_book_keeps_what_a_failed_run_delivered_though_its_file_is_gone(projec
     assert in_files(project) == ["monday,1", "tuesday,2"]
 
 
-def test_a_file_that_was_overwritten_while_the_destination_was_down_is_due(project):
-    project.define(READ_NEW | {"snapshot": False}, PARSE, LOAD)
+@pytest.mark.parametrize("steps", [[READ_NEW | {"snapshot": False}, PARSE], [READ, PARSE, BOOK]])
+def test_a_file_that_was_overwritten_while_the_destination_was_down_is_due(project, steps):
+    project.define(*steps, LOAD)
     with failing("load"):
         send(project, "export.csv", "monday,1")
     result = send(project, "export.csv", "tuesday,2")

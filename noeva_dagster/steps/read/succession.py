@@ -189,9 +189,10 @@ class Successions:
     def _after_undelivered(self, earlier: FileVersion, later: FileVersion) -> str:
         """The later one goes on at once. The earlier one matters only if a replay should bring it back."""
         policy = self._policy
-        if policy.takes_snapshots:
-            return Succession.SUPERSEDE
         is_stranded = earlier.progress == Progress.STRANDED
+        would_have_stayed = is_stranded and policy.onward.is_remembered and policy.snapshot is None
+        if policy.takes_snapshots and not would_have_stayed:
+            return Succession.SUPERSEDE
         if not policy.only_new and policy.snapshot is None and not is_stranded:
             return Succession.SUPERSEDE
         if not (policy.asks_about_versions or is_stranded):
