@@ -1,12 +1,12 @@
 """Sorts the files that a `read` step has into those that go on, those that wait and those that are left out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.model.records import BLOB, ORIGIN, WHY, Record
+from noeva_dagster.model.records import BLOB, ORIGIN, WHY, Record, slot_of
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.file_versions import FileVersion, FileVersions, Standing, Succession
 from noeva_dagster.steps.read.questions import questions_about
@@ -54,21 +54,19 @@ class FileSorter:
             else:
                 continue
             withdrawn[at] = self._stand_in(self._versions[origin], files.row(at, named=True))
-        again = self._earlier_stand_ins(files, withdrawn)
+        again = self._earlier_stand_ins(files, withdrawn.values())
         if withdrawn or again:
             records = (withdrawn.get(at, record) for at, record in enumerate(files.iter_rows(named=True)))
             result.given = pl.DataFrame([*again, *filter(None, records)], files.schema)
             result.stand_ins = len(again) + sum(record is not None for record in withdrawn.values())
         return result
 
-    def _earlier_stand_ins(self, files: pl.DataFrame, withdrawn: Collection[int]) -> list[Record]:
-        """A replay has again what stood in for a file that has since been added, or its corrections would be lost."""
-        found = []
-        for at, origin in enumerate(files[ORIGIN]) if self._stood_in else ():
-            earlier = (each for each in self._predecessors.get(origin, ()) if each.origin in self._stood_in)
-            if at not in withdrawn:
-                found += [self._in_place_of(files.row(at, named=True), each) for each in earlier]
-        return list(filter(None, found))
+    def _earlier_stand_ins(self, files: pl.DataFrame, standing_in: Iterable[Record | None]) -> list[Record]:
+        """A replay has again what stood in for a file that has since been added, or its rows would be lost."""
+        wanted = set(self._stood_in) - {record[ORIGIN] for record in standing_in if record}
+        by_slot = {slot_of(record[ORIGIN]): record for record in files.iter_rows(named=True)} if wanted else {}
+        versions = (self._versions[origin] for origin in sorted(wanted) if slot_of(origin) in by_slot)
+        return list(filter(None, (self._in_place_of(by_slot[slot_of(each.origin)], each) for each in versions)))
 
     def _open_question(self, version: FileVersion, files: pl.DataFrame, at: int) -> pl.DataFrame | None:
         predecessors = self._predecessors.get(version.origin, ())
