@@ -188,7 +188,8 @@ class LoadPlan:
         if self._has_new_totals():
             staying = (old for old in delivered if old.name in self.others and not self.others[old.name].file)
             doubtful = (old for old in staying if planner.is_partly_remade(old) or (old.records and not old.sources))
-            self.rivals = {old.name: self.others[old.name] for old in doubtful}
+            later = (old for change in plan.changes for old in self._later_totals(change.new, delivered))
+            self.rivals = {old.name: self.others[old.name] for old in (*doubtful, *later) if old.name in self.others}
 
     def _is_own(self, old: Output) -> bool:
         """Of rows that a step made: whether this run makes them again."""
@@ -206,9 +207,14 @@ class LoadPlan:
         """Whether a later run has worked them out again, from more files or newer ones."""
         if self.due[new.name].file or self._context.position.only_new or self._mode != "append":
             return False
-        sources = {*(new.sources or ())}
+        in_later = {origin for old in self._later_totals(new, delivered) for origin in old.sources or ()}
+        sources = new.sources or ()
+        return bool(sources) and all(origin in in_later or self._files.is_superseded(origin) for origin in sources)
+
+    def _later_totals(self, new: Output, delivered: Iterable[Output]) -> list[Output]:
+        """Those that later runs made from any of the same files."""
         later = (old for old in delivered if old.arrival > new.arrival and slot_of(old.name) == slot_of(new.name))
-        return any(map(self._files.is_superseded, sources)) or any(sources & {*(old.sources or ())} for old in later)
+        return [old for old in later if not set(old.sources or ()).isdisjoint(new.sources or ())]
 
     def _are_totals_left(self, old: Output) -> bool:
         return any(slot_of(source) == slot_of(old.name) for source in self.left) and not self.others[old.name].file
