@@ -192,7 +192,9 @@ class FileVersions:
         if succession not in (Succession.REPLACE, Succession.SUPERSEDE):
             return Standing.LIVE
         successor = self[str(version.successor)]
-        if successor.origin in arriving:
+        if succession != version.succession:  # someone has said so of this very file, whatever becomes of its rows
+            is_sound = successor.has_arrived or successor.origin in arriving
+        elif successor.origin in arriving:
             is_sound = successor.origin not in refused
         else:
             is_sound = successor.has_arrived and not successor.is_refused
