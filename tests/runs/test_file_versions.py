@@ -196,3 +196,12 @@ def test_a_total_is_not_upserted_over_one_of_other_files(project):
     assert in_table(project) == ["a,30", "b,1"]
     assert answer(project, "new_totals", "replace").status == "success"
     assert in_table(project) == ["a,5", "b,1"]
+
+
+def test_a_copy_that_has_grown_is_compared_with_its_original(project):
+    project.define(READ_NEW, PARSE, LOAD, answers={"copy": "skip"})
+    send(project, "a.csv", "a,1")
+    send(project, "backup.csv", "a,1")
+    assert send(project, "backup.csv", "a,1", "b,2").status == "partial"
+    answer(project, "new_version", "replace")
+    assert in_table(project) == ["a,1", "b,2"]

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from noeva_dagster.state.file_versions import FileVersion
 
@@ -14,13 +15,16 @@ MOST_FILES, MOST_BYTES = 400, 200_000_000  # that one file is compared with, sin
 class Relatives:
     def __init__(self, versions: Iterable[FileVersion]) -> None:
         self._by_name: dict[str, list[FileVersion]] = defaultdict(list)
-        for version in versions:
+        self._by_origin = {version.origin: version for version in versions}
+        for version in self._by_origin.values():
             self._by_name[_REPEAT_MARK.sub("", version.name)].append(version)
 
     def before(self, version: FileVersion) -> list[FileVersion]:
-        """Newest first."""
+        """Newest first. Where one of them was a copy, its original is among them too."""
         same_name = self._by_name[_REPEAT_MARK.sub("", version.name)]
-        return [each for each in reversed(same_name) if each.number < version.number]
+        earlier = [each for each in same_name if each.number < version.number]
+        origins = {each.origin for each in earlier} | {each.copy_of for each in earlier if each.copy_of}
+        return sorted((self._by_origin[origin] for origin in origins), key=attrgetter("number"), reverse=True)
 
 
 def within_limits(versions: Iterable[FileVersion]) -> Iterator[FileVersion]:
