@@ -28,6 +28,8 @@ class Statement:
     arrival: int = 0
     day_balances: list[str] | None = None  # at the end of each day. None in a statement from a home of format 2
     is_unproved: bool | None = None  # its file has one balance at most, which proves nothing by itself
+    opening_day: str | None = None  # the period that its file states, if any
+    closing_day: str | None = None
 
     @property
     def has_balances(self) -> bool:

@@ -196,6 +196,8 @@ statements = sa.Table(
     sa.Column("arrival", sa.BigInteger, nullable=False),
     sa.Column("day_balances", sa.JSON),
     sa.Column("is_unproved", sa.Boolean),
+    sa.Column("opening_day", sa.String),
+    sa.Column("closing_day", sa.String),
 )
 
 # The link of each `to: feed:` step, and the last good file, which is a whole blob.

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.formats.statements import FACTS, as_csv
+from tests.formats.statements import FACTS, as_csv, as_mt940
 from tests.steps.histories import Row, history
 from tests.support import ROOT, refusal, step
 
@@ -83,6 +83,28 @@ def test_a_contradiction_holds_the_later_statement_until_it_is_answered(bank, pr
     assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Mended Sale Tip")
     assert (bank.run(), bank.texts()) == ("success", "Mended Sale Tip")
     assert "agrees with the bank through 9 February 2026" in bank.statements()
+
+
+def test_a_shorter_version_of_a_file_contradicts_the_first(bank, project):
+    bank.run(a=as_csv(100, 75, [RENT, SALE]))
+    assert bank.run(a=as_csv(100, 60, [RENT]), b=as_csv(60, 61, [(9, "Tip", 1)], month=2)) == "partial"
+    assert "Only version 1 of a has 15" in project.letters()[0]["message"]
+    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Rent Tip")
+    assert (bank.run(), bank.texts()) == ("success", "Rent Tip")
+
+
+def test_a_file_that_goes_back_to_its_first_version_hides_no_row_of_the_second(bank, project):
+    bank.run(a=as_csv(100, 60, [RENT]))
+    assert bank.run(a=as_csv(100, 75, [RENT, SALE])) == "success"
+    assert bank.run(a=as_csv(100, 60, [RENT]), b=as_csv(60, 61, [(9, "Tip", 1)], month=2)) == "partial"
+    assert ([letter["code"] for letter in project.letters()], "1 missing" in bank.statements()) == (["gap"], True)
+
+
+def test_two_closing_balances_of_one_day_contradict_each_other(bank):
+    parse = [{"action": "parse", "format": "mt940"}]
+    bank.run(parse, a=as_mt940(100, 75, [RENT, SALE]))
+    assert bank.run(parse, b=as_mt940(100, 60, [RENT])) == "partial"
+    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Rent")
 
 
 def test_a_statement_that_is_ignored_leaves_a_gap_if_the_next_one_follows_it(bank, project):

@@ -19,11 +19,11 @@ MISREAD = {7799, 10489, 15928, 16973}
 
 
 class Book:
-    """`downloads` are each an opening balance, or None, and rows. They come one a run."""
+    """`downloads` are each an opening balance, or None, rows, and perhaps a stated period. They come one a run."""
 
     def __init__(self, *downloads, **answers):
         positions = count()
-        self.exports = [_export(number, *download, positions) for number, download in enumerate(downloads)]
+        self.exports = [_export(number, *download, positions=positions) for number, download in enumerate(downloads)]
         self.questions, self.movements, self.stretch_of = [], [], {}
 
         def ask(question, position):
@@ -47,12 +47,13 @@ class Book:
         ]
 
 
-def _export(number, opening, rows, positions):
+def _export(number, opening, rows, period=(None, None), *, positions):
     rows = list(map(_row, rows.split())) if isinstance(rows, str) else rows
     closing = None if opening is None else opening + sum(row.amount for row in rows)
     days = [row.day for row in rows]
     name = "abcdefghijkl"[number]
     export = Export(f"{name}-{name}", name, number, number, min(days), max(days))
+    export.opening_day, export.closing_day = period
     export.has_ids = any(row.id for row in rows)
     if opening is not None:
         export.opening, export.closing, export.adds_up = Decimal(opening), closing, True
@@ -106,12 +107,16 @@ def test_a_book_that_asks_nothing_has_the_true_movements(balances):
         pytest.param(
             [(0, "1:fee:-5 3:CARD:-40"), (0, "1:fee:-5 3:grocer:-40 9:sale:10")], "fee CARD sale", id="reworded"
         ),
-        pytest.param([(0, "1:a:-5 3:b:-40"), (-5, "5:c:-40 9:d:10")], "a b d", id="re-dated"),
+        pytest.param([(0, "1:a:-5 3:b:-40"), (-5, "5:b:-40 9:d:10")], "a b d", id="re-dated"),
         pytest.param([(0, "1:a:-1 2:tea:-3"), (-4, "2:tea:-3 3:b:-1")], "a tea tea b", id="twins that follow"),
         pytest.param([(0, "1:a:-1 2:tea:-3"), (-1, "2:tea:-3 3:b:-1")], "a tea b", id="one row on both"),
         pytest.param([(0, "1:a:1 2:b:2 2:c:4"), (1, "2:c:4 2:d:8 2:b:2")], "a b c d", id="another order"),
         pytest.param([(0, "1:a:1 5:b:2"), (0, "1:a:1 3:late:7 5:b:2 6:c:4")], "a late b c", id="posted late"),
         pytest.param([(0, "1:a:5:X 2:b:-3:Y"), (2, "2:c:-3:Y 3:d:5:X")], "a b c d", id="ids used again"),
+        pytest.param([(0, "5:a:1", (1, 31)), (1, "20:late:7 40:b:2", (31, 59))], "a late b", id="back-dated"),
+        pytest.param([(0, "5:a:1", (1, 31)), (0, "5:a:1 29:late:7", (1, 40))], "a late", id="late in a period"),
+        pytest.param([(0, "5:a:1", (5, 5)), (0, "5:a:1 5:b:2", (5, 5))], "a b", id="later on one day"),
+        pytest.param([(0, "5:a:1", (1, 31)), (None, "1:b:2 32:c:4")], "b a c", id="around a period"),
         pytest.param([(0, "1:in:9 1:out:-9"), (0, "2:in:9 2:out:-9")], "in out in out", id="swept each day"),
         pytest.param([(None, "2:notice:430:R1"), (0, "2:batch:430:R1")], "notice", id="a notice"),
         pytest.param([(None, "1:a:1 2:tea:-3:X7"), (None, "2:tea:-3:X8 3:b:2")], "a tea tea b", id="other ids"),
@@ -199,6 +204,69 @@ def test_the_order_in_which_statements_come_changes_no_amount():
             {None: "a b", "keep": "a stray b"},
             id="a row that the balances have no room for",
         ),
+        pytest.param(
+            [(100, "5:grocer:-40:K7"), (100, "9:dentist:-40:K9")],
+            "twin",
+            {None: "grocer", "one": "grocer", "two": "grocer dentist"},
+            id="a balance and an amount recur",
+        ),
+        pytest.param(
+            [(100, "5:pay:1000 6:rent:-900"), (1100, "12:garage:-900 13:c:-1")],
+            "twin",
+            {"one": "pay rent c", "two": "pay rent garage c"},
+            id="they recur without ids",
+        ),
+        pytest.param(
+            [(100, "20:batch:50:X", (20, 20)), (None, "20:part:20:Y")],
+            "absent",
+            {None: "batch", "keep": "batch part"},
+            id="on a statement's only day",
+        ),
+        pytest.param(
+            [(100, "5:a:-10", (1, 31)), (None, "25:hold:-33")],
+            "absent",
+            {None: "a", "drop": "a"},
+            id="after a statement's last row",
+        ),
+        pytest.param(
+            [(100, "5:a:-10 20:b:-5"), (None, "5:other:-4 20:b:-5")], "absent", {None: "a b"}, id="another first day"
+        ),
+        pytest.param(
+            [(100, "5:a:-10 20:wrong:-50", (1, 31)), (100, "5:A:-10", (1, 31))],
+            "contradiction",
+            {None: "a wrong", "ignore": "a wrong", "replace": "A"},
+            id="issued again without its last row",
+        ),
+        pytest.param(
+            [(100, "5:wrong:-10 20:b:-50", (1, 31)), (90, "20:B:-50", (1, 31))],
+            "contradiction",
+            {None: "wrong b", "replace": "B"},
+            id="issued again without its first row",
+        ),
+        pytest.param(
+            [(100, "5:a:-10", (1, 31)), (100, "5:A:-10 20:B:-50", (1, 31))],
+            "contradiction",
+            {None: "a", "replace": "A B"},
+            id="issued again with another last row",
+        ),
+        pytest.param(
+            [(100, "5:a:-10 20:hold:-50", (1, 31)), (100, "5:A:-10", (1, 36))],
+            "contradiction",
+            {"replace": "A"},
+            id="a longer period lacks a row",
+        ),
+        pytest.param(
+            [(100, "5:a:-10", (1, 31)), (100, "25:b:-7", (1, 31))],
+            "contradiction",
+            {None: "a", "replace": "b"},
+            id="one period with rows far apart",
+        ),
+        pytest.param(
+            [(None, "5:a:-10 10:x:-50 20:b:-1"), (None, "11:X:-50 20:b:-1")],
+            "absent",
+            {None: "a x b", "keep": "a x X b"},
+            id="re-dated into a newer export",
+        ),
     ],
 )
 def test_what_it_cannot_settle_is_one_question(downloads, code, books):
@@ -224,3 +292,15 @@ def test_a_back_dated_row_hides_no_gap_and_makes_none():
     assert (book.codes, [gap.amount for gap in book.gaps()]) == ([], [4925])
     book = Book(january, march, (75, "40:gift:4925 50:x:0"))
     assert (book.codes, book.gaps(), len(book.movements)) == ([], [], 6)
+
+
+def test_two_movements_of_one_amount_and_balance_leave_a_gap_until_its_statement_comes():
+    downloads = [(100, "5:grocer:-40:K7"), (100, "9:dentist:-40:K9")]
+    assert [gap.amount for gap in Book(*downloads, twin="two").gaps()] == [40]
+    book = Book(*downloads, (60, "7:gift:40:K8"))
+    assert (book.texts, book.codes, book.gaps()) == ("grocer gift dentist", [], [])
+
+
+def test_the_parts_of_a_batch_are_not_added_to_it():
+    book = Book((100, "5:a:-10 20:batch:-50"), (None, "20:one:-20 20:other:-30"))
+    assert (book.texts, book.codes) == ("a batch", ["absent", "absent"])

@@ -14,6 +14,8 @@ def upgrade_statements() -> None:
         table.alter_column("closing", existing_type=sa.String, nullable=True)
         table.add_column(sa.Column("day_balances", sa.JSON))
         table.add_column(sa.Column("is_unproved", sa.Boolean))
+        table.add_column(sa.Column("opening_day", sa.String))
+        table.add_column(sa.Column("closing_day", sa.String))
     _accepted_gaps_become_answers()
     op.drop_table("accepted_gaps")
 

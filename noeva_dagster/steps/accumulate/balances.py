@@ -7,6 +7,7 @@ import polars as pl
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.records import file_origin
 from noeva_dagster.state.gaps import Gap
+from noeva_dagster.state.statements import Statement, without_replaced
 from noeva_dagster.steps.accumulate.by_evidence import LinedBook
 from noeva_dagster.steps.reconcile.accounts import REPLACED, BookFindings, accounts_of, may_be_bridged
 from noeva_dagster.steps.reconcile.gaps import ask_about, noted_statements, statements_as_of, waiting_files_as_of
@@ -30,15 +31,29 @@ class Balances:
                 else:
                     self._asked.add(gap.id)
 
+    @property
+    def statements(self) -> list[Statement]:
+        return [each for each in self._known if not each.is_held]
+
+    def _old_versions(self) -> list[str]:
+        """`reconcile` forgets a statement that comes again under its name. The book keeps its rows."""
+        current = without_replaced(self._known)
+        if len(current) == len(self._known):
+            return []
+        return sorted({each.id for each in self.statements} - {each.id for each in current})
+
     def checked(self, book: LinedBook | None) -> tuple[BookFindings, pl.DataFrame]:
         """What was found, and the records of the open questions."""
         findings = BookFindings(self._replaced)
         if book:
             findings = BookFindings(
-                self._replaced | book.states(), book.remainders(self._known), [], sorted(book.in_doubt)
+                set_aside=self._replaced | book.states(),
+                remainders=book.remainders(self._known),
+                in_doubt=sorted(book.in_doubt),
+                old_versions=self._old_versions(),
             )
         gaps = self.narrow_gaps
-        if findings.set_aside:
+        if findings.set_aside or findings.old_versions:
             accounts = accounts_of(self._known, self._waiting, findings)
             gaps = [gap for account in accounts for gap in account.gaps if gap.id not in self._asked]
         bridged = {gap.id for gap in gaps if book and book.bridges(gap)}

@@ -11,6 +11,7 @@ from noeva_dagster.model.records import KEY, WHY, alike, fields_of, pick
 from noeva_dagster.state.gaps import Gap
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
+from noeva_dagster.state.statements import Statement
 from noeva_dagster.steps.accumulate import conflicts, given
 from noeva_dagster.steps.accumulate.by_evidence import LinedBook
 from noeva_dagster.steps.accumulate.by_key import with_entries_by_key
@@ -19,7 +20,15 @@ from noeva_dagster.steps.accumulate.exports import day_as_number, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import ASKED, File, Narrowing, fields_by_file, shares_of, stored_rows
 from noeva_dagster.steps.accumulate.inherited import INHERITED, inherited_fields, with_inherited_kept
-from noeva_dagster.steps.accumulate.scope import Days, Span, overlaps, spans_by_file, stored_spans, within
+from noeva_dagster.steps.accumulate.scope import (
+    Days,
+    Span,
+    overlaps,
+    spans_by_file,
+    stored_spans,
+    with_stated_periods,
+    within,
+)
 
 _FORMER_COLUMNS = ("_starts", "_ends", "_opens", "_closes", "_balance")  # of rows stored in format 2
 
@@ -33,9 +42,11 @@ class Booking:
         files: Mapping[str, File],
         own: pl.DataFrame,
         shares: Mapping[int, RunFolder],
+        statements: Sequence[Statement],
         context: StepContext,
     ) -> None:
         self._fields, self._files, self._own, self._shares, self._context = fields, files, own, shares, context
+        self._statements = statements
         self.rows = own.clear()
         self.lined: LinedBook | None = None
         self.like: pl.DataFrame | None = None  # the rows that it answers for, unless that is the whole book
@@ -61,13 +72,14 @@ class Booking:
             self._book(rows.filter(pl.col(KEY).is_in(keys_of(like, same).implode())).with_row_index(AT))
             return
 
-        spans = stored_spans(self._files, self._fields)
-        own_spans = spans_by_file(self._own.lazy(), self._fields)
+        stored = stored_spans(self._files, self._fields)
+        spans = with_stated_periods(stored, self._statements)
+        own_spans = with_stated_periods(spans_by_file(self._own.lazy(), self._fields), self._statements)
         wanted = [*own_spans.values(), *(Span(*map(day_as_number, gap.days)) for gap in gaps if all(gap.days))]
         if like.height:
             wanted += [Span(day, day) for day in days_of(like, self._fields).drop_nulls().unique()]
         if not any(INHERITED in share.note(STEP) for share in self._shares.values()):
-            wanted += overlaps(spans.values())  # this is the first run that proves them
+            wanted += overlaps(stored.values())  # this is the first run that proves them
         days, spans = Days(wanted), spans | own_spans
         near = {
             origin: file for origin, file in self._files.items() if origin in spans and days.are_near(spans[origin])
@@ -93,7 +105,7 @@ class Booking:
         self.inquiry = Inquiry(self._context, rows.drop(AT))
         self.compared = [name for name in fields_of(rows) if name not in {*fields.same, *fields.of_files, AT}]
         if fields.date and rows.height:
-            self.lined = LinedBook(rows, fields, self._files, self._ask)
+            self.lined = LinedBook(rows, fields, self._files, self._statements, self._ask)
             rows = with_inherited_kept(self.lined.rows, self._inherited(), self._ask)
         else:
             rows = with_entries_by_key(rows)

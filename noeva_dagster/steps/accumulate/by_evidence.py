@@ -27,11 +27,18 @@ _STATES = {None: DISPUTED, doubts.IGNORE: IGNORED, doubts.REPLACE: REPLACED}
 class LinedBook:
     """`rows` has each row's entry. The rest is what was learnt of the statements on the way."""
 
-    def __init__(self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File], ask: Ask) -> None:
+    def __init__(
+        self,
+        rows: pl.DataFrame,
+        fields: BookFields,
+        files: Mapping[str, File],
+        statements: Sequence[Statement],
+        ask: Ask,
+    ) -> None:
         self._fields = fields
         self._ask_anyone = ask
         self._account = ""  # that is being lined up
-        self._exports = Exports(rows, fields, files)
+        self._exports = Exports(rows, fields, files, statements)
         self._stretch_of: dict[str, Stretch] = {}  # by a statement's id
         self._set_aside: dict[str, SetAside] = {}  # likewise
         self.in_doubt: set[str] = set()  # accounts
@@ -113,6 +120,8 @@ class LinedBook:
                     opening=str(part.opening),
                     closing=str(part.closing),
                     last_balances=[],
+                    opening_day=None,
+                    closing_day=None,
                 )
                 (whole if rest.id in self._set_aside else found).append(rest)
         return found

@@ -7,9 +7,9 @@ from decimal import Decimal
 
 import polars as pl
 
-from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, Record, fields_of, file_origin
+from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, Record, fields_of, file_origin, slot_of
 from noeva_dagster.state.gaps import NEAR
-from noeva_dagster.state.statements import sole_currencies
+from noeva_dagster.state.statements import Statement, sole_currencies, statement_id
 from noeva_dagster.steps.accumulate.columns import AT, as_comparable
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import File
@@ -28,8 +28,12 @@ _EPOCH = date(1970, 1, 1)
 class Exports:
     """The exports in `rows`, which are those of all files with their positions and keys."""
 
-    def __init__(self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File]) -> None:
+    def __init__(
+        self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File], statements: Sequence[Statement]
+    ) -> None:
         self._rows, self._fields, self._files = rows, fields, files
+        self._with_period = {each.id: each for each in statements if each.opening_day or each.closing_day}
+        self._versions = _versions(files)
         self._table = proof.numbered(self._for_proof())
         self._running = proof.running_balances(self._table) if self._table[BALANCE].count() else {}
         self.of_number: dict[int, Export] = {}
@@ -89,8 +93,9 @@ class Exports:
             adds_up &= self._fields.is_proved or proof.proves_itself(statement, running)
         if not adds_up:
             opening, closing = statement[OPENING], statement[CLOSING]
-        file = self._files[file_origin(statement[ORIGIN])]
-        return Export(
+        origin = file_origin(statement[ORIGIN])
+        file = self._files[origin]
+        export = Export(
             origin=statement[ORIGIN],
             file=statement[FILE],
             arrival=file.arrival,
@@ -102,7 +107,15 @@ class Exports:
             adds_up=adds_up,
             is_whole=file.is_whole,
             has_ids=statement["has_ids"],
+            version=self._versions.get(origin),
         )
+        if adds_up and self._with_period:
+            known = self._with_period.get(statement_id(export.origin, statement[ACCOUNT], opening, closing))
+            if known and known.opening_day:
+                export.opening_day = day_as_number(known.opening_day)
+            if known and known.closing_day:
+                export.closing_day = day_as_number(known.closing_day)
+        return export
 
     def overlapping(self) -> list[tuple[str, list[Export]]]:
         """Each account's groups of exports that may share a movement, with those movements."""
@@ -171,6 +184,14 @@ class Exports:
         numbers = [number for number, export in self.of_number.items() if export in wanted]
         is_in_time = pl.col(_DAY).is_between(days.start, days.stop, closed="left")
         return Decimal(self._table.filter(counted, pl.col(NUMBER).is_in(numbers), is_in_time)[AMOUNT].sum())
+
+
+def _versions(files: Mapping[str, File]) -> dict[str, int]:
+    """By origin, the number of each file among those that came under one name, if there are several."""
+    by_slot: dict[str, list[str]] = defaultdict(list)
+    for origin in files:
+        by_slot[slot_of(origin)].append(origin)
+    return {origin: number for own in by_slot.values() if own[1:] for number, origin in enumerate(own, 1)}
 
 
 def wording_fields(rows: pl.DataFrame, fields: BookFields) -> list[str]:

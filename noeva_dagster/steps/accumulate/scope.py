@@ -11,7 +11,8 @@ import polars as pl
 from noeva_dagster.model.records import ORIGIN, column, file_origin
 from noeva_dagster.state.gaps import NEAR
 from noeva_dagster.state.shares import STEP
-from noeva_dagster.steps.accumulate.exports import day_as_text, days_of
+from noeva_dagster.state.statements import Statement
+from noeva_dagster.steps.accumulate.exports import day_as_number, day_as_text, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import ROWS, File, Narrowing, shares_of
 
@@ -65,6 +66,18 @@ def stored_spans(files: Mapping[str, File], fields: BookFields) -> dict[str, Spa
             if stored_in and stored_in.path == share.path:
                 spans[origin] = span
     return spans
+
+
+def with_stated_periods(spans: Mapping[str, Span], statements: Iterable[Statement]) -> dict[str, Span]:
+    """A statement also says that nothing happened on the days of its period for which it has no row."""
+    widened = dict(spans)
+    for statement in statements:
+        days = [day_as_number(day) for day in (statement.opening_day, statement.closing_day) if day]
+        origin = file_origin(statement.origin) if days else ""
+        if origin in widened:
+            span = widened[origin]
+            widened[origin] = Span(min(span.first_day, *days), max(span.last_day, *days))
+    return widened
 
 
 def within(fields: BookFields, spans: Sequence[Span]) -> Narrowing:

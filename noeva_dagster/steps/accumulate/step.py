@@ -119,7 +119,7 @@ class Accumulate(Remembering, Asking):
         reconcile = _reconcile_before(context)
         balances = Balances(reconcile.name, replaced, context) if reconcile else None
 
-        booking = Booking(fields, files, own, shares, context)
+        booking = Booking(fields, files, own, shares, balances.statements if balances else (), context)
         if self.gives_all:
             booking.load_all()
             rows = booking.rows

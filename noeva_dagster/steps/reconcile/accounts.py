@@ -19,6 +19,7 @@ class BookFindings:
     remainders: list[Statement] = field(default_factory=list)  # of those that were replaced in part
     bridged: list[str] = field(default_factory=list)  # the ids of gaps for which the book has the movements
     in_doubt: list[str] = field(default_factory=list)  # the accounts with an open question about a row
+    old_versions: list[str] = field(default_factory=list)  # the ids of reissued statements whose rows it still has
 
     def as_note(self) -> dict[str, Any]:
         return asdict(self)
@@ -79,7 +80,12 @@ def accounts_of(known: Iterable[Statement], waiting: Collection[str], book: Book
     known = [each for each in known if not each.is_held or each.origin in waiting]
     set_aside = [each for each in known if book.set_aside and each.id in book.set_aside]
     standing = [each for each in known if not book.set_aside or each.id not in book.set_aside]
-    groups = by_account([*without_replaced(standing), *book.remainders, *set_aside])
+    current = without_replaced(standing)
+    if book.old_versions:
+        # The verdict must rest on every statement that the book has rows from.
+        forgotten = set(book.old_versions) - {each.id for each in current}
+        current += [each for each in standing if each.id in forgotten]
+    groups = by_account([*current, *book.remainders, *set_aside])
     return [_account(name, currency, own, book) for (name, currency), own in groups.items()]
 
 
@@ -102,6 +108,8 @@ def _account(name: str, currency: str, statements: Sequence[Statement], book: Bo
     # A statement that waits is not missing as well.
     waiting = [each.statement for each in others if each.state in (HELD, DISPUTED)]
     gaps = [gap for gap in chain.gaps if gap.id not in book.bridged and not any(map(gap.holds, waiting))]
+    disputed_closings = {each.statement.closing_balance for each in others if each.state == DISPUTED}
+    gaps = [gap for gap in gaps if gap.after.opening_balance not in disputed_closings]
     return Account(name, currency, listed, gaps, name in book.in_doubt)
 
 

@@ -166,6 +166,7 @@ class Proving:
         exact = self._sections.get(_place(statement)) if is_empty else None
         if section := exact or self._files.section_at(statement[ORIGIN], statement[ROW]):
             self._met.add(_place(section))
+            statement[START], statement[END] = section.get(START), section.get(END)
             statement["currencies"] = sorted({*statement["currencies"], *as_text(section.get(CURRENCY)).split()})
             statement["first_day"] = statement["first_day"] or section.get(END) or section.get(START) or None
             statement["last_day"] = statement["last_day"] or statement["first_day"]
@@ -200,6 +201,8 @@ class Proving:
             arrival=self._context.run.arrival,
             day_balances=sorted(day_balances),
             is_unproved=not proof.proves_itself(statement, running),
+            opening_day=_as_day(statement.get(START)),
+            closing_day=_as_day(statement.get(END)),
         )
         self.known.append(known)
 

@@ -1,7 +1,8 @@
 """Entries that an export lacks though it covers their day. The bank may have dropped a hold, or the file a row."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from noeva_dagster.state.gaps import NEAR
@@ -33,8 +34,13 @@ def absences(unproved: Sequence[Entry], exports: Sequence[Export], stretches: Se
             adding[lacking, having, day] = any(lacking in own and having not in own for own in owners)
         return adding[lacking, having, day]
 
+    proved = _ProvedDays(stretches, on_day)
     for entry in unproved:
         day, having = entry.day, _exports_of(entry)
+        absence = proved.absence_of(entry)
+        if absence:
+            yield absence
+            continue
         for period in periods[day]:
             part = part_of(day, period)
             if isinstance(period, Stretch):
@@ -42,7 +48,12 @@ def absences(unproved: Sequence[Entry], exports: Sequence[Export], stretches: Se
                     yield _from_proved(entry, period)
                     break
                 continue
-            if period in having or not period.is_whole or any(_is_older(period, export) for export in having):
+            if period in having or not period.is_whole:
+                continue
+            if any(_is_older(period, export) for export in having):
+                if part is Part.WHOLE and _may_be_redated(entry, period, on_day):
+                    yield Absence(entry, period, was_delivered=False, look_alike=None)
+                    break
                 continue
             if part is Part.WHOLE or any(
                 part_of(day, each) is part and is_not_within(period, each, day) for each in having
@@ -50,6 +61,57 @@ def absences(unproved: Sequence[Entry], exports: Sequence[Export], stretches: Se
                 was_delivered = entry.first.export.arrival < period.arrival
                 yield Absence(entry, period, was_delivered, _look_alike(entry, period, on_day))
                 break
+
+
+class _ProvedDays:
+    """What statements say of the days that they do not cover by having rows before and after."""
+
+    def __init__(self, stretches: Sequence[Stretch], unproved: Mapping[int, list[Entry]]) -> None:
+        self._unproved = unproved
+        self._stating: dict[int, Export] = {}
+        self._on_edge: dict[int, list[Stretch]] = defaultdict(list)
+        self._lacking: dict[tuple[Export, int], Export | None] = {}
+        days = sorted(unproved)
+        for stretch in stretches:
+            for day in {stretch.first_day, stretch.last_day}:
+                self._on_edge[day].append(stretch)
+            for export in stretch.exports:
+                near = days[bisect_left(days, export.covers_from) : bisect_right(days, export.covers_to)]
+                for day in filter(export.states_day, near):
+                    self._stating.setdefault(day, export)
+
+    def absence_of(self, entry: Entry) -> Absence | None:
+        having = entry.first.export
+        if (having, entry.day) not in self._lacking:
+            lacking = self._stating.get(entry.day) or self._telling_otherwise(having, entry.day)
+            self._lacking[having, entry.day] = lacking
+        lacking = self._lacking[having, entry.day]
+        return Absence(entry, lacking, having.arrival < lacking.arrival, None) if lacking else None
+
+    def _telling_otherwise(self, export: Export, day: int) -> Export | None:
+        """A statement that starts or ends on that day, and has other rows for what must or may be the same money."""
+        for stretch in self._on_edge.get(day, ()):
+            proved = [stretch.entries[at] for at in stretch.by_day.get(day, ())]
+            only_proved = [entry for entry in proved if export not in _exports_of(entry)]
+            if not only_proved:
+                continue
+            part = part_of(day, export)
+            has_same_part = part is not Part.SOME and part_of(day, stretch) is part
+            total = sum(entry.amount for entry in self._unproved[day] if export in _exports_of(entry))
+            amounts = [entry.amount for entry in only_proved]
+            is_batch = total in (*amounts, sum(amounts)) and len(self._unproved[day]) + len(amounts) > 2
+            if has_same_part or is_batch:
+                return next(each.export for each in only_proved[0].movements if each.export.adds_up)
+        return None
+
+
+def _may_be_redated(entry: Entry, older: Export, on_day: Mapping[int, list[Entry]]) -> bool:
+    """Whether the older export has its amount shortly before the newer one starts, which hides that it lacks that."""
+    newer = entry.first.export
+    before = (other for day in range(entry.day - NEAR, newer.first_day + 1) for other in on_day.get(day, ()))
+    alike = (other for other in before if other.amount == entry.amount and not other.has_other_id(entry))
+    owners = map(_exports_of, alike)
+    return bool(entry.amount) and any(older in own and newer not in own for own in owners)
 
 
 def _exports_of(entry: Entry) -> set[Export]:

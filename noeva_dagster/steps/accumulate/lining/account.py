@@ -63,6 +63,8 @@ def _is_clear_of(before: Export, export: Export, has_balances: bool) -> bool:
     days_between = export.first_day - before.last_day
     if days_between <= 0:
         return False
+    if before.covers_to > export.covers_from and before.closing != export.opening:
+        return False
     if has_balances:
         return before.adds_up and export.adds_up and (before.closing == export.opening or days_between > NEAR)
     return not export.has_ids or days_between > NEAR
@@ -80,15 +82,15 @@ def line_up(exports: Sequence[Export], ask: Ask) -> LineUp:
     for each in proved.set_aside:
         remaining = {movement for part in each.remainders for movement in part.movements}
         because = f"the answer `{each.choice}` to" if each.choice else f"{WAITING} about"
-        why = f"{because} a contradiction with {each.because_of.file}"
+        why = f"{because} a contradiction with {each.because_of.name}"
         result.left_out |= {movement.at: why for movement in each.export.movements if movement not in remaining}
     for absence in absences(unproved, others, proved.stretches):
         movement = absence.entry.first
         choice = ask(doubts.absence(movement, absence.lacking), movement.at)
         if choice == doubts.DROP:
-            result.leave_out(absence.entry, f"the answer `{choice}`, since {absence.lacking.file} lacks it")
+            result.leave_out(absence.entry, f"the answer `{choice}`, since {absence.lacking.name} lacks it")
         elif choice is None:
             held = absence.look_alike if absence.was_delivered else absence.entry
             if held:
-                result.leave_out(held, f"{WAITING} about {movement.place}, which {absence.lacking.file} lacks")
+                result.leave_out(held, f"{WAITING} about {movement.place}, which {absence.lacking.name} lacks")
     return result

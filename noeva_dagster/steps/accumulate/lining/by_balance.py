@@ -9,7 +9,8 @@ from itertools import accumulate
 from noeva_dagster.state.gaps import NEAR, in_order_of_time
 from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.accumulate.lining.exports import Ask, Export, Movement, by_id
-from noeva_dagster.steps.accumulate.lining.stretch import Pairs, Stretch, best_fits
+from noeva_dagster.steps.accumulate.lining.shortfalls import shortfalls
+from noeva_dagster.steps.accumulate.lining.stretch import Pairs, Stretch, best_fits, rests_on_amounts_alone
 
 _MOST_NEIGHBOURS = 8  # that share one balance, or one day: how many of the latest are compared
 
@@ -36,7 +37,7 @@ def joined_by_balance(exports: Sequence[Export], ask: Ask) -> Stretches:
     set_aside: list[SetAside] = []
     while True:
         joining = _Joining(standing)
-        clashes = _clashes(joining.stretches)
+        clashes = _clashes(joining.stretches) or shortfalls(joining.stretches)
         if not clashes:
             break
         gone: set[Export] = set()
@@ -79,7 +80,7 @@ class _Joining:
     def _join(self, later: Stretch) -> None:
         for earlier in () if later in self._absorbed_by else self._neighbours(later):
             fits = best_fits(earlier, later)
-            if not fits:
+            if not fits or self._are_apart(earlier, later, fits):
                 continue
             # Where both start at about the same time, it may be the other one that starts first.
             is_short = len(earlier.entries) <= len(later.entries) + _MOST_NEIGHBOURS
@@ -89,6 +90,16 @@ class _Joining:
             else:
                 self._absorb(earlier, later, fits)
             return
+
+    def _are_apart(self, earlier: Stretch, later: Stretch, fits: Sequence[Pairs]) -> bool:
+        """Whether someone has said so of two that only may overlap. There is then a gap between them."""
+        pairs = fits[0]
+        if not fits[-1] or not rests_on_amounts_alone(earlier, later, pairs):
+            return False
+        self.has_doubts = True
+        known = [earlier.entries[pairs[position]].first for position in sorted(pairs)]
+        coming = [later.entries[position].first for position in sorted(pairs)]
+        return self._ask(doubts.twins(known, coming), coming[0].at) == doubts.TWO
 
     def _absorb(self, first: Stretch, second: Stretch, fits: Sequence[Pairs]) -> None:
         first.absorb(second, self._chosen(first, second, fits))
@@ -158,6 +169,8 @@ def _suspects(stretches: Sequence[Stretch]) -> Iterator[tuple[Export, Export]]:
     having: dict[Hashable, list[Export]] = defaultdict(list)  # by opening balance, and by day
     for later in sorted(stretch_of, key=lambda export: export.order):
         marks = [("opening", later.opening), *range(later.first_day, later.last_day + NEAR + 1)]
+        if later.closing_day is not None:
+            marks.append(("closing day", later.closing_day))
         earlier_ones: dict[Export, None] = {}
         for mark in marks:
             earlier_ones |= dict.fromkeys([*having[mark][:1], *having[mark][-_MOST_NEIGHBOURS:]])
@@ -169,6 +182,8 @@ def _suspects(stretches: Sequence[Stretch]) -> Iterator[tuple[Export, Export]]:
 
 def _are_of_one_period(one: Export, other: Export) -> bool:
     """Dates alone do not tell, since one back-dated row can reach far into another statement."""
+    if _state_one_period(one, other):
+        return True
     first_day, last_day = max(one.first_day, other.first_day), min(one.last_day, other.last_day)
     if first_day > last_day + NEAR:
         return False
@@ -184,6 +199,15 @@ def _are_of_one_period(one: Export, other: Export) -> bool:
     lies_within = any((export.first_day, export.last_day) == (first_day, last_day) for export in (one, other))
     both_have_rows = all(any(first_day <= day <= last_day for day, _ in own) for own in rows)
     return bool(rows[0] & rows[1] or (lies_within and (both_have_rows or near[0] & near[1])))
+
+
+def _state_one_period(one: Export, other: Export) -> bool:
+    """The pages of a long statement may all state its period, but each opens with another balance."""
+    if one.closing_day is None or other.closing_day is None:
+        return False
+    share_days = max(one.covers_from, other.covers_from) < min(one.closing_day, other.closing_day)
+    follow = one.closing == other.opening or other.closing == one.opening
+    return share_days and one.opening == other.opening and not follow
 
 
 def _balances_and_ids(export: Export) -> set[Hashable]:
@@ -207,12 +231,13 @@ def _remainders(replaced: Export, later: Export) -> list[Export]:
     assert replaced.opening is not None
     movements = sorted(replaced.movements, key=lambda movement: movement.day)
     balances = list(accumulate((movement.amount for movement in movements), initial=replaced.opening))
-    days_before = sum(movement.day < later.first_day for movement in movements)
-    through_first_day = sum(movement.day <= later.first_day for movement in movements)
+    days_before = sum(movement.day < later.covers_from for movement in movements)
+    through_first_day = sum(movement.day <= later.covers_from for movement in movements)
     # It may start in the middle of a day.
     meetings = (count for count in range(days_before, through_first_day + 1) if balances[count] == later.opening)
     before = next(meetings, days_before)
-    after = sum(movement.day <= later.last_day for movement in movements)
+    last_day = doubts.reach(later, replaced)
+    after = sum(movement.day <= last_day for movement in movements)
     if replaced.opening == later.opening:
         before = 0
     parts = [(0, before), (after, len(movements))]
@@ -225,4 +250,5 @@ def _remainders(replaced: Export, later: Export) -> list[Export]:
 
 def _part(whole: Export, movements: list[Movement], opening: Decimal, closing: Decimal) -> Export:
     first_day, last_day = movements[0].day, movements[-1].day
-    return replace(whole, movements=movements, opening=opening, closing=closing, first_day=first_day, last_day=last_day)
+    part = replace(whole, movements=movements, opening=opening, closing=closing, first_day=first_day, last_day=last_day)
+    return replace(part, opening_day=None, closing_day=None)

@@ -17,13 +17,13 @@ CHOICES = {
 
 
 def contradiction(earlier: Export, later: Export) -> Question:
-    balances = [f"{export.file} goes from {export.opening} to {export.closing}" for export in (earlier, later)]
+    balances = [f"{export.name} goes from {export.opening} to {export.closing}" for export in (earlier, later)]
     finding = f"{balances[0]}, but for days that they share {balances[1]}"
     for export, other in ((earlier, later), (later, earlier)):
         own = rows_in_dispute(export, other)
         if own:
             more = f" and {counted(len(own) - 1, 'other row')}" if own[1:] else ""
-            finding += f". Only {export.file} has {own[0].amount} on line {own[0].line}{more}"
+            finding += f". Only {export.name} has {own[0].amount} on line {own[0].line}{more}"
     return Question(
         CONTRADICTION,
         about=digest(later.origin, *(f"{each.normalize():f}" for each in (later.opening, later.closing) if each)),
@@ -33,11 +33,18 @@ def contradiction(earlier: Export, later: Export) -> Question:
     )
 
 
+def reach(export: Export, other: Export) -> int:
+    """The last day that it speaks for. A new version that states no period speaks for all of the old one's."""
+    if export.closing_day is None and export.is_reissue_of(other):
+        return max(export.last_day, other.last_day)
+    return export.covers_to
+
+
 def rows_in_dispute(export: Export, other: Export) -> list[Movement]:
     """Those on the other's days for which it has no row."""
     unmatched: dict[object, list[Movement]] = {}
     for movement in export.movements:
-        if other.first_day <= movement.day <= other.last_day:
+        if other.covers_from <= movement.day <= reach(other, export):
             unmatched.setdefault((movement.day, movement.amount), []).append(movement)
     for movement in other.movements:
         twins = unmatched.get((movement.day, movement.amount))
@@ -53,7 +60,7 @@ def absence(movement: Movement, lacking: Export) -> Question:
         ABSENT,
         about=_about(movement),
         cause="an export lacks a row of a day that it covers",
-        finding=f"{lacking.file} covers the day of {movement.place}, but has no such row{where}",
+        finding=f"{lacking.name} covers the day of {movement.place}, but has no such row{where}",
         choices=CHOICES[ABSENT],
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from noeva_dagster.model.questions import Question
+from noeva_dagster.model.records import slot_of
 
 Ask = Callable[[Question, int], str | None]  # with the position of the row to show. It gives None while it is open
 
@@ -28,6 +29,33 @@ class Export:
     is_whole: bool = True  # none of its file's rows was refused
     has_ids: bool = False
     movements: list["Movement"] = field(default_factory=list)  # the oldest first
+    opening_day: int | None = None  # the period that it states. The other days are those of its rows
+    closing_day: int | None = None
+    version: int | None = None  # among the files that came under its name, if there are several
+
+    @property
+    def name(self) -> str:
+        return f"version {self.version} of {self.file}" if self.version else self.file
+
+    @property
+    def covers_from(self) -> int:
+        """An opening balance is often dated on the day before the period."""
+        return self.first_day if self.opening_day is None else min(self.first_day, self.opening_day + 1)
+
+    @property
+    def covers_to(self) -> int:
+        return self.last_day if self.closing_day is None else max(self.last_day, self.closing_day)
+
+    def states_day(self, day: int) -> bool:
+        """Whether that day is in the period that it states."""
+        if self.opening_day is None or self.closing_day is None:
+            return False
+        is_started = day > self.opening_day or day == self.opening_day >= self.first_day
+        return is_started and day <= self.closing_day
+
+    def is_reissue_of(self, other: "Export") -> bool:
+        is_same_file = self.file == other.file and slot_of(self.origin) == slot_of(other.origin)
+        return is_same_file and self.arrival > other.arrival
 
 
 @dataclass(eq=False, slots=True)
@@ -44,7 +72,7 @@ class Movement:
 
     @property
     def place(self) -> str:
-        return f"{self.export.file}, line {self.line}"
+        return f"{self.export.name}, line {self.line}"
 
 
 @dataclass(eq=False, slots=True)

@@ -14,6 +14,7 @@ Pairs = Mapping[int, int]  # by the position of an entry in the later stretch, t
 
 _MOST_PLACES = 20  # where a balance recurs, or a day has twins: how many of the latest are looked at
 _MOST_SUBSETS = 2_000
+_WEEKEND = 2  # days by which a row with the same text may move without raising a doubt
 _ALIKE: Sequence[Trait] = (by_id, lambda movement: (movement.day, movement.amount, movement.wording))
 _ON_ONE_DAY: Sequence[Trait] = (*_ALIKE, lambda movement: (movement.day, movement.amount))
 _ON_ANY_DAY: Sequence[Trait] = (
@@ -81,6 +82,20 @@ def best_fits(earlier: Stretch, later: Stretch) -> list[Pairs]:
     if not (is_plain and later.first_day > earlier.last_day):
         found += _by_day(earlier, later, _ALIKE if is_plain else _ON_ONE_DAY)
     return _least_odd(earlier, later, found) if found[1:] else found
+
+
+def rests_on_amounts_alone(earlier: Stretch, later: Stretch, pairs: Pairs) -> bool:
+    """A balance and an amount may recur within a week, when the statement between two others is missing."""
+    paired = [(earlier.entries[at], later.entries[position]) for position, at in pairs.items()]
+    if not paired or any(known.day == coming.day or known.shares_id(coming) for known, coming in paired):
+        return False
+    if all(known.has_other_id(coming) for known, coming in paired):
+        return True
+    if earlier.first_day <= later.last_day and later.first_day <= earlier.last_day:
+        return False
+    states_period = any(export.closing_day is not None for export in later.exports)
+    is_moved = any(known.shares_wording(coming) and abs(known.day - coming.day) <= _WEEKEND for known, coming in paired)
+    return states_period or not is_moved
 
 
 def _may_follow(first: Stretch, second: Stretch) -> bool:
