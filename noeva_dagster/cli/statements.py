@@ -38,7 +38,7 @@ def statements(file: Path, ids: tuple[str, ...]) -> None:
     table = terminal.table(_COLUMNS, ["opening", "closing"])
     for account in listed.accounts:
         name = " ".join(filter(None, [account.name or "The account", account.currency]))
-        console.print(terminal.plain(f"{name} {account.verdict(listed.accepted)}"))
+        console.print(terminal.plain(f"{name} {listed.verdict(account)}"))
         for line in listed.lines(account):
             cells = (account.name, account.currency, *_cells(line, listed))
             table.add_row(*(terminal.plain(cell, _STYLES.get(line.state, "yellow")) for cell in cells))

@@ -73,7 +73,7 @@ def statements_page(request: PageRequest) -> Response:
                 periods.append(
                     Period(HELD, about.first_day, about.last_day, letters[about.origin, about.account].pop(0))
                 )
-        timelines.append(Timeline(account.name, account.currency, account.verdict(listed.accepted), periods))
+        timelines.append(Timeline(account.name, account.currency, listed.verdict(account), periods))
     return request.render("statements.html", timelines=timelines)
 
 

@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Iterator
+from datetime import date
 from decimal import Decimal
 from typing import BinaryIO
 
@@ -85,6 +86,8 @@ def _read(stream: BinaryIO, options: TextOptions, statements: Statements) -> Non
         elif name in _STATEMENTS:
             days = _day(values.get("DTSTART")), _day(values.get("DTEND"))
             period, closing = "/".join(filter(None, days)), _number(values.get("BALAMT"))
+            if _is_well_after(_day(values.get("DTASOF")), days[1]):
+                closing = None  # it includes movements that the file does not list
             own = {"account": values.get("ACCTID"), "currency": values.get("CURDEF"), "statement": period}
             statements.end(line, days, **own, opening=None, closing=closing)
 
@@ -92,6 +95,14 @@ def _read(stream: BinaryIO, options: TextOptions, statements: Statements) -> Non
 def _day(written: str | None) -> str | None:
     """The day where the bank is, whatever its zone."""
     return written and re.sub(r"^(\d{4})(\d\d)(\d\d).*", r"\1-\2-\3", written)
+
+
+def _is_well_after(day: str | None, last_day: str | None) -> bool:
+    """The balance at a period's end is often dated at the start of the next day."""
+    try:
+        return (date.fromisoformat(day or "") - date.fromisoformat(last_day or "")).days > 1
+    except ValueError:
+        return False
 
 
 def _number(written: str | None) -> str | None:

@@ -58,7 +58,7 @@ def contract_for(rows: pl.DataFrame) -> dict[str, Field]:
 def is_pending(rows: pl.DataFrame) -> pl.Series:
     if "status" not in rows.columns:
         return pl.repeat(False, rows.height, eager=True)
-    return rows["status"].cast(pl.String).str.contains(f"(?i)^{PENDING}$").fill_null(False)
+    return rows["status"].cast(pl.String).str.contains(f"(?i)^({PENDING}|PDNG)$").fill_null(False)
 
 
 class Statements:

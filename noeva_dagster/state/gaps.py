@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, Protocol, TypeVar
 
 from noeva_dagster.model.questions import Question
-from noeva_dagster.model.records import digest
+from noeva_dagster.model.records import digest, file_origin
 from noeva_dagster.state.statements import Statement
 
 NEAR = 7  # days by which a bank may re-date a movement
@@ -100,9 +100,11 @@ class Gap:
     def __str__(self) -> str:
         before, after = self.before, self.after
         account = f" in account {after.account}" if after.account else ""
+        is_other_version = before.file == after.file and file_origin(before.origin) != file_origin(after.origin)
+        later = f"{'an earlier' if after.arrival < before.arrival else 'a later'} version of it"
         return (
             f"a gap of {self.amount:f}{account}: {before.file} closes with {before.closing}, "
-            f"but {after.file} opens with {after.opening}"
+            f"but {later if is_other_version else after.file} opens with {after.opening}"
         )
 
 

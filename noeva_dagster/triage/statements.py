@@ -96,6 +96,10 @@ class StatementList:
                     found.append(f"{name} balance corrected to {balance}, where the bank has {change['old'] or 'none'}")
         return found
 
+    def verdict(self, account: Account) -> str:
+        corrected = sum(bool(self.corrected_balances(each.statement)) for each in account.statements)
+        return account.verdict(self.accepted, corrected)
+
     def accept(self, ids: Sequence[str], who: str | None = None) -> None:
         gaps = {gap.id: (step, gap) for step, own in self._by_step.items() for each in own for gap in each.gaps}
         for name in ids:

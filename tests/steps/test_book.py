@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.formats.statements import FACTS, as_csv, as_mt940
+from tests.formats.statements import FACTS, as_csv, as_mt940, as_ofx
 from tests.steps.histories import Row, history
 from tests.support import ROOT, refusal, step
 
@@ -97,7 +97,7 @@ def test_a_file_that_goes_back_to_its_first_version_hides_no_row_of_the_second(b
     bank.run(a=as_csv(100, 60, [RENT]))
     assert bank.run(a=as_csv(100, 75, [RENT, SALE])) == "success"
     assert bank.run(a=as_csv(100, 60, [RENT]), b=as_csv(60, 61, [(9, "Tip", 1)], month=2)) == "partial"
-    assert ([letter["code"] for letter in project.letters()], "1 missing" in bank.statements()) == (["gap"], True)
+    assert [letter["code"] for letter in project.letters()] == ["contradiction"]
 
 
 def test_two_closing_balances_of_one_day_contradict_each_other(bank):
@@ -105,6 +105,78 @@ def test_two_closing_balances_of_one_day_contradict_each_other(bank):
     bank.run(parse, a=as_mt940(100, 75, [RENT, SALE]))
     assert bank.run(parse, b=as_mt940(100, 60, [RENT])) == "partial"
     assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Rent")
+
+
+WITH_IDS = [
+    {"action": "parse", "format": "csv"},
+    {"action": "validate", "fields": {"date": "date", "description": "text", "amount": "decimal", "id": "text"}},
+]
+
+
+def with_ids(*rows):
+    return "\n".join(["date,description,amount,id", *(f"2026-{row}" for row in rows)])
+
+
+@pytest.mark.parametrize(
+    ("row", "code", "choice", "amounts"),
+    [
+        ("03-28,Diner,-20,X92", "twin", "one", [-10, -20, -1]),
+        ("01-28,Diner,-20,X92", "twin", "two", [-10, -20, -20, -1]),
+        ("01-20,Diner,-24,X92", "absent", "drop", [-10, -24, -1]),
+    ],
+)
+def test_an_id_that_comes_again_with_another_day_or_amount_is_a_question(bank, row, code, choice, amounts):
+    bank.run(WITH_IDS, a=with_ids("01-05,a,-10,X81", "01-20,Diner,-20,X92"))
+    assert bank.run(WITH_IDS, b=with_ids(row, "04-05,c,-1,X99")) == "partial"
+    assert (bank.run(WITH_IDS), bank.texts()) == ("partial", "a Diner c")
+    assert bank.answer(code, choice) == "success"
+    assert [Decimal(amount) for _, _, amount in bank.rows()] == amounts
+
+
+def test_ids_that_each_file_counts_from_one_raise_no_question(project):
+    bank = Bank(project, "all")
+    files = {month: with_ids(f"{month}-01,Rent,-9,1", f"{month}-09,Fee,-1,2") for month in ("01", "02")}
+    assert (bank.run(WITH_IDS, **files), bank.texts()) == ("success", "Rent Fee Rent Fee")
+
+
+def test_the_verdict_names_a_row_that_was_kept_against_a_statement(bank):
+    optional = {name: {"type": "decimal", "required": False} for name in ("opening", "closing")}
+    parse = [{"action": "parse", "format": "csv"}, CSV[1] | {"fields": CSV[1]["fields"] | optional}]
+    header = "account,date,description,amount,opening,closing\n"
+    bank.run(parse, a=header + "A,2026-01-05,a,1,0,3\nA,2026-01-20,b,2,0,3", b=header + "A,2026-01-09,c,7,,")
+    assert (bank.answer("absent", "keep"), bank.run(parse)) == ("success", "success")
+    assert "A differs from the bank by 1 row that an answer keeps" in bank.statements()
+
+
+def test_the_verdict_names_a_typed_balance_and_a_discarded_statement(project):
+    bank = Bank(project, "all")
+    bank.run(a=as_csv(100, 70, [RENT, SALE]), b=as_csv(75, 5, [(9, "Tip", 1)], month=2))
+    january, february = sorted(project.letters(), key=lambda letter: letter["file"])
+    project.fix(january, closing="75")
+    project.command("dead-letters", "discard", ".", february["id"])
+    project.replay()
+    assert "through 20 January 2026; 1 with a corrected balance, 1 discarded" in bank.statements()
+
+
+def test_a_hold_may_be_marked_as_in_camt(project):
+    bank = Bank(project, "all")
+    parse = [
+        WITH_IDS[0],
+        {
+            "action": "validate",
+            "fields": {"date": "date", "description": "text", "amount": "decimal", "status": "text"},
+        },
+    ]
+    bank.run(parse, a="date,description,amount,status\n2026-01-05,a,1,BOOK\n2026-01-06,hold,2,PDNG")
+    assert bank.texts() == "a"
+
+
+@pytest.mark.parametrize(("day", "closing"), [("0131", 75), ("0201", 75), ("0310", None)])
+def test_an_ofx_balance_of_a_later_day_does_not_close_the_statement(project, day, closing):
+    content = as_ofx(None, 75, [RENT]).replace("<BANKTRANLIST>", "<BANKTRANLIST><DTSTART>20260101<DTEND>20260131")
+    project.write("in/a", content.replace("</LEDGERBAL>", f"<DTASOF>2026{day}</LEDGERBAL>"))
+    rows = project.run(READ, {"action": "parse", "format": "ofx"}).records("parse")
+    assert rows["closing"].to_list() == [closing]
 
 
 def test_a_statement_that_is_ignored_leaves_a_gap_if_the_next_one_follows_it(bank, project):

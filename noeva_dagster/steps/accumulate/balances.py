@@ -50,6 +50,7 @@ class Balances:
                 set_aside=self._replaced | book.states(),
                 remainders=book.remainders(self._known),
                 in_doubt=sorted(book.in_doubt),
+                kept=dict(+book.kept),
                 old_versions=self._old_versions(),
             )
         gaps = self.narrow_gaps

@@ -23,6 +23,7 @@ from noeva_dagster.steps.accumulate.inherited import INHERITED, inherited_fields
 from noeva_dagster.steps.accumulate.scope import (
     Days,
     Span,
+    days_with_ids_of,
     overlaps,
     spans_by_file,
     stored_spans,
@@ -76,6 +77,7 @@ class Booking:
         spans = with_stated_periods(stored, self._statements)
         own_spans = with_stated_periods(spans_by_file(self._own.lazy(), self._fields), self._statements)
         wanted = [*own_spans.values(), *(Span(*map(day_as_number, gap.days)) for gap in gaps if all(gap.days))]
+        wanted += days_with_ids_of(self._own, self._files, self._fields)
         if like.height:
             wanted += [Span(day, day) for day in days_of(like, self._fields).drop_nulls().unique()]
         if not any(INHERITED in share.note(STEP) for share in self._shares.values()):

@@ -1,5 +1,6 @@
 """The book of rows that have a date, made by lining up each account's exports."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.accumulate.lining.account import line_up
 from noeva_dagster.steps.accumulate.lining.by_balance import SetAside
 from noeva_dagster.steps.accumulate.lining.exports import Ask, Export
+from noeva_dagster.steps.accumulate.lining.repeated_ids import RepeatedIds
 from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 from noeva_dagster.steps.reconcile.accounts import DISPUTED, IGNORED, REPLACED
 from noeva_dagster.steps.reconcile.proof import ACCOUNT
@@ -41,6 +43,7 @@ class LinedBook:
         self._exports = Exports(rows, fields, files, statements)
         self._stretch_of: dict[str, Stretch] = {}  # by a statement's id
         self._set_aside: dict[str, SetAside] = {}  # likewise
+        self.kept: Counter[str] = Counter()  # by account, the rows that an answer keeps against a statement
         self.in_doubt: set[str] = set()  # accounts
         self.disputed: set[int] = set()  # the positions of the rows of statements that contradict each other
         entries: dict[int, object] = {}
@@ -49,14 +52,34 @@ class LinedBook:
             self._account = account
             result = line_up(cluster, self._ask)
             left_out |= result.left_out
+            self.kept[account] += result.kept
             for entry in result.entries:
                 if entry.movements[1:]:
                     entries |= dict.fromkeys((movement.at for movement in entry.movements), entry.first.at)
             self._note(result.stretches, result.set_aside)
         rows = rows.with_columns(pl.col(AT).alias(ENTRY), pl.lit(None, pl.String).alias(WHY))
         rows = with_values(with_values(rows, ENTRY, entries), WHY, left_out)
+        if fields.is_proved:
+            rows = self._with_repeated_ids_settled(rows)
         rows = rows.with_columns(((pl.col(AT) == pl.col(ENTRY)) & pl.col(WHY).is_null()).alias(STANDS))
         self.rows = self._across_accounts(rows)
+
+    def _with_repeated_ids_settled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        repeated = RepeatedIds(self._ask)
+        for account, sharing in self._exports.sharing_ids(rows[ENTRY], rows[WHY].is_null()):
+            self._account = account
+            repeated.add(sharing)
+        if not repeated.asked:
+            return rows
+        self.disputed |= repeated.asked
+        entry_of = rows[ENTRY]
+        left_out = {entry_of[position]: why for position, why in repeated.left_out.items()}
+        if left_out:
+            rows = rows.with_columns(pl.col(ENTRY).replace_strict(left_out, default=pl.col(WHY)).alias(WHY))
+        for position, other in repeated.merged.items():
+            first, second = sorted((rows[ENTRY][position], rows[ENTRY][other]))
+            rows = rows.with_columns(pl.col(ENTRY).replace(second, first))
+        return rows
 
     def _ask(self, question: Question, position: int) -> str | None:
         choice = self._ask_anyone(question, position)

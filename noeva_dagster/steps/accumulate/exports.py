@@ -139,6 +139,37 @@ class Exports:
         return groups
 
     def _add_movements(self, table: pl.DataFrame) -> None:
+        for number, movements in self._movements(table).items():
+            running = self._running.get(number)
+            is_newest_first = running.is_newest_first if running and running.balances > 1 else None
+            if is_newest_first or (is_newest_first is None and movements[0].day > movements[-1].day):
+                movements.reverse()
+            self.of_number[number].movements += movements
+
+    def sharing_ids(self, entries: pl.Series, is_in_book: pl.Series) -> list[tuple[str, list[Movement]]]:
+        """Each account's groups of rows that have one id and are different entries, of which not all are proved."""
+        if not self._has_ids or len(self.of_number) < 2 or all(each.adds_up for each in self.of_number.values()):
+            return []
+        table = self._table.with_columns(
+            _account=self.accounts(), _entry=entries, _is_in_book=is_in_book, _is_proved=self.is_in_a_statement()
+        ).drop_nulls(ID)
+        counts = pl.col(ID).cast(pl.Int64, strict=False)
+        is_numbered = (counts.count() == pl.len()) & (counts.max() <= pl.len())
+        table = table.filter(~is_numbered.over(NUMBER), pl.struct(ORIGIN, "_account", ID).is_unique(), "_is_in_book")
+        table = table.unique(["_entry", ID], keep="first", maintain_order=True)
+        table = table.filter(pl.struct("_account", ID).is_duplicated())
+        table = table.filter(~pl.col("_is_proved").all().over("_account", ID))
+        if table.is_empty():
+            return []
+        by_position = {movement.at: movement for own in self._movements(table).values() for movement in own}
+        groups = table.group_by("_account", ID, maintain_order=True).agg(pl.first(ACCOUNT), AT)
+        return [
+            (account or "", [by_position[position] for position in positions])
+            for account, positions in groups.select(ACCOUNT, AT).iter_rows()
+        ]
+
+    def _movements(self, table: pl.DataFrame) -> dict[int, list[Movement]]:
+        """By the number of their statement."""
         table = table.sort(NUMBER, ROW, maintain_order=True)
         rows = self._rows[table[AT]]
         is_by_amount = self._fields.is_proved and not table[AMOUNT].has_nulls()
@@ -156,12 +187,7 @@ class Exports:
         of_number: dict[int, list[Movement]] = defaultdict(list)
         for number, *own in values.iter_rows():
             of_number[number].append(Movement(self.of_number[number], *own))
-        for number, movements in of_number.items():
-            running = self._running.get(number)
-            is_newest_first = running.is_newest_first if running and running.balances > 1 else None
-            if is_newest_first or (is_newest_first is None and movements[0].day > movements[-1].day):
-                movements.reverse()
-            self.of_number[number].movements += movements
+        return of_number
 
     def _wordings(self, rows: pl.DataFrame) -> pl.Series:
         """The same for two rows that have the same texts, whatever their dates and ids."""

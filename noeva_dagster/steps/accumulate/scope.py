@@ -12,9 +12,11 @@ from noeva_dagster.model.records import ORIGIN, column, file_origin
 from noeva_dagster.state.gaps import NEAR
 from noeva_dagster.state.shares import STEP
 from noeva_dagster.state.statements import Statement
-from noeva_dagster.steps.accumulate.exports import day_as_number, day_as_text, days_of
+from noeva_dagster.steps.accumulate.columns import as_comparable
+from noeva_dagster.steps.accumulate.exports import ID, day_as_number, day_as_text, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import ROWS, File, Narrowing, shares_of
+from noeva_dagster.steps.reconcile.proof import AMOUNT
 
 
 @dataclass(frozen=True, order=True)
@@ -78,6 +80,24 @@ def with_stated_periods(spans: Mapping[str, Span], statements: Iterable[Statemen
             span = widened[origin]
             widened[origin] = Span(min(span.first_day, *days), max(span.last_day, *days))
     return widened
+
+
+def days_with_ids_of(own: pl.DataFrame, files: Mapping[str, File], fields: BookFields) -> list[Span]:
+    """The days of the stored rows that have an id of these rows with its amount, however far off they lie."""
+    names = [ID, fields.proof[AMOUNT]]
+    if not fields.is_proved or not set(names) <= set(own.columns) or own.schema[ID].is_nested() or not own[ID].count():
+        return []
+    wanted = pl.DataFrame([as_comparable(own[name]) for name in names])
+    has_id = column(ID).cast(pl.String).is_in(own[ID].drop_nulls().cast(pl.String).implode())
+    days: set[int] = set()
+    for share in shares_of(files):
+        stored = share.scan(STEP + ROWS)
+        schema = stored.collect_schema()
+        if set(names) <= set(schema) and schema.get(fields.date or "") in (pl.Date, pl.Datetime):
+            rows = stored.filter(has_id).collect()
+            found = pl.DataFrame([*(as_comparable(rows[name]) for name in names), days_of(rows, fields).alias("_day")])
+            days.update(found.join(wanted, on=names, how="semi")["_day"].drop_nulls())
+    return [Span(day, day) for day in days]
 
 
 def within(fields: BookFields, spans: Sequence[Span]) -> Narrowing:

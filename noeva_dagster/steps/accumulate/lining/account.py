@@ -21,6 +21,7 @@ class LineUp:
     unproved: list[Entry]  # that only exports without balances have
     set_aside: list[SetAside]
     left_out: dict[int, str] = field(default_factory=dict)  # by the position of a row, why
+    kept: int = 0  # the entries that an answer keeps, though a statement's balances have no room for them
 
     @property
     def entries(self) -> list[Entry]:
@@ -89,6 +90,8 @@ def line_up(exports: Sequence[Export], ask: Ask) -> LineUp:
         choice = ask(doubts.absence(movement, absence.lacking), movement.at)
         if choice == doubts.DROP:
             result.leave_out(absence.entry, f"the answer `{choice}`, since {absence.lacking.name} lacks it")
+        elif choice == doubts.KEEP and absence.lacking.adds_up:
+            result.kept += 1
         elif choice is None:
             held = absence.look_alike if absence.was_delivered else absence.entry
             if held:

@@ -59,6 +59,7 @@ class _Joining:
         self.has_doubts = False
         self._having: dict[Hashable, list[Stretch]] = defaultdict(list)  # by balance, and by day and amount
         self._absorbed_by: dict[Stretch, Stretch] = {}
+        self._apart: set[frozenset[Stretch]] = set()  # by an answer
         ordered = in_order_of_time(sorted(exports, key=lambda export: export.order))
         self.stretches = [Stretch(export) for export in ordered]
         for stretch in self.stretches:
@@ -93,13 +94,17 @@ class _Joining:
 
     def _are_apart(self, earlier: Stretch, later: Stretch, fits: Sequence[Pairs]) -> bool:
         """Whether someone has said so of two that only may overlap. There is then a gap between them."""
-        pairs = fits[0]
+        both, pairs = frozenset((earlier, later)), fits[0]
+        if both in self._apart:
+            return True
         if not fits[-1] or not rests_on_amounts_alone(earlier, later, pairs):
             return False
         self.has_doubts = True
         known = [earlier.entries[pairs[position]].first for position in sorted(pairs)]
         coming = [later.entries[position].first for position in sorted(pairs)]
-        return self._ask(doubts.twins(known, coming), coming[0].at) == doubts.TWO
+        if self._ask(doubts.twins(known, coming), coming[0].at) == doubts.TWO:
+            self._apart.add(both)
+        return both in self._apart
 
     def _absorb(self, first: Stretch, second: Stretch, fits: Sequence[Pairs]) -> None:
         first.absorb(second, self._chosen(first, second, fits))

@@ -77,5 +77,26 @@ def twins(known: Sequence[Movement], coming: Sequence[Movement]) -> Question:
     )
 
 
+def one_id(known: Movement, coming: Movement) -> Question:
+    days = counted(abs(known.day - coming.day), "day")
+    return Question(
+        TWIN,
+        about=_about(coming),
+        cause="nothing tells whether two files have one movement or two",
+        finding=f"{known.place} and {coming.place} have the same id and amount, but lie {days} apart",
+        choices=CHOICES[TWIN],
+    )
+
+
+def other_amount(movement: Movement, other: Movement) -> Question:
+    return Question(
+        ABSENT,
+        about=_about(movement),
+        cause="an export has a row's id and text with another amount",
+        finding=f"{movement.place} has {movement.amount}, but {other.place} has {other.amount} with its id and text",
+        choices=CHOICES[ABSENT],
+    )
+
+
 def _about(movement: Movement) -> str:
     return digest(movement.export.origin, str(movement.line), str(movement.day), f"{movement.amount.normalize():f}")
