@@ -179,6 +179,14 @@ def test_an_ofx_balance_of_a_later_day_does_not_close_the_statement(project, day
     assert rows["closing"].to_list() == [closing]
 
 
+def test_statements_that_share_a_day_and_a_balance_by_chance_hide_no_gap(bank, project):
+    bank.run(a=as_csv(100, 60, [(5, "Rent", -37), (9, "Tea", -3)]))
+    assert (bank.run(b=as_csv(63, 51, [(9, "Lunch", -12)])), bank.run()) == ("partial", "partial")
+    assert "1 missing" in bank.statements()
+    assert (bank.answer("gap", "accept"), bank.run()) == ("success", "success")
+    assert "1 accepted as missing" in bank.statements()
+
+
 def test_a_statement_that_is_ignored_leaves_a_gap_if_the_next_one_follows_it(bank, project):
     bank.run(a=as_csv(100, 75, [RENT, SALE]), b=as_csv(100, -285, [(5, "Mended", -400), SALE]))
     assert bank.answer("contradiction", "ignore") == "success"

@@ -1,6 +1,8 @@
 """The lining-up of one account's exports, with no run."""
 
 import os
+import random
+from collections import Counter
 from decimal import Decimal
 from itertools import accumulate, count, permutations
 
@@ -10,6 +12,7 @@ from noeva_dagster.state.gaps import chain_of
 from noeva_dagster.state.statements import Statement
 from noeva_dagster.steps.accumulate.exports import day_as_text
 from noeva_dagster.steps.accumulate.lining.account import clusters, line_up
+from noeva_dagster.steps.accumulate.lining.breaks import breaks
 from noeva_dagster.steps.accumulate.lining.exports import Export, Movement
 from tests.steps.histories import Row, history
 
@@ -25,6 +28,7 @@ class Book:
         positions = count()
         self.exports = [_export(number, *download, positions=positions) for number, download in enumerate(downloads)]
         self.questions, self.movements, self.stretch_of = [], [], {}
+        self.breaks = []
 
         def ask(question, position):
             self.questions.append(question)
@@ -32,6 +36,7 @@ class Book:
 
         for cluster in clusters(self.exports):
             result = line_up(cluster, ask)
+            self.breaks += breaks(result.stretches)
             self.movements += [entry.first for entry in result.entries]
             self.stretch_of |= {export.file: stretch for stretch in result.stretches for export in stretch.exports}
         self.codes = [question.code for question in self.questions]
@@ -93,7 +98,7 @@ def test_a_book_that_asks_nothing_has_the_true_movements(balances):
     for seed in range(HISTORIES):
         made = history(seed, balances)
         book = book_of(made)
-        if book.questions or (balances and book.gaps()):
+        if book.questions or (balances and (book.gaps() or book.breaks)):
             asked += 1
         elif not (balances and seed in MISREAD):
             assert made.movements(book.movements) == made.movements(made.truth), f"seed {seed}"
@@ -304,3 +309,20 @@ def test_two_movements_of_one_amount_and_balance_leave_a_gap_until_its_statement
 def test_the_parts_of_a_batch_are_not_added_to_it():
     book = Book((100, "5:a:-10 20:batch:-50"), (None, "20:one:-20 20:other:-30"))
     assert (book.texts, book.codes) == ("a batch", ["absent", "absent"])
+
+
+def test_a_damaged_history_that_asks_nothing_has_rows_that_lead_through_its_balances():
+    for seed in range(HISTORIES // 2):
+        made, chance = history(seed, True), random.Random(seed)
+        download, damage = chance.choice(made.downloads), chance.randrange(3)
+        if damage == 0:
+            made.downloads.remove(download)
+        elif damage == 1 and sum(not row.is_pending for row in download.rows) > 1:
+            download.rows.remove(chance.choice(download.rows))
+        else:
+            download.opening += chance.choice(made.truth).amount
+        book = book_of(made)
+        if not (book.questions or book.gaps() or book.breaks):
+            stretches = set(book.stretch_of.values())
+            starts = Counter(each.opening for each in stretches) - Counter(each.closing for each in stretches)
+            assert starts.total() <= 1, f"seed {seed}"

@@ -51,10 +51,11 @@ class Balances:
                 remainders=book.remainders(self._known),
                 in_doubt=sorted(book.in_doubt),
                 kept=dict(+book.kept),
+                breaks=book.breaks(),
                 old_versions=self._old_versions(),
             )
         gaps = self.narrow_gaps
-        if findings.set_aside or findings.old_versions:
+        if findings.set_aside or findings.old_versions or findings.breaks:
             accounts = accounts_of(self._known, self._waiting, findings)
             gaps = [gap for account in accounts for gap in account.gaps if gap.id not in self._asked]
         bridged = {gap.id for gap in gaps if book and book.bridges(gap)}

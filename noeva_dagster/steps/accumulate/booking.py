@@ -108,6 +108,7 @@ class Booking:
         self.compared = [name for name in fields_of(rows) if name not in {*fields.same, *fields.of_files, AT}]
         if fields.date and rows.height:
             self.lined = LinedBook(rows, fields, self._files, self._statements, self._ask)
+            self.lined.keep_breaks_at(self._matters)
             rows = with_inherited_kept(self.lined.rows, self._inherited(), self._ask)
         else:
             rows = with_entries_by_key(rows)

@@ -16,6 +16,7 @@ from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import File
 from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.accumulate.lining.account import line_up
+from noeva_dagster.steps.accumulate.lining.breaks import breaks
 from noeva_dagster.steps.accumulate.lining.by_balance import SetAside
 from noeva_dagster.steps.accumulate.lining.exports import Ask, Export
 from noeva_dagster.steps.accumulate.lining.repeated_ids import RepeatedIds
@@ -44,6 +45,7 @@ class LinedBook:
         self._stretch_of: dict[str, Stretch] = {}  # by a statement's id
         self._set_aside: dict[str, SetAside] = {}  # likewise
         self.kept: Counter[str] = Counter()  # by account, the rows that an answer keeps against a statement
+        self._breaks: list[tuple[int, list[str]]] = []  # a row's position, and the ids of the two statements
         self.in_doubt: set[str] = set()  # accounts
         self.disputed: set[int] = set()  # the positions of the rows of statements that contradict each other
         entries: dict[int, object] = {}
@@ -90,6 +92,8 @@ class LinedBook:
     def _note(self, stretches: Sequence[Stretch], set_aside: Sequence[SetAside]) -> None:
         if self._fields.is_proved:
             self._stretch_of |= {self._id(export): stretch for stretch in stretches for export in stretch.exports}
+            for found in breaks(stretches):
+                self._breaks.append((found.after.movements[0].at, [self._id(found.before), self._id(found.after)]))
         for each in set_aside:
             self._set_aside[self._id(each.export)] = each
             self.disputed.update(movement.at for movement in (*each.export.movements, *each.because_of.movements))
@@ -124,6 +128,14 @@ class LinedBook:
             return rows
         rows = rows.with_columns(pl.col(ENTRY).replace(entries))
         return rows.with_columns(pl.col(STANDS) & (pl.col(AT) == pl.col(ENTRY)))
+
+    def keep_breaks_at(self, matters: pl.Series | None) -> None:
+        """At the rim of what was loaded, a file further off may join the two. Later runs look at the others again."""
+        self._breaks = [(at, ids) for at, ids in self._breaks if matters is None or matters[at]]
+        self.disputed.update(at for at, _ in self._breaks)
+
+    def breaks(self) -> list[list[str]]:
+        return [ids for _, ids in self._breaks]
 
     def states(self) -> dict[str, str]:
         """By id, of the statements that are set aside."""

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Any, Self
 
 from noeva_dagster.model.errors import counted
-from noeva_dagster.state.gaps import Gap, chain_of
+from noeva_dagster.state.gaps import Chain, Gap, chain_of
 from noeva_dagster.state.statements import Statement, by_account, without_replaced
 
 PROVED, UNPROVED, HELD, DISPUTED, IGNORED, REPLACED = "proved", "unproved", "held", "disputed", "ignored", "replaced"
@@ -21,6 +21,7 @@ class BookFindings:
     bridged: list[str] = field(default_factory=list)  # the ids of gaps for which the book has the movements
     in_doubt: list[str] = field(default_factory=list)  # the accounts with an open question about a row
     old_versions: list[str] = field(default_factory=list)  # the ids of reissued statements whose rows it still has
+    breaks: list[list[str]] = field(default_factory=list)  # the ids of two statements that its rows do not join
     kept: dict[str, int] = field(default_factory=dict)  # by account, the rows that answers keep against a statement
 
     def as_note(self) -> dict[str, Any]:
@@ -130,10 +131,22 @@ def _account(
         listed = sorted([*listed, *others], key=lambda each: each.statement.first_day or "")
     # A statement that waits is not missing as well.
     waiting = [each.statement for each in others if each.state in (HELD, DISPUTED)]
-    gaps = [gap for gap in chain.gaps if gap.id not in book.bridged and not any(map(gap.holds, waiting))]
+    gaps = [*chain.gaps, *_gaps_in_book(chain, book)]
+    gaps = [gap for gap in gaps if gap.id not in book.bridged and not any(map(gap.holds, waiting))]
     disputed_closings = {each.statement.closing_balance for each in others if each.state == DISPUTED}
     gaps = [gap for gap in gaps if gap.after.opening_balance not in disputed_closings]
     return Account(name, currency, listed, gaps, name in book.in_doubt, book.kept.get(name, 0), discarded)
+
+
+def _gaps_in_book(chain: Chain, book: BookFindings) -> list[Gap]:
+    """Two statements may share a day and a balance by chance, and so seem to overlap where their rows do not."""
+    if not book.breaks:
+        return []
+    by_id = {each.id: each for each in chain.statements}
+    found = [Gap(by_id[before], by_id[after]) for before, after in book.breaks if before in by_id and after in by_id]
+    amounts = {abs(gap.amount) for gap in chain.gaps}
+    followers = {gap.after.id for gap in chain.gaps}
+    return [gap for gap in found if abs(gap.amount) not in amounts and gap.after.id not in followers]
 
 
 def may_be_bridged(gap: Gap, account: Account) -> bool:
