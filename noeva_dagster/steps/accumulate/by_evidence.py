@@ -1,5 +1,6 @@
 """The book of rows that have a date, made by lining up each account's exports."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,8 +16,10 @@ from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import File
 from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.accumulate.lining.account import line_up
+from noeva_dagster.steps.accumulate.lining.breaks import breaks
 from noeva_dagster.steps.accumulate.lining.by_balance import SetAside
 from noeva_dagster.steps.accumulate.lining.exports import Ask, Export
+from noeva_dagster.steps.accumulate.lining.repeated_ids import RepeatedIds
 from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 from noeva_dagster.steps.reconcile.accounts import DISPUTED, IGNORED, REPLACED
 from noeva_dagster.steps.reconcile.proof import ACCOUNT
@@ -27,13 +30,22 @@ _STATES = {None: DISPUTED, doubts.IGNORE: IGNORED, doubts.REPLACE: REPLACED}
 class LinedBook:
     """`rows` has each row's entry. The rest is what was learnt of the statements on the way."""
 
-    def __init__(self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File], ask: Ask) -> None:
+    def __init__(
+        self,
+        rows: pl.DataFrame,
+        fields: BookFields,
+        files: Mapping[str, File],
+        statements: Sequence[Statement],
+        ask: Ask,
+    ) -> None:
         self._fields = fields
         self._ask_anyone = ask
         self._account = ""  # that is being lined up
-        self._exports = Exports(rows, fields, files)
+        self._exports = Exports(rows, fields, files, statements)
         self._stretch_of: dict[str, Stretch] = {}  # by a statement's id
         self._set_aside: dict[str, SetAside] = {}  # likewise
+        self.kept: Counter[str] = Counter()  # by account, the rows that an answer keeps against a statement
+        self._breaks: list[tuple[int, list[str]]] = []  # a row's position, and the ids of the two statements
         self.in_doubt: set[str] = set()  # accounts
         self.disputed: set[int] = set()  # the positions of the rows of statements that contradict each other
         entries: dict[int, object] = {}
@@ -42,14 +54,34 @@ class LinedBook:
             self._account = account
             result = line_up(cluster, self._ask)
             left_out |= result.left_out
+            self.kept[account] += result.kept
             for entry in result.entries:
                 if entry.movements[1:]:
                     entries |= dict.fromkeys((movement.at for movement in entry.movements), entry.first.at)
             self._note(result.stretches, result.set_aside)
         rows = rows.with_columns(pl.col(AT).alias(ENTRY), pl.lit(None, pl.String).alias(WHY))
         rows = with_values(with_values(rows, ENTRY, entries), WHY, left_out)
+        if fields.is_proved:
+            rows = self._with_repeated_ids_settled(rows)
         rows = rows.with_columns(((pl.col(AT) == pl.col(ENTRY)) & pl.col(WHY).is_null()).alias(STANDS))
         self.rows = self._across_accounts(rows)
+
+    def _with_repeated_ids_settled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        repeated = RepeatedIds(self._ask)
+        for account, sharing in self._exports.sharing_ids(rows[ENTRY], rows[WHY].is_null()):
+            self._account = account
+            repeated.add(sharing)
+        if not repeated.asked:
+            return rows
+        self.disputed |= repeated.asked
+        entry_of = rows[ENTRY]
+        left_out = {entry_of[position]: why for position, why in repeated.left_out.items()}
+        if left_out:
+            rows = rows.with_columns(pl.col(ENTRY).replace_strict(left_out, default=pl.col(WHY)).alias(WHY))
+        for position, other in repeated.merged.items():
+            first, second = sorted((rows[ENTRY][position], rows[ENTRY][other]))
+            rows = rows.with_columns(pl.col(ENTRY).replace(second, first))
+        return rows
 
     def _ask(self, question: Question, position: int) -> str | None:
         choice = self._ask_anyone(question, position)
@@ -60,6 +92,8 @@ class LinedBook:
     def _note(self, stretches: Sequence[Stretch], set_aside: Sequence[SetAside]) -> None:
         if self._fields.is_proved:
             self._stretch_of |= {self._id(export): stretch for stretch in stretches for export in stretch.exports}
+            for found in breaks(stretches):
+                self._breaks.append((found.after.movements[0].at, [self._id(found.before), self._id(found.after)]))
         for each in set_aside:
             self._set_aside[self._id(each.export)] = each
             self.disputed.update(movement.at for movement in (*each.export.movements, *each.because_of.movements))
@@ -95,6 +129,14 @@ class LinedBook:
         rows = rows.with_columns(pl.col(ENTRY).replace(entries))
         return rows.with_columns(pl.col(STANDS) & (pl.col(AT) == pl.col(ENTRY)))
 
+    def keep_breaks_at(self, matters: pl.Series | None) -> None:
+        """At the rim of what was loaded, a file further off may join the two. Later runs look at the others again."""
+        self._breaks = [(at, ids) for at, ids in self._breaks if matters is None or matters[at]]
+        self.disputed.update(at for at, _ in self._breaks)
+
+    def breaks(self) -> list[list[str]]:
+        return [ids for _, ids in self._breaks]
+
     def states(self) -> dict[str, str]:
         """By id, of the statements that are set aside."""
         return {name: _STATES[each.choice] for name, each in self._set_aside.items()}
@@ -113,6 +155,8 @@ class LinedBook:
                     opening=str(part.opening),
                     closing=str(part.closing),
                     last_balances=[],
+                    opening_day=None,
+                    closing_day=None,
                 )
                 (whole if rest.id in self._set_aside else found).append(rest)
         return found

@@ -7,9 +7,9 @@ from decimal import Decimal
 
 import polars as pl
 
-from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, Record, fields_of, file_origin
+from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, Record, fields_of, file_origin, slot_of
 from noeva_dagster.state.gaps import NEAR
-from noeva_dagster.state.statements import sole_currencies
+from noeva_dagster.state.statements import Statement, sole_currencies, statement_id
 from noeva_dagster.steps.accumulate.columns import AT, as_comparable
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import File
@@ -28,8 +28,12 @@ _EPOCH = date(1970, 1, 1)
 class Exports:
     """The exports in `rows`, which are those of all files with their positions and keys."""
 
-    def __init__(self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File]) -> None:
+    def __init__(
+        self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File], statements: Sequence[Statement]
+    ) -> None:
         self._rows, self._fields, self._files = rows, fields, files
+        self._with_period = {each.id: each for each in statements if each.opening_day or each.closing_day}
+        self._versions = _versions(files)
         self._table = proof.numbered(self._for_proof())
         self._running = proof.running_balances(self._table) if self._table[BALANCE].count() else {}
         self.of_number: dict[int, Export] = {}
@@ -89,8 +93,9 @@ class Exports:
             adds_up &= self._fields.is_proved or proof.proves_itself(statement, running)
         if not adds_up:
             opening, closing = statement[OPENING], statement[CLOSING]
-        file = self._files[file_origin(statement[ORIGIN])]
-        return Export(
+        origin = file_origin(statement[ORIGIN])
+        file = self._files[origin]
+        export = Export(
             origin=statement[ORIGIN],
             file=statement[FILE],
             arrival=file.arrival,
@@ -102,7 +107,15 @@ class Exports:
             adds_up=adds_up,
             is_whole=file.is_whole,
             has_ids=statement["has_ids"],
+            version=self._versions.get(origin),
         )
+        if adds_up and self._with_period:
+            known = self._with_period.get(statement_id(export.origin, statement[ACCOUNT], opening, closing))
+            if known and known.opening_day:
+                export.opening_day = day_as_number(known.opening_day)
+            if known and known.closing_day:
+                export.closing_day = day_as_number(known.closing_day)
+        return export
 
     def overlapping(self) -> list[tuple[str, list[Export]]]:
         """Each account's groups of exports that may share a movement, with those movements."""
@@ -126,6 +139,37 @@ class Exports:
         return groups
 
     def _add_movements(self, table: pl.DataFrame) -> None:
+        for number, movements in self._movements(table).items():
+            running = self._running.get(number)
+            is_newest_first = running.is_newest_first if running and running.balances > 1 else None
+            if is_newest_first or (is_newest_first is None and movements[0].day > movements[-1].day):
+                movements.reverse()
+            self.of_number[number].movements += movements
+
+    def sharing_ids(self, entries: pl.Series, is_in_book: pl.Series) -> list[tuple[str, list[Movement]]]:
+        """Each account's groups of rows that have one id and are different entries, of which not all are proved."""
+        if not self._has_ids or len(self.of_number) < 2 or all(each.adds_up for each in self.of_number.values()):
+            return []
+        table = self._table.with_columns(
+            _account=self.accounts(), _entry=entries, _is_in_book=is_in_book, _is_proved=self.is_in_a_statement()
+        ).drop_nulls(ID)
+        counts = pl.col(ID).cast(pl.Int64, strict=False)
+        is_numbered = (counts.count() == pl.len()) & (counts.max() <= pl.len())
+        table = table.filter(~is_numbered.over(NUMBER), pl.struct(ORIGIN, "_account", ID).is_unique(), "_is_in_book")
+        table = table.unique(["_entry", ID], keep="first", maintain_order=True)
+        table = table.filter(pl.struct("_account", ID).is_duplicated())
+        table = table.filter(~pl.col("_is_proved").all().over("_account", ID))
+        if table.is_empty():
+            return []
+        by_position = {movement.at: movement for own in self._movements(table).values() for movement in own}
+        groups = table.group_by("_account", ID, maintain_order=True).agg(pl.first(ACCOUNT), AT)
+        return [
+            (account or "", [by_position[position] for position in positions])
+            for account, positions in groups.select(ACCOUNT, AT).iter_rows()
+        ]
+
+    def _movements(self, table: pl.DataFrame) -> dict[int, list[Movement]]:
+        """By the number of their statement."""
         table = table.sort(NUMBER, ROW, maintain_order=True)
         rows = self._rows[table[AT]]
         is_by_amount = self._fields.is_proved and not table[AMOUNT].has_nulls()
@@ -143,12 +187,7 @@ class Exports:
         of_number: dict[int, list[Movement]] = defaultdict(list)
         for number, *own in values.iter_rows():
             of_number[number].append(Movement(self.of_number[number], *own))
-        for number, movements in of_number.items():
-            running = self._running.get(number)
-            is_newest_first = running.is_newest_first if running and running.balances > 1 else None
-            if is_newest_first or (is_newest_first is None and movements[0].day > movements[-1].day):
-                movements.reverse()
-            self.of_number[number].movements += movements
+        return of_number
 
     def _wordings(self, rows: pl.DataFrame) -> pl.Series:
         """The same for two rows that have the same texts, whatever their dates and ids."""
@@ -171,6 +210,14 @@ class Exports:
         numbers = [number for number, export in self.of_number.items() if export in wanted]
         is_in_time = pl.col(_DAY).is_between(days.start, days.stop, closed="left")
         return Decimal(self._table.filter(counted, pl.col(NUMBER).is_in(numbers), is_in_time)[AMOUNT].sum())
+
+
+def _versions(files: Mapping[str, File]) -> dict[str, int]:
+    """By origin, the number of each file among those that came under one name, if there are several."""
+    by_slot: dict[str, list[str]] = defaultdict(list)
+    for origin in files:
+        by_slot[slot_of(origin)].append(origin)
+    return {origin: number for own in by_slot.values() if own[1:] for number, origin in enumerate(own, 1)}
 
 
 def wording_fields(rows: pl.DataFrame, fields: BookFields) -> list[str]:
