@@ -70,14 +70,14 @@ def step_seconds(steps, params=None):
     from noeva_dagster.runs.finishing import finish
     from noeva_dagster.runs.request import RunRequest
     from noeva_dagster.runs.run import PipelineRun
+    from noeva_dagster.runs.stages import form_stages
     from noeva_dagster.runs.steps import run_step
 
     pipeline = Pipeline(name="feed", params=params or {}, steps=steps)
     run = PipelineRun(pipeline, RunRequest(run_id=str(uuid.uuid4()), steps=list(pipeline.graph.steps), no_cache=True))
     begin(run)
-    run.cache_streams()
+    form_stages(run)
     for name in run.steps:
-        run.flush()
         run_step(run, name)
     summary = finish(run)
     assert summary.status == "success", summary

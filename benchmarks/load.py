@@ -97,6 +97,7 @@ def _load(url, rows):
     from noeva_dagster.runs.request import RunRequest
     from noeva_dagster.runs.run import PipelineRun
     from noeva_dagster.runs.steps import run_step
+    from noeva_dagster.state.batches import Batches
 
     steps = [
         {"name": "file", "action": "read", "files": {"a.csv": "a,b\n1,2\n"}},
@@ -110,11 +111,10 @@ def _load(url, rows):
     first = run_step(run, "rows") and run.folder.records("rows").row(0, named=True)
     number = pl.int_range(pl.len(), dtype=pl.UInt32) + 1
     places = {name: pl.lit(first[name], pl.Categorical) for name in ("_file", "_origin")}
-    run.cache_streams()
-    run.context.streams.put("rows", rows.with_columns(_row=number, _line=number, **places).rechunk())
-    run.flush()
+    placed = rows.with_columns(_row=number, _line=number, **places).rechunk()
+    run.folder.save_records("rows", placed)
+    run.context.streams.hold("rows", Batches.of(placed))
     started = time.perf_counter()
     report = run_step(run, "timed").report
-    run.flush()
     assert report.status == "ok", report.error
     return time.perf_counter() - started

@@ -23,7 +23,6 @@ def _step(options, rows, table=None):
     from noeva_dagster.runs.beginning import begin
     from noeva_dagster.runs.request import RunRequest
     from noeva_dagster.runs.run import PipelineRun
-    from noeva_dagster.state.batches import Batches
     from noeva_dagster.state.summary import StepReport
 
     def placed(frame):
@@ -36,10 +35,12 @@ def _step(options, rows, table=None):
     begin(run)
     run.folder.save_records("table", placed(rows.clear() if table is None else table))
     context = StepContext(run.context, StepReport(name="timed", action="", status="ok"), run.positions.of("timed"))
-    batches, results = Batches.of(placed(rows)), []
+    records, results = placed(rows), []
 
     def work():
-        results[:] = [outcome.records for outcome in run.steps["timed"].outcomes(batches, context)]
+        batch_work = run.steps["timed"].batch_work(records.clear(), context)
+        outcomes = [*batch_work.add(batch_work.prepare(records)), *batch_work.finish()]
+        results[:] = [outcome.records for outcome in outcomes]
 
     return work, results
 

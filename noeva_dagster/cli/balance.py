@@ -6,7 +6,6 @@ from rich.table import Table
 from rich.text import Text
 
 from noeva_dagster.cli import terminal
-from noeva_dagster.model.errors import counted
 from noeva_dagster.state.summary import StepReport
 
 _COUNTS = {"in": "records_in", "out": "records_out", "dead letters": "dead_letters"}
@@ -19,8 +18,6 @@ def steps_table(steps: Sequence[StepReport], live: bool = False) -> Table:
     table = terminal.table(["step", "action", "status", *counts, "time"], [*counts, "time"])
     for step in steps:
         status = Text("reused", "dim") if step.reused and step.status == "ok" else terminal.status(step.status)
-        if step.files_reused:
-            status.append(f", {counted(step.files_reused, 'file')} reused", "dim")
         if step.status == "running" and step.progress:
             status.append(" {:,}/{:,}".format(*step.progress))
         elif live and step.status == "skipped":

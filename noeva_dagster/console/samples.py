@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -84,9 +83,9 @@ class Sample:
     @classmethod
     def named(cls, chosen: str, home: Home, parse: Parse) -> "Sample":
         sha256, _, name = chosen.partition(" ")
-        if not re.fullmatch("[0-9a-f]{64}", sha256) or not Path(home.blobs.path(sha256)).is_file():
+        if not re.fullmatch("[0-9a-f]{64}", sha256) or not home.blobs.is_intact(sha256):
             raise NoevaError("The sample is no longer kept. Choose or upload another.")
-        with Path(home.blobs.path(sha256)).open("rb") as stream:
+        with home.blobs.open_whole(name, sha256) as stream:
             unpacking = Unpacking(f"{5 * MAX_UPLOAD}B", parse.members, home.path / "store")
             members = (cls(name + path, inner.read()) for path, inner in unpacking.members(stream, name))
             return next(members, cls(name, b""))

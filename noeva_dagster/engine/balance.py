@@ -12,7 +12,7 @@ from noeva_dagster.engine.identity_check import IdentityCheck
 from noeva_dagster.engine.protocols import Remembering, StartsRecords
 from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.engine.step import Outcome, Step
-from noeva_dagster.engine.streams import StreamWriter
+from noeva_dagster.engine.stream_writer import StreamWriter
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import (
     BRANCH,
@@ -28,9 +28,8 @@ from noeva_dagster.model.records import (
     detached,
     visible,
 )
-from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.dead_letters import DeadLetters, as_letters, as_refused
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.dead_letters import DeadLetters, as_letters
+from noeva_dagster.state.selections import Selection
 
 PREVIEW_ROWS = 10
 
@@ -43,17 +42,13 @@ class Provisional(Outcome):
 
 
 class Balance:
-    def __init__(self, step: Step, context: StepContext, given: Batches) -> None:
-        self._step, self._context, self._given, self._is_one_batch = step, context, given.height, len(given) == 1
+    def __init__(self, step: Step, context: StepContext, identity: IdentityCheck | None = None) -> None:
+        """Without `identity` it compares counts alone."""
+        self._step, self._context, self._positions = step, context, identity
         run, self._refusals = context.run, RefusalCounter()
-        # Where records become files or come of them, only their counts can be compared.
-        keeps_positions = not (
-            isinstance(step, StartsRecords) or step.makes_rows or (step.takes, step.gives) == (Kind.ROWS, Kind.FILES)
-        )
-        self._positions = IdentityCheck(given.empty) if keeps_positions and step.gives.is_records else None
         self.corrected: pl.DataFrame | None = None
         self._writers = {
-            ending: StreamWriter(run.streams, step.name + ending, list(context.position.lineages))
+            ending: StreamWriter(run, step.name + ending, list(context.position.lineages))
             for ending in (DEAD_STREAM, CATCH_STREAM, DROPPED_STREAM, FILES_STREAM, "")
         }
         self._counted_in: int | None = None
@@ -67,8 +62,7 @@ class Balance:
             self._positions.add_input(records)
         return records
 
-    def add(self, outcome: Outcome, earlier_letters: pl.DataFrame | None = None) -> None:
-        """`earlier_letters` are those of files whose rows were taken over from another run."""
+    def add(self, outcome: Outcome) -> None:
         records = outcome.records
         if isinstance(self._step, StartsRecords):  # its records are new ones, whichever branches they were made from
             records = records.drop(BRANCH, strict=False)
@@ -80,7 +74,7 @@ class Balance:
         self._unreached, self.count = self._unreached + outcome.unreached, self.count + records.height
         self._figures = _together(self._figures, outcome.figures)
         self._failure = self._failure or outcome.failure
-        self.add_refused(outcome.refused, earlier_letters)
+        self.add_refused(outcome.refused)
         if self._context.position.on_error == "catch":
             self._writers[CATCH_STREAM].add(_with_error_field(outcome))
         if dropped := [part for part in outcome.dropped if part.height]:
@@ -93,18 +87,19 @@ class Balance:
             self._refusals.add_passed(records)
             if self.first_records is None or self.first_records.is_empty():
                 self.first_records = self._context.masks.frame(detached(visible(records.head(PREVIEW_ROWS))))
-        if isinstance(outcome, Provisional) and self._refusals.count <= self._most_refusals(self._given):
+        if isinstance(outcome, Provisional) and self._refusals.count <= self._most_refusals():
             outcome.confirm()
 
     def _selection(self, selection: Selection | None, records: pl.DataFrame) -> Selection | None:
         """A selection is read back from the input streams as they were stored, before their branches met here."""
-        if selection is None or not self._is_one_batch:
+        if selection is None:
             return None
         if BRANCH in records.columns and len(self._context.position.lineages) > 1:
             return replace(selection, changed=[*selection.changed, BRANCH])
         return selection
 
-    def _most_refusals(self, records_in: int) -> int | Decimal:
+    def _most_refusals(self) -> int | Decimal:
+        records_in = self._context.report.records_in
         if self._context.fails_on_refusal:
             return 0
         if (limit := self._step.max_dead_letters) is None:
@@ -117,20 +112,19 @@ class Balance:
         elif self._positions:
             for part in (outcome.records, *outcome.refused, *outcome.dropped):
                 self._positions.add_output(part)
-            if self._step.is_row_by_row and not self._is_one_batch:
-                self._positions.check()
 
-    def add_refused(self, refused: Sequence[pl.DataFrame], earlier_letters: pl.DataFrame | None = None) -> None:
-        context, letters = self._context, list[pl.DataFrame]()
+    def add_refused(self, refused: Sequence[pl.DataFrame]) -> None:
+        context = self._context
         masked = [context.masks.frame(part) for part in refused if part.height]
-        if masked and context.position.on_error == "dead_letter":
-            letters = [as_letters(context.run.pipeline, self._step.name, context.run.keys, masked)]
-        if earlier_letters is not None and earlier_letters.height:
-            letters = [pl.concat([earlier_letters, *letters]).sort("file", maintain_order=True)]
-            masked = [as_refused(letters[0])]
         self._refusals.add(masked)
-        for each in letters:
-            self._writers[DEAD_STREAM].add(each)
+        if masked and context.position.on_error == "dead_letter":
+            letters = as_letters(context.run.pipeline, self._step.name, context.run.keys, masked)
+            self._writers[DEAD_STREAM].add(letters)
+
+    def discard(self) -> None:
+        """Stops storing, after an attempt that will not be closed or has failed to."""
+        for writer in self._writers.values():
+            writer.discard()
 
     def close(self) -> None:
         context, report, refusals = self._context, self._context.report, self._refusals
@@ -143,8 +137,8 @@ class Balance:
         if context.position.on_error == "catch":
             report.caught = refusals.count
         elif refusals.count:
-            keeps_identity = self._step.gives is not Kind.FILES and not isinstance(self._step, Remembering)
-            report.files_refused = (keeps_identity and refusals.files_wholly_refused()) or None
+            keeps_origins = self._step.gives is not Kind.FILES and not isinstance(self._step, Remembering)
+            report.files_refused = (keeps_origins and refusals.files_wholly_refused()) or None
             if context.fails_on_refusal and not self._failure:
                 raise StepError(refusals.in_one_line())
         self.keep_dead_letters()
@@ -167,7 +161,8 @@ class Balance:
 
     def _check_balance(self) -> None:
         report, refused = self._context.report, self._refusals.count
-        report.records_in = self._given if self._counted_in is None else self._counted_in
+        if self._counted_in is not None:
+            report.records_in = self._counted_in
         report.records_out, report.filtered, report.merged = self._out, self._filtered, self._merged
         if report.records_in != self._out + refused + self._filtered + self._merged + self._unreached:
             raise StepError(
@@ -179,11 +174,18 @@ class Balance:
 
     def _check_limit(self) -> None:
         limit, report = self._step.max_dead_letters, self._context.report
-        if limit is not None and report.dead_letters > self._most_refusals(report.records_in):
+        if limit is not None and report.dead_letters > self._most_refusals():
             raise StepError(
                 f"{report.dead_letters:,} of {report.records_in:,} records were refused, more than the "
                 f"`max_dead_letters` of {limit}"
             )
+
+
+def keeps_identity(step: Step) -> bool:
+    """Where records become files or come of them, only their counts can be compared."""
+    makes_files = step.takes is Kind.ROWS and step.gives is Kind.FILES
+    makes_records = isinstance(step, StartsRecords) or step.makes_rows or makes_files
+    return step.gives.is_records and not makes_records
 
 
 def _together(earlier: Any, later: Any) -> Any:

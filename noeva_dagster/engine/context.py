@@ -14,7 +14,7 @@ from noeva_dagster.contracts.field import Field
 from noeva_dagster.engine.answers import Answers
 from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.onward import Onward
-from noeva_dagster.engine.streams import StreamCache
+from noeva_dagster.engine.streams import Streams
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.branches import Branches
 from noeva_dagster.model.errors import StepError
@@ -53,7 +53,7 @@ class RunContext:
     pipeline: str
     home: Home
     folder: RunFolder
-    streams: StreamCache
+    streams: Streams
     values: Mapping[str, Any]  # of placeholders
     code_folder: Path
     working_dir: Path
@@ -169,7 +169,6 @@ class StepContext:
 
     @cached_property
     def source_files(self) -> Mapping[str, SourceFile]:
-        self.run.streams.flush()
         return self.position.source_files()
 
     @cached_property
@@ -207,8 +206,7 @@ class StepContext:
 
     def named_input(self, step: str) -> pl.DataFrame:
         """The rows of the step that one of its `named_inputs` names."""
-        self.run.streams.flush()
-        return self.all_of(self.run.folder.batches(step))
+        return self.all_of(self.run.streams.peek(step))
 
     def all_of(self, batches: Batches) -> pl.DataFrame:
         self.run.memory.require_room_for_all(batches.height, batches.size)
@@ -245,6 +243,8 @@ class StepContext:
 
     def progress(self, done: int, total: int) -> None:
         """A retry starts again, and is shown once it has got further."""
+        if self.report.status != "running":  # it is working before its turn
+            return
         if self.records_before:
             done, total = min(self.records_before + done, self.report.records_in), self.report.records_in
         if time.monotonic() - self._progress_at > _PROGRESS_EVERY and (share := done / max(total, 1)) >= self._share:

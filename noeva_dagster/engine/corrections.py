@@ -34,7 +34,7 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.state.corrections import DISCARDED, FIXED, UNTYPED, Correction
 from noeva_dagster.state.dead_letters import UNREADABLE, field_for
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.selections import Selection
 
 Changes = Mapping[str, Mapping[str, Any]]
 Found = dict[int, Correction]  # by position in a frame
@@ -50,13 +50,11 @@ class Corrections:
     ) -> None:
         """`claimed` are waiting fixes whose records an earlier attempt refused. A parser has a `locator`."""
         self._context, self._report, self._locator = context, context.report, locator
-        names, others = {context.report.name, *context.position.former_names}, context.position.other_steps
+        names = {context.report.name, *context.position.former_names}
         self._corrections = {
             each.first: each
-            for each in context.run.corrections()
-            if each.state in (FIXED, DISCARDED)
-            and (each.step in names or each.step not in others)
-            and (locator or not (each.said and each.said.part == UNTYPED))
+            for each in corrections_of(context)
+            if locator or not (each.said and each.said.part == UNTYPED)
         }
         self._certain = {n for n, each in self._corrections.items() if each.step in names and _is_certain(each)}
         self._certain.update(claimed)
@@ -66,16 +64,18 @@ class Corrections:
         self.to_claim: set[int] = set()
         self._applied: list[pl.DataFrame] = []
         self._dropped: list[pl.DataFrame] = []
-        self._kept: pl.Series | None = None
+        self._rows_before = 0
+        self._discarded_at: list[int] = []  # positions in the whole input
         self._changed: set[str] = set()
 
     def before(self, records: pl.DataFrame) -> pl.DataFrame:
         found = self._found_in(records, self._certain)
         found = {at: each for at, each in found.items() if each.first in self._certain}
         records = self._fixed(records, _in_state(found, FIXED))
-        if discarded := _in_state(found, DISCARDED):
-            records, self._kept = self._without(records, discarded)
-        return records
+        discarded = _in_state(found, DISCARDED)
+        self._discarded_at += [self._rows_before + at for at in sorted(discarded)]
+        self._rows_before += records.height
+        return self._without(records, discarded) if discarded else records
 
     def of_new_rows(self, outcome: Outcome) -> Outcome:
         """`before`, for rows that first arise in this step. Those that it could not read are mended too."""
@@ -94,19 +94,17 @@ class Corrections:
     def after(self, outcome: Outcome) -> Outcome:
         if not self._corrections:
             return outcome
-        kept, left_out = self._kept, 0 if self._locator else sum(part.height for part in self._dropped)
+        left_out = 0 if self._locator else sum(part.height for part in self._dropped)
         records, refused = outcome.records, []
         for part in outcome.refused:
             found = self._about(part)
             self.to_claim |= {each.first for each in _in_state(found, FIXED).values()} - self._certain
-            refused.append(self._without(part, _in_state(found, DISCARDED))[0])
+            refused.append(self._without(part, _in_state(found, DISCARDED)))
         selection = outcome.selection
         if selection:
             changed = dict.fromkeys([*selection.changed, *(self._changed & {*records.columns})])
-            selection = Selection(
-                selection.positions if kept is None else kept.gather(selection.positions), list(changed)
-            )
-        discards, self._dropped, self._kept = self._dropped, [], None
+            selection = Selection(self._before_discards(selection.positions), list(changed))
+        discards, self._dropped = self._dropped, []
         discarded = sum(part.height for part in discards)
         self._report.discarded = (self._report.discarded or 0) + discarded or None
         return replace(
@@ -117,6 +115,13 @@ class Corrections:
             records_in=None if outcome.records_in is None else outcome.records_in + left_out,
             dropped=[*outcome.dropped, *discards],
         )
+
+    def _before_discards(self, positions: pl.Series) -> pl.Series:
+        """Turns positions among the records that the action saw into positions in the step's input."""
+        if not self._discarded_at:
+            return positions
+        kept_before_each = _positions(at - number for number, at in enumerate(self._discarded_at))
+        return positions + kept_before_each.search_sorted(positions, side="right")
 
     def applied(self) -> pl.DataFrame | None:
         """Each record that was fixed or discarded, with the number of its correction."""
@@ -180,11 +185,11 @@ class Corrections:
         self._changed |= {TYPED, *(name for each in changes.values() for name in each)}
         return with_changes(records, changes)
 
-    def _without(self, records: pl.DataFrame, discarded: Found) -> tuple[pl.DataFrame, pl.Series]:
+    def _without(self, records: pl.DataFrame, discarded: Found) -> pl.DataFrame:
         self._note(records, discarded)
         stays = pl.repeat(True, records.height, eager=True).scatter(_positions(discarded), False)
         self._dropped.append(identity_of(records).filter(~stays).with_columns(pl.lit("a discard").alias(WHY)))
-        return records.filter(stays), stays.arg_true()
+        return records.filter(stays)
 
     def _note(self, records: pl.DataFrame, found: Found) -> None:
         if found:
@@ -199,6 +204,14 @@ class Corrections:
                     line=LINE,
                 )
             )
+
+
+def corrections_of(context: StepContext) -> list[Correction]:
+    """Lists the fixes and discards that are this step's, or whose own step is gone."""
+    names = {context.report.name, *context.position.former_names}
+    others = context.position.other_steps
+    in_force = [each for each in context.run.corrections() if each.state in (FIXED, DISCARDED)]
+    return [each for each in in_force if each.step in names or each.step not in others]
 
 
 def _in_places(rows: pl.LazyFrame, places: pl.DataFrame, within: str) -> pl.LazyFrame:

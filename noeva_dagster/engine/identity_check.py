@@ -1,5 +1,7 @@
 """Proves that what a step passed, refused and filtered are distinct members of its input."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from noeva_dagster.model.errors import StepError
@@ -11,12 +13,10 @@ _MOST_KEPT = 20_000_000  # records; beyond that a step that only counts what it 
 class IdentityCheck:
     """Where a step names every record, equal sums of hashes prove it without a join."""
 
-    def __init__(self, given: pl.DataFrame) -> None:
+    def __init__(self, given: pl.DataFrame, names_every_record: bool = False) -> None:
+        self._most_kept = 0 if names_every_record else _MOST_KEPT
         self._is_keyed = KEY in given.columns
         self._has_branches = BRANCH in given.columns
-        self._reset()
-
-    def _reset(self) -> None:
         self._counts, self._sums = [0, 0], [0, 0]
         self._hashes: tuple[list[pl.LazyFrame], list[pl.LazyFrame]] = [], []
 
@@ -27,13 +27,11 @@ class IdentityCheck:
         self._add(1, records)
 
     def check(self) -> None:
-        """All that was added since the last check."""
         (given, named), sums, hashes = self._counts, self._sums, self._hashes
-        self._reset()
         if given == named:
             is_sound = sums[0] == sums[1]
         else:
-            is_sound = named < given and (given > _MOST_KEPT or not named or _is_among(*map(_collected, hashes)))
+            is_sound = named < given and (given > self._most_kept or not named or _is_among(*map(_collected, hashes)))
         if not is_sound:
             raise StepError("the records do not balance: the step gave a record twice, or one that it was not given")
 
@@ -55,8 +53,16 @@ class IdentityCheck:
         self._counts[side] += records.height
         total = hashes.sum().collect(engine="streaming").item()  # with no whole temporaries
         self._sums[side] = (self._sums[side] + total) % 2**64
-        if self._counts[side] <= _MOST_KEPT:
+        if self._counts[side] <= self._most_kept:
             self._hashes[side].append(hashes)
+
+
+def require_same_records(given: pl.DataFrame, named: Iterable[pl.DataFrame]) -> None:
+    check = IdentityCheck(given)
+    check.add_input(given)
+    for records in named:
+        check.add_output(records)
+    check.check()
 
 
 def _collected(hashes: list[pl.LazyFrame]) -> pl.Series:

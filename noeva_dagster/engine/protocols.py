@@ -21,8 +21,8 @@ from noeva_dagster.state.shares import Shares
 
 
 class Preflight(Step):
-    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
-        """Before the run's first step, raise if this one is sure to fail. `givers` will give it its records."""
+    def preflight(self, position: StepPosition, run: RunContext) -> None:
+        """Before the run's first step, raise if this one is sure to fail."""
 
 
 class Pure(Step):
@@ -144,10 +144,6 @@ class FileSource(StartsRecords, Stateful):
     def takes_only_new(self) -> bool:
         raise NotImplementedError
 
-    def expected_size(self, run: RunContext) -> int:
-        """The bytes of the files that it will give, as far as that is known before the run."""
-        raise NotImplementedError
-
 
 class Remembering(StartsRecords, Stateful, Linked):
     """It also gives the records of earlier runs. It takes its inputs apart, and can do without any."""
@@ -233,6 +229,10 @@ class Delivery(Step):
 
 def retrying(step: Step) -> tuple[Retry | None, type[Exception]]:
     return step.retrying() if isinstance(step, OwnRetries) else (step.retry, Exception)
+
+
+def is_pure(step: Step) -> bool:
+    return isinstance(step, Pure) and not step.runs_users_code
 
 
 def takes_only_new(step: Step) -> bool:

@@ -15,12 +15,11 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.earlier_files import EarlierFiles, file_keys
-from noeva_dagster.engine.protocols import Parser, Pure
+from noeva_dagster.engine.protocols import Pure, is_pure
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.model.records import BLOB, digest, step_of
+from noeva_dagster.model.records import BLOB, DIALECT, ORIGIN, branch_schema, digest, own_fields, pick, step_of
 from noeva_dagster.state.dead_letters import DeadLetters
 
 _NOTE, _PREVIEW = ".reuse", ".preview"
@@ -29,10 +28,9 @@ _NOTE, _PREVIEW = ".reuse", ".preview"
 class Reuse:
     def __init__(self, step: Step, context: StepContext) -> None:
         self._step, self._context, self._run = step, context, context.run
-        self._files: dict[str, str] = {}  # of its input, by origin
         self._note: dict[str, Any] = {}
         self._earlier: dict[str, Any] = {}
-        if isinstance(step, Pure) and not step.runs_users_code and None not in (tokens := list(self._tokens())):
+        if isinstance(step, Pure) and is_pure(step) and None not in (tokens := list(self._tokens())):
             self._note = self._described(step, tokens)
         with suppress(NoevaError):
             if self._note and (earlier := self._run.reusable) and earlier.is_ok(step.name):
@@ -46,19 +44,11 @@ class Reuse:
         report = earlier.report(name)
         assert report
         run.folder.link_step(name, earlier)
-        for key, value in report.model_copy(update={"reused": True, "files_reused": None, "status": "running"}):
+        for key, value in report.model_copy(update={"reused": True, "status": "running"}):
             setattr(self._context.report, key, value)
         DeadLetters(run.home, run.pipeline).register(run.folder.run_id, name, run.arrival, run.corrections_seen)
         run.streams.skip(self._context.position.lineages)
         return earlier.records(name + _PREVIEW), self._earlier["count"]
-
-    def some_files(self) -> EarlierFiles | None:
-        """For parsers alone. Later steps read a stored result about as slowly as they work it out."""
-        run, earlier = self._run, self._run.reusable
-        is_possible = isinstance(self._step, Parser) and self._context.position.on_error != "catch"
-        if not (earlier and is_possible and not run.memory.limit and self._is_same("options") and self._is_intact()):
-            return None
-        return EarlierFiles.of(self._context, earlier, self._earlier["files"], self._files)
 
     def offer(self, first_records: pl.DataFrame | None, count: int) -> None:
         """To the next run."""
@@ -88,8 +78,7 @@ class Reuse:
         position = self._context.position
         for stream in (*position.lineages, *position.consulted):
             if stream in position.file_streams:
-                self._files |= (keys := file_keys(self._run.streams.peek(stream)))
-                yield digest(*keys.values()) if keys else None
+                yield _token_of_files(self._run.streams.peek(stream).whole())
             else:
                 token = self._run.folder.note(step_of(stream) + _NOTE).get("token")
                 yield token and f"{token} {stream}"
@@ -107,7 +96,17 @@ class Reuse:
         if corrections := [(each.last, each.step, each.arrival <= run.arrival) for each in run.corrections()]:
             replacing = sorted({(file.step, file.replaces) for file in context.source_files.values()})
             given += [str(corrections), replacing, sorted(position.other_steps), sorted(position.former_names)]
-        return {"options": digest(json_text(options)), "input": digest(json_text(given)), "files": self._files}
+        return {"options": digest(json_text(options)), "input": digest(json_text(given))}
+
+
+def _token_of_files(files: pl.DataFrame) -> str | None:
+    """Covers all that a file's rows can depend on. There is none unless each origin is that of one whole file."""
+    if files.is_empty() or files[ORIGIN].is_duplicated().any():
+        return None
+    names = [ORIGIN, "name", "sha256", *own_fields(files), *branch_schema(files)]
+    if DIALECT in files.columns:
+        names.append(DIALECT)
+    return digest(json_text(names), *map(repr, pick(files, names).iter_rows()))
 
 
 @cache

@@ -18,7 +18,6 @@ def run_shard(position: StepPosition, run: RunContext, completed: Callable[[], S
     assert isinstance(step, Sharded)
     context = StepContext(run, StepReport(name=step.name, action=step.action, status="running"), position, shard=number)
     with suppress(Exception):  # the step does whatever is left undone, and reports what is wrong
-        run.streams.flush()
         given = context.all_of(Batches.chained({name: run.folder.batches(name) for name in position.lineages}))
         context.report.records_in = given.height
         own = Corrections(context).before(given).gather_every(step.shard_count, number)

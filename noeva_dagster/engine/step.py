@@ -2,22 +2,26 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import polars as pl
 from pydantic import Field, PlainValidator
 
 from noeva_dagster.engine.context import OnError, StepContext
+from noeva_dagster.engine.identity_check import require_same_records
 from noeva_dagster.model.errors import OptionError, StepError, TransientError, describe
 from noeva_dagster.model.options import Duration, Name, Names, Options, Positive, seconds
 from noeva_dagster.model.records import Kind
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.selections import Selection
 
 Result = TypeVar("Result")
+Prepared = TypeVar("Prepared")
+STEP_FAILURES = (Exception, pl.exceptions.PanicException)  # a cancellation is neither
 _LONGEST_WAIT = 900  # seconds that a server may ask for
 
 
@@ -37,6 +41,47 @@ class Outcome:
     selection: Selection | None = None
     figures: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None  # why the step fails, though these counts and refusals stand
+
+
+class BatchWork(Generic[Prepared]):
+    """A step's work on its input, a batch at a time, so that the input need never be whole."""
+
+    is_parallel = True  # whether `prepare` may run for several batches at once
+
+    def prepare(self, records: pl.DataFrame) -> Prepared:
+        """Does the work that needs only this batch."""
+        raise NotImplementedError
+
+    def add(self, prepared: Prepared) -> Iterable[Outcome]:
+        """Is called for each batch in order."""
+        raise NotImplementedError
+
+    def finish(self) -> Iterable[Outcome]:
+        """Is called once the steps before this one have ended well."""
+        return ()
+
+    def close(self) -> None:
+        """Removes temporary files, however the step ends."""
+
+
+class RowByRow(BatchWork[tuple[pl.DataFrame, Outcome]]):
+    """The work of a step that treats each row alone: one outcome for each batch."""
+
+    def __init__(self, run: Callable[[pl.DataFrame], Outcome]) -> None:
+        self._run = run
+        self._rows_before = 0
+
+    def prepare(self, records: pl.DataFrame) -> tuple[pl.DataFrame, Outcome]:
+        outcome = self._run(records)
+        if outcome.records_in is None and outcome.records_out is None:
+            require_same_records(records, [outcome.records, *outcome.refused, *outcome.dropped])
+        return records, outcome
+
+    def add(self, prepared: tuple[pl.DataFrame, Outcome]) -> Iterable[Outcome]:
+        records, outcome = prepared
+        selection = outcome.selection and outcome.selection.after(self._rows_before)
+        self._rows_before += records.height
+        return [replace(outcome, selection=selection)]
 
 
 class Retry(Options):
@@ -153,11 +198,12 @@ class Step(Options):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         raise NotImplementedError
 
+    def batch_work(self, empty: pl.DataFrame, context: StepContext) -> BatchWork[Any] | None:
+        """Gives None if the step cannot take one batch at a time. `empty` has the columns of its input."""
+        if self.is_row_by_row:
+            return RowByRow(partial(self.run, context=context))
+        return None
+
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
-        """One for each batch that it gives. An action that needs more than a batch at a time has its own way here."""
-        if not self.is_row_by_row:
-            yield self.run(context.all_of(batches), context)
-            return
-        for records in batches:
-            yield self.run(records, context)
-            context.batch_done(records)
+        """Does the work of a step that has no `batch_work`. By default `run` gets the whole input."""
+        yield self.run(context.all_of(batches), context)

@@ -2,25 +2,21 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field
 
 import polars as pl
 
+from noeva_dagster.engine.attempts import Attempt, BatchAttempt, new_attempt
 from noeva_dagster.engine.balance import Balance
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
-from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
-from noeva_dagster.engine.corrections import Corrections
-from noeva_dagster.engine.earlier_files import EarlierFiles, Mismatch
+from noeva_dagster.engine.head_start import HeadStart
 from noeva_dagster.engine.inputs import on_branches
-from noeva_dagster.engine.protocols import Parser, Remembering, part_of, retrying
+from noeva_dagster.engine.protocols import Remembering, retrying
 from noeva_dagster.engine.reuse import Reuse
-from noeva_dagster.engine.step import Step, with_retries
+from noeva_dagster.engine.step import STEP_FAILURES, Step, with_retries
 from noeva_dagster.model.errors import NoevaError, describe
-from noeva_dagster.model.records import BRANCH, LOCATED_STREAM, Record, own_fields, step_of
+from noeva_dagster.model.records import step_of
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.corrections import UNTYPED
 from noeva_dagster.state.summary import StepReport
 
 
@@ -37,89 +33,92 @@ def run_step(step: Step, position: StepPosition, run: RunContext, completed: Cal
 
     `completed` gives the step with what earlier steps captured filled in, which may fail too.
     """
-    report = StepReport(name=step.name, action=step.action, status="running")
+    follower = run.streams.take_follower(step.name)
+    begun = follower.attempt() if isinstance(follower, HeadStart) else None
+    if begun:
+        context = begun.context
+        context.run = run
+    else:
+        context = StepContext(run, StepReport(name=step.name, action=step.action, status="running"), position)
+    report = context.report
+    report.status = "running"
     run.folder.save_report(report)
     started = time.perf_counter()
-    context = StepContext(run, report, position)
     try:
-        reuse = Reuse(step := completed(), context)
-        first_records, count = reuse.whole() or _run(step, context, reuse)
+        step = completed()
+        reuse = Reuse(step, context)
+        first_records, count = reuse.whole() or _run(step, context, reuse, begun)
         report.status, report.progress = "ok", None
         return Result(report, first_records, count)
-    except (Exception, pl.exceptions.PanicException) as error:
+    except STEP_FAILURES as error:
         report.status, report.error = "error", context.masks.text(describe(error))
         # Only an error that nobody worded needs its traceback, and a traceback cannot be masked.
         is_shown = isinstance(error, Exception) and not isinstance(error, NoevaError) and not context.masks
         return Result(report, cause=error if is_shown else None)
     finally:
         if report.status == "running":
-            report.status, report.error = "error", "cancelled"
-            (balance := Balance(step, context, Batches.of(pl.DataFrame()))).add_refused(
-                context.refused_before_cancellation
-            )
-            balance.keep_dead_letters()
+            _note_cancellation(step, context)
         report.elapsed_ms = round((time.perf_counter() - started) * 1000)
         run.folder.save_report(report)
 
 
-def _run(step: Step, context: StepContext, reuse: Reuse) -> tuple[pl.DataFrame | None, int]:
+def _note_cancellation(step: Step, context: StepContext) -> None:
+    context.report.status, context.report.error = "error", "cancelled"
+    balance = Balance(step, context)
+    balance.add_refused(context.refused_before_cancellation)
+    balance.keep_dead_letters()
+
+
+def _run(step: Step, context: StepContext, reuse: Reuse, begun: BatchAttempt | None) -> tuple[pl.DataFrame | None, int]:
     given, inputs = _input(step, context)
-    context.report.records_in, balance = given.height, None
-    # What the run before made of each file is found by the file's origin, which its branches share.
-    earlier = None if BRANCH in given.empty.columns else reuse.some_files()
-    if earlier:
-        with suppress(Mismatch):
-            balance = _attempt(step, context, Batches.of(earlier.others(given.whole())), inputs, set(), earlier)
+    context.report.records_in = given.height
+    attempts = _Attempts(step, context, given, inputs, begun)
     retry, retryable = retrying(step)
-    balance = balance or with_retries(partial(_attempt, step, context, given, inputs, set()), retry, context, retryable)
-    balance.close()
+    try:
+        balance = with_retries(attempts.make_one, retry, context, retryable)
+        balance.close()
+    except BaseException:
+        attempts.discard_last()
+        raise
     reuse.offer(balance.first_records, balance.count)
     return balance.first_records, balance.count
 
 
-def _attempt(
-    step: Step,
-    context: StepContext,
-    given: Batches,
-    inputs: dict[str, pl.DataFrame],
-    claimed: set[int],
-    earlier: EarlierFiles | None = None,
-) -> Balance:
-    """No closure, since one that calls itself would keep the input in memory until Python's next collection."""
-    own = step.file_fields(context.run.code_folder) if isinstance(step, Parser) else ()
-    file_fields = sorted({*own, *own_fields(given.empty)})
-    parts = [UNTYPED, part_of(step)] if isinstance(step, Parser) and step.types_rows else [part_of(step)]
-    locators = [CorrectionLocator(context, part, file_fields) for part in parts if step.makes_rows]
-    corrections, balance = Corrections(context, claimed, *locators[:1]), Balance(step, context, given)
-    context.corrected = corrections.before
-    context.inputs = {stream: corrections.before(records) for stream, records in inputs.items()}
-    if isinstance(step, Parser):
-        outcomes = step.parsed(given, context, corrections.of_new_rows)
-    elif step.makes_rows:
-        outcomes = map(corrections.of_new_rows, step.outcomes(given, context))
-    else:
-        outcomes = step.outcomes(replace(given, prepare=lambda rows: corrections.before(balance.given(rows))), context)
-    for outcome in outcomes:
-        for of_typed_rows in locators[1:]:
-            of_typed_rows.look_in(outcome.records)
-        outcome = corrections.after(outcome)
-        balance.add(earlier.joined(outcome) if earlier else outcome, earlier.letters if earlier else None)
-    if corrections.to_claim:  # it has refused records whose fixes were waiting for that
-        claimed.update(corrections.to_claim)
-        context.records_before = 0
-        return _attempt(step, context, given, inputs, claimed, earlier)
-    if step.makes_rows:
-        note = {"part": parts[-1], "refused_part": parts[0], "file_fields": file_fields}
-        _save_places(step, note, [place for each in locators for place in each.found], context)
-    balance.corrected = corrections.applied()
-    return balance
+@dataclass
+class _Attempts:
+    step: Step
+    context: StepContext
+    given: Batches
+    inputs: dict[str, pl.DataFrame]
+    begun: BatchAttempt | None  # before the step's turn, on all of its input
+    last: Attempt | None = None
+    claimed: set[int] = field(default_factory=set)
 
+    def make_one(self) -> Balance:
+        attempt = self._finish_begun() if self.begun else self._from_the_start()
+        while attempt.corrections.to_claim:  # it has refused records whose fixes were waiting for that
+            self.claimed.update(attempt.corrections.to_claim)
+            attempt = self._from_the_start()
+        attempt.balance.corrected = attempt.corrections.applied()
+        return attempt.balance
 
-def _save_places(step: Step, note: Record, found: list[tuple[int, str, int]], context: StepContext) -> None:
-    folder = context.run.folder
-    folder.save_note(step.name, note | {"mark": context.position.table_mark})
-    if found:
-        folder.save_records(step.name + LOCATED_STREAM, pl.DataFrame(found, LOCATED, orient="row"))
+    def discard_last(self) -> None:
+        if self.last:
+            self.last.discard()
+
+    def _finish_begun(self) -> Attempt:
+        attempt, self.begun = self.begun, None
+        assert attempt
+        self.last = attempt
+        attempt.finish()
+        return attempt
+
+    def _from_the_start(self) -> Attempt:
+        self.discard_last()
+        self.last = new_attempt(self.step, self.context, self.given.empty, self.claimed)
+        self.last.take_apart(self.inputs)
+        self.last.work_on(self.given)
+        return self.last
 
 
 def _input(step: Step, context: StepContext) -> tuple[Batches, dict[str, pl.DataFrame]]:

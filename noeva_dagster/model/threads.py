@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from noeva_dagster.model.errors import TimedOut
 
@@ -29,6 +29,36 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: in
             yield started.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+class WorkQueue(Generic[Result]):
+    """Like `map_ahead`, for a caller that is handed its work piece by piece. With no threads it works at once."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._pool = ThreadPoolExecutor(threads) if threads else None
+        self._started: deque[Future[Result]] = deque()
+
+    def submit(self, work: Callable[[], Result]) -> list[Result]:
+        """Returns the next results in order: those that are ready, and those that it waited for to stay short."""
+        if self._pool is None:
+            return [work()]
+        self._started.append(self._pool.submit(work))
+        results = []
+        while self._started and (self._started[0].done() or len(self._started) > self._threads):
+            results.append(self._started.popleft().result())
+        return results
+
+    def drain(self) -> list[Result]:
+        results = [each.result() for each in self._started]
+        self._started.clear()
+        return results
+
+    def close(self) -> None:
+        """Waits for the work in hand, and drops the rest."""
+        self._started.clear()
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
 
 
 def for_each(

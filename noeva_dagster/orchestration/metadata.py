@@ -25,7 +25,7 @@ def step_metadata(result: Result, sealed: bool) -> dict[str, Any]:
         **refusal_metadata([report]),
         "dagster/row_count": result.count,
         "dagster/column_schema": dg.TableSchema(columns),
-        **report.model_dump(include={*COUNTS, "reused", "files_reused"}, exclude_none=True),
+        **report.model_dump(include={*COUNTS, "reused"}, exclude_none=True),
         **report.figures,
         **({"warnings": _table([{"warning": text} for text in report.warnings])} if report.warnings else {}),
         **({} if preview.is_empty() else {"preview": table(preview)}),

@@ -20,6 +20,7 @@ from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dagster_internals import STORAGE_MODULES, executor_of
 from noeva_dagster.runs.lock import is_nested
 from noeva_dagster.runs.run import PipelineRun
+from noeva_dagster.runs.stages import form_stages
 from noeva_dagster.state.home import Home
 from noeva_dagster.tasks.task import Task
 
@@ -38,7 +39,7 @@ def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun])
         return
     if most == 1 or is_one_process:
         for run in runs:
-            run.cache_streams()
+            form_stages(run)
         yield executor_of(dg.in_process_executor, context)
         return
     limits = [{"key": names.PIPELINE_TAG, "value": name, "limit": limit} for name, limit in parallel.items()]

@@ -175,8 +175,7 @@ def _prepare(run: PipelineRun, earlier: EarlierRun | None, keys: StepKeys) -> st
 def _preflight(run: PipelineRun, context: RunContext) -> None:
     for name, step in run.steps.items():
         if isinstance(step, Preflight):
-            givers = [run.steps[each] for each in run.bound.graph.inputs(name) if each in run.steps]
-            step.preflight(givers, run.positions.of(name), context)
+            step.preflight(run.positions.of(name), context)
 
 
 def _take_over(run: PipelineRun, earlier: EarlierRun, context: RunContext) -> RunContext:

@@ -53,11 +53,8 @@ def finish_pass(run: PipelineRun, error: str | None = None) -> None:
 
 
 def _end_steps(run: PipelineRun, error: str | None) -> tuple[list[StepReport], RunStatus, str | None]:
-    try:
-        run.flush()
-    except NoevaError as unstored:
-        error = error or str(unstored)
     if run.context:
+        run.context.streams.close()
         run.context.shared.close()
     reports = _final_reports(run)
     error = run.error or error or (LOCK_LOST if run.has_lost_lock() else _unexplained_skip(run, reports))

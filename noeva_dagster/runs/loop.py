@@ -10,6 +10,7 @@ from noeva_dagster.runs.earlier_run import EarlierRun
 from noeva_dagster.runs.finishing import close_abandoned_runs, finish, finish_pass
 from noeva_dagster.runs.lock import locked
 from noeva_dagster.runs.run import PipelineRun
+from noeva_dagster.runs.stages import form_stages
 from noeva_dagster.runs.steps import NotStarted, run_step
 from noeva_dagster.state.file_versions import give_up
 from noeva_dagster.state.shares import Pass
@@ -31,7 +32,7 @@ def locked_for(run: PipelineRun, while_waiting: Callable[[], None] = lambda: Non
 def execute_locked(run: PipelineRun) -> PipelineRun:
     with finishing(run):
         start(run)
-        run.cache_streams()
+        form_stages(run)
         _run_steps(run, [name for name in run.request.steps if name not in run.catching_up])
     return run
 
@@ -54,7 +55,6 @@ def start(run: PipelineRun) -> None:
             run.become_last()
             run.save_inputs()
     _run_steps(run, run.catching_up)
-    run.flush()
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def _take_again(run: PipelineRun, earlier: EarlierRun) -> None:
     run.services.log(f"Replaying run {earlier.folder.run_id[:8]} first")
     with finishing(one_pass, finish_pass):
         begin_pass(one_pass, run, earlier)
-        one_pass.cache_streams()
+        form_stages(one_pass)
         _run_steps(one_pass, steps)
     if one_pass.commit:
         run.basis.passes.append(Pass(one_pass.basis.arrival, request.run_id))

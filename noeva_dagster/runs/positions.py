@@ -98,7 +98,6 @@ class StepPositions:
         return [*(name + dot + ending for name in self.former_names(step)), *before]
 
     def _source_files(self, steps: list[str]) -> dict[str, SourceFile]:
-        self._run.streams.flush()
         ended_well = (self._graph.steps[name] for name in steps if self._run.folder.is_ok(name))
         return {
             origin: file
@@ -108,7 +107,6 @@ class StepPositions:
         }
 
     def _input_names(self, steps: list[str]) -> dict[str, str]:
-        self._run.streams.flush()
         found: dict[str, str] = {}
         for name in steps:
             step = self._graph.steps[name]

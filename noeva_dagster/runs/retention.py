@@ -6,6 +6,7 @@ from collections.abc import Collection
 from datetime import UTC
 from pathlib import Path
 
+from noeva_dagster.state.blobs import blob_at
 from noeva_dagster.state.corrections import DISCARDED
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.due import Dues
@@ -90,7 +91,7 @@ def unused_blobs(home: Home, without: Collection[Path]) -> tuple[list[Path], flo
     for folder in (*home.store.glob("runs/*/*/"), *home.store.glob("inputs/*/*/")):
         if folder not in without:
             used.update(blobs_named_by(folder))
-    blobs = (path for path in home.blobs.folder.rglob("*") if path.is_file() and path.name not in used)
+    blobs = (path for path in home.blobs.folder.rglob("*") if path.is_file() and blob_at(path) not in used)
     return [path for path in blobs if path.stat().st_mtime < spared_from], spared_from
 
 

@@ -15,7 +15,7 @@ from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.protocols import Stateful
 from noeva_dagster.engine.shards import with_shards
 from noeva_dagster.engine.step import Step
-from noeva_dagster.engine.streams import StreamCache
+from noeva_dagster.engine.streams import Streams
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError, StepError, describe
 from noeva_dagster.runs import message
@@ -138,7 +138,7 @@ class PipelineRun:
             pipeline=name,
             home=self.home,
             folder=self.folder,
-            streams=StreamCache(self.folder),
+            streams=Streams(self.folder),
             values={**bound.params, **self.built_in()},
             code_folder=self.pipeline.code_folder,
             working_dir=self.pipeline.folder / Path(bound.working_dir).expanduser(),
@@ -199,17 +199,6 @@ class PipelineRun:
         quiet = dict.fromkeys(("hooks", "handlers", "handler_on"))  # a pass leaves them to its run
         pipeline = self.pipeline.model_copy(update=quiet) if self.request.part_of or context.is_dry else self.pipeline
         return HookRunner(pipeline, self.with_outputs(context, self.pipeline.captures), so_far)
-
-    def cache_streams(self) -> None:
-        """Where every step runs in this process."""
-        if self.context:
-            left = (name for name in self.steps if name not in self.catching_up)
-            self.context.streams.expect(stream for name in left for stream in self.pipeline.graph.inputs(name))
-
-    def flush(self) -> None:
-        """Wait until the records given so far are in the store."""
-        if self.context:
-            self.context.streams.flush()
 
     def reports(self) -> list[StepReport]:
         """A step that has not started counts as skipped."""

@@ -22,7 +22,7 @@ def run_step(run: PipelineRun, name: str, services: Services | None = None) -> w
     if (context := _context(run, name, services or run.services)) is None:
         return None
     step = run.steps[name]
-    result = wrapper.run_step(step, _position(run, step), context, partial(_completed, run, name, context))
+    result = wrapper.run_step(step, position_of(run, step), context, partial(_completed, run, name, context))
     if result.report.status == "error":
         _explain_kept_input(run, result.report)
         if not step.continue_on_error:
@@ -42,7 +42,7 @@ def begin_shards(run: PipelineRun, name: str, services: Services) -> int:
 
 def run_shard(run: PipelineRun, name: str, number: int, services: Services) -> None:
     if context := _context(run, name, services):
-        shards.run_shard(_position(run, run.steps[name]), context, partial(_completed, run, name, context), number)
+        shards.run_shard(position_of(run, run.steps[name]), context, partial(_completed, run, name, context), number)
 
 
 def _context(run: PipelineRun, name: str, services: Services) -> RunContext | None:
@@ -77,7 +77,7 @@ def _reason_to_stop(run: PipelineRun) -> str | None:
     return LOCK_LOST if run.has_lost_lock() else None
 
 
-def _position(run: PipelineRun, step: Step) -> StepPosition:
+def position_of(run: PipelineRun, step: Step) -> StepPosition:
     inputs = [(other.action, run.bound.graph.inputs(other.name)) for other in run.steps.values()]
     position = run.positions.of(step.name, tuple(action for action, streams in inputs if step.name in streams))
     return replace(position, files_are_taken=any(step.name + FILES_STREAM in streams for _, streams in inputs))

@@ -1,4 +1,4 @@
-"""Records that need not be in memory all at once."""
+"""The records of one stream, as batches that need not be in memory all at once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,44 +9,57 @@ import polars as pl
 from noeva_dagster.model.records import one_after_another, with_types
 from noeva_dagster.model.threads import map_ahead
 
+Loader = Callable[[], pl.DataFrame]
+
 
 @dataclass(frozen=True)
 class Batches:
-    """Every batch has the same columns. Without `memory_limit` there is always just one."""
+    """There is at least one batch, and every batch has the columns of `empty`."""
 
-    loaders: Sequence[Callable[[], pl.DataFrame]]
+    loaders: Sequence[Loader]
     empty: pl.DataFrame
-    height: int
+    heights: Sequence[int]
     size: int = 0  # bytes in memory, where there are several
     prepare: Callable[[pl.DataFrame], pl.DataFrame] = lambda records: records
 
     @classmethod
     def of(cls, records: pl.DataFrame) -> "Batches":
-        return cls([lambda: records], records.clear(), records.height)
+        return cls([lambda: records], records.clear(), [records.height])
 
     @classmethod
     def chained(cls, streams: Mapping[str, "Batches"]) -> "Batches":
-        every = streams.values()
+        every = list(streams.values())
         if all(len(each) == 1 for each in every):
             return cls.of(one_after_another({name: each.whole() for name, each in streams.items()}))
+        if len(every) == 1:
+            return every[0]
         empty = one_after_another({name: each.empty for name, each in streams.items()})
-        loaders = [partial(_loaded_as, load, empty) for each in every for load in each.loaders]
-        return cls(loaders, empty, sum(each.height for each in every), sum(each.size for each in every))
+        loaders = [partial(load_as, load, empty) for each in every for load in each.loaders]
+        heights = [height for each in every for height in each.heights]
+        return cls(loaders, empty, heights, sum(each.size for each in every))
+
+    @property
+    def height(self) -> int:
+        return sum(self.heights)
 
     def __len__(self) -> int:
         return len(self.loaders)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        loaded = map_ahead(lambda load: load(), self.loaders, 1) if len(self) > 1 else [self.loaders[0]()]
-        return map(self.prepare, loaded)
+        if len(self) == 1:
+            return map(self.prepare, [self.loaders[0]()])
+        return map(self.prepare, map_ahead(lambda load: load(), self.loaders, 1))
 
     def whole(self) -> pl.DataFrame:
         return self.prepare(pl.concat(load() for load in self.loaders))
 
 
 def conformed(records: pl.DataFrame, empty: pl.DataFrame) -> pl.DataFrame:
+    """Gives the records the columns and types of `empty`."""
+    if records.schema == empty.schema:
+        return records
     return pl.concat([empty, with_types(records, empty.schema)], how="diagonal")
 
 
-def _loaded_as(load: Callable[[], pl.DataFrame], empty: pl.DataFrame) -> pl.DataFrame:
+def load_as(load: Loader, empty: pl.DataFrame) -> pl.DataFrame:
     return conformed(load(), empty)

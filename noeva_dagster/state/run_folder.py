@@ -4,9 +4,8 @@ All that a later run or command relies on is stored with a checksum, and checked
 """
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,25 +13,18 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.model.records import DEAD_STREAM, LINE, LISTING_STREAM, ROW, one_after_another, pick, step_of, take
+from noeva_dagster.model.records import DEAD_STREAM, LINE, LISTING_STREAM, ROW, pick, step_of
 from noeva_dagster.state import checksums
-from noeva_dagster.state.batches import Batches, conformed
+from noeva_dagster.state.batches import Batches, load_as
 from noeva_dagster.state.checksums import Damaged, write_checked
 from noeva_dagster.state.checksums import damage_reported as damage_reported
+from noeva_dagster.state.selections import SelectedInput, Selection
 from noeva_dagster.state.staging import staged
 from noeva_dagster.state.summary import StepReport, Summary
 
 _POSITION, _SELECTION, _PARTS = "noeva.position", "selection", "parts"
 _DIFFERENCES = {f"noeva.difference.{name}": name for name in (ROW, LINE, _POSITION)}
-_LONG = 1_000_000  # records
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Says that a step's records are some of its input's, so that only what it changed need be stored."""
-
-    positions: pl.Series
-    changed: Sequence[str] = ()
+_LONG = 20_000  # records
 
 
 class RunFolder:
@@ -162,28 +154,35 @@ class RunFolder:
                 checksums.remove_checked(path)
 
     def save_records(
-        self, stream: str, records: pl.DataFrame, selection: Selection | None = None, inputs: Sequence[str] = ()
+        self,
+        stream: str,
+        records: pl.DataFrame,
+        selection: Selection | None = None,
+        inputs: Sequence[str] = (),
+        part: int | None = None,
     ) -> None:
+        """Stores a stream, or one part of it. `inputs` are the streams that the selection counts in."""
         layout = None
-        if selection:
+        if selection and not selection.is_sparse:
             layout = {_SELECTION: {"inputs": list(inputs), "columns": records.columns}}
             records = pl.DataFrame([selection.positions.alias(_POSITION), *pick(records, selection.changed)])
         # Not for shares and snapshots, whose searches would then have to read every row.
-        is_worth_it = records.height >= _LONG and stream == step_of(stream)
-        self._save(stream, _with_differences(records) if is_worth_it else records, layout)
+        if records.height >= _LONG and stream == step_of(stream):
+            records = _with_differences(records)
+        self._save(stream if part is None else f"{stream}.{part}", records, layout)
 
-    def save_part(self, stream: str, number: int, records: pl.DataFrame) -> None:
-        self._save(f"{stream}.{number}", records)
-
-    def save_parts(self, stream: str, empty: pl.DataFrame, count: int, height: int, size: int) -> None:
-        """Once they are all there. The stream's own file then holds only their columns."""
-        self._save(stream, empty, {_PARTS: {"count": count, "height": height, "size": size}})
+    def save_parts(self, stream: str, empty: pl.DataFrame, heights: Sequence[int], size: int) -> None:
+        """Completes a stream whose parts are all stored. Its own file holds only their columns."""
+        self._save(stream, empty, {_PARTS: {"count": len(heights), "heights": list(heights), "size": size}})
 
     def _save(self, stream: str, records: pl.DataFrame, layout: dict[str, Any] | None = None) -> None:
         """A stream that is not simply its Parquet file has a `.layout` beside it."""
+        layout_path = self.path / f"{stream}.layout"
         if layout:
-            with write_checked(self.path / f"{stream}.layout", durable=False) as file:
+            with write_checked(layout_path, durable=False) as file:
                 file.write_text(json.dumps(layout), encoding="utf-8")
+        else:
+            checksums.remove_checked(layout_path)  # an earlier attempt may have left one
         with write_checked(self._parquet(stream), durable=False) as file:
             records.write_parquet(file, compression="zstd", compression_level=1, statistics=False)
 
@@ -195,25 +194,42 @@ class RunFolder:
         return self.batches(stream).whole()
 
     def batches(self, stream: str) -> Batches:
-        layout, stored = self._layout(stream), self._read(stream)
-        if _PARTS in layout:
-            parts = layout[_PARTS]
-            loaders = [partial(self._part, stream, number, stored) for number in range(parts["count"])]
-            return Batches(loaders, stored, parts["height"], parts["size"])
-        if _SELECTION not in layout:
-            return Batches.of(stored)
-        selection = layout[_SELECTION]
-        source = one_after_another({name: self.records(name) for name in selection["inputs"]})
-        return Batches.of(pick(take(source, stored[_POSITION]).with_columns(stored), selection["columns"]))
+        selected_input = cache(self._selected_input)
+        parts = self._layout(stream).get(_PARTS)
+        if parts is None:
+            return Batches.of(self._load(stream, selected_input))
+        empty = self._read(stream)
+        names = _part_names(stream, parts)
+        loaders = [partial(load_as, partial(self._load, name, selected_input), empty) for name in names]
+        # Home format 2 did not note the heights.
+        heights = parts.get("heights") or [self._scan(name).select(pl.len()).collect().item() for name in names]
+        return Batches(loaders, empty, heights, parts["size"])
+
+    def _load(self, stream: str, selected_input: Callable[..., SelectedInput]) -> pl.DataFrame:
+        """Loads a stream that has no parts, or one part."""
+        selection = self._layout(stream).get(_SELECTION)
+        stored = self._read(stream)
+        if selection is None:
+            return stored
+        rows = selected_input(*selection["inputs"]).rows_at(stored[_POSITION])
+        return pick(rows.with_columns(stored), selection["columns"])
+
+    def _selected_input(self, *streams: str) -> SelectedInput:
+        return SelectedInput(Batches.chained({name: self.batches(name) for name in streams}))
 
     def scan(self, stream: str) -> pl.LazyFrame:
-        """So that only what is needed is read, where the way in which it was stored allows that."""
-        if _SELECTION in (layout := self._layout(stream)):
+        """Reads only what a query needs, where the way in which the stream was stored allows that."""
+        layout = self._layout(stream)
+        if _SELECTION in layout:
             return self.records(stream).lazy()
         if _PARTS not in layout:
             return self._scan(stream)
-        empty, parts = self._read(stream), range(layout[_PARTS]["count"])
-        return pl.concat([empty.lazy(), *(self.scan(f"{stream}.{n}") for n in parts)], how="diagonal_relaxed")
+        batches = self.batches(stream)
+        parts = [batches.empty.lazy()]
+        for name, load in zip(_part_names(stream, layout[_PARTS]), batches.loaders, strict=True):
+            is_selection = _SELECTION in self._layout(name)
+            parts.append(pl.defer(load, schema=batches.empty.schema) if is_selection else self._scan(name))
+        return pl.concat(parts, how="diagonal_relaxed")
 
     def streams(self, step: str) -> list[str]:
         """All that it has stored so far, and their parts."""
@@ -255,9 +271,6 @@ class RunFolder:
             stored = pl.read_parquet(path, glob=False)
         return _with_counts(stored.lazy()).collect() if _DIFFERENCES.keys() & {*stored.columns} else stored
 
-    def _part(self, stream: str, number: int, empty: pl.DataFrame) -> pl.DataFrame:
-        return conformed(self._read(f"{stream}.{number}"), empty)
-
     def flush(self, *streams: str) -> None:
         """Before the database points to it. A step's name stands for all that it stored."""
         checksums.flush_checked([path for stream in streams for path in self._files_of(stream)])
@@ -269,6 +282,10 @@ class RunFolder:
         """Removes a stream that has no parts, so that it does not count as lost."""
         checksums.remove_checked(self._parquet(stream))
         checksums.remove_checked(self.path / f"{stream}.layout")
+
+    def remove_step(self, step: str) -> None:
+        for path in self._files_of(step):
+            checksums.remove_checked(path)
 
     def dead_letters(self, step: str) -> pl.LazyFrame:
         return self.scan(step + DEAD_STREAM)
@@ -301,6 +318,10 @@ class RunFolder:
 
 def shard_name(step: str, number: int | str) -> str:
     return f"{step}.shard-{number}"
+
+
+def _part_names(stream: str, parts: dict[str, Any]) -> list[str]:
+    return [f"{stream}.{number}" for number in range(parts["count"])]
 
 
 def _with_differences(records: pl.DataFrame) -> pl.DataFrame:

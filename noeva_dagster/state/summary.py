@@ -56,7 +56,6 @@ class StepReport(BaseModel):
     gaps: int | None = None  # between statements. While there are any, the run is partial
     incomplete: bool | None = None  # its result lacks records that an earlier run refused, so the run is partial
     reused: bool | None = None  # from the run that this one resumes, or from one that had the same input
-    files_reused: int | None = None  # whose rows are those of the run before
     exit_code: int | None = None  # of a command
     function_id: str | None = None
     output: str | None = None  # what a task captured

@@ -15,7 +15,7 @@ from noeva_dagster.model.refusals import refuse_each
 from noeva_dagster.rules.applied import Applied, Effect
 from noeva_dagster.rules.rule import Rule
 from noeva_dagster.security.sealed_files import attachment
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.selections import Selection
 
 
 class Rules(Pure):

@@ -9,7 +9,7 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Pure
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.records import Kind
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.selections import Selection
 
 
 class Validate(Contract, Pure):

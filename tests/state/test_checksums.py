@@ -16,7 +16,8 @@ from noeva_dagster.state import checksums
 from noeva_dagster.state.blobs import Blobs, Reader
 from noeva_dagster.state.checksums import Damaged, add_checksums, is_intact, require_intact, write_checked
 from noeva_dagster.state.named_blobs import blobs_named_by
-from noeva_dagster.state.run_folder import RunFolder, Selection
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.selections import Selection
 from noeva_dagster.state.share_folder import STEP, ShareFolder
 from noeva_dagster.state.summary import StepReport
 from tests.damage import delete, either_damage, flip_a_bit

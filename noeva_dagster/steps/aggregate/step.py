@@ -1,5 +1,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, get_args
 
 import polars as pl
@@ -29,12 +30,12 @@ from noeva_dagster.model.records import (
     slot_of,
     step_of,
 )
-from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.corrections import FIXED
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.aggregate import totals
+from noeva_dagster.steps.aggregate.batch_totals import BatchTotals
 from noeva_dagster.steps.reconcile.proving import UNRECONCILED
 
 _FIRST = "first row"
@@ -94,26 +95,18 @@ class Aggregate(StartsRecords, Linked, Pure):
     def _keys(self) -> list[str]:
         return [f"key {n}" for n in range(len(self.by))]
 
-    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
-        parts: list[pl.DataFrame] = []
-        count = 0
-        for records in batches:
-            parts.append(self._parts_of(records))
-            count += records.height
-            if sum(part.estimated_size() for part in parts[1:]) > max(
-                parts[0].estimated_size(), context.run.memory.batch_size
-            ):
-                parts = [added := self._added_up(parts)]
-                context.run.memory.require_room_for_all(added.height, added.estimated_size())
-            context.batch_done(records)
-        rows = self._finished(self._added_up(parts) if parts[1:] else parts[0], context)
+    def batch_work(self, empty: pl.DataFrame, context: StepContext) -> BatchTotals:
+        return BatchTotals(self._parts_of, self._added_up, partial(self._outcome, context=context), context.run.memory)
+
+    def _outcome(self, groups: pl.DataFrame, count: int, context: StepContext) -> Outcome:
+        rows = self._finished(groups, context)
         waiting = _refused_earlier(context)
         context.report.incomplete = bool(waiting) or None
         refused = Counter(context.refused_in(context.position.upstream)) + waiting
         for step, number in refused.items():
             context.warn(f"the totals lack {counted(number, 'record')} that `{step}` refused")
         figures = {"lacking": sum(refused.values())} if refused else {}
-        yield Outcome(rows, merged=count - rows.height, records_in=count, figures=figures)
+        return Outcome(rows, merged=count - rows.height, records_in=count, figures=figures)
 
     def _parts_of(self, records: pl.DataFrame) -> pl.DataFrame:
         records = require_fields(records, self.by, "by")

@@ -33,7 +33,7 @@ class Given:
             origins.append(records[ORIGIN].cast(pl.Categorical))
             shapes.append(shape_of(records))
             require_fields(records, columns.values(), "columns")
-            if len(batches) == 1:
+            if batches.size <= context.run.memory.most_held:
                 self._parts.append(records)
             else:
                 records.write_parquet(
@@ -73,7 +73,8 @@ class Given:
         """Each batch as it came, after the position of its first row."""
         start = 0
         for part in self._parts:
-            records = part.clone() if isinstance(part, pl.DataFrame) else conformed(part.collect(), self._empty)
+            loaded = part.clone() if isinstance(part, pl.DataFrame) else part.collect()
+            records = conformed(loaded, self._empty)
             yield start, records
             start += records.height
 

@@ -10,7 +10,7 @@ from noeva_dagster.engine.balance import Provisional
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.records import WHY, Record, identity_of
 from noeva_dagster.model.refusals import one_fault, refuse_each
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.selections import Selection
 from noeva_dagster.steps.load.loading import Loading
 
 
@@ -30,7 +30,7 @@ def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[],
             "refused": [refuse_each(records, faults)],
             "filtered": sum(map(len, dropped.values())),
             "dropped": [identity_of(records)[at].with_columns(pl.lit(why).alias(WHY)) for why, at in dropped.items()],
-            "selection": Selection(passes.arg_true()),
+            "selection": Selection(passes.arg_true()).after(start),
         }
         yield Outcome(**parts) if number < len(given) else Provisional(**parts, figures=figures, confirm=confirm)
 

@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import polars as pl
@@ -6,7 +5,7 @@ from pydantic import BeforeValidator
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import NamedInputs, Pure
-from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.engine.step import Outcome, RowByRow, Step
 from noeva_dagster.model.errors import OptionError, StepError, counted, nearest
 from noeva_dagster.model.options import Name, NamesOrMap, Options, Text, as_list, as_map
 from noeva_dagster.model.records import (
@@ -26,8 +25,7 @@ from noeva_dagster.model.records import (
     require_fields,
 )
 from noeva_dagster.model.refusals import fault, quoted
-from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.selections import Selection
 from noeva_dagster.steps.lookup.index import AT, OTHER, KeyIndex, KeywordIndex
 
 
@@ -72,10 +70,6 @@ class Lookup(NamedInputs, Pure):
     fixed, named_inputs = Step.fixed | {"table"}, frozenset({"table"})
     example = "{name: named, action: lookup, table: accounts, match: {account: code}, take: [owner]}"
 
-    @property
-    def is_row_by_row(self) -> bool:
-        return True
-
     def check(self) -> None:
         for option in (option for option in ("match", "take") if not getattr(self, option)):
             raise OptionError("name at least one field", option)
@@ -86,17 +80,19 @@ class Lookup(NamedInputs, Pure):
                 f"the field name `{name}` is reserved; take it under another, as in `{{source: {name}}}`", "take"
             )
 
-    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
+    def batch_work(self, empty: pl.DataFrame, context: StepContext) -> RowByRow:
         table, taken = self._table(context), as_map(self.take)
         equal = {ours: theirs for ours, theirs in self.match.items() if isinstance(theirs, str)}
         keyword = [(ours, theirs.contains) for ours, theirs in self.match.items() if isinstance(theirs, Contains)]
         index = KeywordIndex(table, equal, *keyword[0]) if keyword else KeyIndex(table, equal, [*taken.values()])
         flaws = [] if self.table_is_complete else self._flaws(table, context)
-        for records in batches:
+
+        def look_up(records: pl.DataFrame) -> Outcome:
             records = require_fields(records, self.match, "match")
             _require_single_values(records, list(self.match), "the records")
-            yield self._outcome(records, table, index.find(records), flaws)
-            context.batch_done(records)
+            return self._outcome(records, table.clone(), index.find(records), flaws)
+
+        return RowByRow(look_up)
 
     def _table(self, context: StepContext) -> pl.DataFrame:
         table = context.named_input(self.table)

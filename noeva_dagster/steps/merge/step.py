@@ -7,7 +7,7 @@ from pydantic import PlainValidator
 
 from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
 from noeva_dagster.engine.protocols import Asking, Preflight, Remembering
-from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.placeholders import as_text
@@ -111,7 +111,7 @@ class Merge(Remembering, Preflight, Asking):
             elif records.height:
                 folder.save_records(f"{self.name}.{part}-{source}", records)
 
-    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
+    def preflight(self, position: StepPosition, run: RunContext) -> None:
         if (new := self._source_ids(position, run)[1]) and not run.force:
             raise StepError(
                 f"`{self.name}` would start empty for `{new}`, and forget the rows that it has from a source that is "

@@ -34,6 +34,7 @@ class Batch:
         self._blocks: dict[str | None, list[Block]] = defaultdict(list)  # by layout
         self._origins: dict[str, int] = {}
         self.size = 0.0
+        self.width = 0  # the most columns that a file has had
 
     def _added(self, file: Record, fit: Fit | None) -> list[pl.Expr]:
         added = [pl.lit(value, pl.String).alias(name) for name, value in (fit.fields if fit else {}).items()]
@@ -67,6 +68,7 @@ class Batch:
         for file in files:
             self._origins.setdefault(file[ORIGIN], len(self._origins))
         self.size += block.size
+        self.width = max(self.width, len(own))
 
     def refuse(self, file: Record, problem: UnreadableFile) -> None:
         self._blocks[None].append(Block(refused=[refuse_file(file, problem)]))

@@ -15,6 +15,7 @@ from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import DIALECT, FILE, ORIGIN, Record, digest
+from noeva_dagster.model.threads import CORES
 from noeva_dagster.steps.parse.fitting import Fit, fitting
 from noeva_dagster.steps.parse.layouts import OF_FORMAT, Layouts
 
@@ -89,7 +90,7 @@ class Reading:
     def members(self, file: Record) -> list[OneFile]:
         """The file, or each member of an archive."""
         run, read = self.run, list[OneFile]()
-        room = run.memory.batch_size
+        room = run.memory.most_held / (2 * CORES)  # that many files may have been read ahead
         with run.home.blobs.open(file) as stream:
             try:
                 for path, inner in self.unpacking().members(stream, file["name"]):

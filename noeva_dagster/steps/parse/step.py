@@ -1,4 +1,4 @@
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -6,16 +6,16 @@ from typing import Any, Literal
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import RunContext, StepContext
 from noeva_dagster.engine.onward import RowHashes
-from noeva_dagster.engine.protocols import FileSource, Parser, Preflight, Pure
+from noeva_dagster.engine.protocols import Parser, Pure
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Regex, Size, Text
 from noeva_dagster.model.records import ORIGIN, SECTIONS_STREAM, Kind, Record, alike, branch_schema, digest, own_fields
-from noeva_dagster.model.threads import CORES, map_ahead
+from noeva_dagster.model.threads import map_ahead
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.steps.parse.batch import Batch, Corrected, TypedBatch
 from noeva_dagster.steps.parse.hashes import hashes_of
@@ -23,7 +23,7 @@ from noeva_dagster.steps.parse.layouts import LAYOUT, OF_FORMAT, Layout, Layouts
 from noeva_dagster.steps.parse.reading import ManyFiles, OneFile, Reading, in_groups
 
 
-class Parse(ParseOptions, Parser, Preflight, Pure):
+class Parse(ParseOptions, Parser, Pure):
     """Turns files into rows of text. JSON and XML may also give lists, and bank statements give typed fields.
 
     gzip and `.zip` files are unpacked first. A file that cannot be read is one dead letter, and so is a row of the
@@ -95,25 +95,23 @@ class Parse(ParseOptions, Parser, Preflight, Pure):
         given = (sorted(layout.parse.model_fields_set) for layout in self.all_layouts(folder).values())
         return [*super().settings(folder), *given]
 
-    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
-        run.memory.require_room_to_parse(
-            sum(each.expected_size(run) for each in givers if isinstance(each, FileSource))
-        )
-
     def parsed(self, batches: Batches, context: StepContext, corrected: Corrected) -> Iterator[Outcome]:
         files, memory, layouts = batches.whole(), context.run.memory, self.all_layouts(context.run.code_folder)
-        memory.require_room_to_parse(int(files["size"].sum()))
+        input_size = int(files["size"].sum())
         carried = {name: files.schema[name] for name in own_fields(files)} | branch_schema(files)
         names = [*self.sources, *self.file_fields(context.run.code_folder)] if self.columns else []
         batch = TypedBatch(layouts, carried, corrected) if self.types_rows else Batch(names, carried, corrected)
         found = filtered = 0
         sections: list[pl.DataFrame] = []
 
+        def is_full() -> bool:
+            return batch.size > memory.batch_size_for(input_size, batch.width)
+
         def as_table(file: Record) -> Record:
             return file | {ORIGIN: file[ORIGIN] + context.position.table_mark}
 
         for read in self._read_each(files, context):
-            if batch.size > memory.batch_size:
+            if is_full():
                 yield batch.take()
             if isinstance(read, ManyFiles):
                 batch.add_together(read.read.block, list(map(as_table, read.files)), read.fits)
@@ -121,7 +119,7 @@ class Parse(ParseOptions, Parser, Preflight, Pure):
                 continue
             table, rows, fit = as_table(read.file), read.rows, read.fit
             for block in rows.blocks():
-                if batch.size > memory.batch_size:
+                if is_full():
                     yield batch.take()
                 batch.add(block, table, fit)
             sections += [batch.sections(rows.section_table(), table, fit)] if rows.sections else []
@@ -143,9 +141,8 @@ class Parse(ParseOptions, Parser, Preflight, Pure):
     def _read_each(self, files: pl.DataFrame, context: StepContext) -> Iterator[OneFile | ManyFiles]:
         reading = self._reading(context.run)
         groups = list(in_groups(files.to_dicts()))
-        threads = min(CORES, 4) if context.run.memory.limit else CORES  # each holds up to two batches
         done = 0
-        for group, results in zip(groups, map_ahead(reading.of, groups, threads), strict=True):
+        for group, results in zip(groups, map_ahead(reading.of, groups), strict=True):
             for read in results:
                 if isinstance(read, OneFile):
                     for warning in read.rows.warnings:

@@ -10,12 +10,10 @@ from noeva_dagster.engine.context import RunContext, StepContext
 from noeva_dagster.engine.protocols import Asking, FileSource
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.locations.kept_source import attached_columns
-from noeva_dagster.locations.local_source import InlineSource, LocalSource
+from noeva_dagster.locations.local_source import InlineSource
 from noeva_dagster.locations.source import Source
 from noeva_dagster.model.errors import StepError
-from noeva_dagster.model.options import byte_count
 from noeva_dagster.model.patterns import SlowPattern
-from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import DIALECT, LISTING_STREAM, ORIGIN, Kind, Record, file_frame, file_record
 from noeva_dagster.model.refusals import one_fault, refuse_each
 from noeva_dagster.state.closing import SourceFile
@@ -90,15 +88,6 @@ class Read(ReadOptions, FileSource, Asking):
         if entry and entry.version and entry.sha256 and run.home.blobs.holds(entry.sha256, entry.size):
             return entry.version, partial(run.home.blobs.chunks, file_record(name, entry.size, entry.sha256, ""))
         return None
-
-    def expected_size(self, run: RunContext) -> int:
-        if self.scheme or not self.from_ or self.name in run.kept_input or names_in(self.from_):
-            return 0
-        if not (path := run.path(self.from_)).exists():  # a task may yet make it
-            return 0
-        detector, files = self.detector(run), self.scan(LocalSource(path, self._archives(run))).ready
-        sizes = (file.size or 0 for file in files if not (self.takes_only_new and detector.unchanged(file)))
-        return sum(size for size in sizes if size <= byte_count(self.max_size))
 
     def scan(self, source: Source) -> SourceScan:
         return SourceScan.of(source, self.matcher(), self.recursive, self.min_age)

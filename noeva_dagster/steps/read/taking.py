@@ -16,6 +16,7 @@ from noeva_dagster.model.threads import map_ahead
 from noeva_dagster.state.blobs import Blobs
 
 _SMALL = 50_000  # bytes
+_WORTH_COMPRESSING = 8_000_000  # bytes
 MAIL_FIELDS = {"sender": pl.String(), "subject": pl.String(), "received": FILE_FIELDS["modified"]}
 
 
@@ -73,8 +74,9 @@ def _take(file: ListedFile, source: Source, limit: int, blobs: Blobs) -> Taken |
                 raise _TooLarge
             yield chunk
 
+    keep = blobs.keep_compressed if size >= _WORTH_COMPRESSING else blobs.keep
     try:
-        sha256 = blobs.keep(within_limit()).sha256 if size <= limit else None
+        sha256 = keep(within_limit()).sha256 if size <= limit else None
     except _TooLarge:
         sha256 = None
     except FileChanged as changed:

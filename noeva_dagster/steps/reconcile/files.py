@@ -13,7 +13,6 @@ import polars as pl
 from noeva_dagster.contracts.contract import as_far_as_typed
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.documents import read_json
-from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import ORIGIN, ROW, SECTIONS_STREAM, Record
 from noeva_dagster.state.batches import Batches
@@ -23,25 +22,31 @@ _END = 2**32
 
 
 def whole_files(batches: Batches, context: StepContext) -> Iterator[pl.DataFrame]:
-    """The batches, cut again so that no file lies in two."""
-    waiting: list[pl.DataFrame] = []
-    done: set[str] = set()
-    for number, records in enumerate(batches, 1):
-        if len(batches) > 1 and records.height:
-            if done & (origins := set(records[ORIGIN].unique())):
-                raise StepError("with `memory_limit`, each file's rows must come together; put this step before `sort`")
-            if waiting and waiting[-1][ORIGIN][-1] not in origins:
-                yield (finished := pl.concat(waiting))
-                done, waiting = done | set(finished[ORIGIN].unique()), []
-        waiting += [records] if records.height or (number == len(batches) and not waiting) else []
-        if len(waiting) > 1:
-            size = sum(part.estimated_size() for part in waiting)
-            context.run.memory.require_room_for_all(sum(map(len, waiting)), size)
-            is_last_file = (every := pl.concat(waiting))[ORIGIN] == records[ORIGIN][-1] if records.height else None
-            if is_last_file is not None and not is_last_file.all() and is_last_file.is_sorted():
-                yield (finished := every.filter(~is_last_file))
-                done, waiting = done | set(finished[ORIGIN].unique()), [every.filter(is_last_file)]
-    yield pl.concat(waiting)
+    """Gives the rows in their order, cut only where no file has rows on both sides."""
+    if len(batches) == 1:
+        yield batches.whole()
+        return
+    last_batch_of = {}
+    for number, load in enumerate(batches.loaders):
+        last_batch_of |= dict.fromkeys(load()[ORIGIN].unique(), number)
+    waiting = batches.empty
+    for number, records in enumerate(batches):
+        waiting = pl.concat([waiting, records], how="diagonal")
+        context.run.memory.require_room_for_all(waiting.height, waiting.estimated_size())
+        unfinished = [origin for origin in waiting[ORIGIN].unique() if last_batch_of[origin] > number]
+        end = _end_of_whole_files(waiting[ORIGIN], unfinished)
+        if end:
+            yield waiting[:end]
+            waiting = waiting[end:]
+    yield waiting
+
+
+def _end_of_whole_files(origins: pl.Series, unfinished: list[str]) -> int:
+    if not unfinished:
+        return len(origins)
+    end: int = origins.is_in(unfinished).arg_true()[0]
+    is_mixed = origins[:end].is_in(origins[end:].unique().implode()).any()
+    return 0 if is_mixed else end
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,6 @@ class RefusedRow:
 class FileFacts:
     def __init__(self, context: StepContext) -> None:
         folder, position = context.run.folder, context.position
-        context.run.streams.flush()
         self.sections: dict[str, list[Record]] = defaultdict(list)  # by origin, in order
         for stream in filter(folder.has_records, (name + SECTIONS_STREAM for name in position.parsers)):
             table = folder.records(stream)

@@ -10,7 +10,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome
-from noeva_dagster.engine.streams import StreamWriter
+from noeva_dagster.engine.stream_writer import StreamWriter
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
@@ -27,7 +27,7 @@ from noeva_dagster.model.records import (
     identity_of,
 )
 from noeva_dagster.model.refusals import one_fault, refuse_each
-from noeva_dagster.state.run_folder import Selection
+from noeva_dagster.state.selections import Selection
 from noeva_dagster.state.statements import Statement
 from noeva_dagster.steps.parse.layouts import LAYOUT
 from noeva_dagster.steps.reconcile import proof
@@ -53,8 +53,9 @@ class Proving:
         """`fields` has the field for each of the proof's columns."""
         self._fields, self._context, self._empty, self._files = dict(fields), context, empty, FileFacts(context)
         self._met: set[tuple[str, int, int]] = set()  # sections
-        self.held = StreamWriter(context.run.streams, context.report.name + HELD_STREAM)
+        self.held = StreamWriter(context.run, context.report.name + HELD_STREAM)
         self.known: list[Statement] = []
+        self._rows_before = 0
         self._sections = {_place(each): each for own in self._files.sections.values() for each in own}
 
     def outcome(self, records: pl.DataFrame) -> Outcome:
@@ -73,12 +74,14 @@ class Proving:
             records = records.with_columns(
                 own[balances[name]].cast(records.schema[name]).alias(name) for name in changed
             )
+        selection = Selection(passes.arg_true(), changed).after(self._rows_before)
+        self._rows_before += records.height
         return Outcome(
             records if passes.all() else records.filter(passes),
             outcome.refused,
             merged=held.height - int(statements["is_held"].sum()),
             records_in=records.height,
-            selection=Selection(passes.arg_true(), changed),
+            selection=selection,
             figures={"held": held.height},
         )
 

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from noeva_dagster.engine.context import RunContext, StepContext
 from noeva_dagster.engine.protocols import Linked, MakesFiles, Pure, StartsRecords
-from noeva_dagster.engine.step import Outcome
-from noeva_dagster.formats.groups import Spool, group_starts, grouped
+from noeva_dagster.engine.step import BatchWork, Outcome
+from noeva_dagster.formats.groups import group_starts, grouped
 from noeva_dagster.formats.registry import WRITERS, SerializeOptions
 from noeva_dagster.formats.writer import FileGroups, Files, Writing
 from noeva_dagster.model.errors import OptionError, StepError
@@ -33,10 +33,10 @@ from noeva_dagster.model.records import (
     require_fields,
     unsafe_name,
 )
-from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.serialize.screen import Screen
+from noeva_dagster.steps.serialize.spool import BatchText, Spool
 
 GROUPS = ".groups"  # the `group_by` values of each file
 
@@ -86,26 +86,10 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked, Pure):
         if unsafe_name(self._name_template):
             raise OptionError("must be a relative path, with no `..`", "file_name")
 
-    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
-        if len(batches) == 1 or not self.writer.in_batches(self.columns or batches.empty.columns):
-            yield self.run(context.all_of(batches), context)
-            return
-        is_whole, escaped, screen = context.input_is_whole, 0, self._screen()
-        with Spool(context.run.folder.path) as spool:
-            for records in batches:
-                cut, refused = self._cut(records, screen, context, is_whole=False)
-                if cut.names:
-                    writer = self._writer(cut, context)
-                    spool.add(cut, writer)
-                    escaped += getattr(writer, "escaped", 0)
-                is_whole &= not refused
-                context.batch_done(records)
-                yield Outcome(file_frame([], {RECORDS: pl.Int64()}), refused)
-            screen.warn(context)
-            if spool.is_empty:
-                yield self._made_of(self._cut(batches.empty, screen, context, is_whole)[0], context)
-            else:
-                yield self._kept(*spool.files(), context, escaped)
+    def batch_work(self, empty: pl.DataFrame, context: StepContext) -> "_BatchSerializing | None":
+        if self.writer.in_batches(self.columns or empty.columns):
+            return _BatchSerializing(self, empty, context)
+        return None
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         cut, refused = self._cut(records, screen := self._screen(), context, context.input_is_whole)
@@ -146,7 +130,7 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked, Pure):
         self, files: Files, contents: Iterable[Iterable[bytes]], context: StepContext, escaped: int = 0
     ) -> Outcome:
         with context.run.home.blobs.pack(is_compressed=len(files.names) > 1) as pack:
-            kept = [pack.add(file) for file in _with_progress(contents, len(files.names), context)]
+            kept = pack.add_each(_with_progress(contents, len(files.names), context))
         context.run.folder.save_records(self.name + GROUPS, files.groups)
         blob = pack.name
         records = [
@@ -190,6 +174,47 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked, Pure):
         if unsafe := next(filter(unsafe_name, names), None):
             raise StepError(f"`file_name` gives {unsafe!r}, which is not a file's name; is a field in it empty?")
         return names
+
+
+_Written = tuple[BatchText | None, list[pl.DataFrame]]  # and the refused rows
+
+
+class _BatchSerializing(BatchWork[_Written]):
+    def __init__(self, step: Serialize, empty: pl.DataFrame, context: StepContext) -> None:
+        self._step = step
+        self._empty = empty
+        self._context = context
+        self._screen = step._screen()
+        self._spool = Spool(context.run.folder.path)
+        self._has_refused = False
+        self.is_parallel = step.writer.check is None  # a check remembers the rows before
+
+    def prepare(self, records: pl.DataFrame) -> _Written:
+        groups, refused = self._step._cut(records, self._screen, self._context, is_whole=False)
+        if not groups.names:
+            return None, refused
+        return BatchText.of(groups, self._step._writer(groups, self._context)), refused
+
+    def add(self, prepared: _Written) -> Iterator[Outcome]:
+        text, refused = prepared
+        if text:
+            self._spool.add(text)
+        if refused:
+            self._has_refused = True
+            yield Outcome(file_frame([], {RECORDS: pl.Int64()}), refused)
+
+    def finish(self) -> Iterator[Outcome]:
+        step, context, spool = self._step, self._context, self._spool
+        self._screen.warn(context)
+        if spool.is_empty:
+            is_whole = context.input_is_whole and not self._has_refused
+            groups, _ = step._cut(self._empty, self._screen, context, is_whole)
+            yield step._made_of(groups, context)
+        else:
+            yield step._kept(spool.files(), spool.contents(), context, spool.escaped)
+
+    def close(self) -> None:
+        self._spool.close()
 
 
 def _with_progress(files: Iterable[Iterable[bytes]], total: int, context: StepContext) -> Iterator[Iterable[bytes]]:

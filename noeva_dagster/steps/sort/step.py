@@ -1,17 +1,13 @@
-from collections.abc import Iterator
 from typing import Literal
 
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Pure
-from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Names, Positive
-from noeva_dagster.model.records import Kind, require_fields, take
-from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.run_folder import Selection
-from noeva_dagster.steps.sort.on_disk import sorted_on_disk
+from noeva_dagster.model.records import Kind, require_fields
+from noeva_dagster.steps.sort.batch_sort import BatchSort
 
 _FEW_DISTINCT = 200_000
 
@@ -23,7 +19,7 @@ class Sort(Pure):
     by: Names
     """Fields; `-name` for descending."""
     max_records: Positive
-    """With more rows than this the step fails. Without `memory_limit`, it holds them all at once."""
+    """With more rows than this the step fails."""
 
     takes, gives = Kind.ROWS, Kind.ROWS
     example = "{name: newest_first, action: sort, by: [account, -day], max_records: 1000000}"
@@ -32,22 +28,18 @@ class Sort(Pure):
         if not self.by:
             raise OptionError("name at least one field", "by")
 
-    def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
-        if batches.height > self.max_records:
-            raise StepError(f"{batches.height:,} records are more than the `max_records` of {self.max_records:,}")
-        if len(batches) == 1:
-            yield self.run(batches.whole(), context)
-        else:
-            yield from map(Outcome, sorted_on_disk(batches, self._order, context))
+    def batch_work(self, empty: pl.DataFrame, context: StepContext) -> BatchSort:
+        return BatchSort(self._order, self._require_at_most, context)
 
-    def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        return Outcome(take(records, order := self._order(records)), selection=Selection(order))
+    def _require_at_most(self, count: int) -> None:
+        if count > self.max_records:
+            raise StepError(f"{count:,} records are more than the `max_records` of {self.max_records:,}")
 
-    def _order(self, records: pl.DataFrame, *then_by: str) -> pl.Series:
-        names = [*(name.removeprefix("-") for name in self.by), *then_by]
+    def _order(self, records: pl.DataFrame) -> pl.Series:
+        names = [name.removeprefix("-") for name in self.by]
         keyed = require_fields(records, names, "by")
         keys = [_sortable(keyed[name].alias("key")).alias(str(n)) for n, name in enumerate(names)]
-        return _order(keys, [name.startswith("-") for name in (*self.by, *then_by)])
+        return _order(keys, [name.startswith("-") for name in self.by])
 
 
 def _order(keys: list[pl.Series], descending: list[bool]) -> pl.Series:

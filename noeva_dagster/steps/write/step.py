@@ -137,7 +137,7 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
             destination = Path(os.path.relpath(path, run.project)).as_posix()
         return Manifest(run.home, run.pipeline, destination)
 
-    def preflight(self, givers: Sequence[Step], position: StepPosition, run: RunContext) -> None:
+    def preflight(self, position: StepPosition, run: RunContext) -> None:
         """Whether it would refuse what it was given in the run that this one goes on from."""
         earlier = run.earlier
         if not (self.kind.deliver and earlier) or run.leaves_later or position.only_new:
