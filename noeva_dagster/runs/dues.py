@@ -12,7 +12,8 @@ from noeva_dagster.state.due import Due, Dues
 def what_is_due(pipeline: Pipeline, corrections: Sequence[Correction], looks_for_damage: bool = False) -> list[Due]:
     graph, keys = pipeline.graph, pipeline.step_keys(pipeline.home).by_name
     remembering = [keys[name] for name, step in graph.steps.items() if isinstance(step, Remembering)]
-    dues = Dues(pipeline.home, pipeline.name, corrections)
+    after_state = list(filter(graph.shows_state, graph.steps))
+    dues = Dues(pipeline.home, pipeline.name, corrections, after_state)
     found = dues.all([keys[name] for name in once_only_sources(graph)], remembering)
     return [*found, *dues.of_damage(remembering)] if looks_for_damage else found
 

@@ -53,7 +53,11 @@ class Due:
 
 
 class Dues:
-    def __init__(self, home: Home, pipeline: str, corrections: Sequence[Correction]) -> None:
+    def __init__(
+        self, home: Home, pipeline: str, corrections: Sequence[Correction], after_state: Collection[str] = ()
+    ) -> None:
+        """`after_state` are the steps that work on what is remembered, so that no share holds their corrections."""
+        self._after_state = after_state
         self._home = home
         self._pipeline = pipeline
         self._corrections = corrections
@@ -91,7 +95,9 @@ class Dues:
         if batch["state"] == "open":
             is_answer = correction.state == ANSWERED and (correction.code, correction.choice) not in _LEAVING_AS_IT_IS
             return was_applied or correction.state == FIXED or is_answer
-        return was_applied and batch["arrival"] in self._arrivals_in_use
+        is_delivered = batch["arrival"] in self._delivered_arrivals
+        is_remembered = batch["arrival"] in self._remembered_arrivals and batch["step"] not in self._after_state
+        return was_applied and (is_delivered or is_remembered)
 
     def _standing_batches(self) -> Iterator[tuple[sa.RowMapping, bool]]:
         """Those that are open or whose results stand, each with whether a later arrival has done its work again."""
@@ -158,10 +164,12 @@ class Dues:
         return {run["id"]: run for run in self._home.operations.runs(self._pipeline)}
 
     @cached_property
-    def _arrivals_in_use(self) -> set[int]:
-        """Those of which a destination, or a remembering step, still has something."""
-        delivered = {output.arrival for output in all_outputs(self._home, self._pipeline)}
-        return delivered | {row["arrival"] for row in self._home.operations.find(shares, pipeline=self._pipeline)}
+    def _delivered_arrivals(self) -> set[int]:
+        return {output.arrival for output in all_outputs(self._home, self._pipeline)}
+
+    @cached_property
+    def _remembered_arrivals(self) -> set[int]:
+        return {row["arrival"] for row in self._home.operations.find(shares, pipeline=self._pipeline)}
 
 
 def _problem_with(version: FileVersion, standing: Standing) -> str | None:

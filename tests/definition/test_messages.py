@@ -87,7 +87,7 @@ def test_an_option_that_cannot_work_is_refused_on_loading(project, options, said
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"action": "accumulate", "same": ["b"]}, "`same` names `b`, which is a list"),
+        ({"action": "accumulate", "same": ["b"]}, "`b` is a list, which cannot tell whether two rows are the same"),
         ({"action": "aggregate", "fields": {"n": {"max": "b"}}}, "`b` is a list, which has no `max`"),
         (LOOKUP | {"match": {"b": "a"}, "take": {"c": "a"}}, "`b` is a list in"),
         ({"action": "merge", "merge_key": "b"}, "has no single `b` to merge by"),

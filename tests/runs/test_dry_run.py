@@ -81,7 +81,12 @@ def test_a_server_gets_nothing_and_the_diff_is_against_the_last_delivery(project
 def test_tasks_and_hooks_are_left_out_and_programs_run_and_it_says_so(project):
     project.write("in/a", "")
     where = {"name": "where", "command": "echo out; echo >> told", "output": "TO"}
-    steps = where, READ | {"only_new": False}, program("echo >> ../../../ran; echo 1"), WRITE | {"to": "{{TO}}"}
+    steps = (
+        where,
+        READ | {"only_new": False},
+        program("echo >> ../../../ran; echo 1", min_files=0),
+        WRITE | {"to": "{{TO}}"},
+    )
     project.define(*steps, hooks={"on_success": "echo >> told"}, handlers={"init": "echo >> told"})
     assert "`TO`, which `where` captures, is unknown until a real run" in run(project.path, dry_run=True).notes
     project.run()
