@@ -32,7 +32,7 @@ class MemoryBudget:
 
     @property
     def batch_size(self) -> float:
-        return min(_BATCH, self.bound / _BATCHES_IN_LIMIT)
+        return min(_BATCH, self.bound / _BATCHES_IN_LIMIT) if self.limit else _BATCH
 
     def batch_size_for(self, input_size: float, width: int) -> float:
         """Very large and very wide inputs get larger batches, as far as the bound allows."""

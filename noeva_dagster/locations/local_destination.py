@@ -7,8 +7,10 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from noeva_dagster.locations.location import (
     DeliveryResult,
@@ -20,11 +22,12 @@ from noeva_dagster.locations.location import (
 )
 from noeva_dagster.locations.source import sha256_of
 from noeva_dagster.model.errors import StepError
-from noeva_dagster.model.threads import map_ahead
+from noeva_dagster.model.threads import CORES
 from noeva_dagster.state.blobs import chunks_of
 from noeva_dagster.state.staging import NEW_FILE, flush, write_and_close
 
 _LARGE = 100_000  # bytes
+Result = TypeVar("Result")
 
 
 def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> DeliveryResult:
@@ -60,8 +63,7 @@ def _deliver(folder: Path, files: Sequence[OutputFile], site: Site) -> DeliveryR
     try:
         for subfolder in _subfolders(file for file, _ in pending):
             _prepare(folder, staging, subfolder)
-        for file, found in pending:
-            _stage(f"{staging}/{file.name}", file, found, folder)
+        _stage_each(staging, pending, folder)
         flush([f"{staging}/{file.name}" for file, _ in pending])
         site.require_lock()
         names = {file.name for file in files}
@@ -109,8 +111,7 @@ def _delivered_as_new_folder(folder: Path, files: Sequence[OutputFile], staging:
         with _writing_to(folder):
             for subfolder in _subfolders(files):
                 (staging / subfolder).mkdir(parents=True, exist_ok=True)
-        for file in files:
-            _stage(f"{staging}/{file.name}", file, None, folder)
+        _stage_each(staging, [(file, None) for file in files], folder)
         flush([f"{staging}/{name}" for name in (*(file.name for file in files), *_subfolders(files))])
         site.require_lock()
         try:
@@ -149,10 +150,14 @@ def _existing(path: str) -> os.stat_result | None:
     return found
 
 
-def _each(work: Callable[[int], bool], files: Sequence[OutputFile]) -> list[bool]:
-    """Threads only slow small files down."""
+def _each(work: Callable[[int], Result], files: Sequence[OutputFile]) -> list[Result]:
+    """No work goes on once this has returned or raised."""
+    numbers = range(len(files))
     is_large = sum(file.size for file in files) > _LARGE * len(files)
-    return list((map_ahead if is_large else map)(work, range(len(files))))
+    if not is_large:  # threads only slow small files down
+        return list(map(work, numbers))
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(work, numbers))
 
 
 def _same(folder: Path, file: OutputFile, found: os.stat_result | None) -> bool:
@@ -168,6 +173,16 @@ def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
         (staging / subfolder).mkdir(parents=True, exist_ok=True)
     if not os.access(target, os.W_OK | os.X_OK):
         raise StepError(f"cannot write to {target}: Permission denied")
+
+
+def _stage_each(staging: Path, files: Sequence[tuple[OutputFile, os.stat_result | None]], folder: Path) -> None:
+    """Each file comes with the status of the one that it replaces."""
+
+    def stage(at: int) -> None:
+        file, replaced = files[at]
+        _stage(f"{staging}/{file.name}", file, replaced, folder)
+
+    _each(stage, [file for file, _ in files])
 
 
 def _stage(path: str, file: OutputFile, replaced: os.stat_result | None, folder: Path) -> None:

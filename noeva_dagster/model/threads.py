@@ -23,7 +23,7 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: in
     try:
         for item in items:
             started.append(pool.submit(work, item))
-            if len(started) > 2 * threads:
+            if len(started) > threads:
                 yield started.popleft().result()
         while started:
             yield started.popleft().result()

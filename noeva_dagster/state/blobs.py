@@ -66,6 +66,17 @@ def _as_frames(pieces: list[_Piece]) -> list[_Piece]:
     return frames
 
 
+def _unpacked(stored: bytes, blob: str) -> bytes:
+    """Gives no bytes for a frame that is damaged."""
+    with suppress(RuntimeError, MemoryError, zstandard.ZstdError):
+        if blob.endswith(_COMPRESSED):
+            return zstandard.decompress(stored)
+        if blob.endswith(_LZ4):
+            return bytes(lz4.frame.decompress(stored))
+        return stored
+    return b""
+
+
 def _in_loads(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
     """Gathers enough pieces to be worth a thread."""
     load: list[_Piece] = []
@@ -159,7 +170,6 @@ class Reader:
         """It checks each blob as it opens it, unless `checks` says that its caller checks the files."""
         self._blobs, self._buffer, self._lock = blobs, buffer, threading.Lock()
         self._checks = checks
-        self._decompressor = zstandard.ZstdDecompressor()
         self._blob: str | None = None
         self._stream: BinaryIO = io.BytesIO()
 
@@ -168,8 +178,9 @@ class Reader:
             with self._lock:
                 if blob != self._blob or not self._can_seek(offset):
                     self._open(name, blob)
-                chunk = self._read(blob, offset, size)
+                stored = self._read(blob, offset, size)
                 offset = self._stream.tell()
+            chunk = _unpacked(stored, blob)
             if not chunk:
                 raise self._blobs.damage(name, blob)
             size -= len(chunk)
@@ -192,14 +203,11 @@ class Reader:
 
     def _read(self, blob: str, offset: int, size: int) -> bytes:
         """Gives no bytes where the blob is damaged."""
-        with suppress(RuntimeError, MemoryError, zstandard.ZstdError):
+        with suppress(zstandard.ZstdError):
             self._stream.seek(offset)
-            if not blob.endswith(_FRAMED):
-                return self._stream.read(min(size, _CHUNK))
-            frame = self._stream.read(int.from_bytes(self._stream.read(_LENGTH)))
-            if blob.endswith(_LZ4):
-                return bytes(lz4.frame.decompress(frame))
-            return self._decompressor.decompress(frame)
+            if blob.endswith(_FRAMED):
+                return self._stream.read(int.from_bytes(self._stream.read(_LENGTH)))
+            return self._stream.read(min(size, _CHUNK))
         return b""
 
     def close(self) -> None:

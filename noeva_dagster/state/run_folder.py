@@ -225,11 +225,13 @@ class RunFolder:
         if _PARTS not in layout:
             return self._scan(stream)
         batches = self.batches(stream)
+        schema = batches.empty.schema
         parts = [batches.empty.lazy()]
         for name, load in zip(_part_names(stream, layout[_PARTS]), batches.loaders, strict=True):
-            is_selection = _SELECTION in self._layout(name)
-            parts.append(pl.defer(load, schema=batches.empty.schema) if is_selection else self._scan(name))
-        return pl.concat(parts, how="diagonal_relaxed")
+            stored = self._scan(name)
+            is_complete = stored.collect_schema() == schema  # a selection lacks columns, and has one of positions
+            parts.append(stored if is_complete else pl.defer(load, schema=schema))
+        return pl.concat(parts)
 
     def streams(self, step: str) -> list[str]:
         """All that it has stored so far, and their parts."""

@@ -1,27 +1,37 @@
-"""With `memory_limit`, and batches of a few rows: the same bytes, balance and dead letters as without."""
+"""Batches of a few rows, in memory or spilled, give the same bytes, balance and dead letters as one batch."""
 
 import json
 import random
+import re
 import shutil
 
 import pytest
 
 from noeva_dagster.engine import memory
 from noeva_dagster.formats import csv_reader, json_reader
+from noeva_dagster.model.records import visible
 from noeva_dagster.state.home import Home
-from noeva_dagster.steps.sort import on_disk as sort_on_disk
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.steps.sort import batch_sort, spill
 from tests.support import refusal, step
 
 READ, PARSE = {"action": "read", "from": "in"}, {"action": "parse", "format": "csv"}
 VALIDATE = {"action": "validate", "fields": {"k": {"type": "text", "required": False}, "n": "integer", "t": "text"}}
 SORT, WRITE = {"action": "sort", "by": ["k", "-n"], "max_records": 10**6}, {"action": "write", "to": "out"}
 CSV = {"action": "serialize", "format": "csv"}
+GIVING_ROWS = {"parse", "validate", "rules", "sort", "lookup", "aggregate", "transform"}
+SPILLED, HELD = "1GB", "4GB"
 
 
 @pytest.fixture(autouse=True)
 def small_batches(project, monkeypatch):
-    monkeypatch.setattr(memory, "_BATCHES_IN_LIMIT", 500_000)
-    monkeypatch.setattr(sort_on_disk, "_LEAST_BLOCK", 7)
+    monkeypatch.setattr(memory.MemoryBudget, "batch_size", property(lambda budget: 2000 if budget.limit else 10**9))
+    monkeypatch.setattr(memory, "_BATCHES_IN_LIMIT", 10**9)
+    monkeypatch.setattr(
+        memory.MemoryBudget, "most_held", property(lambda budget: 5000 if budget.limit == SPILLED else 10**9)
+    )
+    monkeypatch.setattr(batch_sort, "_MARK_EVERY", 5)
+    monkeypatch.setattr(spill, "_BLOCK", 7)
     monkeypatch.setattr(csv_reader, "_BLOCK", 700)
     monkeypatch.setattr(csv_reader, "_HEAD", 300)
     monkeypatch.setattr(json_reader, "_BATCH", 40)
@@ -36,15 +46,24 @@ def small_batches(project, monkeypatch):
 
 def both_ways(project, *steps):
     ways = []
-    for limit in (None, "1GB"):
+    for limit in (None, HELD, SPILLED):
         shutil.rmtree("out", ignore_errors=True)
         result = project.run(*steps, memory_limit=limit)
+        folder = folder_of(project, result)
         reports = [report.model_dump(exclude={"elapsed_ms", "progress"}) for report in result.steps]
         delivered = {path.name: path.read_bytes() for path in project.path.glob("out/*")}
-        ways.append((result.status, reports, delivered, sorted(result.refused().select("id", "record").rows())))
-    assert len(Home.of(project.path).run_folder("p", result.run_id).batches("parse")) > 3
-    assert ways[0] == ways[1]
+        row_steps = [report.name for report in result.steps if report.status == "ok" and report.action in GIVING_ROWS]
+        stored = [visible(folder.records(name)).rows() for name in row_steps]
+        assert stored == [visible(folder.scan(name).collect()).rows() for name in row_steps]
+        ways.append((result.status, reports, delivered, stored, sorted(result.refused().select("id", "record").rows())))
+    assert len(folder.batches("parse")) > 3
+    assert ways[1] == ways[0]
+    assert ways[2] == ways[0]
     return result
+
+
+def folder_of(project, result):
+    return Home.of(project.path).run_folder("p", result.run_id)
 
 
 @pytest.mark.parametrize(
@@ -109,9 +128,53 @@ def test_a_step_that_needs_every_record_says_when_they_do_not_fit(project, monke
     assert "records at once" in step(result, "merge").error
 
 
-def test_without_a_limit_a_run_that_cannot_fit_does_not_start(project):
-    with (project.path / "in/huge.csv").open("wb") as sparse:
-        sparse.truncate(int(memory.machine_memory()))
-    result = project.run(READ | {"max_size": "100TB"}, PARSE)
-    assert ("`memory_limit`" in result.error, result.steps_skipped) == (True, 2)
+def test_a_limit_has_a_least_size(project):
     assert "at least 1GB" in refusal(project, READ, memory_limit="10MB")
+
+
+def test_without_a_limit_the_bound_follows_the_machine(monkeypatch):
+    monkeypatch.setattr(memory, "machine_memory", lambda: 8e9)
+    assert memory.MemoryBudget().bound == 4e9
+
+
+def test_the_steps_of_a_stage_read_nothing_back_from_the_store(project, monkeypatch):
+    loaded, load = [], RunFolder._load
+    monkeypatch.setattr(
+        RunFolder, "_load", lambda folder, name, *more: loaded.append(name) or load(folder, name, *more)
+    )
+    project.run(READ, PARSE, VALIDATE, SORT, CSV, WRITE, memory_limit=SPILLED)
+    assert project.delivered()
+    assert [name for name in loaded if re.fullmatch(r"(parse|validate|sort)(\.\d+)?", name)] == []
+
+
+def test_nothing_is_left_of_the_steps_that_followed_one_that_failed(project):
+    result = both_ways(project, READ, PARSE | {"max_dead_letters": 1}, VALIDATE, SORT, CSV, WRITE)
+    assert [report.status for report in result.steps] == ["ok", "error", "skipped", "skipped", "skipped", "skipped"]
+    assert list(folder_of(project, result).path.glob("validate*")) == []
+    assert set(result.refused()["step"]) == {"parse"}
+
+
+def test_a_failure_inside_a_stage_names_its_own_step(project):
+    result = both_ways(project, READ, PARSE, VALIDATE, SORT | {"max_records": 200}, CSV, WRITE)
+    count = step(result, "validate").records_out
+    assert step(result, "sort").error == f"{count} records are more than the `max_records` of 200"
+
+
+def test_a_later_file_may_bring_more_decimals(project):
+    project.write("in/c.csv", "k,n,t\n" + "x,1.125,c\n" * 50)
+    decimals = {"action": "validate", "fields": {"n": {"type": "decimal", "scale": 3}, "t": "text"}}
+    doubled = {"action": "rules", "rules": [{"set": {"m": "n * 2"}}]}
+    both_ways(project, READ, PARSE, decimals, doubled, SORT | {"by": "-m"}, CSV, WRITE)
+
+
+def test_totals_and_lookups_are_the_same(project):
+    project.write("names/a.csv", "k,name\nx,Ex\ny,Why\n")
+    table = READ | {"name": "names", "from": "names"}, PARSE | {"name": "table"}
+    named = {"action": "lookup", "table": "table", "match": "k", "take": "name", "unmatched": "drop"}
+    totals = {"action": "aggregate", "by": "name", "fields": {"sum": {"sum": "n"}, "rows": "count"}}
+    both_ways(project, *table, READ | {"depends": "none"}, PARSE, VALIDATE, named, totals, CSV, WRITE)
+
+
+@pytest.mark.parametrize("by", [["t"], ["-t"], ["_file", "_row"], ["_file"], ["-_line", "k"]], ids=" ".join)
+def test_a_sort_is_the_same_whatever_order_its_input_has(project, by):
+    both_ways(project, READ, PARSE, SORT | {"by": by})

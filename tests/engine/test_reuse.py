@@ -37,9 +37,7 @@ def reused(result):
 
 
 def counts(result):
-    return [
-        report.model_dump(exclude={"reused", "files_reused", "elapsed_ms", "started_at"}) for report in result.steps
-    ]
+    return [report.model_dump(exclude={"reused", "elapsed_ms", "started_at"}) for report in result.steps]
 
 
 def refusals(project):
@@ -70,8 +68,6 @@ def test_the_command_says_what_was_reused_and_can_be_told_not_to(project):
     project.run(*STEPS)
     summary = json.loads(project.noeva("run", ".").stdout)
     assert [each["name"] for each in summary["steps"] if each.get("reused")] == PURE
-    project.write("in/c.csv", "id,amount\nz,5\n")
-    assert json.loads(project.noeva("run", ".").stdout)["steps"][1]["files_reused"] == 2
     assert "reused" not in project.noeva("run", ".", "--no-cache").stdout
 
 
@@ -144,7 +140,7 @@ def test_a_reused_result_outlives_the_run_that_made_it(project):
 
 
 @pytest.mark.parametrize(
-    "ending", ["parse.parquet", "validate.parquet", "sort.preview.parquet", "reuse.note.json", ".lz4"]
+    "ending", ["parse.parquet", "validate.parquet", "sort.preview.parquet", "reuse.note.json", ".zpack"]
 )
 def test_a_store_that_was_cut_short_is_not_reused(project, ending):
     project.run(*STEPS)
@@ -158,7 +154,7 @@ def test_a_store_that_was_cut_short_is_not_reused(project, ending):
 
 def test_a_pack_with_a_changed_byte_is_made_anew(project):
     project.run(*STEPS)
-    (pack,) = (project.path / ".noeva/store").rglob("*.lz4")
+    (pack,) = (project.path / ".noeva/store").rglob("*.zpack")
     pack.write_bytes(pack.read_bytes().replace(b"x,3", b"x,9"))
     shutil.rmtree(project.path / "out")
     assert (reused(project.run()), project.delivered()) == (PURE[:-1], DELIVERED)
@@ -176,15 +172,15 @@ def test_a_damaged_result_is_worked_out_again(project, name, has_new_file, damag
         project.write("in/c.csv", "id,amount\n")
     result = project.run()
     report = step(result, name.partition(".")[0])
-    assert (result.status, report.reused, report.files_reused) == ("partial", None, None)
+    assert (result.status, report.reused) == ("partial", None)
     assert (project.delivered(), refusals(project)) == (DELIVERED, letters)
 
 
-def test_one_more_file_is_the_only_one_that_is_parsed(project):
+def test_with_one_more_file_nothing_is_reused(project):
     project.run(*STEPS)
     project.write("in/ab.csv", "id,amount\nx,2\n")
     result = project.run()
-    assert (reused(result), step(result, "parse").files_reused) == ([], 2)
+    assert reused(result) == []
     assert result.records("parse")["_file"].to_list() == ["a.csv", "a.csv", "ab.csv", "b.csv", "b.csv"]
     assert (step(result, "parse").records_in, result.refused().height) == (6, 2)
 
@@ -229,21 +225,3 @@ def test_numbers_that_are_stored_as_differences_come_back_whole(project, monkeyp
     monkeypatch.setattr(run_folder, "_LONG", 1)
     names, again = stored()
     assert "noeva.difference._line" in names and again == usual
-
-
-def test_the_balances_of_reused_files_still_prove_them(project):
-    parse = {
-        "action": "parse",
-        "format": "csv",
-        "columns": ["id", "amount"],
-        "facts": {"opening": "^open,(.+)", "closing": "^close,(.+)"},
-    }
-    check = {"action": "validate", "fields": dict.fromkeys(("amount", "opening", "closing"), "decimal")}
-    for name, closing in (("a", 3), ("b", 9)):
-        project.write(f"in/{name}.csv", f"open,1\nid,amount\nx,2\nclose,{closing}\n")
-    project.write("in/empty.csv", "open,1\nid,amount\nclose,2\n")
-    project.run(READ, parse, check, {"action": "reconcile"})
-    project.write("in/c.csv", "open,1\nid,amount\nx,4\nclose,5\n")
-    result = project.run()
-    assert step(result, "parse").files_reused
-    assert sorted(result.refused()["file"]) == ["b.csv", "empty.csv"]

@@ -4,7 +4,6 @@ import polars as pl
 import pytest
 
 from noeva_dagster import Parse, Pipeline, Read
-from noeva_dagster.engine import streams as exchange
 from noeva_dagster.engine.identity_check import IdentityCheck
 from noeva_dagster.engine.protocols import NamedInputs
 from noeva_dagster.engine.step import Outcome, Step
@@ -160,7 +159,7 @@ def test_a_long_value_is_cut_in_the_message_and_whole_in_the_record(project):
     assert (len(letter["message"]) < 200, len(letter["record"]["n"])) == (True, 50_000)
 
 
-def test_records_that_cannot_be_stored_in_the_background_stop_the_delivery(project, monkeypatch):
+def test_records_that_cannot_be_stored_stop_the_delivery(project, monkeypatch):
     save = RunFolder.save_records
 
     def full_disk(self, stream, *arguments):
@@ -168,10 +167,9 @@ def test_records_that_cannot_be_stored_in_the_background_stop_the_delivery(proje
             raise OSError(28, "No space left on device")
         save(self, stream, *arguments)
 
-    monkeypatch.setattr(exchange, "_WORTH_A_THREAD", 2)
     monkeypatch.setattr(RunFolder, "save_records", full_disk)
     result = project.run(READ, PARSE, VALIDATE, *DELIVER)
-    assert step(result, "serialize").error == "could not store the records of `validate`: No space left on device"
+    assert step(result, "validate").error == "could not store the records of `validate`: No space left on device"
     assert project.delivered() == {}
 
 

@@ -303,8 +303,8 @@ def test_batches_that_hold_parts_of_several_files_prove_each_whole(project, monk
     header = {"memory_limit": "1GB", "answers": {"copy": "keep"}}
     result = project.run(read, *RUNNING[:2], sort | {"by": "_file"}, RUNNING[2], **header)
     assert (step(result, "reconcile").records_out, [letter["file"] for letter in letters(result)]) == (400, ["b.csv"])
-    mixed = project.run(read, *RUNNING[:2], sort | {"by": "balance"}, RUNNING[2], memory_limit="1GB")
-    assert "must come together" in mixed.first_error
+    mixed = project.run(read, *RUNNING[:2], sort | {"by": "balance"}, RUNNING[2], **header)
+    assert step(mixed, "reconcile").records_out == 400
 
 
 def test_dates_that_are_text_are_left_out_of_the_proof(bank):

@@ -90,7 +90,7 @@ class Reading:
     def members(self, file: Record) -> list[OneFile]:
         """The file, or each member of an archive."""
         run, read = self.run, list[OneFile]()
-        room = run.memory.most_held / (2 * CORES)  # that many files may have been read ahead
+        room = run.memory.most_held / (CORES + 1)  # that many files may have been read ahead
         with run.home.blobs.open(file) as stream:
             try:
                 for path, inner in self.unpacking().members(stream, file["name"]):

@@ -20,6 +20,7 @@ from noeva_dagster.steps.sort.spill import Spill, SpilledRows
 Order = Callable[[pl.DataFrame], pl.Series]  # gives the positions of the rows in stable sorted order
 
 _MARK_EVERY = 128  # rows
+_LONGEST_INLINE = 12  # bytes of a text that polars keeps in its column itself
 _POSITION = "\0position"
 
 
@@ -54,7 +55,8 @@ class BatchSort(BatchWork[pl.DataFrame]):
 
     def prepare(self, records: pl.DataFrame) -> pl.DataFrame:
         order = self._order(records)
-        return records.rechunk()[order].with_columns(order.alias(_POSITION))
+        rows = _with_texts_in_order(records.rechunk()[order])
+        return rows.with_columns(order.alias(_POSITION))
 
     def add(self, prepared: pl.DataFrame) -> Iterable[Outcome]:
         rows = prepared.with_columns(pl.col(_POSITION) + self._count)
@@ -121,3 +123,10 @@ class BatchSort(BatchWork[pl.DataFrame]):
         first = 0 if lower_at is None else order.index_of(lower_at)
         last = count if upper_at is None else order.index_of(upper_at)
         return candidates[order[first:last]]
+
+
+def _with_texts_in_order(rows: pl.DataFrame) -> pl.DataFrame:
+    """polars reorders only the pointers to long texts. A copy in the new order is written three times as fast."""
+    texts = [values for values in rows if values.dtype == pl.String]
+    long_texts = [values for values in texts if (values.str.len_bytes() > _LONGEST_INLINE).any()]
+    return rows.with_columns(values + "" for values in long_texts)
