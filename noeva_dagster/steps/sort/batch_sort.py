@@ -15,19 +15,20 @@ from noeva_dagster.engine.step import BatchWork, Outcome
 from noeva_dagster.model.records import detached
 from noeva_dagster.model.threads import map_ahead
 from noeva_dagster.state.selections import Selection
+from noeva_dagster.steps.sort.held_rows import HeldRows
 from noeva_dagster.steps.sort.spill import Spill, SpilledRows
 
 Order = Callable[[pl.DataFrame], pl.Series]  # gives the positions of the rows in stable sorted order
 
 _MARK_EVERY = 128  # rows
-_LONGEST_INLINE = 12  # bytes of a text that polars keeps in its column itself
 _POSITION = "\0position"
 
 
 @dataclass(frozen=True)
 class _OrderedBatch:
-    rows: pl.DataFrame | SpilledRows
+    rows: HeldRows | SpilledRows
     marks: pl.DataFrame
+    rows_before: int  # in the input
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class _Boundary:
         return self.marks_before[self.batch] * _MARK_EVERY
 
 
-class BatchSort(BatchWork[pl.DataFrame]):
+class BatchSort(BatchWork[tuple[HeldRows, float]]):
     def __init__(self, order: Order, check_count: Callable[[int], None], context: StepContext) -> None:
         check_count(context.report.records_in)
         self._order = order
@@ -53,29 +54,28 @@ class BatchSort(BatchWork[pl.DataFrame]):
         self._size = 0.0
         self._spill: Spill | None = None
 
-    def prepare(self, records: pl.DataFrame) -> pl.DataFrame:
-        order = self._order(records)
-        rows = _with_texts_in_order(records.rechunk()[order])
-        return rows.with_columns(order.alias(_POSITION))
+    def prepare(self, records: pl.DataFrame) -> tuple[HeldRows, float]:
+        numbered = records.with_row_index(_POSITION)
+        return HeldRows.of(numbered, self._order(records)), records.estimated_size()
 
-    def add(self, prepared: pl.DataFrame) -> Iterable[Outcome]:
-        rows = prepared.with_columns(pl.col(_POSITION) + self._count)
-        self._count += rows.height
-        self._size += rows.estimated_size()
-        self._check_count(self._count)
-        marks = rows.gather_every(_MARK_EVERY)
+    def add(self, prepared: tuple[HeldRows, float]) -> Iterable[Outcome]:
+        rows, size = prepared
         run = self._context.run
+        self._size += size
+        self._check_count(self._count + rows.height)
+        marks = detached(rows.every(_MARK_EVERY))
         if self._size <= run.memory.most_held or not self._batches:
-            self._batches.append(_OrderedBatch(rows, marks))
+            self._batches.append(_OrderedBatch(rows, marks, self._count))
         elif rows.height:
             self._spill = self._spill or Spill(run.folder.path)
-            self._batches.append(_OrderedBatch(self._spill.add(rows), detached(marks)))
+            spilled = self._spill.add(rows.slice(0, rows.height))
+            self._batches.append(_OrderedBatch(spilled, marks, self._count))
+        self._count += rows.height
         return ()
 
     def finish(self) -> Iterator[Outcome]:
-        first = self._batches[0].rows
-        if len(self._batches) == 1 and isinstance(first, pl.DataFrame):
-            yield self._outcome(first)
+        if len(self._batches) == 1:
+            yield self._outcome(self._batches[0].rows.slice(0, self._count))
             return
         ranges = list(pairwise([None, *self._boundaries(), None]))
         for done, rows in enumerate(map_ahead(lambda ends: self._merged(*ends), ranges)):
@@ -118,15 +118,13 @@ class BatchSort(BatchWork[pl.DataFrame]):
                 upper_at = count + upper.row - start
             slices.append(batch.rows.slice(start, end - start))
             count += slices[-1].height
-        candidates = pl.concat(slices, rechunk=True)
+        candidates = self._joined(slices)
         order = self._order(candidates)
         first = 0 if lower_at is None else order.index_of(lower_at)
         last = count if upper_at is None else order.index_of(upper_at)
         return candidates[order[first:last]]
 
-
-def _with_texts_in_order(rows: pl.DataFrame) -> pl.DataFrame:
-    """polars reorders only the pointers to long texts. A copy in the new order is written three times as fast."""
-    texts = [values for values in rows if values.dtype == pl.String]
-    long_texts = [values for values in texts if (values.str.len_bytes() > _LONGEST_INLINE).any()]
-    return rows.with_columns(values + "" for values in long_texts)
+    def _joined(self, slices: list[pl.DataFrame]) -> pl.DataFrame:
+        """Joins one slice of each batch, with positions that count in the whole input."""
+        positions = [rows[_POSITION] + batch.rows_before for rows, batch in zip(slices, self._batches, strict=True)]
+        return pl.concat(slices, rechunk=True).with_columns(pl.concat(positions, rechunk=True))
