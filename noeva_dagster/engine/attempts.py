@@ -139,7 +139,7 @@ class RowMakingAttempt(Attempt):
 
 
 def _in_slices(records: pl.DataFrame, batch_size: float) -> Iterable[pl.DataFrame]:
-    count = int(records.estimated_size() / batch_size)
+    count = min(int(records.estimated_size() / batch_size), records.height)
     if count <= 2:
         return [records]
     return records.iter_slices(math.ceil(records.height / count))

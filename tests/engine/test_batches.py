@@ -56,7 +56,7 @@ def both_ways(project, *steps):
         stored = [visible(folder.records(name)).rows() for name in row_steps]
         assert stored == [visible(folder.scan(name).collect()).rows() for name in row_steps]
         ways.append((result.status, reports, delivered, stored, sorted(result.refused().select("id", "record").rows())))
-    assert len(folder.batches("parse")) > 3
+    assert len(folder.streams("parse")) > 5
     assert ways[1] == ways[0]
     assert ways[2] == ways[0]
     return result

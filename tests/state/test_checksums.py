@@ -50,8 +50,8 @@ def folder(tmp_path):
     folder.save_records("a", ROWS)
     folder.save_records("a.dead", ROWS)
     folder.save_records("a.some", ROWS[:1], Selection(pl.Series([0], dtype=pl.UInt32)), ["a"])
-    folder.save_part("a.parts", 0, ROWS)
-    folder.save_parts("a.parts", ROWS.clear(), 1, 3, 24)
+    folder.save_records("a.parts", ROWS, part=0)
+    folder.save_parts("a.parts", ROWS.clear(), [3], 24)
     return folder
 
 
