@@ -32,7 +32,7 @@ def beyond(bench):
 
     print("\nBeyond memory")
     usual = [timed("10 million rows", SAMPLE, statements(ROWS, 1_000)) for _ in range(3)]
-    batched = timed("the same, in batches", limited, statements(ROWS, 1_000))
+    batched = timed("the same, with the limit", limited, statements(ROWS, 1_000))
     require_same_bytes(same_names(usual[0].output, batched.output))
     digests = set()
     for title, source in (("100 million rows in 200 files", _copies(False)), ("in one file", _copies(True))):

@@ -55,7 +55,8 @@ def orders(bench):
     }
     ours, polars = bench.side_by_side("5,000,000 orders in twelve columns", commands)
     require_same_bytes(same_names(ours.output, polars.output, "Region*"))
-    bench.target("the second shape, times its script", ours.seconds / polars.seconds, 1.25)
+    bench.target("the second shape, times its script", ours.seconds / polars.seconds, 1.4)
+    bench.target("the second shape, peak GB", ours.gigabytes, 2.5)
 
 
 def many_files(bench):

@@ -32,9 +32,9 @@ def large(bench):
         (ours.output / f"movimenti-{folder.name.partition('=')[2]}.csv", folder / "data_0.csv")
         for folder in duckdb.output.glob("conto=*")
     )
-    bench.target("10 million rows, times polars", ours.seconds / polars.seconds, 1.1)
+    bench.target("10 million rows, times polars", ours.seconds / polars.seconds, 1.2)
     bench.target("10 million rows, times DuckDB", ours.seconds / duckdb.seconds, 1)
-    bench.target("10 million rows, peak GB", ours.gigabytes, 1.8)
+    bench.target("10 million rows, peak GB", ours.gigabytes, 1.5)
 
 
 def again(bench):
@@ -60,12 +60,12 @@ def again(bench):
     require_same_bytes(same_names(first.output, afresh.output))
     bench.target("nothing changed, times the first run", same / first_time, 0.25)
     bench.target("one more file, times the first run", added / first_time, 0.6)
-    bench.target("the store after the first run, GB", stored, 1)
+    bench.target("the store after the first run, GB", stored, 0.5)
 
 
 def medium(bench):
     ours, polars = _compared(bench, 1_000_000, 1_000, ["polars"])
-    bench.target("1 million rows, times polars", ours.seconds / polars.seconds, 2)
+    bench.target("1 million rows, times polars", ours.seconds / polars.seconds, 2.3)
 
 
 def accounts(bench):

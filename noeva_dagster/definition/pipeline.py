@@ -77,8 +77,8 @@ class Pipeline(Options):
     max_parallel: Positive = 1
     """Independent steps at once. Above 1, each step runs in a process of its own."""
     memory_limit: Size | None = None
-    """Such as `4GB`, and at least `1GB`. Steps then [work in batches](guides/scale.md#beyond-memory), and a sort spills
-    to disk."""
+    """Such as `4GB`, and at least `1GB`. By default, half of the machine's memory. Rows beyond it
+    [wait on disk](guides/scale.md#beyond-memory)."""
     schedule: Scheduled | None = None
     """See below."""
     trigger: Trigger | None = None
