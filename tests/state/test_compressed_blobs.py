@@ -68,7 +68,7 @@ def test_damage_is_named_and_keeping_it_again_mends_it(blobs, at):
 
 def test_a_replay_after_gc_still_has_it(project, monkeypatch):
     monkeypatch.setattr(taking, "_WORTH_COMPRESSING", 1)
-    source = project.write("in/a.csv", "n\n1\nx\n")
+    source = project.write("in/a.csv", "n,m\n1,a\nx,b\n")
     project.run(
         {"action": "read", "from": "in"},
         {"action": "parse", "format": "csv"},
