@@ -77,12 +77,14 @@ def _reported(definition: Path, quiet: bool, start: Callable[[Any, Any, Any], "S
     started_at, name = datetime.now(UTC), None
     with _streams_claimed(quiet) as stdout:
         _tune_process()
+        gc.disable()  # imports make many objects, and next to no garbage
         from noeva_dagster.cli.display import Display
         from noeva_dagster.definition.loading import load_pipeline
         from noeva_dagster.orchestration import launch
         from noeva_dagster.state.summary import Summary
 
         gc.freeze()
+        gc.enable()
         summary: Summary
         display = Display(definition)
         try:
@@ -101,7 +103,7 @@ def _reported(definition: Path, quiet: bool, start: Callable[[Any, Any, Any], "S
 
 def _tune_process() -> None:
     """This process is ours alone, so it may set what a library should not."""
-    gc.set_threshold(200_000)  # imports and records make many objects, and little garbage
+    gc.set_threshold(200_000)  # records make many objects, and little garbage
     if sys.platform == "linux":
         # polars' allocator: reusing freed memory across threads, in huge pages, saves most page faults.
         arenas = max(1, (os.cpu_count() or 1) // 2)

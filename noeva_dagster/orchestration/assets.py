@@ -15,6 +15,7 @@ from noeva_dagster.engine.step import Step
 from noeva_dagster.engine.wrapper import Result
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.connections import connections_open
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
 from noeva_dagster.orchestration.foreign_executor import UnderForeignExecutor
 from noeva_dagster.orchestration.inputs import Source
@@ -96,7 +97,7 @@ def _sharded(pipeline: Pipeline, step: str, keys: Mapping[str, str], options: di
     def shard(context: dg.OpExecutionContext) -> None:
         run = _run_of(context, pipeline)
         assert isinstance(run, PipelineRun)
-        with suppress(NotStarted):
+        with connections_open(context.instance, False), suppress(NotStarted):
             run_shard(run, step, int(context.get_mapping_key() or 0), _services(context, keys))
 
     return lambda earlier: split(after=earlier).map(lambda each: shard(after=each)).collect()
@@ -164,11 +165,12 @@ def _events(
 ) -> Iterator[Any]:
     found = _run_of(context, pipeline)
     try:
-        run, result = (
-            (found, run_step(found, name, services))
-            if isinstance(found, PipelineRun)
-            else found.result_of(name, services)
-        )
+        with connections_open(context.instance, False):
+            run, result = (
+                (found, run_step(found, name, services))
+                if isinstance(found, PipelineRun)
+                else found.result_of(name, services)
+            )
     except NotStarted as error:
         # Returning quietly would let a re-execution from the failure go green without this step.
         raise dg.Failure(str(error), allow_retries=False) from None

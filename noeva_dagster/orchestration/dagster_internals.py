@@ -1,9 +1,12 @@
 """All that is used of Dagster beyond its public API. `tests/test_internals.py` fails when any of it moves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import sqlalchemy as sa
 from dagster._core.definitions.data_version import extract_data_version_from_entry
 from dagster._core.errors import DagsterUnknownStepStateError as DagsterUnknownStepStateError
 from dagster._core.execution.context.data_version_cache import InputAssetVersionInfo
@@ -71,3 +74,51 @@ def storage_tables() -> list[tuple[Callable[[Any], Any], list[Any]]]:
         (lambda each: each.schedule_storage.connect(), [JobTable, InstigatorsTable, JobTickTable]),
         (lambda each: each.event_log_storage.index_connection(), [DynamicPartitionsTable]),
     ]
+
+
+def event_files(instance: dg.DagsterInstance) -> dict[str, Path]:
+    """By run, the SQLite file of its events. Other storages have none."""
+    from dagster._core.storage.event_log import SqliteEventLogStorage
+
+    events = instance.event_log_storage
+    if not isinstance(events, SqliteEventLogStorage):
+        return {}
+    return {run_id: Path(events.path_for_shard(run_id)) for run_id in events.get_all_run_ids()}
+
+
+def connect_to_sqlite_with(
+    instance: dg.DagsterInstance, engine_for: Callable[[str], AbstractContextManager[sa.Engine]]
+) -> None:
+    """Those of its storages that are SQLite files then get their engines from this function, which takes a URL."""
+    from dagster._core.storage.event_log import SqlEventLogStorageMetadata, SqliteEventLogStorage
+    from dagster._core.storage.runs import SqliteRunStorage
+
+    runs: Any = instance.run_storage
+    events: Any = instance.event_log_storage
+
+    @contextmanager
+    def connect_to_runs() -> Iterator[sa.Connection]:
+        with engine_for(runs._conn_string) as engine, engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def connect_to_events(shard: str) -> Iterator[sa.Connection]:
+        with events._db_lock, engine_for(events.conn_string_for_shard(shard)) as engine:
+            if shard not in events._initialized_dbs:
+                prepare(shard, engine)
+            with engine.begin() as connection:
+                yield connection
+
+    def prepare(shard: str, engine: sa.Engine) -> None:
+        if not Path(events.path_for_shard(shard)).exists():
+            # In one transaction, where Dagster would flush the new file for each table and index.
+            with engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                SqlEventLogStorageMetadata.create_all(connection)
+        events._initdb(engine)
+        events._initialized_dbs.add(shard)
+
+    if type(runs) is SqliteRunStorage:
+        vars(runs)["connect"] = connect_to_runs
+    if type(events) is SqliteEventLogStorage:
+        vars(events)["_connect"] = connect_to_events

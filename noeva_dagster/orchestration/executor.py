@@ -12,6 +12,7 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.launcher.launch import Launcher
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.connections import connections_open
 from noeva_dagster.orchestration.dagster_internals import RetryMode
 from noeva_dagster.orchestration.run_status import fail_in_dagster, tag_status
 from noeva_dagster.orchestration.run_tags import request_of
@@ -90,9 +91,12 @@ class _SupervisingExecutor(dg.Executor):
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         keys = execution_plan.step_keys_to_execute
+        instance = plan_context.instance
         with (
-            self._supervisor.supervised(plan_context.dagster_run, keys, plan_context.instance) as runs,
+            connections_open(instance, False),  # for the lock and the hooks
+            self._supervisor.supervised(plan_context.dagster_run, keys, instance) as runs,
             inner_executor(self._context, runs) as inner,
+            connections_open(instance, True),
         ):
             yield from inner.execute(plan_context, execution_plan)
 

@@ -6,7 +6,7 @@ import sqlite3
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -26,6 +26,7 @@ from noeva_dagster.model.errors import NoevaError, describe, nearest
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import visible
 from noeva_dagster.orchestration import names
+from noeva_dagster.orchestration.connections import connections_reused
 from noeva_dagster.orchestration.definitions import build_definitions
 from noeva_dagster.orchestration.executor import Watcher, services_among
 from noeva_dagster.orchestration.run_tags import tags_of
@@ -221,6 +222,7 @@ def _execute(pipeline: Pipeline, request: RunRequest, resources: Mapping[str, An
         with (
             _findable(pipeline, resources, watching, parallel) as job,
             open_instance(home) as instance,
+            nullcontext() if parallel else connections_reused(instance),
             _sigterm_restored(),
         ):
             result = dg.execute_job(job, instance, run_config=config, tags=tags_of(request), asset_selection=chosen)
