@@ -14,6 +14,7 @@ import dagster as dg
 from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.loading import definitions_folder, load_each
 from noeva_dagster.model.errors import describe
+from noeva_dagster.orchestration.dagster_internals import event_files
 from noeva_dagster.orchestration.run_status import close_abandoned
 from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.runs import retention
@@ -79,6 +80,7 @@ def _collect_runs(home: Home, pipeline: str, expired: list[RunFolder], work: _Co
         for path in unused:
             shutil.rmtree(path)
         retention.prune_shares(home, pipeline)
+        _remove_event_files(work, home, pipeline)
 
 
 def _forget(instance: dg.DagsterInstance, home: Home, pipeline: str, run_id: str) -> None:
@@ -89,6 +91,19 @@ def _forget(instance: dg.DagsterInstance, home: Home, pipeline: str, run_id: str
                 instance.delete_dynamic_partition(name, partition)
     if instance.has_run(run_id) and not any((home.store / "runs").glob(f"*/{run_id}")):
         instance.delete_run(run_id)
+
+
+def _remove_event_files(work: _Collection, home: Home, pipeline: str) -> None:
+    """Dagster only empties the file of a run that it deletes. Those of other people's runs are left."""
+    files = event_files(work.instance)
+    for run_id in files.keys() & home.operations.run_ids(pipeline):
+        if work.instance.has_run(run_id):
+            continue
+        file = files[run_id]
+        work.report.size += file.stat().st_size
+        # The file itself goes last, so that the next collection finds what a kill has left.
+        for ending in ("-wal", "-shm", ""):
+            file.with_name(file.name + ending).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from noeva_dagster.model.records import digest
 from noeva_dagster.state import checksums
@@ -19,6 +20,7 @@ from noeva_dagster.state.share_folder import ShareFolder
 from noeva_dagster.state.tables import shares
 
 SNAPSHOT = ".snapshot"  # starts the ending of each stream that a snapshot is made of
+REPEATS = ".repeats"  # the rows for which another one stands, in the whole result
 LASTING = "lasting"  # in the note of a share that no snapshot stands for, and that is therefore never removed
 DEPENDENT = "dependent"  # in the note of a share whose run gave rows that only other arrivals still have
 
@@ -49,6 +51,7 @@ class Shares:
         self._key = {"pipeline": pipeline, "step": step}
         self._path = home.store / "shares" / pipeline / step
         self._passes = passes
+        self.bundles_path = home.store / "bundles" / pipeline / step
 
     def latest(self) -> RunFolder | None:
         folders = list(self.by_arrival().values())
@@ -106,12 +109,13 @@ class Shares:
         operations.delete(shares, shares.c.arrival < first, **self._key)
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival.in_(needless), **self._key)
         kept = {share.run_id: arrival for arrival, share in every.items() if arrival >= first}
+        # A snapshot that a replay has outdated is still on the disk. The last share says what the step last gave.
+        whole = {*snapshots} - needless | {max(every, default=-1)}
         for path in self._path.glob("*"):
             if path.name not in kept:
                 shutil.rmtree(path)
-            elif kept[path.name] in needless:
-                for file in (path / f"{STEP}.parquet", *checksums.stored_files(path, f"{STEP}{SNAPSHOT}*")):
-                    checksums.remove_checked(file)
+            elif kept[path.name] not in whole:
+                _remove_sums(path)
 
     def damaged(self) -> dict[int, str]:
         """By arrival, the run of each share that is damaged or gone, and that its run's folder cannot supply."""
@@ -135,6 +139,14 @@ class Shares:
     def _folder(self, run_id: str) -> RunFolder:
         run = self._home.run_folder(self._key["pipeline"], run_id)
         return ShareFolder(self._path / run_id, run, self._key["step"])
+
+
+def _remove_sums(share: Path) -> None:
+    """Leaves what its own arrival gave, and removes what all the shares up to it added up to."""
+    result = (f"{STEP}.parquet", f"{STEP}.layout", f"{STEP}.[0-9]*")
+    for pattern in (*result, f"{STEP}{REPEATS}.*", f"{STEP}{SNAPSHOT}*"):
+        for file in checksums.stored_files(share, pattern):
+            checksums.remove_checked(file)
 
 
 def latest_shares(operations: Operations, pipeline: str) -> Rows:

@@ -114,3 +114,52 @@ def test_a_run_that_failed_after_delivering_stays_until_it_is_finished(project):
     assert project.run().first_error is None
     project.command(*ALL_BUT_ONE)
     assert (list(project.delivered().values()), len(kept(project, "p"))) == (["id,n\n1,2\n"], 1)
+
+
+def test_dagsters_file_of_a_removed_run_goes_and_that_of_another_job_stays(project, instance):
+    def files():
+        return {path.name.partition(".")[0] for path in project.path.glob(".noeva/dagster/history/runs/*")} - {"index"}
+
+    emptied, _, last = (run(project.sample(a=statement(month)).path) for month in ("january", "february", "march"))
+    instance.delete_run(emptied.run_id)
+    foreign = dg.materialize([dg.asset(name="other")(lambda: None)], instance=instance)
+    project.command(*ALL_BUT_ONE, "--dry-run")
+    assert len(files()) == 4
+
+    project.command(*ALL_BUT_ONE)
+    assert files() == {last.run_id, foreign.run_id}
+    assert instance.all_logs(last.run_id)
+
+
+@pytest.mark.parametrize("remembering", [{"action": "accumulate", "same": ["id"]}, {"action": "merge"}])
+def test_the_copies_that_a_replay_has_outdated_go(project, remembering):
+    def add(name, rows):
+        project.write(f"in/{name}.csv", f"id,n\n{rows}")
+        return project.run()
+
+    def copies():
+        shares = project.path.glob(".noeva/store/shares/p/*/*")
+        sums = ("step.parquet", "step.repeats.parquet", "step.snapshot*")
+        return {share.name for share in shares for pattern in sums if any(share.glob(pattern))}
+
+    project.define(
+        {"action": "read", "from": "in", "only_new": True},
+        {"action": "parse", "format": "csv"},
+        {"action": "validate", "fields": {"id": "text", "n": "integer"}},
+        remembering | ({"missing": "keep"} if remembering["action"] == "merge" else {}),
+        {"action": "serialize", "format": "csv", "columns": ["id", "n"], "file_name": "all.csv"},
+        {"action": "write", "to": "out"},
+    )
+    add("a", "1,1\n2,two\n3,three\n")
+    outdated = {add(name, f"1,1\n{number},{number}\n").run_id for number, name in enumerate("bcd", 4)}
+    project.fix(project.letters()[0], n="2")
+    project.replay()
+    assert len(outdated & copies()) >= 2
+
+    project.command(*ALL_BUT_ONE)
+    assert not outdated & copies()
+    assert "damaged" not in project.command("status").stdout
+    project.fix(project.letters()[0], n="3")
+    assert project.replay().status == "success"
+    assert add("e", "7,7\n").status == "success"
+    assert sorted(project.delivered()["all.csv"].split()[1:]) == [f"{n},{n}" for n in range(1, 8)]
