@@ -3,6 +3,7 @@
 import shutil
 import uuid
 from pathlib import Path
+from typing import Any
 
 from noeva_dagster.state import checksums
 from noeva_dagster.state.run_folder import RunFolder
@@ -20,6 +21,13 @@ class ShareFolder(RunFolder):
         super().__init__(path)
         self._run = run
         self._key = key
+        self._notes: dict[str, dict[str, Any]] = {}
+
+    def note(self, step: str) -> dict[str, Any]:
+        """It is read once, since a share never changes."""
+        if step not in self._notes:
+            self._notes[step] = super().note(step)
+        return self._notes[step]
 
     def is_intact(self, step: str) -> bool:
         try:

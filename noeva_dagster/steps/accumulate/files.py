@@ -1,7 +1,9 @@
 """Which rows each file has in a book. They are stored once, in the share of the arrival that brought them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -14,7 +16,6 @@ from noeva_dagster.state.succession import Arrived, replaced_files
 
 ROWS, NEW = ".rows", ".new"  # the files' rows, and those that were new to the book
 ASKED = ".asked"  # the rows that questions were about
-REPEATS = ".repeats"  # the rows for which another one stands
 
 Narrowing = Callable[[pl.LazyFrame], pl.LazyFrame]  # leaves out stored rows that cannot be among those wanted
 
@@ -30,7 +31,7 @@ class Listed(NamedTuple):
 
 class File(NamedTuple):
     fingerprint: str
-    share: RunFolder | None  # none for the run that is going
+    share: RunFolder | None  # or its copy in a bundle; none for the run that is going
     arrival: int  # the first that brought it
     is_whole: bool
 
@@ -92,13 +93,12 @@ def stored_rows(
         for share in shares_of(files)
         if share.has_records(STEP + ROWS)
     ]
-    places, found = {origin: place for place, origin in enumerate(files)}, []
+    places: dict[Path | None, dict[str, int]] = defaultdict(dict)  # by share, then by origin
+    for number, (origin, file) in enumerate(files.items()):
+        places[file.share.path if file.share else None][origin] = number
+    found = []
     for share, rows in (*parts, (None, own)):
-        wanted = {
-            origin: places[origin]
-            for origin, file in files.items()
-            if (file.share and file.share.path) == (share and share.path)
-        }
+        wanted = places[share.path if share else None]
         place = file_origins(rows).cast(pl.String).replace_strict(wanted, default=None, return_dtype=pl.UInt32)
         found.append(rows.with_columns(_place=place).drop_nulls("_place"))
     # Today's fields come first, in today's order.

@@ -27,13 +27,15 @@ class Comparison:
 
 
 def given_by(share: RunFolder, same: Sequence[str], like: pl.DataFrame | None) -> pl.DataFrame:
-    """The rows that were new in that run, with their identity. With `like`, at least those that are the same."""
+    """The rows that were new in that run, with their identity. With `like`, at least those that are the same.
+
+    `share` may also be a part of a bundle, which has those of several runs.
+    """
     given = candidates(share.scan(STEP + NEW), like)
     if ORIGIN not in given.columns or not set(same) <= set(given.columns):
         given = _completed(given, candidates(share.scan(STEP + ROWS), like))
-    return pick(with_fields(given, same), dict.fromkeys([*same, *IDENTITY])).with_columns(
-        pl.lit(share.run_id).alias(RUN)
-    )
+    runs = given[RUN] if RUN in given.columns else pl.lit(share.run_id).alias(RUN)
+    return pick(with_fields(given, same), dict.fromkeys([*same, *IDENTITY])).with_columns(runs)
 
 
 def _completed(given: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:

@@ -38,17 +38,17 @@ from noeva_dagster.model.refusals import fault
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.state.shares import DEPENDENT, LASTING, STEP, Shares
+from noeva_dagster.state.shares import DEPENDENT, LASTING, REPEATS, STEP, Shares
 from noeva_dagster.steps.accumulate import conflicts, given, inherited, tracing
 from noeva_dagster.steps.accumulate.balances import Balances
 from noeva_dagster.steps.accumulate.booking import Booking
+from noeva_dagster.steps.accumulate.bundles import Bundles, each_once
 from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, with_fields
 from noeva_dagster.steps.accumulate.exports import wording_fields
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import (
     ASKED,
     NEW,
-    REPEATS,
     ROWS,
     Listed,
     Listing,
@@ -104,14 +104,15 @@ class Accumulate(Remembering, Asking):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run = context.run
         shares = self._usable_shares(run)
-        others = {arrival: share for arrival, share in shares.items() if arrival != run.arrival}
         inputs = alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
         arrived = pl.concat(inputs, how="diagonal").drop(KEY, strict=False)
         arrived = require_fields(arrived, self.same or (), "same")
         fields = self._fields(arrived, shares.values(), context)
         own, refused, pending = _booked(arrived, fields)
 
-        listings = [Listing(arrival, share, listed_in(share)) for arrival, share in others.items()]
+        others = Bundles(run.shares_of(self.name).bundles_path, shares, fields.same).updated_folders(run.arrival)
+        others.pop(run.arrival, None)
+        listings = [Listing(arrival, folder, listed_in(shares[arrival])) for arrival, folder in others.items()]
         listing = self._listing(own, listings, context)
         listings = sorted([*listings, listing], key=lambda each: each.arrival)
         files = stored_files(listings)
@@ -127,7 +128,7 @@ class Accumulate(Remembering, Asking):
             withdrawn = booking.keyed(replaced)
             booking.load_near(withdrawn, balances.narrow_gaps if balances else ())
             rows = given.with_replaced(booking.rows, withdrawn, booking.compared)
-        comparison = given.compared_with_given(rows, others.values(), fields.same, booking.like)
+        comparison = given.compared_with_given(rows, each_once(others), fields.same, booking.like)
         new, questions, asked = comparison.new, [booking.inquiry.refused()], [booking.asked_rows()]
         if not self.gives_all:
             new, question_records = given.without_replacements(comparison, context)
@@ -314,10 +315,8 @@ class Accumulate(Remembering, Asking):
         if as_repeat.height and record.get(KEY) is None:
             file, row = as_repeat[tracing.ENTRY_FILE][-1], as_repeat[tracing.ENTRY_ROW][-1]
         if self.same:
-            stored = [
-                *(share.scan(STEP + ROWS) for share in shares.by_arrival().values()),
-                folder.scan(self.name + ROWS),
-            ]
+            holders = each_once(Bundles(shares.bundles_path, shares.by_arrival(), self.same).folders())
+            stored = [*(each.scan(STEP + ROWS) for each in holders), folder.scan(self.name + ROWS)]
             places += [tracing.same_as(record, rows, self.same).select(PLACE) for rows in stored]
         if (file, row) != (record[FILE], record[ROW]):
             places.insert(0, pl.DataFrame([{FILE: file, ROW: row}], IDENTITY))
