@@ -35,15 +35,15 @@ def statements(file: Path, ids: tuple[str, ...]) -> None:
         console.print("No statement has been proved yet.")
         return
 
-    table = terminal.table(_COLUMNS, ["opening", "closing"])
+    rows = []
     for account in listed.accounts:
         name = " ".join(filter(None, [account.name or "The account", account.currency]))
         console.print(terminal.plain(f"{name} {listed.verdict(account)}"))
         for line in listed.lines(account):
             cells = (account.name, account.currency, *_cells(line, listed))
-            table.add_row(*(terminal.plain(cell, _STYLES.get(line.state, "yellow")) for cell in cells))
+            rows.append([terminal.plain(cell, _STYLES.get(line.state, "yellow")) for cell in cells])
     console.print()
-    console.print(table)
+    terminal.print_long_table(console, _COLUMNS, rows, ["opening", "closing"])
 
 
 def _cells(line: "Line", listed: "StatementList") -> tuple[str | None, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import islice
 
 import polars as pl
@@ -26,6 +26,7 @@ from noeva_dagster.model.records import (
     DROPPED_STREAM,
     FILE,
     HELD_STREAM,
+    HIDDEN,
     KEY,
     LINE,
     ORIGIN,
@@ -36,7 +37,6 @@ from noeva_dagster.model.records import (
     Kind,
     Record,
     column,
-    fields_of,
     same_record,
     step_of,
 )
@@ -78,7 +78,19 @@ class _CachingRunFolder(RunFolder):
 
     def __init__(self, folder: RunFolder) -> None:
         super().__init__(folder.path)
-        self.scan = cache(super().scan)  # type: ignore[method-assign]
+        # Not `functools.cache`, whose cycle would keep each run's records in memory after its turn.
+        self._scans: dict[str, pl.LazyFrame] = {}
+        self._records: dict[str, pl.DataFrame] = {}
+
+    def scan(self, stream: str) -> pl.LazyFrame:
+        if stream not in self._scans:
+            self._scans[stream] = super().scan(stream)
+        return self._scans[stream]
+
+    def records(self, stream: str) -> pl.DataFrame:
+        if stream not in self._records:
+            self._records[stream] = super().records(stream)
+        return self._records[stream]
 
 
 class Tracer:
@@ -141,7 +153,7 @@ class Tracer:
             for stream in (step, step + DROPPED_STREAM) if is_source or self._graph.kind(step) is Kind.ROWS else ():
                 if step in self._streams and self._folder.has_records(stream):
                     schema = (records := self._folder.scan(stream)).collect_schema()
-                    names = [FILE] if BLOB in schema else [*fields_of(schema.to_frame()), *{TEXT} & {*schema}]
+                    names = [FILE] if BLOB in schema else [*_fields_in(schema), *{TEXT} & {*schema}]
                     texts = (plain_text(column(name), schema[name]) for name in names)
                     found = records.filter(pl.any_horizontal(False, *(each.str.contains(pattern) for each in texts)))
                     yield from found.head(_MOST_MATCHES).collect().iter_rows(named=True)
@@ -153,11 +165,13 @@ class Tracer:
             for stream in (step, step + DROPPED_STREAM):
                 if self._folder.has_records(stream) and self._graph.kind(step).is_records:
                     schema = (records := self._folder.scan(stream)).collect_schema()
-                    self.known_fields.update(fields_of(schema.to_frame()))
+                    self.known_fields.update(_fields_in(schema))
                     if where.keys() <= schema.keys():
                         texts = {name: plain_text(column(name), schema[name]).str.strip_chars() for name in where}
                         found = records.filter(texts[name] == value for name, value in where.items())
                         yield from found.head(_MOST_MATCHES).collect().iter_rows(named=True)
+            if not self._folder.has_records(step + DEAD_STREAM):
+                continue
             for letter in self._letters.filter(step=step).iter_rows(named=True):
                 self.known_fields.update(
                     record := read_json(letter["record"]) | {name: letter[name] for name in (*PLACE, ORIGIN, KEY)}
@@ -300,6 +314,10 @@ def search(pipeline: Pipeline, text: str) -> Iterator[tuple[Tracer, Record]]:
             if _identity(record) not in met:
                 met.add(_identity(record))
                 yield tracer, record
+
+
+def _fields_in(schema: pl.Schema) -> list[str]:
+    return [name for name in schema if name not in HIDDEN]
 
 
 def _identity(record: Record) -> tuple[str, str | int | None]:

@@ -1,6 +1,8 @@
+import gc
 import json
 import shutil
 
+from noeva_dagster.triage import trace
 from tests.support import HEADER, ROOT, program
 
 
@@ -59,3 +61,15 @@ def test_an_unknown_field_is_named_and_an_unknown_value_finds_nothing(project):
     project.sample().run()
     assert "did you mean `conto`" in project.command("trace", ".", "--where", "konto=1").stderr
     assert stops(project, "conto=none") == []
+
+
+def test_a_trace_lets_go_of_each_run_before_the_next(project):
+    for _ in range(3):
+        project.sample().run()
+    gc.collect()
+    gc.disable()
+    try:
+        assert stops(project, "conto=none") == []
+        assert [each for each in gc.get_objects() if type(each) is trace._CachingRunFolder] == []
+    finally:
+        gc.enable()
