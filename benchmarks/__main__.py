@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.age import age
 from benchmarks.banks import bank_formats, book, one_day, proof
 from benchmarks.beyond import beyond
 from benchmarks.console import console, triage
@@ -23,7 +24,7 @@ from benchmarks.statements import accounts, again, large, medium, startup
 from benchmarks.tasks import tasks
 
 SIZES = startup, medium, accounts, large, again, orders, many_files, wide, workbook, beyond
-STATEMENTS = exports, layouts, bank_formats, proof, book, one_day, replay, history
+STATEMENTS = exports, layouts, bank_formats, proof, book, one_day, replay, history, age
 PROGRAMS = programs, shards, tasks, services, load, mailbox
 FEEDS = feeds, shaping, sources, console, triage
 ALL = {each.__name__: each for each in (*SIZES, *STATEMENTS, *PROGRAMS, *FEEDS)}

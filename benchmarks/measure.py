@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / ".bench"
 NOEVA = Path(sys.executable).with_name("noeva")
 SAMPLE = ROOT / "assets/movimenti_per_conto/pipeline.yaml"
+MONTH_END = ROOT / "assets/month_end/pipeline.yaml"
 ROUNDS = 3
 
 
@@ -43,8 +44,8 @@ class Bench:
         output = after.output if after else Path(tempfile.mkdtemp(dir=self.scratch)) / "out"
         if not after:
             shutil.rmtree(self.scratch / "home/store/files", ignore_errors=True)
-        os.sync()
         arguments = [str(part) for part in command(output)]
+        os.sync()
         started = time.perf_counter()
         process = subprocess.Popen(arguments, env=self.environment, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)

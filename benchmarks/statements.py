@@ -6,7 +6,17 @@ import statistics
 import subprocess
 import sys
 
-from benchmarks.measure import NOEVA, ROOT, ROUNDS, SAMPLE, made_once, noeva_run, require_same_bytes, same_names
+from benchmarks.measure import (
+    MONTH_END,
+    NOEVA,
+    ROOT,
+    ROUNDS,
+    SAMPLE,
+    made_once,
+    noeva_run,
+    require_same_bytes,
+    same_names,
+)
 
 
 def statements(rows, accounts):
@@ -74,13 +84,21 @@ def accounts(bench):
 
 
 def startup(bench):
-    imports, sample, usage = bench.side_by_side(
+    def month_end(out):
+        """Its first run in a home that has had another pipeline's, since a second one would find no new file."""
+        project = shutil.copytree(MONTH_END.parent, out.with_name("month_end"), ignore=shutil.ignore_patterns("out"))
+        home = shutil.copytree(bench.environment["NOEVA_HOME"], out.with_name("home"))
+        return ["env", f"NOEVA_HOME={home}", *noeva_run(project / MONTH_END.name)]
+
+    imports, sample, whole_flow, usage = bench.side_by_side(
         "Start-up",
         {
             "import dagster, polars": lambda _: [sys.executable, "-c", "import dagster, polars"],
             "the sample": lambda out: noeva_run(SAMPLE, output=out),
+            "month_end": month_end,
             "noeva --help": lambda _: [NOEVA, "--help"],
         },
     )
     bench.target("the sample, times the import", sample.seconds / imports.seconds, 4)
+    bench.target("month_end, times the import", whole_flow.seconds / imports.seconds, 2.5)
     bench.target("--help, times the import", usage.seconds / imports.seconds, 1 / 3)
