@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Annotated, Any, ClassVar, Self
 
 import polars as pl
@@ -86,11 +87,8 @@ class Options(BaseModel):
 
     def as_written(self) -> dict[str, Any]:
         """The options as plain data, without those that are only shown or have their default."""
-        names = [
-            name
-            for name, field in type(self).model_fields.items()
-            if name not in self.prose and getattr(self, name) != field.get_default(call_default_factory=True)
-        ]
+        defaults = _defaults(type(self))
+        names = [name for name in defaults if name not in self.prose and getattr(self, name) != defaults[name]]
         return {self.yaml_key(name): _plain(getattr(self, name)) for name in names}
 
     @classmethod
@@ -139,6 +137,12 @@ def name_of(code: Any) -> str:
         return code
     named = code if hasattr(code, "__qualname__") else type(code)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+@cache
+def _defaults(model: type[BaseModel]) -> Mapping[str, Any]:
+    """Worked out once, since pydantic inspects a default's factory at each call."""
+    return {name: field.get_default(call_default_factory=True) for name, field in model.model_fields.items()}
 
 
 def _plain(value: Any) -> Any:
