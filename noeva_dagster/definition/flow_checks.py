@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from noeva_dagster.definition.graph import Graph
-from noeva_dagster.engine.context import OnError
+from noeva_dagster.engine.position import OnError
 from noeva_dagster.engine.protocols import Asking, Delivery, MakesFiles, takes_only_new
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import OptionError, nearest

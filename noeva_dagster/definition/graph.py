@@ -91,7 +91,7 @@ class Graph:
                 found |= dict.fromkeys(self.inputs(earlier))
         return list(found)
 
-    def is_after_merge(self, name: str) -> bool:
+    def is_cumulative(self, name: str) -> bool:
         return any(gives_all(self.steps[earlier]) for earlier in self.lineage(name))
 
     def may_refuse(self, name: str) -> bool:
@@ -106,14 +106,14 @@ class Graph:
         step = self.steps[name]
         return (
             self.may_refuse(name)
-            or (isinstance(step, StartsRecords) and self.is_after_merge(name))  # such as totals that lack records
+            or (isinstance(step, StartsRecords) and self.is_cumulative(name))  # such as totals that lack records
             or step.continue_on_error is not False
             or (isinstance(step, Task) and step.tolerates_endings)
         )
 
     def shows_state(self, name: str) -> bool:
         """Whether it works on what a step remembers, and adds nothing to what any step remembers."""
-        return self.is_after_merge(name) and not any(
+        return self.is_cumulative(name) and not any(
             isinstance(self.steps[each], Remembering) for each in (name, *self.downstream(name))
         )
 
@@ -184,13 +184,13 @@ class Graph:
         if step.takes is Kind.NOTHING:
             return []
         if step.takes is Kind.RESPONSE:
-            responses = self._nearest_givers(step.name, lambda kind: kind is Kind.RESPONSE)
+            responses = self._nearest_producers(step.name, lambda kind: kind is Kind.RESPONSE)
             if len(responses) != 1:
                 raise self.mistake(step.name, f"`{step.action}` must follow one `request`", "depends")
             return responses
         streams = [
             stream + FILES_STREAM if step.takes is not Kind.ROWS and self._gives_both(stream) else stream
-            for stream in self._nearest_givers(step.name, lambda kind: kind.is_records)
+            for stream in self._nearest_producers(step.name, lambda kind: kind.is_records)
         ]
         if not streams:
             message = f"`{step.action}` takes {step.takes}, and follows no step that gives any"
@@ -206,12 +206,12 @@ class Graph:
     def _gives_both(self, stream: str) -> bool:
         return stream in self.steps and self.steps[stream].gives is Kind.BOTH
 
-    def _nearest_givers(self, name: str, wanted: Callable[[Kind], bool]) -> list[str]:
+    def _nearest_producers(self, name: str, wanted: Callable[[Kind], bool]) -> list[str]:
         """A step that follows only tasks reads the records that came before them."""
-        givers = [stream for stream in self._depends[name] if wanted(self.kind(stream))]
+        producers = [stream for stream in self._depends[name] if wanted(self.kind(stream))]
         followed = map(step_of, self._depends[name])  # not a table that it consults, whose records are not its input
-        further = (stream for earlier in followed for stream in self._nearest_givers(earlier, wanted))
-        return givers or list(dict.fromkeys(further))
+        further = (stream for earlier in followed for stream in self._nearest_producers(earlier, wanted))
+        return producers or list(dict.fromkeys(further))
 
 
 def _refuse_repeated_names(steps: Sequence[Step]) -> None:

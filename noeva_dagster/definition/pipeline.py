@@ -23,8 +23,8 @@ from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, YIELDING_VARIABLES, Handlers, Hooks
 from noeva_dagster.definition.params import Param, Params, Profile, with_given
 from noeva_dagster.definition.service import Scheduled, Trigger
-from noeva_dagster.engine.context import OnError
 from noeva_dagster.engine.memory import LEAST_LIMIT
+from noeva_dagster.engine.position import OnError
 from noeva_dagster.engine.programs import Environment
 from noeva_dagster.engine.protocols import keeps_state
 from noeva_dagster.engine.step import Step

@@ -103,7 +103,7 @@ class RowMakingAttempt(Attempt):
     """The attempt of a step that makes rows from files. For later steps, it notes where each correction's row is."""
 
     def __init__(self, step: Step, context: StepContext, claimed: Collection[int], files: pl.DataFrame) -> None:
-        from_outside = step.file_fields(context.run.code_folder) if isinstance(step, Parser) else ()
+        from_outside = step.file_fields(context.run.paths.code) if isinstance(step, Parser) else ()
         self._file_fields = sorted({*from_outside, *own_fields(files)})
         self._parts = [part_of(step)]
         if isinstance(step, Parser) and step.types_rows:

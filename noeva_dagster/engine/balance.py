@@ -157,7 +157,9 @@ class Balance:
         if (writer := self._writers.pop(DEAD_STREAM)).height:
             report.reasons, report.dead_letters = self._refusals.commonest_reasons(), writer.height
             writer.close()
-        DeadLetters(run.home, run.pipeline).register(run.folder.run_id, report.name, run.arrival, run.corrections_seen)
+        DeadLetters(run.home, run.pipeline).register(
+            run.folder.run_id, report.name, run.arrival, run.decisions.last_entry
+        )
 
     def _check_balance(self) -> None:
         report, refused = self._context.report, self._refusals.count

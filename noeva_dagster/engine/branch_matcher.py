@@ -99,7 +99,7 @@ class BranchMatcher:
     @cached_property
     def _refused(self) -> dict[int, list[str]]:
         run = self._context.run
-        return refused_records(run.home.operations, run.pipeline, run.corrections_seen)
+        return refused_records(run.home.operations, run.pipeline, run.decisions.last_entry)
 
     @cached_property
     def _file_fields(self) -> set[str]:

@@ -15,9 +15,9 @@ from noeva_dagster.model.records import (
     TEXT,
     Record,
     column,
+    file_id_of,
     file_origin,
     member_of,
-    slot_of,
 )
 from noeva_dagster.state.contents import values_of
 from noeva_dagster.state.corrections import Content, Correction
@@ -32,10 +32,10 @@ class CorrectionLocator:
     def __init__(self, context: StepContext, part: str, file_fields: Collection[str]) -> None:
         """`file_fields` say something of the file, such as its date, and a new version of it may change them."""
         self._context, self._file_fields = context, file_fields
-        self._by_slot: dict[str, list[Correction]] = defaultdict(list)
-        for each in context.run.corrections():
+        self._by_file_id: dict[str, list[Correction]] = defaultdict(list)
+        for each in context.run.decisions.corrections():
             if each.said:
-                self._by_slot[slot_of(each.origin)].append(each)
+                self._by_file_id[file_id_of(each.origin)].append(each)
         self._part = part
         self._sought: dict[str, list[tuple[Correction, Content]]] = {}
         self._twins: Counter[tuple[str, str | None, _Said]] = Counter()
@@ -43,7 +43,7 @@ class CorrectionLocator:
 
     def look_in(self, rows: pl.DataFrame) -> list[tuple[int, str, int]]:
         """Each correction's number, with the origin and row of its record."""
-        if not self._by_slot or rows.is_empty():
+        if not self._by_file_id or rows.is_empty():
             return []
         start = len(self.found)
         files = rows.select(ORIGIN, FILE).filter(pl.col(ORIGIN).is_first_distinct()).iter_rows()
@@ -54,7 +54,7 @@ class CorrectionLocator:
         return self.found[start:]
 
     def _sought_in(self, origin: str, name: str) -> list[tuple[Correction, Content]]:
-        if origin not in self._sought and (corrections := self._by_slot.get(slot_of(origin))):
+        if origin not in self._sought and (corrections := self._by_file_id.get(file_id_of(origin))):
             source = self._context.source_files.get(file_origin(origin))
             reaches = self._context.run.arrival, source.since if source and source.replaces else None
             is_its_own: dict[tuple[str, int, str | None], bool] = {}

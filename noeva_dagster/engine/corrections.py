@@ -50,7 +50,7 @@ class Corrections:
     ) -> None:
         """`claimed` are waiting fixes whose records an earlier attempt refused. A parser has a `locator`."""
         self._context, self._report, self._locator = context, context.report, locator
-        names = {context.report.name, *context.position.former_names}
+        names = {context.report.name, *context.position.names.former}
         self._corrections = {
             each.first: each
             for each in corrections_of(context)
@@ -208,9 +208,9 @@ class Corrections:
 
 def corrections_of(context: StepContext) -> list[Correction]:
     """Lists the fixes and discards that are this step's, or whose own step is gone."""
-    names = {context.report.name, *context.position.former_names}
-    others = context.position.other_steps
-    in_force = [each for each in context.run.corrections() if each.state in (FIXED, DISCARDED)]
+    names = {context.report.name, *context.position.names.former}
+    others = context.position.names.of_others
+    in_force = [each for each in context.run.decisions.corrections() if each.state in (FIXED, DISCARDED)]
     return [each for each in in_force if each.step in names or each.step not in others]
 
 

@@ -9,8 +9,10 @@ from typing import Self
 import polars as pl
 
 from noeva_dagster.engine.attempts import BatchAttempt, new_attempt
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.corrections import corrections_of
+from noeva_dagster.engine.position import StepPosition
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import STEP_FAILURES, Step
 from noeva_dagster.state.summary import StepReport
 

@@ -5,7 +5,8 @@ Any later file may settle one, so every run asks those that are still open, and 
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.questions import Question
 from noeva_dagster.model.records import FAULT, FILE, KEY, LINE, ORIGIN, ROW, Record, digest, origin_of
 from noeva_dagster.model.refusals import FAULT_TYPE
@@ -48,7 +49,7 @@ class Inquiry:
 
     def refused(self) -> pl.DataFrame:
         """A record for each open question. A replay asks only at its end, when all its arrivals are up to date."""
-        waiting = [] if self._context.run.is_part else list(self._open.values())
+        waiting = [] if self._context.run.rerun.is_pass else list(self._open.values())
         positions = pl.Series([position for _, position in waiting], dtype=pl.UInt32)
         return self._rows[positions].with_columns(
             pl.Series(ORIGIN, [self._origin] * len(waiting), pl.Categorical),
@@ -58,7 +59,7 @@ class Inquiry:
 
 
 def close_earlier_inquiries(run: RunContext, operations: Operations, step: str) -> None:
-    if run.is_part:
+    if run.rerun.is_pass:
         return
     origin = inquiry_origin(run.key_of(step))
     batches = operations.find(dead_letter_batches, pipeline=run.pipeline, origin=origin, state="open")

@@ -145,7 +145,7 @@ class DeliveryMark:
 
     def __init__(self, context: StepContext) -> None:
         self._run = context.run
-        self._steps = context.position.sound_sources()
+        self._steps = context.position.sourcing.sound_steps()
         self._marked: list[str] = []
 
     def set(self) -> None:

@@ -46,7 +46,7 @@ class Bundle(Options):
     @contextmanager
     def laid_out(self, folder: Path, context: StepContext) -> Iterator[None]:
         target = folder / Path(self.to).expanduser()
-        files = attachment(self.from_, context.run.code_folder)
+        files = attachment(self.from_, context.run.paths.code)
         with context.run.home.lock(f".bundle-{digest(str(target))}"):
             if (target / _MARK).exists():  # left by a machine that lost power
                 remove_folder(str(target))

@@ -7,8 +7,10 @@ from typing import ClassVar
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.onward import Keeping, RowHashes
+from noeva_dagster.engine.position import StepPosition
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome, Retry, Step
 from noeva_dagster.locations.registry import address
 from noeva_dagster.model.records import Record

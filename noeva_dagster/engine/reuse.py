@@ -33,12 +33,12 @@ class Reuse:
         if isinstance(step, Pure) and is_pure(step) and None not in (tokens := list(self._tokens())):
             self._note = self._described(step, tokens)
         with suppress(NoevaError):
-            if self._note and (earlier := self._run.reusable) and earlier.is_ok(step.name):
+            if self._note and (earlier := self._run.rerun.reusable) and earlier.is_ok(step.name):
                 self._earlier = earlier.note(step.name + _NOTE)
 
     def whole(self) -> tuple[pl.DataFrame, int] | None:
         """Once the step's records and report are in this run: its first records, and how many it gave."""
-        name, run, earlier = self._step.name, self._run, self._run.reusable
+        name, run, earlier = self._step.name, self._run, self._run.rerun.reusable
         if not (earlier and self._is_same("options", "input") and self._is_intact()):
             return None
         report = earlier.report(name)
@@ -46,7 +46,7 @@ class Reuse:
         run.folder.link_step(name, earlier)
         for key, value in report.model_copy(update={"reused": True, "status": "running"}):
             setattr(self._context.report, key, value)
-        DeadLetters(run.home, run.pipeline).register(run.folder.run_id, name, run.arrival, run.corrections_seen)
+        DeadLetters(run.home, run.pipeline).register(run.folder.run_id, name, run.arrival, run.decisions.last_entry)
         run.streams.skip(self._context.position.lineages)
         return earlier.records(name + _PREVIEW), self._earlier["count"]
 
@@ -63,7 +63,7 @@ class Reuse:
 
     def _is_intact(self) -> bool:
         """A result that is damaged is worked out again."""
-        earlier, name = self._run.reusable, self._step.name
+        earlier, name = self._run.rerun.reusable, self._step.name
         assert earlier
         if not earlier.is_intact(name) or not all(map(earlier.has_records, self._earlier["streams"])):
             return False
@@ -86,16 +86,16 @@ class Reuse:
     def _described(self, step: Pure, tokens: list[str | None]) -> dict[str, Any]:
         context, run, position = self._context, self._run, self._context.position
         values = {name: run.values[name] if name in step.placeholders() else None for name in sorted(run.values)}
-        options = [*step.settings(run.code_folder), values, _code_version(), run.memory.limit, run.secrets.version]
+        options = [*step.settings(run.paths.code), values, _code_version(), run.memory.limit, run.secrets.version]
         options += [context.key, position.on_error, position.table_mark, list(position.lineages)]
         upstream = [
             *position.upstream,
             *(each for name, its in position.consulted.items() for each in (*its.upstream, name)),
         ]
-        given = [tokens, context.input_is_whole, context.refused_in(upstream), run.arrival * position.only_new]
-        if corrections := [(each.last, each.step, each.arrival <= run.arrival) for each in run.corrections()]:
+        given = [tokens, context.input_is_whole, context.refused_in(upstream), run.arrival * position.sourcing.only_new]
+        if corrections := [(each.last, each.step, each.arrival <= run.arrival) for each in run.decisions.corrections()]:
             replacing = sorted({(file.step, file.replaces) for file in context.source_files.values()})
-            given += [str(corrections), replacing, sorted(position.other_steps), sorted(position.former_names)]
+            given += [str(corrections), replacing, sorted(position.names.of_others), sorted(position.names.former)]
         return {"options": digest(json_text(options)), "input": digest(json_text(given))}
 
 

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.corrections import Corrections
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Sharded
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Step
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.run_folder import RunFolder

@@ -11,8 +11,9 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 import polars as pl
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.engine.context import OnError, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.identity_check import require_same_records
+from noeva_dagster.engine.position import OnError
 from noeva_dagster.model.errors import OptionError, StepError, TransientError, describe
 from noeva_dagster.model.options import Duration, Name, Names, Options, Positive, seconds
 from noeva_dagster.model.records import Kind

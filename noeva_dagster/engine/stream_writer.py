@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.streams import Follower
 from noeva_dagster.model.errors import StepError, describe
 from noeva_dagster.model.records import Shape, common_schema, shape_of

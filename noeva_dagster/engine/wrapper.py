@@ -8,11 +8,13 @@ import polars as pl
 
 from noeva_dagster.engine.attempts import Attempt, BatchAttempt, new_attempt
 from noeva_dagster.engine.balance import Balance
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.head_start import HeadStart
 from noeva_dagster.engine.inputs import on_branches
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Remembering, retrying
 from noeva_dagster.engine.reuse import Reuse
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import STEP_FAILURES, Step, with_retries
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.records import step_of

@@ -94,7 +94,7 @@ def origin_of(step: str, name: str, sha256: str) -> str:
     return f"{digest(step, name)}-{sha256[:12]}"
 
 
-def slot_of(origin: str) -> str:
+def file_id_of(origin: str) -> str:
     return origin.partition("-")[0]
 
 

@@ -132,7 +132,7 @@ def run(
             "steps": steps if was.replays is None else [name for name in steps if name in was.steps],
             "caller": was.caller,
             "resumes": earlier.folder.run_id,
-            "replays": None if was.replays is None else earlier.inputs["records_from"],
+            "replays": None if was.replays is None else earlier.stored["records_from"],
         }
     asked |= {"params": given, "strict": strict, "allow_shrink": allow_shrink, "force": force, "no_cache": no_cache}
     return _start(pipeline, RunRequest(run_id="", is_dry=dry_run, wants_diff=diff, **asked), resources, watcher)

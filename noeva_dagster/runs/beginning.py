@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from noeva_dagster.definition.loading import require_no_seal
 from noeva_dagster.definition.lock import Lock
 from noeva_dagster.definition.plan import fingerprint
-from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Preflight
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.runs.dues import once_only_sources
 from noeva_dagster.runs.earlier_run import EarlierRun
@@ -25,10 +25,10 @@ def begin(run: PipelineRun) -> Iterable[EarlierRun]:
     operations = run.home.operations
     keys = run.pipeline.step_keys(run.home)
     run.start_now()
-    run.basis.arrival = operations.last_number(executions) + 1
-    run.basis.keys = keys.by_name
-    run.basis.corrections_seen = last_entry(operations, run.pipeline.name)
-    run.basis.reuses = _to_reuse(run)
+    run.inputs.arrival = operations.last_number(executions) + 1
+    run.inputs.keys = keys.by_name
+    run.inputs.corrections_seen = last_entry(operations, run.pipeline.name)
+    run.inputs.reuses = _to_reuse(run)
     earlier: EarlierRun | None = None
     passes: Iterable[EarlierRun] = ()
     try:
@@ -45,8 +45,8 @@ def begin(run: PipelineRun) -> Iterable[EarlierRun]:
 
 def begin_pass(own: PipelineRun, whole: PipelineRun, earlier: EarlierRun) -> None:
     """The run that it belongs to has made all the checks, and runs the hooks."""
-    own.basis = whole.basis.model_copy(update={"passes": list(whole.basis.passes), "reuses": _to_reuse(own)})
-    own.basis.leaves_later = whole.basis.leaves_later or whole.request.replays is None
+    own.inputs = whole.inputs.model_copy(update={"passes": list(whole.inputs.passes), "reuses": _to_reuse(own)})
+    own.inputs.leaves_later = whole.inputs.leaves_later or whole.request.replays is None
     own.corrections = whole.corrections
     _take_input_of(own, earlier)
     _enter(own)
@@ -66,8 +66,8 @@ def _enter(run: PipelineRun) -> None:
         "status": "running",
         "started_at": run.started_at,
         "number": operations.last_number(executions) + 1,
-        "arrival": run.basis.arrival,
-        "corrections_seen": run.basis.corrections_seen,
+        "arrival": run.inputs.arrival,
+        "corrections_seen": run.inputs.corrections_seen,
         "plan": inputs["plan"],
         "placeholders": fingerprint(used),
     }
@@ -97,21 +97,21 @@ def _what_to_go_on_from(run: PipelineRun) -> tuple[EarlierRun | None, Iterable[E
     earlier = EarlierRun.of(pipeline, request)
     if earlier:
         # Its passes were never committed.
-        passes = earlier.basis.passes if request.resumes else ()
+        passes = earlier.inputs.passes if request.resumes else ()
         return earlier, [EarlierRun.to_replay(pipeline, each.run_id) for each in passes]
     if request.replays is None:
         return None, _unfinished(run)
-    plan = ReplayPlan(pipeline, request.replays, run.corrections(run.basis.corrections_seen))
+    plan = ReplayPlan(pipeline, request.replays, run.corrections(run.inputs.corrections_seen))
     run.due = {each.first for due in plan.due for each in due.corrections}
-    run.basis.restores = plan.restores
-    return plan.runs[-1], plan.passes(run.basis.passes)
+    run.inputs.restores = plan.restores
+    return plan.runs[-1], plan.passes(run.inputs.passes)
 
 
 def _unfinished(run: PipelineRun) -> list[EarlierRun]:
     """A run that failed after a delivery keeps its files, which would otherwise be delivered again as new ones."""
     pipeline, operations = run.pipeline, run.home.operations
     runs_all = all(step.name in run.steps for step in pipeline.steps if step.gives.is_records)
-    steps = [run.basis.keys[name] for name in once_only_sources(pipeline.graph)]
+    steps = [run.inputs.keys[name] for name in once_only_sources(pipeline.graph)]
     if not (runs_all and steps) or run.request.is_draft:
         return []
     dues = Dues(run.home, pipeline.name, ())
@@ -126,23 +126,23 @@ def _unfinished(run: PipelineRun) -> list[EarlierRun]:
 
 
 def _go_on_from(run: PipelineRun, earlier: EarlierRun) -> None:
-    basis, request = run.basis, run.request
+    inputs, request = run.inputs, run.request
     if request.replays is not None:
         _refuse_other_params(run, earlier)
-        basis.leaves_later = earlier.basis.leaves_later if request.resumes else not request.replays
+        inputs.leaves_later = earlier.inputs.leaves_later if request.resumes else not request.replays
         _take_input_of(run, earlier)
         return
-    basis.records_from, basis.run_date = earlier.folder.run_id, earlier.basis.run_date
+    inputs.records_from, inputs.run_date = earlier.folder.run_id, earlier.inputs.run_date
     others = (step for step in run.pipeline.steps if step.name not in run.steps)
     if any(step.gives.is_records and earlier.folder.is_ok(step.name) for step in others):
-        basis.arrival, basis.named_by = earlier.basis.arrival, earlier.basis.named_by
+        inputs.arrival, inputs.named_by = earlier.inputs.arrival, earlier.inputs.named_by
 
 
 def _take_input_of(run: PipelineRun, earlier: EarlierRun) -> None:
-    basis = run.basis
-    basis.records_from, basis.run_date = earlier.folder.run_id, earlier.basis.run_date
-    basis.arrival, basis.named_by = earlier.basis.arrival, earlier.basis.named_by
-    basis.kept_input = [name for name in run.steps if not run.pipeline.graph.is_only_consulted(name)]
+    inputs = run.inputs
+    inputs.records_from, inputs.run_date = earlier.folder.run_id, earlier.inputs.run_date
+    inputs.arrival, inputs.named_by = earlier.inputs.arrival, earlier.inputs.named_by
+    inputs.kept_input = [name for name in run.steps if not run.pipeline.graph.is_only_consulted(name)]
     own = {"params": earlier.params_for(run.pipeline), "caller": earlier.request.caller}
     run.request = run.request.model_copy(update=own)
 
@@ -182,7 +182,7 @@ def _take_over(run: PipelineRun, earlier: EarlierRun, context: RunContext) -> Ru
     if run.request.replays is None and not run.request.is_draft:
         earlier.require_usable(run.pipeline, run.request)
     if not run.request.is_draft and (stale := earlier.stale(run.bound, run.request, context)):
-        run.catching_up, run.basis.kept_input = stale, [*stale, *run.basis.kept_input]
+        run.catching_up, run.inputs.kept_input = stale, [*stale, *run.inputs.kept_input]
         run.request = run.request.model_copy(update={"steps": [*stale, *run.request.steps]})
         run.save_inputs()
         context = run.bind()

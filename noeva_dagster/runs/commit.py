@@ -6,8 +6,8 @@ from functools import cached_property
 import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Delivery, FileSource, Remembering, StartsRecords, Stateful, keeps_state
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.branches import branch_column, on_one_way
 from noeva_dagster.model.records import BRANCH, CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN, file_origin
 from noeva_dagster.runs.dues import is_remembered
@@ -81,7 +81,7 @@ class Commit:
     def _note_withdrawn_files(self, operations: Operations) -> Mapping[str, Standing]:
         """A file that no longer counts is out once no destination has it. Returns the standing of every file."""
         context = self._context
-        versions = FileVersions(operations, context.pipeline, context.corrections())
+        versions = FileVersions(operations, context.pipeline, context.decisions.corrections())
         standings = versions.standings()
         withdrawn = [each for each in versions if standings[each.origin].is_withdrawn and each.has_arrived]
         pending = [each for each in withdrawn if not each.is_out]
@@ -94,7 +94,7 @@ class Commit:
             for version in pending:
                 is_held = version.origin in named or version.arrival in of_format_2 or version.step in remembered
                 version.is_out = not is_held
-        if context.is_replay and context.force:  # someone accepts what no replay can mend any more
+        if context.rerun.is_replay and context.options.force:  # someone accepts what no replay can mend any more
             dues = Dues(context.home, context.pipeline, ())
             for version in versions:
                 is_withdrawn = standings[version.origin].is_withdrawn
@@ -125,7 +125,7 @@ class Commit:
     def _undelivered(self) -> dict[int, str]:
         """The open batches with a fix whose file a delivery held back, each with that file."""
         context = self._context
-        fixes = [each for each in context.corrections() if each.state == FIXED]
+        fixes = [each for each in context.decisions.corrections() if each.state == FIXED]
         if not fixes:
             return {}
         deliveries = [step for name in self._ok if isinstance(step := self._graph.steps[name], Delivery)]
@@ -148,7 +148,7 @@ class Commit:
         refusing = (name for name in self._ok if folder.has_records(name + DEAD_STREAM))
         refused = [folder.dead_letters(name) for name in refusing]
         held_back = set(self._undelivered.values())
-        fixes = (each for each in context.corrections() if each.state == FIXED)
+        fixes = (each for each in context.decisions.corrections() if each.state == FIXED)
         wanted = {each.first for each in fixes if file_origin(each.origin) not in held_back}
         found: set[int] = set()
         for stream in filter(folder.has_records, (name + CORRECTED_STREAM for name in self._delivered)):

@@ -7,8 +7,8 @@ from typing import Any
 from noeva_dagster.definition.params import Param
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Stateful
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import Kind, step_of
 from noeva_dagster.runs.request import RunInputs, RunRequest
@@ -27,8 +27,8 @@ def fingerprints(pipeline: Pipeline, request: RunRequest) -> dict[str, str]:
 @dataclass(frozen=True)
 class EarlierRun:
     folder: RunFolder
-    inputs: dict[str, Any]
-    basis: RunInputs
+    stored: dict[str, Any]  # all that the run noted at its start
+    inputs: RunInputs
 
     @classmethod
     def named(cls, pipeline: Pipeline, start: str) -> "EarlierRun":
@@ -49,12 +49,12 @@ class EarlierRun:
     @classmethod
     def _in(cls, pipeline: Pipeline, folder: RunFolder) -> "EarlierRun":
         home = pipeline.home
-        inputs = folder.inputs()
-        if inputs is None:
+        stored = folder.inputs()
+        if stored is None:
             raise NoevaError(f"the records of run {folder.run_id[:8]} are no longer kept; {_ADVICE}")
         (row,) = home.operations.runs(pipeline.name, executions.c.id == folder.run_id)
         numbers = {name: row[name] for name in ("arrival", "corrections_seen")}  # in format 1, the folder had none
-        return cls(folder, inputs, RunInputs.stored(inputs | numbers))
+        return cls(folder, stored, RunInputs.stored(stored | numbers))
 
     @classmethod
     def of(cls, pipeline: Pipeline, request: RunRequest) -> "EarlierRun | None":
@@ -74,7 +74,7 @@ class EarlierRun:
 
     @property
     def request(self) -> RunRequest:
-        return RunRequest(**self.inputs["request"])
+        return RunRequest(**self.stored["request"])
 
     def params_for(self, pipeline: Pipeline) -> dict[str, Param]:
         """Those that it was given, as far as today's definition still has them."""
@@ -88,7 +88,7 @@ class EarlierRun:
 
     def require_same(self, pipeline: Pipeline, request: RunRequest) -> None:
         for what, now in fingerprints(pipeline, request).items():
-            if self.inputs[what] != now:
+            if self.stored[what] != now:
                 raise NoevaError(
                     f"the {what} changed since run {self.folder.run_id}, whose records are needed; {_ADVICE}"
                 )
@@ -117,8 +117,8 @@ class EarlierRun:
             if request.resumes or step.name in wanted
         ]
         seen = self._corrections_seen(run)
-        is_stale = bool(request.resumes and self.basis.passes) or any(
-            seen(step.name) < run.corrections_seen or (isinstance(step, Stateful) and step.is_outdated(run))
+        is_stale = bool(request.resumes and self.inputs.passes) or any(
+            seen(step.name) < run.decisions.last_entry or (isinstance(step, Stateful) and step.is_outdated(run))
             for step in steps
         )
         return [step.name for step in steps] if is_stale else []
@@ -144,7 +144,7 @@ class EarlierRun:
         """By step, since it may have borrowed some in its turn."""
         batches = run.home.operations.find(dead_letter_batches, pipeline=run.pipeline, run_id=self.folder.run_id)
         by_step: dict[str, int] = {batch["step"]: batch["corrections_seen"] for batch in batches}
-        return lambda step: by_step.get(step, self.basis.corrections_seen)
+        return lambda step: by_step.get(step, self.inputs.corrections_seen)
 
 
 def _needed(pipeline: Pipeline, selected: Collection[str]) -> list[str]:

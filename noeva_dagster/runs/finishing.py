@@ -33,7 +33,7 @@ def finish(run: PipelineRun, error: str | None = None) -> Summary:
         run.after_commit()
         _add_what_waits(run, summary)
     if run.context and (summary.status == "failure" or not run.request.goes_on):
-        run.hooks(run.served(run.context, run.services)).after_steps()
+        run.hooks(run.with_services(run.context, run.services)).after_steps()
     if warnings := [warning for warning in run.folder.warnings() if warning != error]:
         summary.warnings = [*(summary.warnings or ()), *warnings]
         with suppress(NoevaError) if run.late_error else nullcontext():
@@ -55,7 +55,7 @@ def finish_pass(run: PipelineRun, error: str | None = None) -> None:
 def _end_steps(run: PipelineRun, error: str | None) -> tuple[list[StepReport], RunStatus, str | None]:
     if run.context:
         run.context.streams.close()
-        run.context.shared.close()
+        run.context.tasks.shared.close()
     reports = _final_reports(run)
     error = run.error or error or (LOCK_LOST if run.has_lost_lock() else _unexplained_skip(run, reports))
     return reports, "failure" if error else _status(run, reports), error
@@ -101,7 +101,7 @@ def _record(run: PipelineRun, summary: Summary, reports: list[StepReport], commi
         if commit:
             commit.write(operations, passes)
         if not _files_are_at_fault(run, reports):
-            mark_stranded(operations, run.pipeline.name, run.basis.arrival)
+            mark_stranded(operations, run.pipeline.name, run.inputs.arrival)
     run.commit = commit
 
 
@@ -187,5 +187,5 @@ def _links(run: PipelineRun, reports: list[StepReport]) -> list[Link]:
         Link(report.name, role, address, report.status)
         for report in reports
         if report.status != "skipped" and isinstance(step := run.steps[report.name], Addressed)
-        for role, address in step.places(run.context.working_dir).items()
+        for role, address in step.places(run.context.paths.working).items()
     ]

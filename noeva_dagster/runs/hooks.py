@@ -7,8 +7,10 @@ import polars as pl
 
 from noeva_dagster.definition.hooks import YIELDING_VARIABLES, Hooks
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import Message, RunContext, SharedResources, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Delivery, FileSource, retrying
+from noeva_dagster.engine.run_context import Message, RunContext, SharedResources
 from noeva_dagster.engine.step import with_retries
 from noeva_dagster.model.errors import cut, describe
 from noeva_dagster.runs import message
@@ -93,10 +95,11 @@ class HookRunner:
         variables = self._variables(occasion, said)
         yielding = {name: variables.pop(name) for name in YIELDING_VARIABLES}
         values = {**yielding, **never_captured, **run.values, **variables}
-        env = {**yielding, **run.env, **run.task_env, **variables}
+        env = {**yielding, **run.tasks.env, **run.tasks.task_env, **variables}
         report = StepReport(name=task.name, action=task.action, status="running")
         with SharedResources() as shared:
-            run = replace(run, values=values, task_env=env, shared=shared, message=lambda: said)
+            tasks = replace(run.tasks, task_env=env, shared=shared, message=lambda: said)
+            run = replace(run, values=values, tasks=tasks)
             context = StepContext(run, report, StepPosition(sealed_texts=self.pipeline.sealed_texts(task)))
             try:
                 if (task := task.filled(run.values)).enabled:

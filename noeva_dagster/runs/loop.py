@@ -84,7 +84,7 @@ def _take_again(run: PipelineRun, earlier: EarlierRun) -> None:
         form_stages(one_pass)
         _run_steps(one_pass, steps)
     if one_pass.commit:
-        run.basis.passes.append(Pass(one_pass.basis.arrival, request.run_id))
+        run.inputs.passes.append(Pass(one_pass.inputs.arrival, request.run_id))
     elif run.request.replays is None:
         _stop_or_give_up(run, one_pass)
 
@@ -93,11 +93,11 @@ def _stop_or_give_up(run: PipelineRun, failed: PipelineRun) -> None:
     """Going on without an arrival that was partly delivered could deliver it twice, or take its rows out of a book."""
     assert failed.summary
     if run.request.force:
-        give_up(run.home.operations, run.pipeline.name, failed.basis.arrival)
+        give_up(run.home.operations, run.pipeline.name, failed.inputs.arrival)
         run.passes.remove(failed)
         return
     run.error = (
-        f"run {failed.basis.named_by[:8]} delivered a part of its files, and finishing it failed: "
+        f"run {failed.inputs.named_by[:8]} delivered a part of its files, and finishing it failed: "
         f"{failed.summary.first_error}"
     )
     if not run.error.endswith("--force"):

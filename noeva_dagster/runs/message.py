@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import Message
+from noeva_dagster.engine.run_context import Message
 from noeva_dagster.model.errors import counted, cut, printable
 from noeva_dagster.state.console import last_address
 from noeva_dagster.state.summary import Summary

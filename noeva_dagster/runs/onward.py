@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from noeva_dagster.definition.graph import Graph
-from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.engine.onward import Keeping, Onward
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Delivery, Parser, Remembering, Way, takes_only_new
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.records import step_of
 

@@ -1,59 +1,83 @@
 """Each step's place in its pipeline, as one run has it."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from functools import partial
 
-from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.definition.meetings import branches_at
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import RunContext, StepPosition
+from noeva_dagster.engine.position import Neighbours, Sourcing, StepNames, StepPosition
 from noeva_dagster.engine.protocols import FileSource, MakesFiles, Remembering, StartsRecords, part_of
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.records import Kind, digest, step_of
 from noeva_dagster.runs.onward import onward_of
 from noeva_dagster.state.closing import SourceFile
 
 
 class StepPositions:
-    def __init__(self, written: Pipeline, bound: Pipeline, run: RunContext) -> None:
-        self._written, self._graph, self._run = written, bound.graph, run
+    def __init__(self, written: Pipeline, bound: Pipeline, run: RunContext, running: Collection[str]) -> None:
+        """`bound` is the `written` pipeline with its params filled in. `running` are the steps of this run."""
+        self._written = written
+        self._graph = bound.graph
+        self._run = run
+        self._running = running
 
-    def of(self, name: str, read_by: tuple[str, ...] = ()) -> StepPosition:
+    def of(self, name: str) -> StepPosition:
         graph, step = self._graph, self._graph.steps[name]
-        lineage = graph.lineage(name)
-        steps_before: list[object] = [graph.steps[each] for each in lineage]
+        inputs = graph.inputs(name)
         return StepPosition(
-            lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in graph.inputs(name)},
+            lineages={stream: [*graph.lineage(step_of(stream)), step_of(stream)] for stream in inputs},
+            file_streams=[stream for stream in inputs if graph.kind(stream) is Kind.FILES],
             upstream=graph.upstream(name),
+            consulted={other: self.of(other) for other in graph.named_inputs(name)},
             branches=branches_at(graph, name),
-            sources=[
-                earlier
-                for earlier in lineage
-                if not graph.inputs(earlier) or isinstance(graph.steps[earlier], Remembering)
-            ],
+            sourcing=self._sourcing(name),
+            neighbours=self._neighbours(name),
+            names=self._names(name),
             on_error=self._written.on_error(step),
-            read_by=read_by,
-            only_new=any(graph.paths_of_new_files(name)),
-            new_files_from=self._new_files_from(name),
-            after_merge=graph.is_after_merge(name),
-            series=self._series(name),
             sealed_texts=self._written.sealed_texts(step),
-            former_names=self.former_names(name),
-            other_steps={each for other in graph.steps if other != name for each in (other, *self.former_names(other))},
-            file_streams=[stream for stream in graph.inputs(name) if graph.kind(stream) is Kind.FILES],
             parsers=graph.parsers(name),
             table_mark=self._step_mark(name) + self.variant(name) if step.makes_rows else "",
-            source_files=partial(self._source_files, lineage),
-            input_names=partial(self._input_names, lineage),
-            sound_sources=partial(self._sound_sources, lineage),
             onward=partial(onward_of, name, self._written.graph, graph, self._run, self.of),
-            makes_totals=any(isinstance(each, StartsRecords) and each.gives is Kind.ROWS for each in steps_before),
-            contracts=[each.fields for each in steps_before if isinstance(each, Contract) and each.fields],
-            steps_before=steps_before,
-            actions_after={graph.steps[each].action for each in graph.downstream(name) if graph.steps[each].enabled},
-            consulted={other: self.of(other) for other in graph.named_inputs(name)},
-            aliases={stream: self._aliases(stream) for stream in graph.inputs(name)}
-            if isinstance(step, Remembering)
-            else {},
         )
+
+    def _sourcing(self, name: str) -> Sourcing:
+        graph = self._graph
+        lineage = graph.lineage(name)
+        before = [graph.steps[each] for each in lineage]
+        return Sourcing(
+            steps=[step.name for step in before if isinstance(step, Remembering) or not graph.inputs(step.name)],
+            only_new=any(graph.paths_of_new_files(name)),
+            is_cumulative=graph.is_cumulative(name),
+            has_totals=any(isinstance(step, StartsRecords) and step.gives is Kind.ROWS for step in before),
+            new_files_from=self._new_files_from(name),
+            series=self._series(name),
+            files=partial(self._source_files, lineage),
+            input_names=partial(self._input_names, lineage),
+            sound_steps=partial(self._sound_sources, lineage),
+        )
+
+    def _neighbours(self, name: str) -> Neighbours:
+        graph = self._graph
+        readers = defaultdict(list)
+        for other in self._running:
+            for stream in graph.inputs(other):
+                if step_of(stream) == name:
+                    readers[stream].append(graph.steps[other])
+        after = [graph.steps[each] for each in graph.downstream(name)]
+        return Neighbours(
+            before=[graph.steps[each] for each in graph.lineage(name)],
+            after=[step for step in after if step.enabled],
+            readers=dict(readers),
+        )
+
+    def _names(self, name: str) -> StepNames:
+        others = [other for other in self._graph.steps if other != name]
+        former_of_others = [former for other in others for former in self.former_names(other)]
+        of_inputs = {}
+        if isinstance(self._graph.steps[name], Remembering):
+            of_inputs = {stream: self._aliases(stream) for stream in self._graph.inputs(name)}
+        return StepNames(self.former_names(name), {*others, *former_of_others}, of_inputs)
 
     def _new_files_from(self, name: str) -> set[str]:
         starts = (path[0] for path in self._graph.paths_of_new_files(name))
@@ -63,7 +87,7 @@ class StepPositions:
         """Outputs that are made with other values, as by date, do not stand for each other."""
         graph = self._graph
         on_the_way = [each for each in (*graph.lineage(name), name) if graph.inputs(each)]
-        steps = list(filter(graph.is_after_merge, on_the_way)) or on_the_way
+        steps = list(filter(graph.is_cumulative, on_the_way)) or on_the_way
         used = {placeholder for each in steps for placeholder in self._written.graph.steps[each].placeholders()}
         values = [f"{each}={self._run.values[each]}" for each in sorted(used & self._run.values.keys())]
         return digest(*values) if values else ""

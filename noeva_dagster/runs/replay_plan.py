@@ -31,7 +31,7 @@ class ReplayPlan:
         remembering = {self._keys[step.name] for step in pipeline.steps if isinstance(step, Remembering)}
         shares = [row for row in latest_shares(self._home.operations, pipeline.name) if row["step"] in remembering]
         newest = max(shares, key=lambda row: row["arrival"], default=None)
-        if newest and newest["arrival"] > self.runs[-1].basis.arrival:
+        if newest and newest["arrival"] > self.runs[-1].inputs.arrival:
             self.runs.append(EarlierRun.to_replay(pipeline, newest["run_id"]))
 
     def passes(self, done: Sequence[Pass]) -> Iterator[EarlierRun]:
@@ -40,7 +40,7 @@ class ReplayPlan:
         *older, last = self.runs
         yield from older
         dependent = dependent_runs(self._home, self._pipeline.name, done)
-        again = sorted(dependent.keys() - {last.basis.arrival})
+        again = sorted(dependent.keys() - {last.inputs.arrival})
         if again:
             yield last
         for arrival in again:

@@ -10,9 +10,20 @@ from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import Message, RunContext, SharedResources, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.memory import MemoryBudget
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Stateful
+from noeva_dagster.engine.run_context import (
+    Decisions,
+    Message,
+    Rerun,
+    RunContext,
+    RunOptions,
+    RunPaths,
+    SharedResources,
+    TaskServices,
+)
 from noeva_dagster.engine.shards import with_shards
 from noeva_dagster.engine.step import Step
 from noeva_dagster.engine.streams import Streams
@@ -67,16 +78,16 @@ class PipelineRun:
     @classmethod
     def joined(cls, pipeline: Pipeline, run_id: str, services: Services | None = None) -> Self | None:
         """A run that another process began, or None if none did."""
-        inputs = pipeline.home.run_folder(pipeline.name, run_id).inputs()
-        if inputs is None:
+        stored = pipeline.home.run_folder(pipeline.name, run_id).inputs()
+        if stored is None:
             return None
-        run = cls(pipeline, RunRequest(**inputs["request"]), services)
-        run.started_at, run.basis = datetime.fromisoformat(inputs["started_at"]), RunInputs.stored(inputs)
+        run = cls(pipeline, RunRequest(**stored["request"]), services)
+        run.started_at, run.inputs = datetime.fromisoformat(stored["started_at"]), RunInputs.stored(stored)
         try:
             run.bind()
         except NoevaError as error:
             run.error = describe(error)
-        run.has_changed = inputs["plan"] != fingerprints(pipeline, run.request)["plan"]
+        run.has_changed = stored["plan"] != fingerprints(pipeline, run.request)["plan"]
         return run
 
     def become_last(self) -> None:
@@ -87,26 +98,26 @@ class PipelineRun:
     @property
     def reported_passes(self) -> list["PipelineRun"]:
         """An arrival that was taken twice is reported once, unless it failed."""
-        last = {each.basis.arrival: each for each in (*self.passes, self)}
-        return [each for each in self.passes if last[each.basis.arrival] is each or each.commit is None]
+        last = {each.inputs.arrival: each for each in (*self.passes, self)}
+        return [each for each in self.passes if last[each.inputs.arrival] is each or each.commit is None]
 
     def start_now(self) -> None:
         self.started_at = datetime.now(UTC)
         zone = ZoneInfo(self.pipeline.schedule.timezone) if self.pipeline.schedule else None
-        self.basis = RunInputs(
+        self.inputs = RunInputs(
             run_date=self.started_at.astimezone(zone).date().isoformat(), named_by=self.request.run_id
         )
 
     def save_inputs(self) -> dict[str, Any]:
-        inputs = {
+        stored = {
             "request": self.request.model_dump(mode="json"),
             "started_at": self.started_at.isoformat(),
             "parsers": {name: self.pipeline.graph.parsers(name) for name in self.pipeline.graph.steps},
-            **self.basis.model_dump(),
+            **self.inputs.model_dump(),
             **fingerprints(self.pipeline, self.request),
         }
-        self.folder.save_inputs(inputs)
-        return inputs
+        self.folder.save_inputs(stored)
+        return stored
 
     def after_commit(self) -> None:
         assert self.context
@@ -114,7 +125,7 @@ class PipelineRun:
             if isinstance(step, Stateful):
                 report = StepReport(name=step.name, action=step.action, status="running")
                 position = StepPosition(sealed_texts=self.pipeline.sealed_texts(step))
-                context = StepContext(self.served(self.context, self.services), report, position)
+                context = StepContext(self.with_services(self.context, self.services), report, position)
                 try:
                     step.after_commit(context)
                 except (NoevaError, OSError) as error:
@@ -124,61 +135,67 @@ class PipelineRun:
 
     def built_in(self) -> dict[str, str]:
         return {
-            "run_id": self.basis.named_by,
-            "run_date": self.basis.run_date,
+            "run_id": self.inputs.named_by,
+            "run_date": self.inputs.run_date,
             "pipeline_dir": str(self.pipeline.folder),
         }
 
     def bind(self) -> RunContext:
-        basis, name = self.basis, self.pipeline.name
+        inputs, name = self.inputs, self.pipeline.name
         bound = self.pipeline.bind(self.request.params, self.built_in(), self.request.caller)
         self.steps = {step.name: step for step in bound.enabled_steps() if step.name in self.request.steps}
         self.bound = bound
+        working_dir = self.pipeline.folder / Path(bound.working_dir).expanduser()
+        corrections = partial(self.corrections, inputs.corrections_seen)
         self.context = RunContext(
             pipeline=name,
+            arrival=inputs.arrival,
             home=self.home,
             folder=self.folder,
             streams=Streams(self.folder),
-            values={**bound.params, **self.built_in()},
-            code_folder=self.pipeline.code_folder,
-            working_dir=self.pipeline.folder / Path(bound.working_dir).expanduser(),
-            env=bound.env,
-            launcher=self.services.launcher,
-            secrets=self.services.vault.of(self.home),
-            log=partial(self._log, self.services),
-            arrival=basis.arrival,
-            task_env=nested_environment(self.home, name),
-            shared=SharedResources(),
-            project=self.pipeline.folder,
-            keys=basis.keys,
-            corrections_seen=basis.corrections_seen,
-            corrections=partial(self.corrections, basis.corrections_seen),
-            standing_answers=bound.answers,
-            allow_shrink=self.request.allow_shrink,
-            force=self.request.force,
-            earlier=self.home.replayable_folder(name, basis.records_from) if basis.records_from else None,
-            reusable=self.home.run_folder(name, basis.reuses) if basis.reuses else None,
-            is_replay=self.request.replays is not None,
-            is_dry=self.request.is_dry,
-            wants_diff=self.request.wants_diff,
-            is_part=self.request.part_of is not None,
-            kept_input=basis.kept_input,
-            leaves_later=basis.leaves_later,
-            restores=basis.restores,
-            passes=basis.passes,
             memory=MemoryBudget(bound.memory_limit),
+            paths=RunPaths(self.pipeline.folder, self.pipeline.code_folder, working_dir),
+            values={**bound.params, **self.built_in()},
+            secrets=self.services.vault.of(self.home),
+            tasks=TaskServices(
+                self.services.launcher, bound.env, nested_environment(self.home, name), SharedResources()
+            ),
+            keys=inputs.keys,
+            is_dry=self.request.is_dry,
+            options=self._options(),
+            rerun=self._rerun(),
+            decisions=Decisions(inputs.corrections_seen, corrections, bound.answers),
+            log=partial(self._log, self.services),
             require_lock=partial(_require_lock, self.home, name, self.request.lock_owner),
         )
-        self.positions = StepPositions(self.pipeline, bound, self.context)
+        self.positions = StepPositions(self.pipeline, bound, self.context, list(self.steps))
         return self.context
+
+    def _options(self) -> RunOptions:
+        request = self.request
+        return RunOptions(request.allow_shrink, request.force, request.wants_diff)
+
+    def _rerun(self) -> Rerun:
+        inputs, name = self.inputs, self.pipeline.name
+        return Rerun(
+            earlier=self.home.replayable_folder(name, inputs.records_from) if inputs.records_from else None,
+            reusable=self.home.run_folder(name, inputs.reuses) if inputs.reuses else None,
+            is_replay=self.request.replays is not None,
+            is_pass=self.request.part_of is not None,
+            passes=inputs.passes,
+            kept_input=inputs.kept_input,
+            leaves_later=inputs.leaves_later,
+            restores=inputs.restores,
+        )
 
     def has_lost_lock(self) -> bool:
         return has_lost_lock(self.home, self.pipeline.name, self.request.lock_owner)
 
-    def served(self, context: RunContext, services: Services) -> RunContext:
+    def with_services(self, context: RunContext, services: Services) -> RunContext:
         # The vault is opened anew, since an earlier step may have exported a variable.
         secrets, log = services.vault.of(self.home), partial(self._log, services)
-        return replace(context, launcher=services.launcher, secrets=secrets, log=log, message=self._message)
+        tasks = replace(context.tasks, launcher=services.launcher, message=self._message)
+        return replace(context, secrets=secrets, log=log, tasks=tasks)
 
     def _message(self) -> Message:
         ended = [report for report in self.reports() if report.status in ("ok", "error")]
@@ -192,7 +209,8 @@ class PipelineRun:
     def with_outputs(self, context: RunContext, capturers: Iterable[str]) -> RunContext:
         reports = ((self.pipeline.captures[name], self.folder.report(name)) for name in capturers)
         outputs = {key: report.output for key, report in reports if report and report.output is not None}
-        return replace(context, values={**context.values, **outputs}, task_env={**context.task_env, **outputs})
+        tasks = replace(context.tasks, task_env={**context.tasks.task_env, **outputs})
+        return replace(context, values={**context.values, **outputs}, tasks=tasks)
 
     def hooks(self, context: RunContext) -> HookRunner:
         so_far = self.summary or self.summarized("failure", self.reports())
@@ -225,7 +243,7 @@ class PipelineRun:
             report.model_copy(update={"reused": True}) for step in self.reused if (report := self.folder.report(step))
         )
         reports = sorted([*reports, *reused], key=lambda report: self.pipeline.graph.position(report.name))
-        return Summary.of(name, run_id, status, self.started_at, reports, error, self.basis.records_from)
+        return Summary.of(name, run_id, status, self.started_at, reports, error, self.inputs.records_from)
 
 
 def _require_lock(home: Home, pipeline: str, owner: str) -> None:

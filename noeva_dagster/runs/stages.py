@@ -8,7 +8,6 @@ import polars as pl
 from noeva_dagster.engine.head_start import HeadStart
 from noeva_dagster.engine.protocols import is_pure
 from noeva_dagster.runs.run import PipelineRun
-from noeva_dagster.runs.steps import position_of
 
 
 def form_stages(run: PipelineRun) -> None:
@@ -34,8 +33,8 @@ def _may_follow(run: PipelineRun, name: str, before: str) -> bool:
 
 def _start(run: PipelineRun, name: str, empty: pl.DataFrame) -> HeadStart | None:
     assert run.context
-    position = position_of(run, run.steps[name])
+    position = run.positions.of(name)
     has_tables = all(map(run.folder.is_ok, position.consulted))
     if not has_tables:
         return None
-    return HeadStart.begin(run.steps[name], position, run.served(run.context, run.services), empty)
+    return HeadStart.begin(run.steps[name], position, run.with_services(run.context, run.services), empty)

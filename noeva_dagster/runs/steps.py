@@ -1,14 +1,12 @@
 """One step of a run, in whichever process: whether it may start, and what it is given."""
 
-from dataclasses import replace
 from functools import partial
 
 from noeva_dagster.engine import shards, wrapper
-from noeva_dagster.engine.context import RunContext, StepPosition
 from noeva_dagster.engine.protocols import FileSource, shard_count
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, StepError
-from noeva_dagster.model.records import FILES_STREAM
 from noeva_dagster.runs.run import LOCK_LOST, PipelineRun, Services
 from noeva_dagster.state.summary import StepReport
 
@@ -22,7 +20,7 @@ def run_step(run: PipelineRun, name: str, services: Services | None = None) -> w
     if (context := _context(run, name, services or run.services)) is None:
         return None
     step = run.steps[name]
-    result = wrapper.run_step(step, position_of(run, step), context, partial(_completed, run, name, context))
+    result = wrapper.run_step(step, run.positions.of(name), context, partial(_completed, run, name, context))
     if result.report.status == "error":
         _explain_kept_input(run, result.report)
         if not step.continue_on_error:
@@ -42,7 +40,7 @@ def begin_shards(run: PipelineRun, name: str, services: Services) -> int:
 
 def run_shard(run: PipelineRun, name: str, number: int, services: Services) -> None:
     if context := _context(run, name, services):
-        shards.run_shard(position_of(run, run.steps[name]), context, partial(_completed, run, name, context), number)
+        shards.run_shard(run.positions.of(name), context, partial(_completed, run, name, context), number)
 
 
 def _context(run: PipelineRun, name: str, services: Services) -> RunContext | None:
@@ -51,14 +49,14 @@ def _context(run: PipelineRun, name: str, services: Services) -> RunContext | No
     if name not in run.steps or not all(map(run.folder.is_ok, run.pipeline.graph.needs(name))):
         return None
     capturers = (step for steps in run.pipeline.captured_before(name).values() for step in steps)
-    return run.with_outputs(run.served(run.context, services), capturers)
+    return run.with_outputs(run.with_services(run.context, services), capturers)
 
 
 def _explain_kept_input(run: PipelineRun, report: StepReport) -> None:
     """Someone who has mended a file and gone on from the failure would otherwise meet the same error."""
-    graph, earlier = run.pipeline.graph, run.basis.records_from
+    graph, earlier = run.pipeline.graph, run.inputs.records_from
     sources = [name for name in graph.lineage(report.name) if isinstance(graph.steps[name], FileSource)]
-    is_kept = any(name not in run.steps or name in run.basis.kept_input for name in sources)
+    is_kept = any(name not in run.steps or name in run.inputs.kept_input for name in sources)
     if earlier and is_kept and run.request.replays is None and not run.request.is_draft:
         report.error = (
             f"{report.error}. This run goes on from run {earlier[:8]}, with the files as they were read then. To read "
@@ -75,12 +73,6 @@ def _reason_to_stop(run: PipelineRun) -> str | None:
     if run.folder.is_cancelled():
         return "the run was cancelled"
     return LOCK_LOST if run.has_lost_lock() else None
-
-
-def position_of(run: PipelineRun, step: Step) -> StepPosition:
-    inputs = [(other.action, run.bound.graph.inputs(other.name)) for other in run.steps.values()]
-    position = run.positions.of(step.name, tuple(action for action, streams in inputs if step.name in streams))
-    return replace(position, files_are_taken=any(step.name + FILES_STREAM in streams for _, streams in inputs))
 
 
 def _completed(run: PipelineRun, name: str, context: RunContext) -> Step:

@@ -16,7 +16,7 @@ def what_waits_after(run: PipelineRun) -> list[str]:
         inputs = run.home.replayable_folder(run.pipeline.name, run_id).inputs() if run_id else None
         return inputs is None or inputs["params"] == params or not run.pipeline.params
 
-    dues = what_is_due(run.pipeline, run.corrections(run.basis.corrections_seen))
+    dues = what_is_due(run.pipeline, run.corrections(run.inputs.corrections_seen))
     waiting = [str(due) for due in dues if due.is_pressing and is_same_work(due.run_id)]
     asked_by = DeadLetters(run.home, run.pipeline.name).open_questions()["run_id"]
     questions = sum(run_id not in own_runs and is_same_work(run_id) for run_id in asked_by)

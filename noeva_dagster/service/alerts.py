@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.context import RunContext
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.runs import message
 from noeva_dagster.runs.hooks import HookRunner, Occasion
 from noeva_dagster.state.alerts import Alert

@@ -7,7 +7,9 @@ from datetime import datetime
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.position import StepPosition
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.options import seconds
@@ -48,7 +50,7 @@ class Cursor:
 def outside_a_run(pipeline: Pipeline, services: Services) -> tuple[Pipeline, RunContext]:
     """The pipeline with its default params, and a context in which its steps can look around."""
     run = PipelineRun(pipeline, RunRequest(run_id="check", steps=list(pipeline.graph.steps)), services)
-    run.basis.keys = pipeline.step_keys(run.home).by_name
+    run.inputs.keys = pipeline.step_keys(run.home).by_name
     context = replace(run.bind(), log=lambda step, text: None)
     return run.bound, context
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import count
 
-from noeva_dagster.model.records import digest, slot_of
+from noeva_dagster.model.records import digest, file_id_of
 from noeva_dagster.state.file_versions import KEEP, FileVersion, FileVersions, Standing
 
 
@@ -70,7 +70,7 @@ class _Identifier:
         self._standings = versions.standings()
         own = versions.of_step(step)
         self._by_name = {version.name: version for version in own if version.has_name}
-        self._slots = {slot_of(version.origin) for version in own}
+        self._slots = {file_id_of(version.origin) for version in own}
         self._here: set[str] = set()  # the origins that have been found among the files
         self._by_content: dict[str, list[FileVersion]] = defaultdict(list)
         for version in own:
@@ -133,7 +133,7 @@ class _Identifier:
 
     def added(self, file: SeenFile) -> ArrivingFile:
         displaced = self._free_name(file.name)
-        slot = slot_of(displaced.origin) if displaced else self._free_slot(file.name)
+        slot = file_id_of(displaced.origin) if displaced else self._free_file_id(file.name)
         original = self._original_of(file)
         origin = self._free_origin(f"{slot}-{file.content}")
         version = FileVersion(origin, self._step, 0, file.name, file.sha256, file.size, file.modified, self._arrival)
@@ -167,7 +167,7 @@ class _Identifier:
             version.has_name = False
         return version
 
-    def _free_slot(self, name: str) -> str:
+    def _free_file_id(self, name: str) -> str:
         """A file takes its slot along when it is renamed, so the next one under its first name needs another."""
         candidates = (digest(self._step, name, str(n)) if n else digest(self._step, name) for n in count())
         slot = next(each for each in candidates if each not in self._slots)

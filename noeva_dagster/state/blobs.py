@@ -400,7 +400,7 @@ def _checksum_in(blob: str) -> str:
 
 def _sha256_of(path: str) -> str:
     with suppress(zstandard.ZstdError), _opened(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload,no-any-return]
     return ""
 
 

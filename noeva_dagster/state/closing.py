@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from noeva_dagster.model.records import file_origin, slot_of, variant_of, without_table
+from noeva_dagster.model.records import file_id_of, file_origin, variant_of, without_table
 from noeva_dagster.state.file_versions import Standing
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import dead_letter_batches, executions
@@ -58,7 +58,7 @@ class _Closing:
         self._taken = taken
         self._standings = standings
         # Such as a book, or a file that `serialize` made. Each has one version at a time.
-        self._made = {slot_of(origin) for origin in taken.files if origin not in standings}
+        self._made = {file_id_of(origin) for origin in taken.files if origin not in standings}
         later_runs = operations.runs(pipeline, executions.c.arrival > taken.arrival)
         self._taken_since = {(run["id"], step) for run in later_runs for step in run["committed"] or ()}
 
@@ -79,7 +79,7 @@ class _Closing:
 
     def _state_of_made(self, batch: sa.RowMapping, origin: str, is_met_again: bool) -> str | None:
         taken = self._taken
-        is_remade = origin not in taken.files and slot_of(origin) in self._made
+        is_remade = origin not in taken.files and file_id_of(origin) in self._made
         if not is_remade or batch["run_id"] == taken.run_id or batch["arrival"] > taken.arrival:
             return None
         # A question about what one arrival made is not settled by what another makes.

@@ -29,7 +29,7 @@ from noeva_dagster.model.records import (
     column,
     digest,
     fields_of,
-    slot_of,
+    file_id_of,
 )
 from noeva_dagster.model.refusals import ERRORS
 from noeva_dagster.state.corrections import (
@@ -193,8 +193,8 @@ class DeadLetters:
     def _touched(self, wanted: Rows) -> set[str]:
         """The origins whose batches alone no longer say how many letters are open."""
         by_origin = last_entries(self._home.operations, self._pipeline)
-        last = {slot_of(origin): by_origin[origin] for origin in sorted(by_origin, key=by_origin.__getitem__)}
-        return {batch["origin"] for batch in wanted if last.get(slot_of(batch["origin"]), 0) > batch[_SEEN]}
+        last = {file_id_of(origin): by_origin[origin] for origin in sorted(by_origin, key=by_origin.__getitem__)}
+        return {batch["origin"] for batch in wanted if last.get(file_id_of(batch["origin"]), 0) > batch[_SEEN]}
 
     def _open(self, wanted: Rows) -> pl.LazyFrame:
         letters, files = self._with_reopened(wanted), {(batch["origin"], batch["run_id"]) for batch in wanted}

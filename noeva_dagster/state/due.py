@@ -8,7 +8,7 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from noeva_dagster.model.errors import counted
-from noeva_dagster.model.records import file_origin, slot_of
+from noeva_dagster.model.records import file_id_of, file_origin
 from noeva_dagster.state.corrections import ANSWERED, FIXED, Correction
 from noeva_dagster.state.file_versions import (
     COPY,
@@ -207,15 +207,15 @@ class _Unapplied:
     def __init__(self, corrections: Iterable[Correction], versions: FileVersions) -> None:
         self._versions = versions
         self._since = versions.stand_for_since()
-        self._by_slot: dict[str, list[Correction]] = defaultdict(list)
+        self._by_file_id: dict[str, list[Correction]] = defaultdict(list)
         for each in corrections:
-            self._by_slot[slot_of(each.origin)].append(each)
+            self._by_file_id[file_id_of(each.origin)].append(each)
 
     def of(self, batch: sa.RowMapping) -> list[Correction]:
         file = file_origin(batch["origin"])
         since = self._since.get(file) if file in self._versions else 0  # what a step makes has one version at a time
         found = []
-        for each in self._by_slot.get(slot_of(file), ()):
+        for each in self._by_file_id.get(file_id_of(file), ()):
             is_of_a_question = each.code in (COPY, NEW_VERSION)  # which is about one version alone
             reaches = each.reaches(batch["origin"], batch["arrival"], None if is_of_a_question else since)
             if reaches and each.last > batch["corrections_seen"]:

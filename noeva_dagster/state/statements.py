@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from decimal import Decimal
 
-from noeva_dagster.model.records import file_origin, slot_of
+from noeva_dagster.model.records import file_id_of, file_origin
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.succession import Arrived, replaced_files
 from noeva_dagster.state.tables import dead_letter_batches, statements
@@ -98,7 +98,7 @@ def without_replaced(every: Sequence[Statement]) -> list[Statement]:
         if each.has_balances and not each.is_held:
             having[each.account, "opening", each.opening_balance].append(each)
             having[each.account, "closing", each.closing_balance].append(each)
-            having[each.account, "slot", slot_of(each.origin)].append(each)
+            having[each.account, "slot", file_id_of(each.origin)].append(each)
 
     def is_replaced(statement: Statement) -> bool:
         is_old = file_origin(statement.origin) in old_versions
@@ -106,14 +106,14 @@ def without_replaced(every: Sequence[Statement]) -> list[Statement]:
         if not statement.is_held:
             return is_old and any(_is_reissue(other, statement) for other in others)
         others += having[statement.account, "closing", statement.closing_balance]
-        others += having[statement.account, "slot", slot_of(statement.origin)] if is_old else []
+        others += having[statement.account, "slot", file_id_of(statement.origin)] if is_old else []
         return any(_releases(other, statement) for other in others)
 
     return [each for each in every if not is_replaced(each)]
 
 
 def _is_reissue(statement: Statement, old: Statement) -> bool:
-    is_new_version = slot_of(statement.origin) == slot_of(old.origin) and statement.arrival > old.arrival
+    is_new_version = file_id_of(statement.origin) == file_id_of(old.origin) and statement.arrival > old.arrival
     return is_new_version and old.has_balances and old.first_day is not None and statement.touches(old)
 
 

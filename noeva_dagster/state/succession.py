@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from noeva_dagster.model.records import slot_of
+from noeva_dagster.model.records import file_id_of
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ def replaced_files(arrived: Iterable[Arrived]) -> set[str]:
     standing: dict[str, set[str]] = defaultdict(set)
     replaced: set[str] = set()
     for file in arrived:
-        versions = standing[slot_of(file.origin)]
+        versions = standing[file_id_of(file.origin)]
         # A version with refused rows takes nothing back, since those may be the very rows.
         if file.is_whole:
             replaced |= versions

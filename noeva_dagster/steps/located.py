@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from noeva_dagster.engine.context import RunContext
 from noeva_dagster.engine.protocols import Addressed, OwnRetries
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Retry
 from noeva_dagster.locations.location import Location, Site
 from noeva_dagster.locations.registry import LOCAL, LOCATIONS, address, scheme_of
@@ -44,5 +44,5 @@ class LocationStep(Addressed, OwnRetries):
         return (self.retry, Exception) if self.retry else (Retry(attempts=3), TransientError)
 
     def site(self, run: RunContext) -> Site:
-        where = self.location, address(self.location, run.working_dir), self, run.working_dir, run.home
+        where = self.location, address(self.location, run.paths.working), self, run.paths.working, run.home
         return Site(*where, run.secrets, run.pipeline, run.key_of(self.name), run.owner_of(self.name), run.require_lock)

@@ -64,7 +64,7 @@ class Rules(Pure):
             raise OptionError(f"{self.rules_file}: {error}", "rules_file") from None
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        rules = self.all_rules(context.run.code_folder)
+        rules = self.all_rules(context.run.paths.code)
         applied = Applied.of(rules, records)
         rows, changed = applied.rows, list(dict.fromkeys(name for rule in rules for name in rule.results))
         if changed and TYPED in rows.columns:  # a number cell is known to be one only while it is as it was read

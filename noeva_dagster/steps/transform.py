@@ -63,7 +63,7 @@ class Transform(Step):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         if not fields_of(records):  # no file was read, so not even the columns are known
             return Outcome(records)
-        function, args = self._code(context.run.code_folder), as_python(self.args)
+        function, args = self._code(context.run.paths.code), as_python(self.args)
 
         def code(given: Any) -> Any:
             return function(given, **args) if isinstance(args, dict) else function(given, *args)

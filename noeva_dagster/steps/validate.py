@@ -36,7 +36,7 @@ class Validate(Contract, Pure):
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         with nullcontext() if self.fields else context.in_working_dir():
-            verdict = self.verdict(records, context.run.code_folder)
+            verdict = self.verdict(records, context.run.paths.code)
         rows = verdict.rows(records)
         changed = [name for name in verdict.values.columns if name not in verdict.untouched]
         return Outcome(rows, [verdict.refused(records)], selection=Selection(verdict.passed, changed))

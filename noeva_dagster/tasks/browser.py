@@ -29,7 +29,7 @@ class InBrowser(Task):
         raise NotImplementedError
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str:
-        browser = context.run.shared.get(open_browser)
+        browser = context.run.tasks.shared.get(open_browser)
         try:
             return as_text(browser.do(lambda: self.act(browser.page, context), self.limit_ms))
         except StepError as error:

@@ -65,7 +65,7 @@ class Function(LaunchedTask):
             call = cloudpickle.dumps((self._reference(), as_python(self.args)))
         except Exception as error:
             raise StepError(f"the function cannot be sent to its own process: {describe(error)}") from error
-        folder = context.run.code_folder
+        folder = context.run.paths.code
         paths = [str(folder), *(str(Path(path).absolute()) for path in sys.path)]
         sealed = {name: file.content for name, file in SEALED.get(folder, {}).items() if name.endswith(".py")}
         reply = bytearray()

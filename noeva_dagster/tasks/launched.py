@@ -40,12 +40,12 @@ class LaunchedTask(ProgramStep, Task):
         variables: Mapping[str, str] | None = None,
     ) -> Finished:
         run, folder = context.run, self.folder(context)
-        shared = {**_inherited(), **run.secrets.read(EXPORTS), **run.env, **run.task_env}
+        shared = {**_inherited(), **run.secrets.read(EXPORTS), **run.tasks.env, **run.tasks.task_env}
         env = self.environment(shared, context) | dict(variables or {})
         with self.bundled(folder, context), Transcript(context) as stderr:
             command = [locate(argv[0], env, folder), *argv[1:]]
             timeout_ms = self.limit_ms or None
-            return run.launcher.launch(
+            return run.tasks.launcher.launch(
                 Program(
                     command, env, timeout_ms, folder, self.kill_after_ms, stdin, stdout, stderr.add, run.secrets.masks
                 )

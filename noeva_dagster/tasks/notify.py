@@ -52,7 +52,7 @@ class Notify(Task, OwnRetries):
         return self.model_copy(update={"title": None, "text": None})
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> None:
-        default, masks, failures = context.run.message(), context.run.secrets.masks, []
+        default, masks, failures = context.run.tasks.message(), context.run.secrets.masks, []
         message = {
             "title": masks.text(self.title or default.title),
             "body": masks.text(self.text or default.text),

@@ -17,6 +17,7 @@ from noeva_dagster.model.placeholders import PLACEHOLDER
 from noeva_dagster.model.records import Kind
 from noeva_dagster.model.threads import within
 from noeva_dagster.security.quoting.web import filled_url
+from noeva_dagster.tasks.response import AssertStatus
 from noeva_dagster.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -91,7 +92,9 @@ class Request(Task, Addressed, OwnRetries):
         try:
             with_retries(attempt, self.retry, context, TransientError if repeatable else NeverSent)
         except StepError as error:
-            if not (answers and "assert_status" in context.position.read_by):
+            readers = context.position.neighbours.readers.get(self.name, ())
+            is_judged_later = any(isinstance(step, AssertStatus) for step in readers)
+            if not (answers and is_judged_later):
                 untried = self.retry and not repeatable and isinstance(error, TransientError)
                 hint = f"; a {self.method} that was sent is retried only with `idempotent: true`" if untried else ""
                 raise StepError(f"{error}{hint}") from error

@@ -10,8 +10,9 @@ from pydantic import Field, WrapValidator
 
 from noeva_dagster.clients.database_options import DatabaseOptions
 from noeva_dagster.clients.databases import Database, back_up
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Addressed
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.documents import Numeral, json_text
 from noeva_dagster.model.options import Text, about
 from noeva_dagster.model.placeholders import as_text, fill, names_in
@@ -30,7 +31,7 @@ class OnDatabase(DatabaseOptions, Task, Addressed):
         return {} if names_in(self.url) else {"database": self.address(working_dir)}
 
     def database(self, context: StepContext) -> Database:
-        return Database(self.revealed_url(context.run.secrets, context.run.working_dir), self.limit_ms)
+        return Database(self.revealed_url(context.run.secrets, context.run.paths.working), self.limit_ms)
 
 
 class Query(OnDatabase):
@@ -84,7 +85,7 @@ def _bound(parameter: Parameter, is_sqlite: bool, run: RunContext) -> str | int 
         (name,) = names_in(parameter.template)
         if isinstance(value := run.values[name], bool):
             return value
-        may_be_number = isinstance(value, int | float | Numeral) or name in run.task_env  # an output has no type
+        may_be_number = isinstance(value, int | float | Numeral) or name in run.tasks.task_env  # an output has no type
         if may_be_number and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text):
             return float(text) if "." in text else int(text)
     return text

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.model.errors import nearest
 from noeva_dagster.model.questions import ANSWER, Question
-from noeva_dagster.model.records import BRANCH, KEY, ORIGIN, TYPED, Record, digest, slot_of
+from noeva_dagster.model.records import BRANCH, KEY, ORIGIN, TYPED, Record, digest, file_id_of
 from noeva_dagster.state.contents import contents_of, with_branches
 from noeva_dagster.state.corrections import (
     ANSWERED,
@@ -138,14 +138,16 @@ class Triage:
         if not self._home.exists():
             return dict.fromkeys(ids, _UNCORRECTED)
         with self._deciding():
-            kept = {slot_of(row["origin"]) for row in self._home.operations.find(batches, pipeline=self._pipeline.name)}
+            kept = {
+                file_id_of(row["origin"]) for row in self._home.operations.find(batches, pipeline=self._pipeline.name)
+            }
             corrections, problems, records = self._corrections(ids), {}, []
             for name in ids:
                 if (correction := corrections.get(name)) and up_to and correction.last > up_to:
                     problems[name] = OUTDATED
                 elif correction is None or correction.state == REOPENED:
                     problems[name] = _UNCORRECTED
-                elif slot_of(correction.origin) not in kept:
+                elif file_id_of(correction.origin) not in kept:
                     problems[name] = _NOT_KEPT
                 else:
                     records.append(correction.record)

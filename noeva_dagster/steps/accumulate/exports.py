@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, Record, fields_of, file_origin, slot_of
+from noeva_dagster.model.records import FILE, KEY, LINE, ORIGIN, ROW, Record, fields_of, file_id_of, file_origin
 from noeva_dagster.state.gaps import NEAR
 from noeva_dagster.state.statements import Statement, sole_currencies, statement_id
 from noeva_dagster.steps.accumulate.columns import AT, as_comparable
@@ -214,10 +214,10 @@ class Exports:
 
 def _versions(files: Mapping[str, File]) -> dict[str, int]:
     """By origin, the number of each file among those that came under one name, if there are several."""
-    by_slot: dict[str, list[str]] = defaultdict(list)
+    by_file_id: dict[str, list[str]] = defaultdict(list)
     for origin in files:
-        by_slot[slot_of(origin)].append(origin)
-    return {origin: number for own in by_slot.values() if own[1:] for number, origin in enumerate(own, 1)}
+        by_file_id[file_id_of(origin)].append(origin)
+    return {origin: number for own in by_file_id.values() if own[1:] for number, origin in enumerate(own, 1)}
 
 
 def wording_fields(rows: pl.DataFrame, fields: BookFields) -> list[str]:

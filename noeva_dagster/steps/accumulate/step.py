@@ -5,9 +5,10 @@ from typing import Annotated, ClassVar, Literal
 import polars as pl
 from pydantic import Field
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.inquiry import close_earlier_inquiries
 from noeva_dagster.engine.protocols import Asking, Remembering
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.formats.statements import OF_STATEMENT, is_pending
 from noeva_dagster.model.errors import OptionError, StepError
@@ -166,7 +167,7 @@ class Accumulate(Remembering, Asking):
     def _usable_shares(self, run: RunContext) -> dict[int, RunFolder]:
         """A pass only makes its own share, and a later one that is damaged has a pass of its own."""
         shares = run.shares_of(self.name).by_arrival()
-        if not (run.is_part and self.gives_all):
+        if not (run.rerun.is_pass and self.gives_all):
             return shares
         return {arrival: share for arrival, share in shares.items() if arrival <= run.arrival or share.is_intact(STEP)}
 
@@ -265,7 +266,7 @@ class Accumulate(Remembering, Asking):
         close_earlier_inquiries(run, operations, self.name)
 
     def is_outdated(self, run: RunContext) -> bool:
-        return (run.earlier and run.earlier.note(self.name).get("base")) != self._version(run)
+        return (run.rerun.earlier and run.rerun.earlier.note(self.name).get("base")) != self._version(run)
 
     def _version(self, run: RunContext) -> str:
         return digest(
@@ -349,7 +350,7 @@ def _stored_schemas(shares: Iterable[RunFolder]) -> Iterator[pl.Schema]:
 
 
 def _reconcile_before(context: StepContext) -> Reconcile | None:
-    return next((step for step in context.position.steps_before if isinstance(step, Reconcile)), None)
+    return next((step for step in context.position.neighbours.before if isinstance(step, Reconcile)), None)
 
 
 def _file_fields(context: StepContext) -> set[str]:

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, get_args
 import polars as pl
 from pydantic import Field, PlainValidator
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.inquiry import is_of_an_inquiry
 from noeva_dagster.engine.protocols import Linked, Pure, StartsRecords
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import OptionError, counted, nearest
 from noeva_dagster.model.keys import is_missing
@@ -23,11 +24,11 @@ from noeva_dagster.model.records import (
     Record,
     column,
     digest,
+    file_id_of,
     file_origin,
     origin_of,
     pick,
     require_fields,
-    slot_of,
     step_of,
 )
 from noeva_dagster.state.closing import SourceFile
@@ -153,7 +154,7 @@ class Aggregate(StartsRecords, Linked, Pure):
             for name, kind, _ in self._totals
         )
         # With `only_new`, each arrival has totals of its own, which no later one replaces.
-        origin = origin_of(context.key, str(context.run.arrival) * context.position.only_new, digest("totals"))
+        origin = origin_of(context.key, str(context.run.arrival) * context.position.sourcing.only_new, digest("totals"))
         context.run.folder.save_note(self.name, {"origin": origin})
         key = pl.struct(self._keys).struct.json_encode() if self.by else pl.lit("all")
         identity = groups.with_columns(key.alias(KEY), pl.lit(origin, pl.Categorical).alias(ORIGIN))
@@ -179,19 +180,19 @@ class Aggregate(StartsRecords, Linked, Pure):
 
 def _refused_earlier(context: StepContext) -> Counter[str]:
     """By step. What a step remembers also lacks the rows of earlier runs that are still waiting."""
-    if not context.position.after_merge:
+    if not context.position.sourcing.is_cumulative:
         return Counter()
     steps, files = set(map(step_of, context.position.upstream)), context.source_files
-    replaced_now = {slot_of(origin) for origin, file in files.items() if file.replaces}
+    replaced_now = {file_id_of(origin) for origin, file in files.items() if file.replaces}
     # A replay has applied the fixes by now, and closes their dead letters only when it commits.
-    states = ("open",) if context.run.is_replay else ("open", FIXED)
+    states = ("open",) if context.run.rerun.is_replay else ("open", FIXED)
     letters = DeadLetters(context.run.home, context.run.pipeline).open(states).filter(pl.col("step").is_in(steps))
     # `reconcile` answers for its held statements itself, since a file of this run may release one.
     letters = letters.filter(pl.col("code") != UNRECONCILED)
     letters = letters.filter(~pl.col("run_id").is_in(_taken_again(context.run)))
     waiting: Counter[str] = Counter()
     for step, origin, count in letters.group_by("step", ORIGIN, maintain_order=True).len().collect().rows():
-        is_read_now = file_origin(origin) in files or slot_of(origin) in replaced_now
+        is_read_now = file_origin(origin) in files or file_id_of(origin) in replaced_now
         if not (is_read_now or is_of_an_inquiry(origin)):
             waiting[step] += count
     return waiting
@@ -199,6 +200,6 @@ def _refused_earlier(context: StepContext) -> Counter[str]:
 
 def _taken_again(run: RunContext) -> list[str]:
     """The runs that a pass of this one stands for. Their dead letters are closed only by its commit."""
-    passes = {each.arrival: each.run_id for each in run.passes}
+    passes = {each.arrival: each.run_id for each in run.rerun.passes}
     runs = run.home.operations.runs(run.pipeline) if passes else ()
     return [row["id"] for row in runs if passes.get(row["arrival"], row["id"]) != row["id"]]

@@ -18,7 +18,7 @@ class Replace(Loading):
         changed = [
             entry for entry in unknown if not (entry.source in self.due and self.is_same(self.due[entry.source]))
         ]
-        if changed and self.context.position.after_merge and not self.context.run.force:
+        if changed and self.context.position.sourcing.is_cumulative and not self.context.run.options.force:
             raise home_is_older(self.table.name, changed, "To replace the table all the same")
         if not self.plan.later:
             self.figures["deleted"] = self.table.clear()
@@ -63,9 +63,9 @@ class Append(Loading):
             held = rows[AT].gather(self.table.holding(unmarked(rows)))
         run = self.context.run
         is_unexplained = len(held) < sum(entry.loaded for entry in lost)
-        if is_unexplained and run.is_part and all(entry.source not in self.due for entry in lost):
+        if is_unexplained and run.rerun.is_pass and all(entry.source not in self.due for entry in lost):
             self.plan.keep(entry for entry in lost if entry.source in self.plan.earlier)  # its run may bring them
-        elif is_unexplained and not run.force:
+        elif is_unexplained and not run.options.force:
             raise home_is_older(self.table.name, lost, "To leave those rows, and add only what the table lacks")
         return new.filter(~new.is_in(held.implode()))
 
@@ -80,7 +80,7 @@ class Append(Loading):
             if rows.height:
                 self.figures["deleted"] += (found := self.table.delete(self.fitted(rows)))
                 missing += rows.height - found
-        if missing and not self.context.run.force:
+        if missing and not self.context.run.options.force:
             raise StepError(
                 f"{counted(missing, 'row')} from {files_of(old)} must give way, and the table no longer has them as "
                 "they were loaded. If they were edited, they would be there twice. To go on, run once with --force"

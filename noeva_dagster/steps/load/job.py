@@ -10,7 +10,7 @@ from noeva_dagster.clients.tables.table import Table
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.planner import Cause, DeliveryMark
 from noeva_dagster.model.errors import StepError, nearest, printable
-from noeva_dagster.model.records import slot_of
+from noeva_dagster.model.records import file_id_of
 from noeva_dagster.state.manifest import Manifest, Output, Presence
 from noeva_dagster.state.summary import Change
 from noeva_dagster.steps.load.append import Append, Replace
@@ -49,7 +49,7 @@ class Job:
         ledger = Ledger(table, run.pipeline, run.home.profile, context.key)
         noted = [output for output in self._manifest.outputs() if output.step == context.key]
         plan = LoadPlan(self._entries(ledger, table), noted, {*given.files.values()}, self._mode, context)
-        if plan.later and self._mode == "replace" and not run.leaves_later:
+        if plan.later and self._mode == "replace" and not run.rerun.leaves_later:
             raise StepError(
                 f"these records would replace a later delivery: {table.name}, by run {plan.later.run_id}. Replay "
                 "that run or start a new one; or, to go back all the same, give --force"
@@ -59,7 +59,7 @@ class Job:
         key = self._fit(table)
         loading = self._loading = _MODES[self._mode](table, given, plan, self.kept, context, self._target, key)
         self._names = list(given.fields if given.height else table.columns)
-        is_watched = run.is_dry and table.columns and (run.wants_diff or self._mode == "replace")
+        is_watched = run.is_dry and table.columns and (run.options.wants_diff or self._mode == "replace")
         with ExitStack() as stack:
             self._changes = stack.enter_context(table.watching(self._names)) if is_watched else []
             entries = loading.run()
@@ -78,12 +78,12 @@ class Job:
         if self._mode == "replace":
             counts.append((table, loading.figures["deleted"], loading.figures["inserted"]))
         for source, old in plan.earlier.items():
-            is_whole_state = self._context.position.after_merge and not old.file and plan.is_known(old)
+            is_whole_state = self._context.position.sourcing.is_cumulative and not old.file and plan.is_known(old)
             if self._mode == "append" and (is_whole_state or plan.causes.get(source) is Cause.SUPERSEDED):
                 successors = (
                     new
                     for new in loading.due.values()
-                    if slot_of(new.source) == slot_of(source) or new.file == old.file
+                    if file_id_of(new.source) == file_id_of(source) or new.file == old.file
                 )
                 what = f"the rows of {old.file or f'`{old.reader}`'} in {table}"
                 counts.append((what, old.loaded, sum(new.row_count for new in successors)))
@@ -115,9 +115,11 @@ class Job:
         loaders = {entry.run_id for entry in ledger.entries.values() if entry.loaded}
         if not (loaders and table.is_empty()):
             return ledger.entries
-        is_drained = table.columns and self._mode == "append" and context.position.only_new and not run.force
+        is_drained = (
+            table.columns and self._mode == "append" and context.position.sourcing.only_new and not run.options.force
+        )
         if is_drained and loaders <= {*run.home.operations.run_ids(run.pipeline)}:
-            if run.is_replay:
+            if run.rerun.is_replay:
                 context.warn(f"{table.name} was emptied, and gets no row a second time unless you give --force")
             return ledger.entries
         how = "emptied" if table.columns else "dropped"

@@ -67,10 +67,10 @@ class Loading:
     def _settle_unknown_loads(self) -> None:
         """A pass leaves them to its run, which may bring their files."""
         run = self.context.run
-        if run.is_part:
+        if run.rerun.is_pass:
             return
         newer = self.plan.newer_than_home()
-        if newer and not run.force:
+        if newer and not run.options.force:
             raise home_is_older(self.table.name, newer, "To go on without their dead letters and corrections")
         self.plan.accept_unknown()
 

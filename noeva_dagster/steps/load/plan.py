@@ -15,8 +15,8 @@ from noeva_dagster.model.records import (
     ORIGIN,
     content_of,
     digest,
+    file_id_of,
     file_origin,
-    slot_of,
     variant_of,
 )
 from noeva_dagster.state.dead_letters import UNREADABLE
@@ -74,7 +74,7 @@ class LoadPlan:
 
     def _apart(self, entry: Entry) -> Entry:
         """Rows that a step made of new files are named by their arrival, whose number an older home gives again."""
-        is_at_risk = self._context.position.only_new and not entry.file and entry.arrival > ACCEPTED
+        is_at_risk = self._context.position.sourcing.only_new and not entry.file and entry.arrival > ACCEPTED
         if not is_at_risk or self.is_known(entry) or entry.source.endswith(entry.run_id):
             return entry
         return replace(entry, source=f"{entry.source}.{entry.run_id}")
@@ -100,8 +100,10 @@ class LoadPlan:
 
     def is_later(self, entry: Entry) -> bool:
         run = self._context.run
-        is_todays = self._context.position.after_merge and run.is_replay  # which stands for later arrivals too
-        goes_back = run.force and self._mode == "replace" and not run.leaves_later
+        is_todays = (
+            self._context.position.sourcing.is_cumulative and run.rerun.is_replay
+        )  # which stands for later arrivals too
+        goes_back = run.options.force and self._mode == "replace" and not run.rerun.leaves_later
         return self.is_known(entry) and entry.arrival > run.arrival and not (is_todays or goes_back)
 
     def as_output(self, entry: Entry) -> Output:
@@ -117,18 +119,22 @@ class LoadPlan:
         if entry.run_id != context.run.folder.run_id:
             noted = self._noted.get(entry.source)
             return (noted.sources or ()) if noted else self._read_by(entry.run_id)
-        if context.position.after_merge or self._mode == "replace":
+        if context.position.sourcing.is_cumulative or self._mode == "replace":
             return ()
-        steps = context.position.new_files_from if context.position.only_new else context.position.sound_sources()
+        steps = (
+            context.position.sourcing.new_files_from
+            if context.position.sourcing.only_new
+            else context.position.sourcing.sound_steps()
+        )
         return tuple(origin for origin in sorted(self._files.carried) if context.source_files[origin].step in steps)
 
     def _read_by(self, run_id: str) -> tuple[str, ...]:
         """A home of format 2 did not note the files behind totals, but their run may still be kept."""
         run, position = self._context.run, self._context.position
-        if position.only_new or position.after_merge or self._mode == "replace":
+        if position.sourcing.only_new or position.sourcing.is_cumulative or self._mode == "replace":
             return ()
         folder = run.home.run_folder(run.pipeline, run_id)
-        listings = (folder.name_of(key) + LISTING_STREAM for key in position.sound_sources())
+        listings = (folder.name_of(key) + LISTING_STREAM for key in position.sourcing.sound_steps())
         return tuple(origin for each in filter(folder.has_records, listings) for origin in folder.records(each)[ORIGIN])
 
     def _is_made(self, entry: Entry) -> bool:
@@ -139,7 +145,7 @@ class LoadPlan:
     def _add_files(self, with_rows: Collection[str]) -> None:
         context, run = self._context, self._context.run
         places = {origin: place for place, origin in enumerate(context.source_files)}
-        is_of_whole_inbox = not (context.position.only_new or context.position.after_merge)
+        is_of_whole_inbox = not (context.position.sourcing.only_new or context.position.sourcing.is_cumulative)
         for file in sorted(with_rows):
             arrived = context.source_files.get(file_origin(file))
             if arrived is None:
@@ -147,7 +153,7 @@ class LoadPlan:
             source = file
             if is_of_whole_inbox and not arrived.name:  # the totals of other files are other rows
                 given = (origin for origin, each in context.source_files.items() if each.is_given)
-                source = f"{slot_of(file)}-{digest(*sorted(given))}"
+                source = f"{file_id_of(file)}-{digest(*sorted(given))}"
             self.sources[file] = source
             place = places[file_origin(file)]
             self.due[source] = Entry(source, arrived.step, arrived.name, run.folder.run_id, run.arrival, place)
@@ -181,7 +187,11 @@ class LoadPlan:
             are_older_totals = not (is_append or self.others[old.name].file) and cause is not Cause.REMADE
             if cause is Cause.WITHDRAWN or not (is_other_table or are_older_totals or self._are_totals_left(old)):
                 self._give_way(old.name, cause)
-        if self._mode == "upsert" and context.position.makes_totals and not context.position.after_merge:
+        if (
+            self._mode == "upsert"
+            and context.position.sourcing.has_totals
+            and not context.position.sourcing.is_cumulative
+        ):
             stands_for = replace(planner, drops_superseded=True).cause_to_go
             others = (old for old in delivered if old.name in self.others and not stands_for(old))
             self.of_other_files = {old.name for old in others if old.arrival and not self.others[old.name].file}
@@ -196,16 +206,16 @@ class LoadPlan:
         entry, position = self.others[old.name], self._context.position
         if entry.file or not self.is_known(entry):
             return False
-        if position.after_merge and not position.only_new:
+        if position.sourcing.is_cumulative and not position.sourcing.only_new:
             return not self.is_later(entry) and old.name in self._context.source_files
-        return entry.arrival == self._context.run.arrival and slot_of(old.name) in self._made_slots()
+        return entry.arrival == self._context.run.arrival and file_id_of(old.name) in self._made_file_ids()
 
-    def _made_slots(self) -> set[str]:
-        return {slot_of(origin) for origin, file in self._context.source_files.items() if not file.name}
+    def _made_file_ids(self) -> set[str]:
+        return {file_id_of(origin) for origin, file in self._context.source_files.items() if not file.name}
 
     def _has_later_totals(self, new: Output, delivered: Iterable[Output]) -> bool:
         """Whether a later run has worked them out again, from more files or newer ones."""
-        if self.due[new.name].file or self._context.position.only_new or self._mode != "append":
+        if self.due[new.name].file or self._context.position.sourcing.only_new or self._mode != "append":
             return False
         in_later = {origin for old in self._later_totals(new, delivered) for origin in old.sources or ()}
         sources = new.sources or ()
@@ -213,16 +223,18 @@ class LoadPlan:
 
     def _later_totals(self, new: Output, delivered: Iterable[Output]) -> list[Output]:
         """Those that later runs made from any of the same files."""
-        later = (old for old in delivered if old.arrival > new.arrival and slot_of(old.name) == slot_of(new.name))
+        later = (old for old in delivered if old.arrival > new.arrival and file_id_of(old.name) == file_id_of(new.name))
         return [old for old in later if not set(old.sources or ()).isdisjoint(new.sources or ())]
 
     def _are_totals_left(self, old: Output) -> bool:
-        return any(slot_of(source) == slot_of(old.name) for source in self.left) and not self.others[old.name].file
+        return (
+            any(file_id_of(source) == file_id_of(old.name) for source in self.left) and not self.others[old.name].file
+        )
 
     def _has_new_totals(self) -> bool:
         is_new = any(not entry.file and source not in self.earlier for source, entry in self.due.items())
         position = self._context.position
-        return is_new and self._mode == "append" and not (position.only_new or position.after_merge)
+        return is_new and self._mode == "append" and not (position.sourcing.only_new or position.sourcing.is_cumulative)
 
     def _variants(self) -> set[str]:
         """The marks of the tables that params chose in this run."""
@@ -244,7 +256,7 @@ class LoadPlan:
             return
         names = {(entry.reader, entry.file) for entry in new if entry.source not in self.earlier}
         for entry in unknown:
-            is_of_new_files = position.only_new and not entry.file
+            is_of_new_files = position.sourcing.only_new and not entry.file
             may_be_same_rows = entry.arrival > ACCEPTED if is_of_new_files else (entry.reader, entry.file) in names
             if entry.source in self.others and entry.loaded and may_be_same_rows:
                 self._give_way(entry.source, None)

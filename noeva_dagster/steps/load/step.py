@@ -11,13 +11,15 @@ from pydantic import Field
 from noeva_dagster.clients.database_options import DatabaseOptions
 from noeva_dagster.clients.databases import parsed_url
 from noeva_dagster.clients.tables.transaction import Transaction, require_supported
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.onward import Keeping
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Addressed, Asking, Delivery, Linked, StartsRecords, Stateful, Way
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Count, Names, NamesOrMap, Text, as_map
-from noeva_dagster.model.records import KEY, ORIGIN, Kind, Record, file_origin, same_record, slot_of
+from noeva_dagster.model.records import KEY, ORIGIN, Kind, Record, file_id_of, file_origin, same_record
 from noeva_dagster.model.time_limit import TimeLimited
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.manifest import Manifest, Output
@@ -94,14 +96,14 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
 
     def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
         """Totals of several new files can be made again only from all of them."""
-        if not (position.only_new and position.makes_totals):
+        if not (position.sourcing.only_new and position.sourcing.has_totals):
             return True
         behind = (output.sources or () for output in self._manifest(run).outputs())
         return (origin,) in behind
 
     def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
         """Totals are known by their step, and any other row by its file."""
-        start = slot_of(record[ORIGIN]) if record.get(KEY) else file_origin(record[ORIGIN])
+        start = file_id_of(record[ORIGIN]) if record.get(KEY) else file_origin(record[ORIGIN])
         return any(each.name.startswith(start) for each in outputs)
 
     def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
@@ -119,13 +121,13 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
         """The transaction stays open until the refusals are known not to fail the step."""
         run, confirmed = context.run, threading.Event()
-        if self.mode == "replace" and context.position.only_new:  # which a param may have chosen
+        if self.mode == "replace" and context.position.sourcing.only_new:  # which a param may have chosen
             raise StepError(f"its input is only what is new, so {ONLY_NEW_ROWS}")
         try:
-            require_supported(url := self.revealed_url(run.secrets, run.working_dir))
+            require_supported(url := self.revealed_url(run.secrets, run.paths.working))
         except OptionError as error:
             raise StepError(f"the vault's `{self.url}`: {error}") from None
-        limit = None if self.max_shrink == "off" or run.allow_shrink else Decimal(self.max_shrink[:-1])
+        limit = None if self.max_shrink == "off" or run.options.allow_shrink else Decimal(self.max_shrink[:-1])
         with ExitStack() as stack:
             given = Given(batches, as_map(self.columns or []), context, stack)
             job = Job(given, self.mode, self.key, limit, f"{self.url}#{self.table}", self._manifest(run), context)
@@ -134,7 +136,7 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
             makes_file = given.height > 0 and not run.is_dry
             transaction = stack.enter_context(closing(Transaction(url, self.table, self.limit_ms, makes_file)))
             loading = transaction.do(job.load)
-            yield from outcomes_of(loading, self.places(run.working_dir) | loading.figures, confirmed.set)
+            yield from outcomes_of(loading, self.places(run.paths.working) | loading.figures, confirmed.set)
             if job.is_passed_over:
                 run.folder.save_note(self.name, {_PASSED_OVER: list(context.source_files)})
             if confirmed.is_set() and run.is_dry:

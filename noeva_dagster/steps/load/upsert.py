@@ -43,7 +43,7 @@ class Upsert(Loading):
         plan = self.plan
         changed = (each for source, each in plan.earlier.items() if not self._stays(source))
         lost = [each for each in changed if not self.kept.has(each)]
-        if lost and not self.context.run.force:
+        if lost and not self.context.run.options.force:
             raise home_is_older(self.table.name, lost, "To set this run's rows, and take none back")
         self._originals: list[pl.DataFrame] = []
         rows = self._candidates() if self.given.height else pl.DataFrame([_NO_KEYS])

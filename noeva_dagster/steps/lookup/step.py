@@ -111,7 +111,7 @@ class Lookup(NamedInputs, Pure):
         flaws = ["has no rows"] if table.is_empty() else []
         for step, count in context.refused_in([*position.upstream, self.table]).items():
             flaws.append(f"lacks {counted(count, 'record')} that `{step}` refused")
-        if position.only_new:
+        if position.sourcing.only_new:
             flaws.append("has only this run's new files, as it is read with `only_new`")
         return flaws
 

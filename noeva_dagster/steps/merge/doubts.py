@@ -7,7 +7,7 @@ import polars as pl
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.errors import counted
 from noeva_dagster.model.questions import Question
-from noeva_dagster.model.records import FILE, IDENTITY, KEY, ORIGIN, ROW, Record, digest, slot_of
+from noeva_dagster.model.records import FILE, IDENTITY, KEY, ORIGIN, ROW, Record, digest, file_id_of
 from noeva_dagster.steps.merge.sources import Missing, Share, SourceInput
 
 EMPTY_SOURCE, OTHER_FILES = "empty_source", "other_files"
@@ -36,7 +36,7 @@ class Doubts:
         doubt = None
         if self._missing != "keep" and arrived.is_empty:
             doubt = self._of_empty_source(stream, share, old)
-        elif share.missing == "drop" and self._context.position.only_new:
+        elif share.missing == "drop" and self._context.position.sourcing.only_new:
             doubt = self._of_other_files(stream, share, old)
         if doubt is None:
             return share
@@ -49,13 +49,13 @@ class Doubts:
         context = self._context
         steps = {context.run.key_of(name) for name in context.position.lineages[stream]}
         files = {origin: file.name for origin, file in context.source_files.items() if file.step in steps}
-        if not files and context.position.only_new:
+        if not files and context.position.sourcing.only_new:
             return None  # nothing new has come
         places = old.select(KEY, *IDENTITY).collect()
         dropping = replace(share, missing="drop")
         if self._missing == "drop_by_file":
-            slots = set(map(slot_of, files))
-            origins = [origin for origin in places[ORIGIN].unique() if slot_of(origin) in slots]
+            slots = set(map(file_id_of, files))
+            origins = [origin for origin in places[ORIGIN].unique() if file_id_of(origin) in slots]
             places = places.filter(pl.col(ORIGIN).is_in(origins))
             dropping = replace(share, corrected=places.select(ORIGIN, ROW))
         if places.is_empty():

@@ -21,8 +21,8 @@ from noeva_dagster.model.records import (
     ROW,
     alike,
     fields_of,
+    file_id_of,
     member_of,
-    slot_of,
 )
 from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.state.run_folder import RunFolder
@@ -66,8 +66,8 @@ class Share:
 
     def is_of_its_files(self, places: pl.DataFrame) -> pl.Series:
         """Whether each is from an earlier version of one of this share's files, under that name or a former one."""
-        own = {(slot_of(origin), member_of(origin)) for origin in self.rows[ORIGIN].unique()}
-        origins = [origin for origin in places[ORIGIN].unique() if (slot_of(origin), member_of(origin)) in own]
+        own = {(file_id_of(origin), member_of(origin)) for origin in self.rows[ORIGIN].unique()}
+        origins = [origin for origin in places[ORIGIN].unique() if (file_id_of(origin), member_of(origin)) in own]
         return places[ORIGIN].is_in(origins) | places[FILE].is_in(self.rows[FILE].unique().to_list())
 
     def _drops(self, places: pl.DataFrame) -> pl.Series:

@@ -5,8 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal
 import polars as pl
 from pydantic import PlainValidator
 
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Asking, Preflight, Remembering
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.keys import is_missing, key_of
@@ -112,7 +114,7 @@ class Merge(Remembering, Preflight, Asking):
                 folder.save_records(f"{self.name}.{part}-{source}", records)
 
     def preflight(self, position: StepPosition, run: RunContext) -> None:
-        if (new := self._source_ids(position, run)[1]) and not run.force:
+        if (new := self._source_ids(position, run)[1]) and not run.options.force:
             raise StepError(
                 f"`{self.name}` would start empty for `{new}`, and forget the rows that it has from a source that is "
                 "gone, or under another `merge_key`. If that source was renamed, give it `renamed_from`. To start "
@@ -124,7 +126,7 @@ class Merge(Remembering, Preflight, Asking):
         latest = run.shares_of(self.name).latest()
         known = latest.note(STEP).get("sources", {}) if latest else {}
         left, ids = {each["alias"]: source for source, each in known.items()}, {}
-        for names in ({stream: [stream] for stream in position.lineages}, position.aliases):
+        for names in ({stream: [stream] for stream in position.lineages}, position.names.of_inputs):
             for stream, aliases in names.items():
                 if stream not in ids and (alias := next(filter(left.get, map(self._alias, aliases)), None)):
                     ids[stream] = left.pop(alias)
@@ -134,7 +136,7 @@ class Merge(Remembering, Preflight, Asking):
         return {stream: ids[stream] for stream in position.lineages}, new[0] if new and left else None
 
     def is_outdated(self, run: RunContext) -> bool:
-        base = run.earlier and run.earlier.note(self.name).get("base")
+        base = run.rerun.earlier and run.rerun.earlier.note(self.name).get("base")
         return base != run.shares_of(self.name).version(run.arrival)
 
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:

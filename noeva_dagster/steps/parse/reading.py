@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
-from noeva_dagster.engine.context import RunContext
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.csv_together import Together, first_line, read_together, treats_lines_alone
 from noeva_dagster.formats.registry import ParseOptions

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.onward import RowHashes
 from noeva_dagster.engine.protocols import Parser, Pure
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.registry import READERS, ParseOptions
@@ -96,10 +97,10 @@ class Parse(ParseOptions, Parser, Pure):
         return [*super().settings(folder), *given]
 
     def parsed(self, batches: Batches, context: StepContext, corrected: Corrected) -> Iterator[Outcome]:
-        files, memory, layouts = batches.whole(), context.run.memory, self.all_layouts(context.run.code_folder)
+        files, memory, layouts = batches.whole(), context.run.memory, self.all_layouts(context.run.paths.code)
         input_size = int(files["size"].sum())
         carried = {name: files.schema[name] for name in own_fields(files)} | branch_schema(files)
-        names = [*self.sources, *self.file_fields(context.run.code_folder)] if self.columns else []
+        names = [*self.sources, *self.file_fields(context.run.paths.code)] if self.columns else []
         batch = TypedBatch(layouts, carried, corrected) if self.types_rows else Batch(names, carried, corrected)
         found = filtered = 0
         sections: list[pl.DataFrame] = []
@@ -132,11 +133,11 @@ class Parse(ParseOptions, Parser, Pure):
 
     def row_hashes(self, file: Record, run: RunContext) -> RowHashes | None:
         members = self._reading(run).members(file)
-        return hashes_of(members, self.file_fields(run.code_folder))
+        return hashes_of(members, self.file_fields(run.paths.code))
 
     def _reading(self, run: RunContext) -> Reading:
         unpacking = partial(Unpacking, self.max_unpacked, self.members, run.folder.path)
-        return Reading(None if self.layouts else self, self.all_layouts(run.code_folder), unpacking, run)
+        return Reading(None if self.layouts else self, self.all_layouts(run.paths.code), unpacking, run)
 
     def _read_each(self, files: pl.DataFrame, context: StepContext) -> Iterator[OneFile | ManyFiles]:
         reading = self._reading(context.run)

@@ -21,7 +21,7 @@ from noeva_dagster.model.branches import with_keys
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import StepError, cut, describe, printable
 from noeva_dagster.model.placeholders import escape_file_name, fill
-from noeva_dagster.model.records import BLOB, BRANCH, INTERNAL, OFFSET, Record, digest, unsafe_name
+from noeva_dagster.model.records import BLOB, BRANCH, FILES_STREAM, INTERNAL, OFFSET, Record, digest, unsafe_name
 from noeva_dagster.model.refusals import one_fault
 from noeva_dagster.security.masks import Sink
 from noeva_dagster.security.user_code import resolve
@@ -72,7 +72,7 @@ class Launches:
     cancelled: threading.Event
 
     def __post_init__(self) -> None:
-        folder = self.context.run.code_folder
+        folder = self.context.run.paths.code
         self._rows = self.records.to_dicts()
         self._numbers = count()
         self._input = self.step.input_template(self.records)
@@ -81,12 +81,13 @@ class Launches:
         # `merge` is applied anew to what is recalled, and `shards` changes no result.
         launching = self.step.model_copy(update={"merge": None, "shards": 1})
         values = {name: self.context.run.values.get(name) for name in sorted(launching.placeholders())}
-        self._plan = digest(repr([launching.plan(folder), self.step.env, self.context.run.env, values]))
-        self._done = recall(self.context.run.folder, self.context.run.earlier, self.step.name, self.context.key)
+        self._plan = digest(repr([launching.plan(folder), self.step.env, self.context.run.tasks.env, values]))
+        self._done = recall(self.context.run.folder, self.context.run.rerun.earlier, self.step.name, self.context.key)
         self._min_files = self.step.min_files
         if self._min_files is None:
             # A record that leaves no file for the next step would vanish.
-            self._min_files = 1 if self.context.position.files_are_taken else 0
+            files_are_taken = self.step.name + FILES_STREAM in self.context.position.neighbours.readers
+            self._min_files = 1 if files_are_taken else 0
         self._masks = secrets.masks
         self._identity = None if isinstance(stdin, bool) else key_to_decrypt(secrets, stdin.key)
         self._recipient = key_to_encrypt(secrets, stdout.key) if stdout and stdout.key else None
@@ -201,7 +202,7 @@ class Launches:
                     stdout,
                     masks=self._masks,
                 )
-                ended = run.launcher.launch(program, self.cancelled)
+                ended = run.tasks.launcher.launch(program, self.cancelled)
         except StartFailed as error:
             raise _Refused("start_failed", str(error)) from None
         except NotDecrypted as error:

@@ -124,16 +124,16 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
     def _launch_each(self, records: pl.DataFrame, context: StepContext) -> tuple[dict[int, Processed], str, int]:
         run, cancelled = context.run, threading.Event()
         self._check_fields(records, context)
-        environment = self.environment(run.env, context)
+        environment = self.environment(run.tasks.env, context)
         base = context.path(self.base_dir) if self.base_dir else None
         results: dict[int, Processed] = {}
         with (
-            self.bundled(run.working_dir, context),
+            self.bundled(run.paths.working, context),
             context.in_working_dir() if self.merge or callable(self.input) else nullcontext(),
-            run.launcher.folder(base, context.warn) as parent,
+            run.tasks.launcher.folder(base, context.warn) as parent,
             run.home.blobs.pack() as pack,
         ):
-            executable = self._pinned(locate(self.executable, environment, run.working_dir))
+            executable = self._pinned(locate(self.executable, environment, run.paths.working))
             launches = Launches(self, records, executable, environment, parent, pack, context, cancelled)
 
             def process(position: int) -> bool:

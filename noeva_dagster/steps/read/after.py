@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from noeva_dagster.engine.context import RunContext
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.locations.urls import server_of
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Options, Text, about
@@ -71,14 +71,14 @@ class After(Options):
 def _resolved(step: LocationStep, folder: str, run: RunContext) -> str:
     if step.scheme and step.kind.resolve:
         return step.kind.resolve(step.location, folder)
-    path, project = (Path(os.path.realpath(each)) for each in (run.path(folder), run.project))
+    path, project = (Path(os.path.realpath(each)) for each in (run.path(folder), run.paths.definition))
     return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
 
 
 def whole(folder: str, run: RunContext) -> str:
     """One of `Folders`, as a location."""
     folder = revealed(folder)
-    return folder if server_of(folder) else Path(os.path.realpath(run.project), folder).as_posix()
+    return folder if server_of(folder) else Path(os.path.realpath(run.paths.definition), folder).as_posix()
 
 
 def subfolders(source: str, folders: Iterable[str | None], run: RunContext) -> set[str]:
@@ -100,6 +100,6 @@ def _former_targets(source: str, run: RunContext) -> list[str]:
             if revealed(route.source) == plain_source:
                 targets.append(route.target)
         except OtherIdentity:
-            if not run.force:
+            if not run.options.force:
                 raise StepError(_UNKNOWN_ARCHIVES) from None
     return targets

@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.locations.source import ListedFile
 from noeva_dagster.model.records import LISTING_STREAM, ORIGIN
 from noeva_dagster.state.ledger import Ledger

@@ -72,7 +72,7 @@ class Finder:
         return found
 
     def in_earlier_run(self) -> Found:
-        earlier = self._run.earlier
+        earlier = self._run.rerun.earlier
         assert earlier is not None
         name = earlier.name_of(self._context.key)
         if earlier.report(name) is None:
@@ -144,7 +144,7 @@ class Finder:
         return version.progress == Progress.TAKEN and version.sha256 in {sha256 for _, sha256 in self._detector.refused}
 
     def _is_finished_by_this_run(self, version: FileVersion) -> bool:
-        return any(each.arrival == version.arrival for each in self._run.passes)
+        return any(each.arrival == version.arrival for each in self._run.rerun.passes)
 
     def _count_copies(self, left: Sequence[Left], known: set[str], arriving: dict[str, ArrivingFile]) -> int:
         """Each is named once, or for as long as it should have left the source."""

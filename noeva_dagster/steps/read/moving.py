@@ -39,7 +39,7 @@ def move_due_files(step: LocationStep, context: StepContext) -> None:
         if server_of(location) != server_of(step.location) and not names_in(step.location):
             continue
         due = list(group)
-        site = replace(step.site(run), location=location, address=address(location, run.working_dir))
+        site = replace(step.site(run), location=location, address=address(location, run.paths.working))
         connect = LOCATIONS.get(scheme_of(location) or "", LOCAL).source
         assert connect
         try:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.model.records import BLOB, ORIGIN, WHY, Record, slot_of
+from noeva_dagster.model.records import BLOB, ORIGIN, WHY, Record, file_id_of
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.file_versions import FileVersion, FileVersions, Standing, Succession
 from noeva_dagster.steps.read.questions import questions_about
@@ -64,9 +64,9 @@ class FileSorter:
     def _earlier_stand_ins(self, files: pl.DataFrame, standing_in: Iterable[Record | None]) -> list[Record]:
         """A replay has again what stood in for a file that has since been added, or its rows would be lost."""
         wanted = set(self._stood_in) - {record[ORIGIN] for record in standing_in if record}
-        by_slot = {slot_of(record[ORIGIN]): record for record in files.iter_rows(named=True)} if wanted else {}
-        versions = (self._versions[origin] for origin in sorted(wanted) if slot_of(origin) in by_slot)
-        return list(filter(None, (self._in_place_of(by_slot[slot_of(each.origin)], each) for each in versions)))
+        by_file_id = {file_id_of(record[ORIGIN]): record for record in files.iter_rows(named=True)} if wanted else {}
+        versions = (self._versions[origin] for origin in sorted(wanted) if file_id_of(origin) in by_file_id)
+        return list(filter(None, (self._in_place_of(by_file_id[file_id_of(each.origin)], each) for each in versions)))
 
     def _open_question(self, version: FileVersion, files: pl.DataFrame, at: int) -> pl.DataFrame | None:
         predecessors = self._predecessors.get(version.origin, ())

@@ -6,8 +6,9 @@ from typing import Literal
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Asking, FileSource
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.locations.kept_source import attached_columns
 from noeva_dagster.locations.local_source import InlineSource
@@ -115,12 +116,12 @@ class Read(ReadOptions, FileSource, Asking):
             only_new=self.takes_only_new,
             leaves_copies=self.only_new == "content",
             snapshot=self.snapshot,
-            standing_answers=run.standing_answers,
+            standing_answers=run.decisions.standing_answers,
             onward=context.position.onward(),
         )
         note = {"folders": self.after.folders(self, run)} if self.after else {}
         finder = Finder(self, policy, detector, versions, context)
-        found = finder.in_earlier_run() if self.name in run.kept_input else self._in_source(finder, context)
+        found = finder.in_earlier_run() if self.name in run.rerun.kept_input else self._in_source(finder, context)
         versions.save()
         if note or found.note:
             run.folder.save_note(self.name, {**found.note, **note, "recursive": self.recursive})
@@ -149,8 +150,8 @@ class Read(ReadOptions, FileSource, Asking):
         )
 
     def _stood_in(self, context: StepContext) -> set[str]:
-        earlier = context.run.earlier
-        if earlier is None or self.name not in context.run.kept_input:
+        earlier = context.run.rerun.earlier
+        if earlier is None or self.name not in context.run.rerun.kept_input:
             return set()
         name = earlier.name_of(context.key)
         if not earlier.has_records(name + _SOURCES):
@@ -164,7 +165,7 @@ class Read(ReadOptions, FileSource, Asking):
                 raise StepError("with `after`, `from` is a folder; name the file in `match`")
             is_cleared = self.clears_source and not scan.unmatched
             if not (scan.ready or scan.young or self.files or is_cleared):
-                where = self.places(context.run.working_dir).get("source", "`files`")
+                where = self.places(context.run.paths.working).get("source", "`files`")
                 context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
             return finder.in_source(source, scan)
 
@@ -199,10 +200,10 @@ class Read(ReadOptions, FileSource, Asking):
 
     def is_outdated(self, run: RunContext) -> bool:
         """The records of a run from a home of format 2 do not say what its files are to each other."""
-        assert run.earlier
-        if not run.earlier.has_records(self.name + _SOURCES):
+        assert run.rerun.earlier
+        if not run.rerun.earlier.has_records(self.name + _SOURCES):
             return True
-        origins = run.earlier.records(self.name + LISTING_STREAM)[ORIGIN].to_list()
+        origins = run.rerun.earlier.records(self.name + LISTING_STREAM)[ORIGIN].to_list()
         versions = run.file_versions()
         has_successor = any(origin in versions and versions[origin].successor for origin in origins)
         return has_successor or bool(taken_by_others(origins, versions, self.takes_only_new, run.arrival))

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from noeva_dagster.engine.context import RunContext
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.security.concealed import OtherIdentity, concealed, revealed
 from noeva_dagster.security.sealed_files import SEALED
 from noeva_dagster.state import moves
@@ -33,7 +33,7 @@ def restate_folders(run: RunContext) -> None:
         try:
             restated = stored_form(folder, run)
         except OtherIdentity:
-            if run.force:
+            if run.options.force:
                 moves.forget_moved_to(operations, run.pipeline, folder)
             continue
         if restated != folder:
@@ -58,4 +58,4 @@ def _restate_notes(folder: RunFolder, run: RunContext) -> None:
 
 
 def _is_sealed(run: RunContext) -> bool:
-    return run.code_folder in SEALED
+    return run.paths.code in SEALED

@@ -6,7 +6,7 @@ from functools import cached_property
 from operator import itemgetter
 
 from noeva_dagster.engine.onward import Keeping, Onward
-from noeva_dagster.model.records import slot_of
+from noeva_dagster.model.records import file_id_of
 from noeva_dagster.state.arriving_files import ArrivingFile, Novelty
 from noeva_dagster.state.file_versions import (
     COPY,
@@ -158,7 +158,7 @@ class Successions:
         if is_answered or (copy.copy_choice and copy.has_arrived):
             return
         is_here = original.origin in origins
-        is_own_past = slot_of(copy.origin) == slot_of(original.origin)
+        is_own_past = file_id_of(copy.origin) == file_id_of(original.origin)
         still_counts = self._standings[original.origin] in (Standing.LIVE, Standing.HELD)
         comes_twice = is_here or (still_counts and not self._policy.is_mirrored)
         if not (is_here or original.has_arrived):
@@ -179,7 +179,7 @@ class Successions:
         overlap = self._evidence.overlap(earlier, later)
         if overlap is Overlap.UNREAD:
             return Succession.UNREAD
-        is_same_file = slot_of(earlier.origin) == slot_of(later.origin)  # so that its corrections carry over
+        is_same_file = file_id_of(earlier.origin) == file_id_of(later.origin)  # so that its corrections carry over
         if overlap is Overlap.GREW and is_same_file and policy.onward.can_take_back(earlier.origin):
             return Succession.REPLACE
         if overlap is Overlap.APART and (self._is_further_data or has_other_kin):

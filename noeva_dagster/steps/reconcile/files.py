@@ -11,6 +11,7 @@ from functools import cached_property
 import polars as pl
 
 from noeva_dagster.contracts.contract import as_far_as_typed
+from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.placeholders import as_text
@@ -26,7 +27,7 @@ def whole_files(batches: Batches, context: StepContext) -> Iterator[pl.DataFrame
     if len(batches) == 1:
         yield batches.whole()
         return
-    last_batch_of = {}
+    last_batch_of: dict[str, int] = {}
     for number, load in enumerate(batches.loaders):
         last_batch_of |= dict.fromkeys(load()[ORIGIN].unique(), number)
     waiting = batches.empty
@@ -60,16 +61,18 @@ class RefusedRow:
 class FileFacts:
     def __init__(self, context: StepContext) -> None:
         folder, position = context.run.folder, context.position
+        self._contracts = [
+            step.fields for step in position.neighbours.before if isinstance(step, Contract) and step.fields
+        ]
         self.sections: dict[str, list[Record]] = defaultdict(list)  # by origin, in order
         for stream in filter(folder.has_records, (name + SECTIONS_STREAM for name in position.parsers)):
             table = folder.records(stream)
-            for fields in position.contracts:
+            for fields in self._contracts:
                 table = as_far_as_typed(table, fields)
             for section in table.iter_rows(named=True):
                 self.sections[section[ORIGIN]].append(section)
         self._starts = {origin: [each[ROW] for each in own] for origin, own in self.sections.items()}
         self._letters = context.letters_upstream()
-        self._contracts = position.contracts
         self._refused_by_origin: dict[str, list[RefusedRow]] = {}  # of the last file that was asked for
 
     def section_at(self, origin: str, row: int | None) -> Record | None:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.inquiry import Inquiry
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.records import FILE, IDENTITY, ORIGIN
 from noeva_dagster.state.corrections import DISCARDED
 from noeva_dagster.state.dead_letters import DeadLetters
@@ -22,7 +23,7 @@ def noted_statements(folder: RunFolder, step: str) -> list[Statement]:
 
 def statements_as_of(run: RunContext, step: str, own: Sequence[Statement] | None) -> list[Statement]:
     """With what this run has not committed yet. `own` is None if the step has not run in it."""
-    folders = {each.arrival: run.home.run_folder(run.pipeline, each.run_id) for each in run.passes}
+    folders = {each.arrival: run.home.run_folder(run.pipeline, each.run_id) for each in run.rerun.passes}
     uncommitted: dict[int, Sequence[Statement]] = {
         arrival: noted_statements(folder, step) for arrival, folder in folders.items() if folder.is_ok(step)
     }
@@ -41,7 +42,9 @@ def waiting_files(home: Home, pipeline: str, known: Iterable[Statement]) -> set[
 
 def waiting_files_as_of(run: RunContext, known: Sequence[Statement]) -> set[str]:
     """This run's own dead letters are not stored yet."""
-    discarded = {each.origin for each in run.corrections() if each.code == UNRECONCILED and each.state == DISCARDED}
+    discarded = {
+        each.origin for each in run.decisions.corrections() if each.code == UNRECONCILED and each.state == DISCARDED
+    }
     own = {each.origin for each in known if each.is_held and each.arrival == run.arrival}
     return waiting_files(run.home, run.pipeline, known) | (own - discarded)
 
@@ -62,7 +65,7 @@ def ask_about(gaps: Sequence[Gap], context: StepContext, left_to_book: Sequence[
     open_gaps = [gap for position, gap in enumerate(gaps) if inquiry.ask(gap.question, position) is None]
     for position, gap in enumerate(left_to_book, len(gaps)):
         inquiry.answer_to(gap.question, position)  # so that it can be undone before the book has ever asked
-    if not context.run.is_part:
+    if not context.run.rerun.is_pass:
         context.report.gaps = len(open_gaps)
         for gap in open_gaps:
             context.warn(f"{gap}. Add the missing statement, or accept it with `noeva statements --accept {gap.id}`")

@@ -4,10 +4,11 @@ from typing import ClassVar, Literal
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.inquiry import close_earlier_inquiries
 from noeva_dagster.engine.protocols import Asking, Stateful
-from noeva_dagster.engine.step import Outcome
+from noeva_dagster.engine.run_context import RunContext
+from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import counted
 from noeva_dagster.model.options import Text
 from noeva_dagster.model.records import Kind, require_fields
@@ -90,7 +91,9 @@ class Reconcile(Stateful, Asking):
         """
         known = statements_as_of(context.run, self.name, own)
         accounts = accounts_of(known, waiting_files_as_of(context.run, known), BookFindings())
-        has_book = "accumulate" in context.position.actions_after
+        has_book = any(
+            isinstance(step, Step) and step.action == "accumulate" for step in context.position.neighbours.after
+        )
         certain: list[gaps.Gap] = []
         left_to_book: list[gaps.Gap] = []
         for account in accounts:
@@ -98,7 +101,7 @@ class Reconcile(Stateful, Asking):
                 (left_to_book if has_book and may_be_bridged(gap, account) else certain).append(gap)
         questions = ask_about(certain, context, left_to_book)
         held = [each for account in accounts for each in account.in_state(HELD) if each.arrival != context.run.arrival]
-        if held and not context.run.is_part:
+        if held and not context.run.rerun.is_pass:
             context.report.incomplete = True
             context.warn(f"{counted(len(held), 'statement')} of earlier runs still held, such as one in {held[0].file}")
 

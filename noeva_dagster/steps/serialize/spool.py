@@ -51,7 +51,7 @@ class Spool:
     """The pieces wait in a temporary file, in the order in which they came."""
 
     def __init__(self, scratch: Path) -> None:
-        self._text = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=scratch)  # noqa: SIM115
+        self._text = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(scratch))  # noqa: SIM115
         self._size = 0
         self._files: dict[str, _PendingFile] = {}  # by the values of their group
         self._groups: list[pl.DataFrame] = []

@@ -5,8 +5,9 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import Field
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Linked, MakesFiles, Pure, StartsRecords
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import BatchWork, Outcome
 from noeva_dagster.formats.groups import group_starts, grouped
 from noeva_dagster.formats.registry import WRITERS, SerializeOptions

@@ -36,12 +36,12 @@ class FileDelivery:
         if self._plan.terms.adds:
             return not is_made_again(change)
         run = self._context.run
-        return not self._context.position.only_new or run.restores or run.force
+        return not self._context.position.sourcing.only_new or run.rerun.restores or run.options.force
 
     def carry_out(self, records: pl.DataFrame, deliver: Deliver, collected: Collection[Output]) -> int:
         """Returns how many files were written."""
         run = self._context.run
-        if self._withdrawn and not (self._kind.is_folder or run.force):
+        if self._withdrawn and not (self._kind.is_folder or run.options.force):
             raise guards.cannot_remove(list(self._withdrawn), "this kind of destination lets nothing be removed")
         run.require_lock()
         for at, change in self._plan.changes.items():
@@ -61,8 +61,8 @@ class FileDelivery:
             raise
 
         staying = [name for name in self._withdrawn if name not in result.removed]
-        self._confirm(intended, result, [] if run.force else staying)
-        if staying and not run.force:
+        self._confirm(intended, result, [] if run.options.force else staying)
+        if staying and not run.options.force:
             raise guards.cannot_remove(staying, "someone has changed it since")
         if result.removed and not run.is_dry:
             self._context.say(f"delivered before and no longer made, so removed: {', '.join(result.removed)}")
@@ -93,13 +93,15 @@ class FileDelivery:
         """A mirror can be made again from its inbox. Anything else may hold rows that are nowhere else."""
         position = self._context.position
         is_told = "if_exists" in self._site.options.model_fields_set
-        return (position.only_new or position.after_merge) and not (is_told or self._context.run.force)
+        return (position.sourcing.only_new or position.sourcing.is_cumulative) and not (
+            is_told or self._context.run.options.force
+        )
 
     def _replaced(self, change: Change) -> Collection[str]:
         if self._site.options.if_exists == "replace":
             return self._plan.forms(change.new.name)
         is_same_arrival = change.old is not None and change.old.arrival >= change.new.arrival
-        if is_made_again(change) and (is_same_arrival or self._context.position.only_new):
+        if is_made_again(change) and (is_same_arrival or self._context.position.sourcing.only_new):
             return self._plan.forms(change.new.name)
         return ()
 

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator
 
-from noeva_dagster.engine.context import RunContext, StepContext
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.planner import Action, Cause, Change
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.errors import OptionError, StepError, cut
-from noeva_dagster.model.records import slot_of
+from noeva_dagster.model.records import file_id_of
 from noeva_dagster.state.manifest import Output
 from noeva_dagster.steps.located import LocationStep
 from noeva_dagster.steps.write.plan import WritePlan
@@ -40,9 +41,9 @@ def later_in_the_way(plan: WritePlan) -> dict[int, Change]:
 
 def refuse_to_go_back(plan: WritePlan, run: RunContext) -> None:
     old = next((change.old for change in later_in_the_way(plan).values() if change.old), None)
-    if old and run.earlier:
+    if old and run.rerun.earlier:
         raise StepError(
-            f"the records of run {run.earlier.run_id[:8]} would replace a later delivery: {old.name}, by run "
+            f"the records of run {run.rerun.earlier.run_id[:8]} would replace a later delivery: {old.name}, by run "
             f"{old.run_id}. Replay that run or start a new one; or, to go back all the same, give --force"
         )
 
@@ -85,7 +86,7 @@ def _refuse_to_drop_snapshots(plan: WritePlan, limit: Decimal | None) -> None:
 
 
 def _inputs_of(output: Output) -> set[str]:
-    return set(map(slot_of, output.sources or ()))
+    return set(map(file_id_of, output.sources or ()))
 
 
 def _refuse(what: str, before: int | None, now: int | None, limit: Decimal | None) -> None:
@@ -106,7 +107,7 @@ def warn_of_files_left(step: LocationStep, plan: WritePlan, context: StepContext
     gone = sorted({old.name for old in own if old.arrival == last} - handled)
     left = [name for name in gone if step.scheme or (context.path(step.location) / name).exists()]
     if left:
-        where = step.places(context.run.working_dir)["destination"]
+        where = step.places(context.run.paths.working)["destination"]
         context.warn(f"delivered last time and not now, and still in {where}: {cut(', '.join(left), 500)}")
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.planner import Action, Cause, Change, Planner, Removal, Sources
-from noeva_dagster.model.records import ORIGIN, RECORDS, file_origin, slot_of
+from noeva_dagster.model.records import ORIGIN, RECORDS, file_id_of, file_origin
 from noeva_dagster.state.file_versions import FileVersions
 from noeva_dagster.state.manifest import Output, Presence
 
@@ -37,7 +37,7 @@ class FileSources:
         self._by_name = defaultdict(list)
         for origin, name in self._names.items():
             self._by_name[name].append(origin)
-        self._made_from = context.position.input_names() if self._names else {}
+        self._made_from = context.position.sourcing.input_names() if self._names else {}
 
     def of(self, origin: str) -> tuple[str, ...]:
         if not self._names:
@@ -56,7 +56,7 @@ class WritePlan:
         self._context = context
         self._stored = {self._with_sources(output): output for output in delivered}
         self.delivered = list(self._stored)
-        sources = Sources.of(context) if context.position.new_files_from else Sources()
+        sources = Sources.of(context) if context.position.sourcing.new_files_from else Sources()
         self._planner = Planner(
             context.key,
             context.run.arrival,
@@ -72,14 +72,16 @@ class WritePlan:
 
     def _is_dated_snapshot(self, removal: Removal) -> bool:
         """Snapshots that are named by date, or by run, are meant to lie side by side."""
-        return removal.cause is Cause.SUPERSEDED and (removal.old.series or "") != self._context.position.series
+        return (
+            removal.cause is Cause.SUPERSEDED and (removal.old.series or "") != self._context.position.sourcing.series
+        )
 
     def _with_sources(self, output: Output) -> Output:
         """A home of format 2 knew only the arrival."""
-        if output.sources is not None or not self._context.position.new_files_from:
+        if output.sources is not None or not self._context.position.sourcing.new_files_from:
             return output
         versions = self._versions_by_arrival.get(output.arrival, {})
-        own = [origin for origin, name in versions.items() if slot_of(origin) == output.slot or name == output.name]
+        own = [origin for origin, name in versions.items() if file_id_of(origin) == output.slot or name == output.name]
         return output._replace(sources=tuple(own or versions))
 
     @cached_property
@@ -87,7 +89,7 @@ class WritePlan:
         versions: FileVersions = self._context.run.file_versions()
         found: dict[int, dict[str, str]] = defaultdict(dict)
         for version in versions:
-            if version.has_arrived and version.step in self._context.position.new_files_from:
+            if version.has_arrived and version.step in self._context.position.sourcing.new_files_from:
                 found[version.arrival][version.origin] = version.name
         return found
 
@@ -95,23 +97,23 @@ class WritePlan:
         run, position = self._context.run, self._context.position
         if old.arrival == run.arrival:
             return True
-        if not position.after_merge:
+        if not position.sourcing.is_cumulative:
             return False
         if old.arrival > run.arrival:
-            return run.is_replay  # it gives today's state, which stands for later arrivals too
-        gives_whole_state = not (position.only_new or self.terms.keeps_versions or self.terms.adds)
-        return gives_whole_state and old.version_of is None and (old.series or "") == position.series
+            return run.rerun.is_replay  # it gives today's state, which stands for later arrivals too
+        gives_whole_state = not (position.sourcing.only_new or self.terms.keeps_versions or self.terms.adds)
+        return gives_whole_state and old.version_of is None and (old.series or "") == position.sourcing.series
 
     def _in_the_way(self) -> list[Output]:
         """Where everything that is sent is added, no output has a name to itself."""
-        if self.terms.adds and self._context.position.only_new:
+        if self.terms.adds and self._context.position.sourcing.only_new:
             return [old for old in self.delivered if self._planner.cause_to_go(old)]
         return self.delivered
 
     def _wanted(self) -> list[Output]:
         context, files = self._context, self.files
         run = context.run
-        sources = FileSources(context, context.position.new_files_from)
+        sources = FileSources(context, context.position.sourcing.new_files_from)
         # An output that was numbered, or kept as a version, is made again under the name that it has now.
         moved = (old for old in self.delivered if old.version_of and self._planner.cause_to_go(old))
         names = {old.own_name: old.name for old in moved}
@@ -127,9 +129,9 @@ class WritePlan:
                 run.folder.run_id,
                 run.arrival,
                 sources.of(origin),
-                slot_of(origin),
+                file_id_of(origin),
                 version_of=name if name in names else None,
-                series=context.position.series,
+                series=context.position.sourcing.series,
             )
             for name, sha256, records, origin in facts
         ]

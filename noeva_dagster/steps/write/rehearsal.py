@@ -36,7 +36,7 @@ def rehearse(
     counts = {change.new.name: change.new.records for change in plan.changes.values()}
     known_as = {file.name: site.step if kind.has_one_file else file.name for file in files}
     result = DeliveryResult([])
-    is_as_noted = not context.run.passes  # what those would have delivered is in the manifest alone
+    is_as_noted = not context.run.rerun.passes  # what those would have delivered is in the manifest alone
     with ExitStack() as stack:
         existing = _existing(kind, site, {*known_as.values(), *withdrawn}, plan, context, stack)
         for file in files:

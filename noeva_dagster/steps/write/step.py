@@ -8,10 +8,12 @@ from typing import Literal
 
 import polars as pl
 
-from noeva_dagster.engine.context import RunContext, StepContext, StepPosition
+from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.onward import Keeping
 from noeva_dagster.engine.planner import Action, Change
+from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Asking, Delivery, Preflight, Stateful, Way
+from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome, Retry, Step
 from noeva_dagster.locations.location import IfExists, RowDelivery
 from noeva_dagster.locations.registry import DestinationOptions
@@ -131,16 +133,18 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
     def manifest(self, run: RunContext) -> Manifest:
         if self.kind.is_per_step:
             return Manifest(run.home, run.pipeline, f"{self.scheme}:{run.key_of(self.name)}")
-        destination, path = self.places(run.working_dir)["destination"], run.path(self.to)
-        is_relative = not Path(self.to).expanduser().is_absolute() and run.working_dir.is_relative_to(run.project)
-        if self.scheme is None and (is_relative or path.is_relative_to(run.project)):
-            destination = Path(os.path.relpath(path, run.project)).as_posix()
+        destination, path = self.places(run.paths.working)["destination"], run.path(self.to)
+        is_relative = not Path(self.to).expanduser().is_absolute() and run.paths.working.is_relative_to(
+            run.paths.definition
+        )
+        if self.scheme is None and (is_relative or path.is_relative_to(run.paths.definition)):
+            destination = Path(os.path.relpath(path, run.paths.definition)).as_posix()
         return Manifest(run.home, run.pipeline, destination)
 
     def preflight(self, position: StepPosition, run: RunContext) -> None:
         """Whether it would refuse what it was given in the run that this one goes on from."""
-        earlier = run.earlier
-        if not (self.kind.deliver and earlier) or run.leaves_later or position.only_new:
+        earlier = run.rerun.earlier
+        if not (self.kind.deliver and earlier) or run.rerun.leaves_later or position.sourcing.only_new:
             return
         if all(map(earlier.has_records, position.lineages)):
             given = one_after_another({stream: earlier.records(stream) for stream in position.lineages})
@@ -151,7 +155,7 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         self.kind.clean_up(self.site(run))
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        destination = self.places(context.run.working_dir)["destination"]
+        destination = self.places(context.run.paths.working)["destination"]
         if self.kind.deliver_rows:
             outcome = self._deliver_rows(self.kind.deliver_rows(self.site(context.run), records), context)
         else:
@@ -165,30 +169,30 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         is_told = "if_exists" in self.model_fields_set or self.kind.is_per_step
         terms = Terms(
             adds=self.kind.adds(self),
-            overwrites=is_told or not context.position.only_new,
+            overwrites=is_told or not context.position.sourcing.only_new,
             keeps_versions=self.if_exists != "replace",
-            goes_back=run.force and not self._leaves_later(context),
+            goes_back=run.options.force and not self._leaves_later(context),
         )
         return WritePlan(files, self.manifest(run).outputs(), terms, context)
 
     def _leaves_later(self, context: StepContext) -> bool:
-        return context.run.leaves_later and not self._adds_rows(context)
+        return context.run.rerun.leaves_later and not self._adds_rows(context)
 
     def _adds_rows(self, context: StepContext) -> bool:
         """Passing over such rows would lose them, and sending them may undo later ones."""
-        return context.position.only_new and self.kind.deliver_rows is not None
+        return context.position.sourcing.only_new and self.kind.deliver_rows is not None
 
     def _guard(self, plan: WritePlan, context: StepContext) -> dict[int, Change]:
         """Takes out of the plan, and returns, the files that a later run's delivery stands in the way of."""
         run, position = context.run, context.position
         if not self._leaves_later(context):
             guards.refuse_to_go_back(plan, run)
-        if not (position.only_new or run.is_replay):
+        if not (position.sourcing.only_new or run.rerun.is_replay):
             guards.warn_of_files_left(self, plan, context)
-        if not (run.allow_shrink or self._adds_rows(context)):
-            is_whole_state = position.after_merge or self.kind.is_per_step
+        if not (run.options.allow_shrink or self._adds_rows(context)):
+            is_whole_state = position.sourcing.is_cumulative or self.kind.is_per_step
             limit = self._shrink_limit(guards.USUAL_LIMIT if is_whole_state else None)
-            guards.refuse_to_shrink(plan, limit, self._shrink_limit(guards.USUAL_LIMIT), run.is_replay)
+            guards.refuse_to_shrink(plan, limit, self._shrink_limit(guards.USUAL_LIMIT), run.rerun.is_replay)
         return plan.take_out(list(guards.later_in_the_way(plan)))
 
     def _shrink_limit(self, default: Decimal | None) -> Decimal | None:
@@ -198,7 +202,7 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         return None if self.max_shrink == "off" else Decimal(self.max_shrink[:-1])
 
     def _note(self, plan: WritePlan, held_back: dict[int, Change], context: StepContext) -> None:
-        sources = FileSources(context, context.position.sound_sources() if held_back else ())
+        sources = FileSources(context, context.position.sourcing.sound_steps() if held_back else ())
         origins = plan.files[ORIGIN]
         files = [(each.new.name, each.new.sha256, sources.of(origins[at])) for at, each in held_back.items()]
         context.run.folder.save_note(self.name, {"destination": self.manifest(context.run).key, _PASSED_OVER: files})
@@ -210,7 +214,7 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         refused = clashes.settle()
         left = self._guard(plan, context)
         resent = resending.Resending()
-        if plan.terms.adds and context.position.only_new:
+        if plan.terms.adds and context.position.sourcing.only_new:
             resent = resending.ask_before_resending(plan, context, may_repeat=self.retry is not None)
 
         assert self.kind.deliver

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from alembic import context, op
 
 from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.model.records import LISTING_STREAM, ORIGIN, digest, slot_of
+from noeva_dagster.model.records import LISTING_STREAM, ORIGIN, digest, file_id_of
 from noeva_dagster.state.checksums import add_checksums
 from noeva_dagster.state.migrations.statements import upgrade_statements
 from noeva_dagster.state.run_folder import RunFolder
@@ -134,14 +134,14 @@ class _FileVersions:
 
     def _link(self, ordered: list[Row]) -> None:
         """Nobody is asked about what an older release has settled."""
-        by_slot = defaultdict(list)
+        by_file_id = defaultdict(list)
         originals: dict[tuple[str, str], Row] = {}
         for version in ordered:
-            by_slot[slot_of(version["origin"])].append(version)
+            by_file_id[file_id_of(version["origin"])].append(version)
             original = originals.setdefault((version["step"], version["sha256"]), version)
             if original is not version and version["sha256"] and version["progress"] != "read":
                 version.update(copy_of=original["origin"], copy_choice="keep")
-        for versions in by_slot.values():
+        for versions in by_file_id.values():
             versions.sort(key=lambda version: version["has_name"])  # an old version may have come back
             for earlier, later in pairwise(versions):
                 earlier.update(successor=later["origin"], succession="as_defined")

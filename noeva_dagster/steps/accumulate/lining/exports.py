@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from noeva_dagster.model.questions import Question
-from noeva_dagster.model.records import slot_of
+from noeva_dagster.model.records import file_id_of
 
 Ask = Callable[[Question, int], str | None]  # with the position of the row to show. It gives None while it is open
 
@@ -54,7 +54,7 @@ class Export:
         return is_started and day <= self.closing_day
 
     def is_reissue_of(self, other: "Export") -> bool:
-        is_same_file = self.file == other.file and slot_of(self.origin) == slot_of(other.origin)
+        is_same_file = self.file == other.file and file_id_of(self.origin) == file_id_of(other.origin)
         return is_same_file and self.arrival > other.arrival
 
 
