@@ -43,7 +43,7 @@ def bank_formats(bench):
 
     from noeva_dagster import Parse
     from noeva_dagster.contracts.contract import apply_fields
-    from noeva_dagster.formats.statements import contract_for
+    from noeva_dagster.formats.banks.statements import contract_for
 
     folder = made_once("bank-formats", _make)
 

@@ -3,26 +3,14 @@
 import json
 from typing import BinaryIO, Literal, Self
 
-from noeva_dagster.formats import (
-    camt,
-    csv_reader,
-    csv_writer,
-    google,
-    html_reader,
-    json_reader,
-    meta,
-    mt940,
-    ods_reader,
-    ofx,
-    parquet,
-    text_writer,
-    xls_reader,
-    xlsx_reader,
-    xlsx_writer,
-    xml_reader,
-)
+from noeva_dagster.formats import parquet, text_writer
+from noeva_dagster.formats.banks import camt, mt940, ofx
+from noeva_dagster.formats.csv import csv_reader, csv_writer
+from noeva_dagster.formats.documents import json_reader, xml_reader
+from noeva_dagster.formats.feeds import google, meta
 from noeva_dagster.formats.rows import Reader, Rows
-from noeva_dagster.formats.sheets import SheetOptions
+from noeva_dagster.formats.sheets import html_reader, ods_reader, xls_reader, xlsx_reader, xlsx_writer
+from noeva_dagster.formats.sheets.sheets import SheetOptions
 from noeva_dagster.formats.writer import Writer
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Options

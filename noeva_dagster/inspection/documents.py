@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 import polars as pl
 from lxml import etree
 
+from noeva_dagster.formats.documents.paths import SAFE_XML
+from noeva_dagster.formats.documents.xml_fields import local_name
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
-from noeva_dagster.formats.paths import SAFE_XML
-from noeva_dagster.formats.xml_fields import local_name
 from noeva_dagster.inspection.table import field_names
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import UnreadableFile, cut

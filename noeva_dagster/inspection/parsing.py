@@ -7,13 +7,15 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from noeva_dagster.formats import camt, csv_reader, html_reader, mt940, ods_reader, ofx, xls_reader, xlsx_reader
+from noeva_dagster.formats.banks import camt, mt940, ofx
+from noeva_dagster.formats.banks.statements import START_BYTES
+from noeva_dagster.formats.csv import csv_reader
 from noeva_dagster.formats.lines import Line
 from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.formats.rows import Rows
-from noeva_dagster.formats.sheets import Sheet, chosen_sheets
+from noeva_dagster.formats.sheets import html_reader, ods_reader, xls_reader, xlsx_reader
+from noeva_dagster.formats.sheets.sheets import Sheet, chosen_sheets
 from noeva_dagster.formats.signatures import is_html, is_ods
-from noeva_dagster.formats.statements import START_BYTES
 from noeva_dagster.inspection import documents
 from noeva_dagster.inspection.table import FoundTable, find_table
 from noeva_dagster.inspection.vocabulary import WINDOWS_ENCODINGS

@@ -49,7 +49,7 @@ class Extract(Task):
     example = "{name: first_id, action: extract, jmespath: 'items[0].id', output: ID}"
 
     def check(self) -> None:
-        from noeva_dagster.formats.paths import json_path, xml_path
+        from noeva_dagster.formats.documents.paths import json_path, xml_path
 
         if (self.jmespath is None) == (self.xpath is None):
             raise OptionError("give either `jmespath` or `xpath`")
@@ -65,7 +65,7 @@ class Extract(Task):
 
     @staticmethod
     def _in_json(path: str, body: bytes) -> Any:
-        from noeva_dagster.formats.paths import json_path
+        from noeva_dagster.formats.documents.paths import json_path
 
         try:
             document = read_json(body.decode("utf-8-sig"))
@@ -76,7 +76,7 @@ class Extract(Task):
     def _in_markup(self, body: bytes, charset: str | None) -> Any:
         from lxml import etree
 
-        from noeva_dagster.formats.paths import SAFE_XML, xml_path
+        from noeva_dagster.formats.documents.paths import SAFE_XML, xml_path
 
         try:
             root = etree.fromstring(body, etree.XMLParser(encoding=charset, **SAFE_XML))

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from noeva_dagster.formats.csv_writer import CsvWriter
+from noeva_dagster.formats.csv.csv_writer import CsvWriter
 from noeva_dagster.formats.registry import ParseOptions
-from noeva_dagster.formats.xlsx_writer import MAX_CELL, write_xlsx
+from noeva_dagster.formats.sheets.xlsx_writer import MAX_CELL, write_xlsx
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FAULT, KEY, LINE, TEXT, TYPED, Record

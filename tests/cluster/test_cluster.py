@@ -13,7 +13,7 @@ import dagster as dg
 import lxml.html
 import pytest
 
-from noeva_dagster.console.progress import ProgressReader
+from noeva_dagster.console.runs.progress import ProgressReader
 from noeva_dagster.console.workspace import Workspace
 from noeva_dagster.orchestration.workspace import open_instance
 from noeva_dagster.state.home import Home

@@ -8,7 +8,8 @@ import shutil
 import pytest
 
 from noeva_dagster.engine import memory
-from noeva_dagster.formats import csv_reader, json_reader
+from noeva_dagster.formats.csv import csv_reader
+from noeva_dagster.formats.documents import json_reader
 from noeva_dagster.model.records import visible
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder

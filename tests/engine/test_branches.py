@@ -9,7 +9,7 @@ import pytest
 from noeva_dagster import load_pipeline
 from noeva_dagster.engine import memory
 from noeva_dagster.engine.identity_check import IdentityCheck
-from noeva_dagster.formats import csv_reader
+from noeva_dagster.formats.csv import csv_reader
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import BRANCH, ORIGIN, ROW, digest, same_record
 from noeva_dagster.state.home import Home

@@ -8,8 +8,8 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noeva_dagster.formats import csv_exact, csv_fast, csv_reader
-from noeva_dagster.formats.csv_writer import CsvWriter
+from noeva_dagster.formats.csv import csv_exact, csv_fast, csv_reader
+from noeva_dagster.formats.csv.csv_writer import CsvWriter
 from noeva_dagster.formats.registry import ParseOptions
 
 PIECES = [

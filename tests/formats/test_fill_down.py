@@ -1,6 +1,6 @@
 import pytest
 
-from noeva_dagster.formats import csv_reader
+from noeva_dagster.formats.csv import csv_reader
 from tests.formats.workbooks import workbook
 from tests.support import letters
 

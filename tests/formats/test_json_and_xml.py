@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from noeva_dagster.formats import xml_reader
+from noeva_dagster.formats.documents import xml_reader
 from tests.support import letters, public, refusal, step
 
 

@@ -13,7 +13,7 @@ from lxml import etree
 from stdnum import ean, isbn
 
 from noeva_dagster.engine.memory import MemoryBudget
-from noeva_dagster.formats.product_checks import _is_no_gtin
+from noeva_dagster.formats.feeds.product_checks import _is_no_gtin
 from tests.support import letters, step
 
 G = "{http://base.google.com/ns/1.0}"

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from noeva_dagster.formats import csv_reader
+from noeva_dagster.formats.csv import csv_reader
 from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.model.records import FAULT
 

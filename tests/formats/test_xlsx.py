@@ -7,8 +7,8 @@ import openpyxl
 import polars as pl
 import pytest
 
-from noeva_dagster.formats import workbooks
-from noeva_dagster.formats.xlsx_writer import write_xlsx
+from noeva_dagster.formats.sheets import workbooks
+from noeva_dagster.formats.sheets.xlsx_writer import write_xlsx
 from noeva_dagster.model.errors import StepError
 from tests.formats.workbooks import rewritten, workbook
 from tests.support import letters

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import openpyxl
 import pytest
 
-from noeva_dagster.formats import sheets, xlsx_fast, xlsx_reader
+from noeva_dagster.formats.sheets import sheets, xlsx_fast, xlsx_reader
 from tests.formats.workbooks import rewritten, workbook
 from tests.support import step
 

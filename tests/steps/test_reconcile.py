@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from noeva_dagster.engine import memory
-from noeva_dagster.formats import csv_reader
+from noeva_dagster.formats.csv import csv_reader
 from tests.formats.statements import FACTS, WRITERS, as_camt, as_csv, as_mt940
 from tests.support import letters, step
 

@@ -4,7 +4,7 @@ import io
 import openpyxl
 import pytest
 
-from noeva_dagster.formats import csv_writer
+from noeva_dagster.formats.csv import csv_writer
 from tests.support import step
 
 WRITE = {"action": "write", "to": "out"}

@@ -10,7 +10,7 @@ from noeva_dagster.engine.inquiry import close_earlier_inquiries
 from noeva_dagster.engine.protocols import Asking, Remembering
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
-from noeva_dagster.formats.statements import OF_STATEMENT, is_pending
+from noeva_dagster.formats.banks.statements import OF_STATEMENT, is_pending
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.options import Names, Text

@@ -8,7 +8,7 @@ import polars as pl
 
 from noeva_dagster.contracts.contract import apply_fields, as_far_as_typed
 from noeva_dagster.engine.step import Outcome
-from noeva_dagster.formats.csv_together import OF_FILE
+from noeva_dagster.formats.csv.csv_together import OF_FILE
 from noeva_dagster.formats.rows import Block
 from noeva_dagster.model.errors import StepError, UnreadableFile
 from noeva_dagster.model.records import BRANCH, FILE, IDENTITY, ORIGIN, Record, alike

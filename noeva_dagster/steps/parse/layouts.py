@@ -13,8 +13,8 @@ from pydantic import ValidationError
 from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.contracts.field import Field, Fields
 from noeva_dagster.contracts.terms import Contract
+from noeva_dagster.formats.banks.statements import OF_STATEMENT
 from noeva_dagster.formats.registry import ParseOptions
-from noeva_dagster.formats.statements import OF_STATEMENT
 from noeva_dagster.model.errors import DefinitionError, OptionError, nearest
 from noeva_dagster.model.mistakes import explained, located
 from noeva_dagster.model.options import FILLED, Options, Regex

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.formats.archives import Unpacking
-from noeva_dagster.formats.csv_together import Together, first_line, read_together, treats_lines_alone
+from noeva_dagster.formats.csv.csv_together import Together, first_line, read_together, treats_lines_alone
 from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.model.errors import UnreadableFile

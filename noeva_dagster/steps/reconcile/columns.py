@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from noeva_dagster.formats.statements import is_pending
+from noeva_dagster.formats.banks.statements import is_pending
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import IDENTITY
 from noeva_dagster.steps.parse.layouts import LAYOUT

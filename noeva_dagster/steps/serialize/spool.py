@@ -9,7 +9,7 @@ from typing import Self
 
 import polars as pl
 
-from noeva_dagster.formats.csv_writer import CsvWriter
+from noeva_dagster.formats.csv.csv_writer import CsvWriter
 from noeva_dagster.formats.text_writer import TextWriter
 from noeva_dagster.formats.writer import FileGroups, Files
 from noeva_dagster.model.errors import StepError

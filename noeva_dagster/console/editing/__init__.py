@@ -1,0 +1,1 @@
+"""What the editors share: a draft of the definition, its forecast, and saving it."""

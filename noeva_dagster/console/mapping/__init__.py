@@ -1,0 +1,1 @@
+"""The editor in which a file's columns are mapped to fields."""

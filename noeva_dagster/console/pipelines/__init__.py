@@ -1,0 +1,1 @@
+"""The pages of all pipelines, and of one."""

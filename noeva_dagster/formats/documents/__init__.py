@@ -1,0 +1,1 @@
+"""JSON and XML, in which paths name the records and their fields."""

@@ -1,0 +1,1 @@
+"""Product feeds for sales channels."""

@@ -1,0 +1,57 @@
+"""What the readers of workbooks share: zipped parts, and Excel's number cells."""
+
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import BinaryIO
+
+from lxml import etree
+
+from noeva_dagster.formats.documents.paths import SAFE_XML, Element
+from noeva_dagster.formats.limits import MAX_UNPACKED_WORKBOOK
+from noeva_dagster.formats.rows import Reader
+from noeva_dagster.formats.sheets.sheets import Sheet, SheetOptions, chosen_sheets, find_table, moment_text, number_text
+from noeva_dagster.formats.tables.grid import ERROR_CELL, TYPED_CELL, Table
+from noeva_dagster.formats.tables.table import table_reader
+from noeva_dagster.model.errors import UnreadableFile
+
+
+def workbook_reader(sheets: Callable[[BinaryIO], list[Sheet]]) -> Reader:
+    def find(stream: BinaryIO, options: SheetOptions) -> Table:
+        return find_table(chosen_sheets(sheets(stream), options.sheet), options)
+
+    return table_reader(SheetOptions, find)
+
+
+def unzipped(stream: BinaryIO) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(stream)
+    # zipfile never gives more than a member's stated size, so the stated sizes can be trusted.
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_WORKBOOK:
+        raise UnreadableFile(f"the workbook unpacks to more than the limit of {MAX_UNPACKED_WORKBOOK:,} bytes")
+    return archive
+
+
+def elements(archive: zipfile.ZipFile, part: str, *tags: str) -> Iterator[Element]:
+    """Each is dropped from the tree once it has been seen."""
+    with archive.open(part) as stream:
+        for _, element in etree.iterparse(stream, tag=tags, remove_comments=True, remove_pis=True, **SAFE_XML):
+            yield element
+            element.clear()
+            while element.getprevious() is not None:
+                del element.getparent()[0]
+
+
+@cache
+def number_cells(shown: str, is_1904: bool) -> Callable[[str], tuple[str, str]]:
+    """Reads the number cells of one format as text and kind. Only its format says that a number is a date."""
+    from openpyxl.styles.numbers import is_date_format, is_timedelta_format
+    from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
+
+    def moment(written: str) -> tuple[str, str]:
+        try:
+            return moment_text(from_excel(float(written), epoch, is_duration)), TYPED_CELL
+        except (OverflowError, ValueError):
+            return "#VALUE!", ERROR_CELL
+
+    epoch, is_duration = MAC_EPOCH if is_1904 else WINDOWS_EPOCH, is_timedelta_format(shown)
+    return moment if is_date_format(shown) else lambda written: (number_text(written, shown), TYPED_CELL)

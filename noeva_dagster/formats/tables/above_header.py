@@ -1,0 +1,124 @@
+"""Refuses the rows that stand above their header, as after a sheet was sorted with its header among them.
+
+Titles stand there too. The rows below the header show what a row looks like.
+"""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from noeva_dagster.formats.lines import Line, filled_width, looks_like_data
+from noeva_dagster.formats.options import Skip, TableOptions
+from noeva_dagster.formats.rows import Block, Rows, cells
+from noeva_dagster.formats.tables.grid import CELLS, WIDTH, Grids, Table
+from noeva_dagster.model.patterns import Pattern
+from noeva_dagster.model.records import LINE, ROW, TEXT, WHY
+from noeva_dagster.model.refusals import fault, quoted
+
+_SAMPLES = 10  # rows
+_CAUSE = "the line looks like a row, but is above the header; if it is none, name it in `skip`, or set `header`"
+
+Cells = Sequence[str]
+
+
+class RowsAboveHeader:
+    def __init__(self, table: Table, options: TableOptions) -> None:
+        self._table, self._header, self._options = table, table.header, options
+        self._samples: list[Cells] = []
+
+    def watched(self, grids: Grids) -> Grids:
+        """Pass the table's grids on, and keep its first rows."""
+        for grid in grids:
+            wanted = _SAMPLES - len(self._samples)
+            if wanted and self._header.above:
+                written = grid[CELLS if CELLS in grid.columns else TEXT]
+                is_row = (grid[WIDTH] > 0) & grid[WHY].is_null()
+                self._samples += map(self._table.split, written.gather(is_row.arg_true().head(wanted)))
+            yield grid
+
+    def add_to(self, rows: Rows) -> None:
+        """They come after the table's own rows, whose numbers so do not depend on them."""
+        if self._options.header is not True:  # whoever names the header's line has seen what is above it
+            return
+        lines = [line for line in self._unexplained() if self._is_like_a_row(self._cells(line))]
+        if not lines:
+            return
+        fields = [
+            cells(name, [_cell_at(self._cells(line), position) for line in lines])
+            for name, position in self._header.fields.items()
+        ]
+        numbers = pl.Series(LINE, [line.number for line in lines], pl.UInt32)
+        frame = pl.DataFrame([*fields, numbers, cells(TEXT, [line.text for line in lines])])
+        frame = frame.with_row_index(ROW, rows.found + 1).with_columns(
+            *(pl.lit(line.value).alias(name) for name, line in self._header.preamble.items()),
+            *self._options.constant_columns,
+            fault("invalid_record", pl.lit(_CAUSE), quoted(pl.col(TEXT))),
+        )
+        rows.found += frame.height
+        rows.add(Block(refused=[frame]))
+
+    def _cells(self, line: Line) -> Cells:
+        return line.readings.get(self._header.delimiter, [])
+
+    def _unexplained(self) -> list[Line]:
+        """The lines above the header that hold a date or an amount, and that no option speaks of."""
+        lines = []
+        for line in self._header.above:
+            if any(rule.table and _contains(line.text, rule.table) for rule in self._options.skip):
+                break
+            if any(map(looks_like_data, self._cells(line))) and not self._is_named_by_an_option(line):
+                lines.append(line)
+        return lines
+
+    def _is_named_by_an_option(self, line: Line) -> bool:
+        options = self._options
+        unpadded = line.text.rstrip(self._header.delimiter + " ")
+        return (
+            any(self._is_skipped(line, rule) for rule in options.skip)
+            or any(_contains(unpadded, pattern) for pattern in options.facts.values())
+            or any(Pattern(pattern, "`preamble`").search(line.text) for pattern in options.preamble.values())
+        )
+
+    def _is_skipped(self, line: Line, rule: Skip) -> bool:
+        if rule.column is not None and rule.matches is not None:
+            cell = _cell_at(self._cells(line), self._header.skip_columns[rule.column])
+            return _contains(cell.strip(), rule.matches)
+        return rule.line is not None and _contains(line.text, rule.line)
+
+    def _is_like_a_row(self, own: Cells) -> bool:
+        if filled_width(own) > self._header.width or _count_filled(own) < 2:
+            return False
+        if not self._samples:
+            return _count_filled(own) > self._header.width / 2
+        return any(_is_like(own, sample) for sample in self._samples)
+
+
+def _is_like(own: Cells, row: Cells) -> bool:
+    """Whether it is about as full as the row, and has a date or an amount where the row has its first."""
+    if _count_filled(own) <= _count_filled(row) / 2:
+        return False
+    for position, cell in enumerate(row):
+        if looks_like_data(cell):
+            return looks_like_data(_cell_at(own, position))
+        if _is_number(cell) and looks_like_data(_cell_at(own, position)):
+            return True
+    return False
+
+
+def _is_number(cell: str) -> bool:
+    """A whole amount, such as 900, does not look like data by itself."""
+    return re.fullmatch(r"\s*\d+\s*", cell) is not None
+
+
+def _cell_at(row: Cells, position: int) -> str:
+    return row[position] if position < len(row) else ""
+
+
+def _count_filled(row: Cells) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _contains(text: str, pattern: str) -> bool:
+    """These patterns are polars' own."""
+    return bool(pl.Series([text]).str.contains(pattern)[0])
