@@ -12,7 +12,7 @@ from noeva_dagster.contracts.date_formats import compile_format
 from noeva_dagster.contracts.dates import DateReader
 from noeva_dagster.contracts.months import Locale
 from noeva_dagster.contracts.numbers import NumberReader
-from noeva_dagster.contracts.reading import VALUE, Reader, Refusal, evaluate
+from noeva_dagster.contracts.reading import VALUE, Refusal, ValueReader, evaluate
 from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.options import Count, Options, Positive, RowRegex, Text, Value
 from noeva_dagster.model.placeholders import as_text
@@ -97,7 +97,7 @@ class Field(Options):
     separator: Text | None = None
     """Splits a text into a list's items. Without it, a text is a list of one."""
 
-    def reader(self, *, cells: bool = False, unsigned: str | None = None) -> Reader:
+    def reader(self, *, cells: bool = False, unsigned: str | None = None) -> ValueReader:
         """With `cells`, for values that already had a type, and so come as plain numbers and ISO dates."""
         if self.type in ("date", "datetime"):
             return DateReader(self.type == "datetime", self.format, self.locale, cells, self.timezone)

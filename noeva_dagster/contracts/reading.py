@@ -18,7 +18,7 @@ class Refusal(ValueError):
     """Why a text is not a value. It does not quote the text, so that refusals can be grouped by it."""
 
 
-class Reader(Protocol):
+class ValueReader(Protocol):
     def quick(self, text: pl.Expr) -> Sequence[pl.Expr]:
         """Tried in turn; each gives the value, or null."""
 
@@ -48,7 +48,7 @@ def trimmed(text: pl.Expr) -> pl.Expr:
     return pl.when(stripped != "").then(stripped)
 
 
-def read(text: pl.Series, reader: Reader) -> Reading:
+def read(text: pl.Series, reader: ValueReader) -> Reading:
     if len(text) < _MANY or text.head(_MANY).n_unique() > _MANY // 10:
         return _read(text, reader)
     # Values that repeat, as dates do, are read once each.
@@ -61,7 +61,7 @@ def read(text: pl.Series, reader: Reader) -> Reading:
     return Reading(values, refused.select(pl.col("row").alias(AT), CAUSE, VALUE))
 
 
-def _read(text: pl.Series, reader: Reader) -> Reading:
+def _read(text: pl.Series, reader: ValueReader) -> Reading:
     readings = reader.quick(pl.col(VALUE))
     if len(text) >= _MANY:  # the one that fits most goes first, so that few values are looked at twice
         missed = (
@@ -88,7 +88,7 @@ def _filled_in(values: pl.Series, at: pl.Series, found: pl.Series) -> pl.Series:
     return values if found.null_count() == len(found) else values.scatter(at, found)
 
 
-def _exactly(texts: pl.Series, reader: Reader) -> pl.DataFrame:
+def _exactly(texts: pl.Series, reader: ValueReader) -> pl.DataFrame:
     canonical: list[str | None] = [None] * len(texts)
     causes = canonical.copy()
     for n, text in enumerate(texts.to_list()):

@@ -7,9 +7,9 @@ import polars as pl
 
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.formats.options import ReaderOptions, Source
-from noeva_dagster.formats.rows import Block, Reader, Rows, check_found_names, check_none_replaced
+from noeva_dagster.formats.rows import Block, FormatReader, Rows, check_found_names, check_none_replaced
 from noeva_dagster.formats.signatures import require_format
-from noeva_dagster.formats.writer import Writer, each_whole
+from noeva_dagster.formats.writer import FormatWriter, each_whole
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW, column
 
@@ -71,5 +71,5 @@ def _written(rows: pl.DataFrame) -> bytes:
     return buffer.getvalue()
 
 
-PARQUET = Reader(ReaderOptions, lambda _: None, _read)
-PARQUET_OUTPUT = Writer("parquet", each_whole(_written), in_batches=lambda _: False)
+PARQUET = FormatReader(ReaderOptions, lambda _: None, _read)
+PARQUET_OUTPUT = FormatWriter("parquet", each_whole(_written), in_batches=lambda _: False)

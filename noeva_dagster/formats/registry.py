@@ -8,10 +8,10 @@ from noeva_dagster.formats.banks import camt, mt940, ofx
 from noeva_dagster.formats.csv import csv_reader, csv_writer
 from noeva_dagster.formats.documents import json_reader, xml_reader
 from noeva_dagster.formats.feeds import google, meta
-from noeva_dagster.formats.rows import Reader, Rows
+from noeva_dagster.formats.rows import FormatReader, Rows
 from noeva_dagster.formats.sheets import html_reader, ods_reader, xls_reader, xlsx_reader, xlsx_writer
 from noeva_dagster.formats.sheets.sheets import SheetOptions
-from noeva_dagster.formats.writer import Writer
+from noeva_dagster.formats.writer import FormatWriter
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Options
 from noeva_dagster.model.records import HIDDEN
@@ -48,7 +48,7 @@ class ParseOptions(csv_reader.CsvOptions, SheetOptions, xml_reader.XmlOptions):
     """What the files are."""
 
     @property
-    def reader(self) -> Reader:
+    def reader(self) -> FormatReader:
         return READERS[self.format]
 
     def check(self) -> None:
@@ -76,7 +76,7 @@ class SerializeOptions(google.RssOptions, text_writer.XmlOutputOptions, csv_writ
     """What to make."""
 
     @property
-    def writer(self) -> Writer:
+    def writer(self) -> FormatWriter:
         return WRITERS[self.format]
 
     def check(self) -> None:

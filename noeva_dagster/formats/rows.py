@@ -105,7 +105,7 @@ class Rows:
         return rows
 
 
-class Reader(NamedTuple):
+class FormatReader(NamedTuple):
     """One format that `parse` reads."""
 
     options: type[ReaderOptions]

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import polars as pl
 from pydantic import Field
 
-from noeva_dagster.formats.writer import Finding, Writer, rows_by_file
+from noeva_dagster.formats.writer import Finding, FormatWriter, rows_by_file
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.options import Options
 from noeva_dagster.model.threads import map_ahead
@@ -121,9 +121,9 @@ def _forbidden_characters(_: Options, rows: pl.DataFrame) -> Iterator[Finding]:
             yield Finding(values.name, text.str.contains(NOT_IN_XML).arg_true(), FORBIDDEN_IN_XML)
 
 
-JSON = Writer("json", lambda _, files, __: json_writer(files.table.schema, False, files.documents))
-JSON_LINES = Writer("jsonl", lambda _, files, __: json_writer(files.table.schema, True, files.documents))
-XML = Writer(
+JSON = FormatWriter("json", lambda _, files, __: json_writer(files.table.schema, False, files.documents))
+JSON_LINES = FormatWriter("jsonl", lambda _, files, __: json_writer(files.table.schema, True, files.documents))
+XML = FormatWriter(
     "xml",
     lambda given, files, _: xml_writer(files.table.schema, given.root, given.element),
     XmlOutputOptions,

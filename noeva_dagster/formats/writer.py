@@ -37,7 +37,7 @@ class Finding(NamedTuple):
     is_warning: bool = False
 
 
-class Writer(NamedTuple):
+class FormatWriter(NamedTuple):
     """`make` gives an object whose `files(table, starts)` are the bytes of each file. It may change the table."""
 
     suffix: str

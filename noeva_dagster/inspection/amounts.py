@@ -7,7 +7,7 @@ import polars as pl
 
 from noeva_dagster.inspection.directions import settle_direction
 from noeva_dagster.inspection.fields import Proposal, values_of
-from noeva_dagster.inspection.running_balance import MOST_UNNAMED, Balance, running_balance
+from noeva_dagster.inspection.running_balance import MOST_UNNAMED, RunningBalance, running_balance
 from noeva_dagster.inspection.words import MONEY, NUMBERS
 
 Proposals = dict[str, Proposal]
@@ -47,7 +47,7 @@ def settle_amounts(rows: pl.DataFrame, proposals: Proposals, has_date: bool) -> 
         settle_direction(rows, name, proposals, None)
 
 
-def _settle_by_balance(rows: pl.DataFrame, name: str, proposals: Proposals) -> Balance | None:
+def _settle_by_balance(rows: pl.DataFrame, name: str, proposals: Proposals) -> RunningBalance | None:
     tried = (
         (choice, running_balance(rows, values_of(rows, name, choice), proposals, name))
         for choice in proposals[name].choices

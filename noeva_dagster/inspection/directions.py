@@ -6,14 +6,16 @@ from collections.abc import Mapping
 import polars as pl
 
 from noeva_dagster.inspection.fields import Choice, Proposal, values_of
-from noeva_dagster.inspection.running_balance import Balance
+from noeva_dagster.inspection.running_balance import RunningBalance
 from noeva_dagster.inspection.words import directions, is_lone_mark, is_reversal
 
 Signs = dict[str, int]
 _MOST_MARKS = 12
 
 
-def settle_direction(rows: pl.DataFrame, name: str, proposals: Mapping[str, Proposal], balance: Balance | None) -> None:
+def settle_direction(
+    rows: pl.DataFrame, name: str, proposals: Mapping[str, Proposal], balance: RunningBalance | None
+) -> None:
     proposal = proposals[name]
     amounts = values_of(rows, name, proposal.choices[0])
     texts = (rows[each] for each, other in proposals.items() if other.options["type"] == "text")
@@ -56,7 +58,7 @@ def _follow_words(proposal: Proposal, column: str, signs: Signs) -> None:
 
 
 def _follow_balance(
-    proposal: Proposal, columns: Mapping[str, pl.Series], by_words: Mapping[str, Signs], balance: Balance
+    proposal: Proposal, columns: Mapping[str, pl.Series], by_words: Mapping[str, Signs], balance: RunningBalance
 ) -> None:
     shown = {each: signs for each, marks in columns.items() if (signs := _by_balance(marks, balance.signs))}
     if shown:

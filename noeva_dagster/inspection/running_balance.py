@@ -12,7 +12,7 @@ MOST_UNNAMED = 6  # columns of numbers that are tried against each other
 _AGREEING = 0.6  # of the steps from one balance to the next. Another account's rows, or a bad one, break some
 
 
-class Balance(NamedTuple):
+class RunningBalance(NamedTuple):
     name: str
     choices: list[Choice]  # those of the balance's readings that agree
     signs: pl.Series  # for each row: 1 if the amount raised it, -1 if it lowered it, else null
@@ -20,7 +20,7 @@ class Balance(NamedTuple):
 
 def running_balance(
     rows: pl.DataFrame, amounts: pl.Series, proposals: Mapping[str, Proposal], *parts: str
-) -> Balance | None:
+) -> RunningBalance | None:
     """Whether the oldest row is first or last. `parts` are the columns of the amount itself."""
     named = [name for name, each in proposals.items() if each.is_number and each.role == "balance"]
     others = [name for name, each in proposals.items() if each.is_number and each.role is None and name not in parts]
@@ -31,7 +31,7 @@ def running_balance(
             change = (balances - balances.shift(step)).set((amounts == 0).fill_null(True), None)
             signs = pl.select(pl.when(change == amounts).then(1).when(change == -amounts).then(-1)).to_series()
             if signs.count() >= max(1 if named else 3, _AGREEING * change.count()):
-                found.append(Balance(name, [choice], signs))
+                found.append(RunningBalance(name, [choice], signs))
     if not found:
         return None
     best = max(found, key=lambda each: each.signs.count())

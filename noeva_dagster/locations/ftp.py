@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from noeva_dagster.clients.tls import not_trusted, verifying_context
 from noeva_dagster.locations.location import OutputFile, Site
-from noeva_dagster.locations.remote_folder import Entry, RemoteFolder, folder_location
+from noeva_dagster.locations.remote_folder import FolderItem, RemoteFolder, folder_location
 from noeva_dagster.model.errors import StepError, TransientError
 
 
@@ -73,7 +73,7 @@ class Ftp(RemoteFolder):
         self._session, self._home = session, session.pwd()
         self._tells_sizes = False
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> FolderItem | None:
         if (found := self._asked(path)) or self._tells_sizes:
             return found
         # A server that denies SIZE answers as it does for a file that is not there.
@@ -85,12 +85,12 @@ class Ftp(RemoteFolder):
                 return self.entries(posixpath.dirname(path) or ".").get(posixpath.basename(path))
         return None
 
-    def _asked(self, path: str, is_listed: bool = False) -> Entry | None:
+    def _asked(self, path: str, is_listed: bool = False) -> FolderItem | None:
         session = self._session
         with suppress(ftplib.error_perm):
             session.cwd(path)
             session.cwd(self._home)
-            return Entry(is_folder=True)
+            return FolderItem(is_folder=True)
         size = modified = None
         session.voidcmd("TYPE I")
         with suppress(ftplib.error_perm):
@@ -99,9 +99,9 @@ class Ftp(RemoteFolder):
             return None
         with suppress(ftplib.error_perm):
             modified = _moment(session.voidcmd(f"MDTM {path}")[4:])
-        return Entry(False, size, modified)
+        return FolderItem(False, size, modified)
 
-    def entries(self, folder: str) -> dict[str, Entry]:
+    def entries(self, folder: str) -> dict[str, FolderItem]:
         """A link to a file counts as that file. One to a folder is not followed."""
         with _errors_translated(self.site):
             try:
@@ -155,13 +155,13 @@ def _is_link(facts: Mapping[str, str]) -> bool:
     return facts.get("type", "").lower().startswith(("os.unix=slink", "os.unix=symlink"))
 
 
-def _entry(facts: Mapping[str, str]) -> Entry | None:
+def _entry(facts: Mapping[str, str]) -> FolderItem | None:
     """From the facts of RFC 3659. Those of a link say nothing of its file."""
     if _is_link(facts):
-        return Entry(is_folder=False)
+        return FolderItem(is_folder=False)
     if (kind := facts.get("type", "").lower()) not in ("file", "dir"):
         return None
-    return Entry(kind == "dir", int(facts["size"]) if "size" in facts else None, _moment(facts.get("modify")))
+    return FolderItem(kind == "dir", int(facts["size"]) if "size" in facts else None, _moment(facts.get("modify")))
 
 
 def _moment(written: str | None) -> float | None:

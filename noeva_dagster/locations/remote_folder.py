@@ -29,7 +29,7 @@ _SAME_TICK = 2  # seconds within which two writes may show one date
 _DEEPEST = 30  # levels of folders; a server that shows links as folders can loop for ever
 
 
-class Entry(NamedTuple):
+class FolderItem(NamedTuple):
     is_folder: bool
     size: int | None = None
     modified: float | None = None
@@ -48,10 +48,10 @@ class RemoteFolder(ABC):
         self.site = site
 
     @abstractmethod
-    def entry(self, path: str) -> Entry | None: ...
+    def entry(self, path: str) -> FolderItem | None: ...
 
     @abstractmethod
-    def entries(self, folder: str) -> dict[str, Entry]:
+    def entries(self, folder: str) -> dict[str, FolderItem]:
         """Its regular files and real folders. A folder's name may end in `/`, where a file can have that name too."""
 
     @abstractmethod
@@ -193,7 +193,7 @@ class RemoteFolder(ABC):
             self.remove(path)
         return is_ours
 
-    def _entry_if_allowed(self, path: str) -> Entry | None:
+    def _entry_if_allowed(self, path: str) -> FolderItem | None:
         with suppress(NoReadAccess):
             return self.entry(path)
         return None
@@ -259,7 +259,7 @@ def folder_location(connect: Callable[[Site], AbstractContextManager[RemoteFolde
     return Location(connect, deliver, existing=existing, resolve=resolve, is_folder=True)
 
 
-def _listed(name: str, path: str, entry: Entry) -> ListedFile:
+def _listed(name: str, path: str, entry: FolderItem) -> ListedFile:
     is_settled = entry.modified is not None and time.time() - entry.modified > _SAME_TICK
     version = entry.etag or (f"{entry.size}-{entry.modified}" if is_settled else None)
     return ListedFile(name, (path, entry), entry.size, entry.modified, version)

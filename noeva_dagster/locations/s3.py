@@ -8,7 +8,7 @@ from typing import Any
 
 from noeva_dagster.clients.http import content_type
 from noeva_dagster.locations.location import OutputFile, Site
-from noeva_dagster.locations.remote_folder import Entry, NoReadAccess, RemoteFolder, folder_location
+from noeva_dagster.locations.remote_folder import FolderItem, NoReadAccess, RemoteFolder, folder_location
 from noeva_dagster.locations.source import FileChanged
 from noeva_dagster.model.errors import MissingExtra, StepError, TransientError
 from noeva_dagster.model.options import Options, Text
@@ -61,12 +61,12 @@ class S3(RemoteFolder):
         super().__init__(site)
         self._client, self._bucket = client, site.url.netloc
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> FolderItem | None:
         """Any prefix of a bucket that exists is a folder, since one that was emptied cannot be told from a typo."""
         if key := path.strip("/"):
             try:
                 head = self._client.head_object(Bucket=self._bucket, Key=key)
-                return Entry(False, head["ContentLength"], head["LastModified"].timestamp(), head["ETag"])
+                return FolderItem(False, head["ContentLength"], head["LastModified"].timestamp(), head["ETag"])
             except self._client.exceptions.ClientError as error:
                 status = error.response["ResponseMetadata"].get("HTTPStatusCode")
                 if status == 403 and path != self.site.path:
@@ -75,17 +75,17 @@ class S3(RemoteFolder):
                     ) from None
                 if status not in (403, 404):
                     raise
-        return Entry(is_folder=True) if path == self.site.path else None
+        return FolderItem(is_folder=True) if path == self.site.path else None
 
-    def entries(self, folder: str) -> dict[str, Entry]:
+    def entries(self, folder: str) -> dict[str, FolderItem]:
         prefix, found = f"{folder}/".lstrip("/"), {}
         for page in self._client.get_paginator("list_objects_v2").paginate(
             Bucket=self._bucket, Prefix=prefix, Delimiter="/"
         ):
             for inner in page.get("CommonPrefixes", ()):
-                found[inner["Prefix"][len(prefix) :]] = Entry(is_folder=True)
+                found[inner["Prefix"][len(prefix) :]] = FolderItem(is_folder=True)
             for item in page.get("Contents", ()):
-                found[item["Key"][len(prefix) :]] = Entry(
+                found[item["Key"][len(prefix) :]] = FolderItem(
                     False, item["Size"], item["LastModified"].timestamp(), item["ETag"]
                 )
         return found

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from noeva_dagster.locations.location import OutputFile, Site
-from noeva_dagster.locations.remote_folder import Entry, RemoteFolder, folder_location
+from noeva_dagster.locations.remote_folder import FolderItem, RemoteFolder, folder_location
 from noeva_dagster.locations.ssh_keys import HostKeys, UnknownHostKey, private_key
 from noeva_dagster.model.errors import StepError, TransientError
 from noeva_dagster.model.options import Options, Text
@@ -118,12 +118,12 @@ class Sftp(RemoteFolder):
         super().__init__(site)
         self._session = session
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> FolderItem | None:
         with suppress(FileNotFoundError):
             return _entry(self._session.stat(path))
         return None
 
-    def entries(self, folder: str) -> dict[str, Entry]:
+    def entries(self, folder: str) -> dict[str, FolderItem]:
         found = {}
         with _errors_translated(self.site):
             for item in self._session.listdir_attr(folder):
@@ -183,10 +183,12 @@ class Sftp(RemoteFolder):
         self._session.mkdir(path)
 
 
-def _entry(found: Any) -> Entry | None:
+def _entry(found: Any) -> FolderItem | None:
     mode = found.st_mode or stat.S_IFREG
     return (
-        Entry(stat.S_ISDIR(mode), found.st_size, found.st_mtime) if stat.S_ISDIR(mode) or stat.S_ISREG(mode) else None
+        FolderItem(stat.S_ISDIR(mode), found.st_size, found.st_mtime)
+        if stat.S_ISDIR(mode) or stat.S_ISREG(mode)
+        else None
     )
 
 

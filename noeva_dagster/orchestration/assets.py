@@ -18,7 +18,7 @@ from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.connections import connections_open
 from noeva_dagster.orchestration.dead_letter_asset import report_dead_letters
 from noeva_dagster.orchestration.foreign_executor import UnderForeignExecutor
-from noeva_dagster.orchestration.inputs import Source
+from noeva_dagster.orchestration.inputs import StepSource
 from noeva_dagster.orchestration.metadata import refusal_metadata, step_metadata
 from noeva_dagster.runs.run import PipelineRun, Services
 from noeva_dagster.runs.steps import NotStarted, begin_shards, run_shard, run_step
@@ -141,7 +141,7 @@ def _check_spec(key: dg.AssetKey) -> dg.AssetCheckSpec:
 
 
 def _described(spec: dg.AssetSpec, pipeline: Pipeline, step: Step) -> dg.AssetSpec:
-    records = Source(pipeline.name, str(pipeline.folder), step.name, step.gives.is_records)
+    records = StepSource(pipeline.name, str(pipeline.folder), step.name, step.gives.is_records)
     metadata: dict[str, Any] = {
         "action": step.action,
         **records.as_metadata(),

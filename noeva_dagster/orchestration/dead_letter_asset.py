@@ -9,7 +9,7 @@ from noeva_dagster.definition.graph import dagster_name
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.balance import PREVIEW_ROWS
 from noeva_dagster.orchestration import names
-from noeva_dagster.orchestration.inputs import Source
+from noeva_dagster.orchestration.inputs import StepSource
 from noeva_dagster.orchestration.metadata import refusal_metadata, table
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.dead_letters import DeadLetters
@@ -27,7 +27,7 @@ def dead_letter_spec(pipeline: Pipeline, name: str) -> dg.AssetSpec:
         description="The refused records, each with its reason. A partition for each run that had any.",
         group_name=dagster_name(pipeline.name),
         partitions_def=dg.DynamicPartitionsDefinition(name=names.op_name(pipeline, name)),
-        metadata=Source(pipeline.name, str(pipeline.folder)).as_metadata(),
+        metadata=StepSource(pipeline.name, str(pipeline.folder)).as_metadata(),
     ).with_io_manager_key(names.STORE)
 
 

@@ -24,7 +24,7 @@ _DEAD_LETTER_PARTITION = re.compile(r"[0-9-]{10}T[0-9:]{8}Z_(?P<run>[0-9a-f]{8})
 
 
 @dataclass(frozen=True)
-class Source:
+class StepSource:
     """Where an asset's records are. It travels in the asset's metadata."""
 
     pipeline: str
@@ -36,7 +36,7 @@ class Source:
         return {names.SOURCE_METADATA: asdict(self)}
 
     @classmethod
-    def of(cls, asset: dg.OutputContext) -> "Source":
+    def of(cls, asset: dg.OutputContext) -> "StepSource":
         fields = asset.definition_metadata[names.SOURCE_METADATA]
         if isinstance(fields, dg.MetadataValue):
             fields = fields.value
@@ -45,7 +45,7 @@ class Source:
 
 def load_input(context: dg.InputContext) -> pl.DataFrame:
     assert context.upstream_output is not None
-    source = Source.of(context.upstream_output)
+    source = StepSource.of(context.upstream_output)
     home = Home.of(Path(source.folder))
     if source.step is None:
         partition = context.partition_key if context.has_partition_key else ""

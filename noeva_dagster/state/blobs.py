@@ -163,7 +163,7 @@ class Pack:
             os.close(file)
 
 
-class Reader:
+class BlobReader:
     """For many files in a row. It keeps the last blob open, so the small files of a pack cost no system call each."""
 
     def __init__(self, blobs: "Blobs", buffer: int = _SMALL, checks: bool = True) -> None:
@@ -300,7 +300,7 @@ class Blobs:
         return b"".join(self.chunks(file))
 
     def chunks(self, file: Record) -> Iterator[bytes]:
-        with closing(Reader(self, buffer=0)) as reader:
+        with closing(BlobReader(self, buffer=0)) as reader:
             yield from reader.chunks(file["name"], file[BLOB], file[OFFSET], file["size"])
 
     def checked_chunks(self, file: Record) -> Iterator[bytes]:
@@ -310,7 +310,7 @@ class Blobs:
         """
         sha256 = hashlib.sha256()
         last = b""
-        with closing(Reader(self, buffer=0, checks=False)) as reader:
+        with closing(BlobReader(self, buffer=0, checks=False)) as reader:
             for chunk in reader.chunks(file["name"], file[BLOB], file[OFFSET], file["size"]):
                 sha256.update(chunk)
                 if last:

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from noeva_dagster.locations.location import OutputFile
-from noeva_dagster.locations.remote_folder import Entry, RemoteFolder
+from noeva_dagster.locations.remote_folder import FolderItem, RemoteFolder
 from noeva_dagster.locations.s3 import S3
 from noeva_dagster.model.errors import StepError
 
@@ -24,7 +24,7 @@ class InMemory(RemoteFolder):
         self.files = files
 
     def entry(self, path):
-        return Entry(False, len(self.files[path])) if path in self.files else None
+        return FolderItem(False, len(self.files[path])) if path in self.files else None
 
     def entries(self, folder):
         raise NotImplementedError
@@ -67,7 +67,10 @@ def test_an_s3_object_does_not_hide_the_prefix_of_the_same_name():
 def test_a_folder_that_holds_itself_is_an_error_and_not_a_shorter_listing():
     folder = InMemory({}, "replace")
     folder.site.skipped = ()
-    folder.entry, folder.entries = lambda _: Entry(True), lambda _: {"a.csv": Entry(False, 1), "link": Entry(True)}
+    folder.entry, folder.entries = (
+        lambda _: FolderItem(True),
+        lambda _: {"a.csv": FolderItem(False, 1), "link": FolderItem(True)},
+    )
     assert [file.name for file in folder.listing(recursive=False)] == ["a.csv"]
     with pytest.raises(StepError, match="nested over the limit of 30 levels, at link/link/"):
         folder.listing(recursive=True)

@@ -13,7 +13,7 @@ import pytest
 from noeva_dagster.model.records import BLOB, OFFSET
 from noeva_dagster.state import blobs as blobs_module
 from noeva_dagster.state import checksums
-from noeva_dagster.state.blobs import Blobs, Reader
+from noeva_dagster.state.blobs import BlobReader, Blobs
 from noeva_dagster.state.checksums import Damaged, add_checksums, is_intact, require_intact, write_checked
 from noeva_dagster.state.named_blobs import blobs_named_by
 from noeva_dagster.state.run_folder import RunFolder
@@ -230,7 +230,7 @@ def kept_files(blobs, kind):
 
 
 def through_a_reader(blobs, file):
-    with closing(Reader(blobs)) as reader:
+    with closing(BlobReader(blobs)) as reader:
         return b"".join(reader.chunks(file["name"], file[BLOB], file[OFFSET], file["size"]))
 
 

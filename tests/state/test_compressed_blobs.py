@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 from noeva_dagster.model.records import file_record
-from noeva_dagster.state.blobs import Blobs, Reader
+from noeva_dagster.state.blobs import BlobReader, Blobs
 from noeva_dagster.state.checksums import Damaged
 from noeva_dagster.steps.read import taking
 
@@ -39,7 +39,7 @@ def test_it_can_be_read_from_anywhere(blobs):
 
 def test_one_reader_can_read_it_twice(blobs):
     sha256 = keep(blobs)["sha256"]
-    reader = Reader(blobs)
+    reader = BlobReader(blobs)
     for _ in range(2):
         assert b"".join(reader.chunks("a.csv", sha256, 0, len(CONTENT))) == CONTENT
     reader.close()

@@ -12,14 +12,14 @@ _PADDED = r"^\s*[+-]?0[0-9]"
 DOUBLE_DIGITS, SINGLE_DIGITS = 15, 6  # any number with so many digits comes back from a float as it went in
 
 
-class Refusal(NamedTuple):
+class RowRefusal(NamedTuple):
     cause: str  # holds no data
     found: str | None = None
     column: str | None = None
     lacks_parent: bool = False
 
 
-Refusals = dict[int, Refusal]  # by a row's position
+Refusals = dict[int, RowRefusal]  # by a row's position
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Column:
         doubtful = texts.gather(at)
         causes = {text: self._cause(text) for text in doubtful.unique()}
         return {
-            position: Refusal(cause, repr(text), self.name)
+            position: RowRefusal(cause, repr(text), self.name)
             for position, text in zip(at, doubtful, strict=True)
             if (cause := causes[text])
         }

@@ -9,10 +9,10 @@ from typing import Any
 import polars as pl
 import psycopg
 
-from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, SINGLE_DIGITS, Column, Refusal, Refusals
+from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, SINGLE_DIGITS, Column, Refusals, RowRefusal
 from noeva_dagster.clients.tables.postgres_suspects import suspects
 from noeva_dagster.clients.tables.postgres_windows import Errors, Windows
-from noeva_dagster.clients.tables.table import Table, listed
+from noeva_dagster.clients.tables.table import DatabaseTable, listed
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.security.quoting.sql import identifier
 
@@ -21,7 +21,7 @@ _LONGEST_NAME = 63  # bytes
 _INTEGERS = ("int2", "int4", "int8")
 
 
-class PostgresTable(Table):
+class PostgresTable(DatabaseTable):
     mark, equals, temporary = "$", "=", "pg_temp"
 
     def __init__(self, driver: "psycopg.Connection[Any]", name: str) -> None:
@@ -148,14 +148,14 @@ class PostgresTable(Table):
         errors = Windows(self.execute, partial(self.execute, f"{sql} and s.n >= $1 and s.n < $2")).send(rows.height)
         return unfit | {at: self._refusal(error) for at, error in errors.items()}
 
-    def _refusal(self, error: psycopg.Error) -> Refusal:
+    def _refusal(self, error: psycopg.Error) -> RowRefusal:
         """A message about a value ends with that value."""
         cause, found = error.diag.message_primary or str(error), error.diag.message_detail
         if (error.sqlstate or "").startswith("22") and (value := re.search(r'(?s):? (".*")', cause)):
             cause, found = cause.replace(value[0], ""), value[1]
         context = error.diag.context or ""
         named = (name for name in self.columns if name == error.diag.column_name or f", column {name}: " in context)
-        return Refusal(
+        return RowRefusal(
             cause,
             found and cut(found.removeprefix("Failing row contains ").rstrip(".")),
             next(named, None),

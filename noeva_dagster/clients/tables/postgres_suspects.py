@@ -4,7 +4,7 @@ import polars as pl
 import psycopg
 
 from noeva_dagster.clients.tables.postgres_windows import is_of_a_row
-from noeva_dagster.clients.tables.table import Table, of
+from noeva_dagster.clients.tables.table import DatabaseTable, of
 from noeva_dagster.model.records import pick
 from noeva_dagster.security.quoting.sql import identifier
 
@@ -23,7 +23,7 @@ _CONSTRAINT = f"""
 """
 
 
-def suspects(table: Table, rows: pl.DataFrame, error: psycopg.Error) -> list[int]:
+def suspects(table: DatabaseTable, rows: pl.DataFrame, error: psycopg.Error) -> list[int]:
     """The positions of those that would meet with the same error."""
     if isinstance(error, psycopg.errors.NotNullViolation) and (name := error.diag.column_name) in rows.columns:
         return rows[name].is_null().arg_true().to_list()

@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, Column, Refusal, Refusals, as_number
-from noeva_dagster.clients.tables.table import Table, listed, of
+from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, Column, Refusals, RowRefusal, as_number
+from noeva_dagster.clients.tables.table import DatabaseTable, listed, of
 from noeva_dagster.security.quoting.sql import identifier
 
 _SLICE = 20_000  # rows that are Python's objects at one time
@@ -19,7 +19,7 @@ _TOGETHER, _MOST_PARAMETERS = 40, 999  # rows in a statement, and the least limi
 _NO_PARENT = "FOREIGN KEY constraint failed"
 
 
-class SqliteTable(Table):
+class SqliteTable(DatabaseTable):
     mark, equals, temporary = "?", "is", "temp"
 
     def __init__(self, driver: sqlite3.Connection, name: str) -> None:
@@ -115,7 +115,7 @@ class SqliteTable(Table):
         for n, part in enumerate(rows.iter_slices(_SLICE)):
             yield n * _SLICE, list(map(self._bindable, part))
 
-    def _each(self, sql: str, parameters: Sequence[Sequence[Any]]) -> Iterator[tuple[int, Refusal]]:
+    def _each(self, sql: str, parameters: Sequence[Sequence[Any]]) -> Iterator[tuple[int, RowRefusal]]:
         """It pauses at each refusal, so that the caller can keep the rows in their order."""
         waiting = iter(parameters)
         while length_hint(waiting):
@@ -138,9 +138,9 @@ class SqliteTable(Table):
             raise
         self.execute("release noeva")
 
-    def _refusal(self, message: str) -> Refusal:
+    def _refusal(self, message: str) -> RowRefusal:
         named = (name for name in self.columns if message.lower().endswith(f"failed: {self.name}.{name}".lower()))
-        return Refusal(message, column=next(named, None), lacks_parent=message == _NO_PARENT)
+        return RowRefusal(message, column=next(named, None), lacks_parent=message == _NO_PARENT)
 
     def _bindable(self, values: pl.Series) -> list[Any]:
         """Numbers go as numbers: SQLite's own reading of their text can be off in the last digit."""

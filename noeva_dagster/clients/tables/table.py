@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from noeva_dagster.clients.tables.columns import Column, Refusal, Refusals
+from noeva_dagster.clients.tables.columns import Column, Refusals, RowRefusal
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.security.quoting.sql import identifier
 
@@ -16,7 +16,7 @@ _BEFORE = "noeva_before"
 _POSITION = "\0"  # a name that no column has
 
 
-class Table:
+class DatabaseTable:
     mark: ClassVar[str]  # before the number of a parameter
     equals: ClassVar[str]  # compares two values, either of which may be null
     temporary: ClassVar[str]  # the schema of temporary tables
@@ -115,7 +115,7 @@ class Table:
         others = pl.repeat(True, rows.height, eager=True).scatter(list(refused), False).arg_true()
         return refused | {others[at]: why for at, why in (send(rows[others]) if len(others) else {}).items()}
 
-    def _require_given(self, refusals: Iterable[Refusal], names: Sequence[str]) -> None:
+    def _require_given(self, refusals: Iterable[RowRefusal], names: Sequence[str]) -> None:
         """Every row would be refused for that, and no fix of one would help."""
         for why in (why for why in refusals if why.column and why.column not in names):
             raise StepError(f"{self.name} needs a value for `{why.column}`, which the rows lack: {why.cause}")

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from noeva_dagster.clients.databases import engine_for
 from noeva_dagster.clients.tables.sqlite import SqliteTable
-from noeva_dagster.clients.tables.table import Table
+from noeva_dagster.clients.tables.table import DatabaseTable
 from noeva_dagster.model.errors import OptionError, StepError, TimedOut, cut
 from noeva_dagster.model.threads import within
 
@@ -35,10 +35,10 @@ class Transaction:
             url = sa.make_url("sqlite://")
         self._engine = engine_for(url, timeout_ms)
         self._connection: Any = None
-        self._table: Table | None = None
+        self._table: DatabaseTable | None = None
         self._given_up, self._idle = threading.Event(), threading.Lock()
 
-    def do(self, work: Callable[[Table], Result]) -> Result:
+    def do(self, work: Callable[[DatabaseTable], Result]) -> Result:
         def attempt() -> Result:
             with self._idle:
                 try:
@@ -63,7 +63,7 @@ class Transaction:
         if self._idle.acquire(blocking=False):  # else the work that was given up does it
             self._disconnect()
 
-    def _begin(self) -> Table:
+    def _begin(self) -> DatabaseTable:
         self._connection = self._engine.raw_connection()
         driver = self._connection.driver_connection
         if self._is_sqlite:

@@ -17,7 +17,7 @@ from noeva_dagster.console.mapping.mapped_fields import ORIGINS, TYPES
 from noeva_dagster.console.mapping.mapped_step import FIRST, NEW, OWN, MappedStep
 from noeva_dagster.console.mapping.option_forms import OF_FIELDS, OF_FILES, OF_LAYOUTS
 from noeva_dagster.console.mapping.proposing import Readings, proposed_form
-from noeva_dagster.console.mapping.samples import Sample, Table, kept_samples, sample_name, waiting_samples
+from noeva_dagster.console.mapping.samples import Sample, SampleTable, kept_samples, sample_name, waiting_samples
 from noeva_dagster.console.page_request import PageRequest
 from noeva_dagster.definition.rewriting import plain
 from noeva_dagster.formats.registry import ParseOptions
@@ -91,7 +91,13 @@ class _Mapping:
             **_FOR_TEMPLATES,
         }
         values |= {"samples": list(dict.fromkeys(filter(None, [*self.samples, form.sample]))), "problem": None}
-        values |= {"table": Table(), "read": None, "readings": Readings(None, {}), "review": {}, "is_foreign": False}
+        values |= {
+            "table": SampleTable(),
+            "read": None,
+            "readings": Readings(None, {}),
+            "review": {},
+            "is_foreign": False,
+        }
         values["known"] = step.neighbours().types if self.layout != OWN else {}
         try:
             step.draft.require_unchanged_since(form.seen)

@@ -10,7 +10,7 @@ import polars as pl
 
 from noeva_dagster.console.mapping.layout_form import LayoutForm, sources_of
 from noeva_dagster.console.mapping.mapped_fields import MappedField
-from noeva_dagster.console.mapping.samples import Sample, Table
+from noeva_dagster.console.mapping.samples import Sample, SampleTable
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.inspection.fields import values_of
 from noeva_dagster.inspection.findings import Findings
@@ -72,7 +72,9 @@ def _give_type(field: MappedField, dtype: pl.DataType | None) -> None:
         field.options |= {key: as_text(value) for key, value in options.items() if (key, value) != ("scale", 2)}
 
 
-def _from_lines(form: LayoutForm, findings: Findings, table: Table, neighbours: Neighbours) -> Iterator[MappedField]:
+def _from_lines(
+    form: LayoutForm, findings: Findings, table: SampleTable, neighbours: Neighbours
+) -> Iterator[MappedField]:
     given, proof = {field.name: field for field in form.fields}, neighbours.proof
     for name in (name for name in neighbours.types if _ACCOUNT.search(name) and name not in given):
         if name in neighbours.usual and (
@@ -88,7 +90,7 @@ def _from_lines(form: LayoutForm, findings: Findings, table: Table, neighbours: 
             )
 
 
-def _balances(findings: Findings, table: Table, marks: dict[str, Any]) -> list[str]:
+def _balances(findings: Findings, table: SampleTable, marks: dict[str, Any]) -> list[str]:
     """The patterns of two amounts that the movements lead from and to, or else of the two that are called balances."""
     texts = pl.DataFrame({"value": [line.value for line in table.facts]}, {"value": pl.String})
     values = zip(table.facts, values_of(texts, "value", {"type": "decimal", **marks}), strict=True)

@@ -64,7 +64,7 @@ def _files(pipeline: Pipeline, step: str, folder: RunFolder, *wanted: pl.Expr) -
 
 
 @dataclass
-class Table:
+class SampleTable:
     """A sample's columns, each by its source as text, and the values that stand on lines of their own."""
 
     columns: dict[str, pl.Series] = field(default_factory=dict)
@@ -100,17 +100,17 @@ class Sample:
             check_encoding(encoding)
         return _findings(self, encoding or None, options.get("sheet") or None)
 
-    def table(self, options: Mapping[str, str]) -> Table:
+    def table(self, options: Mapping[str, str]) -> SampleTable:
         """Under the header that the options name, or else the one that was found."""
         with suppress(UnreadableFile, OptionError):  # the preview says why
             findings = self.findings(options)
             if findings.parsing.table:
                 return self._table(findings.parsing, findings.parsing.table, options)
             sources = findings.parsing.options.get("columns", {})
-            return Table({sources[name]: findings.rows[name] for name in sources})
-        return Table()
+            return SampleTable({sources[name]: findings.rows[name] for name in sources})
+        return SampleTable()
 
-    def _table(self, parsing: Parsing, found: FoundTable, options: Mapping[str, str]) -> Table:
+    def _table(self, parsing: Parsing, found: FoundTable, options: Mapping[str, str]) -> SampleTable:
         header, delimiter = options.get("header", ""), options.get("delimiter", "").replace("tab", "\t")
         first = next((line for line in parsing.lines if str(line.number) == header), found.first)
         if delimiter not in first.readings:
@@ -128,7 +128,7 @@ class Sample:
         rows = pl.concat(alike([pl.DataFrame(schema=dict.fromkeys(sources, pl.String)), *read.passed]), how="diagonal")
         above = [line.readings[delimiter] for line in parsing.lines if line.number < first.number]
         facts = fact_lines(above, rows.select(fields_of(rows)), delimiter, parsing.has_quotes)
-        return Table({source_text(source): rows[name] for name, source in sources.items()}, facts)
+        return SampleTable({source_text(source): rows[name] for name, source in sources.items()}, facts)
 
 
 @lru_cache(2)

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from lxml import etree
 
-from noeva_dagster.formats.banks.statements import BOOKED, PENDING, Entry, Statements, statement_reader
+from noeva_dagster.formats.banks.statements import BOOKED, PENDING, StatementCollector, StatementEntry, statement_reader
 from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.documents.xml_fields import Values, fields_reader, local_name
 from noeva_dagster.formats.documents.xml_reader import broken_xml, ended_elements
@@ -46,7 +46,7 @@ def _reader(paths: dict[str, str], element: Element) -> Callable[[Element], Valu
     return fields_reader(paths, element, own)
 
 
-def _read(stream: BinaryIO, options: TextOptions, statements: Statements) -> None:
+def _read(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
     readers: dict[str, Callable[[Element], Values]] = {}
     try:
         for _, element in ended_elements(stream, options, *(f"{{*}}{name}" for name in ("Ntry", *_STATEMENTS))):
@@ -92,7 +92,7 @@ def _signed(values: Values) -> str:
     return amount and f"{amount} {side or 'with no CdtDbtInd'}"
 
 
-def _entry(values: Values, statement: Element) -> Entry:
+def _entry(values: Values, statement: Element) -> StatementEntry:
     # A reversal names the parties of the payment that it undoes.
     side = "Dbtr" if (_one(values, "side") == "CRDT") != (_one(values, "reversal") in ("true", "1")) else "Cdtr"
     texts = (text if isinstance(text, str) else " ".join(text) for text in map(values.get, _TEXTS) if text)
@@ -101,7 +101,7 @@ def _entry(values: Values, statement: Element) -> Entry:
     if not day and _STATUS.get(status) == PENDING:
         day = statement.findtext("{*}CreDtTm", "")[:10]
     reference = _one(values, "reference", "end to end", "batch")
-    return Entry(
+    return StatementEntry(
         _one(values, "currency"),
         day,
         value_day,
@@ -115,7 +115,7 @@ def _entry(values: Values, statement: Element) -> Entry:
     )
 
 
-def _end(statement: Element, statements: Statements) -> None:
+def _end(statement: Element, statements: StatementCollector) -> None:
     own = _reader(_STATEMENT, statement)(statement)
     by_type: dict[str, list[Values]] = {}
     for balance in map(_reader(_BALANCE, statement), statement.iterfind("{*}Bal")):

@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 from typing import BinaryIO, NamedTuple
 
 from noeva_dagster.formats.banks.mt940_details import details_of
-from noeva_dagster.formats.banks.statements import BOOKED, PENDING, Entry, Statements, statement_reader
+from noeva_dagster.formats.banks.statements import BOOKED, PENDING, StatementCollector, StatementEntry, statement_reader
 from noeva_dagster.formats.limits import MAX_LINE
 from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.model.errors import UnreadableFile, cut
@@ -67,7 +67,7 @@ def _fields(text: io.TextIOBase) -> Iterator[_Field]:
     yield current
 
 
-def _read(stream: BinaryIO, options: TextOptions, statements: Statements) -> None:
+def _read(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
     text = io.TextIOWrapper(stream, options.encoding)
     message: _Message | None = None
     entry: list[_Field] = []
@@ -87,7 +87,7 @@ def _read(stream: BinaryIO, options: TextOptions, statements: Statements) -> Non
         _end(message, statements, is_ended=False)
 
 
-def _followed(message: _Message | None, each: _Field, statements: Statements) -> _Message | None:
+def _followed(message: _Message | None, each: _Field, statements: StatementCollector) -> _Message | None:
     """The message that is open after this field."""
     kind = each.tag[:2]
     # Some banks start the next page or account without a new reference.
@@ -119,12 +119,12 @@ def _number(written: str, is_out: bool) -> str:
     return "-" * is_out + written.replace(",", ".").removesuffix(".")
 
 
-def _entry(fields: list[_Field], currency: str) -> Entry:
+def _entry(fields: list[_Field], currency: str) -> StatementEntry:
     first, *more = fields[0].lines
     details = details_of([line for each in fields[1:] for line in each.lines], " ".join(more).strip())
     if not (found := _ENTRY.fullmatch(first.strip())):
         day = _day(first[:6]) if re.match(r"\d{6}", first) else None
-        return Entry(currency, day, day, f":61:{first}", *details, None, BOOKED)
+        return StatementEntry(currency, day, day, f":61:{first}", *details, None, BOOKED)
     value_day, booked, mark, amount, reference, bank_reference = found.groups()
     day = value_day
     if booked and booked.strip():  # it has no year, and may lie across New Year from the value date
@@ -134,10 +134,12 @@ def _entry(fields: list[_Field], currency: str) -> Entry:
         details = details._replace(reference=reference)
     bank_reference = None if bank_reference == "NONREF" else bank_reference
     status = PENDING if mark[0] == "E" else BOOKED
-    return Entry(currency, _day(day), _day(value_day), _number(amount, mark in _OUT), *details, bank_reference, status)
+    return StatementEntry(
+        currency, _day(day), _day(value_day), _number(amount, mark in _OUT), *details, bank_reference, status
+    )
 
 
-def _end(message: _Message, statements: Statements, is_ended: bool) -> None:
+def _end(message: _Message, statements: StatementCollector, is_ended: bool) -> None:
     values = message.values
     is_interim = "60" not in values and bool(values.keys() & {"34", "13"})
     if not ((is_ended or message.totalled is not None) if is_interim else values.keys() >= {"25", "60", "62"}):

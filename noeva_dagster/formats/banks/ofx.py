@@ -7,7 +7,14 @@ from datetime import date
 from decimal import Decimal
 from typing import BinaryIO
 
-from noeva_dagster.formats.banks.statements import BOOKED, PENDING, START_BYTES, Entry, Statements, statement_reader
+from noeva_dagster.formats.banks.statements import (
+    BOOKED,
+    PENDING,
+    START_BYTES,
+    StatementCollector,
+    StatementEntry,
+    statement_reader,
+)
 from noeva_dagster.formats.limits import read_whole
 from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.model.errors import UnreadableFile, cut
@@ -74,7 +81,7 @@ def _aggregates(text: str) -> Iterator[tuple[str, _Values, _Values, int]]:
         raise UnreadableFile("the file is cut short: it lacks its end")
 
 
-def _read(stream: BinaryIO, options: TextOptions, statements: Statements) -> None:
+def _read(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
     for name, values, outer, line in _aggregates(_decoded(read_whole(stream, "file"), options)):
         if name == "STATUS" and values.get("SEVERITY", "").upper() == "ERROR":
             said = f"{values.get('CODE', '')} {values.get('MESSAGE', '')}".strip()
@@ -110,14 +117,14 @@ def _number(written: str | None) -> str | None:
     return written.replace(",", ".") if written and _NUMBER.fullmatch(written) else written
 
 
-def _entry(values: _Values, currency: str | None, status: str) -> Entry:
+def _entry(values: _Values, currency: str | None, status: str) -> StatementEntry:
     amount, foreign, rate = _number(values.get("TRNAMT")), values.get("CURSYM"), _number(values.get("CURRATE"))
     if currency and foreign not in (None, currency):  # under CURRENCY, unlike ORIGCURRENCY, it is not yet converted
         are_numbers = _NUMBER.fullmatch(amount or "") and _NUMBER.fullmatch(rate or "")
         amount = f"{Decimal(amount or 0) * Decimal(rate or 0):f}" if are_numbers else f"{amount} {foreign}"
     if "CORRECTACTION" in values:  # only a person can take back what was delivered
         status = f"{values['CORRECTACTION']} of the entry {values.get('CORRECTFITID')}"
-    return Entry(
+    return StatementEntry(
         currency or foreign,
         _day(values.get("DTPOSTED") or values.get("DTTRAN")),
         _day(values.get("DTAVAIL")),

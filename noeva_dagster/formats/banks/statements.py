@@ -8,7 +8,7 @@ import polars as pl
 
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.formats.options import TextOptions
-from noeva_dagster.formats.rows import Block, Reader, Rows, Section, cells
+from noeva_dagster.formats.rows import Block, FormatReader, Rows, Section, cells
 from noeva_dagster.formats.signatures import other_format, wrong_encoding
 from noeva_dagster.model.errors import OptionError, UnreadableFile
 from noeva_dagster.model.records import END, LINE, ROW, START
@@ -20,7 +20,7 @@ _BATCH = 20_000
 _THREE_DECIMALS = ["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"]  # by ISO 4217
 
 
-class Entry(NamedTuple):
+class StatementEntry(NamedTuple):
     """As plain text: ISO dates and signed numbers. What is neither stays as written, and the contract refuses it."""
 
     currency: str | None
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 def _contract(scale: int) -> dict[str, Field]:
     text, money = Field(type="text", required=False), Field(type="decimal", scale=scale, decimal_mark=".")
     balance = money.model_copy(update={"required": False})
-    return dict.fromkeys(("account", *Entry._fields, *OF_STATEMENT), text) | {
+    return dict.fromkeys(("account", *StatementEntry._fields, *OF_STATEMENT), text) | {
         "account": Field(type="text"),
         "date": Field(type="date"),
         "value_date": Field(type="date", required=False),
@@ -61,17 +61,17 @@ def is_pending(rows: pl.DataFrame) -> pl.Series:
     return rows["status"].cast(pl.String).str.contains(f"(?i)^({PENDING}|PDNG)$").fill_null(False)
 
 
-class Statements:
+class StatementCollector:
     """A reader adds each statement's entries, and then ends it."""
 
     def __init__(self, rows: Rows, options: TextOptions) -> None:
         self._rows, self._constants = rows, options.constant_columns
-        self._entries: list[Entry] = []
+        self._entries: list[StatementEntry] = []
         self._lines: list[int] = []
         self._first = 1
         rows.section_fields = OF_STATEMENT
 
-    def add(self, entry: Entry, line: int) -> None:
+    def add(self, entry: StatementEntry, line: int) -> None:
         self._entries.append(entry)
         self._lines.append(line)
         if len(self._entries) == _BATCH:
@@ -84,19 +84,19 @@ class Statements:
 
     def flush(self) -> None:
         if self._entries:
-            columns = map(cells, Entry._fields, zip(*self._entries, strict=True))
+            columns = map(cells, StatementEntry._fields, zip(*self._entries, strict=True))
             frame = pl.DataFrame([*columns, pl.Series(LINE, self._lines, pl.UInt32)]).with_columns(self._constants)
             self._rows.add(Block([frame.with_row_index(ROW, self._rows.found + 1)]))
             self._rows.found += frame.height
             self._entries, self._lines = [], []
 
 
-_Read = Callable[[BinaryIO, TextOptions, Statements], None]
+_Read = Callable[[BinaryIO, TextOptions, StatementCollector], None]
 
 
-def statement_reader(name: str, is_one: Callable[[bytes], bool], read: _Read) -> Reader:
+def statement_reader(name: str, is_one: Callable[[bytes], bool], read: _Read) -> FormatReader:
     require = partial(_require, name, is_one)
-    return Reader(TextOptions, _check, partial(_read, require, read), find_header=require, contract=contract_for)
+    return FormatReader(TextOptions, _check, partial(_read, require, read), find_header=require, contract=contract_for)
 
 
 def _check(options: TextOptions) -> None:
@@ -118,7 +118,7 @@ def _require(name: str, is_one: Callable[[bytes], bool], stream: BinaryIO, optio
 def _read(
     require: Callable[[BinaryIO, TextOptions], None], read: _Read, stream: BinaryIO, options: TextOptions, rows: Rows
 ) -> Rows:
-    statements = Statements(rows, options)
+    statements = StatementCollector(rows, options)
     try:
         require(stream, options)
         read(stream, options, statements)

@@ -14,7 +14,7 @@ from noeva_dagster.formats.csv.text_blocks import TextBlocks
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.lines import Line
 from noeva_dagster.formats.options import TextTableOptions
-from noeva_dagster.formats.tables.grid import Table
+from noeva_dagster.formats.tables.grid import FileTable
 from noeva_dagster.formats.tables.header import Header, find_header
 from noeva_dagster.formats.tables.table import table_reader
 from noeva_dagster.model.errors import UnreadableFile
@@ -36,7 +36,7 @@ class CsvOptions(TextTableOptions):
     quote is text."""
 
 
-def read_csv(stream: BinaryIO, options: CsvOptions) -> Table:
+def read_csv(stream: BinaryIO, options: CsvOptions) -> FileTable:
     text = TextBlocks(stream, options.encoding)
     data, head, problem = _head(text)
     try:
@@ -45,7 +45,7 @@ def read_csv(stream: BinaryIO, options: CsvOptions) -> Table:
         raise problem or error from None
     line = len(LINE_END.findall(head, 0, start)) + 1
     grids = _grids(text, data[len(head[:start].encode()) :], line, header, options.quoting)
-    return Table(
+    return FileTable(
         header, grids, lambda record: _unwrapped(split_record(record, 0, header.delimiter, options.quoting)[0])
     )
 

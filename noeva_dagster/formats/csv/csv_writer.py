@@ -13,7 +13,7 @@ import polars as pl
 from pydantic import AfterValidator, BeforeValidator
 
 from noeva_dagster.formats.text_writer import plain_text
-from noeva_dagster.formats.writer import Writer
+from noeva_dagster.formats.writer import FormatWriter
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.options import Delimiter, Encoding, Options, Text
 from noeva_dagster.model.threads import map_ahead
@@ -173,4 +173,4 @@ def _make(given: CsvOutputOptions, *_: object) -> CsvWriter:
     )
 
 
-CSV = Writer("csv", _make, CsvOutputOptions)
+CSV = FormatWriter("csv", _make, CsvOutputOptions)

@@ -17,7 +17,7 @@ from noeva_dagster.formats.options import DocumentOptions, PathOptions
 from noeva_dagster.formats.rows import (
     Block,
     Cell,
-    Reader,
+    FormatReader,
     Rows,
     cells,
     check_found_names,
@@ -251,5 +251,5 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json_text(value)
 
 
-JSON = Reader(DocumentOptions, _check, _read)
-JSON_LINES = Reader(PathOptions, _check_lines, partial(_read, as_lines=True), has_lines=True)
+JSON = FormatReader(DocumentOptions, _check, _read)
+JSON_LINES = FormatReader(PathOptions, _check_lines, partial(_read, as_lines=True), has_lines=True)

@@ -20,7 +20,7 @@ from noeva_dagster.formats.documents.xml_surroundings import Surroundings
 from noeva_dagster.formats.options import DocumentOptions, TextOptions
 from noeva_dagster.formats.rows import (
     Block,
-    Reader,
+    FormatReader,
     Rows,
     cells,
     check_found_names,
@@ -211,4 +211,4 @@ def _is_at(element: Element, steps: list[str], from_root: bool, namespaces: Mapp
     return element is None or not from_root
 
 
-XML = Reader(XmlOptions, _check, _read)
+XML = FormatReader(XmlOptions, _check, _read)

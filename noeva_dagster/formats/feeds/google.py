@@ -9,7 +9,7 @@ from noeva_dagster.formats.feeds.channels import GOOGLE
 from noeva_dagster.formats.feeds.product_checks import findings
 from noeva_dagster.formats.feeds.product_values import ProductOptions, Values, attributes_of
 from noeva_dagster.formats.text_writer import XML_DECLARATION, TextWriter, xml_element, xml_name
-from noeva_dagster.formats.writer import FileGroups, Writer, Writing
+from noeva_dagster.formats.writer import FileGroups, FormatWriter, Writing
 from noeva_dagster.model.options import Options, Text
 
 _OF_RSS_ITSELF = ("title", "link", "description")
@@ -99,10 +99,10 @@ def _last(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-RSS = Writer(
+RSS = FormatWriter(
     "xml", _rss_writer, RssOptions, lambda given, rows: findings(rows, GOOGLE, given.currency, is_xml=True), unique="id"
 )
-TSV = Writer(
+TSV = FormatWriter(
     "tsv",
     _tsv_writer,
     ProductOptions,

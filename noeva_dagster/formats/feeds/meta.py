@@ -7,7 +7,7 @@ from noeva_dagster.formats.feeds.channels import META
 from noeva_dagster.formats.feeds.product_checks import findings
 from noeva_dagster.formats.feeds.product_values import ProductOptions, Values, attributes_of
 from noeva_dagster.formats.text_writer import plain_text
-from noeva_dagster.formats.writer import FileGroups, Writer
+from noeva_dagster.formats.writer import FileGroups, FormatWriter
 
 _SHIPPING = ("country", "region", "service", "price")  # in the one order that Meta reads
 
@@ -32,4 +32,6 @@ def _cells(values: Values, height: int) -> pl.Series:
     return values.by_product(items.select(pl.when(is_given).then(text)).to_series(), height, ",")
 
 
-CSV = Writer("csv", _writer, ProductOptions, lambda given, rows: findings(rows, META, given.currency), unique="id")
+CSV = FormatWriter(
+    "csv", _writer, ProductOptions, lambda given, rows: findings(rows, META, given.currency), unique="id"
+)

@@ -15,7 +15,7 @@ from noeva_dagster.formats.limits import MAX_COLUMNS, read_whole
 from noeva_dagster.formats.options import TextTableOptions
 from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet, find_table
 from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html, other_format, wrong_encoding
-from noeva_dagster.formats.tables.grid import OUTSIDE_TABLE, Table
+from noeva_dagster.formats.tables.grid import OUTSIDE_TABLE, FileTable
 from noeva_dagster.formats.tables.table import table_reader
 from noeva_dagster.model.errors import UnreadableFile, cut
 
@@ -109,7 +109,7 @@ def _span(cell: Element, name: str) -> int:
     return min(max(int(written), 1), MAX_COLUMNS // 2 if name == "colspan" else 65_534) if written.isdecimal() else 1
 
 
-def _find(stream: BinaryIO, options: TextTableOptions) -> Table:
+def _find(stream: BinaryIO, options: TextTableOptions) -> FileTable:
     page = sheet(stream, options.encoding if "encoding" in options.model_fields_set else None)
     return find_table([page], options, is_padded=False)
 

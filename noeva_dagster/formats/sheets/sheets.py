@@ -20,8 +20,8 @@ from noeva_dagster.formats.tables.grid import (
     PLAIN,
     TYPED_CELL,
     WIDTH,
+    FileTable,
     Grids,
-    Table,
     grid_of,
 )
 from noeva_dagster.formats.tables.header import Header, NoHeader, find_header
@@ -113,7 +113,7 @@ def chosen_sheets(sheets: Sequence[Sheet], chosen: Source | None) -> list[Sheet]
     raise UnreadableFile(f"the workbook has no sheet `{chosen}`; check `sheet`", found=titles)
 
 
-def find_table(sheets: Iterable[Sheet], options: TableOptions, is_padded: bool = True) -> Table:
+def find_table(sheets: Iterable[Sheet], options: TableOptions, is_padded: bool = True) -> FileTable:
     """In the one sheet that has the header."""
     tables, problems = {}, []
     for sheet in sheets:
@@ -130,7 +130,7 @@ def find_table(sheets: Iterable[Sheet], options: TableOptions, is_padded: bool =
             grids: Grids = chain(_grids(iter(below), first, header, is_padded), rest)
         else:
             grids = _grids(chain(below, _raising(problem) if problem else rows), first, header, is_padded)
-        tables[sheet.title] = Table(header, grids, lambda cells: cells.split("\0"), is_padded)
+        tables[sheet.title] = FileTable(header, grids, lambda cells: cells.split("\0"), is_padded)
     if len(tables) > 1:
         raise UnreadableFile("several sheets could be the table; set `sheet`", found=cut(", ".join(map(repr, tables))))
     if not tables:

@@ -9,15 +9,15 @@ from lxml import etree
 
 from noeva_dagster.formats.documents.paths import SAFE_XML, Element
 from noeva_dagster.formats.limits import MAX_UNPACKED_WORKBOOK
-from noeva_dagster.formats.rows import Reader
+from noeva_dagster.formats.rows import FormatReader
 from noeva_dagster.formats.sheets.sheets import Sheet, SheetOptions, chosen_sheets, find_table, moment_text, number_text
-from noeva_dagster.formats.tables.grid import ERROR_CELL, TYPED_CELL, Table
+from noeva_dagster.formats.tables.grid import ERROR_CELL, TYPED_CELL, FileTable
 from noeva_dagster.formats.tables.table import table_reader
 from noeva_dagster.model.errors import UnreadableFile
 
 
-def workbook_reader(sheets: Callable[[BinaryIO], list[Sheet]]) -> Reader:
-    def find(stream: BinaryIO, options: SheetOptions) -> Table:
+def workbook_reader(sheets: Callable[[BinaryIO], list[Sheet]]) -> FormatReader:
+    def find(stream: BinaryIO, options: SheetOptions) -> FileTable:
         return find_table(chosen_sheets(sheets(stream), options.sheet), options)
 
     return table_reader(SheetOptions, find)

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.formats.text_writer import plain_text
-from noeva_dagster.formats.writer import Writer, each_whole
+from noeva_dagster.formats.writer import FormatWriter, each_whole
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import column
 
@@ -78,4 +78,4 @@ def _write_text(sheet: Any, row: int, position: int, value: Any, style: Any) -> 
         sheet.write_string(row, position, text, style)
 
 
-XLSX = Writer("xlsx", each_whole(write_xlsx), in_batches=lambda _: False)
+XLSX = FormatWriter("xlsx", each_whole(write_xlsx), in_batches=lambda _: False)

@@ -11,7 +11,7 @@ import polars as pl
 from noeva_dagster.formats.lines import Line, filled_width, looks_like_data
 from noeva_dagster.formats.options import Skip, TableOptions
 from noeva_dagster.formats.rows import Block, Rows, cells
-from noeva_dagster.formats.tables.grid import CELLS, WIDTH, Grids, Table
+from noeva_dagster.formats.tables.grid import CELLS, WIDTH, FileTable, Grids
 from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import LINE, ROW, TEXT, WHY
 from noeva_dagster.model.refusals import fault, quoted
@@ -23,7 +23,7 @@ Cells = Sequence[str]
 
 
 class RowsAboveHeader:
-    def __init__(self, table: Table, options: TableOptions) -> None:
+    def __init__(self, table: FileTable, options: TableOptions) -> None:
         self._table, self._header, self._options = table, table.header, options
         self._samples: list[Cells] = []
 

@@ -23,7 +23,7 @@ Grids = Iterator[pl.DataFrame]
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     header: Header
     grids: Grids  # raises `UnreadableFile` where the file breaks, after the records before that
     split: Callable[[str], list[str]]  # all the cells of a record, from its CELLS or else its TEXT

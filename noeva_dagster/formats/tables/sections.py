@@ -14,7 +14,7 @@ import polars as pl
 from noeva_dagster.formats.lines import filled_width, plain_name
 from noeva_dagster.formats.options import TableOptions
 from noeva_dagster.formats.tables.facts import FACT
-from noeva_dagster.formats.tables.grid import CELLS, KINDS, OUTSIDE_TABLE, PLAIN, WIDTH, Table, width_of
+from noeva_dagster.formats.tables.grid import CELLS, KINDS, OUTSIDE_TABLE, PLAIN, WIDTH, FileTable, width_of
 from noeva_dagster.model.records import LINE, TEXT, WHY
 
 EXPECTED = "expected"  # the width of the header that a record is under
@@ -57,7 +57,7 @@ class _Findings:
 class Sections:
     """It is given a file's grids in their order."""
 
-    def __init__(self, table: Table, options: TableOptions) -> None:
+    def __init__(self, table: FileTable, options: TableOptions) -> None:
         self._table, self._header, self._options = table, table.header, options
         self._names = [plain_name(name) for name in table.header.names]
         self._known = frozenset(filter(None, self._names))

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from noeva_dagster.formats.options import TableOptions
-from noeva_dagster.formats.rows import Block, Reader, Rows, Section
+from noeva_dagster.formats.rows import Block, FormatReader, Rows, Section
 from noeva_dagster.formats.tables import continued
 from noeva_dagster.formats.tables.above_header import RowsAboveHeader
 from noeva_dagster.formats.tables.facts import Facts
@@ -20,8 +20,8 @@ from noeva_dagster.formats.tables.grid import (
     TYPED_CELL,
     UNSAVED_FORMULA,
     WIDTH,
+    FileTable,
     Grids,
-    Table,
     holding_back,
     kind_at,
 )
@@ -32,7 +32,7 @@ from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import LINE, ROW, TEXT, TYPED, WHY, column
 from noeva_dagster.model.refusals import fault, quoted
 
-Find = Callable[[BinaryIO, Any], Table]
+Find = Callable[[BinaryIO, Any], FileTable]
 
 _BROKEN_CELLS = {
     ERROR_CELL: "the cell holds a spreadsheet error",
@@ -53,8 +53,8 @@ class _Rejected(UnreadableFile):
     """Refuses the whole file, whatever `emit` says."""
 
 
-def table_reader(options: type[TableOptions], find: Find, has_lines: bool = False) -> Reader:
-    return Reader(options, TableOptions.check_table, partial(_read, find), has_lines, find)
+def table_reader(options: type[TableOptions], find: Find, has_lines: bool = False) -> FormatReader:
+    return FormatReader(options, TableOptions.check_table, partial(_read, find), has_lines, find)
 
 
 def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:

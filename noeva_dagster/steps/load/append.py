@@ -6,7 +6,7 @@ import polars as pl
 
 from noeva_dagster.model.errors import StepError, counted
 from noeva_dagster.steps.load.given import AT, NTH, SOURCE, texts, unmarked
-from noeva_dagster.steps.load.ledger import Entry, refused_places
+from noeva_dagster.steps.load.ledger import LoadEntry, refused_places
 from noeva_dagster.steps.load.loading import Loading, files_of, home_is_older
 
 _HASH, _TWIN = "hash", "twin"
@@ -54,7 +54,7 @@ class Append(Loading):
         self.figures["unchanged"] = sum(entry.row_count for entry in self.due.values()) - len(wanted)
         return wanted
 
-    def _lacking(self, new: pl.Series, lost: Sequence[Entry]) -> pl.Series:
+    def _lacking(self, new: pl.Series, lost: Sequence[LoadEntry]) -> pl.Series:
         """With no copy of the earlier rows, only the table can say which of these it has already."""
         batches = list(self.given.rows(new))
         held = new.clear()
@@ -69,7 +69,7 @@ class Append(Loading):
             raise home_is_older(self.table.name, lost, "To leave those rows, and add only what the table lacks")
         return new.filter(~new.is_in(held.implode()))
 
-    def _exchange(self, old: Sequence[Entry], new: pl.Series) -> pl.Series:
+    def _exchange(self, old: Sequence[LoadEntry], new: pl.Series) -> pl.Series:
         names = list(self.given.fields) or [name for rows in self.kept.rows(old[:1]) for name in unmarked(rows).columns]
         before = _twins([texts(rows, names).hash() for rows in self.kept.rows(old)])
         now = _twins([texts(rows, names).hash() for rows in self.given.rows(new)]).with_columns(new.sort())

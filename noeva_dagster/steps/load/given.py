@@ -25,7 +25,7 @@ _MARK = "="  # before each column's name, so that none is taken for one of those
 VALUES = pl.selectors.starts_with(_MARK)
 
 
-class Given:
+class LoadInput:
     def __init__(self, batches: Batches, columns: Mapping[str, str], context: StepContext, stack: ExitStack) -> None:
         self._parts: list[pl.DataFrame | pl.LazyFrame] = []
         origins, shapes = [], []

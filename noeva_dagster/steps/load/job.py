@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 
-from noeva_dagster.clients.tables.table import Table
+from noeva_dagster.clients.tables.table import DatabaseTable
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.planner import Cause, DeliveryMark
 from noeva_dagster.model.errors import StepError, nearest, printable
@@ -14,9 +14,9 @@ from noeva_dagster.model.records import file_id_of
 from noeva_dagster.state.manifest import Manifest, Output, Presence
 from noeva_dagster.state.summary import Change
 from noeva_dagster.steps.load.append import Append, Replace
-from noeva_dagster.steps.load.given import Given
-from noeva_dagster.steps.load.kept import Kept
-from noeva_dagster.steps.load.ledger import Entry, Ledger
+from noeva_dagster.steps.load.given import LoadInput
+from noeva_dagster.steps.load.kept import LoadCopies
+from noeva_dagster.steps.load.ledger import LoadEntry, LoadLedger
 from noeva_dagster.steps.load.loading import Loading
 from noeva_dagster.steps.load.plan import ORIGINALS, LoadPlan
 from noeva_dagster.steps.load.upsert import Upsert
@@ -28,7 +28,7 @@ _MODES: dict[str, type[Loading]] = {"append": Append, "upsert": Upsert, "replace
 class Job:
     def __init__(
         self,
-        given: Given,
+        given: LoadInput,
         mode: str,
         key: Sequence[str],
         shrink_limit: Decimal | None,
@@ -37,16 +37,16 @@ class Job:
         context: StepContext,
     ) -> None:
         self._given, self._mode, self._key, self._shrink_limit = given, mode, key, shrink_limit
-        self._target, self._context, self.kept = target, context, Kept(context)
+        self._target, self._context, self.kept = target, context, LoadCopies(context)
         self._manifest = manifest
         self._noted: list[Output] = []  # what the home's manifest said before
         self.is_passed_over = False  # a later run has replaced the table, and its rows stay
         self._outputs: list[Output] = []  # what the table holds once the transaction is committed
         self.needless: set[str] = set()  # the kept files that no entry names any more
 
-    def load(self, table: Table) -> Loading:
+    def load(self, table: DatabaseTable) -> Loading:
         context, run, given = self._context, self._context.run, self._given
-        ledger = Ledger(table, run.pipeline, run.home.profile, context.key)
+        ledger = LoadLedger(table, run.pipeline, run.home.profile, context.key)
         noted = [output for output in self._manifest.outputs() if output.step == context.key]
         plan = LoadPlan(self._entries(ledger, table), noted, {*given.files.values()}, self._mode, context)
         if plan.later and self._mode == "replace" and not run.rerun.leaves_later:
@@ -109,7 +109,7 @@ class Job:
         if before != after:
             self._manifest.update([*before, *intended], self._outputs)
 
-    def _entries(self, ledger: Ledger, table: Table) -> Mapping[str, Entry]:
+    def _entries(self, ledger: LoadLedger, table: DatabaseTable) -> Mapping[str, LoadEntry]:
         """With `only_new`, an empty table may be one that others take rows from, and must not get them twice."""
         context, run = self._context, self._context.run
         loaders = {entry.run_id for entry in ledger.entries.values() if entry.loaded}
@@ -126,7 +126,7 @@ class Job:
         context.warn(f"{table.name} was {how} since the last load, so it starts again with this run's rows")
         return {}
 
-    def _fit(self, table: Table) -> list[str]:
+    def _fit(self, table: DatabaseTable) -> list[str]:
         """Makes the table, or gives the columns the names that it has for them. Returns those of the key."""
         given = self._given
         if not given.height:

@@ -11,7 +11,7 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.state import checksums
 from noeva_dagster.state.staging import temporary_path
 from noeva_dagster.steps.load.given import NTH, SOURCE
-from noeva_dagster.steps.load.ledger import Entry, refused_places
+from noeva_dagster.steps.load.ledger import LoadEntry, refused_places
 
 _BATCH = 200_000  # rows
 _ADVICE = (
@@ -20,17 +20,17 @@ _ADVICE = (
 )
 
 
-class Kept:
+class LoadCopies:
     def __init__(self, context: StepContext) -> None:
         self._run = context.run
         self._folder = context.run.home.store / "loads" / context.run.pipeline / context.key
         self._new: list[str] = []
 
-    def has(self, entry: Entry) -> bool:
+    def has(self, entry: LoadEntry) -> bool:
         """Says whether this home has stored the entry's rows. If they are damaged or gone, reading them raises."""
         return not entry.loaded or checksums.was_stored(self._path(entry.kept))
 
-    def is_intact(self, entry: Entry) -> bool:
+    def is_intact(self, entry: LoadEntry) -> bool:
         return not entry.loaded or checksums.is_intact(self._path(entry.kept))
 
     def save(self, name: str, batches: Iterable[pl.DataFrame]) -> None:
@@ -52,7 +52,7 @@ class Kept:
             else:
                 pl.scan_parquet(parts, glob=False).sink_parquet(whole, compression="lz4")
 
-    def rows(self, entries: Collection[Entry]) -> Iterator[pl.DataFrame]:
+    def rows(self, entries: Collection[LoadEntry]) -> Iterator[pl.DataFrame]:
         """Those that the database took, in batches."""
         by_file = defaultdict(list)
         for entry in (entry for entry in entries if entry.loaded):

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
-from noeva_dagster.clients.tables.table import Table
+from noeva_dagster.clients.tables.table import DatabaseTable
 from noeva_dagster.steps.load.given import NTH, SOURCE
 
 LEDGER = "noeva_loads"
@@ -22,7 +22,7 @@ _OWNER = ("pipeline", "profile", "step", "table_name")
 
 
 @dataclass(frozen=True)
-class Entry:
+class LoadEntry:
     source: str  # one version of one file
     reader: str  # the key of the step where its records began
     file: str  # empty for rows that a step made, such as totals
@@ -43,20 +43,20 @@ class Entry:
         return self.row_count - len(self.refused_rows)
 
 
-def refused_places(entries: Mapping[str, Entry]) -> pl.DataFrame:
+def refused_places(entries: Mapping[str, LoadEntry]) -> pl.DataFrame:
     """Of these entries, by source, the rows that are not in the table."""
     places = [(source, nth) for source, entry in entries.items() for nth in entry.refused_rows]
     return pl.DataFrame(places, {SOURCE: pl.Categorical, NTH: pl.UInt32}, orient="row")
 
 
-class Ledger:
-    def __init__(self, table: Table, pipeline: str, profile: str | None, step: str) -> None:
+class LoadLedger:
+    def __init__(self, table: DatabaseTable, pipeline: str, profile: str | None, step: str) -> None:
         self._table, self._owner = table, (pipeline, profile or "", step, table.identity)
-        self._sql, self._names = table.make_own(LEDGER, _COLUMNS), [field.name for field in fields(Entry)]
+        self._sql, self._names = table.make_own(LEDGER, _COLUMNS), [field.name for field in fields(LoadEntry)]
         rows = table.execute(f"select {', '.join(self._names)} from {self._sql} where {self._where()}", *self._owner)
-        self.entries: Mapping[str, Entry] = {row[0]: Entry(*row) for row in rows}
+        self.entries: Mapping[str, LoadEntry] = {row[0]: LoadEntry(*row) for row in rows}
 
-    def save(self, entries: Iterable[Entry]) -> None:
+    def save(self, entries: Iterable[LoadEntry]) -> None:
         """From now on these are all."""
         table, before, now = self._table, {*self.entries.values()}, {*entries}
         gone = [(*self._owner, entry.source) for entry in before - now]

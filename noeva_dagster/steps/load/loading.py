@@ -9,13 +9,13 @@ from dataclasses import replace
 import polars as pl
 
 from noeva_dagster.clients.tables.columns import Refusals
-from noeva_dagster.clients.tables.table import Table
+from noeva_dagster.clients.tables.table import DatabaseTable
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.model.records import ORIGIN, digest
-from noeva_dagster.steps.load.given import AT, NTH, SOURCE, Given, unmarked
-from noeva_dagster.steps.load.kept import Kept
-from noeva_dagster.steps.load.ledger import Entry
+from noeva_dagster.steps.load.given import AT, NTH, SOURCE, LoadInput, unmarked
+from noeva_dagster.steps.load.kept import LoadCopies
+from noeva_dagster.steps.load.ledger import LoadEntry
 from noeva_dagster.steps.load.plan import LoadPlan
 
 LATER = "a later run's delivery"
@@ -24,10 +24,10 @@ LATER = "a later run's delivery"
 class Loading:
     def __init__(
         self,
-        table: Table,
-        given: Given,
+        table: DatabaseTable,
+        given: LoadInput,
         plan: LoadPlan,
-        kept: Kept,
+        kept: LoadCopies,
         context: StepContext,
         target: str,
         key: Sequence[str],
@@ -46,7 +46,7 @@ class Loading:
     def find_rivals(self) -> None:
         """Adds to the plan's `rivals`, where only the rows can show them."""
 
-    def run(self) -> list[Entry]:
+    def run(self) -> list[LoadEntry]:
         """The ledger's entries from now on."""
         self.find_rivals()
         if self.plan.rivals and not self._is_answered():
@@ -86,11 +86,11 @@ class Loading:
         return choice is not None
 
     @property
-    def due(self) -> dict[str, Entry]:
+    def due(self) -> dict[str, LoadEntry]:
         """The plan's, with what their rows say. That is worked out while the first rows are sent."""
         return self._described.result()[0]
 
-    def _describe(self) -> tuple[dict[str, Entry], str]:
+    def _describe(self) -> tuple[dict[str, LoadEntry], str]:
         prints, due = self.given.fingerprints(), dict(self.plan.due)
         new = []
         for source in sorted(due.keys() & prints.keys()):
@@ -110,7 +110,7 @@ class Loading:
             batches = (rows if is_all else rows.filter(pl.col(SOURCE).is_in(sources)) for rows in self.given.indexed())
             self.kept.save(name, (rows.drop(AT) for rows in batches))
 
-    def is_same(self, entry: Entry) -> bool:
+    def is_same(self, entry: LoadEntry) -> bool:
         """Whether the file gave the same rows when it was last loaded."""
         return entry.source in self.plan.earlier and self.plan.earlier[entry.source].fingerprint == entry.fingerprint
 
@@ -130,11 +130,11 @@ class Loading:
         return pl.DataFrame([values.alias(name) for values, name in named if name])
 
 
-def files_of(entries: Sequence[Entry]) -> str:
+def files_of(entries: Sequence[LoadEntry]) -> str:
     return cut(", ".join(dict.fromkeys(entry.file or f"`{entry.reader}`" for entry in entries)), 300)
 
 
-def home_is_older(table: str, entries: Sequence[Entry], with_force: str) -> StepError:
+def home_is_older(table: str, entries: Sequence[LoadEntry], with_force: str) -> StepError:
     has_totals = any(not entry.file for entry in entries)
     by_hand = " If that does not help, the rows came out differently: delete the earlier ones by hand." * has_totals
     return StepError(

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.clients.tables.columns import Refusal
+from noeva_dagster.clients.tables.columns import RowRefusal
 from noeva_dagster.engine.balance import Provisional
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.records import WHY, Record, identity_of
@@ -51,7 +51,7 @@ def _between(positions: pl.Series, start: int, end: int) -> pl.Series:
     return positions.filter(positions.is_between(start, end, closed="left"))
 
 
-def _fault(refusal: Refusal, fields: Mapping[str, str]) -> Record:
+def _fault(refusal: RowRefusal, fields: Mapping[str, str]) -> Record:
     if (field := fields.get(refusal.column or "")) is None:
         return one_fault("not_loaded", refusal.cause, refusal.found)
     return one_fault("not_loaded", f"{field}: {refusal.cause}", refusal.found, errors={field: refusal.cause})

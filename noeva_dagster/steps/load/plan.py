@@ -21,7 +21,7 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.state.manifest import Output
-from noeva_dagster.steps.load.ledger import Entry
+from noeva_dagster.steps.load.ledger import LoadEntry
 
 ORIGINALS = -1  # the arrival of rows that the table had before an upsert changed them
 ACCEPTED = 0  # the arrival of rows that a run of another home loaded, once this home has gone on beside them
@@ -37,7 +37,7 @@ class LoadPlan:
 
     def __init__(
         self,
-        entries: Mapping[str, Entry],
+        entries: Mapping[str, LoadEntry],
         noted: Iterable[Output],
         with_rows: Collection[str],
         mode: str,
@@ -51,12 +51,12 @@ class LoadPlan:
         self._files = Sources.of(context, self._unread())
         self._noted = {output.name: output for output in noted}
         self.others = {entry.source: entry for entry in map(self._apart, entries.values())}
-        self.earlier: dict[str, Entry] = {}
-        self.due: dict[str, Entry] = {}
+        self.earlier: dict[str, LoadEntry] = {}
+        self.due: dict[str, LoadEntry] = {}
         self.left: set[str] = set()
         self.sources: dict[str, str] = {}  # by file, what the ledger knows it as
         self.causes: dict[str, Cause | None] = {}  # why each of `earlier` gives way
-        self.rivals: dict[str, Entry] = {}  # totals that may or may not stand for the same rows as this run's
+        self.rivals: dict[str, LoadEntry] = {}  # totals that may or may not stand for the same rows as this run's
         self.of_other_files: set[str] = set()  # for an upsert: totals with rows of files that this run lacks
         self._add_files(with_rows)
         self.later = max(filter(self.is_later, self.others.values()), key=self.order, default=None)
@@ -68,18 +68,18 @@ class LoadPlan:
         else:
             self.earlier, self.others = self.others, {}
 
-    def is_known(self, entry: Entry) -> bool:
+    def is_known(self, entry: LoadEntry) -> bool:
         """False for a load by a run that this home does not know, since it was lost or restored."""
         return entry.run_id in self._runs
 
-    def _apart(self, entry: Entry) -> Entry:
+    def _apart(self, entry: LoadEntry) -> LoadEntry:
         """Rows that a step made of new files are named by their arrival, whose number an older home gives again."""
         is_at_risk = self._context.position.sourcing.only_new and not entry.file and entry.arrival > ACCEPTED
         if not is_at_risk or self.is_known(entry) or entry.source.endswith(entry.run_id):
             return entry
         return replace(entry, source=f"{entry.source}.{entry.run_id}")
 
-    def newer_than_home(self) -> list[Entry]:
+    def newer_than_home(self) -> list[LoadEntry]:
         """What this home never loaded, though it has loaded the table before, and this run does not bring again."""
         unknown = (entry for entry in self.others.values() if not self.is_known(entry))
         return [entry for entry in unknown if entry.arrival > ACCEPTED] if self._noted else []
@@ -89,16 +89,16 @@ class LoadPlan:
             if entry.arrival > ACCEPTED and not self.is_known(entry):
                 self.others[source] = replace(entry, arrival=ACCEPTED)
 
-    def keep(self, entries: Iterable[Entry]) -> None:
+    def keep(self, entries: Iterable[LoadEntry]) -> None:
         """These do not give way after all."""
         for entry in entries:
             self.others[entry.source] = self.earlier.pop(entry.source)
 
-    def order(self, entry: Entry) -> tuple[int, int, int]:
+    def order(self, entry: LoadEntry) -> tuple[int, int, int]:
         """Arrivals are numbered by the home, so those of runs that it does not know are older than all its own."""
         return -1 if entry.arrival == ORIGINALS else self.is_known(entry), entry.arrival, entry.place
 
-    def is_later(self, entry: Entry) -> bool:
+    def is_later(self, entry: LoadEntry) -> bool:
         run = self._context.run
         is_todays = (
             self._context.position.sourcing.is_cumulative and run.rerun.is_replay
@@ -106,12 +106,12 @@ class LoadPlan:
         goes_back = run.options.force and self._mode == "replace" and not run.rerun.leaves_later
         return self.is_known(entry) and entry.arrival > run.arrival and not (is_todays or goes_back)
 
-    def as_output(self, entry: Entry) -> Output:
+    def as_output(self, entry: LoadEntry) -> Output:
         arrival = entry.arrival if self.is_known(entry) else 0
         key = self._context.key
         return Output(entry.source, entry.fingerprint, entry.loaded, key, entry.run_id, arrival, self._behind(entry))
 
-    def _behind(self, entry: Entry) -> tuple[str, ...]:
+    def _behind(self, entry: LoadEntry) -> tuple[str, ...]:
         """The file versions that its rows came from. The rows of a book have a life of their own."""
         context = self._context
         if not self._is_made(entry):
@@ -137,7 +137,7 @@ class LoadPlan:
         listings = (folder.name_of(key) + LISTING_STREAM for key in position.sourcing.sound_steps())
         return tuple(origin for each in filter(folder.has_records, listings) for origin in folder.records(each)[ORIGIN])
 
-    def _is_made(self, entry: Entry) -> bool:
+    def _is_made(self, entry: LoadEntry) -> bool:
         """Whether a step made its rows, such as totals, or the file that they were read from."""
         made = self._context.source_files.get(file_origin(entry.source))
         return not entry.file or (made is not None and file_origin(entry.source) not in self._files.standings)
@@ -156,7 +156,7 @@ class LoadPlan:
                 source = f"{file_id_of(file)}-{digest(*sorted(given))}"
             self.sources[file] = source
             place = places[file_origin(file)]
-            self.due[source] = Entry(source, arrived.step, arrived.name, run.folder.run_id, run.arrival, place)
+            self.due[source] = LoadEntry(source, arrived.step, arrived.name, run.folder.run_id, run.arrival, place)
 
     def _unread(self) -> set[str]:
         """A file that was refused as a whole says nothing of its rows."""

@@ -24,7 +24,7 @@ from noeva_dagster.model.time_limit import TimeLimited
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.manifest import Manifest, Output
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.steps.load.given import Given
+from noeva_dagster.steps.load.given import LoadInput
 from noeva_dagster.steps.load.job import Job
 from noeva_dagster.steps.load.ledger import LEDGER
 from noeva_dagster.steps.load.outcomes import outcomes_of
@@ -129,7 +129,7 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
             raise StepError(f"the vault's `{self.url}`: {error}") from None
         limit = None if self.max_shrink == "off" or run.options.allow_shrink else Decimal(self.max_shrink[:-1])
         with ExitStack() as stack:
-            given = Given(batches, as_map(self.columns or []), context, stack)
+            given = LoadInput(batches, as_map(self.columns or []), context, stack)
             job = Job(given, self.mode, self.key, limit, f"{self.url}#{self.table}", self._manifest(run), context)
             undoing = stack.enter_context(ExitStack())
             undoing.callback(job.kept.undo)

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.clients.tables.columns import Refusal, Refusals
+from noeva_dagster.clients.tables.columns import Refusals, RowRefusal
 from noeva_dagster.model.keys import is_missing
 from noeva_dagster.model.records import digest, pick
 from noeva_dagster.steps.load.given import AT, NTH, SOURCE, marked, texts, unmarked
-from noeva_dagster.steps.load.ledger import Entry
+from noeva_dagster.steps.load.ledger import LoadEntry
 from noeva_dagster.steps.load.loading import LATER, Loading, home_is_older
 from noeva_dagster.steps.load.plan import ORIGINALS
 
@@ -75,7 +75,7 @@ class Upsert(Loading):
             rows = rows.filter(pl.col(SOURCE).is_in(list(self.plan.due)))
             for name in self.key:
                 lacks = is_missing(rows[marked(name)])
-                why = Refusal("missing, and `upsert` needs it", column=name)
+                why = RowRefusal("missing, and `upsert` needs it", column=name)
                 self.refused.update(dict.fromkeys(rows[AT].filter(lacks), why))
                 rows = rows.filter(~lacks)
             parts.append(rows.select(AT, SOURCE, *self._described_rows(rows)))
@@ -83,7 +83,9 @@ class Upsert(Loading):
         is_first = rows.select(pl.struct(_KEY, self.given.origins.gather(rows[AT])).is_first_distinct()).to_series()
         for at, key in rows.filter(~is_first).select(AT, _KEY).rows():
             shown = ", ".join(map(repr, json.loads(key).values() if self.key[1:] else [key]))
-            self.refused[at] = Refusal("repeats the key of an earlier row of its file, which stays", shown, self.key[0])
+            self.refused[at] = RowRefusal(
+                "repeats the key of an earlier row of its file, which stays", shown, self.key[0]
+            )
         places = {source: entry.place for source, entry in self.plan.due.items()}
         place = pl.col(SOURCE).cast(pl.String).replace_strict(places, return_dtype=pl.Int64)
         return rows.filter(is_first).sort(place, maintain_order=True)
@@ -180,7 +182,7 @@ class Upsert(Loading):
             name = digest(self.target, str(rows.hash_rows().sum()))
             source, place = f"originals-{name}", max((each.place for each in self.plan.others.values()), default=0) + 1
             self.kept.save(name, [rows.with_columns(pl.lit(source, pl.Categorical).alias(SOURCE))])
-            entry = Entry(source, "", "", run.folder.run_id, ORIGINALS, place, row_count=rows.height, kept=name)
+            entry = LoadEntry(source, "", "", run.folder.run_id, ORIGINALS, place, row_count=rows.height, kept=name)
             self.plan.others[source] = entry
 
     def _put_back(self, originals: pl.DataFrame) -> Refusals:

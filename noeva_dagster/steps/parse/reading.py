@@ -49,7 +49,7 @@ def in_groups(files: Sequence[Record]) -> Iterator[list[Record]]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileReading:
     options: ParseOptions | None  # None where layouts say how to read
     layouts: Layouts
     unpacking: Callable[[], Unpacking]

@@ -21,7 +21,7 @@ from noeva_dagster.state.batches import Batches
 from noeva_dagster.steps.parse.batch import Batch, Corrected, TypedBatch
 from noeva_dagster.steps.parse.hashes import hashes_of
 from noeva_dagster.steps.parse.layouts import LAYOUT, OF_FORMAT, Layout, Layouts, LoadedLayout, load_layouts
-from noeva_dagster.steps.parse.reading import ManyFiles, OneFile, Reading, in_groups
+from noeva_dagster.steps.parse.reading import FileReading, ManyFiles, OneFile, in_groups
 
 
 class Parse(ParseOptions, Parser, Pure):
@@ -135,9 +135,9 @@ class Parse(ParseOptions, Parser, Pure):
         members = self._reading(run).members(file)
         return hashes_of(members, self.file_fields(run.paths.code))
 
-    def _reading(self, run: RunContext) -> Reading:
+    def _reading(self, run: RunContext) -> FileReading:
         unpacking = partial(Unpacking, self.max_unpacked, self.members, run.folder.path)
-        return Reading(None if self.layouts else self, self.all_layouts(run.paths.code), unpacking, run)
+        return FileReading(None if self.layouts else self, self.all_layouts(run.paths.code), unpacking, run)
 
     def _read_each(self, files: pl.DataFrame, context: StepContext) -> Iterator[OneFile | ManyFiles]:
         reading = self._reading(context.run)

@@ -6,14 +6,14 @@ import polars as pl
 
 from noeva_dagster.contracts.contract import ValidationResult
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.formats.writer import Finding, Writer
+from noeva_dagster.formats.writer import Finding, FormatWriter
 from noeva_dagster.model.errors import counted
 from noeva_dagster.model.options import Options
 from noeva_dagster.model.records import FILE, ROW, pick, renamed, take
 
 
 class Screen:
-    def __init__(self, writer: Writer, options: Options, group_by: Sequence[str]) -> None:
+    def __init__(self, writer: FormatWriter, options: Options, group_by: Sequence[str]) -> None:
         self._writer, self._options, self._group_by = writer, options, group_by
         self._seen: list[pl.Series] = []
         self._warned: dict[str, tuple[int, str]] = {}  # by cause: how many rows, and the first

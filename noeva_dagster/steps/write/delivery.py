@@ -11,7 +11,7 @@ from noeva_dagster.engine.planner import Action, Change, DeliveryMark
 from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site, UnknownFile, Withdrawn
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.records import BLOB, OFFSET
-from noeva_dagster.state.blobs import Reader
+from noeva_dagster.state.blobs import BlobReader
 from noeva_dagster.state.manifest import Manifest, Output, Presence
 from noeva_dagster.steps.write import guards
 from noeva_dagster.steps.write.plan import WritePlan, is_made_again, is_unchanged
@@ -74,7 +74,7 @@ class FileDelivery:
             return DeliveryResult([])
         stored = records[list(self._sending)].select("name", "size", BLOB, OFFSET)
         is_guarded = self._is_guarded()
-        with closing(Reader(self._context.run.home.blobs)) as reader:
+        with closing(BlobReader(self._context.run.home.blobs)) as reader:
             files = []
             for change, (own_name, size, blob, offset) in zip(self._sending.values(), stored.iter_rows(), strict=True):
                 name = own_name if self._kind.has_one_file else change.new.name

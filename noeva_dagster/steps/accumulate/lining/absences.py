@@ -7,22 +7,24 @@ from dataclasses import dataclass
 
 from noeva_dagster.state.gaps import NEAR
 from noeva_dagster.steps.accumulate.lining.by_day import Part, part_of, periods_by_day
-from noeva_dagster.steps.accumulate.lining.exports import Entry, Export
+from noeva_dagster.steps.accumulate.lining.exports import BookEntry, Export
 from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 
 
 @dataclass(frozen=True)
 class Absence:
-    entry: Entry
+    entry: BookEntry
     lacking: Export
     was_delivered: bool  # before the export came that lacks it
-    look_alike: Entry | None  # what that export has in its place, and may be the same with another text or date
+    look_alike: BookEntry | None  # what that export has in its place, and may be the same with another text or date
 
 
-def absences(unproved: Sequence[Entry], exports: Sequence[Export], stretches: Sequence[Stretch]) -> Iterator[Absence]:
+def absences(
+    unproved: Sequence[BookEntry], exports: Sequence[Export], stretches: Sequence[Stretch]
+) -> Iterator[Absence]:
     """`unproved` are the entries that only `exports` have, which are those without balances."""
     periods = periods_by_day((entry.day for entry in unproved), [*stretches, *exports])
-    on_day: dict[int, list[Entry]] = defaultdict(list)
+    on_day: dict[int, list[BookEntry]] = defaultdict(list)
     for entry in unproved:
         on_day[entry.day].append(entry)
     adding: dict[tuple[Export, Export, int], bool] = {}
@@ -66,7 +68,7 @@ def absences(unproved: Sequence[Entry], exports: Sequence[Export], stretches: Se
 class _ProvedDays:
     """What statements say of the days that they do not cover by having rows before and after."""
 
-    def __init__(self, stretches: Sequence[Stretch], unproved: Mapping[int, list[Entry]]) -> None:
+    def __init__(self, stretches: Sequence[Stretch], unproved: Mapping[int, list[BookEntry]]) -> None:
         self._unproved = unproved
         self._stating: dict[int, Export] = {}
         self._on_edge: dict[int, list[Stretch]] = defaultdict(list)
@@ -80,7 +82,7 @@ class _ProvedDays:
                 for day in filter(export.states_day, near):
                     self._stating.setdefault(day, export)
 
-    def absence_of(self, entry: Entry) -> Absence | None:
+    def absence_of(self, entry: BookEntry) -> Absence | None:
         having = entry.first.export
         if (having, entry.day) not in self._lacking:
             lacking = self._stating.get(entry.day) or self._telling_otherwise(having, entry.day)
@@ -105,7 +107,7 @@ class _ProvedDays:
         return None
 
 
-def _may_be_redated(entry: Entry, older: Export, on_day: Mapping[int, list[Entry]]) -> bool:
+def _may_be_redated(entry: BookEntry, older: Export, on_day: Mapping[int, list[BookEntry]]) -> bool:
     """Whether the older export has its amount shortly before the newer one starts, which hides that it lacks that."""
     newer = entry.first.export
     before = (other for day in range(entry.day - NEAR, newer.first_day + 1) for other in on_day.get(day, ()))
@@ -114,7 +116,7 @@ def _may_be_redated(entry: Entry, older: Export, on_day: Mapping[int, list[Entry
     return bool(entry.amount) and any(older in own and newer not in own for own in owners)
 
 
-def _exports_of(entry: Entry) -> set[Export]:
+def _exports_of(entry: BookEntry) -> set[Export]:
     return {movement.export for movement in entry.movements}
 
 
@@ -124,7 +126,7 @@ def _is_older(one: Export, other: Export) -> bool:
     return is_no_newer and (one.arrival, one.last_day) != (other.arrival, other.last_day)
 
 
-def _from_proved(entry: Entry, stretch: Stretch) -> Absence:
+def _from_proved(entry: BookEntry, stretch: Stretch) -> Absence:
     before = [export for export in stretch.exports if export.first_day < entry.day]
     after = [export for export in stretch.exports if export.last_day > entry.day]
     covered_since = max(min(export.arrival for export in side) for side in (before, after))
@@ -132,7 +134,7 @@ def _from_proved(entry: Entry, stretch: Stretch) -> Absence:
     return Absence(entry, lacking, entry.first.export.arrival < covered_since, None)
 
 
-def _look_alike(entry: Entry, lacking: Export, on_day: dict[int, list[Entry]]) -> Entry | None:
+def _look_alike(entry: BookEntry, lacking: Export, on_day: dict[int, list[BookEntry]]) -> BookEntry | None:
     if not entry.amount:
         return None
     days = sorted(range(entry.day - NEAR, entry.day + NEAR + 1), key=lambda day: abs(day - entry.day))

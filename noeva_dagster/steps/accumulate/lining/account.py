@@ -9,7 +9,7 @@ from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.accumulate.lining.absences import absences
 from noeva_dagster.steps.accumulate.lining.by_balance import SetAside, joined_by_balance
 from noeva_dagster.steps.accumulate.lining.by_day import DayBook
-from noeva_dagster.steps.accumulate.lining.exports import Ask, Entry, Export, forget_unstable_ids
+from noeva_dagster.steps.accumulate.lining.exports import Ask, BookEntry, Export, forget_unstable_ids
 from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 
 WAITING = "an open question"
@@ -18,18 +18,18 @@ WAITING = "an open question"
 @dataclass
 class LineUp:
     stretches: list[Stretch]
-    unproved: list[Entry]  # that only exports without balances have
+    unproved: list[BookEntry]  # that only exports without balances have
     set_aside: list[SetAside]
     left_out: dict[int, str] = field(default_factory=dict)  # by the position of a row, why
     kept: int = 0  # the entries that an answer keeps, though a statement's balances have no room for them
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[BookEntry]:
         """Those of the book."""
         every = [*(entry for stretch in self.stretches for entry in stretch.entries), *self.unproved]
         return [entry for entry in every if entry.movements[0].at not in self.left_out]
 
-    def leave_out(self, entry: Entry, why: str) -> None:
+    def leave_out(self, entry: BookEntry, why: str) -> None:
         self.left_out |= {movement.at: why for movement in entry.movements}
 
 

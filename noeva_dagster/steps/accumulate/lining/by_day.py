@@ -8,7 +8,7 @@ from enum import Enum, auto
 from noeva_dagster.model.records import content_of
 from noeva_dagster.state.gaps import NEAR
 from noeva_dagster.steps.accumulate.lining import doubts
-from noeva_dagster.steps.accumulate.lining.exports import Ask, Entry, Export, Movement, Trait, by_id, pair_up
+from noeva_dagster.steps.accumulate.lining.exports import Ask, BookEntry, Export, Movement, Trait, by_id, pair_up
 from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 
 Period = Export | Stretch
@@ -48,9 +48,9 @@ class DayBook:
 
     def __init__(self, exports: Sequence[Export], stretches: Sequence[Stretch], ask: Ask) -> None:
         self._ask = ask
-        self.unproved: list[Entry] = []
+        self.unproved: list[BookEntry] = []
         self._period_of: dict[Export, Period] = {export: export for export in exports}
-        self._entries: dict[_Group, list[Entry]] = defaultdict(list)
+        self._entries: dict[_Group, list[BookEntry]] = defaultdict(list)
         for stretch in stretches:
             self._period_of |= dict.fromkeys(stretch.exports, stretch)
             for entry in stretch.entries:
@@ -62,7 +62,7 @@ class DayBook:
         for (day, likeness), by_export in groups.items():
             # Those that have the whole day say best how many such movements it had.
             for export in sorted(by_export, key=lambda export: part_of(day, export) is not Part.WHOLE):
-                coming = [Entry([movement]) for movement in by_export[export]]
+                coming = [BookEntry([movement]) for movement in by_export[export]]
                 self._add(coming, self._entries[day, likeness], day, day in covered)
 
     def _grouped(self, exports: Sequence[Export]) -> dict[_Group, dict[Export, list[Movement]]]:
@@ -93,7 +93,7 @@ class DayBook:
             return True
         return self._ask(doubts.twins([known], [movement]), movement.at) != doubts.TWO
 
-    def _add(self, coming: list[Entry], known: list[Entry], day: int, is_covered: bool) -> None:
+    def _add(self, coming: list[BookEntry], known: list[BookEntry], day: int, is_covered: bool) -> None:
         export = coming[0].movements[0].export
         part = part_of(day, export)
         # An entry that was re-dated is known on two days, and may have a row of this export already.
@@ -116,7 +116,7 @@ class DayBook:
             known += coming
             self.unproved += coming
 
-    def _overlaps(self, entry: Entry, export: Export, day: int) -> bool:
+    def _overlaps(self, entry: BookEntry, export: Export, day: int) -> bool:
         """Two exports that both have the start of a day, or both its end, share what the shorter one has of it."""
         part = part_of(day, export)
         for movement in entry.movements:
@@ -126,7 +126,7 @@ class DayBook:
                 return True
         return False
 
-    def _is_repeated(self, coming: Entry, free: list[Entry], overlapping: Sequence[Entry]) -> bool:
+    def _is_repeated(self, coming: BookEntry, free: list[BookEntry], overlapping: Sequence[BookEntry]) -> bool:
         """Joins it to one of the free entries, if the evidence or an answer says that it is the same."""
         movement = coming.movements[0]
         possible = [entry for entry in free if entry in overlapping or not _are_apart(entry, coming)]
@@ -144,8 +144,8 @@ class DayBook:
 
 
 def _join(
-    coming: list[Entry], candidates: Sequence[Entry], free: list[Entry], traits: Sequence[Trait]
-) -> tuple[list[Entry], list[Entry]]:
+    coming: list[BookEntry], candidates: Sequence[BookEntry], free: list[BookEntry], traits: Sequence[Trait]
+) -> tuple[list[BookEntry], list[BookEntry]]:
     """Joins those that share a trait, and gives what is left of `coming` and of `free`."""
     pairs = pair_up(dict(enumerate(candidates)), coming, traits)
     for position, number in pairs.items():
@@ -155,7 +155,7 @@ def _join(
     return left, [entry for entry in free if entry not in taken]
 
 
-def _are_apart(known: Entry, coming: Entry) -> bool:
+def _are_apart(known: BookEntry, coming: BookEntry) -> bool:
     """Of two exports that only meet on a day: whether the bank's evidence makes these two movements."""
     movement = coming.movements[0]
     if movement.balance is not None and any(each.balance is not None for each in known.movements):

@@ -76,7 +76,7 @@ class Movement:
 
 
 @dataclass(eq=False, slots=True)
-class Entry:
+class BookEntry:
     """One movement of the account, as each export has it."""
 
     movements: list[Movement]
@@ -99,13 +99,13 @@ class Entry:
         """Enough to recognise it by. Daily downloads of a long period bring one movement very many times."""
         return self.movements[-_MOST_COMPARED:]
 
-    def shares_id(self, other: "Entry") -> bool:
+    def shares_id(self, other: "BookEntry") -> bool:
         return not self._ids.isdisjoint(other._ids)
 
-    def has_other_id(self, other: "Entry") -> bool:
+    def has_other_id(self, other: "BookEntry") -> bool:
         return bool(self._ids and other._ids) and not self.shares_id(other)
 
-    def shares_wording(self, other: "Entry") -> bool:
+    def shares_wording(self, other: "BookEntry") -> bool:
         wordings = {movement.wording for movement in self.latest}
         return any(movement.wording in wordings for movement in other.latest)
 
@@ -117,7 +117,7 @@ class Entry:
 Trait = Callable[[Movement], Hashable]  # None where the movement lacks it
 
 
-def pair_up(known: Mapping[int, Entry], coming: Sequence[Entry], traits: Iterable[Trait]) -> dict[int, int]:
+def pair_up(known: Mapping[int, BookEntry], coming: Sequence[BookEntry], traits: Iterable[Trait]) -> dict[int, int]:
     """By the position of a coming entry, the number of the known one that shares a trait with it.
 
     The first trait is the strongest, and among equals the first known entry is taken.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from noeva_dagster.state.gaps import NEAR
-from noeva_dagster.steps.accumulate.lining.exports import Entry, Export
+from noeva_dagster.steps.accumulate.lining.exports import BookEntry, Export
 from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 
 
@@ -46,7 +46,7 @@ def _lacking_and_having(stretch: Stretch) -> Iterator[tuple[Export, Export]]:
                 yield export, other
 
 
-def _must_have(export: Export, entry: Entry, having: Export) -> bool:
+def _must_have(export: Export, entry: BookEntry, having: Export) -> bool:
     if export.closing_day is None or not all(export.states_day(each.day) for each in entry.latest):
         return False
     if having.covers_to > export.closing_day:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from noeva_dagster.state.gaps import NEAR
-from noeva_dagster.steps.accumulate.lining.exports import Entry, Export, Trait, by_id, pair_up
+from noeva_dagster.steps.accumulate.lining.exports import BookEntry, Export, Trait, by_id, pair_up
 
 Pairs = Mapping[int, int]  # by the position of an entry in the later stretch, that of the same one in the earlier
 
@@ -30,12 +30,12 @@ class Stretch:
         self.exports = [export]
         self.opening = self.closing = export.opening
         self.first_day, self.last_day = export.first_day, export.last_day
-        self.entries: list[Entry] = []
+        self.entries: list[BookEntry] = []
         self.after_balance: dict[Decimal, list[int]] = defaultdict(list)  # the positions of the entries that follow it
         self.by_day: dict[int, list[int]] = defaultdict(list)
         self.by_day_and_amount: dict[tuple[int, Decimal], list[int]] = defaultdict(list)
         for movement in export.movements:
-            self._append(Entry([movement]))
+            self._append(BookEntry([movement]))
 
     def absorb(self, later: "Stretch", pairs: Pairs) -> None:
         """The entries that only the later one has were booked after this one closed, whatever their dates."""
@@ -46,7 +46,7 @@ class Stretch:
                 self._append(entry)
         self.exports += later.exports
 
-    def _append(self, entry: Entry) -> None:
+    def _append(self, entry: BookEntry) -> None:
         position = len(self.entries)
         self.entries.append(entry)
         self.after_balance[self.closing].append(position)
@@ -169,7 +169,7 @@ def _by_day(earlier: Stretch, later: Stretch, traits: Sequence[Trait]) -> Iterat
         yield pairs
 
 
-def _is_unmistakable(earlier: Stretch, at: int, entry: Entry) -> bool:
+def _is_unmistakable(earlier: Stretch, at: int, entry: BookEntry) -> bool:
     days = range(entry.day - NEAR, entry.day + NEAR + 1)
     alike = sum(len(earlier.by_day_and_amount.get((day, entry.amount), ())) for day in days)
     return alike == 1 or earlier.entries[at].shares_id(entry)
