@@ -5,12 +5,10 @@ from collections.abc import Collection, Mapping
 from noeva_dagster.definition.graph import Graph
 from noeva_dagster.engine.position import OnError
 from noeva_dagster.engine.protocols import Asking, Delivery, MakesFiles, takes_only_new
-from noeva_dagster.engine.step import Step
+from noeva_dagster.engine.step import Inflow, Step
 from noeva_dagster.model.errors import OptionError, nearest
+from noeva_dagster.model.mistakes import located
 from noeva_dagster.model.records import CATCH_STREAM, Kind, step_of
-from noeva_dagster.steps.accumulate.step import Accumulate
-from noeva_dagster.steps.load.step import ONLY_NEW_ROWS, Load
-from noeva_dagster.steps.reconcile.step import Reconcile
 
 
 def on_error(step: Step, dead_letters: str | None) -> OnError:
@@ -49,19 +47,19 @@ def check_answers(graph: Graph, answers: Mapping[str, str]) -> None:
             raise OptionError(f"`{choice}` is no choice here; {nearest(choice, questions[code])}", "answers", code)
 
 
-def check_books(graph: Graph) -> None:
+def check_inflows(graph: Graph) -> None:
+    """Lets each step check the steps before it."""
     for step in graph.steps.values():
-        is_proved = any(isinstance(graph.steps[name], Reconcile) for name in graph.lineage(step.name))
-        if isinstance(step, Accumulate) and step.same is None and not is_proved:
-            raise graph.mistake(step.name, "needs `same`, unless its rows come through a `reconcile` step")
+        before = [graph.steps[name] for name in graph.lineage(step.name)]
+        path = next(graph.paths_of_new_files(step.name), None)
+        why_only_new = _gives_only_new(path[0]) if path else None
+        with located("steps", graph.position(step.name)):
+            step.check_inflow(Inflow(before, why_only_new))
 
 
 def check_deliveries(graph: Graph) -> None:
     """Of the steps as written, where a placeholder still shows that a name differs from run to run."""
     for step in graph.steps.values():
-        if isinstance(step, Load) and step.mode == "replace":
-            for path in graph.paths_of_new_files(step.name):
-                raise graph.mistake(step.name, f"{_gives_only_new(path[0])}, so {ONLY_NEW_ROWS}", "mode")
         if isinstance(step, Delivery) and step.replaces_deliveries:
             for path in graph.paths_of_new_files(step.name):
                 pooling = [earlier for earlier in path if isinstance(earlier, MakesFiles) and earlier.pools_files]

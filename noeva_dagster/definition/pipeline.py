@@ -18,7 +18,13 @@ from pydantic import (
 
 from noeva_dagster.definition.actions import actions_beside, as_step
 from noeva_dagster.definition.caller_paths import with_caller_paths
-from noeva_dagster.definition.flow_checks import check_answers, check_books, check_deliveries, check_refusals, on_error
+from noeva_dagster.definition.flow_checks import (
+    check_answers,
+    check_deliveries,
+    check_inflows,
+    check_refusals,
+    on_error,
+)
 from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, YIELDING_VARIABLES, Handlers, Hooks
 from noeva_dagster.definition.params import Param, Params, Profile, with_given
@@ -317,7 +323,7 @@ class Pipeline(Options):
             if self.trigger:
                 self._check_trigger(self.trigger)
             check_answers(self.graph, self.answers)
-            check_books(self.graph)
+            check_inflows(self.graph)
             check_deliveries(self.graph)
             self._filled(self.params, _ANY_RUN)
             self._check_profiles()

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.identity_check import require_same_records
 from noeva_dagster.engine.position import OnError
 from noeva_dagster.model.errors import OptionError, StepError, TransientError, describe
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.options import Duration, Name, Names, Options, Positive, seconds
 from noeva_dagster.model.records import Kind
 from noeva_dagster.state.batches import Batches
@@ -175,6 +176,10 @@ class Step(Options):
     """What its refused records are."""
     example: ClassVar[str] = ""
     """For the reference, in YAML."""
+    field_references: ClassVar[Mapping[str, Reference] | None] = None
+    """The options that name fields of its input. It is None where code may use any field."""
+    fields_passed_on: ClassVar[str | None] = None
+    """The option that lists the only fields of its input that its records still have."""
 
     @property
     def makes_rows(self) -> bool:
@@ -192,6 +197,13 @@ class Step(Options):
     def verify(self, folder: Path) -> None:
         """Raise `OptionError` for what is wrong beyond the options themselves, such as code that cannot be imported."""
 
+    def check_inflow(self, inflow: "Inflow") -> None:
+        """Raise `OptionError` if the step cannot work after these others."""
+
+    def why_name_is_fixed(self, field_name: str) -> str | None:
+        """Says why a field of its input cannot be renamed, as the end of a sentence about the step."""
+        return None
+
     def plan(self, folder: Path) -> dict[str, Any]:
         """What this step does, as plain data. A change to it needs a new version of a locked pipeline."""
         return {"name": self.name, "action": self.action} | self.as_written()
@@ -208,3 +220,11 @@ class Step(Options):
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
         """Does the work of a step that has no `batch_work`. By default `run` gets the whole input."""
         yield self.run(context.all_of(batches), context)
+
+
+@dataclass(frozen=True)
+class Inflow:
+    """Where a step's records come from, as far as the definition shows."""
+
+    steps: Sequence[Step]  # all that they come through
+    why_only_new: str | None  # which step leaves out the records of earlier runs, in words

@@ -25,9 +25,7 @@ def source_files(pipeline: Pipeline) -> Iterator[SeenFile]:
     for step in bound.enabled_steps():
         if isinstance(step, Read):
             try:
-                yield from sorted(
-                    SeenFile(step.name, *file) for file in _files(step, step_context(step, bound, run))
-                )
+                yield from sorted(SeenFile(step.name, *file) for file in _files(step, step_context(step, bound, run)))
             except (NoevaError, OSError) as error:
                 yield SeenFile(step.name, "", "error", describe(error))
 

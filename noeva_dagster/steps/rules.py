@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
@@ -9,6 +9,7 @@ from noeva_dagster.engine.protocols import Pure
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import OptionError
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.options import FILLED, Text
 from noeva_dagster.model.records import TYPED, WHY, Kind, identity_of
 from noeva_dagster.model.refusals import refuse_each
@@ -34,6 +35,7 @@ class Rules(Pure):
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     fixed = Step.fixed | {"rules_file"}
     example = "{name: for_sale, action: rules, rules: [{name: in stock, keep: stock > 0}]}"
+    field_references: ClassVar = {"rules": Reference.RULES}
 
     @property
     def is_row_by_row(self) -> bool:

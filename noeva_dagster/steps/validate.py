@@ -1,6 +1,6 @@
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import polars as pl
 
@@ -8,6 +8,7 @@ from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Pure
 from noeva_dagster.engine.step import Outcome
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.records import Kind
 from noeva_dagster.state.selections import Selection
 
@@ -22,6 +23,8 @@ class Validate(Contract, Pure):
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     example = "{name: movements, action: validate, fields: {day: date, amount: {type: decimal, decimal_mark: ','}}}"
+    field_references: ClassVar = {"fields": Reference.CONTRACT}
+    fields_passed_on = "fields"
 
     @property
     def is_row_by_row(self) -> bool:

@@ -1,14 +1,15 @@
 """Renaming a field in each later step that uses it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from noeva_dagster.console.editing.draft import Draft
 from noeva_dagster.console.mapping.mapped_fields import FROM_COLUMNS
 from noeva_dagster.definition.rewriting import Was, plain
-from noeva_dagster.engine.protocols import Remembering
+from noeva_dagster.engine.protocols import Pure, Remembering
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.placeholders import PLACEHOLDER
 from noeva_dagster.model.records import step_of
 from noeva_dagster.rules.formulas import with_fields_renamed
@@ -18,8 +19,6 @@ from noeva_dagster.steps.merge.step import Merge
 
 Names = Mapping[str, str]  # each old name, and its new one
 Renamer = Callable[[Any, Names], Any]
-_CHANNELS = ("google", "meta")
-_BY_NAME = {"currency", "statement", "status"}  # in a proof, no option says where these are
 
 
 def in_names(written: Any, names: Names) -> Any:
@@ -80,20 +79,30 @@ def _in_rule(rule: Mapping[str, Any], names: Names) -> dict[str, Any]:
     return {key: renamed(key, written) for key, written in rule.items()}
 
 
-# By action, the options that name a field of its input.
-_OPTIONS: dict[str, dict[str, Renamer]] = {
-    "validate": {"fields": in_contract},
-    "sort": {"by": _in_sort_keys},
-    "merge": {"merge_key": in_names},
-    "accumulate": dict.fromkeys(("same", "running"), in_names),
-    "reconcile": dict.fromkeys(("running", "amount", "opening", "closing", "account", "date"), in_names),
-    "aggregate": {"by": in_names},
-    "serialize": {"columns": _keeping_titles, "group_by": in_names, "file_name": _in_placeholders},
-    "load": {"columns": _keeping_titles},
-    "process": dict.fromkeys(("record_args", "input", "output_name"), _in_placeholders),
-    "rules": {},
-    "lookup": {},
-    "write": {},
+def _in_totals(written: Mapping[str, Any], names: Names) -> dict[str, Any]:
+    """A total that is only a word, such as `count`, names no field."""
+    renamed = dict(written)
+    for name, total in written.items():
+        if isinstance(total, dict):
+            renamed[name] = in_names(total, names)
+    return renamed
+
+
+def _in_table_pairs(written: Any, names: Names, of_table: Names) -> Any:
+    """A name alone stands for a field of both sides, and what is taken keeps its name."""
+    listed = [written] if isinstance(written, str) else written
+    pairs = {each: each for each in listed} if isinstance(listed, list) else listed
+    renamed = in_keys(in_names(pairs, of_table), names)
+    return written if plain(renamed) == pairs else renamed
+
+
+_RENAMERS: dict[Reference, Renamer] = {
+    Reference.NAMES: in_names,
+    Reference.SORT_KEYS: _in_sort_keys,
+    Reference.PLACEHOLDERS: _in_placeholders,
+    Reference.TITLES: _keeping_titles,
+    Reference.CONTRACT: in_contract,
+    Reference.TOTALS: _in_totals,
 }
 
 
@@ -120,36 +129,43 @@ class Renaming:
     def _rename_in(self, name: str, names: Names, of_table: Names) -> Names:
         """Gives the names that change in its own records."""
         step, written = self._graph.steps[name], self._draft.step(name)
-        if step.action not in _OPTIONS or written.get("model"):
+        runs_users_code = isinstance(step, Pure) and step.runs_users_code
+        if step.field_references is None or runs_users_code:
             self.doubts.append(f"`{name}` has code of its own, which may use the old name and is not changed.")
         changes: dict[str, Any] = {}
-        for option, renamer in _OPTIONS.get(step.action, {}).items():
-            old = written.get(option, type(step).model_fields[option].get_default(call_default_factory=True))
-            changes |= {option: new} if old and plain(new := renamer(old, names)) != old else {}
-        if step.action == "rules":
-            self._draft.change_rules(
-                name, [Was(at, _in_rule(r, names)) for at, r in enumerate(self._draft.rules(name))]
-            )
-        elif step.action == "aggregate" and "fields" in written:
-            totals = written["fields"].items()
-            changes["fields"] = {key: in_names(each, names) if isinstance(each, dict) else each for key, each in totals}
-        elif step.action == "lookup":
-            changes = dict(_in_lookup(written, names, of_table))
+        for option, reference in (step.field_references or {}).items():
+            if reference is Reference.RULES:
+                self._rename_in_rules(name, names)
+                continue
+            default = type(step).model_fields[option].get_default(call_default_factory=True)
+            old = written.get(option, default)
+            if not old:
+                continue
+            if reference is Reference.TABLE_PAIRS:
+                new = _in_table_pairs(old, names, of_table)
+            else:
+                new = _RENAMERS[reference](old, names)
+            if plain(new) != old:
+                changes[option] = new
         self._draft.change(name, changes)
-        if step.action in ("validate", "aggregate", "serialize"):
-            kept = written.get({"validate": "fields", "aggregate": "by", "serialize": "group_by"}[step.action], ())
-            return {old: new for old, new in names.items() if old in ([kept] if isinstance(kept, str) else kept)}
-        return names
+        if step.fields_passed_on is None:
+            return names
+        passed_on = written.get(step.fields_passed_on, ())
+        if isinstance(passed_on, str):
+            passed_on = [passed_on]
+        return {old: new for old, new in names.items() if old in passed_on}
+
+    def _rename_in_rules(self, name: str, names: Names) -> None:
+        rules = self._draft.rules(name)
+        self._draft.change_rules(name, [Was(at, _in_rule(rule, names)) for at, rule in enumerate(rules)])
 
     def _refuse_if_unsafe(self, name: str, inputs: Mapping[str, Names], names: Names) -> None:
         step, written, why = self._graph.steps[name], self._draft.step(name), None
         if isinstance(step, Remembering) and self._last_run and names:
             is_sent_whole = written.get("missing") == "drop" and not any(self._graph.paths_of_new_files(name))
             why = None if is_sent_whole else "remembers earlier records, which have the old name"
-        if "columns" not in written and (step.action == "load" or written.get("format", "").startswith(_CHANNELS)):
-            why = "delivers each field under its own name, which the receiver knows"
-        if step.action in ("reconcile", "accumulate") and names.keys() & _BY_NAME:
-            why = "knows the field by this name"
+        for old in names:
+            why = step.why_name_is_fixed(old) or why
         for stream, own in inputs.items():
             if any(self._has(stream, old, step) for old in names.keys() - own.keys()):
                 why = f"also gets a field of that name from `{stream}`"
@@ -160,12 +176,3 @@ class Renaming:
         if self._last_run and self._last_run.has_records(stream):
             return field in self._last_run.scan(stream).collect_schema()
         return not isinstance(reader, Merge) or field in reader.key_fields
-
-
-def _in_lookup(written: Mapping[str, Any], names: Names, of_table: Names) -> Iterator[tuple[str, Any]]:
-    """A name alone stands for a field of both sides, and what is taken keeps its name."""
-    for option in ("match", "take"):
-        listed = [given] if isinstance(given := written[option], str) else given
-        old = {each: each for each in listed} if isinstance(listed, list) else listed
-        if plain(new := in_keys(in_names(old, of_table), names)) != old:
-            yield option, new

@@ -9,9 +9,10 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.inquiry import close_earlier_inquiries
 from noeva_dagster.engine.protocols import Asking, Remembering
 from noeva_dagster.engine.run_context import RunContext
-from noeva_dagster.engine.step import Outcome
+from noeva_dagster.engine.step import Inflow, Outcome
 from noeva_dagster.formats.banks.statements import OF_STATEMENT, is_pending
 from noeva_dagster.model.errors import OptionError, StepError
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.options import Names, Text
 from noeva_dagster.model.questions import IS_QUESTION
@@ -60,7 +61,7 @@ from noeva_dagster.steps.accumulate.files import (
 )
 from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.reconcile.proof import ACCOUNT, AMOUNT, BALANCE, CLOSING, CURRENCY, DATE, OPENING, STATEMENT
-from noeva_dagster.steps.reconcile.step import Reconcile
+from noeva_dagster.steps.reconcile.step import KNOWN_BY_NAME, Reconcile
 
 
 class Accumulate(Remembering, Asking):
@@ -93,6 +94,15 @@ class Accumulate(Remembering, Asking):
     }
     fixed = Remembering.fixed | {"emit"}
     example = "{name: book, action: accumulate}"
+    field_references: ClassVar = {"same": Reference.NAMES, "running": Reference.NAMES}
+
+    def why_name_is_fixed(self, field_name: str) -> str | None:
+        return "knows the field by this name" if field_name in KNOWN_BY_NAME else None
+
+    def check_inflow(self, inflow: Inflow) -> None:
+        is_proved = any(isinstance(step, Reconcile) for step in inflow.steps)
+        if self.same is None and not is_proved:
+            raise OptionError("needs `same`, unless its rows come through a `reconcile` step")
 
     @property
     def gives_all(self) -> bool:

@@ -1,7 +1,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 import polars as pl
 from pydantic import Field, PlainValidator
@@ -12,6 +12,7 @@ from noeva_dagster.engine.protocols import Linked, Pure, StartsRecords
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import OptionError, counted, nearest
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.keys import is_missing
 from noeva_dagster.model.options import Names
 from noeva_dagster.model.placeholders import as_text
@@ -74,6 +75,8 @@ class Aggregate(StartsRecords, Linked, Pure):
 
     takes, gives = Kind.ROWS, Kind.ROWS
     example = "{name: totals, action: aggregate, by: [account], fields: {total: {sum: amount}, movements: count}}"
+    field_references: ClassVar = {"by": Reference.NAMES, "fields": Reference.TOTALS}
+    fields_passed_on = "by"
 
     def check(self) -> None:
         if not (self.by or self.fields):

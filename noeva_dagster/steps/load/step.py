@@ -3,7 +3,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import polars as pl
 from pydantic import Field
@@ -16,8 +16,9 @@ from noeva_dagster.engine.onward import Keeping
 from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Addressed, Asking, Delivery, Linked, StartsRecords, Stateful, Way
 from noeva_dagster.engine.run_context import RunContext
-from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.engine.step import Inflow, Outcome, Step
 from noeva_dagster.model.errors import OptionError, StepError
+from noeva_dagster.model.field_references import DELIVERED_BY_NAME, Reference
 from noeva_dagster.model.options import Count, Names, NamesOrMap, Text, as_map
 from noeva_dagster.model.records import KEY, ORIGIN, Kind, Record, file_id_of, file_origin, same_record
 from noeva_dagster.model.time_limit import TimeLimited
@@ -67,6 +68,14 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
     rehearses = True
     questions = _CHOICES
     example = "{name: stored, action: load, url: 'sqlite:///books.db', table: movements, mode: upsert, key: [id]}"
+    field_references: ClassVar = {"columns": Reference.TITLES}
+
+    def why_name_is_fixed(self, field_name: str) -> str | None:
+        return None if self.columns else DELIVERED_BY_NAME
+
+    def check_inflow(self, inflow: Inflow) -> None:
+        if self.mode == "replace" and inflow.why_only_new:
+            raise OptionError(f"{inflow.why_only_new}, so {ONLY_NEW_ROWS}", "mode")
 
     def check(self) -> None:
         super().check()

@@ -1,4 +1,4 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import polars as pl
 from pydantic import BeforeValidator
@@ -7,6 +7,7 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import NamedInputs, Pure
 from noeva_dagster.engine.step import Outcome, RowByRow, Step
 from noeva_dagster.model.errors import OptionError, StepError, counted, nearest
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.options import Name, NamesOrMap, Options, Text, as_list, as_map
 from noeva_dagster.model.records import (
     FILE,
@@ -69,6 +70,7 @@ class Lookup(NamedInputs, Pure):
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     fixed, named_inputs = Step.fixed | {"table"}, frozenset({"table"})
     example = "{name: named, action: lookup, table: accounts, match: {account: code}, take: [owner]}"
+    field_references: ClassVar = {"match": Reference.TABLE_PAIRS, "take": Reference.TABLE_PAIRS}
 
     def check(self) -> None:
         for option in (option for option in ("match", "take") if not getattr(self, option)):

@@ -11,6 +11,7 @@ from noeva_dagster.engine.protocols import Asking, Preflight, Remembering
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.errors import OptionError, StepError
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, column, digest, fields_of, origin_of
@@ -51,6 +52,7 @@ class Merge(Remembering, Preflight, Asking):
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     questions: ClassVar = {EMPTY_SOURCE: CHOICES, OTHER_FILES: CHOICES}
     example = "{name: catalogue, action: merge, depends: [products, prices], merge_key: sku, missing: drop}"
+    field_references: ClassVar = {"merge_key": Reference.NAMES}
 
     @property
     def key_fields(self) -> list[str]:

@@ -3,7 +3,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from noeva_dagster.engine.protocols import Linked, MakesFiles, OwnRetries, Shard
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.launcher.program import locate
 from noeva_dagster.model.errors import OptionError, StepError, counted, cut
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.options import check_names_only
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.model.records import (
@@ -54,6 +55,11 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
     fixed = ProgramStep.fixed | {"executable"}
     templates = frozenset({"record_args", "input", "output_name"})
     example = "{name: report, action: process, executable: ./report, record_args: ['ingresso/{{name}}'], timeout: 60s}"
+    field_references: ClassVar = {
+        "record_args": Reference.PLACEHOLDERS,
+        "input": Reference.PLACEHOLDERS,
+        "output_name": Reference.PLACEHOLDERS,
+    }
 
     def check(self) -> None:
         if not self.executable.strip():

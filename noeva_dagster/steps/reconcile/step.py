@@ -10,6 +10,7 @@ from noeva_dagster.engine.protocols import Asking, Stateful
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.model.errors import counted
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.options import Text
 from noeva_dagster.model.records import Kind, require_fields
 from noeva_dagster.state import gaps
@@ -31,6 +32,8 @@ from noeva_dagster.steps.reconcile.proof import (
     STATEMENT,
 )
 from noeva_dagster.steps.reconcile.proving import Proving
+
+KNOWN_BY_NAME = frozenset({"currency", "statement", "status"})  # no option says where these fields are
 
 
 class Reconcile(Stateful, Asking):
@@ -60,6 +63,17 @@ class Reconcile(Stateful, Asking):
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
     questions: ClassVar = {gaps.GAP: gaps.CHOICES}
     example = "{name: proved, action: reconcile}"
+    field_references: ClassVar = {
+        "running": Reference.NAMES,
+        "amount": Reference.NAMES,
+        "opening": Reference.NAMES,
+        "closing": Reference.NAMES,
+        "account": Reference.NAMES,
+        "date": Reference.NAMES,
+    }
+
+    def why_name_is_fixed(self, field_name: str) -> str | None:
+        return "knows the field by this name" if field_name in KNOWN_BY_NAME else None
 
     @property
     def proof_fields(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import polars as pl
 from pydantic import Field
@@ -13,6 +13,7 @@ from noeva_dagster.formats.groups import group_starts, grouped
 from noeva_dagster.formats.registry import WRITERS, SerializeOptions
 from noeva_dagster.formats.writer import FileGroups, Files, Writing
 from noeva_dagster.model.errors import OptionError, StepError
+from noeva_dagster.model.field_references import DELIVERED_BY_NAME, Reference
 from noeva_dagster.model.options import Names, NamesOrMap, Text, as_map, check_names_only
 from noeva_dagster.model.placeholders import escape_file_name, fill, names_in
 from noeva_dagster.model.records import (
@@ -64,6 +65,16 @@ class Serialize(SerializeOptions, MakesFiles, StartsRecords, Linked, Pure):
     takes, gives = Kind.ROWS, Kind.FILES
     templates = frozenset({"file_name"})
     example = "{name: files, action: serialize, format: csv, group_by: account, file_name: '{{account}}.csv'}"
+    field_references: ClassVar = {
+        "columns": Reference.TITLES,
+        "group_by": Reference.NAMES,
+        "file_name": Reference.PLACEHOLDERS,
+    }
+    fields_passed_on = "group_by"
+
+    def why_name_is_fixed(self, field_name: str) -> str | None:
+        is_product_feed = self.format in WRITERS and self.writer.unique is not None
+        return DELIVERED_BY_NAME if is_product_feed and self.columns is None else None
 
     @property
     def _name_template(self) -> str:

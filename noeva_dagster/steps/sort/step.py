@@ -1,10 +1,11 @@
-from typing import Literal
+from typing import ClassVar, Literal
 
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Pure
 from noeva_dagster.model.errors import OptionError, StepError
+from noeva_dagster.model.field_references import Reference
 from noeva_dagster.model.options import Names, Positive
 from noeva_dagster.model.records import Kind, require_fields
 from noeva_dagster.steps.sort.batch_sort import BatchSort
@@ -23,6 +24,7 @@ class Sort(Pure):
 
     takes, gives = Kind.ROWS, Kind.ROWS
     example = "{name: newest_first, action: sort, by: [account, -day], max_records: 1000000}"
+    field_references: ClassVar = {"by": Reference.SORT_KEYS}
 
     def check(self) -> None:
         if not self.by:

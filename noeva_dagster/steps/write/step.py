@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import polars as pl
 
@@ -59,6 +59,7 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
     rehearses = True
     questions = resending.CHOICES
     example = "{name: delivered, action: write, to: out, if_exists: new_version}"
+    field_references: ClassVar = {}
 
     @property
     def takes(self) -> Kind:  # type: ignore[override]
