@@ -24,13 +24,13 @@ class Answers:
     """An answer to the question itself wins over the definition's standing answer to its code."""
 
     def __init__(self, corrections: Iterable[Correction], standing: Mapping[str, str]) -> None:
-        self._given = answers_among(corrections)
+        self._by_question = answers_among(corrections)
         self.standing = standing
         self._applied: dict[str, tuple[object, ...]] = {}
 
     def to(self, question: Question, record: Record) -> str | None:
-        """The choice, or None while the question is open. `record` is the one that waits or would have waited."""
-        correction = self._given.get(question.key)
+        """Gives the choice, or None while the question is open. `record` is the one that waits or would have waited."""
+        correction = self._by_question.get(question.key)
         if correction is None:
             choice = self.standing.get(question.code)
             return choice if choice in question.choices else None
@@ -39,7 +39,7 @@ class Answers:
         return correction.choice
 
     def applied(self) -> pl.DataFrame | None:
-        """The answers that the step has used. They are stored with its corrections, so that they can be undone."""
+        """Lists the answers that the step has used. They are stored with its corrections, so they can be undone."""
         if not self._applied:
             return None
         return pl.DataFrame(list(self._applied.values()), _APPLIED, orient="row")

@@ -10,15 +10,12 @@ import polars as pl
 
 from noeva_dagster.engine.balance import Balance, keeps_identity
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
 from noeva_dagster.engine.corrections import Corrections
 from noeva_dagster.engine.identity_check import IdentityCheck
-from noeva_dagster.engine.protocols import Parser, is_pure, part_of
+from noeva_dagster.engine.protocols import is_pure
 from noeva_dagster.engine.step import BatchWork, Outcome, RowByRow, Step
-from noeva_dagster.model.records import LOCATED_STREAM, own_fields
 from noeva_dagster.model.threads import CORES, WorkQueue
 from noeva_dagster.state.batches import Batches
-from noeva_dagster.state.corrections import UNTYPED
 
 
 class Attempt:
@@ -38,14 +35,15 @@ class Attempt:
         """Gives a step that takes its input streams apart the records of each."""
         self.context.inputs = {stream: self.corrections.before(records) for stream, records in inputs.items()}
 
-    def work_on(self, given: Batches) -> None:
-        self._account(self._step.outcomes(replace(given, prepare=self._admit), self.context))
+    def work_on(self, batches: Batches) -> None:
+        self._account(self._step.outcomes(replace(batches, prepare=self._admit), self.context))
 
     def discard(self) -> None:
         self.balance.discard()
 
     def _admit(self, records: pl.DataFrame) -> pl.DataFrame:
-        return self.corrections.before(self.balance.given(records))
+        self.balance.add_input(records)
+        return self.corrections.before(records)
 
     def _account(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
@@ -66,11 +64,11 @@ class BatchAttempt(Attempt):
         # A user's code gets neither threads nor a changed order of calls.
         self._queue = WorkQueue[Any](CORES if work.is_parallel and is_pure(step) else 0)
 
-    def work_on(self, given: Batches) -> None:
+    def work_on(self, batches: Batches) -> None:
         memory = self.context.run.memory
-        for records in given:
+        for records in batches:
             # A step that needs all its records at once also gives them at once.
-            batch_size = memory.batch_size_for(given.size or records.estimated_size(), records.width)
+            batch_size = memory.batch_size_for(batches.size or records.estimated_size(), records.width)
             for batch in _in_slices(records, batch_size):
                 self.feed(batch)
                 self.context.batch_done(batch)
@@ -99,45 +97,6 @@ class BatchAttempt(Attempt):
         self._work.close()
 
 
-class RowMakingAttempt(Attempt):
-    """The attempt of a step that makes rows from files. For later steps, it notes where each correction's row is."""
-
-    def __init__(self, step: Step, context: StepContext, claimed: Collection[int], files: pl.DataFrame) -> None:
-        from_outside = step.file_fields(context.run.paths.code) if isinstance(step, Parser) else ()
-        self._file_fields = sorted({*from_outside, *own_fields(files)})
-        self._parts = [part_of(step)]
-        if isinstance(step, Parser) and step.types_rows:
-            self._parts.insert(0, UNTYPED)
-        self._locators = [CorrectionLocator(context, part, self._file_fields) for part in self._parts]
-        super().__init__(step, context, Corrections(context, claimed, self._locators[0]), None)
-
-    def work_on(self, given: Batches) -> None:
-        corrected = self.corrections.of_new_rows
-        if isinstance(self._step, Parser):
-            outcomes = self._step.parsed(given, self.context, corrected)
-        else:
-            outcomes = map(corrected, self._step.outcomes(given, self.context))
-        for outcome in outcomes:
-            for of_typed_rows in self._locators[1:]:
-                of_typed_rows.look_in(outcome.records)
-            self._account([outcome])
-        if not self.corrections.to_claim:
-            self._save_places()
-
-    def _save_places(self) -> None:
-        folder, name = self.context.run.folder, self._step.name
-        note = {
-            "part": self._parts[-1],
-            "refused_part": self._parts[0],
-            "file_fields": self._file_fields,
-            "mark": self.context.position.table_mark,
-        }
-        folder.save_note(name, note)
-        found = [place for locator in self._locators for place in locator.found]
-        if found:
-            folder.save_records(name + LOCATED_STREAM, pl.DataFrame(found, LOCATED, orient="row"))
-
-
 def _in_slices(records: pl.DataFrame, batch_size: float) -> Iterable[pl.DataFrame]:
     count = min(int(records.estimated_size() / batch_size), records.height)
     if count <= 2:
@@ -147,8 +106,6 @@ def _in_slices(records: pl.DataFrame, batch_size: float) -> Iterable[pl.DataFram
 
 def new_attempt(step: Step, context: StepContext, empty: pl.DataFrame, claimed: Collection[int] = ()) -> Attempt:
     """`empty` has the columns of the input. `claimed` are waiting fixes whose records an earlier attempt refused."""
-    if step.makes_rows:
-        return RowMakingAttempt(step, context, claimed, empty)
     corrections = Corrections(context, claimed)
     work = step.batch_work(empty, context)
     if work:

@@ -29,9 +29,10 @@ from noeva_dagster.model.records import (
     visible,
 )
 from noeva_dagster.state.dead_letters import DeadLetters, as_letters
-from noeva_dagster.state.selections import Selection
 
 PREVIEW_ROWS = 10
+_OWN_STREAM = ""
+_STREAMS = (DEAD_STREAM, CATCH_STREAM, DROPPED_STREAM, FILES_STREAM, _OWN_STREAM)  # by the endings of their names
 
 
 @dataclass(frozen=True)
@@ -41,77 +42,60 @@ class Provisional(Outcome):
     confirm: Callable[[], object] = lambda: None
 
 
+@dataclass
+class _Counts:
+    """The sums over a step's outcomes so far."""
+
+    records_in: int | None = None  # where the outcomes say, and it is not the number of input records
+    records_out: int = 0
+    filtered: int = 0
+    merged: int = 0
+    unreached: int = 0
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.records_in is not None:
+            self.records_in = (self.records_in or 0) + outcome.records_in
+        self.records_out += outcome.records.height if outcome.records_out is None else outcome.records_out
+        self.filtered += outcome.filtered
+        self.merged += outcome.merged
+        self.unreached += outcome.unreached
+
+
 class Balance:
     def __init__(self, step: Step, context: StepContext, identity: IdentityCheck | None = None) -> None:
         """Without `identity` it compares counts alone."""
-        self._step, self._context, self._positions = step, context, identity
-        run, self._refusals = context.run, RefusalCounter()
-        self.corrected: pl.DataFrame | None = None
-        self._writers = {
-            ending: StreamWriter(run, step.name + ending, list(context.position.lineages))
-            for ending in (DEAD_STREAM, CATCH_STREAM, DROPPED_STREAM, FILES_STREAM, "")
-        }
-        self._counted_in: int | None = None
-        self._out = self._filtered = self._merged = self._unreached = self.count = 0
+        self._step = step
+        self._context = context
+        self._identity = identity
+        self._counts = _Counts()
+        self._refusals = RefusalCounter()
         self._figures: dict[str, Any] = {}
         self._failure: str | None = None
+        inputs = list(context.position.lineages)
+        self._writers = {ending: StreamWriter(context.run, step.name + ending, inputs) for ending in _STREAMS}
+        self.corrected: pl.DataFrame | None = None  # the records that were fixed or discarded
         self.first_records: pl.DataFrame | None = None
 
-    def given(self, records: pl.DataFrame) -> pl.DataFrame:
-        if self._positions:
-            self._positions.add_input(records)
-        return records
+    @property
+    def count(self) -> int:
+        """The number of records in the step's own stream."""
+        return self._writers[_OWN_STREAM].height
+
+    def add_input(self, records: pl.DataFrame) -> None:
+        if self._identity:
+            self._identity.add_input(records)
 
     def add(self, outcome: Outcome) -> None:
-        records = outcome.records
-        if isinstance(self._step, StartsRecords):  # its records are new ones, whichever branches they were made from
-            records = records.drop(BRANCH, strict=False)
-        self._add_positions(outcome)
-        if outcome.records_in is not None:
-            self._counted_in = (self._counted_in or 0) + outcome.records_in
-        self._out += records.height if outcome.records_out is None else outcome.records_out
-        self._filtered, self._merged = self._filtered + outcome.filtered, self._merged + outcome.merged
-        self._unreached, self.count = self._unreached + outcome.unreached, self.count + records.height
+        self._add_to_identity(outcome)
+        self._counts.add(outcome)
         self._figures = _together(self._figures, outcome.figures)
         self._failure = self._failure or outcome.failure
         self.add_refused(outcome.refused)
-        if self._context.position.on_error == "catch":
-            self._writers[CATCH_STREAM].add(_with_error_field(outcome))
-        if dropped := [part for part in outcome.dropped if part.height]:
-            self._writers[DROPPED_STREAM].add(pl.concat(alike(dropped), how="diagonal"))
-        if outcome.files is not None:
-            self._writers[FILES_STREAM].add(outcome.files)
+        self._store_side_streams(outcome)
         if self._step.gives is not Kind.NOTHING:
-            self._writers[""].add(records, self._selection(outcome.selection, records))
-        if self._step.gives.is_records:
-            self._refusals.add_passed(records)
-            if self.first_records is None or self.first_records.is_empty():
-                self.first_records = self._context.masks.frame(detached(visible(records.head(PREVIEW_ROWS))))
+            self._store_own_stream(outcome)
         if isinstance(outcome, Provisional) and self._refusals.count <= self._most_refusals():
             outcome.confirm()
-
-    def _selection(self, selection: Selection | None, records: pl.DataFrame) -> Selection | None:
-        """A selection is read back from the input streams as they were stored, before their branches met here."""
-        if selection is None:
-            return None
-        if BRANCH in records.columns and len(self._context.position.lineages) > 1:
-            return replace(selection, changed=[*selection.changed, BRANCH])
-        return selection
-
-    def _most_refusals(self) -> int | Decimal:
-        records_in = self._context.report.records_in
-        if self._context.fails_on_refusal:
-            return 0
-        if (limit := self._step.max_dead_letters) is None:
-            return records_in
-        return limit if isinstance(limit, int) else Decimal(limit[:-1]) * records_in / 100
-
-    def _add_positions(self, outcome: Outcome) -> None:
-        if outcome.records_in is not None or outcome.records_out is not None:
-            self._positions = None
-        elif self._positions:
-            for part in (outcome.records, *outcome.refused, *outcome.dropped):
-                self._positions.add_output(part)
 
     def add_refused(self, refused: Sequence[pl.DataFrame]) -> None:
         context = self._context
@@ -121,26 +105,16 @@ class Balance:
             letters = as_letters(context.run.pipeline, self._step.name, context.run.keys, masked)
             self._writers[DEAD_STREAM].add(letters)
 
-    def discard(self) -> None:
-        """Stops storing, after an attempt that will not be closed or has failed to."""
-        for writer in self._writers.values():
-            writer.discard()
-
     def close(self) -> None:
-        context, report, refusals = self._context, self._context.report, self._refusals
-        self._check_balance()
-        for name, figure in self._figures.items():
-            setattr(report, name, context.masks.text(figure) if isinstance(figure, str) else figure)
-        if self._unreached and not (self._failure or (refusals.count and context.fails_on_refusal)):
-            raise StepError(f"{self._unreached:,} records were never reached")
-        report.reasons = refusals.commonest_reasons() or None
-        if context.position.on_error == "catch":
-            report.caught = refusals.count
-        elif refusals.count:
-            keeps_origins = self._step.gives is not Kind.FILES and not isinstance(self._step, Remembering)
-            report.files_refused = (keeps_origins and refusals.files_wholly_refused()) or None
-            if context.fails_on_refusal and not self._failure:
-                raise StepError(refusals.in_one_line())
+        """Raises if the step has failed. Its dead letters are kept even then, unless its counts cannot be trusted."""
+        self._check_counts()
+        if self._identity:
+            self._identity.check()
+        self._report_figures()
+        self._check_unreached()
+        self._report_refusals()
+        if self._fails_by_refusal and not self._failure:
+            raise StepError(self._refusals.in_one_line())
         self.keep_dead_letters()
         if self._failure:
             raise StepError(self._failure)
@@ -149,30 +123,108 @@ class Balance:
             writer.close()
 
     def keep_dead_letters(self) -> None:
-        """With the records that were corrected, which may be reopened."""
-        run, report = self._context.run, self._context.report
+        """Stores and registers them, with the corrected records, which someone may reopen."""
+        run = self._context.run
+        report = self._context.report
         applied = [part for part in (self.corrected, self._context.answers.applied()) if part is not None]
         if applied:
             run.folder.save_records(report.name + CORRECTED_STREAM, pl.concat(applied, how="diagonal"))
-        if (writer := self._writers.pop(DEAD_STREAM)).height:
-            report.reasons, report.dead_letters = self._refusals.commonest_reasons(), writer.height
-            writer.close()
-        DeadLetters(run.home, run.pipeline).register(
-            run.folder.run_id, report.name, run.arrival, run.decisions.last_entry
-        )
+        letters = self._writers[DEAD_STREAM]
+        if letters.height:
+            report.reasons = self._refusals.commonest_reasons()
+            report.dead_letters = letters.height
+            letters.close()
+        del self._writers[DEAD_STREAM]
+        registry = DeadLetters(run.home, run.pipeline)
+        registry.register(run.folder.run_id, report.name, run.arrival, run.decisions.last_entry)
 
-    def _check_balance(self) -> None:
-        report, refused = self._context.report, self._refusals.count
-        if self._counted_in is not None:
-            report.records_in = self._counted_in
-        report.records_out, report.filtered, report.merged = self._out, self._filtered, self._merged
-        if report.records_in != self._out + refused + self._filtered + self._merged + self._unreached:
+    def discard(self) -> None:
+        """Stops storing, after an attempt that will not be closed or has failed to."""
+        for writer in self._writers.values():
+            writer.discard()
+
+    def _add_to_identity(self, outcome: Outcome) -> None:
+        if outcome.counts_itself:
+            self._identity = None
+        if self._identity:
+            for part in outcome.named_records:
+                self._identity.add_output(part)
+
+    def _store_side_streams(self, outcome: Outcome) -> None:
+        if self._context.position.on_error == "catch":
+            self._writers[CATCH_STREAM].add(_with_error_field(outcome))
+        dropped = [part for part in outcome.dropped if part.height]
+        if dropped:
+            self._writers[DROPPED_STREAM].add(pl.concat(alike(dropped), how="diagonal"))
+        if outcome.files is not None:
+            self._writers[FILES_STREAM].add(outcome.files)
+
+    def _store_own_stream(self, outcome: Outcome) -> None:
+        records = outcome.records
+        if isinstance(self._step, StartsRecords):  # its records are new ones, whichever branches they were made from
+            records = records.drop(BRANCH, strict=False)
+        selection = outcome.selection
+        # A selection is read back from the input streams as they were stored, before their branches met here.
+        if selection and BRANCH in records.columns and len(self._context.position.lineages) > 1:
+            selection = replace(selection, changed=[*selection.changed, BRANCH])
+        self._writers[_OWN_STREAM].add(records, selection)
+        if not self._step.gives.is_records:
+            return
+        self._refusals.add_passed(records)
+        if self.first_records is None or self.first_records.is_empty():
+            preview = detached(visible(records.head(PREVIEW_ROWS)))
+            self.first_records = self._context.masks.frame(preview)
+
+    @property
+    def _fails_by_refusal(self) -> bool:
+        return self._refusals.count > 0 and self._context.fails_on_refusal
+
+    def _most_refusals(self) -> int | Decimal:
+        records_in = self._context.report.records_in
+        limit = self._step.max_dead_letters
+        if self._context.fails_on_refusal:
+            return 0
+        if limit is None:
+            return records_in
+        if isinstance(limit, int):
+            return limit
+        percent = Decimal(limit.removesuffix("%"))
+        return percent * records_in / 100
+
+    def _check_counts(self) -> None:
+        report, counts = self._context.report, self._counts
+        if counts.records_in is not None:
+            report.records_in = counts.records_in
+        report.records_out = counts.records_out
+        report.filtered = counts.filtered
+        report.merged = counts.merged
+        refused = self._refusals.count
+        if report.records_in != counts.records_out + refused + counts.filtered + counts.merged + counts.unreached:
             raise StepError(
-                f"the records do not balance: {report.records_in} in, but {self._out} out, {refused} refused, "
-                f"{self._filtered} filtered and {self._merged} merged"
+                f"the records do not balance: {report.records_in} in, but {counts.records_out} out, {refused} refused, "
+                f"{counts.filtered} filtered and {counts.merged} merged"
             )
-        if self._positions:
-            self._positions.check()
+
+    def _check_unreached(self) -> None:
+        """Only a step that fails may stop before the end of its input."""
+        fails = self._failure or self._fails_by_refusal
+        if self._counts.unreached and not fails:
+            raise StepError(f"{self._counts.unreached:,} records were never reached")
+
+    def _report_figures(self) -> None:
+        for name, figure in self._figures.items():
+            shown = self._context.masks.text(figure) if isinstance(figure, str) else figure
+            setattr(self._context.report, name, shown)
+
+    def _report_refusals(self) -> None:
+        report, refusals = self._context.report, self._refusals
+        report.reasons = refusals.commonest_reasons() or None
+        if self._context.position.on_error == "catch":
+            report.caught = refusals.count
+            return
+        keeps_origins = self._step.gives is not Kind.FILES and not isinstance(self._step, Remembering)
+        if keeps_origins:
+            report.files_refused = refusals.files_wholly_refused() or None
 
     def _check_limit(self) -> None:
         limit, report = self._step.max_dead_letters, self._context.report
@@ -191,7 +243,7 @@ def keeps_identity(step: Step) -> bool:
 
 
 def _together(earlier: Any, later: Any) -> Any:
-    """The figures of two batches: counts add up, wherever they stand."""
+    """Joins the figures of two batches. Counts add up, wherever they stand, and otherwise the later figure wins."""
     if isinstance(earlier, dict):
         return earlier | {key: _together(earlier.get(key), value) for key, value in later.items()}
     if isinstance(earlier, list):

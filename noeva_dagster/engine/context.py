@@ -60,26 +60,29 @@ class StepContext:
 
     @property
     def input_is_whole(self) -> bool:
-        """Some file was read, and nothing was refused on the way here."""
-        # A `.catch` stream has no report: what its step refused is exactly what it holds.
-        found = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in self.position.upstream)
-        reports = [report for report in found if report]
-        return any(report.records_out for report in reports if report.name in self.position.sourcing.steps) and not any(
-            report.dead_letters or report.caught or report.error for report in reports
-        )
+        """Says whether some file was read, and nothing was refused on the way here."""
+        reports = self._reports_of(self.position.upstream)
+        starts = [report for report in reports if report.name in self.position.sourcing.steps]
+        has_input = any(report.records_out for report in starts)
+        has_lost_some = any(report.dead_letters or report.caught or report.error for report in reports)
+        return has_input and not has_lost_some
 
     def refused_in(self, streams: Iterable[str]) -> dict[str, int]:
-        """By step, how many records were refused on the way through these."""
-        reports = (self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in streams)
-        return {report.name: report.withheld for report in reports if report and report.withheld}
+        """Counts by step the records that were refused on the way through these streams."""
+        return {report.name: report.withheld for report in self._reports_of(streams) if report.withheld}
+
+    def _reports_of(self, streams: Iterable[str]) -> list[StepReport]:
+        # A `.catch` stream has no report: what its step refused is exactly what it holds.
+        reports = [self.run.folder.report(stream.removesuffix(FILES_STREAM)) for stream in streams]
+        return [report for report in reports if report]
 
     def letters_upstream(self) -> dict[str, pl.LazyFrame]:
-        """By step, this run's dead letters on the way here."""
+        """Gives this run's dead letters on the way here, by step."""
         folder, steps = self.run.folder, map(step_of, self.position.upstream)
         return {step: folder.dead_letters(step) for step in steps if folder.has_records(step + DEAD_STREAM)}
 
     def named_input(self, step: str) -> pl.DataFrame:
-        """The rows of the step that one of its `named_inputs` names."""
+        """Gives the rows of the step that one of its `named_inputs` names."""
         return self.all_of(self.run.streams.peek(step))
 
     def all_of(self, batches: Batches) -> pl.DataFrame:
@@ -90,28 +93,30 @@ class StepContext:
         return self.run.path(written)
 
     def refuse(self, records: pl.DataFrame, cause: str) -> pl.DataFrame:
-        """For `Outcome.refused`, in a user's own step."""
+        """Marks records for `Outcome.refused`, in a user's own step."""
         return records.with_columns(fault("invalid_record", pl.lit(cause), pl.lit(None)))
 
     def warn(self, message: str) -> None:
-        warnings = self.report.warnings = self.report.warnings or []
-        if len(warnings) <= WARNINGS_KEPT and message not in warnings:
-            warnings.append(
-                self.masks.text(message) if len(warnings) < WARNINGS_KEPT else "further warnings are left out"
-            )
+        warnings = self.report.warnings or []
+        if message in warnings or len(warnings) > WARNINGS_KEPT:
+            return
+        is_full = len(warnings) == WARNINGS_KEPT
+        warnings.append("further warnings are left out" if is_full else self.masks.text(message))
+        self.report.warnings = warnings
 
     @cached_property
     def masks(self) -> Masks:
-        """For whatever is said about this step."""
+        """The masks hide secrets and sealed texts in whatever is said about this step."""
         return self.run.secrets.masks.plus(self.position.sealed_texts)
 
     def say(self, text: str) -> None:
         self.run.log(self.report.name, self.masks.text(text))
 
     def would_deliver(self, name: str, change: Change, records: int | None, diff: Callable[[], Iterable[str]]) -> None:
-        """In a dry run, of each file or table. `diff` gives its lines that would go and come, after `-` and `+`."""
-        planned = self.report.would_deliver = self.report.would_deliver or []
+        """Notes a file or table in a dry run. `diff` gives its lines that would go and come, after `-` and `+`."""
+        planned = self.report.would_deliver or []
         planned.append(PlannedDelivery(name=name, change=change, records=records))
+        self.report.would_deliver = planned
         if self.run.options.wants_diff and change != "unchanged":
             self.run.folder.add_diff(name, map(self.masks.text, diff()))
 
@@ -120,9 +125,13 @@ class StepContext:
         if self.report.status != "running":  # it is working before its turn
             return
         if self.records_before:
-            done, total = min(self.records_before + done, self.report.records_in), self.report.records_in
-        if time.monotonic() - self._progress_at > _PROGRESS_EVERY and (share := done / max(total, 1)) >= self._share:
-            self._progress_at, self._share = time.monotonic(), share
+            total = self.report.records_in
+            done = min(self.records_before + done, total)
+        share = done / max(total, 1)
+        is_due = time.monotonic() - self._progress_at > _PROGRESS_EVERY
+        if is_due and share >= self._share:
+            self._progress_at = time.monotonic()
+            self._share = share
             self.report.progress = done, total
             self.run.folder.save_report(self.report, self.shard)
 
@@ -132,5 +141,6 @@ class StepContext:
 
     def refuse_shadowed(self, names: Sequence[str], records: pl.DataFrame) -> None:
         """A placeholder must have one meaning."""
-        if both := [name for name in names if name in self.run.values and name in records.columns]:
+        both = [name for name in names if name in self.run.values and name in records.columns]
+        if both:
             raise StepError(f"the placeholder `{both[0]}` names both a param and a field; rename one of them")

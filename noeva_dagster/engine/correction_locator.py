@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -23,7 +24,20 @@ from noeva_dagster.state.contents import values_of
 from noeva_dagster.state.corrections import Content, Correction
 
 LOCATED = pl.Schema({"correction": pl.Int64(), ORIGIN: pl.Categorical(), ROW: pl.UInt32()})
-_Said = tuple[tuple[str, str], ...]
+_Values = tuple[tuple[str, str], ...]
+
+
+class Place(NamedTuple):
+    """Where the row of a correction is in this run. Its fields are the columns of `LOCATED`."""
+
+    correction: int
+    origin: str
+    row: int
+
+
+class _Sought(NamedTuple):
+    correction: Correction
+    content: Content
 
 
 class CorrectionLocator:
@@ -31,94 +45,109 @@ class CorrectionLocator:
 
     def __init__(self, context: StepContext, part: str, file_fields: Collection[str]) -> None:
         """`file_fields` say something of the file, such as its date, and a new version of it may change them."""
-        self._context, self._file_fields = context, file_fields
-        self._by_file_id: dict[str, list[Correction]] = defaultdict(list)
-        for each in context.run.decisions.corrections():
-            if each.said:
-                self._by_file_id[file_id_of(each.origin)].append(each)
-        self._part = part
-        self._sought: dict[str, list[tuple[Correction, Content]]] = {}
-        self._twins: Counter[tuple[str, str | None, _Said]] = Counter()
-        self.found: list[tuple[int, str, int]] = []
+        self._context = context
+        self._file_fields = file_fields
+        self._by_file_id: dict[str, list[_Sought]] = defaultdict(list)
+        for correction in context.run.decisions.corrections():
+            content = correction.said
+            if content and content.part in (part, None):
+                self._by_file_id[file_id_of(correction.origin)].append(_Sought(correction, content))
+        self._sought: dict[str, list[_Sought]] = {}  # by origin, those that are not yet found in their old place
+        self._twins: Counter[tuple[str, str | None, _Values]] = Counter()
+        self.found: list[Place] = []
 
-    def look_in(self, rows: pl.DataFrame) -> list[tuple[int, str, int]]:
-        """Each correction's number, with the origin and row of its record."""
+    def look_in(self, rows: pl.DataFrame) -> list[Place]:
+        """Returns the places that it finds among these rows."""
         if not self._by_file_id or rows.is_empty():
             return []
         start = len(self.found)
-        files = rows.select(ORIGIN, FILE).filter(pl.col(ORIGIN).is_first_distinct()).iter_rows()
-        if origins := [origin for origin, name in files if self._sought_in(origin, name)]:
-            self._by_position(rows, origins)
-            for origin in (origin for origin in origins if self._sought[origin]):
-                self._by_content(rows.filter(pl.col(ORIGIN) == origin), origin)
+        files = rows.select(ORIGIN, FILE).filter(pl.col(ORIGIN).is_first_distinct())
+        for origin, name in files.iter_rows():
+            if origin not in self._sought:
+                self._sought[origin] = self._reaching(origin, name)
+        origins = [origin for origin in files[ORIGIN] if self._sought[origin]]
+        if origins:
+            self._find_by_position(rows, origins)
+        for origin in origins:
+            if self._sought[origin]:
+                self._find_by_content(rows.filter(pl.col(ORIGIN) == origin), origin)
         return self.found[start:]
 
-    def _sought_in(self, origin: str, name: str) -> list[tuple[Correction, Content]]:
-        if origin not in self._sought and (corrections := self._by_file_id.get(file_id_of(origin))):
-            source = self._context.source_files.get(file_origin(origin))
-            reaches = self._context.run.arrival, source.since if source and source.replaces else None
-            is_its_own: dict[tuple[str, int, str | None], bool] = {}
-            for each in corrections:
-                if (place := (each.origin, each.arrival, each.file)) not in is_its_own:
-                    is_same_member = member_of(origin) == member_of(each.origin) or name == each.file
-                    is_its_own[place] = is_same_member and each.reaches(origin, *reaches)
-            self._sought[origin] = [
-                (each, each.said)
-                for each in corrections
-                if is_its_own[each.origin, each.arrival, each.file]
-                and each.said
-                and each.said.part in (self._part, None)
-            ]
-        return self._sought.get(origin, [])
+    def _reaching(self, origin: str, name: str) -> list[_Sought]:
+        """Lists the corrections that may be about a row of this file."""
+        candidates = self._by_file_id.get(file_id_of(origin))
+        if not candidates:
+            return []
+        source = self._context.source_files.get(file_origin(origin))
+        since = source.since if source and source.replaces else None
+        arrival = self._context.run.arrival
+        verdicts: dict[tuple[str, int, str | None], bool] = {}  # thousands of corrections may share one
+        reaching = []
+        for sought in candidates:
+            correction = sought.correction
+            file = (correction.origin, correction.arrival, correction.file)
+            if file not in verdicts:
+                is_same_member = member_of(origin) == member_of(correction.origin) or name == correction.file
+                verdicts[file] = is_same_member and correction.reaches(origin, arrival, since)
+            if verdicts[file]:
+                reaching.append(sought)
+        return reaching
 
-    def _by_position(self, rows: pl.DataFrame, origins: Sequence[str]) -> None:
-        """In the same bytes, a row in its old place that says nothing else, though it may now have other fields."""
-        numbers = {each.row for origin in origins for each, _ in self._sought[origin]}
-        near = rows.filter(pl.col(ROW).is_in(numbers))
-        wanted = [(origin, each.row) for origin in origins for each, _ in self._sought[origin]]
-        places = pl.DataFrame(wanted, {ORIGIN: pl.Categorical, ROW: pl.UInt32}, orient="row")
-        there = {(row[ORIGIN], row[ROW]): row for row in near.join(places, on=[ORIGIN, ROW], how="semi").to_dicts()}
+    def _find_by_position(self, rows: pl.DataFrame, origins: Sequence[str]) -> None:
+        """In the same bytes, a row is in its old place and says nothing else, though it may now have other fields."""
+        in_old_places = self._rows_in_old_places(rows, origins)
         for origin in origins:
-            same_bytes = {
-                each
-                for each in {each.origin for each, _ in self._sought[origin]}
-                if file_origin(each) == file_origin(origin)
-            }
+            old_origins = {sought.correction.origin for sought in self._sought[origin]}
+            with_same_bytes = {old for old in old_origins if file_origin(old) == file_origin(origin)}
             left = []
-            for each, content in self._sought[origin]:
-                row = there.get((origin, each.row)) if each.origin in same_bytes else None
-                if row and row[LINE] == each.line and self._agrees(row, content):
-                    self.found.append((each.first, origin, row[ROW]))
+            for sought in self._sought[origin]:
+                correction = sought.correction
+                row = in_old_places.get((origin, correction.row))
+                if row and correction.origin in with_same_bytes and self._agrees(row, sought):
+                    self.found.append(Place(correction.first, origin, row[ROW]))
                 else:
-                    left.append((each, content))
+                    left.append(sought)
             self._sought[origin] = left
 
-    def _agrees(self, row: Record, content: Content) -> bool:
-        values = values_of(row)
-        common = [name for name in values if name in content.values and name not in self._file_fields]
-        return bool(common) and all(values[name] == content.values[name] for name in common)
+    def _rows_in_old_places(self, rows: pl.DataFrame, origins: Sequence[str]) -> dict[tuple[str, int | None], Record]:
+        wanted = [(origin, sought.correction.row) for origin in origins for sought in self._sought[origin]]
+        places = pl.DataFrame(wanted, {ORIGIN: pl.Categorical, ROW: pl.UInt32}, orient="row")
+        near = rows.filter(pl.col(ROW).is_in(places[ROW].implode()))
+        there = near.join(places, on=[ORIGIN, ROW], how="semi")
+        return {(row[ORIGIN], row[ROW]): row for row in there.to_dicts()}
 
-    def _by_content(self, rows: pl.DataFrame, origin: str) -> None:
-        contents = [
-            (each, said) for each, said in self._sought[origin] if (TEXT in said.values) == (TEXT in rows.columns)
-        ]
-        if not contents:
+    def _agrees(self, row: Record, sought: _Sought) -> bool:
+        if row[LINE] != sought.correction.line:
+            return False
+        values, old_values = values_of(row), sought.content.values
+        common = [name for name in values if name in old_values and name not in self._file_fields]
+        return bool(common) and all(values[name] == old_values[name] for name in common)
+
+    def _find_by_content(self, rows: pl.DataFrame, origin: str) -> None:
+        are_unreadable = TEXT in rows.columns
+        candidates = [each for each in self._sought[origin] if (TEXT in each.content.values) == are_unreadable]
+        if not candidates:
             return
-        wanted = defaultdict(list)
-        for each, content in contents:
-            wanted[self._said(content.values), content.occurrence].append(each.first)
-        texts = (name for name in set.intersection(*({*said.values} for _, said in contents)) - {*self._file_fields})
-        likely = [
-            column(name).is_in({said.values[name] for _, said in contents})
-            for name in texts
-            if rows.schema.get(name) == pl.String
-        ]
-        for row in rows.filter(*likely or [pl.lit(True)]).iter_rows(named=True):
-            said = self._said(values_of(row))
+        numbers = defaultdict(list)  # of the corrections, by what their row said and how many twins were before it
+        for correction, content in candidates:
+            numbers[self._own_values(content.values), content.occurrence].append(correction.first)
+        likely = self._likely_rows(rows, [each.content for each in candidates])
+        for row in likely.iter_rows(named=True):
+            values = self._own_values(values_of(row))
             # A file that came by several branches has all its rows on each, and those are no twins of each other.
-            twins = (origin, row.get(BRANCH), said)
-            self.found += [(number, origin, row[ROW]) for number in wanted.get((said, self._twins[twins]), ())]
+            twins = (origin, row.get(BRANCH), values)
+            for number in numbers.get((values, self._twins[twins]), ()):
+                self.found.append(Place(number, origin, row[ROW]))
             self._twins[twins] += 1
 
-    def _said(self, values: dict[str, str]) -> _Said:
-        return tuple(sorted(item for item in values.items() if item[0] not in self._file_fields))
+    def _likely_rows(self, rows: pl.DataFrame, contents: Sequence[Content]) -> pl.DataFrame:
+        """Spares Python the rows with a text that none of the sought rows had."""
+        names = set.intersection(*(set(content.values) for content in contents)).difference(self._file_fields)
+        conditions = [pl.lit(True)]
+        for name in names:
+            if rows.schema.get(name) == pl.String:
+                conditions.append(column(name).is_in({content.values[name] for content in contents}))
+        return rows.filter(*conditions)
+
+    def _own_values(self, values: dict[str, str]) -> _Values:
+        return tuple(sorted((name, value) for name, value in values.items() if name not in self._file_fields))

@@ -1,22 +1,18 @@
 """Applies a step's corrections: to its input, or to its outcome where the records first arise in the step."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
-from noeva_dagster.contracts.contract import read_fields
-from noeva_dagster.contracts.field import Field
-from noeva_dagster.contracts.reading import AT, CAUSE
 from noeva_dagster.engine.branch_matcher import BranchMatcher, Candidate
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
+from noeva_dagster.engine.fixed_values import Changes, with_changes
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.model.branches import branch_column
-from noeva_dagster.model.errors import StepError
-from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
     FAULT,
     FILE,
@@ -33,10 +29,9 @@ from noeva_dagster.model.records import (
     take,
 )
 from noeva_dagster.state.corrections import DISCARDED, FIXED, UNTYPED, Correction
-from noeva_dagster.state.dead_letters import UNREADABLE, field_for
+from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.state.selections import Selection
 
-Changes = Mapping[str, Mapping[str, Any]]
 Found = dict[int, Correction]  # by position in a frame
 _AT = "\0at"
 
@@ -49,15 +44,19 @@ class Corrections:
         self, context: StepContext, claimed: Collection[int] = (), locator: CorrectionLocator | None = None
     ) -> None:
         """`claimed` are waiting fixes whose records an earlier attempt refused. A parser has a `locator`."""
-        self._context, self._report, self._locator = context, context.report, locator
+        self._context = context
+        self._report = context.report
+        self._locator = locator
         names = {context.report.name, *context.position.names.former}
         self._corrections = {
             each.first: each
             for each in corrections_of(context)
             if locator or not (each.said and each.said.part == UNTYPED)
         }
-        self._certain = {n for n, each in self._corrections.items() if each.step in names and _is_certain(each)}
-        self._certain.update(claimed)
+        self._certain = set(claimed)  # the numbers of those that apply without waiting for a refusal
+        for number, correction in self._corrections.items():
+            if correction.step in names and _is_certain(correction):
+                self._certain.add(number)
         self._places = self._known_places()
         self._matcher = BranchMatcher(context)
         self._report.corrected = self._report.discarded = None
@@ -69,6 +68,7 @@ class Corrections:
         self._changed: set[str] = set()
 
     def before(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Fixes and discards the records of one batch, before the action sees them."""
         found = self._found_in(records, self._certain)
         found = {at: each for at, each in found.items() if each.first in self._certain}
         records = self._fixed(records, _in_state(found, FIXED))
@@ -78,43 +78,62 @@ class Corrections:
         return self._without(records, discarded) if discarded else records
 
     def of_new_rows(self, outcome: Outcome) -> Outcome:
-        """`before`, for rows that first arise in this step. Those that it could not read are mended too."""
-        records, refused, mended = outcome.records, [], []
+        """Does what `before` does, for rows that first arise in this step. Unreadable rows are mended too."""
+        still_refused = []
+        mended = []
         for part in outcome.refused:
             self._locate(self._context.masks.frame(part))
-            if fixes := _in_state(self._about(part), FIXED):
-                mended.append(self._fixed(part, fixes)[_positions(fixes)].drop(FAULT, TEXT, strict=False))
-            refused.append(part.filter(~pl.int_range(pl.len()).is_in(list(fixes))) if fixes else part)
-        records = _in_their_places(records, mended) if mended else records
-        self._places, earlier = self._places.clear(), self._places
+            fixes = _in_state(self._about(part), FIXED)
+            if not fixes:
+                still_refused.append(part)
+                continue
+            fixed = self._fixed(part, fixes)[_positions(fixes)]
+            mended.append(fixed.drop(FAULT, TEXT, strict=False))
+            still_refused.append(part.filter(~pl.int_range(pl.len()).is_in(list(fixes))))
+        records = _in_their_places(outcome.records, mended) if mended else outcome.records
+
+        # The mended rows have had their fixes, so only places that are found from here on count.
+        known_places = self._places
+        self._places = known_places.clear()
         self._locate(records)
-        records, self._places = self.before(records), pl.concat([earlier, self._places])
-        return replace(outcome, records=records, refused=refused)
+        records = self.before(records)
+        self._places = pl.concat([known_places, self._places])
+        return replace(outcome, records=records, refused=still_refused)
 
     def after(self, outcome: Outcome) -> Outcome:
+        """Applies the discards that waited for a refusal, and accounts for all discards since the last outcome."""
         if not self._corrections:
             return outcome
-        left_out = 0 if self._locator else sum(part.height for part in self._dropped)
-        records, refused = outcome.records, []
-        for part in outcome.refused:
-            found = self._about(part)
-            self.to_claim |= {each.first for each in _in_state(found, FIXED).values()} - self._certain
-            refused.append(self._without(part, _in_state(found, DISCARDED)))
-        selection = outcome.selection
-        if selection:
-            changed = dict.fromkeys([*selection.changed, *(self._changed & {*records.columns})])
-            selection = Selection(self._before_discards(selection.positions), list(changed))
-        discards, self._dropped = self._dropped, []
+        # An action that counts its input itself has not seen these. A parser counts the rows of its files.
+        unseen = 0 if self._locator else sum(part.height for part in self._dropped)
+        refused = [self._without_waiting_discards(part) for part in outcome.refused]
+        discards = self._dropped
+        self._dropped = []
         discarded = sum(part.height for part in discards)
-        self._report.discarded = (self._report.discarded or 0) + discarded or None
+        if discarded:
+            self._report.discarded = (self._report.discarded or 0) + discarded
         return replace(
             outcome,
             refused=refused,
-            selection=selection,
+            selection=self._selection_of(outcome),
             filtered=outcome.filtered + discarded,
-            records_in=None if outcome.records_in is None else outcome.records_in + left_out,
+            records_in=None if outcome.records_in is None else outcome.records_in + unseen,
             dropped=[*outcome.dropped, *discards],
         )
+
+    def _without_waiting_discards(self, refused: pl.DataFrame) -> pl.DataFrame:
+        """A waiting fix is only noted in `to_claim`, since the action must see the record again."""
+        found = self._about(refused)
+        waiting_fixes = {each.first for each in _in_state(found, FIXED).values()}
+        self.to_claim |= waiting_fixes - self._certain
+        return self._without(refused, _in_state(found, DISCARDED))
+
+    def _selection_of(self, outcome: Outcome) -> Selection | None:
+        if outcome.selection is None:
+            return None
+        fixed_fields = self._changed.intersection(outcome.records.columns)
+        changed = dict.fromkeys([*outcome.selection.changed, *fixed_fields])
+        return Selection(self._before_discards(outcome.selection.positions), list(changed))
 
     def _before_discards(self, positions: pl.Series) -> pl.Series:
         """Turns positions among the records that the action saw into positions in the step's input."""
@@ -124,24 +143,27 @@ class Corrections:
         return positions + kept_before_each.search_sorted(positions, side="right")
 
     def applied(self) -> pl.DataFrame | None:
-        """Each record that was fixed or discarded, with the number of its correction."""
+        """Lists each record that was fixed or discarded, with the number of its correction."""
         return pl.concat(self._applied) if self._applied else None
 
     def _known_places(self) -> pl.DataFrame:
         """A row is where a step before this one found it. A file or a merged record is named by its correction."""
-        folder, corrections = self._context.run.folder, self._corrections.values()
+        folder = self._context.run.folder
+        corrections = self._corrections.values()
         named = [(each.first, each.origin, each.row) for each in corrections if not (each.said or each.key)]
-        streams = (
-            name + LOCATED_STREAM for name in self._context.position.parsers if corrections and not self._locator
-        )
-        located = (folder.records(stream) for stream in streams if folder.has_records(stream))
-        return self._own(pl.concat([pl.DataFrame(named, LOCATED, orient="row"), *located]))
+        places = [pl.DataFrame(named, LOCATED, orient="row")]
+        if corrections and not self._locator:
+            streams = [name + LOCATED_STREAM for name in self._context.position.parsers]
+            places += [folder.records(stream) for stream in streams if folder.has_records(stream)]
+        return self._of_this_step(pl.concat(places))
 
     def _locate(self, rows: pl.DataFrame) -> None:
-        if self._locator and (found := self._locator.look_in(rows)):
-            self._places = pl.concat([self._places, self._own(pl.DataFrame(found, LOCATED, orient="row"))])
+        found = self._locator.look_in(rows) if self._locator else []
+        if found:
+            places = self._of_this_step(pl.DataFrame(found, LOCATED, orient="row"))
+            self._places = pl.concat([self._places, places])
 
-    def _own(self, places: pl.DataFrame) -> pl.DataFrame:
+    def _of_this_step(self, places: pl.DataFrame) -> pl.DataFrame:
         return places.filter(pl.col("correction").is_in(list(self._corrections)))
 
     def _about(self, refused: pl.DataFrame) -> Found:
@@ -177,7 +199,11 @@ class Corrections:
         return [Candidate(at, self._corrections[number]) for at, number in pairs.iter_rows()]
 
     def _fixed(self, records: pl.DataFrame, fixes: Found) -> pl.DataFrame:
-        changes = {at: applicable for at, each in fixes.items() if (applicable := dict(_applicable(each, records, at)))}
+        changes: dict[int, Changes] = {}
+        for at, fix in fixes.items():
+            applicable = _applicable(fix, records, at)
+            if applicable:
+                changes[at] = applicable
         if not changes:
             return records
         self._note(records, {at: fixes[at] for at in changes})
@@ -215,7 +241,7 @@ def corrections_of(context: StepContext) -> list[Correction]:
 
 
 def _in_places(rows: pl.LazyFrame, places: pl.DataFrame, within: str) -> pl.LazyFrame:
-    """The position of each row that is in one of these places, with the number of the correction."""
+    """Gives the position of each row that is in one of these places, with the number of the correction."""
     joined = rows.select(_AT, ORIGIN, within).join(places.lazy(), on=[ORIGIN, within], nulls_equal=True)
     return joined.select(_AT, "correction")
 
@@ -246,72 +272,25 @@ def _positions(positions: Any) -> pl.Series:
     return pl.Series(list(positions), dtype=pl.UInt32)
 
 
-def _applicable(correction: Correction, records: pl.DataFrame, at: int) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _applicable(correction: Correction, records: pl.DataFrame, at: int) -> Changes:
     """A merged record's source may since have sent a new value, and that one stands."""
+    if correction.key is None:
+        return correction.changes
+    applicable = {}
     for name, change in correction.changes.items():
-        if (
-            correction.key is None
-            or name not in records.columns
-            or json.loads(records[at].select(pl.struct(v=records[name][at : at + 1]).struct.json_encode()).item())["v"]
-            == change["old"]
-        ):
-            yield name, change
+        if name not in records.columns or _as_in_json(records[name], at) == change["old"]:
+            applicable[name] = change
+    return applicable
 
 
-def with_changes(records: pl.DataFrame, changes: Mapping[int, Changes]) -> pl.DataFrame:
-    for name in dict.fromkeys(name for each in changes.values() for name in each):
-        values = records.get_column(
-            name, default=pl.repeat(None, records.height, dtype=pl.String, eager=True).alias(name)
-        )
-        texts = {at: each[name]["new"] for at, each in changes.items() if name in each}
-        records = records.with_columns(_scattered(values, list(texts), typed(name, list(texts.values()), values.dtype)))
-    if TYPED in records.columns or any(change.get("typed") for each in changes.values() for change in each.values()):
-        marks = records.get_column(
-            TYPED, default=pl.repeat(None, records.height, dtype=pl.List(pl.String), eager=True).alias(TYPED)
-        )
-        new = [
-            [name for name in old or () if name not in each]
-            + [name for name, change in each.items() if change.get("typed")]
-            for old, each in zip(marks.gather(list(changes)).to_list(), changes.values(), strict=True)
-        ]
-        records = records.with_columns(_scattered(marks, list(changes), pl.Series(new, dtype=pl.List(pl.String))))
-    return records
-
-
-def _scattered(values: pl.Series, at: list[int], new: pl.Series) -> pl.Series:
-    """`scatter`, for every type."""
-    sources = pl.int_range(len(values), dtype=pl.UInt32, eager=True).scatter(
-        at, range(len(values), len(values) + len(at))
-    )
-    return pl.concat([values, new.alias(values.name)], rechunk=True).gather(sources)
-
-
-def typed(name: str, texts: list[str], dtype: pl.DataType) -> pl.Series:
-    """A field that has its type already is corrected in plain numbers and ISO dates, and a list as JSON."""
-    if dtype == pl.List:
-        return pl.Series(
-            [
-                list(map(as_text, json.loads(text))) if text.startswith('["') else [text] if text else None
-                for text in texts
-            ],
-            dtype=dtype,
-        )
-    if (options := field_for(dtype)) is None:
-        return pl.Series(texts, dtype=pl.String).cast(dtype)
-    values, faults = as_field(name, texts, options)
-    for fault in faults.values():
-        raise StepError(fault)
-    return values.cast(dtype)
-
-
-def as_field(name: str, texts: list[str], options: Mapping[str, Any]) -> tuple[pl.Series, dict[int, str]]:
-    """The values, and by position what is wrong with any."""
-    values, faults = read_fields(pl.DataFrame({name: texts}), {name: Field(**options, required=False)})
-    return values[name], {at: f"the correction of `{name}` is {why}" for at, why in faults.select(AT, CAUSE).rows()}
+def _as_in_json(values: pl.Series, at: int) -> Any:
+    """Gives one value as a dead letter shows it."""
+    encoded = pl.select(pl.struct(value=values[at : at + 1]).struct.json_encode()).item()
+    return json.loads(encoded)["value"]
 
 
 def _in_their_places(records: pl.DataFrame, mended: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Where correct input would have put them: by branch and file, in name order, and by row."""
+    """Puts mended rows where correct input would have had them: by branch and file, in name order, and by row."""
     every = pl.concat(alike([records, *mended]), how="diagonal")
     files = _on_its_branch(every, ORIGIN)
     known = files.head(records.height).unique(maintain_order=True)
@@ -322,6 +301,6 @@ def _in_their_places(records: pl.DataFrame, mended: Sequence[pl.DataFrame]) -> p
 
 
 def _on_its_branch(records: pl.DataFrame, name: str) -> pl.Series:
-    """The column as text, each value after its record's branch."""
+    """Gives the column as text, each value after its record's branch."""
     text = pl.concat_str(branch_column(records.columns), name, separator=" ", ignore_nulls=True)
     return records.select(text).to_series()

@@ -1,6 +1,7 @@
 """Proves that what a step passed, refused and filtered are distinct members of its input."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -10,51 +11,74 @@ from noeva_dagster.model.records import BRANCH, KEY, ORIGIN, ROW, pick
 _MOST_KEPT = 20_000_000  # records; beyond that a step that only counts what it filtered is held to its count
 
 
+@dataclass
+class _Tally:
+    """The records on one side of a step."""
+
+    count: int = 0
+    total: int = 0  # the sum of their hashes
+    hashes: list[pl.LazyFrame] = field(default_factory=list)
+
+    def collected(self) -> pl.Series:
+        return pl.concat(self.hashes).collect(engine="streaming").to_series()
+
+
 class IdentityCheck:
     """Where a step names every record, equal sums of hashes prove it without a join."""
 
-    def __init__(self, given: pl.DataFrame, names_every_record: bool = False) -> None:
+    def __init__(self, empty: pl.DataFrame, names_every_record: bool = False) -> None:
+        """`empty` has the columns of the input."""
         self._most_kept = 0 if names_every_record else _MOST_KEPT
-        self._is_keyed = KEY in given.columns
-        self._has_branches = BRANCH in given.columns
-        self._counts, self._sums = [0, 0], [0, 0]
-        self._hashes: tuple[list[pl.LazyFrame], list[pl.LazyFrame]] = [], []
+        self._is_keyed = KEY in empty.columns
+        self._has_branches = BRANCH in empty.columns
+        self._input = _Tally()
+        self._output = _Tally()
 
     def add_input(self, records: pl.DataFrame) -> None:
-        self._add(0, records)
+        self._add(self._input, records)
 
     def add_output(self, records: pl.DataFrame) -> None:
-        self._add(1, records)
+        self._add(self._output, records)
 
     def check(self) -> None:
-        (given, named), sums, hashes = self._counts, self._sums, self._hashes
-        if given == named:
-            is_sound = sums[0] == sums[1]
-        else:
-            is_sound = named < given and (given > self._most_kept or not named or _is_among(*map(_collected, hashes)))
-        if not is_sound:
+        if not self._is_sound():
             raise StepError("the records do not balance: the step gave a record twice, or one that it was not given")
 
-    def _add(self, side: int, records: pl.DataFrame) -> None:
+    def _is_sound(self) -> bool:
+        if self._output.count == self._input.count:
+            return self._output.total == self._input.total
+        if self._output.count > self._input.count:
+            return False
+        if self._output.count == 0 or self._input.count > self._most_kept:
+            return True
+        return _is_among(self._input.collected(), self._output.collected())
+
+    def _add(self, tally: _Tally, records: pl.DataFrame) -> None:
         if records.is_empty():
             return
-        if not {ORIGIN, ROW} <= {*records.columns}:
-            raise StepError(f"the step's records lack `{ORIGIN}` or `{ROW}`, by which they are accounted for")
-        origin = pl.col(ORIGIN).cast(pl.Categorical).to_physical().cast(pl.UInt64)
-        position = (origin * (1 << 32) + pl.col(ROW).fill_null(0).cast(pl.UInt64)).hash()
-        if self._is_keyed and KEY in records.columns:
-            position = position.xor(pl.when(pl.col(KEY).is_not_null()).then(pl.col(KEY).hash()).otherwise(0))
-        if self._has_branches:
-            if BRANCH not in records.columns:
-                raise StepError(f"the step's records lack `{BRANCH}`, by which they are accounted for")
-            branch = pl.col(BRANCH).cast(pl.Categorical).to_physical()
-            position = position.xor(branch.hash(seed=1))
-        hashes = pick(records, {ORIGIN, ROW, KEY, BRANCH} & {*records.columns}).lazy().select(hash=position)
-        self._counts[side] += records.height
+        hashes = self._hashes_of(records)
         total = hashes.sum().collect(engine="streaming").item()  # with no whole temporaries
-        self._sums[side] = (self._sums[side] + total) % 2**64
-        if self._counts[side] <= self._most_kept:
-            self._hashes[side].append(hashes)
+        tally.count += records.height
+        tally.total = (tally.total + total) % 2**64
+        if tally.count <= self._most_kept:
+            tally.hashes.append(hashes)
+
+    def _hashes_of(self, records: pl.DataFrame) -> pl.LazyFrame:
+        columns = set(records.columns)
+        if not {ORIGIN, ROW} <= columns:
+            raise StepError(f"the step's records lack `{ORIGIN}` or `{ROW}`, by which they are accounted for")
+        if self._has_branches and BRANCH not in columns:
+            raise StepError(f"the step's records lack `{BRANCH}`, by which they are accounted for")
+        origin = pl.col(ORIGIN).cast(pl.Categorical).to_physical().cast(pl.UInt64)
+        row = pl.col(ROW).fill_null(0).cast(pl.UInt64)
+        identity = (origin * (1 << 32) + row).hash()
+        if self._is_keyed and KEY in columns:
+            key = pl.when(pl.col(KEY).is_not_null()).then(pl.col(KEY).hash()).otherwise(0)
+            identity = identity.xor(key)
+        if self._has_branches:
+            branch = pl.col(BRANCH).cast(pl.Categorical).to_physical()
+            identity = identity.xor(branch.hash(seed=1))
+        return pick(records, {ORIGIN, ROW, KEY, BRANCH} & columns).lazy().select(hash=identity)
 
 
 def require_same_records(given: pl.DataFrame, named: Iterable[pl.DataFrame]) -> None:
@@ -63,10 +87,6 @@ def require_same_records(given: pl.DataFrame, named: Iterable[pl.DataFrame]) -> 
     for records in named:
         check.add_output(records)
     check.check()
-
-
-def _collected(hashes: list[pl.LazyFrame]) -> pl.Series:
-    return pl.concat(hashes).collect(engine="streaming").to_series()
 
 
 def _is_among(given: pl.Series, named: pl.Series) -> bool:

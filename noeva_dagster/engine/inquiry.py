@@ -35,7 +35,7 @@ class Inquiry:
         self.positions: set[int] = set()  # of the rows that a question was about, answered or not
 
     def ask(self, question: Question, position: int) -> str | None:
-        """The choice, or None while the question is open."""
+        """Gives the choice, or None while the question is open."""
         self.positions.add(position)
         choice = self.answer_to(question, position)
         if choice is None:
@@ -43,12 +43,12 @@ class Inquiry:
         return choice
 
     def answer_to(self, question: Question, position: int) -> str | None:
-        """As `ask`, but a question without an answer is not put to anyone."""
+        """Works like `ask`, but puts no open question to anyone."""
         place: Record = {name: self._rows[name][position] for name in (FILE, ROW, LINE)}
         return self._context.answers.to(question, place | {ORIGIN: self._origin})
 
     def refused(self) -> pl.DataFrame:
-        """A record for each open question. A replay asks only at its end, when all its arrivals are up to date."""
+        """Gives a record for each open question. A replay asks only at its end, when all its arrivals are up to date."""
         waiting = [] if self._context.run.rerun.is_pass else list(self._open.values())
         positions = pl.Series([position for _, position in waiting], dtype=pl.UInt32)
         return self._rows[positions].with_columns(

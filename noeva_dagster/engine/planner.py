@@ -57,10 +57,10 @@ class Sources:
     def of(cls, context: StepContext, unread: Collection[str] = ()) -> "Sources":
         run = context.run
         versions = run.file_versions()
-        given = {origin for origin, file in context.source_files.items() if file.is_given and origin in versions}
-        has_predecessors = not given.isdisjoint(versions.predecessors())
+        arriving = {origin for origin, file in context.source_files.items() if file.is_given and origin in versions}
+        has_predecessors = not arriving.isdisjoint(versions.predecessors())
         refused = refused_files(run.home.operations, run.pipeline, run.folder) if has_predecessors else ()
-        return cls(given.difference(unread), versions.standings(arriving=given, refused=refused))
+        return cls(arriving.difference(unread), versions.standings(arriving=arriving, refused=refused))
 
     def is_withdrawn(self, origin: str) -> bool:
         return self.standings.get(origin, Standing.LIVE).is_withdrawn
@@ -106,7 +106,7 @@ class Planner:
         return Cause.SUPERSEDED if Cause.SUPERSEDED in causes else Cause.TAKEN_AGAIN
 
     def is_partly_remade(self, old: Output) -> bool:
-        """Whether this run has some of the files behind it and not others, so that keeping and removing both err."""
+        """Says whether this run has only some of the files behind it, so that keeping and removing both err."""
         return self.cause_to_go(old) is None and any(self._cause_for(origin, old) for origin in old.sources or ())
 
     def _cause_for(self, origin: str, old: Output) -> Cause | None:
@@ -123,7 +123,8 @@ class Planner:
             return Change(Action.LEAVE, new, old)
         if old is None:
             return Change(Action.ADD, new)
-        if cause := self.cause_to_go(old):
+        cause = self.cause_to_go(old)
+        if cause:
             return Change(Action.REPLACE, new, old, cause)
         if self._is_later(old) and (self.overwrites or self._is_superseded(new)):
             return Change(Action.LEAVE, new, old)

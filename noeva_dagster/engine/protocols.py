@@ -35,7 +35,7 @@ class Pure(Step):
         return not type(self).__module__.startswith("noeva_dagster.")
 
     def settings(self, folder: Path) -> list[object]:
-        """More than its plan, since it can matter that an option was given, as `encoding: utf-8` does."""
+        """Gives its plan and which options are set, since even `encoding: utf-8` differs from leaving it out."""
         return [self.plan(folder), sorted(self.model_fields_set - self.prose)]
 
 
@@ -53,7 +53,7 @@ class NamedInputs(Step):
 
 class OwnRetries(Step):
     def retrying(self) -> tuple[Retry | None, type[Exception]]:
-        """How the whole step is tried again, and after which errors. By default `run` applies `retry` itself."""
+        """Says how the whole step is tried again, and after which errors. By default `run` does it."""
         return None, Exception
 
 
@@ -63,18 +63,18 @@ class Sharded(Step):
         raise NotImplementedError
 
     def work_ahead(self, records: pl.DataFrame, context: StepContext) -> None:
-        """The slow work on one shard's records, kept in the run's folder for `run`."""
+        """Does the slow work on one shard's records, and keeps it in the run's folder for `run`."""
 
 
 class Linked(Step):
     """Its records are not simply those of its input."""
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
-        """What became of one record of its input in that run, by stream."""
+        """Yields what became of one record of its input in that run, by stream."""
         raise NotImplementedError
 
     def passage(self, successor: Record) -> str:
-        """What a trace says of one of those."""
+        """Words what a trace says of one of those successors."""
         return "passed"
 
 
@@ -83,58 +83,58 @@ class Parser(Step):
 
     @property
     def part(self) -> str:
-        """Which table of each file it takes."""
+        """Names the table that it takes of each file."""
         raise NotImplementedError
 
     @property
     def types_rows(self) -> bool:
-        """Whether it types its rows too, so that later steps see other values than it read."""
+        """Says whether it types its rows too, so that later steps see other values than it read."""
         raise NotImplementedError
 
     def file_fields(self, folder: Path) -> Collection[str]:
-        """The fields that it takes from outside the row."""
+        """Lists the fields that it takes from outside the row."""
         raise NotImplementedError
 
     def row_hashes(self, file: Record, run: RunContext) -> RowHashes | None:
-        """The rows that it would make of a kept file, or None if it cannot read it."""
+        """Hashes the rows that it would make of a kept file. Gives None if it cannot read it."""
         raise NotImplementedError
 
     def parsed(
         self, batches: Batches, context: StepContext, corrected: Callable[[Outcome], Outcome]
     ) -> Iterator[Outcome]:
-        """In place of `outcomes`. It passes all that it reads through `corrected`, before typing any of it."""
+        """Stands in for `outcomes`, and passes all that it reads through `corrected`, before typing any of it."""
         raise NotImplementedError
 
 
 class MakesFiles(Step):
     @property
     def pools_files(self) -> bool:
-        """Whether their names stay the same whichever input files they come from."""
+        """Says whether the names of its files stay the same whichever input files they come from."""
         raise NotImplementedError
 
     def input_names(self, folder: RunFolder) -> Mapping[str, str]:
-        """By origin, for each file that it made in that run from the rows of one input file: that file's `_file`."""
+        """Gives, by origin of each file that it made from the rows of one input file, that input file's name."""
         return {}
 
 
 class StartsRecords(Step):
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
-        """By origin, the files with which records began here. Their dead letters are closed once they are delivered."""
+        """Gives by origin the files with which records began here. Their delivery closes their dead letters."""
         raise NotImplementedError
 
 
 class Stateful(Step):
     @property
     def keeps_state(self) -> bool:
-        """Whether starting empty would change what it does."""
+        """Says whether starting empty would change what it does."""
         return True
 
     def is_outdated(self, run: RunContext) -> bool:
-        """Whether runs since have changed its state, so that what it gave in the earlier run cannot be used."""
+        """Says whether later runs have changed its state, so that what it gave in the earlier run cannot be used."""
         return False
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        """In one transaction for all steps, after a run that did not fail. `delivered`: its records got there."""
+        """Stores its state, in one transaction with all steps. `delivered` says whether its records got to the end."""
 
     def after_commit(self, context: StepContext) -> None:
         """Does outside the home what `commit` noted as due. It is called after each commit, and again before the next
@@ -152,7 +152,7 @@ class Remembering(StartsRecords, Stateful, Linked):
 
     @property
     def gives_all(self) -> bool:
-        """Whether it gives all that it remembers. If not, it gives only what is new."""
+        """Says whether it gives all that it remembers. If not, it gives only what is new."""
         return True
 
     def keeps_share(self, delivered: bool) -> bool:
@@ -164,11 +164,11 @@ class Remembering(StartsRecords, Stateful, Linked):
             run.shares_of(self.name).commit(operations, run.arrival, run.folder, self.name)
 
     def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
-        """Those of the rows given in that run which another row stands for."""
+        """Picks the input rows of that run which another row stands for."""
         raise NotImplementedError
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
-        """For a trace: where one of its records in that run came from."""
+        """Says for a trace where one of its records in that run came from."""
         raise NotImplementedError
 
 
@@ -179,7 +179,7 @@ class Addressed(Step):
     """Options that hold a path."""
 
     def places(self, working_dir: Path) -> dict[str, str]:
-        """Its `source` or `destination`, with no credentials."""
+        """Gives its `source` or `destination`, with no credentials."""
         roles = {"from_": "source", "to": "destination"}
         written = {roles[option]: getattr(self, option) for option in self.locations}
         return {role: address(location, working_dir) for role, location in written.items() if location}
@@ -203,26 +203,26 @@ class Delivery(Step):
 
     @property
     def replaces_deliveries(self) -> bool:
-        """Whether it would replace what it delivered before, without having been told to."""
+        """Says whether it would replace what it delivered before, without having been told to."""
         return False
 
     def keeping(self, way: Way) -> Keeping:
         return Keeping.LATEST
 
     def absorbs_copies(self, path: Sequence[Step]) -> bool:
-        """Whether rows that come twice along these steps are in its destination once."""
+        """Says whether rows that come twice along these steps are in its destination once."""
         return False
 
     def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
-        """Whether it can remove what it delivered of this file, and nothing else."""
+        """Says whether it can remove what it delivered of this file, and nothing else."""
         return True
 
     def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
-        """For a trace: whether a record that it gave is still among these outputs, which are its own."""
+        """Says for a trace whether a record that it gave is still among these outputs, which are its own."""
         return True
 
     def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
-        """The files that gave it something else than in the run `since`, and whose delivery it then did not make."""
+        """Lists the files that gave it something else than in the run `since`, and that it then did not deliver."""
         return ()
 
     def clean_up(self, run: RunContext) -> None:

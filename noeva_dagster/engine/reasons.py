@@ -27,23 +27,26 @@ class RefusalCounter:
             return self
         fault = pl.col(FAULT).struct.field("code", "cause", "found", "message")
         faults = pl.concat(part.lazy().select(FILE, ROW, LINE, ORIGIN, fault) for part in refused).collect()
-        place, row, message = faults.head(1).select(_PLACE.alias("place"), ROW, "message").row(0)
-        self._first = self._first or f"{place}{f' (row {row})' if row else ''}: {message}"
+        if self.count == 0:
+            self._first = _first_in_words(faults)
         self.count += faults.height
-        rows = faults.lazy().filter(pl.col(ROW).is_not_null(), pl.col("code") != UNREADABLE)
-        self._files |= dict(rows.select(ORIGIN, FILE).unique(maintain_order=True).collect().iter_rows())
+        of_rows = faults.filter(pl.col(ROW).is_not_null(), pl.col("code") != UNREADABLE)
+        self._files |= dict(of_rows.select(ORIGIN, FILE).unique(maintain_order=True).iter_rows())
+        self._count_causes(faults)
+        return self
 
+    def _count_causes(self, faults: pl.DataFrame) -> None:
         groups = faults.with_row_index().group_by("code", "cause", maintain_order=True)
         causes = groups.agg(pl.len(), pl.col("index").head(_EXAMPLES))
         ranked = causes.sort(pl.col("code") == UNREADABLE, "len", descending=True, maintain_order=True)
+        commonest = ranked.head(_CAUSES_KEPT)
         example = pl.concat_str(_PLACE, "found", separator=": ", ignore_nulls=True)
-        kept = ranked.head(_CAUSES_KEPT)
-        examples = iter(faults[kept["index"].explode()].select(example).to_series())
-        for code, cause, count, first in kept.iter_rows():
+        examples = iter(faults[commonest["index"].explode()].select(example).to_series())
+        for code, cause, count, positions in commonest.iter_rows():
             reason = self._reasons.setdefault((code, cause), Reason(code=code, cause=cause, count=0, examples=[]))
             reason.count += count
-            reason.examples = [*reason.examples, *islice(examples, len(first))][:_EXAMPLES]
-        return self
+            new_examples = islice(examples, len(positions))
+            reason.examples = [*reason.examples, *new_examples][:_EXAMPLES]
 
     def add_passed(self, records: pl.DataFrame) -> None:
         self._passed.update(records[ORIGIN].unique())
@@ -56,5 +59,14 @@ class RefusalCounter:
         return [name for origin, name in self._files.items() if origin not in self._passed][:_FILES]
 
     def in_one_line(self) -> str:
-        """For a step that fails on a bad record."""
-        return self._first + (f"; and {self.count - 1:,} more refused" if self.count > 1 else "")
+        """Words the error of a step that fails on a bad record."""
+        if self.count == 1:
+            return self._first
+        return f"{self._first}; and {self.count - 1:,} more refused"
+
+
+def _first_in_words(faults: pl.DataFrame) -> str:
+    place, row, message = faults.head(1).select(_PLACE.alias("place"), ROW, "message").row(0)
+    if row:
+        place += f" (row {row})"
+    return f"{place}: {message}"

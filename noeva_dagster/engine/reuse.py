@@ -5,8 +5,7 @@ for files if their names and contents are.
 """
 
 import uuid
-from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -21,25 +20,37 @@ from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import BLOB, DIALECT, ORIGIN, branch_schema, digest, own_fields, pick, step_of
 from noeva_dagster.state.dead_letters import DeadLetters
+from noeva_dagster.state.run_folder import RunFolder
 
 _NOTE, _PREVIEW = ".reuse", ".preview"
 
 
+@dataclass(frozen=True)
+class Passed:
+    """What a step passed on, in brief."""
+
+    first_records: pl.DataFrame | None = None
+    count: int = 0
+
+
 class Reuse:
     def __init__(self, step: Step, context: StepContext) -> None:
-        self._step, self._context, self._run = step, context, context.run
-        self._note: dict[str, Any] = {}
-        self._earlier: dict[str, Any] = {}
-        if isinstance(step, Pure) and is_pure(step) and None not in (tokens := list(self._tokens())):
-            self._note = self._described(step, tokens)
-        with suppress(NoevaError):
-            if self._note and (earlier := self._run.rerun.reusable) and earlier.is_ok(step.name):
-                self._earlier = earlier.note(step.name + _NOTE)
+        self._step = step
+        self._context = context
+        self._run = context.run
+        self._fingerprint = self._fingerprint_of(step) if isinstance(step, Pure) and is_pure(step) else None
 
-    def whole(self) -> tuple[pl.DataFrame, int] | None:
-        """Once the step's records and report are in this run: its first records, and how many it gave."""
-        name, run, earlier = self._step.name, self._run, self._run.rerun.reusable
-        if not (earlier and self._is_same("options", "input") and self._is_intact()):
+    def take_over(self) -> Passed | None:
+        """Puts the earlier records and report into this run, if they can be used."""
+        name, run = self._step.name, self._run
+        earlier = run.rerun.reusable
+        if earlier is None or self._fingerprint is None:
+            return None
+        try:
+            note = self._note_if_usable(earlier, self._fingerprint)
+        except NoevaError:  # a result that is damaged is worked out again
+            return None
+        if note is None:
             return None
         report = earlier.report(name)
         assert report
@@ -48,55 +59,71 @@ class Reuse:
             setattr(self._context.report, key, value)
         DeadLetters(run.home, run.pipeline).register(run.folder.run_id, name, run.arrival, run.decisions.last_entry)
         run.streams.skip(self._context.position.lineages)
-        return earlier.records(name + _PREVIEW), self._earlier["count"]
+        return Passed(earlier.records(name + _PREVIEW), note["count"])
 
-    def offer(self, first_records: pl.DataFrame | None, count: int) -> None:
-        """To the next run."""
-        if self._note and first_records is not None:
-            folder, name = self._run.folder, self._step.name
-            folder.save_records(name + _PREVIEW, first_records)
-            own = {"token": uuid.uuid4().hex, "count": count, "streams": sorted({name, *folder.streams(name)})}
-            folder.save_note(name + _NOTE, self._note | own)
+    def offer(self, passed: Passed) -> None:
+        """Stores what the next run needs in order to take this result over."""
+        if self._fingerprint is None or passed.first_records is None:
+            return
+        folder, name = self._run.folder, self._step.name
+        folder.save_records(name + _PREVIEW, passed.first_records)
+        streams = sorted({name, *folder.streams(name)})
+        result = {"token": uuid.uuid4().hex, "count": passed.count, "streams": streams}
+        folder.save_note(name + _NOTE, self._fingerprint | result)
 
-    def _is_same(self, *keys: str) -> bool:
-        return all(self._earlier.get(key, "") == self._note.get(key) for key in keys)
+    def _note_if_usable(self, earlier: RunFolder, fingerprint: dict[str, str]) -> dict[str, Any] | None:
+        name = self._step.name
+        if not earlier.is_ok(name):
+            return None
+        note = earlier.note(name + _NOTE)
+        if any(note.get(key) != value for key, value in fingerprint.items()):
+            return None
+        if not earlier.is_intact(name) or not all(map(earlier.has_records, note["streams"])):
+            return None
+        if BLOB in earlier.stored_schema(name):
+            self._run.home.blobs.require_intact(earlier.records(name))
+        return note
 
-    def _is_intact(self) -> bool:
-        """A result that is damaged is worked out again."""
-        earlier, name = self._run.rerun.reusable, self._step.name
-        assert earlier
-        if not earlier.is_intact(name) or not all(map(earlier.has_records, self._earlier["streams"])):
-            return False
-        try:
-            if BLOB in earlier.stored_schema(name):
-                self._run.home.blobs.require_intact(earlier.records(name))
-        except NoevaError:
-            return False
-        return True
-
-    def _tokens(self) -> Iterator[str | None]:
+    def _fingerprint_of(self, step: Pure) -> dict[str, str] | None:
+        """Gives digests of all that the result depends on, or None if some input has no token."""
         position = self._context.position
-        for stream in (*position.lineages, *position.consulted):
-            if stream in position.file_streams:
-                yield _token_of_files(self._run.streams.peek(stream).whole())
-            else:
-                token = self._run.folder.note(step_of(stream) + _NOTE).get("token")
-                yield token and f"{token} {stream}"
+        tokens = [self._token_of(stream) for stream in (*position.lineages, *position.consulted)]
+        if None in tokens:
+            return None
+        options = digest(json_text(self._settings(step)))
+        circumstances = digest(json_text([tokens, *self._circumstances()]))
+        return {"options": options, "input": circumstances}
 
-    def _described(self, step: Pure, tokens: list[str | None]) -> dict[str, Any]:
+    def _token_of(self, stream: str) -> str | None:
+        if stream in self._context.position.file_streams:
+            return _token_of_files(self._run.streams.peek(stream).whole())
+        token = self._run.folder.note(step_of(stream) + _NOTE).get("token")
+        return f"{token} {stream}" if token else None
+
+    def _settings(self, step: Pure) -> list[object]:
+        run, position = self._run, self._context.position
+        # The names of the others matter too, since a field must not have the name of a param.
+        values = dict.fromkeys(sorted(run.values))
+        for name in step.placeholders() & values.keys():
+            values[name] = run.values[name]
+        installation = [_code_version(), run.memory.limit, run.secrets.version]
+        place = [self._context.key, position.on_error, position.table_mark, list(position.lineages)]
+        return [*step.settings(run.paths.code), values, *installation, *place]
+
+    def _circumstances(self) -> list[object]:
+        """Lists what a step may know of its input beyond the records themselves."""
         context, run, position = self._context, self._run, self._context.position
-        values = {name: run.values[name] if name in step.placeholders() else None for name in sorted(run.values)}
-        options = [*step.settings(run.paths.code), values, _code_version(), run.memory.limit, run.secrets.version]
-        options += [context.key, position.on_error, position.table_mark, list(position.lineages)]
-        upstream = [
-            *position.upstream,
-            *(each for name, its in position.consulted.items() for each in (*its.upstream, name)),
-        ]
-        given = [tokens, context.input_is_whole, context.refused_in(upstream), run.arrival * position.sourcing.only_new]
-        if corrections := [(each.last, each.step, each.arrival <= run.arrival) for each in run.decisions.corrections()]:
+        upstream = list(position.upstream)
+        for name, table in position.consulted.items():
+            upstream += [*table.upstream, name]
+        arrival = run.arrival if position.sourcing.only_new else 0
+        circumstances: list[object] = [context.input_is_whole, context.refused_in(upstream), arrival]
+        corrections = [(each.last, each.step, each.arrival <= run.arrival) for each in run.decisions.corrections()]
+        if corrections:
             replacing = sorted({(file.step, file.replaces) for file in context.source_files.values()})
-            given += [str(corrections), replacing, sorted(position.names.of_others), sorted(position.names.former)]
-        return {"options": digest(json_text(options)), "input": digest(json_text(given))}
+            names = position.names
+            circumstances += [str(corrections), replacing, sorted(names.of_others), sorted(names.former)]
+        return circumstances
 
 
 def _token_of_files(files: pl.DataFrame) -> str | None:
@@ -111,7 +138,7 @@ def _token_of_files(files: pl.DataFrame) -> str | None:
 
 @cache
 def _code_version() -> str:
-    """The version's number stays the same from one commit to the next."""
+    """Digests the installed files, since the version's number stays the same from one commit to the next."""
     package = Path(__file__).parents[1]
     stamps = sorted(f"{path.name} {path.stat().st_mtime_ns}" for path in package.rglob("*.py"))
     return digest(version("noeva-dagster"), pl.__version__, *stamps)

@@ -20,24 +20,28 @@ def run_shard(position: StepPosition, run: RunContext, completed: Callable[[], S
     assert isinstance(step, Sharded)
     context = StepContext(run, StepReport(name=step.name, action=step.action, status="running"), position, shard=number)
     with suppress(Exception):  # the step does whatever is left undone, and reports what is wrong
-        given = context.all_of(Batches.chained({name: run.folder.batches(name) for name in position.lineages}))
-        context.report.records_in = given.height
-        own = Corrections(context).before(given).gather_every(step.shard_count, number)
-        step.work_ahead(own, context)
-        context.report.progress = own.height, own.height
+        records = context.all_of(Batches.chained({name: run.folder.batches(name) for name in position.lineages}))
+        context.report.records_in = records.height
+        share = Corrections(context).before(records).gather_every(step.shard_count, number)
+        step.work_ahead(share, context)
+        context.report.progress = share.height, share.height
     context.report.elapsed_ms = round((time.perf_counter() - started) * 1000)
     run.folder.save_report(context.report, number)
 
 
 def with_shards(report: StepReport, folder: RunFolder) -> StepReport:
-    """With their progress, time and warnings."""
-    if not (shards := [each for name in folder.shards(report.name) if (each := folder.report(name))]):
+    """Adds the progress, the time and the warnings of the step's shards to its report."""
+    shards = list(filter(None, map(folder.report, folder.shards(report.name))))
+    if not shards:
         return report
-    progress = sum(each.progress[0] for each in shards if each.progress), max(each.records_in for each in shards)
-    return report.model_copy(
-        update={
-            "progress": None if report.status == "ok" else progress,
-            "elapsed_ms": report.elapsed_ms + max(each.elapsed_ms for each in shards),
-            "warnings": [warning for each in (*shards, report) for warning in each.warnings or ()] or None,
-        }
-    )
+    done = sum(shard.progress[0] for shard in shards if shard.progress)
+    total = max(shard.records_in for shard in shards)
+    warnings: list[str] = []
+    for part in (*shards, report):
+        warnings += part.warnings or ()
+    combined = {
+        "progress": None if report.status == "ok" else (done, total),
+        "elapsed_ms": report.elapsed_ms + max(shard.elapsed_ms for shard in shards),
+        "warnings": warnings or None,
+    }
+    return report.model_copy(update=combined)

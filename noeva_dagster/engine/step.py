@@ -44,6 +44,16 @@ class Outcome:
     figures: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None  # why the step fails, though these counts and refusals stand
 
+    @property
+    def counts_itself(self) -> bool:
+        """Its records are then not simply some of the input's, and only the counts can be checked."""
+        return self.records_in is not None or self.records_out is not None
+
+    @property
+    def named_records(self) -> list[pl.DataFrame]:
+        """The records that passed, were refused, or were filtered with a reason."""
+        return [self.records, *self.refused, *self.dropped]
+
 
 class BatchWork(Generic[Prepared]):
     """A step's work on its input, a batch at a time, so that the input need never be whole."""
@@ -75,8 +85,8 @@ class RowByRow(BatchWork[tuple[pl.DataFrame, Outcome]]):
 
     def prepare(self, records: pl.DataFrame) -> tuple[pl.DataFrame, Outcome]:
         outcome = self._run(records)
-        if outcome.records_in is None and outcome.records_out is None:
-            require_same_records(records, [outcome.records, *outcome.refused, *outcome.dropped])
+        if not outcome.counts_itself:
+            require_same_records(records, outcome.named_records)
         return records, outcome
 
     def add(self, prepared: tuple[pl.DataFrame, Outcome]) -> Iterable[Outcome]:
@@ -96,7 +106,7 @@ class Retry(Options):
 
 
 def pauses(retry: Retry | None) -> Iterator[float]:
-    """The seconds to wait before each further attempt."""
+    """Yields the seconds to wait before each further attempt."""
     if retry:
         yield from (seconds(retry.delay) * 2**attempt for attempt in range(retry.attempts - 1))
 
@@ -187,11 +197,11 @@ class Step(Options):
 
     @property
     def is_row_by_row(self) -> bool:
-        """Whether it does the same to a row whichever others it is given with."""
+        """Says whether it does the same to a row whichever others it is given with."""
         return False
 
     def attachments(self) -> list[str]:
-        """The files and folders beside the definition that are part of it, and are sealed with it."""
+        """Lists the files and folders beside the definition that are part of it, and are sealed with it."""
         return []
 
     def verify(self, folder: Path) -> None:
@@ -205,7 +215,7 @@ class Step(Options):
         return None
 
     def plan(self, folder: Path) -> dict[str, Any]:
-        """What this step does, as plain data. A change to it needs a new version of a locked pipeline."""
+        """Describes what this step does, as plain data. A change to it needs a new version of a locked pipeline."""
         return {"name": self.name, "action": self.action} | self.as_written()
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:

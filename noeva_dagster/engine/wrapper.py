@@ -13,7 +13,8 @@ from noeva_dagster.engine.head_start import HeadStart
 from noeva_dagster.engine.inputs import on_branches
 from noeva_dagster.engine.position import StepPosition
 from noeva_dagster.engine.protocols import Remembering, retrying
-from noeva_dagster.engine.reuse import Reuse
+from noeva_dagster.engine.reuse import Passed, Reuse
+from noeva_dagster.engine.row_making import RowMakingAttempt
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import STEP_FAILURES, Step, with_retries
 from noeva_dagster.model.errors import NoevaError, describe
@@ -37,7 +38,7 @@ def run_step(step: Step, position: StepPosition, run: RunContext, completed: Cal
     """
     follower = run.streams.take_follower(step.name)
     begun = follower.attempt() if isinstance(follower, HeadStart) else None
-    if begun:
+    if begun:  # its warnings and counts so far are in that context
         context = begun.context
         context.run = run
     else:
@@ -49,9 +50,9 @@ def run_step(step: Step, position: StepPosition, run: RunContext, completed: Cal
     try:
         step = completed()
         reuse = Reuse(step, context)
-        first_records, count = reuse.whole() or _run(step, context, reuse, begun)
+        passed = reuse.take_over() or _run(step, context, reuse, begun)
         report.status, report.progress = "ok", None
-        return Result(report, first_records, count)
+        return Result(report, passed.first_records, passed.count)
     except STEP_FAILURES as error:
         report.status, report.error = "error", context.masks.text(describe(error))
         # Only an error that nobody worded needs its traceback, and a traceback cannot be masked.
@@ -71,10 +72,10 @@ def _note_cancellation(step: Step, context: StepContext) -> None:
     balance.keep_dead_letters()
 
 
-def _run(step: Step, context: StepContext, reuse: Reuse, begun: BatchAttempt | None) -> tuple[pl.DataFrame | None, int]:
-    given, inputs = _input(step, context)
-    context.report.records_in = given.height
-    attempts = _Attempts(step, context, given, inputs, begun)
+def _run(step: Step, context: StepContext, reuse: Reuse, begun: BatchAttempt | None) -> Passed:
+    batches, inputs = _input(step, context)
+    context.report.records_in = batches.height
+    attempts = _Attempts(step, context, batches, inputs, begun)
     retry, retryable = retrying(step)
     try:
         balance = with_retries(attempts.make_one, retry, context, retryable)
@@ -82,15 +83,16 @@ def _run(step: Step, context: StepContext, reuse: Reuse, begun: BatchAttempt | N
     except BaseException:
         attempts.discard_last()
         raise
-    reuse.offer(balance.first_records, balance.count)
-    return balance.first_records, balance.count
+    passed = Passed(balance.first_records, balance.count)
+    reuse.offer(passed)
+    return passed
 
 
 @dataclass
 class _Attempts:
     step: Step
     context: StepContext
-    given: Batches
+    batches: Batches
     inputs: dict[str, pl.DataFrame]
     begun: BatchAttempt | None  # before the step's turn, on all of its input
     last: Attempt | None = None
@@ -117,14 +119,17 @@ class _Attempts:
 
     def _from_the_start(self) -> Attempt:
         self.discard_last()
-        self.last = new_attempt(self.step, self.context, self.given.empty, self.claimed)
+        if self.step.makes_rows:
+            self.last = RowMakingAttempt(self.step, self.context, self.claimed, self.batches.empty)
+        else:
+            self.last = new_attempt(self.step, self.context, self.batches.empty, self.claimed)
         self.last.take_apart(self.inputs)
-        self.last.work_on(self.given)
+        self.last.work_on(self.batches)
         return self.last
 
 
 def _input(step: Step, context: StepContext) -> tuple[Batches, dict[str, pl.DataFrame]]:
-    """Its records, or for a step that takes them apart, those of each stream."""
+    """Gives the step's input, or for a step that takes its input streams apart, the records of each."""
     names, run = list(context.position.lineages), context.run
     takes_them_apart = isinstance(step, Remembering) or not names
     if takes_them_apart:

@@ -7,6 +7,7 @@ import polars as pl
 
 from noeva_dagster.engine.head_start import HeadStart
 from noeva_dagster.engine.protocols import is_pure
+from noeva_dagster.model.records import Kind
 from noeva_dagster.runs.run import PipelineRun
 
 
@@ -28,7 +29,9 @@ def _may_follow(run: PipelineRun, name: str, before: str) -> bool:
     """Work before a step's turn must have no effect, and need nothing that the step before it may yet change."""
     graph = run.pipeline.graph
     uses_captures = graph.steps[name].placeholders() & set(run.pipeline.captures.values())
-    return graph.inputs(name) == [before] and is_pure(run.steps[name]) and not uses_captures
+    step = run.steps[name]
+    takes_its_rows = graph.inputs(name) == [before] and step.takes is Kind.ROWS
+    return takes_its_rows and is_pure(step) and not uses_captures
 
 
 def _start(run: PipelineRun, name: str, empty: pl.DataFrame) -> HeadStart | None:

@@ -10,7 +10,7 @@ import polars as pl
 
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.engine.corrections import as_field, typed
+from noeva_dagster.engine.fixed_values import read_fixed_texts, typed
 from noeva_dagster.model.errors import nearest
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FAULT, IDENTITY, KEY, ROW, TEXT, TYPED, Kind, Record
@@ -68,7 +68,9 @@ class FixChecks:
             return {fix.id: problem for fix in fixes}
         breaches = dict(_breaches(contract, self._pipeline, shape, fixes)) if contract else {}
         for name, options in json.loads(shape.types).items():
-            faults = as_field(name, [fix.new[name] for fix in fixes], options)[1] if name in shape.changed else {}
+            faults = (
+                read_fixed_texts(name, [fix.new[name] for fix in fixes], options)[1] if name in shape.changed else {}
+            )
             breaches |= {fixes[at].id: why for at, why in faults.items()}
         return breaches
 

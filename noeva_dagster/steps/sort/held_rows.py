@@ -36,7 +36,8 @@ class HeldRows:
         return self._decoded(self._rows.gather_every(step))
 
     def _decoded(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame([values.cast(pl.String) if values.name in self._coded else values for values in rows])
+        texts = [rows.get_column(name).cast(pl.String) for name in self._coded]
+        return rows.with_columns(texts) if texts else rows
 
 
 def _repeats(values: pl.Series) -> bool:

@@ -1,0 +1,62 @@
+"""Works out the stable order of rows by their keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+_FEW_DISTINCT = 200_000
+_LARGEST = 2**63  # that an Int64 cannot hold
+
+
+@dataclass(frozen=True)
+class SortKey:
+    values: pl.Series
+    is_descending: bool
+
+
+def stable_order(keys: Sequence[SortKey]) -> pl.Series:
+    """Gives the positions of the rows in order. Missing values come last."""
+    table = pl.DataFrame([_sortable(key.values).alias(str(number)) for number, key in enumerate(keys)])
+    descending = [key.is_descending for key in keys]
+    order = _order_by_packing(table, descending)
+    if order is not None:
+        return order
+    by = pl.arg_sort_by(table.columns, descending=descending, nulls_last=True, maintain_order=True)
+    return table.select(by).to_series()
+
+
+def _order_by_packing(keys: pl.DataFrame, descending: list[bool]) -> pl.Series | None:
+    """Where the keys and the position fit one integer, sorting that is three times faster."""
+    packed = pl.lit(0, pl.Int64)
+    combinations = keys.height
+    for values, is_descending in zip(keys, descending, strict=True):
+        if not (values.dtype == pl.Date or values.dtype.is_integer()):
+            return None
+        low, high = values.to_physical().min(), values.to_physical().max()
+        if not isinstance(low, int) or not isinstance(high, int):
+            return None
+        missing = high - low + 1  # the rank after that of any value
+        combinations *= missing + 1
+        if max(combinations, -low, high) >= _LARGEST:
+            return None
+        number = pl.col(values.name).cast(pl.Int64)
+        rank = high - number if is_descending else number - low
+        packed = packed * (missing + 1) + rank.fill_null(missing)
+    with_position = packed * keys.height + pl.col("index")
+    numbers = keys.lazy().with_row_index().select(with_position).collect().to_series()
+    return (numbers.sort() % keys.height).cast(pl.UInt32)
+
+
+def _sortable(values: pl.Series) -> pl.Series:
+    """Text that repeats sorts several times faster as its rank. An empty text is missing."""
+    if values.dtype not in (pl.String, pl.Categorical):
+        return values
+    key = pl.col("key")
+    texts = values.cast(pl.String).to_frame("key").lazy()
+    distinct = texts.unique().drop_nulls().filter(key != "").collect().to_series()
+    if len(distinct) > _FEW_DISTINCT:
+        sortable = key.replace("", None)
+    else:
+        sortable = key.cast(pl.Enum(distinct.sort()), strict=False).to_physical()
+    return texts.select(sortable).collect().to_series()
