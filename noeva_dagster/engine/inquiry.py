@@ -48,7 +48,7 @@ class Inquiry:
         return self._context.answers.to(question, place | {ORIGIN: self._origin})
 
     def refused(self) -> pl.DataFrame:
-        """Gives a record for each open question. A replay asks only at its end, when all its arrivals are up to date."""
+        """Gives a record for each open question. A replay asks only at its end, when all arrivals are up to date."""
         waiting = [] if self._context.run.rerun.is_pass else list(self._open.values())
         positions = pl.Series([position for _, position in waiting], dtype=pl.UInt32)
         return self._rows[positions].with_columns(

@@ -73,7 +73,7 @@ class UnderForeignExecutor:
             "run_id": _after(done[-1].request.run_id) if done else request.run_id,
             "resumes": earlier[-1].request.run_id if earlier else request.resumes,
         }
-        request = request.model_copy(update=own | {"steps": ready, "in_one_step": True, "goes_on": ready != left})
+        request = request.model_copy(update=own | {"steps": ready, "in_one_step": True, "is_continued": ready != left})
         run = PipelineRun(pipeline, request, services)
         with locked_for(run) as abandoned:
             fail_in_dagster(abandoned, self.instance)

@@ -1,4 +1,4 @@
-"""The beginning of a run: what it goes on from, its row in the operations database, and the checks before its steps."""
+"""The beginning of a run: what it builds on, its row in the operations database, and the checks before its steps."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -32,9 +32,9 @@ def begin(run: PipelineRun) -> Iterable[EarlierRun]:
     earlier: EarlierRun | None = None
     passes: Iterable[EarlierRun] = ()
     try:
-        earlier, passes = _what_to_go_on_from(run)
+        earlier, passes = _earlier_runs(run)
         if earlier:
-            _go_on_from(run, earlier)
+            _build_on(run, earlier)
     except NoevaError as error:
         run.error = str(error)
     _enter(run)
@@ -43,15 +43,17 @@ def begin(run: PipelineRun) -> Iterable[EarlierRun]:
     return passes
 
 
-def begin_pass(own: PipelineRun, whole: PipelineRun, earlier: EarlierRun) -> None:
+def begin_pass(one_pass: PipelineRun, whole: PipelineRun, earlier: EarlierRun) -> None:
     """The run that it belongs to has made all the checks, and runs the hooks."""
-    own.inputs = whole.inputs.model_copy(update={"passes": list(whole.inputs.passes), "reuses": _to_reuse(own)})
-    own.inputs.leaves_later = whole.inputs.leaves_later or whole.request.replays is None
-    own.corrections = whole.corrections
-    _take_input_of(own, earlier)
-    _enter(own)
-    with _aborting_on_error(own):
-        _preflight(own, own.bind())
+    one_pass.inputs = whole.inputs.model_copy(
+        update={"passes": list(whole.inputs.passes), "reuses": _to_reuse(one_pass)}
+    )
+    one_pass.inputs.leaves_later = whole.inputs.leaves_later or whole.request.replays is None
+    one_pass.corrections = whole.corrections
+    _take_input_of(one_pass, earlier)
+    _enter(one_pass)
+    with _aborting_on_error(one_pass):
+        _preflight(one_pass, one_pass.bind())
 
 
 def _enter(run: PipelineRun) -> None:
@@ -85,14 +87,14 @@ def _aborting_on_error(run: PipelineRun) -> Iterator[None]:
 
 
 def _to_reuse(run: PipelineRun) -> str | None:
-    """Not after a failure, whose cause may lie in what was stored."""
+    """Names the last run, unless it failed: the cause may lie in what it stored."""
     runs = [] if run.request.no_cache else run.home.operations.executions(2, pipeline=run.pipeline.name)
     last = next((row for row in runs if row["status"] != "running"), None)
     return last["id"] if last and last["status"] != "failure" else None
 
 
-def _what_to_go_on_from(run: PipelineRun) -> tuple[EarlierRun | None, Iterable[EarlierRun]]:
-    """The run whose records or input it takes, and the runs to take before that."""
+def _earlier_runs(run: PipelineRun) -> tuple[EarlierRun | None, Iterable[EarlierRun]]:
+    """Finds the run whose records or input it takes, and the runs to take before that."""
     pipeline, request = run.pipeline, run.request
     earlier = EarlierRun.of(pipeline, request)
     if earlier:
@@ -125,26 +127,30 @@ def _unfinished(run: PipelineRun) -> list[EarlierRun]:
     return newest_of_each_arrival(pipeline, run_ids)
 
 
-def _go_on_from(run: PipelineRun, earlier: EarlierRun) -> None:
+def _build_on(run: PipelineRun, earlier: EarlierRun) -> None:
     inputs, request = run.inputs, run.request
     if request.replays is not None:
         _refuse_other_params(run, earlier)
         inputs.leaves_later = earlier.inputs.leaves_later if request.resumes else not request.replays
         _take_input_of(run, earlier)
         return
-    inputs.records_from, inputs.run_date = earlier.folder.run_id, earlier.inputs.run_date
+    inputs.records_from = earlier.folder.run_id
+    inputs.run_date = earlier.inputs.run_date
     others = (step for step in run.pipeline.steps if step.name not in run.steps)
     if any(step.gives.is_records and earlier.folder.is_ok(step.name) for step in others):
-        inputs.arrival, inputs.named_by = earlier.inputs.arrival, earlier.inputs.named_by
+        inputs.arrival = earlier.inputs.arrival
+        inputs.named_by = earlier.inputs.named_by
 
 
 def _take_input_of(run: PipelineRun, earlier: EarlierRun) -> None:
     inputs = run.inputs
-    inputs.records_from, inputs.run_date = earlier.folder.run_id, earlier.inputs.run_date
-    inputs.arrival, inputs.named_by = earlier.inputs.arrival, earlier.inputs.named_by
+    inputs.records_from = earlier.folder.run_id
+    inputs.run_date = earlier.inputs.run_date
+    inputs.arrival = earlier.inputs.arrival
+    inputs.named_by = earlier.inputs.named_by
     inputs.kept_input = [name for name in run.steps if not run.pipeline.graph.is_only_consulted(name)]
-    own = {"params": earlier.params_for(run.pipeline), "caller": earlier.request.caller}
-    run.request = run.request.model_copy(update=own)
+    as_then = {"params": earlier.params_for(run.pipeline), "caller": earlier.request.caller}
+    run.request = run.request.model_copy(update=as_then)
 
 
 def _refuse_other_params(run: PipelineRun, earlier: EarlierRun) -> None:
@@ -181,8 +187,10 @@ def _preflight(run: PipelineRun, context: RunContext) -> None:
 def _take_over(run: PipelineRun, earlier: EarlierRun, context: RunContext) -> RunContext:
     if run.request.replays is None and not run.request.is_draft:
         earlier.require_usable(run.pipeline, run.request)
-    if not run.request.is_draft and (stale := earlier.stale(run.bound, run.request, context)):
-        run.catching_up, run.inputs.kept_input = stale, [*stale, *run.inputs.kept_input]
+    stale = [] if run.request.is_draft else earlier.stale(run.bound, run.request, context)
+    if stale:
+        run.catching_up = stale
+        run.inputs.kept_input = [*stale, *run.inputs.kept_input]
         run.request = run.request.model_copy(update={"steps": [*stale, *run.request.steps]})
         run.save_inputs()
         context = run.bind()

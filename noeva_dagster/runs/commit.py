@@ -1,6 +1,6 @@
 """What a run that did not fail leaves for later runs: the files taken, each step's state, and closed dead letters."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import polars as pl
@@ -10,34 +10,31 @@ from noeva_dagster.engine.protocols import Delivery, FileSource, Remembering, St
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.model.branches import branch_column, on_one_way
 from noeva_dagster.model.records import BRANCH, CORRECTED_STREAM, DEAD_STREAM, KEY, ORIGIN, file_origin
-from noeva_dagster.runs.dues import is_remembered
 from noeva_dagster.runs.positions import StepPositions
 from noeva_dagster.runs.request import RunRequest
+from noeva_dagster.runs.withdrawals import note_withdrawn_files
 from noeva_dagster.state.closing import SourceFile, TakenFiles, close_dead_letters
 from noeva_dagster.state.corrections import FIXED
-from noeva_dagster.state.due import Dues
-from noeva_dagster.state.file_versions import FileVersions, Standing
-from noeva_dagster.state.manifest import all_outputs
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.step_keys import note_state
 from noeva_dagster.state.tables import dead_letter_batches, executions
 
 
 class Commit:
-    """That of one arrival."""
+    """The commit of one arrival."""
 
     def __init__(self, bound: Pipeline, request: RunRequest, context: RunContext, positions: StepPositions) -> None:
         self._positions = positions
         self._context = context
         self._graph = bound.graph
-        enabled = [step.name for step in bound.enabled_steps() if step.gives.is_records]
-        # A pass leaves these to its run.
-        self._postponed = {name for name in enabled if request.part_of and self._graph.shows_state(name)}
-        self._enabled = {*enabled} - self._postponed
-        self._ok = [name for name in self._graph.steps if name in self._enabled and context.folder.is_ok(name)]
-        self.is_whole = all(name in request.steps or context.folder.report(name) for name in self._enabled)
-        self._delivered = [name for name in self._ok if self._went_all_the_way(name)]
         self.arrival = context.arrival
+        record_steps = {step.name for step in bound.enabled_steps() if step.gives.is_records}
+        # A pass leaves to its run the steps that work on what is remembered.
+        self._postponed = set(filter(self._graph.shows_state, record_steps)) if request.part_of else set()
+        self._enabled = record_steps - self._postponed
+        self._ok = [name for name in self._graph.steps if name in self._enabled and context.folder.is_ok(name)]
+        self._delivered = list(filter(self._went_all_the_way, self._ok))
+        self.is_whole = all(name in request.steps or context.folder.report(name) for name in self._enabled)
 
     def _went_all_the_way(self, name: str) -> bool:
         reached = [name, *self._graph.downstream(name)]
@@ -46,25 +43,26 @@ class Commit:
         return is_delivered and all(other in self._ok for other in reached if other in self._enabled)
 
     def stage_shares(self) -> None:
-        """So that the passes after this one can add to them, before anything is committed."""
+        """Lets later passes add to the shares of this one, before anything is committed."""
         for name in self._ok:
             step = self._graph.steps[name]
             if isinstance(step, Remembering) and step.keeps_share(name in self._delivered):
                 self._context.shares_of(name).stage(self._context.folder, name)
 
     def write(self, operations: Operations, passes: Sequence["Commit"]) -> None:
-        """With the passes that came before it. Of an arrival that was taken twice, the last time counts."""
+        """Commits it with the passes that came before it. Of an arrival that was taken twice, the last time counts."""
         every = [*passes, self]
         last = {each.arrival: each for each in every}
         commits = [each for each in every if last[each.arrival] is each]
         taken = [each._taken_files() for each in commits if self._completes(each)]
         for each in commits:
             each._write_state(operations)
-        standings = self._note_withdrawn_files(operations)
+        standings = note_withdrawn_files(self._context, self._graph, operations)
         for files in taken:
             close_dead_letters(operations, self._context.pipeline, files, standings)
 
     def _completes(self, other: "Commit") -> bool:
+        """Says whether this run has done well all that a pass left to it."""
         return other._postponed <= {*self._ok}
 
     def _write_state(self, operations: Operations) -> None:
@@ -78,41 +76,16 @@ class Commit:
         keeping_state = [context.key_of(name) for name in self._ok if keeps_state(steps[name])]
         note_state(operations, context.pipeline, keeping_state)
 
-    def _note_withdrawn_files(self, operations: Operations) -> Mapping[str, Standing]:
-        """A file that no longer counts is out once no destination has it. Returns the standing of every file."""
-        context = self._context
-        versions = FileVersions(operations, context.pipeline, context.decisions.corrections())
-        standings = versions.standings()
-        withdrawn = [each for each in versions if standings[each.origin].is_withdrawn and each.has_arrived]
-        pending = [each for each in withdrawn if not each.is_out]
-        if pending:
-            sources = (name for name, step in self._graph.steps.items() if isinstance(step, FileSource))
-            remembered = {context.key_of(name) for name in sources if is_remembered(name, self._graph)}
-            outputs = list(all_outputs(context.home, context.pipeline))
-            named = {origin for output in outputs for origin in output.sources or ()}
-            of_format_2 = {output.arrival for output in outputs if output.sources is None}
-            for version in pending:
-                is_held = version.origin in named or version.arrival in of_format_2 or version.step in remembered
-                version.is_out = not is_held
-        if context.rerun.is_replay and context.options.force:  # someone accepts what no replay can mend any more
-            dues = Dues(context.home, context.pipeline, ())
-            for version in versions:
-                is_withdrawn = standings[version.origin].is_withdrawn
-                if version.is_out != is_withdrawn and dues.run_with_input(version.arrival) is None:
-                    version.is_out = is_withdrawn
-        versions.save()
-        return standings
-
     def _taken_files(self) -> TakenFiles:
         context, graph, positions = self._context, self._graph, self._positions
         files: dict[str, SourceFile] = {}
         variants = {}
         for name in self._delivered:
             step = graph.steps[name]
-            own = step.source_files(context) if isinstance(step, StartsRecords) else {}
-            if own:
+            started = step.source_files(context) if isinstance(step, StartsRecords) else {}
+            if started:
                 parsers = (other for other in graph.downstream(name) if graph.steps[other].makes_rows)
-                files.update(own)
+                files.update(started)
                 variants[context.key_of(name)] = {*map(positions.variant, parsers)} or {""}
         left_out = self._with_former_names(graph.steps.keys() - {*self._ok})
         sources = self._with_former_names([name for name in graph.steps if isinstance(graph.steps[name], FileSource)])
@@ -123,12 +96,13 @@ class Commit:
 
     @cached_property
     def _undelivered(self) -> dict[int, str]:
-        """The open batches with a fix whose file a delivery held back, each with that file."""
+        """Finds the open batches with a fix whose file a delivery held back, each with that file."""
         context = self._context
         fixes = [each for each in context.decisions.corrections() if each.state == FIXED]
         if not fixes:
             return {}
-        deliveries = [step for name in self._ok if isinstance(step := self._graph.steps[name], Delivery)]
+        steps = [self._graph.steps[name] for name in self._ok]
+        deliveries = [step for step in steps if isinstance(step, Delivery)]
         last_fix = {file_origin(each.origin): each.last for each in fixes}
         found = {}
         for batch in context.home.operations.find(dead_letter_batches, pipeline=context.pipeline, state="open"):
@@ -140,7 +114,7 @@ class Commit:
         return found
 
     def fixes_delivered(self, passes: Sequence["Commit"]) -> set[int]:
-        """The numbers of those whose records went all the way, here or in the passes."""
+        """Gives the numbers of the fixes whose records went all the way, here or in the passes."""
         return {number for each in (*passes, self) if self._completes(each) for number in each._fixes()}
 
     def _fixes(self) -> set[int]:
@@ -160,7 +134,7 @@ class Commit:
 
 
 def _not_refused(corrected: pl.LazyFrame, letters: Sequence[pl.LazyFrame]) -> pl.LazyFrame:
-    """The corrected records that are no dead letter. One on another branch of the same row does not count."""
+    """Keeps the corrected records that are no dead letter. One on another branch of the same row does not count."""
     place = [ORIGIN, KEY, "row"]
     refused = pl.concat(each.select(*place, refused_on=branch_column(each.collect_schema())) for each in letters)
     numbered = corrected.with_columns(branch_column(corrected.collect_schema())).with_row_index()

@@ -10,21 +10,29 @@ from noeva_dagster.state.corrections import UNTYPED, Correction, corrections_of
 
 
 def corrections_for(pipeline: Pipeline, seen: int) -> list[Correction]:
-    found = corrections_of(pipeline.home.operations, pipeline.name, seen) if seen else []
-    takers = _typing_parsers(pipeline.graph)
-    return [_taken_over(each, takers[each.step]) if each.step in takers else each for each in found]
+    """Gives the corrections up to entry `seen` of the log."""
+    if not seen:
+        return []
+    parsers = _typing_parsers(pipeline.graph)
+    corrections = corrections_of(pipeline.home.operations, pipeline.name, seen)
+    return [_taken_over(correction, parsers.get(correction.step)) for correction in corrections]
 
 
 def _typing_parsers(graph: Graph) -> dict[str, Parser]:
-    """By step: the parser that it is, or that it follows directly."""
-    parsers = [step for step in graph.steps.values() if isinstance(step, Parser) and step.types_rows]
-    return {
-        name: each for each in parsers for name in graph.steps if name == each.name or graph.inputs(name) == [each.name]
-    }
+    """Maps each parser that types its rows, and each step that directly follows one, to that parser."""
+    parsers: dict[str, Parser] = {}
+    for parser in graph.steps.values():
+        if isinstance(parser, Parser) and parser.types_rows:
+            followers = [name for name in graph.steps if graph.inputs(name) == [parser.name]]
+            parsers |= dict.fromkeys([parser.name, *followers], parser)
+    return parsers
 
 
-def _taken_over(correction: Correction, parser: Parser) -> Correction:
-    """One from before the parser had layouts is about text that the parser now types itself."""
-    if (said := correction.said) is None or said.part in (UNTYPED, parser.part):
+def _taken_over(correction: Correction, parser: Parser | None) -> Correction:
+    """A correction from before the parser had layouts is about text that the parser now types itself."""
+    if parser is None:
         return correction
-    return replace(correction, step=parser.name, content=json.dumps(said._replace(part=UNTYPED)))
+    content = correction.said
+    if content is None or content.part in (UNTYPED, parser.part):
+        return correction
+    return replace(correction, step=parser.name, content=json.dumps(content._replace(part=UNTYPED)))

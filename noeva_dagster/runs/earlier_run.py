@@ -1,6 +1,6 @@
 """A replay, a resume, a re-execution and a run of some steps alone all use an earlier run's records."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.definition.plan import fingerprint, plan_of
 from noeva_dagster.engine.protocols import Stateful
 from noeva_dagster.engine.run_context import RunContext
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import Kind, step_of
 from noeva_dagster.runs.request import RunInputs, RunRequest
@@ -58,17 +59,25 @@ class EarlierRun:
 
     @classmethod
     def of(cls, pipeline: Pipeline, request: RunRequest) -> "EarlierRun | None":
-        """For a resume, or for some of the steps alone."""
+        """Finds the run whose records a resume needs, or a run of only some steps."""
         if request.resumes and len(request.steps) < len(pipeline.steps):
             return cls.named(pipeline, request.resumes)
-        needed = _needed(pipeline, request.steps) if request.replays is None and not request.is_dry else []
-        return cls.last(pipeline, f"no earlier run holds the records of `{needed[0]}`; {_ADVICE}") if needed else None
+        if request.replays is not None or request.is_dry:
+            return None
+        needed = _needed(pipeline, request.steps)
+        if not needed:
+            return None
+        return cls.last(pipeline, f"no earlier run holds the records of `{needed[0]}`; {_ADVICE}")
 
     @classmethod
     def last(cls, pipeline: Pipeline, otherwise: str) -> "EarlierRun":
+        """Finds the last run in which a step started. `otherwise` is the error where there is none."""
         home = pipeline.home
-        for folder in home.run_folders(pipeline.name) if home.exists() else ():
-            if any(folder.report(folder.name_of(key)) for key in pipeline.step_keys(home).by_name.values()):
+        if not home.exists():
+            raise NoevaError(otherwise)
+        for folder in home.run_folders(pipeline.name):
+            keys = pipeline.step_keys(home).by_name.values()
+            if any(folder.report(folder.name_of(key)) for key in keys):
                 return cls.named(pipeline, folder.run_id)
         raise NoevaError(otherwise)
 
@@ -77,11 +86,11 @@ class EarlierRun:
         return RunRequest(**self.stored["request"])
 
     def params_for(self, pipeline: Pipeline) -> dict[str, Param]:
-        """Those that it was given, as far as today's definition still has them."""
+        """Gives the params that it had, as far as today's definition still has them."""
         return {name: value for name, value in self.request.params.items() if name in pipeline.params}
 
     def unfinished(self, pipeline: Pipeline) -> list[str]:
-        """What a resume runs: each step that did not end well, and those that its records reach."""
+        """Lists what a resume runs: each step that did not end well, and those that its records reach."""
         enabled = [step.name for step in pipeline.bind(self.request.params).enabled_steps()]
         failed = {name for name in enabled if not self.folder.is_ok(name)}
         return [name for name in enabled if failed & {name, *pipeline.graph.uses(name)}]
@@ -94,7 +103,7 @@ class EarlierRun:
                 )
 
     def require_usable(self, pipeline: Pipeline, request: RunRequest) -> None:
-        """For a run that is no replay."""
+        """Raises unless a run that is no replay can build on its records."""
         graph, selected = pipeline.graph, set(request.steps)
         self.require_same(pipeline, request)
         for name in _needed(pipeline, selected):
@@ -106,49 +115,57 @@ class EarlierRun:
                 raise NoevaError(f"the last run, {self.folder.run_id}, holds no records of `{name}`; {_ADVICE}")
 
     def stale(self, bound: Pipeline, request: RunRequest, run: RunContext) -> list[str]:
-        """The steps that must run again though they were not chosen, since corrections or later runs have changed what
-        they would give. A resume takes all its steps along, and chosen steps only those whose records they use."""
-        wanted = {earlier for name in request.steps for earlier in bound.graph.uses(name)}
-        reused = self._reusable(bound, request.steps)
-        steps = [
-            step
-            for step in bound.enabled_steps()
-            if step.gives.is_records and step.name in reused and self.folder.is_ok(step.name)
-            if request.resumes or step.name in wanted
-        ]
+        """Lists the steps that must run again though they were not chosen.
+
+        Corrections or later runs may have changed what they would give. A resume takes all its steps along, and chosen
+        steps only those whose records they use.
+        """
+        names = {name for name in self._reusable(bound, request.steps) if self.folder.is_ok(name)}
+        if not request.resumes:
+            names &= {earlier for name in request.steps for earlier in bound.graph.uses(name)}
+        steps = [step for step in bound.enabled_steps() if step.gives.is_records and step.name in names]
+        had_passes = bool(request.resumes and self.inputs.passes)
+        if had_passes or self._is_any_outdated(steps, run):
+            return [step.name for step in steps]
+        return []
+
+    def _is_any_outdated(self, steps: Sequence[Step], run: RunContext) -> bool:
         seen = self._corrections_seen(run)
-        is_stale = bool(request.resumes and self.inputs.passes) or any(
-            seen(step.name) < run.decisions.last_entry or (isinstance(step, Stateful) and step.is_outdated(run))
-            for step in steps
-        )
-        return [step.name for step in steps] if is_stale else []
+        if any(seen(step.name) < run.decisions.last_entry for step in steps):
+            return True
+        return any(isinstance(step, Stateful) and step.is_outdated(run) for step in steps)
 
     def reuse_steps(self, pipeline: Pipeline, selected: Collection[str], run: RunContext) -> list[str]:
         """Puts the steps that do not run again into the new run's folder, and names them."""
-        graph, folder, seen = pipeline.graph, run.folder, self._corrections_seen(run)
-        for name in (reused := self._reusable(pipeline, selected)):
+        graph, folder = pipeline.graph, run.folder
+        seen = self._corrections_seen(run)
+        reused = self._reusable(pipeline, selected)
+        for name in reused:
             folder.link_step(name, self.folder)
             DeadLetters(run.home, pipeline.name).register(folder.run_id, name, run.arrival, seen(name))
-        for stream in {stream for name in selected for stream in graph.inputs(name) if step_of(stream) in reused}:
-            files = folder.records(stream) if folder.has_records(stream) and graph.kind(stream) is Kind.FILES else None
-            for file in files.iter_rows(named=True) if files is not None else ():
-                run.home.blobs.check(file)
+        needed = {stream for name in selected for stream in graph.inputs(name) if step_of(stream) in reused}
+        for stream in needed:
+            if graph.kind(stream) is Kind.FILES and folder.has_records(stream):
+                for file in folder.records(stream).iter_rows(named=True):
+                    run.home.blobs.check(file)
         return reused
 
     def _reusable(self, pipeline: Pipeline, selected: Collection[str]) -> list[str]:
+        """Lists the steps that ended in this run, and that no selected step gives records to."""
         graph = pipeline.graph
-        unreached = (name for name in graph.steps if {name, *graph.uses(name)}.isdisjoint(selected))
-        return [name for name in unreached if (report := self.folder.report(name)) and report.status != "running"]
+        unreached = [name for name in graph.steps if {name, *graph.uses(name)}.isdisjoint(selected)]
+        reports = {name: self.folder.report(name) for name in unreached}
+        return [name for name, report in reports.items() if report and report.status != "running"]
 
     def _corrections_seen(self, run: RunContext) -> Callable[[str], int]:
-        """By step, since it may have borrowed some in its turn."""
+        """Says which entry of the log each step saw last. A step that this run reused may have seen fewer."""
         batches = run.home.operations.find(dead_letter_batches, pipeline=run.pipeline, run_id=self.folder.run_id)
         by_step: dict[str, int] = {batch["step"]: batch["corrections_seen"] for batch in batches}
         return lambda step: by_step.get(step, self.inputs.corrections_seen)
 
 
 def _needed(pipeline: Pipeline, selected: Collection[str]) -> list[str]:
-    """The steps outside the selection whose records or captured outputs it uses."""
+    """Lists the steps outside the selection whose records or captured outputs it uses."""
     graph = pipeline.graph
     records = {earlier for name in selected for earlier in graph.uses(name)}
     outputs = {

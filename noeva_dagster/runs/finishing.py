@@ -7,11 +7,12 @@ from noeva_dagster.engine.protocols import Addressed, Delivery
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.runs.commit import Commit
 from noeva_dagster.runs.request import RunRequest
-from noeva_dagster.runs.run import LOCK_LOST, PipelineRun, Services
+from noeva_dagster.runs.run import PipelineRun, Services
+from noeva_dagster.runs.summarizing import run_error, status_of, summary_with_passes
 from noeva_dagster.runs.waiting import what_waits_after
 from noeva_dagster.state.file_versions import mark_stranded
 from noeva_dagster.state.operations import Link
-from noeva_dagster.state.summary import EXIT_CODES, RunStatus, StepReport, Summary, worst
+from noeva_dagster.state.summary import EXIT_CODES, RunStatus, StepReport, Summary
 
 _DIED = "the step's worker died"
 
@@ -19,22 +20,23 @@ _DIED = "the step's worker died"
 def finish(run: PipelineRun, error: str | None = None) -> Summary:
     """`error` is what ended the run from outside its steps."""
     reports, status, error = _end_steps(run, error)
-    summary = run.summary = _summary(run, status, reports, error)
+    summary = run.summary = summary_with_passes(run, status, reports, error)
     try:
         _record(run, summary, reports, _commit_of(run, status))  # before the hooks, so that they can read it
     except (NoevaError, OSError) as unsaved:
         if status == "failure":
             raise
         run.late_error = f"the run could not be recorded, so the next one takes its input again: {describe(unsaved)}"
-        summary = run.summary = _summary(run, "failure", reports, run.late_error)
+        summary = run.summary = summary_with_passes(run, "failure", reports, run.late_error)
         with suppress(NoevaError):  # the next run then closes it
             _record(run, summary, reports, None)
     if run.commit:
         run.after_commit()
         _add_what_waits(run, summary)
-    if run.context and (summary.status == "failure" or not run.request.goes_on):
+    if run.context and (summary.status == "failure" or not run.request.is_continued):
         run.hooks(run.with_services(run.context, run.services)).after_steps()
-    if warnings := [warning for warning in run.folder.warnings() if warning != error]:
+    warnings = [warning for warning in run.folder.warnings() if warning != error]
+    if warnings:
         summary.warnings = [*(summary.warnings or ()), *warnings]
         with suppress(NoevaError) if run.late_error else nullcontext():
             run.home.operations.amend(summary)
@@ -57,35 +59,13 @@ def _end_steps(run: PipelineRun, error: str | None) -> tuple[list[StepReport], R
         run.context.streams.close()
         run.context.tasks.shared.close()
     reports = _final_reports(run)
-    error = run.error or error or (LOCK_LOST if run.has_lost_lock() else _unexplained_skip(run, reports))
-    return reports, "failure" if error else _status(run, reports), error
-
-
-def _summary(run: PipelineRun, status: RunStatus, reports: list[StepReport], error: str | None) -> Summary:
-    """A run answers for its passes too."""
-    passes = [each.summary for each in run.reported_passes if each.summary]
-    failed = next((each for each in passes if each.status == "failure"), None)
-    if failed and not run.error:
-        run.late_error = f"the replay of run {(failed.records_from or '')[:8]} failed: {failed.first_error}"
-        error = error or run.late_error
-    status = worst([status, *(each.status for each in passes)])
-    summary = run.summarized("failure" if status == "partial" and run.request.strict else status, reports, error)
-    summary.dead_letters += sum(each.dead_letters for each in passes)
-    is_replay = run.request.replays is not None and not run.request.part_of and summary.records_from
-    taken_again = [*passes, summary] if is_replay else passes
-    summary.replayed = [each.records_from for each in taken_again if each.records_from] or None
-    summary.fixes_delivered = 0 if is_replay else None
-    deliveries = ((each, step.delivery()) for each in passes for step in each.steps)
-    summary.notes = [f"For run {(each.records_from or '')[:8]}: {text}" for each, text in deliveries if text][
-        :20
-    ] or None
-    warnings = ((each, text) for each in passes for step in each.steps for text in step.warnings or ())
-    summary.warnings = [f"run {(each.records_from or '')[:8]}: {text}" for each, text in warnings][:20] or None
-    return summary
+    error = run_error(run, reports, error)
+    status = "failure" if error else status_of(run, reports)
+    return reports, status, error
 
 
 def _commit_of(run: PipelineRun, status: RunStatus) -> Commit | None:
-    """None also for a run of some of the steps alone."""
+    """Gives None for a run that failed, and for one of only some steps."""
     if status == "failure" or run.context is None:
         return None
     commit = Commit(run.bound, run.request, run.context, run.positions)
@@ -110,7 +90,7 @@ def _has_delivered(run: PipelineRun, reports: list[StepReport]) -> bool:
 
 
 def _files_are_at_fault(run: PipelineRun, reports: list[StepReport]) -> bool:
-    """Then a mended file may take the place of one of them. Otherwise none may be lost for the failure."""
+    """If they are, a mended file may take the place of one of them. Otherwise none may be lost for the failure."""
     failed = [report for report in reports if report.status == "error"]
     if not failed:
         return run.summary is not None and run.summary.status != "failure"
@@ -147,7 +127,8 @@ def close_abandoned_runs(pipeline: Pipeline, services: Services) -> list[str]:
 
 def _final_reports(run: PipelineRun) -> list[StepReport]:
     reports = run.reports()
-    if died := [report for report in reports if report.status == "running"]:
+    died = [report for report in reports if report.status == "running"]
+    if died:
         run.folder.abort(f"{died[0].name} failed")
         _clean_up(run)
     for report in died:
@@ -163,29 +144,13 @@ def _clean_up(run: PipelineRun) -> None:
             step.clean_up(run.context)
 
 
-def _unexplained_skip(run: PipelineRun, reports: list[StepReport]) -> str | None:
-    """Dagster may drop a step for reasons of its own, and such a run must not pass for a success."""
-    first = {report.status: report.name for report in reversed(reports)}
-    if "skipped" not in first or "error" in first:
-        return None
-    reason = run.folder.aborted()
-    return f"`{first['skipped']}` never started" + (f": {reason}" if reason else "; Dagster's log of this run says why")
-
-
-def _status(run: PipelineRun, reports: list[StepReport]) -> RunStatus:
-    if run.folder.aborted():
-        return "failure"
-    sources = {earlier for name in run.steps for earlier in run.pipeline.graph.lineage(name)}
-    borrowed = (report for name in sources - run.steps.keys() | {*run.reused} if (report := run.folder.report(name)))
-    return "success" if all(report.is_clean for report in (*reports, *borrowed)) else "partial"
-
-
 def _links(run: PipelineRun, reports: list[StepReport]) -> list[Link]:
     if run.context is None or run.pipeline.is_sealed:
         return []
-    return [
-        Link(report.name, role, address, report.status)
-        for report in reports
-        if report.status != "skipped" and isinstance(step := run.steps[report.name], Addressed)
-        for role, address in step.places(run.context.paths.working).items()
-    ]
+    links = []
+    for report in reports:
+        step = run.steps[report.name]
+        if report.status != "skipped" and isinstance(step, Addressed):
+            places = step.places(run.context.paths.working)
+            links += [Link(report.name, role, address, report.status) for role, address in places.items()]
+    return links

@@ -36,61 +36,85 @@ class HookRunner:
     so_far: Summary
 
     def before_steps(self) -> str | None:
-        """Why the run cannot start, if so."""
+        """Runs the `init` handlers. Returns the reason if the run cannot start."""
         for handler in self.pipeline.all_handlers.init:
-            if (failure := self._run(handler, Occasion("running"))) and not handler.continue_on_error:
+            failure = self._run(handler, Occasion("running"))
+            if failure and not handler.continue_on_error:
                 return failure
         return None
 
     def after_failure_of(self, step: StepReport) -> None:
-        if (hook := self._hooks.on_step_error) and self.context.folder.claim(f"on_step_error.{step.name}"):
+        hook = self._hooks.on_step_error
+        if hook and self.context.folder.claim(f"on_step_error.{step.name}"):
             self.alert(f"step-{step.name}", step.error or "", [hook], Occasion("failure", step))
 
     def after_steps(self) -> None:
-        summary, hooks, handlers = self.so_far, self._hooks, self.pipeline.all_handlers
+        summary, pipeline = self.so_far, self.pipeline
         failed = [step for step in summary.steps if step.status == "error"]
         for step in failed:  # those that were cancelled, or whose worker died
             self.after_failure_of(step)
-        if not any([self.pipeline.hooks, self.pipeline.handlers, self.pipeline.handler_on]):
+        has_any = pipeline.hooks or pipeline.handlers or pipeline.handler_on
+        if not has_any or not self.context.folder.claim("ending"):
             return
-        if not self.context.folder.claim("ending"):
-            return
-        occasion, on_failure = Occasion(summary.status, failed[-1] if failed else None), self.pipeline.on_failure
+        occasion = Occasion(summary.status, failed[-1] if failed else None)
         if summary.status == "failure":
-            self.alert("run", summary.first_error or "", on_failure, occasion)
+            self.alert("run", summary.first_error or "", pipeline.on_failure, occasion)
         else:
-            self.recover("run", on_failure, f"Run {(summary.run_id or '')[:8]} did not fail.")
-            for task in filter(None, [getattr(hooks, f"on_{summary.status}"), *handlers.success]):
-                self._run(task, occasion)
-        for step in (step for step in summary.steps if step.status == "ok" and hooks.on_step_error):
-            self.recover(f"step-{step.name}", [*filter(None, [hooks.on_step_error])], f"`{step.name}` ended well.")
-        for task in handlers.exit:
+            self._after_good_run(occasion)
+        self._tell_of_recovered_steps()
+        for task in pipeline.all_handlers.exit:
             self._run(task, occasion)
+
+    def _after_good_run(self, occasion: Occasion) -> None:
+        run_id = self.so_far.run_id or ""
+        self.recover("run", self.pipeline.on_failure, f"Run {run_id[:8]} did not fail.")
+        hook = getattr(self._hooks, f"on_{self.so_far.status}")
+        if hook:
+            self._run(hook, occasion)
+        for task in self.pipeline.all_handlers.success:
+            self._run(task, occasion)
+
+    def _tell_of_recovered_steps(self) -> None:
+        hook = self._hooks.on_step_error
+        if hook is None:
+            return
+        for step in self.so_far.steps:
+            if step.status == "ok":
+                self.recover(f"step-{step.name}", [hook], f"`{step.name}` ended well.")
 
     def alert(self, subject: str, cause: str, tasks: Sequence[Task], occasion: Occasion) -> None:
         """A service sends one message for one cause. Other tasks may be cleaning up, and run every time."""
         alert = Alert(self.context.home, self.pipeline.name, subject)
         is_repeat = self.pipeline.is_service and alert.was_sent(cause)
-        due = [task for task in tasks if not (is_repeat and isinstance(task, Notify))]
-        failures = [(task, self._run(task, occasion)) for task in due]
-        if self.pipeline.is_service and not any(failure and isinstance(task, Notify) for task, failure in failures):
+        has_failed_to_tell = False
+        for task in tasks:
+            is_message = isinstance(task, Notify)
+            if is_message and is_repeat:
+                continue
+            failure = self._run(task, occasion)
+            has_failed_to_tell |= is_message and failure is not None
+        if self.pipeline.is_service and not has_failed_to_tell:
             alert.open(cause)
 
     def recover(self, subject: str, tasks: Sequence[Task], news: str) -> None:
         """Tells those who were alerted, in our words since theirs are about a failure."""
-        if (alert := Alert(self.context.home, self.pipeline.name, subject)).is_open:
-            said = message.about(self.pipeline, "success", f"{self.pipeline.name} has recovered. {news}")
-            occasion = Occasion("success", message=said._replace(title=f"{self.pipeline.name}: recovered"))
-            own = (task.in_default_words() for task in tasks if isinstance(task, Notify))
-            if not any([self._run(task, occasion) for task in own]):  # noqa: C419  (each must run)
-                alert.close()
+        alert = Alert(self.context.home, self.pipeline.name, subject)
+        if not alert.is_open:
+            return
+        said = message.about(self.pipeline, "success", f"{self.pipeline.name} has recovered. {news}")
+        occasion = Occasion("success", message=said._replace(title=f"{self.pipeline.name}: recovered"))
+        failures = [self._run(task.in_default_words(), occasion) for task in tasks if isinstance(task, Notify)]
+        if not any(failures):
+            alert.close()
 
     @property
     def _hooks(self) -> Hooks:
         return self.pipeline.hooks or Hooks()
 
     def _run(self, task: Task, occasion: Occasion) -> str | None:
-        said, run = occasion.message or message.of_run(self.pipeline, self.so_far), self.context
+        """Returns what went wrong, if anything."""
+        run = self.context
+        said = occasion.message or message.of_run(self.pipeline, self.so_far)
         never_captured = dict.fromkeys(self.pipeline.captures.values(), "")
         variables = self._variables(occasion, said)
         yielding = {name: variables.pop(name) for name in YIELDING_VARIABLES}
@@ -102,7 +126,8 @@ class HookRunner:
             run = replace(run, values=values, tasks=tasks)
             context = StepContext(run, report, StepPosition(sealed_texts=self.pipeline.sealed_texts(task)))
             try:
-                if (task := task.filled(run.values)).enabled:
+                task = task.filled(run.values)
+                if task.enabled:
                     retry, retryable = retrying(task)
                     with_retries(lambda: task.run(pl.DataFrame(), context), retry, context, retryable)
             except Exception as error:

@@ -23,11 +23,14 @@ _IS_HELD = sa.text(
 
 
 def nested_environment(home: Home, pipeline: str) -> dict[str, str]:
-    """What a `noeva run` that this run starts must know."""
+    """Gives what a `noeva run` that this run starts must know."""
     held = os.pathsep.join(filter(None, [os.environ.get(_HELD), home.lock(pipeline).lock_file]))
-    instance = {"DAGSTER_HOME": chosen} if (chosen := os.environ.get("DAGSTER_HOME")) and not home.is_apart else {}
-    vault = {IDENTITY_FILE: str(identity_path())} if {IDENTITY_FILE, "XDG_CONFIG_HOME"} & os.environ.keys() else {}
-    return {**home.variables, _HELD: held, **instance, **vault}
+    variables = {**home.variables, _HELD: held}
+    if os.environ.get("DAGSTER_HOME") and not home.is_apart:
+        variables["DAGSTER_HOME"] = os.environ["DAGSTER_HOME"]
+    if IDENTITY_FILE in os.environ or "XDG_CONFIG_HOME" in os.environ:
+        variables[IDENTITY_FILE] = str(identity_path())
+    return variables
 
 
 def is_nested() -> bool:

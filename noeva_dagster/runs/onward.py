@@ -10,42 +10,51 @@ from noeva_dagster.engine.protocols import Delivery, Parser, Remembering, Way, t
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.records import step_of
+from noeva_dagster.runs.dues import is_remembered
 
 
 def onward_of(
     source: str, written: Graph, bound: Graph, run: RunContext, position_of: Callable[[str], StepPosition]
 ) -> Onward:
     """`written` still shows the placeholders that `bound` has filled."""
-    keeping: dict[str, set[Keeping]] = {}
-    counts_copies = False
-    for path in _paths_from([bound.steps[source]], bound):
-        end = path[-1]
-        way = Way(
-            only_new=takes_only_new(path[0]),
-            placeholders={name for step in path[1:] for name in written.steps[step.name].placeholders()},
-        )
-        if isinstance(end, Delivery):
-            keeping.setdefault(end.name, set()).add(end.keeping(way))
-        if any(step.makes_rows for step in path) and not bound.is_only_consulted(source):
-            counts_copies |= not (isinstance(end, Delivery) and end.absorbs_copies(path))
+    paths = list(_paths_from([bound.steps[source]], bound))
+    keeping = _keeping_by_delivery(paths, written)
 
     def can_take_back(origin: str) -> bool:
-        steps = (bound.steps[name] for name, kinds in keeping.items() if kinds != {Keeping.LATEST})
-        deliveries = (step for step in steps if isinstance(step, Delivery))
+        keepers = [bound.steps[name] for name, kinds in keeping.items() if kinds != {Keeping.LATEST}]
+        deliveries = [step for step in keepers if isinstance(step, Delivery)]
         return all(step.can_take_back(origin, position_of(step.name), run) for step in deliveries)
 
-    parsers = (step for step in _takers(source, bound) if isinstance(step, Parser))
+    parsers = [step for step in _takers(source, bound) if isinstance(step, Parser)]
     return Onward(
-        keeping={kind for kinds in keeping.values() for kind in kinds},
-        counts_copies=counts_copies,
-        is_remembered=any(isinstance(bound.steps[name], Remembering) for name in bound.downstream(source)),
+        keeping=set().union(*keeping.values()),
+        counts_copies=any(map(_counts_copies, paths)) and not bound.is_only_consulted(source),
+        is_remembered=is_remembered(source, bound),
         readers=[partial(step.row_hashes, run=run) for step in parsers],
         can_take_back=can_take_back,
     )
 
 
+def _keeping_by_delivery(paths: Sequence[Sequence[Step]], written: Graph) -> dict[str, set[Keeping]]:
+    keeping: dict[str, set[Keeping]] = {}
+    for source, *later in paths:
+        if later and isinstance(later[-1], Delivery):
+            placeholders = {name for step in later for name in written.steps[step.name].placeholders()}
+            way = Way(takes_only_new(source), placeholders)
+            keeping.setdefault(later[-1].name, set()).add(later[-1].keeping(way))
+    return keeping
+
+
+def _counts_copies(path: Sequence[Step]) -> bool:
+    """Says whether the rows of a second identical file would count again at the end of this path."""
+    end = path[-1]
+    if not any(step.makes_rows for step in path):
+        return False
+    return not (isinstance(end, Delivery) and end.absorbs_copies(path))
+
+
 def _paths_from(path: Sequence[Step], graph: Graph) -> Iterator[Sequence[Step]]:
-    """Each way to a delivery or to a last step. A remembering step has rules of its own, and ends the search."""
+    """Yields each way to a delivery or to a last step. A remembering step has rules of its own, and ends the search."""
     takers = _takers(path[-1].name, graph)
     if isinstance(path[-1], Delivery) or not takers:
         yield path

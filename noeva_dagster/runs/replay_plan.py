@@ -22,6 +22,7 @@ class ReplayPlan:
     def __init__(self, pipeline: Pipeline, start: str | None, corrections: Sequence[Correction]) -> None:
         self._pipeline = pipeline
         self._home = pipeline.home
+        self._letters = DeadLetters(self._home, pipeline.name)
         self._keys = pipeline.step_keys(self._home).by_name
         named = [EarlierRun.to_replay(pipeline, start)] if start else []
         self.due = what_is_due(pipeline, corrections, looks_for_damage=True)
@@ -35,8 +36,11 @@ class ReplayPlan:
             self.runs.append(EarlierRun.to_replay(pipeline, newest["run_id"]))
 
     def passes(self, done: Sequence[Pass]) -> Iterator[EarlierRun]:
-        """The runs to take before the last. The caller adds each to `done` before it asks for the next, since only then
-        is it known which of them depend on others. Those come again, once all the others are up to date."""
+        """Yields the runs to take before the last.
+
+        The caller adds each to `done` before it asks for the next, since only then is it known which of them depend on
+        others. Those come again, once all the others are up to date.
+        """
         *older, last = self.runs
         yield from older
         dependent = dependent_runs(self._home, self._pipeline.name, done)
@@ -47,18 +51,23 @@ class ReplayPlan:
             yield EarlierRun.to_replay(self._pipeline, dependent[arrival])
 
     def _by_default(self) -> list[EarlierRun]:
-        """Those whose results would differ now; else the last run with open dead letters; else the last run."""
-        pipeline, plan = self._pipeline, fingerprint(plan_of(self._pipeline))
-        runs = {row["id"]: row for row in self._home.operations.runs(pipeline.name)}
-        consulting = {name for name in pipeline.graph.steps if pipeline.graph.named_inputs(name)}
-        wanted: set[str] = {due.run_id for due in self.due if due.run_id}
-        if consulting or not wanted or any(row["plan"] != plan for row in runs.values()):
-            batches = DeadLetters(self._home, pipeline.name).pending()
-            # A table that was consulted, or the definition, may have been mended.
-            wanted.update(each["run_id"] for each in batches if each["step"] in consulting)
-            wanted.update(each["run_id"] for each in batches if runs[each["run_id"]]["plan"] != plan)
-            wanted = wanted or {each["run_id"] for each in batches[-1:]}
-        return newest_of_each_arrival(pipeline, wanted) or [self._last_with_input()]
+        """Picks the runs whose results would differ now; else the last with open dead letters; else the last run."""
+        run_ids = {due.run_id for due in self.due if due.run_id}
+        run_ids |= self._perhaps_mended()
+        if not run_ids:
+            run_ids = {batch["run_id"] for batch in self._letters.pending()[-1:]}
+        return newest_of_each_arrival(self._pipeline, run_ids) or [self._last_with_input()]
+
+    def _perhaps_mended(self) -> set[str]:
+        """Finds the runs with dead letters that a changed definition, or a consulted table, may have mended."""
+        graph = self._pipeline.graph
+        plan = fingerprint(plan_of(self._pipeline))
+        of_other_plans = {row["id"] for row in self._home.operations.runs(self._pipeline.name) if row["plan"] != plan}
+        consulting = {name for name in graph.steps if graph.named_inputs(name)}
+        if not (of_other_plans or consulting):  # spares reading every batch
+            return set()
+        batches = self._letters.pending()
+        return {each["run_id"] for each in batches if each["step"] in consulting or each["run_id"] in of_other_plans}
 
     def _last_with_input(self) -> EarlierRun:
         """A run that failed before any file was read has nothing to take again."""
@@ -74,7 +83,9 @@ class ReplayPlan:
 
 
 def newest_of_each_arrival(pipeline: Pipeline, run_ids: Collection[str]) -> list[EarlierRun]:
-    """In the order of their arrivals."""
-    runs = reversed(pipeline.home.operations.runs(pipeline.name)) if run_ids else ()
+    """Gives one of these runs for each arrival, in the order of the arrivals."""
+    if not run_ids:
+        return []
+    runs = reversed(pipeline.home.operations.runs(pipeline.name))
     newest = {row["arrival"]: row["id"] for row in runs if row["id"] in run_ids}
     return [EarlierRun.to_replay(pipeline, newest[arrival]) for arrival in sorted(newest)]

@@ -24,7 +24,7 @@ class RunRequest(BaseModel):
     force: bool = False
     no_cache: bool = False
     in_one_step: bool = False  # of Dagster's, under an executor that is not ours
-    goes_on: bool = False  # a further run will take its other steps, and run the hooks unless this one fails
+    is_continued: bool = False  # a further run will take its other steps, and run the hooks unless this one fails
     is_dry: bool = False
     is_draft: bool = False  # a dry run of unsaved changes, on the earlier records as they are
     wants_diff: bool = False

@@ -26,28 +26,34 @@ def pipelines_in(home: Home) -> list[str]:
 
 
 def expired_runs(home: Home, pipeline: str, keep_days: float, keep_runs: int) -> list[RunFolder]:
-    operations, oldest = home.operations, time.time() - keep_days * _DAY
+    oldest = time.time() - keep_days * _DAY
+    needed = _needed_runs(home, pipeline)
+    expired = []
+    for row in home.operations.runs(pipeline)[keep_runs:]:
+        is_old = row["started_at"].replace(tzinfo=UTC).timestamp() < oldest
+        if is_old and row["status"] != "running" and row["id"] not in needed:
+            expired.append(home.run_folder(pipeline, row["id"]))
+    return [folder for folder in expired if folder.path.exists()]
+
+
+def _needed_runs(home: Home, pipeline: str) -> set[str | None]:
+    """Lists the runs that a replay may have to take again."""
+    operations = home.operations
     letters = DeadLetters(home, pipeline)
     needed = {row["run_id"] for row in (*latest_shares(operations, pipeline), *letters.pending())}
     needed.update(dependent_runs(home, pipeline).values())
     dues = Dues(home, pipeline, letters.all_corrections)
     for due in dues.of_corrections():
-        if any(each.state != DISCARDED or each.first != each.last for each in due.corrections):
+        are_plain_discards = all(each.state == DISCARDED and each.first == each.last for each in due.corrections)
+        if not are_plain_discards:
             needed.add(due.run_id)
     stateful = [row["step"] for row in operations.find(step_keys, pipeline=pipeline)]
     needed.update(due.run_id for due in dues.of_files(stateful))
-    folders = (
-        home.run_folder(pipeline, row["id"])
-        for row in operations.runs(pipeline)[keep_runs:]
-        if row["status"] != "running"
-        and row["id"] not in needed
-        and row["started_at"].replace(tzinfo=UTC).timestamp() < oldest
-    )
-    return [folder for folder in folders if folder.path.exists()]
+    return needed
 
 
 def inputs_in_use(home: Home, pipeline: str) -> set[str]:
-    """The runs whose input is behind rows that a book or a table holds, or that an answer may bring back."""
+    """Lists the runs whose input is behind rows that a book or a table holds, or that an answer may bring back."""
     operations, dues = home.operations, Dues(home, pipeline, ())
     in_books = {row["run_id"] for row in lasting_shares(home, pipeline) if _has_files(home, pipeline, row["run_id"])}
     in_tables = {output.run_id for output in outputs_in_tables(home, pipeline) if output.records and output.sources}
@@ -62,7 +68,7 @@ def _has_files(home: Home, pipeline: str, run_id: str) -> bool:
 
 
 def remove_run(home: Home, pipeline: str, folder: RunFolder, keeps_input: bool) -> None:
-    """Its row in `executions` stays."""
+    """Removes the run's folder and dead letters. Its row in `executions` stays."""
     if keeps_input:
         home.input_folder(pipeline, folder.run_id).link_input(folder)
     home.operations.delete(dead_letter_batches, pipeline=pipeline, run_id=folder.run_id)
@@ -81,7 +87,10 @@ def prune_shares(home: Home, pipeline: str) -> None:
 
 
 def unused_blobs(home: Home, without: Collection[Path]) -> tuple[list[Path], float]:
-    """Also the moment from which a blob is spared: a run that is going may have kept one that it does not name yet."""
+    """Gives the blobs that nothing names, and the moment from which a blob is spared.
+
+    A run that is going may have kept one that it does not name yet.
+    """
     going = (
         row["started_at"].replace(tzinfo=UTC).timestamp() - _CLOCK_SLACK
         for row in home.operations.executions(status="running")
@@ -96,7 +105,7 @@ def unused_blobs(home: Home, without: Collection[Path]) -> tuple[list[Path], flo
 
 
 def remove_blob(path: Path, spared_from: float) -> None:
-    """Out of the way first, so that a run which keeps it again at this moment either stores it anew or is noticed."""
+    """Moves it aside first, so that a run which keeps it again just now either stores it anew or is noticed."""
     aside = path.rename(path.with_name(f".{path.name}.tmp"))
     if aside.stat().st_mtime < spared_from:
         aside.unlink()

@@ -77,7 +77,7 @@ class PipelineRun:
 
     @classmethod
     def joined(cls, pipeline: Pipeline, run_id: str, services: Services | None = None) -> Self | None:
-        """A run that another process began, or None if none did."""
+        """Gives the run that another process began, or None if none did."""
         stored = pipeline.home.run_folder(pipeline.name, run_id).inputs()
         if stored is None:
             return None
@@ -121,17 +121,21 @@ class PipelineRun:
 
     def after_commit(self) -> None:
         assert self.context
-        for step in self.bound.enabled_steps() if not self.context.is_dry else ():
+        if self.context.is_dry:
+            return
+        for step in self.bound.enabled_steps():
             if isinstance(step, Stateful):
-                report = StepReport(name=step.name, action=step.action, status="running")
-                position = StepPosition(sealed_texts=self.pipeline.sealed_texts(step))
-                context = StepContext(self.with_services(self.context, self.services), report, position)
-                try:
-                    step.after_commit(context)
-                except (NoevaError, OSError) as error:
-                    context.warn(describe(error))
-                for warning in report.warnings or ():
-                    self.folder.add_warning(f"`{step.name}`: {warning}")
+                self._after_commit_of(step, self.with_services(self.context, self.services))
+
+    def _after_commit_of(self, step: Stateful, run: RunContext) -> None:
+        report = StepReport(name=step.name, action=step.action, status="running")
+        context = StepContext(run, report, StepPosition(sealed_texts=self.pipeline.sealed_texts(step)))
+        try:
+            step.after_commit(context)
+        except (NoevaError, OSError) as error:
+            context.warn(describe(error))
+        for warning in report.warnings or ():
+            self.folder.add_warning(f"`{step.name}`: {warning}")
 
     def built_in(self) -> dict[str, str]:
         return {
@@ -220,30 +224,29 @@ class PipelineRun:
 
     def reports(self) -> list[StepReport]:
         """A step that has not started counts as skipped."""
-        found = ((step, self.folder.report(name)) for name, step in self.steps.items())
-        return [
-            with_shards(report, self.folder)
-            if report
-            else StepReport(name=step.name, action=step.action, status="skipped", warnings=self._failed_tables(step))
-            for step, report in found
-        ]
+        return [self._report_of(step) for step in self.steps.values()]
+
+    def _report_of(self, step: Step) -> StepReport:
+        report = self.folder.report(step.name)
+        if report:
+            return with_shards(report, self.folder)
+        return StepReport(name=step.name, action=step.action, status="skipped", warnings=self._failed_tables(step))
 
     def _failed_tables(self, step: Step) -> list[str] | None:
         graph = self.pipeline.graph
-        return [
-            f"its table `{table}` is missing, since `{report.name}` failed"
-            for table in graph.named_inputs(step.name)
-            for report in map(self.folder.report, [*graph.lineage(table), table])
-            if report and report.status == "error"
-        ] or None
+        warnings = []
+        for table in graph.named_inputs(step.name):
+            for report in map(self.folder.report, [*graph.lineage(table), table]):
+                if report and report.status == "error":
+                    warnings.append(f"its table `{table}` is missing, since `{report.name}` failed")
+        return warnings or None
 
     def summarized(self, status: RunStatus, reports: list[StepReport], error: str | None = None) -> Summary:
+        earlier = filter(None, map(self.folder.report, self.reused))
+        reused = [report.model_copy(update={"reused": True}) for report in earlier]
+        in_order = sorted([*reports, *reused], key=lambda report: self.pipeline.graph.position(report.name))
         name, run_id = self.pipeline.name, self.request.run_id
-        reused = (
-            report.model_copy(update={"reused": True}) for step in self.reused if (report := self.folder.report(step))
-        )
-        reports = sorted([*reports, *reused], key=lambda report: self.pipeline.graph.position(report.name))
-        return Summary.of(name, run_id, status, self.started_at, reports, error, self.inputs.records_from)
+        return Summary.of(name, run_id, status, self.started_at, in_order, error, self.inputs.records_from)
 
 
 def _require_lock(home: Home, pipeline: str, owner: str) -> None:

@@ -16,8 +16,9 @@ class NotStarted(NoevaError):
 
 
 def run_step(run: PipelineRun, name: str, services: Services | None = None) -> wrapper.Result | None:
-    """None for a step that is disabled, or that needs records which a tolerated failure left unmade."""
-    if (context := _context(run, name, services or run.services)) is None:
+    """Gives None for a step that is disabled, or that needs records which a tolerated failure left unmade."""
+    context = _context(run, name, services or run.services)
+    if context is None:
         return None
     step = run.steps[name]
     result = wrapper.run_step(step, run.positions.of(name), context, partial(_completed, run, name, context))
@@ -30,9 +31,10 @@ def run_step(run: PipelineRun, name: str, services: Services | None = None) -> w
 
 
 def begin_shards(run: PipelineRun, name: str, services: Services) -> int:
-    """How many to run before the step itself, which counts as running from now on."""
+    """Says how many shards to run before the step itself, which counts as running from now on."""
     context = _context(run, name, services)
-    if context is None or (count := shard_count(_completed(run, name, context))) == 1:
+    count = shard_count(_completed(run, name, context)) if context else 1
+    if count == 1:
         return 0
     run.folder.save_report(StepReport(name=name, action=run.steps[name].action, status="running"))
     return count
@@ -44,7 +46,8 @@ def run_shard(run: PipelineRun, name: str, number: int, services: Services) -> N
 
 
 def _context(run: PipelineRun, name: str, services: Services) -> RunContext | None:
-    if (reason := _reason_to_stop(run)) or run.context is None:
+    reason = _reason_to_stop(run)
+    if reason or run.context is None:
         raise NotStarted(f"not started: {reason or run.error}")
     if name not in run.steps or not all(map(run.folder.is_ok, run.pipeline.graph.needs(name))):
         return None
@@ -76,10 +79,13 @@ def _reason_to_stop(run: PipelineRun) -> str | None:
 
 
 def _completed(run: PipelineRun, name: str, context: RunContext) -> Step:
-    """With what earlier steps captured filled in."""
+    """Gives the step with the outputs that earlier steps captured filled in."""
     captured = run.pipeline.captured_before(name)
-    if not (used := run.pipeline.graph.steps[name].placeholders() & captured.keys()):
+    used = run.pipeline.graph.steps[name].placeholders() & captured.keys()
+    if not used:
         return run.steps[name]
-    for missing in used - context.values.keys():
-        raise StepError(f"`{missing}` was not captured in this run: `{captured[missing][-1]}` gave no output")
+    missing = sorted(used - context.values.keys())
+    if missing:
+        output = missing[0]
+        raise StepError(f"`{output}` was not captured in this run: `{captured[output][-1]}` gave no output")
     return run.pipeline.completed(name, context.values, run.request.params, run.request.caller)

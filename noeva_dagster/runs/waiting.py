@@ -8,7 +8,10 @@ from noeva_dagster.state.dead_letters import DeadLetters
 
 
 def what_waits_after(run: PipelineRun) -> list[str]:
-    """In words. A run with other params is other work, and a record that an earlier run refused was reported then."""
+    """Says in words what waits.
+
+    A run with other params is other work, and a record that an earlier run refused was reported then.
+    """
     params = fingerprints(run.pipeline, run.request)["params"]
     own_runs = {each.request.run_id for each in (*run.passes, run)}
 
