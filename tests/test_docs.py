@@ -64,7 +64,8 @@ def test_a_recipe_gives_the_rows_it_shows(project, recipe):
     file, steps, rows = (text for _, _, text in blocks(recipe))
     ending = [{"action": "serialize", "format": "csv"}, {"action": "write", "to": "out"}]
     result = project.run({"action": "read", "files": {"a.csv": file}}, *yaml.safe_load(steps), *ending)
-    assert (result.status, project.delivered()) == ("success", {"serialize.csv": rows})
+    assert result.status == "success"
+    assert project.delivered() == {"serialize.csv": rows}
 
 
 def test_the_reference_is_current():

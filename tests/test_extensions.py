@@ -53,7 +53,8 @@ def test_an_installed_package_adds_an_action_and_a_function(project):
         {"action": "greet", "whom": "you", "output": "G"}, {"function": "shout", "args": ["{{G}}"], "output": "S"}
     )
     last = json.loads(project.noeva("run", "pipeline.yaml", env=env).stdout)["steps"][1]
-    assert (last["output"], last["function_id"]) == ("HELLO YOU", "shout")
+    assert last["output"] == "HELLO YOU"
+    assert last["function_id"] == "shout"
     assert "whom" in json.loads(project.noeva("schema", env=env).stdout)["$defs"]["Greet"]["properties"]
 
 
@@ -103,6 +104,7 @@ class Short(Step):
     project.write("mine.py", code)
     assert project.parse("id,n\na,1\nlong,2\n", {"name": "short", "action": "mine:Short"}).status == "partial"
     [letter] = project.letters()
-    assert (letter["line"], letter["message"]) == (3, "too long")
+    assert letter["line"] == 3
+    assert letter["message"] == "too long"
     project.fix(letter, id="b")
     assert project.replay().records("short")["id"].to_list() == ["a", "b"]

@@ -35,7 +35,8 @@ def test_the_wheel_makes_a_project_and_runs_its_sample(project):
 
     call(environment / "bin/noeva", "init", "new")
     ran = call(environment / "bin/noeva", "run", "new/assets/movimenti_per_conto/pipeline.yaml")
-    assert (ran.returncode, json.loads(ran.stdout)["dead_letters"]) == (2, 1)
+    assert ran.returncode == 2
+    assert json.loads(ran.stdout)["dead_letters"] == 1
     assert len(project.delivered("new/assets/movimenti_per_conto/out")) == 2
     call(environment / "bin/noeva", "init", "books", "--example", "month_end")
     assert call(environment / "bin/noeva", "run", "books/assets/month_end").returncode == 0

@@ -73,12 +73,14 @@ def test_a_fix_and_a_discard_leave_the_good_branch_alone(project, steps):
     project.run(*steps, *DELIVER)
     (letter,) = project.letters()
     fix(project, letter, amount=4)
-    assert (project.replay().status, rows(project)) == ("success", ["DE,3", "FR,4"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["DE,3", "FR,4"]
 
     decide(project, "reopen", letter)
     assert [each["id"] for each in project.letters()] == [letter["id"]]
     decide(project, "discard", letter)
-    assert (project.run(request={"allow_shrink": True}).status, rows(project)) == ("success", ["DE,3"])
+    assert project.run(request={"allow_shrink": True}).status == "success"
+    assert rows(project) == ["DE,3"]
 
 
 @each_pipeline
@@ -89,7 +91,8 @@ def test_two_bad_branches_are_two_letters(project, steps):
     assert german["id"] != french["id"]
     fix(project, french, amount=4)
     project.replay()
-    assert (rows(project), [each["id"] for each in project.letters()]) == (["FR,4"], [german["id"]])
+    assert rows(project) == ["FR,4"]
+    assert [each["id"] for each in project.letters()] == [german["id"]]
 
 
 def test_without_a_meeting_there_is_no_branch_and_ids_are_made_as_ever(project):
@@ -105,7 +108,8 @@ def test_three_branches(project):
     project.run(*BRANCHES, country("IT"), meeting(CHECK, "de", "fr", "it"), *DELIVER)
     fix(project, letter_of(project, "IT"), amount=4)
     decide(project, "discard", letter_of(project, "DE"))
-    assert (project.replay().status, rows(project)) == ("success", ["FR,3", "IT,4"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["FR,3", "IT,4"]
 
 
 def test_a_diamond_after_a_diamond(project):
@@ -115,7 +119,8 @@ def test_a_diamond_after_a_diamond(project):
     one, other = project.letters()
     fix(project, one, amount=4)
     fix(project, other, amount=5)
-    assert (project.replay().status, rows(project)) == ("success", ["DE,3", "FR,4", "DE,3", "FR,5"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["DE,3", "FR,4", "DE,3", "FR,5"]
 
 
 def test_the_caught_records_of_two_branches(project):
@@ -124,7 +129,8 @@ def test_the_caught_records_of_two_branches(project):
     catching = [dates | {"name": f"{name}_dates", "depends": name} for name in ("de", "fr")]
     project.run(*BRANCHES, *catching, meeting(CHECK, "de_dates.catch", "fr_dates.catch"), *DELIVER)
     fix(project, letter_of(project, "FR"), amount=4)
-    assert (project.replay().status, rows(project)) == ("success", ["DE,3", "FR,4"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["DE,3", "FR,4"]
 
 
 def test_records_that_are_caught_after_a_meeting_keep_their_branch(project):
@@ -132,7 +138,8 @@ def test_records_that_are_caught_after_a_meeting_keep_their_branch(project):
     dates = {"name": "dates", "action": "validate", "fields": {"amount": "date"}, "on_error": "catch"}
     project.run(*BRANCHES, meeting(dates), CHECK | {"depends": "dates.catch"}, *DELIVER)
     fix(project, letter_of(project, "FR"), amount=4)
-    assert (project.replay().status, rows(project)) == ("success", ["DE,3", "FR,4"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["DE,3", "FR,4"]
 
 
 def test_a_row_is_fixed_where_it_meets_records_that_have_a_key(project):
@@ -141,7 +148,8 @@ def test_a_row_is_fixed_where_it_meets_records_that_have_a_key(project):
     row, merged = project.letters()
     fix(project, row, amount=1)
     fix(project, merged, amount=2)
-    assert (project.replay().status, rows(project)) == ("success", ["a,1", "a,2"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["a,1", "a,2"]
 
 
 @pytest.mark.parametrize("action", [{"action": "accumulate", "same": ["id", "amount"]}, {"action": "merge"}])
@@ -151,7 +159,8 @@ def test_branches_that_meet_in_a_step_that_remembers(project, action):
     result = project.run(*BRANCHES, meeting(action), *DELIVER)
     assert BRANCH not in folder_of(project, result).records(action["action"]).columns
     fix(project, letter_of(project, "FR"), amount=4)
-    assert (project.replay().status, rows(project)) == ("success", ["DE,3", "FR,4"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["DE,3", "FR,4"]
 
 
 @pytest.mark.parametrize(("deed", "loaded"), [("discard", ["a"]), ("fix", ["a", "b"])])
@@ -176,7 +185,9 @@ def test_a_file_that_is_discarded_on_one_branch_goes_on_on_the_other(project):
     decide(project, "discard", *project.letters())
     result = project.run()
     report = step(result, "process")
-    assert (result.status, report.records_out, report.discarded) == ("success", 1, 1)
+    assert result.status == "success"
+    assert report.records_out == 1
+    assert report.discarded == 1
 
 
 def test_a_fix_follows_its_row_into_a_new_version_of_the_file(project):
@@ -184,7 +195,8 @@ def test_a_fix_follows_its_row_into_a_new_version_of_the_file(project):
     project.run(*DIAMOND)
     fix(project, letter_of(project, "FR"), amount=4)
     send(project, "A,1,2,", "B,3,oops,")
-    assert (project.run().status, rows(project)) == ("success", ["DE,1", "DE,3", "FR,2", "FR,4"])
+    assert project.run().status == "success"
+    assert rows(project) == ["DE,1", "DE,3", "FR,2", "FR,4"]
 
 
 def test_a_letter_that_is_resolved_is_not_taken_for_the_other_branchs(project):
@@ -200,7 +212,8 @@ def test_a_letter_from_before_the_meeting_is_superseded_by_one_on_a_branch(proje
     first = project.run(*DIAMOND)
     fix(project, *project.letters(), IT="5")
     project.replay()
-    assert (waiting(project), project.letters("--run", first.run_id)[0]["state"]) == (["FR"], "superseded")
+    assert waiting(project) == ["FR"]
+    assert project.letters("--run", first.run_id)[0]["state"] == "superseded"
 
 
 def test_in_batches_the_ids_and_the_result_are_the_same(project, monkeypatch):
@@ -254,7 +267,8 @@ def test_a_trace_follows_each_branch_to_its_own_end(project):
         return [stop.what for stop in found.stops if stop.is_end]
 
     german, french = ends()
-    assert (german, french.startswith("dead letter")) == ("passed", True)
+    assert german == "passed"
+    assert french.startswith("dead letter")
     fix(project, letter_of(project, "FR"), amount=4)
     project.replay()
     assert ends() == ["passed", "passed, corrected: amount=4"]
@@ -280,7 +294,8 @@ def test_a_fix_counts_as_delivered_while_the_other_branch_is_still_refused(proje
     send(project, "B,oops,oops,")
     project.run(*DIAMOND)
     fix(project, letter_of(project, "FR"), amount=4)
-    assert (project.replay().fixes_delivered, rows(project)) == (1, ["FR,4"])
+    assert project.replay().fixes_delivered == 1
+    assert rows(project) == ["FR,4"]
 
 
 def test_a_fix_from_before_the_meeting_is_not_delivered_if_its_row_is_refused_after_it(project):

@@ -48,7 +48,8 @@ def test_corrections_outlast_a_change_of_the_steps(project, steps):
     fix(project, first_french, amount=2)
     decide(project, "discard", second_french)
     project.run(*steps, *DELIVER)
-    assert (sorted(rows(project)), waiting(project)) == (["DE,1", "FR,2"], ["DE"])
+    assert sorted(rows(project)) == ["DE,1", "FR,2"]
+    assert waiting(project) == ["DE"]
 
 
 @pytest.mark.parametrize(("german", "delivered"), [("3", ["DE,3", "FR,4"]), ("oops", ["FR,4"])])
@@ -74,9 +75,11 @@ def test_a_branch_that_takes_the_place_of_another_does_not_get_its_fixes(project
     project.run(*DIAMOND)
     fix(project, letter_of(project, "FR"), amount=4)
     project.run(*START, country("IT"), meeting(CHECK, "de", "it"), *DELIVER)
-    assert (rows(project), waiting(project)) == (["DE,3"], ["IT"])
+    assert rows(project) == ["DE,3"]
+    assert waiting(project) == ["IT"]
     fix(project, letter_of(project, "IT"), amount=5)
-    assert (project.replay().status, rows(project)) == ("success", ["DE,3", "IT,5"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["DE,3", "IT,5"]
 
 
 def test_the_discard_of_a_duplicate_takes_only_one_of_two_equal_records(project):
@@ -86,7 +89,9 @@ def test_the_discard_of_a_duplicate_takes_only_one_of_two_equal_records(project)
     project.run(*start, passing("both", ["parse", "copy"]), *end)
     decide(project, "discard", *project.letters())
     result = project.run(*start, passing("later", "copy"), passing("both", ["parse", "later"]), *end)
-    assert (result.status, result.steps[-3].discarded, rows(project)) == ("success", 1, ["a,1"])
+    assert result.status == "success"
+    assert result.steps[-3].discarded == 1
+    assert rows(project) == ["a,1"]
 
 
 def test_a_fix_without_a_branch_follows_its_row_into_a_version_with_another_date(project):

@@ -73,7 +73,8 @@ def test_the_same_file_made_by_a_program_on_two_branches(project):
     first, second = project.letters()
     fix(project, second, amount=2)
     project.replay()
-    assert (rows(project), [letter["id"] for letter in project.letters()]) == (["x,2"], [first["id"]])
+    assert rows(project) == ["x,2"]
+    assert [letter["id"] for letter in project.letters()] == [first["id"]]
 
     (found,) = trace(load_pipeline(project.path / "pipeline.yaml"), {"sku": "B"}, None, 10)
     assert [stop.step for stop in found.stops].count("made") == 2

@@ -51,16 +51,21 @@ def test_with_nothing_changed_only_reading_and_delivering_are_done_again(project
     first, letters = project.run(*STEPS, memory_limit=memory_limit), refusals(project)
     for _ in range(2):
         again = project.run()
-        assert (reused(first), reused(again), again.status) == ([], PURE, "partial")
+        assert reused(first) == []
+        assert reused(again) == PURE
+        assert again.status == "partial"
         assert counts(again)[1:-1] == counts(first)[1:-1]
-        assert (project.delivered(), refusals(project), again.refused().height) == (DELIVERED, letters, 2)
+        assert project.delivered() == DELIVERED
+        assert refusals(project) == letters
+        assert again.refused().height == 2
 
 
 def test_a_changed_or_deleted_destination_file_is_delivered_again(project):
     project.run(*STEPS)
     project.write("out/x.csv", DELIVERED["x.csv"].replace("3", "4"))
     (project.path / "out/y.csv").unlink()
-    assert (reused(project.run()), project.delivered()) == (PURE, DELIVERED)
+    assert reused(project.run()) == PURE
+    assert project.delivered() == DELIVERED
 
 
 @pytest.mark.slow
@@ -100,7 +105,8 @@ def test_a_changed_table_is_looked_up_again(project):
     for name, expected in (("X", []), ("X", ["parse", "names", "lookup"]), ("Z", ["parse"])):
         project.write("table/t.csv", f"id,name\nx,{name}\ny,Y\n")
         result = project.run(READ, PARSE, lookup, *table)
-        assert (sorted(reused(result)), result.records("lookup")["name"][0]) == (sorted(expected), name)
+        assert sorted(reused(result)) == sorted(expected)
+        assert result.records("lookup")["name"][0] == name
 
 
 def test_a_fix_and_taking_it_back_are_not_missed(project):
@@ -110,7 +116,8 @@ def test_a_fix_and_taking_it_back_are_not_missed(project):
     for _ in range(2):
         again = project.run()
         assert project.delivered()["y.csv"] == "id,amount\ny,2\ny,7\n"
-    assert (reused(again), step(again, "validate").corrected) == (PURE, 1)
+    assert reused(again) == PURE
+    assert step(again, "validate").corrected == 1
     assert project.command("dead-letters", "reopen", ".", letter["id"]).exit_code == 0
     project.run()
     assert project.delivered() == DELIVERED
@@ -127,7 +134,8 @@ def test_users_code_and_what_follows_it_always_run(project):
 
 def test_files_named_by_their_run_are_made_again(project):
     project.run(READ, PARSE, VALIDATE, {"action": "serialize", "format": "csv", "file_name": "{{run_id}}.csv"}, WRITE)
-    assert (reused(project.run()), len(project.delivered())) == (["parse", "validate"], 2)
+    assert reused(project.run()) == ["parse", "validate"]
+    assert len(project.delivered()) == 2
 
 
 def test_a_reused_result_outlives_the_run_that_made_it(project):
@@ -136,7 +144,9 @@ def test_a_reused_result_outlives_the_run_that_made_it(project):
     shutil.rmtree(Home.of(project.path).run_folder("p", first.run_id).path)
     shutil.rmtree(project.path / "out")
     third = project.run()
-    assert (reused(third), project.delivered(), third.records("sort").height) == (PURE, DELIVERED, 3)
+    assert reused(third) == PURE
+    assert project.delivered() == DELIVERED
+    assert third.records("sort").height == 3
 
 
 @pytest.mark.parametrize(
@@ -157,7 +167,8 @@ def test_a_pack_with_a_changed_byte_is_made_anew(project):
     (pack,) = (project.path / ".noeva/store").rglob("*.zpack")
     pack.write_bytes(pack.read_bytes().replace(b"x,3", b"x,9"))
     shutil.rmtree(project.path / "out")
-    assert (reused(project.run()), project.delivered()) == (PURE[:-1], DELIVERED)
+    assert reused(project.run()) == PURE[:-1]
+    assert project.delivered() == DELIVERED
 
 
 @either_damage
@@ -172,8 +183,10 @@ def test_a_damaged_result_is_worked_out_again(project, name, has_new_file, damag
         project.write("in/c.csv", "id,amount\n")
     result = project.run()
     report = step(result, name.partition(".")[0])
-    assert (result.status, report.reused) == ("partial", None)
-    assert (project.delivered(), refusals(project)) == (DELIVERED, letters)
+    assert result.status == "partial"
+    assert report.reused is None
+    assert project.delivered() == DELIVERED
+    assert refusals(project) == letters
 
 
 def test_with_one_more_file_nothing_is_reused(project):
@@ -182,7 +195,8 @@ def test_with_one_more_file_nothing_is_reused(project):
     result = project.run()
     assert reused(result) == []
     assert result.records("parse")["_file"].to_list() == ["a.csv", "a.csv", "ab.csv", "b.csv", "b.csv"]
-    assert (step(result, "parse").records_in, result.refused().height) == (6, 2)
+    assert step(result, "parse").records_in == 6
+    assert result.refused().height == 2
 
 
 LINES = st.lists(st.sampled_from(["x,1", "y,2", "x,bad", "x,1,ragged", "", "total,9", "id,amount"]), max_size=4)

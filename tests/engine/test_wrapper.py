@@ -25,14 +25,13 @@ def statuses(result):
 def test_a_dead_letter_has_the_record_as_it_arrived_and_every_failing_field(project):
     result = project.run(READ, PARSE, VALIDATE)
     [letter] = letters(result)
-    assert (letter["file"], letter["row"], letter["line"], letter["step"], letter["state"]) == (
-        "a.csv",
-        2,
-        3,
-        "validate",
-        "open",
-    )
-    assert (letter["record"], [error["field"] for error in letter["errors"]]) == ({"n": "x", "d": "soon"}, ["n", "d"])
+    assert letter["file"] == "a.csv"
+    assert letter["row"] == 2
+    assert letter["line"] == 3
+    assert letter["step"] == "validate"
+    assert letter["state"] == "open"
+    assert letter["record"] == {"n": "x", "d": "soon"}
+    assert [error["field"] for error in letter["errors"]] == ["n", "d"]
     assert letters(project.run())[0]["id"] == letter["id"]
 
 
@@ -40,13 +39,18 @@ def test_a_dead_letter_has_the_record_as_it_arrived_and_every_failing_field(proj
 def test_a_bad_record_can_fail_the_run(project, header, options):
     result = project.run(READ, PARSE, VALIDATE | options, *DELIVER, **header)
     assert step(result, "validate").error.startswith("a.csv, line 3 (row 2): n: not a number (found 'x')")
-    assert (result.exit_code, result.steps_skipped, result.dead_letters, project.delivered()) == (1, 2, 0, {})
+    assert result.exit_code == 1
+    assert result.steps_skipped == 2
+    assert result.dead_letters == 0
+    assert project.delivered() == {}
 
 
 def test_caught_records_go_to_their_own_steps_and_the_run_succeeds(project):
     serialize = DELIVER[0] | {"depends": ["validate.catch"], "columns": ["_line", "n", "error"]}
     result = project.run(READ, PARSE, VALIDATE | {"on_error": "catch"}, serialize, DELIVER[1])
-    assert (result.status, step(result, "validate").caught, result.dead_letters) == ("success", 1, 0)
+    assert result.status == "success"
+    assert step(result, "validate").caught == 1
+    assert result.dead_letters == 0
     assert project.delivered()["serialize.csv"].startswith("_line,n,error\n3,x,\"n: not a number (found 'x')")
 
 
@@ -55,7 +59,9 @@ def test_caught_records_go_to_their_own_steps_and_the_run_succeeds(project):
 )
 def test_max_dead_letters(project, limit, status):
     result = project.run(READ, PARSE, VALIDATE | {"max_dead_letters": limit}, *DELIVER)
-    assert (result.status, len(letters(result)), bool(project.delivered())) == (status, 1, status == "partial")
+    assert result.status == status
+    assert len(letters(result)) == 1
+    assert bool(project.delivered()) == (status == "partial")
 
 
 @pytest.mark.parametrize(("tolerated", "status", "later"), [(True, "partial", "ok"), (False, "failure", "skipped")])
@@ -63,7 +69,8 @@ def test_a_failure_aborts_the_run_unless_it_is_tolerated(project, tolerated, sta
     result = project.run(
         {"name": "gone", "action": "read", "from": "gone", "continue_on_error": tolerated}, PARSE, READ
     )
-    assert (result.status, statuses(result)) == (status, {"gone": "error", "parse": "skipped", "read": later})
+    assert result.status == status
+    assert statuses(result) == {"gone": "error", "parse": "skipped", "read": later}
 
 
 def test_a_disabled_step_takes_its_readers_with_it(project):
@@ -82,7 +89,9 @@ def test_retry_tries_again_with_a_doubling_pause(project, monkeypatch):
 
     monkeypatch.setattr("time.sleep", pause)
     report = step(project.run({"action": "read", "from": "late", "retry": {"attempts": 4, "delay": "500ms"}}), "read")
-    assert (report.status, pauses, len(report.warnings)) == ("ok", [0.5, 1], 2)
+    assert report.status == "ok"
+    assert pauses == [0.5, 1]
+    assert len(report.warnings) == 2
 
 
 def test_several_inputs_come_one_after_the_other_and_must_agree(project):
@@ -138,7 +147,8 @@ def test_a_named_input_is_made_first_and_is_not_part_of_the_balance(project):
     steps = [*source("rows", "id,n\n1,1\n2,2\n"), Without(name="w", table="gone"), *source("gone", "id,n\n2,0\n3,0\n")]
     for only in (None, ["w"]):
         result = project.run(pipeline=Pipeline(name="p", steps=steps), only=only)
-        assert (result.records("w")["id"].to_list(), step(result, "w").records_in) == (["1"], 2)
+        assert result.records("w")["id"].to_list() == ["1"]
+        assert step(result, "w").records_in == 2
     with pytest.raises(ValueError, match="unknown step `gone`"):
         Pipeline(name="p", steps=steps[:3])
 
@@ -149,14 +159,16 @@ def test_one_cause_is_said_once_and_a_wholly_refused_file_is_named(project):
         "b.csv": "n;d\n1;2026-01-01\nx;2026-01-01\n",
     }
     report = step(project.run(READ | {"files": files}, PARSE, VALIDATE), "validate")
-    assert (report.files_refused, [reason.count for reason in report.reasons]) == (["a.csv"], [50, 1])
+    assert report.files_refused == ["a.csv"]
+    assert [reason.count for reason in report.reasons] == [50, 1]
     assert "set `format`" in report.reasons[0].cause
     assert report.reasons[0].examples == [f"a.csv, line {line}: '13/04/2026'" for line in (2, 3, 4)]
 
 
 def test_a_long_value_is_cut_in_the_message_and_whole_in_the_record(project):
     [letter] = letters(project.run(READ | {"files": {"a.csv": f"n;d\n{'x' * 50_000};2026-01-01\n"}}, PARSE, VALIDATE))
-    assert (len(letter["message"]) < 200, len(letter["record"]["n"])) == (True, 50_000)
+    assert len(letter["message"]) < 200
+    assert len(letter["record"]["n"]) == 50_000
 
 
 def test_records_that_cannot_be_stored_stop_the_delivery(project, monkeypatch):

@@ -34,7 +34,8 @@ def rehearsed(project, how=run, **options):
         [{key: value for key, value in each.items() if key not in ignored} for each in one["steps"]]
         for one in (summary, real)
     )
-    assert (summary["status"], dry_steps) == (real["status"], real_steps)
+    assert summary["status"] == real["status"]
+    assert dry_steps == real_steps
     return summary, diff
 
 
@@ -48,7 +49,8 @@ def test_a_first_run_a_second_and_a_replay_are_each_foretold(project):
     assert summary["steps"][-1]["would_deliver"] == [{"name": "serialize.csv", "change": "changed", "records": 2}]
     project.fix(*project.letters(), n="9")
     summary, diff = rehearsed(project, replay)
-    assert (summary["fixes_delivered"], diff) == (1, "=== serialize.csv\n+b,9\n")
+    assert summary["fixes_delivered"] == 1
+    assert diff == "=== serialize.csv\n+b,9\n"
     assert rehearsed(project)[1] == ""
 
 
@@ -75,7 +77,8 @@ def test_a_server_gets_nothing_and_the_diff_is_against_the_last_delivery(project
         project.write("in/a", "one\nboth\n")
         project.run(READ | {"only_new": False}, {"action": "write", "to": f"{server.url}/"})
         project.write("in/a", "both\ntwo\n")
-        assert (run(project.path, dry_run=True, diff=True).diff, len(server.seen)) == ("=== a\n-one\n+two\n", 1)
+        assert run(project.path, dry_run=True, diff=True).diff == "=== a\n-one\n+two\n"
+        assert len(server.seen) == 1
 
 
 def test_tasks_and_hooks_are_left_out_and_programs_run_and_it_says_so(project):
@@ -92,8 +95,10 @@ def test_tasks_and_hooks_are_left_out_and_programs_run_and_it_says_so(project):
     project.run()
     done = project.command("runs", ".", "--json")
     result = run(project.path, dry_run=True)
-    assert (result.status, result.records("read")["name"].to_list()) == ("success", ["a"])
-    assert ["Programs do run" in result.notes[0], result.notes[1]] == [True, "Left out: `where`"]
+    assert result.status == "success"
+    assert result.records("read")["name"].to_list() == ["a"]
+    assert "Programs do run" in result.notes[0]
+    assert result.notes[1] == "Left out: `where`"
     assert [(project.path / name).read_text() for name in ("told", "ran")] == ["\n" * 3, "\n" * 3]
     assert json.loads(project.command("runs", ".", "--json").stdout) == json.loads(done.stdout)
 

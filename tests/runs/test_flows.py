@@ -18,13 +18,15 @@ def test_a_flow_calls_another_and_reads_its_summary(project):
     project.define({"command": "false", "continue_on_error": True}, file="other.yaml", name="other")
     call = {"command": "noeva run other.yaml --json", "output": "RESULT", "continue_on": {"exit_code": [2]}}
     ran = project.noeva("run", project.define(call, {"command": 'echo "$RESULT" | jq -r .status', "output": "S"}))
-    assert (ran.returncode, json.loads(ran.stdout)["steps"][1]["output"]) == (2, "partial")
+    assert ran.returncode == 2
+    assert json.loads(ran.stdout)["steps"][1]["output"] == "partial"
     assert "s2 | partial\n" in ran.stderr
 
 
 def test_a_flow_that_calls_itself_fails_at_once(project):
     ran = project.noeva("run", project.define({"command": "noeva run pipeline.yaml", "timeout_ms": 0}), "--json")
-    assert (ran.returncode, ran.stderr) == (1, "")
+    assert ran.returncode == 1
+    assert ran.stderr == ""
     assert "`p` calls itself" in json.loads(ran.stdout)["steps"][0]["error"]
 
 
@@ -46,7 +48,8 @@ def test_steps_overlap_only_when_asked(project):
     last = {"action": "read", "files": {"{{X}}": "{{X}}"}, "depends": ["a", "b"]}
     steps = [capturing("x"), meeting("a", "b"), meeting("b", "a"), last, {"action": "write", "to": "out"}]
     result = run(project.define(*steps, max_parallel=2))
-    assert (outputs(result)[0], list(project.delivered().values())) == ("x", ["x"])
+    assert outputs(result)[0] == "x"
+    assert list(project.delivered().values()) == ["x"]
     (project.path / "b").unlink()
     steps[1]["timeout_ms"] = 300
     assert run(project.define(*steps)).steps[1].error == "timed out after 300 ms"
@@ -87,4 +90,5 @@ def test_the_backup_example(project, rejected):
         1,
         2,
     ]
-    assert (ran.returncode, "failure | nightly failed at verdict" in ran.stderr) == (1, True)
+    assert ran.returncode == 1
+    assert "failure | nightly failed at verdict" in ran.stderr

@@ -38,7 +38,8 @@ def test_a_resume_repeats_no_finished_step(project):
         run(project.path, {"n": 2}, resume=first.run_id)
     resumed = run(project.path, resume=first.run_id[:8])
 
-    assert (resumed.status, resumed.records_from) == ("success", first.run_id)
+    assert resumed.status == "success"
+    assert resumed.records_from == first.run_id
     assert [bool(report.reused) for report in resumed.steps] == [True, True, False, False]
     assert went_on(project)
     with pytest.raises(NoevaError, match="nothing to resume"):
@@ -63,7 +64,8 @@ def test_a_resume_does_not_replace_a_later_delivery_unless_forced(project):
 
     refused = run(project.path, resume=first.run_id)
     assert all(part in refused.error for part in ("a.txt", later.run_id, "--force"))
-    assert (project.delivered(), (project.path / "seen").exists()) == ({"a.txt": "new"}, False)
+    assert project.delivered() == {"a.txt": "new"}
+    assert not (project.path / "seen").exists()
     assert run(project.path, resume=first.run_id, force=True).status == "success"
     assert project.delivered() == {"a.txt": "old"}
 
@@ -92,7 +94,8 @@ def test_the_replay_job_takes_the_last_run_with_dead_letters(project, execute):
     shutil.rmtree("estratti")
     assert execute("movimenti_per_conto_replay").success
     (last, _) = Home.of(project.path).operations.executions()
-    assert (last["status"], last["metrics"]["records_from"]) == ("success", first.run_id)
+    assert last["status"] == "success"
+    assert last["metrics"]["records_from"] == first.run_id
 
 
 ROWS = [

@@ -50,9 +50,11 @@ def test_the_variables_arrive_as_text(project):
 def test_only_a_failed_init_changes_the_status(project):
     handlers = {"success": ["exit 3", noting("next")], "exit": noting("exit")}
     result = project.run({"command": "true"}, handler_on=handlers)
-    assert (result.status, result.warnings) == ("success", ["`success` failed: exited with code 3"])
+    assert result.status == "success"
+    assert result.warnings == ["`success` failed: exited with code 3"]
     result = project.run({"command": noting("step")}, handlers=handlers | {"init": "exit 4"})
-    assert (result.status, result.error) == ("failure", "`init` failed: exited with code 4")
+    assert result.status == "failure"
+    assert result.error == "`init` failed: exited with code 4"
     assert notes(project) == ["next", "exit", "exit"]
 
 
@@ -71,7 +73,8 @@ def test_they_run_when_the_run_is_cancelled(project, ending, parallel):
         wait_for((project.path / "began").exists)
         run.send_signal(ending)
         run.communicate(timeout=30)
-    assert (run.returncode, notes(project)) == (1, ["init", "step s1", "on_failure failure 1", "failure", "exit"])
+    assert run.returncode == 1
+    assert notes(project) == ["init", "step s1", "on_failure failure 1", "failure", "exit"]
 
 
 def test_strict_makes_a_partial_run_a_failure_for_hooks_too(project):
@@ -99,7 +102,8 @@ def test_any_task_can_be_a_hook(project):
         call = {"action": "request", "method": "POST", "url": server.url + "/{{Error}}", "body": {"is": "{{Status}}"}}
         handlers = {"exit": [{"function": "mine:note", "args": ["{{Name}}"]}]}
         assert project.run({"command": "exit 3"}, hooks={"on_failure": call}, handlers=handlers).warnings is None
-    assert (server.seen[0].path, json.loads(server.seen[0].body)) == ("/exited%20with%20code%203", {"is": "failure"})
+    assert server.seen[0].path == "/exited%20with%20code%203"
+    assert json.loads(server.seen[0].body) == {"is": "failure"}
     assert notes(project) == ["p"]
     assert "expected a task" in refusal(
         project, {"command": "true"}, hooks={"on_failure": {"action": "read", "from": "a"}}
@@ -109,4 +113,5 @@ def test_any_task_can_be_a_hook(project):
 def test_they_are_not_repeated_when_the_next_run_closes_one_that_could_not_be_recorded(project):
     with patch.object(Operations, "finish", side_effect=NoevaError("made to fail")):
         assert project.run({"command": "true"}, hooks={"on_failure": noting("failed")}).status == "failure"
-    assert (project.run().status, notes(project)) == ("success", ["failed"])
+    assert project.run().status == "success"
+    assert notes(project) == ["failed"]

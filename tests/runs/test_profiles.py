@@ -22,12 +22,14 @@ def test_a_profile_has_its_own_params_ledger_and_dead_letters(project, monkeypat
     project.define(*STEPS, **HEADER)
     assert run(project.path, profile="dev").status == "partial"
     letters = project.letters("--profile", "dev")
-    assert (project.letters(), len(letters)) == ([], 1)
+    assert project.letters() == []
+    assert len(letters) == 1
     assert project.run().status == "success"
     monkeypatch.setenv("NOEVA_PROFILE", "dev")
     project.fix(*letters, n="0")
     project.replay()
-    assert (project.delivered(), project.delivered("preview")) == ({"a.csv": "n\n1\n2\n"}, {"a.csv": "n\n1\n0\n"})
+    assert project.delivered() == {"a.csv": "n\n1\n2\n"}
+    assert project.delivered("preview") == {"a.csv": "n\n1\n0\n"}
 
 
 def test_a_pipeline_without_the_profile_does_not_run_with_its_real_params(project, monkeypatch):
@@ -62,6 +64,8 @@ def test_a_run_in_another_home_touches_no_real_state(project, monkeypatch, tmp_p
     project.write("in/a.csv", "n,k\n1,k\n")
     project.define(*STEPS, **HEADER, max_parallel=parallel)
     assert run(project.path, home=home).records("validate")["n"].to_list() == [1]
-    assert (run(project.path, home=home).steps[0].records_out, replay(project.path, home=home).status) == (0, "success")
-    assert (list(real.iterdir()), (project.path / ".noeva").exists()) == ([], False)
+    assert run(project.path, home=home).steps[0].records_out == 0
+    assert replay(project.path, home=home).status == "success"
+    assert list(real.iterdir()) == []
+    assert not (project.path / ".noeva").exists()
     assert json.loads(project.command("runs", ".", "--json").stdout) == []

@@ -77,7 +77,9 @@ def test_a_run_that_is_going_loses_nothing(project):
         said = project.command(*ALL_BUT_ONE).stderr
         (project.path / "hold").unlink()
         going.communicate()
-    assert ("is running" in said, going.returncode, project.delivered()) == (True, 0, {"a.txt": "new"})
+    assert "is running" in said
+    assert going.returncode == 0
+    assert project.delivered() == {"a.txt": "new"}
 
 
 def test_equal_files_are_kept_once(project):
@@ -113,7 +115,8 @@ def test_a_run_that_failed_after_delivering_stays_until_it_is_finished(project):
 
     assert project.run().first_error is None
     project.command(*ALL_BUT_ONE)
-    assert (list(project.delivered().values()), len(kept(project, "p"))) == (["id,n\n1,2\n"], 1)
+    assert list(project.delivered().values()) == ["id,n\n1,2\n"]
+    assert len(kept(project, "p")) == 1
 
 
 def test_dagsters_file_of_a_removed_run_goes_and_that_of_another_job_stays(project, instance):

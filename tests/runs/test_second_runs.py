@@ -49,7 +49,8 @@ def test_a_fix_stays_in_its_sheet_though_the_other_says_the_same(project, wrong)
     ]
     project.run(READ, *sheets, CHECK | {"depends": ["Jan", "Feb"]}, WHOLE, WRITE)
     project.fix(project.letters()[wrong == "Feb"], amount=1)
-    assert (project.replay().dead_letters, rows(project)) == (1, ["a,1"])
+    assert project.replay().dead_letters == 1
+    assert rows(project) == ["a,1"]
 
 
 def test_a_sheet_that_a_param_chose_has_letters_and_fixes_of_its_own(project):
@@ -59,11 +60,9 @@ def test_a_sheet_that_a_param_chose_has_letters_and_fixes_of_its_own(project):
     january, february = project.letters()
     project.fix(january, amount=1)
     assert project.run(params={"month": "Feb"}).dead_letters == 1
-    assert (project.run().status, rows(project), [each["id"] for each in project.letters()]) == (
-        "success",
-        ["a,1"],
-        [february["id"]],
-    )
+    assert project.run().status == "success"
+    assert rows(project) == ["a,1"]
+    assert [each["id"] for each in project.letters()] == [february["id"]]
 
 
 def test_a_fix_keeps_its_row_when_the_header_moves(project):
@@ -80,7 +79,8 @@ def test_a_fix_goes_to_the_step_that_now_refuses_its_row(project, between):
     project.run(READ, PARSE, CHECK, WHOLE, WRITE)
     project.fix(project.letters()[0], amount=1)
     project.run(READ, PARSE, *between, CHECK | {"name": "renamed"}, WHOLE, WRITE)
-    assert (rows(project), project.letters()) == (["a,1"], [])
+    assert rows(project) == ["a,1"]
+    assert project.letters() == []
 
 
 def test_a_discarded_file_loses_no_row_once_it_can_be_read(project):
@@ -100,8 +100,11 @@ def test_a_replay_through_dagster_covers_every_run_and_says_so(project, instance
         if letter["record"]["amount"] == "?" and letter["file"] != "b.csv":
             project.fix(letter, amount=7)
     result = replay(".")
-    assert (result.replayed, result.fixes_delivered, rows(project)) == (runs[::2], 2, ["a,7", "c,7"])
-    assert (result.dead_letters, result.refused()["file"].to_list()) == (2, ["a.csv", "c.csv"])
+    assert result.replayed == runs[::2]
+    assert result.fixes_delivered == 2
+    assert rows(project) == ["a,7", "c,7"]
+    assert result.dead_letters == 2
+    assert result.refused()["file"].to_list() == ["a.csv", "c.csv"]
     assert (project.path / "hooks").read_text() == "once\n" * 4
     assert project.replay().fixes_delivered == 0
 
@@ -115,10 +118,13 @@ def test_a_part_of_a_replay_that_fails_fails_it_and_holds_up_no_other(project, i
         project.fix(letter, amount=7)
     (project.path / "out/a.csv").mkdir(parents=True)
     result = replay(".")
-    assert (result.status, result.fixes_delivered, rows(project)) == ("failure", 1, ["b,7"])
+    assert result.status == "failure"
+    assert result.fixes_delivered == 1
+    assert rows(project) == ["b,7"]
     assert instance.get_run_by_id(result.run_id).is_failure
     (project.path / "out/a.csv").rmdir()
-    assert (project.replay().fixes_delivered, rows(project)) == (1, ["a,7", "b,7"])
+    assert project.replay().fixes_delivered == 1
+    assert rows(project) == ["a,7", "b,7"]
 
 
 def test_a_replay_removes_the_file_whose_only_fix_was_taken_back(project):
@@ -126,7 +132,8 @@ def test_a_replay_removes_the_file_whose_only_fix_was_taken_back(project):
     project.run(READ_NEW, PARSE, CHECK, PER_FILE, WRITE | {"if_exists": "fail"})
     project.fix(letter := project.letters()[0], amount=1)
     project.replay()
-    assert (rows(project), decide(project, "reopen", letter).exit_code) == (["a,1"], 0)
+    assert rows(project) == ["a,1"]
+    assert decide(project, "reopen", letter).exit_code == 0
     assert [(each["id"], each["record"]["amount"]) for each in project.letters()] == [(letter["id"], "?")]
     project.replay()
     assert project.delivered() == {}
@@ -157,7 +164,9 @@ def test_a_resume_through_dagster_takes_the_fixes_made_since(project, parallel):
     project.fix(project.letters()[0], amount=1)
     send(project, "a", "changed,3")
     (project.path / "out").unlink()
-    assert (run(".", resume=failed.run_id).status, rows(project), project.letters()) == ("success", ["a,1", "b,2"], [])
+    assert run(".", resume=failed.run_id).status == "success"
+    assert rows(project) == ["a,1", "b,2"]
+    assert project.letters() == []
 
 
 def test_a_commit_that_fails_fails_the_run_its_hooks_and_dagsters_run(project, instance):
@@ -168,7 +177,8 @@ def test_a_commit_that_fails_fails_the_run_its_hooks_and_dagsters_run(project, i
         send(project, "b")
         result = run(".")
         database.execute("drop trigger f")
-    assert (result.exit_code, instance.get_run_by_id(result.run_id).is_failure) == (1, True)
+    assert result.exit_code == 1
+    assert instance.get_run_by_id(result.run_id).is_failure is True
     assert "no room" in (project.path / "failed").read_text()
     assert project.run().replayed == [result.run_id]
 
@@ -181,7 +191,8 @@ def test_a_renamed_step_does_not_start_empty_unasked(project, position, former):
     send(project, "b", "b,2")
     steps[position] = steps[position] | {"name": "new"}
     stopped = project.run(*steps)
-    assert (f"renamed_from: {former}" in stopped.error, stopped.steps_ok) == (True, 0)
+    assert f"renamed_from: {former}" in stopped.error
+    assert stopped.steps_ok == 0
     forced = project.run(request={"force": True})
     assert (forced.steps[0].records_in, rows(project)) == ((2, ["a,1", "b,2"]) if former == "read" else (1, ["b,2"]))
     assert project.run().status == "success"
@@ -201,10 +212,8 @@ def test_renamed_from_carries_the_state_over_and_may_then_go(project):
             )
         )
         assert result.steps[0].records_in == 1
-    assert (result.records("new_merge")["id"].to_list(), project.command("feeds", ".").stdout.split()[1]) == (
-        [*"abc"],
-        link,
-    )
+    assert result.records("new_merge")["id"].to_list() == [*"abc"]
+    assert project.command("feeds", ".").stdout.split()[1] == link
     assert "already" in refusal(project, READ, PARSE | {"renamed_from": "read"})
 
 
@@ -220,7 +229,8 @@ def test_a_merge_source_that_is_renamed_while_down_keeps_its_fields(project):
     project.write("other/stock.csv", "id,stock\na,5\n")
     project.run(*steps("stock"))
     (project.path / "other").rename("down")
-    assert (project.run(*steps("levels")).status, rows(project)) == ("partial", ["a,1,5"])
+    assert project.run(*steps("levels")).status == "partial"
+    assert rows(project) == ["a,1,5"]
 
 
 def test_a_merge_by_several_fields_and_by_file(project):
@@ -230,7 +240,8 @@ def test_a_merge_by_several_fields_and_by_file(project):
     send(project, "b", "x,3")
     project.run()
     send(project, "a", "x,2")
-    assert (project.run().status, sorted(rows(project))) == ("success", ["x,2", "x,3"])
+    assert project.run().status == "success"
+    assert sorted(rows(project)) == ["x,2", "x,3"]
 
 
 @pytest.mark.parametrize(("choice", "expected"), [("keep", ["a,1", "b,1"]), ("drop", ["b,1"])])
@@ -238,10 +249,13 @@ def test_plain_drop_asks_about_the_rows_of_files_that_were_not_read_again(projec
     send(project, "a", "a,1")
     project.run(READ_NEW, PARSE, MERGE | {"missing": "drop"}, WHOLE, WRITE | {"max_shrink": "off"})
     send(project, "b", "b,1")
-    assert (project.run().status, rows(project)) == ("partial", ["a,1", "b,1"])
+    assert project.run().status == "partial"
+    assert rows(project) == ["a,1", "b,1"]
     project.run()
     project.answer(*project.letters(), choice)
-    assert (project.replay().status, rows(project), project.letters()) == ("success", expected, [])
+    assert project.replay().status == "success"
+    assert rows(project) == expected
+    assert project.letters() == []
 
 
 @pytest.mark.parametrize("missing", ["drop", "drop_by_file"])
@@ -253,10 +267,12 @@ def test_a_source_that_has_become_empty_is_asked_about(project, missing, only_ne
     assert project.run().status == "success"
     send(project, "a")
     result = project.run()
-    assert (result.status, result.records("merge").height) == ("partial", 1)
+    assert result.status == "partial"
+    assert result.records("merge").height == 1
     project.answer(*project.letters(), choice)
     for result in (project.replay(), project.run()):
-        assert (result.status, result.records("merge").height) == ("success", len(expected))
+        assert result.status == "success"
+        assert result.records("merge").height == len(expected)
 
 
 def test_a_name_clash_refuses_one_file_and_delivers_the_others(project):
@@ -264,7 +280,8 @@ def test_a_name_clash_refuses_one_file_and_delivers_the_others(project):
     for name in ("a.doc", "a.txt", "b.txt"):
         project.write(f"in/{name}", name)
     result = project.run(READ_NEW, convert, WRITE)
-    assert (result.status, project.delivered()) == ("partial", {"a.out": "a.doc", "b.out": "b.txt"})
+    assert result.status == "partial"
+    assert project.delivered() == {"a.out": "a.doc", "b.out": "b.txt"}
     assert [(each["file"], each["code"]) for each in project.letters()] == [("a.txt", "name_clash")]
 
 
@@ -272,7 +289,8 @@ def test_a_remote_delivery_stops_once_its_run_has_lost_the_lock(project, monkeyp
     with http_server(lambda _: "") as server:
         monkeypatch.setattr(lifecycle, "has_lost_lock", lambda *_: bool(server.seen))
         result = project.run({"action": "read", "files": {"a": "1", "b": "2"}}, WRITE | {"to": f"{server.url}/"})
-    assert (result.status, len(server.seen)) == ("failure", 1)
+    assert result.status == "failure"
+    assert len(server.seen) == 1
 
 
 def test_a_write_joins_a_folder_that_another_has_made_meanwhile(project, monkeypatch):
@@ -282,7 +300,8 @@ def test_a_write_joins_a_folder_that_another_has_made_meanwhile(project, monkeyp
 
     monkeypatch.setattr(lifecycle, "has_lost_lock", other_write)
     result = project.run({"action": "read", "files": {"a": "1"}}, WRITE)
-    assert (result.status, project.delivered()) == ("success", {"a": "1", "b": "2"})
+    assert result.status == "success"
+    assert project.delivered() == {"a": "1", "b": "2"}
 
 
 @pytest.mark.parametrize("limit", [None, "1GB"])
@@ -291,8 +310,10 @@ def test_a_fix_is_counted_once_in_a_step_that_was_renamed(project, limit):
     project.run(READ, PARSE, CHECK, WHOLE, WRITE, memory_limit=limit)
     project.fix(*project.letters(), amount=2)
     result = project.run(READ, PARSE, CHECK | {"name": "strict"}, WHOLE, WRITE, memory_limit=limit)
-    assert (result.status, rows(project)) == ("success", ["a,1", "b,2"])
-    assert (step(result, "strict").records_in, step(result, "strict").corrected) == (2, 1)
+    assert result.status == "success"
+    assert rows(project) == ["a,1", "b,2"]
+    assert step(result, "strict").records_in == 2
+    assert step(result, "strict").corrected == 1
 
 
 def test_a_row_is_fixed_at_one_step_and_then_at_the_next(project):
@@ -306,10 +327,8 @@ def test_a_row_is_fixed_at_one_step_and_then_at_the_next(project):
     project.fix(*project.letters(), amount=2)
     project.replay()
     project.fix(*project.letters(), id="x")
-    assert (project.run(READ, PARSE, short | {"name": "both"}, WHOLE, WRITE).status, rows(project)) == (
-        "success",
-        ["x,2"],
-    )
+    assert project.run(READ, PARSE, short | {"name": "both"}, WHOLE, WRITE).status == "success"
+    assert rows(project) == ["x,2"]
 
 
 def test_ragged_twins_are_fixed_one_after_the_other(project):
@@ -318,7 +337,8 @@ def test_ragged_twins_are_fixed_one_after_the_other(project):
     project.fix(project.letters()[0], id="a", amount=5)
     project.replay()
     project.fix(*project.letters(), id="a", amount=6)
-    assert (project.replay().status, rows(project)) == ("success", ["a,5", "b,2", "a,6"])
+    assert project.replay().status == "success"
+    assert rows(project) == ["a,5", "b,2", "a,6"]
 
 
 def test_a_fix_whose_row_has_moved_is_found_after_other_lines_are_skipped(project):
@@ -367,7 +387,8 @@ def test_a_replay_takes_the_kept_input_under_a_changed_definition(project):
     first = project.run(READ, PARSE, CHECK, WHOLE, WRITE)
     send(project, "a", "a,9")
     project.define(READ, PARSE, CHECK | {"fields": {"id": "text", "amount": "decimal"}}, WHOLE, WRITE)
-    assert (project.replay(first.run_id).status, rows(project)) == ("success", ["a,1.50"])
+    assert project.replay(first.run_id).status == "success"
+    assert rows(project) == ["a,1.50"]
 
 
 def test_a_fix_does_not_land_on_a_neighbour_in_a_file_that_was_sent_again(project):
@@ -375,7 +396,8 @@ def test_a_fix_does_not_land_on_a_neighbour_in_a_file_that_was_sent_again(projec
     project.run(READ, PARSE, CHECK, WHOLE, WRITE)
     project.fix(*project.letters(), amount=2)
     send(project, "a", "b,?", "c,?", "a,1")
-    assert (project.run().dead_letters, rows(project)) == (1, ["b,2", "a,1"])
+    assert project.run().dead_letters == 1
+    assert rows(project) == ["b,2", "a,1"]
 
 
 def test_without_only_new_a_replay_leaves_a_failed_run_alone(project):
@@ -397,7 +419,9 @@ def test_a_fix_whose_step_is_gone_waits_until_another_refuses_its_row(project, l
     project.run(READ, PARSE, loose, WHOLE, WRITE, memory_limit=limit)
     assert rows(project) == ["a,1", "b,?"]
     report = step(project.run(READ, PARSE, CHECK, WHOLE, WRITE, memory_limit=limit), "validate")
-    assert (rows(project), report.records_in, report.corrected) == (["a,1", "b,2"], 2, 1)
+    assert rows(project) == ["a,1", "b,2"]
+    assert report.records_in == 2
+    assert report.corrected == 1
 
 
 def test_a_replay_passes_over_a_source_that_was_added_since(project):
@@ -407,4 +431,5 @@ def test_a_replay_passes_over_a_source_that_was_added_since(project):
     added = {"name": "added", "action": "read", "files": {"x": "x"}, "depends": "none"}
     project.define(READ, PARSE, CHECK, WHOLE, WRITE, added)
     result = project.replay()
-    assert (rows(project), "did not run this step" in step(result, "added").warnings[0]) == (["a,1"], True)
+    assert rows(project) == ["a,1"]
+    assert "did not run this step" in step(result, "added").warnings[0]
