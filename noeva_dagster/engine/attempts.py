@@ -74,6 +74,10 @@ class BatchAttempt(Attempt):
                 self.context.batch_done(batch)
         self.finish()
 
+    def work_on_all_at_once(self, batches: Batches) -> None:
+        self.feed(self.context.all_of(batches))
+        self.finish()
+
     def feed(self, records: pl.DataFrame) -> None:
         # A clone, because polars locks a frame against other threads while it works on it.
         admitted = self._admit(records).clone()

@@ -43,6 +43,7 @@ class Outcome:
     selection: Selection | None = None
     figures: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None  # why the step fails, though these counts and refusals stand
+    is_typed_by_values: bool = False  # a field took its type from these rows, so other rows could have changed it
 
     @property
     def counts_itself(self) -> bool:
@@ -76,12 +77,20 @@ class BatchWork(Generic[Prepared]):
         """Removes temporary files, however the step ends."""
 
 
+class NeedsAllRecords(Exception):
+    """The step would give another result in batches than for all its records at once, so it must start anew."""
+
+
 class RowByRow(BatchWork[tuple[pl.DataFrame, Outcome]]):
     """The work of a step that treats each row alone: one outcome for each batch."""
 
-    def __init__(self, run: Callable[[pl.DataFrame], Outcome]) -> None:
+    def __init__(self, run: Callable[[pl.DataFrame], Outcome], runs_users_code: bool = False) -> None:
         self._run = run
+        self._runs_users_code = runs_users_code
         self._rows_before = 0
+        self._batches = 0
+        self._is_typed_by_values = False
+        self._types: dict[str, pl.DataType] = {}
 
     def prepare(self, records: pl.DataFrame) -> tuple[pl.DataFrame, Outcome]:
         outcome = self._run(records)
@@ -91,9 +100,32 @@ class RowByRow(BatchWork[tuple[pl.DataFrame, Outcome]]):
 
     def add(self, prepared: tuple[pl.DataFrame, Outcome]) -> Iterable[Outcome]:
         records, outcome = prepared
+        self._batches += 1
+        if self._runs_users_code:
+            self._require_one_kind(outcome.records)
+        else:
+            self._require_same_types(outcome)
         selection = outcome.selection and outcome.selection.after(self._rows_before)
         self._rows_before += records.height
         return [replace(outcome, selection=selection)]
+
+    def _require_same_types(self, outcome: Outcome) -> None:
+        """A type decides how numbers are rounded and written, so it must not depend on where a batch ends."""
+        self._is_typed_by_values |= outcome.is_typed_by_values
+        types = outcome.records.schema
+        has_other_type = any(self._types.setdefault(name, dtype) != dtype for name, dtype in types.items())
+        if self._batches > 1 and (has_other_type or self._is_typed_by_values):
+            raise NeedsAllRecords
+
+    def _require_one_kind(self, records: pl.DataFrame) -> None:
+        """A user's code is not run twice. What would fail within one batch fails between two as well."""
+        for values in records:
+            if values.count() == 0:
+                continue
+            first = self._types.setdefault(values.name, values.dtype)
+            if first.base_type() != values.dtype.base_type():
+                kinds = sorted(dtype.to_python().__name__ for dtype in (first, values.dtype))
+                raise StepError(f"field `{values.name}` holds values of several types: {', '.join(kinds)}")
 
 
 class Retry(Options):
@@ -200,6 +232,11 @@ class Step(Options):
         """Says whether it does the same to a row whichever others it is given with."""
         return False
 
+    @property
+    def runs_users_code(self) -> bool:
+        """Only a `Pure` step can say that it does not."""
+        return True
+
     def attachments(self) -> list[str]:
         """Lists the files and folders beside the definition that are part of it, and are sealed with it."""
         return []
@@ -224,7 +261,7 @@ class Step(Options):
     def batch_work(self, empty: pl.DataFrame, context: StepContext) -> BatchWork[Any] | None:
         """Gives None if the step cannot take one batch at a time. `empty` has the columns of its input."""
         if self.is_row_by_row:
-            return RowByRow(partial(self.run, context=context))
+            return RowByRow(partial(self.run, context=context), self.runs_users_code)
         return None
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:

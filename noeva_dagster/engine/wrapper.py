@@ -16,7 +16,7 @@ from noeva_dagster.engine.protocols import Remembering, retrying
 from noeva_dagster.engine.reuse import Passed, Reuse
 from noeva_dagster.engine.row_making import RowMakingAttempt
 from noeva_dagster.engine.run_context import RunContext
-from noeva_dagster.engine.step import STEP_FAILURES, Step, with_retries
+from noeva_dagster.engine.step import STEP_FAILURES, NeedsAllRecords, Step, with_retries
 from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.model.records import step_of
 from noeva_dagster.state.batches import Batches
@@ -96,15 +96,23 @@ class _Attempts:
     inputs: dict[str, pl.DataFrame]
     begun: BatchAttempt | None  # before the step's turn, on all of its input
     last: Attempt | None = None
+    needs_all_records: bool = False
     claimed: set[int] = field(default_factory=set)
 
     def make_one(self) -> Balance:
-        attempt = self._finish_begun() if self.begun else self._from_the_start()
+        attempt = self._attempt()
         while attempt.corrections.to_claim:  # it has refused records whose fixes were waiting for that
             self.claimed.update(attempt.corrections.to_claim)
-            attempt = self._from_the_start()
+            attempt = self._attempt()
         attempt.balance.corrected = attempt.corrections.applied()
         return attempt.balance
+
+    def _attempt(self) -> Attempt:
+        try:
+            return self._finish_begun() if self.begun else self._from_the_start()
+        except NeedsAllRecords:
+            self.needs_all_records = True
+        return self._from_the_start()
 
     def discard_last(self) -> None:
         if self.last:
@@ -124,7 +132,10 @@ class _Attempts:
         else:
             self.last = new_attempt(self.step, self.context, self.batches.empty, self.claimed)
         self.last.take_apart(self.inputs)
-        self.last.work_on(self.batches)
+        if self.needs_all_records and isinstance(self.last, BatchAttempt):
+            self.last.work_on_all_at_once(self.batches)
+        else:
+            self.last.work_on(self.batches)
         return self.last
 
 

@@ -179,3 +179,26 @@ def test_totals_and_lookups_are_the_same(project):
 @pytest.mark.parametrize("by", [["t"], ["-t"], ["_file", "_row"], ["_file"], ["-_line", "k"]], ids=" ".join)
 def test_a_sort_is_the_same_whatever_order_its_input_has(project, by):
     both_ways(project, READ, PARSE, SORT | {"by": by})
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"set": {"y": "x * 1"}}, {"set": {"y": "y / 3"}}],
+        [{"set": {"y": "x * 1"}}, {"set": {"y": "concat(y, ' kg')"}}],
+        [{"set": {"y": "x * 1"}}, {"keep": "x == '1'"}],
+        [{"if": "x != '1'", "set": {"y": "x * 1"}}, {"if": "x == '1'", "set": {"y": 9}}],
+        [{"set": {"y": "if(_row == 590, 'none', x * 1)"}}],
+    ],
+    ids=["divided", "as text", "late rows dropped", "set late", "numbers and a text"],
+)
+def test_a_new_field_has_the_type_that_all_rows_give_it(project, rules):
+    project.write("late/a.csv", "x,t\n" + "1,early\n" * 500 + "1.5,middle\n" * 80 + "10.25,late\n" * 20)
+    steps = READ | {"from": "late"}, PARSE, {"action": "rules", "rules": rules}, CSV | {"format": "jsonl"}, WRITE
+    assert both_ways(project, *steps).status == "success"
+
+
+def test_a_function_that_changes_its_type_late_fails_in_batches_too(project):
+    project.write("own.py", "def each(r): return r | {'y': 1 if r['_file'] == 'a.csv' else 1.5}")
+    result = both_ways(project, READ, PARSE, {"action": "transform", "each": "own:each"})
+    assert step(result, "transform").error == "field `y` holds values of several types: float, int"
