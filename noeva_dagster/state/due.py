@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from noeva_dagster.model.errors import counted
 from noeva_dagster.model.records import file_id_of, file_origin
+from noeva_dagster.state.closing import SUPERSEDED
 from noeva_dagster.state.corrections import ANSWERED, FIXED, Correction
 from noeva_dagster.state.file_versions import (
     COPY,
@@ -77,7 +78,7 @@ class Dues:
             for each in unapplied.of(batch):
                 was_applied = bool(batch["corrected"]) and each.first <= batch["corrections_seen"]
                 # What an earlier form of the correction delivered may have no counterpart in the later run.
-                if is_repeated and not was_applied:
+                if (is_repeated or batch["state"] == SUPERSEDED) and not was_applied:
                     continue
                 by_run[batch["run_id"]][each.first] = each
                 if self._changes_a_destination(each, batch, was_applied):

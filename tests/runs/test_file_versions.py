@@ -205,3 +205,19 @@ def test_a_copy_that_has_grown_is_compared_with_its_original(project):
     assert send(project, "backup.csv", "a,1", "b,2").status == "partial"
     answer(project, "new_version", "replace")
     assert in_table(project) == ["a,1", "b,2"]
+
+
+def test_a_replay_passes_over_a_run_whose_file_has_grown_and_been_fixed_since(project):
+    project.write("in/a.csv", "id,amount\n1,1\n2,bad\n3,worse\n")
+    project.run(
+        {"action": "read", "from": "in"},
+        {"action": "parse", "format": "csv"},
+        {"action": "validate", "fields": {"id": "integer", "amount": "decimal"}},
+        {"action": "load", "url": "sqlite:///a.db", "table": "rows"},
+    )
+    project.fix(project.letters()[0], amount=2)
+    project.write("in/a.csv", "id,amount\n1,1\n2,bad\n3,worse\n4,4\n")
+    second = project.run()
+    replayed = project.replay()
+    assert replayed.records_from == second.run_id
+    assert replayed.status == "partial"
