@@ -9,6 +9,11 @@ from benchmarks.gen_days import ROWS_A_DAY, add_statement
 from benchmarks.measure import NOEVA, ROOT, made_once
 
 YOUNG, OLD = 30, 1_000
+PEAK_OF_CHILD = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def _filled(days):
@@ -30,6 +35,16 @@ def _trace_of_last_day(project):
     return _noeva(project, "trace", "--where", f"description=Invoice {last_day}-1")
 
 
+def _trace_of_nothing(project):
+    return _noeva(project, "trace", "--where", "description=none", "--json")
+
+
+def _peak_memory(command, bench):
+    """From a small process, since a child of this one would never show less than this one's memory."""
+    arguments = [sys.executable, "-c", PEAK_OF_CHILD, *command]
+    return int(subprocess.run(arguments, env=bench.environment, capture_output=True, check=True).stdout)
+
+
 def _one_more_day(project):
     add_statement(project)
     return _noeva(project, "run", "--json")
@@ -45,11 +60,13 @@ def _require_right(project, bench):
 
 def age(bench):
     young, old = (shutil.copytree(_filled(days), bench.scratch / f"month-end-{days}") for days in (YOUNG, OLD))
-    finding_nothing = "a trace that finds nothing"
+    little, much = (_peak_memory(_trace_of_nothing(project), bench) for project in (young, old))
+    print(f"\nAfter {OLD:,} arrivals")
+    bench.target(f"the memory of a trace that finds nothing, times after {YOUNG}", much / little, 1.5)
     commands = {
         "statements": lambda project: _noeva(project, "statements"),
         "a trace": _trace_of_last_day,
-        finding_nothing: lambda project: _noeva(project, "trace", "--where", "description=none"),
+        "a trace that finds nothing": _trace_of_nothing,
         "one more day": _one_more_day,
     }
     for name, command in commands.items():
@@ -59,7 +76,5 @@ def age(bench):
         }
         early, late = bench.side_by_side(name.capitalize(), homes)
         bench.target(f"{name} after {OLD:,} arrivals, times after {YOUNG}", late.seconds / early.seconds, 1.5)
-        if name == finding_nothing:
-            bench.target(f"the memory of {name}, likewise", late.gigabytes / early.gigabytes, 1.5)
     for project in (young, old):
         _require_right(project, bench)
