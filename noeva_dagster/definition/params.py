@@ -26,7 +26,7 @@ def _param(default: Any) -> Any:
 Params = dict[str, Annotated[Param, PlainValidator(_param, json_schema_input_type=Param)]]
 
 
-def with_given(defaults: Mapping[str, Param], given: Mapping[str, Param]) -> dict[str, Param]:
+def with_overrides(defaults: Mapping[str, Param], given: Mapping[str, Param]) -> dict[str, Param]:
     """A text that stands in for a number is marked as one, as `1.50` is in a definition."""
 
     def marked(value: Param, default: Param | None) -> Param:

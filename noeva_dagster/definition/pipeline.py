@@ -27,7 +27,7 @@ from noeva_dagster.definition.flow_checks import (
 )
 from noeva_dagster.definition.graph import Graph, dagster_name
 from noeva_dagster.definition.hooks import VARIABLES, YIELDING_VARIABLES, Handlers, Hooks
-from noeva_dagster.definition.params import Param, Params, Profile, with_given
+from noeva_dagster.definition.params import Param, Params, Profile, with_overrides
 from noeva_dagster.definition.service import Scheduled, Trigger
 from noeva_dagster.engine.memory import LEAST_LIMIT
 from noeva_dagster.engine.position import OnError
@@ -262,7 +262,7 @@ class Pipeline(Options):
         for name in given.keys() - self.params.keys():
             raise DefinitionError(f"`{self.name}` has no param `{name}`; {nearest(name, self.params)}")
         try:
-            bound = self._filled(with_given(self.defaults, given), run)
+            bound = self._filled(with_overrides(self.defaults, given), run)
             bound._document, bound._folder, bound._home = self._document, self._folder, self._home
             for position, (written, step) in enumerate(zip(self.steps, bound.steps, strict=True)):
                 bound.steps[position] = with_caller_paths(written, step, given, caller)

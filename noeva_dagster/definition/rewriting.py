@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from noeva_dagster.definition.yaml_spans import Item, Span, column_of, spans_of
+from noeva_dagster.definition.yaml_spans import YamlItem, YamlSpan, column_of, spans_of
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.errors import DefinitionError, NoevaError
 from noeva_dagster.model.placeholders import as_text
@@ -23,7 +23,7 @@ class Was(NamedTuple):
 
 
 class _Pair(NamedTuple):
-    item: Item | None
+    item: YamlItem | None
     key: Any
     old: Any
     new: Any
@@ -87,7 +87,7 @@ class _Rewriter:
         self._text = text
         self._intact: set[str] = set()  # the anchors so far that still name what they did
 
-    def value(self, span: Span, old: Any, new: Any, column: int | None) -> str:
+    def value(self, span: YamlSpan, old: Any, new: Any, column: int | None) -> str:
         """`column` is that of its key, in a block map."""
         text = self._text
         if json_text(old) == json_text(plain(new)) and span.aliases <= self._intact | span.anchors:
@@ -103,12 +103,12 @@ class _Rewriter:
             return _joined(" ", fresh)
         return "\n" + " " * ((column or 0) + 2) + fresh
 
-    def _pairs(self, span: Span, old: Any, new: dict[Any, Any] | list[Any]) -> list[_Pair]:
+    def _pairs(self, span: YamlSpan, old: Any, new: dict[Any, Any] | list[Any]) -> list[_Pair]:
         """Each new item, with the old one whose place and comments it takes."""
         olds: dict[Any, Any] = dict(
             zip(map(as_text, old), old.values(), strict=True) if isinstance(old, dict) else enumerate(old)
         )
-        left: dict[Any, Item] = {item.key.text if item.key else at: item for at, item in enumerate(span.items)}
+        left: dict[Any, YamlItem] = {item.key.text if item.key else at: item for at, item in enumerate(span.items)}
         pairs, given = [], dict(new) if isinstance(new, dict) else dict(enumerate(new))
         if (merged := left.pop(_MERGE, None)) and merged.value.aliases <= self._intact:
             inherited = olds.keys() - left.keys()
@@ -141,7 +141,7 @@ class _Rewriter:
             head = flow(pair.key) + text[item.key.end : item.value.start]
         return _joined(head, self.value(item.value, pair.old, pair.new, own_column))
 
-    def _lines(self, span: Span, pairs: list[_Pair], new: Any, outer: int | None) -> str:
+    def _lines(self, span: YamlSpan, pairs: list[_Pair], new: Any, outer: int | None) -> str:
         is_map, column = isinstance(new, dict), column_of(self._text, span.items[0].head)
         column += 2 * (is_map and column == outer)  # a list may stand right under its key, and a map may not
         lines = ""
@@ -150,7 +150,7 @@ class _Rewriter:
             lines += above + " " * column + self._entry(pair, is_map, column) + beside
         return lines if self._text[span.start] == "\n" else lines.lstrip()
 
-    def _flow(self, span: Span, pairs: list[_Pair], new: Any) -> str:
+    def _flow(self, span: YamlSpan, pairs: list[_Pair], new: Any) -> str:
         text, is_map, items = self._text, isinstance(new, dict), span.items
         entries, (opening, closing) = [self._entry(pair, is_map, None) for pair in pairs], "{}" if is_map else "[]"
         end = text[items[-1].value.end : span.end - 1]

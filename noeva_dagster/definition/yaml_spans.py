@@ -13,28 +13,28 @@ _GAP = re.compile(r"(?:\s|#.*)*")
 
 
 @dataclass
-class Span:
+class YamlSpan:
     """A value. That of a block list or map takes in the comments of its first and last item."""
 
     start: int
     end: int
     anchors: set[str] = field(default_factory=set)  # its own, and those inside it
     aliases: set[str] = field(default_factory=set)
-    items: list["Item"] = field(default_factory=list)  # none for a scalar or an alias
+    items: list["YamlItem"] = field(default_factory=list)  # none for a scalar or an alias
     is_flow: bool = False
     text: str = ""  # of a scalar
 
 
 @dataclass
-class Item:
-    key: Span | None
-    value: Span
+class YamlItem:
+    key: YamlSpan | None
+    value: YamlSpan
     head: int  # where its dash or its key starts
     above: str = ""  # up to there, from the end of the item before it
     beside: str = ""  # the rest of its last line, and any comments that are indented under it
 
 
-def spans_of(text: str) -> Span:
+def spans_of(text: str) -> YamlSpan:
     events = (each for each in yaml.parse(text, yaml.SafeLoader) if isinstance(each, _OF_VALUES))
     return _span(text, next(events), events, is_root=True)
 
@@ -43,22 +43,24 @@ def column_of(text: str, at: int) -> int:
     return at - text.rfind("\n", 0, at) - 1
 
 
-def _span(text: str, event: Any, events: Iterator[Any], is_root: bool = False) -> Span:
+def _span(text: str, event: Any, events: Iterator[Any], is_root: bool = False) -> YamlSpan:
     start, end, named = event.start_mark.index, event.end_mark.index, set(filter(None, [event.anchor]))
     if isinstance(event, yaml.AliasEvent):
-        return Span(start, end, aliases=named)
+        return YamlSpan(start, end, aliases=named)
     if isinstance(event, yaml.ScalarEvent):
-        return Span(start, start + len(text[start:end].rstrip()), named, text=event.value)
+        return YamlSpan(start, start + len(text[start:end].rstrip()), named, text=event.value)
     parts, last = [], next(events)
     while type(last) not in _ENDS:
         parts.append(_span(text, last, events))
         last = next(events)
-    span = Span(start, last.end_mark.index, named.union(*(part.anchors for part in parts)), is_flow=event.flow_style)
+    span = YamlSpan(
+        start, last.end_mark.index, named.union(*(part.anchors for part in parts)), is_flow=event.flow_style
+    )
     span.aliases = span.aliases.union(*(part.aliases for part in parts))
     if isinstance(event, yaml.MappingStartEvent):
-        span.items = [Item(key, value, key.start) for key, value in zip(parts[::2], parts[1::2], strict=True)]
+        span.items = [YamlItem(key, value, key.start) for key, value in zip(parts[::2], parts[1::2], strict=True)]
     else:
-        span.items = [Item(None, value, value.start) for value in parts]
+        span.items = [YamlItem(None, value, value.start) for value in parts]
     if not span.is_flow:
         _mark_lines(text, span, span.items[0].head if span.items[0].key else text.rfind("-", 0, end + 1), is_root)
     elif end > start and text[end - 1] in "[{":
@@ -68,7 +70,7 @@ def _span(text: str, event: Any, events: Iterator[Any], is_root: bool = False) -
     return span
 
 
-def _mark_lines(text: str, span: Span, first: int, is_root: bool) -> None:
+def _mark_lines(text: str, span: YamlSpan, first: int, is_root: bool) -> None:
     """The comments at the top of a file are the file's, and not its first key's."""
     column = column_of(text, first)
     span.start = first
@@ -83,7 +85,7 @@ def _mark_lines(text: str, span: Span, first: int, is_root: bool) -> None:
         item.beside = text[item.value.end : span.end]
 
 
-def _mark_gaps(text: str, span: Span, inside: int) -> None:
+def _mark_gaps(text: str, span: YamlSpan, inside: int) -> None:
     span.start, between = inside - 1, re.compile(r"(?:\s|#.*|,)*")
     for item in span.items:
         item.head = _end(between, text, inside)

@@ -73,16 +73,16 @@ class Launcher:
 
     def launch(self, program: Program, cancelled: threading.Event | None = None) -> Finished:
         """Only the main thread is ever interrupted, so any other gives an event."""
-        kept = _Kept(program.stderr)
-        with program.masks.stream(kept.add_stderr) as stderr:
+        output = _ProgramOutput(program.stderr)
+        with program.masks.stream(output.add_stderr) as stderr:
             try:
-                running = child.Child(program, program.stdout or kept.add_stdout, stderr)
+                running = child.Child(program, program.stdout or output.add_stdout, stderr)
             except (OSError, ValueError) as error:
                 raise StartFailed(_why_not_started(program, error)) from None
             deadline = time.monotonic() + (program.timeout_ms or math.inf) / 1000
             stopped: StopReason | None = None
             try:
-                while not stopped and not kept.too_large and running.process.poll() is None:
+                while not stopped and not output.too_large and running.process.poll() is None:
                     if cancelled and cancelled.is_set():
                         stopped = "cancelled"
                     elif (left := deadline - time.monotonic()) <= 0:
@@ -95,9 +95,9 @@ class Launcher:
         return Finished(
             exit_code=code if code >= 0 else None,
             signal=_SIGNALS.get(code, f"signal {-code}") if code < 0 else None,
-            stopped=stopped or ("stdout_too_large" if kept.too_large else None),
-            stdout=b"".join(kept.stdout),
-            stderr=kept.stderr.decode(errors="replace")[-STDERR_KEPT:],
+            stopped=stopped or ("stdout_too_large" if output.too_large else None),
+            stdout=b"".join(output.stdout),
+            stderr=output.stderr.decode(errors="replace")[-STDERR_KEPT:],
         )
 
     @contextmanager
@@ -121,7 +121,7 @@ def removed_afterwards(folder: Path, warn: Callable[[str], None]) -> Iterator[Pa
         WATCHDOG.release(folder_entry(str(folder)))
 
 
-class _Kept:
+class _ProgramOutput:
     """What is kept of a program's output, however much it prints."""
 
     def __init__(self, stderr_sink: Sink | None) -> None:

@@ -13,21 +13,23 @@ from noeva_dagster.steps.read.detector import Left, NewFileDetector
 from noeva_dagster.steps.read.step import Read
 
 
-class SeenFile(NamedTuple):
+class SourceFileStatus(NamedTuple):
     step: str
     file: str
     state: str  # taken, waiting, ignored, or error
     why: str
 
 
-def source_files(pipeline: Pipeline) -> Iterator[SeenFile]:
+def source_files(pipeline: Pipeline) -> Iterator[SourceFileStatus]:
     bound, run = outside_a_run(pipeline, Services())
     for step in bound.enabled_steps():
         if isinstance(step, Read):
             try:
-                yield from sorted(SeenFile(step.name, *file) for file in _files(step, step_context(step, bound, run)))
+                yield from sorted(
+                    SourceFileStatus(step.name, *file) for file in _files(step, step_context(step, bound, run))
+                )
             except (NoevaError, OSError) as error:
-                yield SeenFile(step.name, "", "error", describe(error))
+                yield SourceFileStatus(step.name, "", "error", describe(error))
 
 
 def _files(step: Read, context: StepContext) -> Iterator[tuple[str, str, str]]:

@@ -77,7 +77,7 @@ class Shell(LaunchedTask):
             if self.stdout:
                 file = self.folder(context) / self.stdout.file
                 target = stack.enter_context(staged(file, owner=context.run.owner_of(self.name)))
-            ended = self.ran(context, target, exported)
+            ended = self._launched(context, target, exported)
             if not ended.ok:
                 if ended.stopped or not self.continue_on or ended.exit_code not in self.continue_on.exit_code:
                     raise StepError(self.failure(ended))
@@ -87,7 +87,7 @@ class Shell(LaunchedTask):
                 exports |= exported
         return context.report.output
 
-    def ran(self, context: StepContext, target: Path | None, exported: dict[str, str]) -> Finished:
+    def _launched(self, context: StepContext, target: Path | None, exported: dict[str, str]) -> Finished:
         argv, variables = safe_command(self.argv(), context.run.values)
         secrets, printed, stdin = context.run.secrets, bytearray(), None
         with ExitStack() as stack:
@@ -119,7 +119,7 @@ class Shell(LaunchedTask):
         return show
 
     def holds(self, context: StepContext) -> bool:
-        ended = self.ran(context, None, {})
+        ended = self._launched(context, None, {})
         if ended.exit_code is None or ended.stopped or ended.exit_code in _COULD_NOT_RUN:
             raise StepError(self.failure(ended))
         return ended.ok
