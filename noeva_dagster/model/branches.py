@@ -26,14 +26,14 @@ class Branches:
 
 
 def extended(branch: str | None, stream: str) -> str:
-    """The branch of a record once it has come to a meeting by this stream."""
+    """Returns the branch of a record once it has come to a meeting by this stream."""
     if branch is None:
         return stream
     return branch + _SEPARATOR + stream
 
 
 def through(records: Frame, stream: str) -> Frame:
-    """The records once they have come to a meeting by this stream."""
+    """Returns the records as they are once they have come to a meeting by this stream."""
     if BRANCH not in records.collect_schema():
         return records.with_columns(pl.lit(stream, pl.Categorical).alias(BRANCH))
     longer = pl.concat_str(BRANCH, pl.lit(stream), separator=_SEPARATOR, ignore_nulls=True)
@@ -41,14 +41,14 @@ def through(records: Frame, stream: str) -> Frame:
 
 
 def branch_column(columns: Collection[str]) -> pl.Expr:
-    """Each record's branch as text, also in a frame that has no such column."""
+    """Selects each record's branch as text, also in a frame that has no such column."""
     if BRANCH in columns:
         return pl.col(BRANCH).cast(pl.String)
     return pl.lit(None, pl.String).alias(BRANCH)
 
 
 def with_keys(branch: str, keys: Mapping[str, str]) -> str:
-    """The branch with each step's key in place of its name, for an id that must outlast a rename."""
+    """Returns the branch with each step's key in place of its name, for an id that must outlast a rename."""
     streams = []
     for stream in branch.split(_SEPARATOR):
         step, dot, ending = stream.partition(".")
@@ -57,7 +57,7 @@ def with_keys(branch: str, keys: Mapping[str, str]) -> str:
 
 
 def on_one_way(one: pl.Expr, other: pl.Expr) -> pl.Expr:
-    """Whether one record can be on both of these branches, at earlier and later steps."""
+    """Tells whether one record can be on both of these branches, at earlier and later steps."""
     first = one + _SEPARATOR
     second = other + _SEPARATOR
     return (first.str.starts_with(second) | second.str.starts_with(first)).fill_null(True)

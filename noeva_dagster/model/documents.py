@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from decimal import Decimal
-from itertools import chain
 from typing import Any, NoReturn
 
 MAX_DEPTH = 200  # what reads a document may recurse, and Python's stack ends at 1,000
@@ -16,7 +15,7 @@ class Numeral(str):
 
 
 def as_python(value: Any) -> Any:
-    """For a user's function, which gets a number with decimals as a `Decimal`."""
+    """Prepares a value for a user's function, which gets a number with decimals as a `Decimal`."""
     if isinstance(value, dict):
         return {key: as_python(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -25,7 +24,7 @@ def as_python(value: Any) -> Any:
 
 
 def read_json(text: str, unique_keys: bool = False) -> Any:
-    """Raises `ValueError`, in words that quote nothing of the text."""
+    """Parses JSON, or raises `ValueError` in words that quote nothing of the text."""
     hook = _refuse_repeated_keys if unique_keys else None
     try:
         document = json.loads(text, parse_float=Decimal, parse_constant=_refuse_constant, object_pairs_hook=hook)
@@ -35,7 +34,9 @@ def read_json(text: str, unique_keys: bool = False) -> Any:
         raise ValueError(_TOO_DEEP) from None
     except ArithmeticError:
         raise ValueError("it holds a number out of range") from None
-    if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH and _is_too_deep(document):
+    # Few texts have enough brackets to be too deep, and counting them costs far less than a walk.
+    may_be_too_deep = len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH
+    if may_be_too_deep and _is_too_deep(document):
         raise ValueError(_TOO_DEEP)
     return document
 
@@ -43,14 +44,21 @@ def read_json(text: str, unique_keys: bool = False) -> Any:
 def _is_too_deep(document: Any) -> bool:
     level = [document] if type(document) in _NESTING else []
     for _ in range(MAX_DEPTH):
-        values = chain.from_iterable(each.values() if type(each) is dict else each for each in level)
-        if not (level := [value for value in values if type(value) in _NESTING]):
+        next_level = []
+        for container in level:
+            values = container.values() if type(container) is dict else container
+            for value in values:
+                if type(value) in _NESTING:
+                    next_level.append(value)
+        if not next_level:
             return False
+        level = next_level
     return True
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(mapping := dict(pairs)) < len(pairs):
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
         raise ValueError("an object has the same key twice")
     return mapping
 
@@ -60,6 +68,7 @@ def _refuse_constant(_: str) -> NoReturn:
 
 
 def json_text(value: Any) -> str:
+    """Writes JSON in which each decimal has exactly its own digits."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{json_text(str(key))}: {json_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

@@ -52,22 +52,33 @@ class UnreadableFile(NoevaError):
 
     def __init__(self, cause: str, line: int | None = None, found: str | None = None) -> None:
         super().__init__(cause if found is None else f"{cause} (found {found})")
-        self.cause, self.line, self.found = cause, line, found
+        self.cause = cause
+        self.line = line
+        self.found = found
         self.row: int | None = None
         self.share = 0.0  # how much of the named columns the file has
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the one that was mistyped or cut short, else all of them."""
-    names, typed = list(valid), name.lower()
-    lowered = {each.lower(): each for each in names}
-    begun = [each for each in lowered if len(typed) >= 3 and each.startswith(typed)]
-    swapped = [each for each in lowered if len(typed) == 3 and sorted(each) == sorted(typed)]
+    """Ends a message about an unknown name: suggests the one that was mistyped or cut short, or else lists them all."""
+    names = list(valid)
+    if not names:
+        return "there are none"
+    by_lower_case = {known.lower(): known for known in names}
+    candidates = _probably_meant(name.lower(), list(by_lower_case))
+    if len(candidates) == 1:
+        return f"did you mean `{by_lower_case[candidates[0]]}`?"
+    return f"expected one of: {', '.join(names)}"
+
+
+def _probably_meant(typed: str, names: list[str]) -> list[str]:
     # One letter in four may be wrong. In three, a wrong letter makes another word: `tsv` is no slip for `csv`.
-    close = difflib.get_close_matches(typed, lowered, n=1, cutoff=0.75) or swapped or begun
-    if len(close) == 1:
-        return f"did you mean `{lowered[close[0]]}`?"
-    return f"expected one of: {', '.join(names)}" if names else "there are none"
+    misspelt = difflib.get_close_matches(typed, names, n=1, cutoff=0.75)
+    if misspelt or len(typed) < 3:
+        return misspelt
+    swapped = [name for name in names if len(typed) == 3 and sorted(name) == sorted(typed)]
+    cut_short = [name for name in names if name.startswith(typed)]
+    return swapped or cut_short
 
 
 def cut(text: str, length: int = 200) -> str:
@@ -75,12 +86,12 @@ def cut(text: str, length: int = 200) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that users' text cannot steer a terminal or break a line."""
+    """Spells out control characters, so that users' text cannot steer a terminal or break a line."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line."""
+    """Words an exception in one line."""
     if isinstance(error, NoevaError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

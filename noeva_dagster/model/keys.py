@@ -10,11 +10,13 @@ from noeva_dagster.model.records import KEY
 def is_missing(values: pl.Series) -> pl.Series:
     if values.dtype == pl.List:
         return (values.list.len() == 0).fill_null(True)
-    return (values == "").fill_null(True) if values.dtype == pl.String else values.is_null()
+    if values.dtype == pl.String:
+        return (values == "").fill_null(True)
+    return values.is_null()
 
 
 def key_of(parts: Sequence[pl.Series]) -> pl.Series:
-    """One text for each row. That of several parts is escaped, so that `a|b`, `c` differs from `a`, `b|c`."""
+    """Returns one text for each row. Several parts are escaped, so that `a|b`, `c` differs from `a`, `b|c`."""
     texts = [part.cast(pl.String).str.strip_chars() for part in parts]
     if len(texts) == 1:
         return texts[0].alias(KEY)

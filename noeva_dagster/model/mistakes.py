@@ -1,8 +1,9 @@
 """Validation errors in words, each with its file, line and key."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -10,31 +11,43 @@ from noeva_dagster.model.errors import DefinitionError, OptionError, cut, neares
 from noeva_dagster.model.options import MAP, SCALAR, Location
 from noeva_dagster.model.yaml_file import Document
 
+_CHOICE = re.compile(r"""(?:^|, | or )(?:'(.*?)'|"(.*?)"|(-?\d+))""")  # pydantic lists them as `'a', 'b' or 3`
+
 
 def mistakes_in(error: OptionError | ValidationError) -> Iterator[tuple[Location, str]]:
+    """Yields the path and the message of each mistake."""
     if isinstance(error, OptionError):
         yield error.path, str(error)
         return
     for problem in error.errors():
         location = tuple(part for part in problem["loc"] if part not in (SCALAR.tag, MAP.tag))
-        context, given = problem.get("ctx", {}), problem["input"]
-        shown = cut(repr(given), 60)
-        if isinstance(cause := context.get("error"), OptionError):
+        cause = problem.get("ctx", {}).get("error")
+        if isinstance(cause, OptionError):
             yield (*location, *cause.path), str(cause)
-        elif problem["type"] == "missing":
-            yield location, f"`{location[-1]}` is required"
-        elif problem["type"] == "literal_error" and isinstance(given, str):
-            choices = re.findall(r"""(?:^|, | or )(?:'(.*?)'|"(.*?)"|(-?\d+))""", context["expected"])
-            yield location, f"`{given}` is not allowed; {nearest(given, (''.join(choice) for choice in choices))}"
-        elif problem["type"] in ("model_type", "dict_type"):
-            yield location, f"expected keys and values, {'but it is empty' if given is None else f'not {shown}'}"
         else:
-            yield location, f"{problem['msg'].replace('Input should be', 'expected')}, not {shown}"
+            yield location, _reworded(problem, location)
+
+
+def _reworded(problem: Mapping[str, Any], location: Location) -> str:
+    """Puts one of pydantic's own errors in the words of a definition."""
+    written = problem["input"]
+    shown = cut(repr(written), 60)
+    if problem["type"] == "missing":
+        return f"`{location[-1]}` is required"
+    if problem["type"] == "literal_error" and isinstance(written, str):
+        choices = ["".join(groups) for groups in _CHOICE.findall(problem["ctx"]["expected"])]
+        return f"`{written}` is not allowed; {nearest(written, choices)}"
+    if problem["type"] in ("model_type", "dict_type"):
+        if written is None:
+            return "expected keys and values, but it is empty"
+        return f"expected keys and values, not {shown}"
+    expectation = problem["msg"].replace("Input should be", "expected")
+    return f"{expectation}, not {shown}"
 
 
 @contextmanager
 def located(*path: str | int) -> Iterator[None]:
-    """The block's first mistake, as one below this option."""
+    """Raises the block's first mistake as an `OptionError`, with this path before its own."""
     try:
         yield
     except (OptionError, ValidationError) as error:
@@ -43,9 +56,22 @@ def located(*path: str | int) -> Iterator[None]:
 
 
 def explained(error: OptionError | ValidationError, document: Document | None) -> DefinitionError:
+    """Returns the error that a user sees, with `file:line: key: message` for each mistake."""
     lines = []
     for location, message in mistakes_in(error):
-        key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
-        place = [f"{document.path}:{document.line_of(location)}"] if document else []
-        lines.append(": ".join([*place, *([key] if key else []), message]))
+        parts = []
+        if document:
+            parts.append(f"{document.path}:{document.line_of(location)}")
+        key = _as_key(location)
+        if key:
+            parts.append(key)
+        lines.append(": ".join([*parts, message]))
     return DefinitionError("\n".join(lines))
+
+
+def _as_key(location: Location) -> str:
+    """Writes a path as in `steps[2].fields.amount`."""
+    key = ""
+    for part in location:
+        key += f"[{part}]" if isinstance(part, int) else f".{part}"
+    return key.lstrip(".")

@@ -57,43 +57,51 @@ class Options(BaseModel):
         """Raise `OptionError` where options contradict each other."""
 
     def filled(self, values: Mapping[str, object], later: Collection[str] = ()) -> Self:
-        """An option that names one of `later`, whose value is not known yet, goes on waiting."""
-        written = {name: getattr(self, name) for name in self.model_fields_set}
-        complete = True
-        for name in sorted({*self._fillable(), *(self.quoted & written.keys())}):
-            texts = list(_texts(written[name], (self.yaml_key(name),)))
-            for path, text in texts:
-                _check_placeholders(text, [*values, *later], path)
+        """Returns a checked copy with its placeholders filled.
+
+        An option that names one of `later`, whose value is not known yet, stays as it is written.
+        """
+        options = {name: getattr(self, name) for name in self.model_fields_set}
+        known_names = [*values, *later]
+        is_complete = True
+        for name in sorted(self.quoted.intersection(options).union(self._fillable())):
+            used_names = set()
+            for path, text in _texts(options[name], (self.yaml_key(name),)):
+                _check_placeholders(text, known_names, path)
+                used_names.update(names_in(text))
             if name in self.quoted:
                 continue
-            if any(used in later for _, text in texts for used in names_in(text)):
-                complete = False
+            if used_names.intersection(later):
+                is_complete = False
             else:
-                written[name] = self.fill(name, written[name], values)
-        keyed = {self.yaml_key(name): value for name, value in written.items()}
-        return self.model_validate(keyed, context=FILLED if complete else None)
+                options[name] = self.fill(name, options[name], values)
+        by_yaml_key = {self.yaml_key(name): value for name, value in options.items()}
+        return self.model_validate(by_yaml_key, context=FILLED if is_complete else None)
 
     def fill(self, option: str, written: Any, values: Mapping[str, object]) -> Any:
         return fill_all(written, values)
 
     def placeholders(self, *options: str) -> set[str]:
-        """The names that these options use, or that any does."""
-        chosen = options or self.model_fields_set - self.prose
-        return {name for option in chosen for _, text in _texts(getattr(self, option)) for name in names_in(text)}
+        """Returns the placeholders that these options use. With no option named, it looks at all but the prose."""
+        names = set()
+        for option in options or self.model_fields_set - self.prose:
+            for _, text in _texts(getattr(self, option)):
+                names.update(names_in(text))
+        return names
 
     def texts(self) -> Iterator[str]:
-        """Every text among the values of its options."""
+        """Yields every text among the values of its options."""
         return (text for option in self.model_fields_set for _, text in _texts(getattr(self, option)))
 
     def as_written(self) -> dict[str, Any]:
-        """The options as plain data, without those that are only shown or have their default."""
+        """Returns the options as plain data, without those that are only shown or have their default."""
         defaults = _defaults(type(self))
         names = [name for name in defaults if name not in self.prose and getattr(self, name) != defaults[name]]
         return {self.yaml_key(name): _plain(getattr(self, name)) for name in names}
 
     @classmethod
     def yaml_key(cls, name: str) -> str:
-        """An option's name in YAML."""
+        """Returns an option's name in YAML."""
         alias = cls.model_fields[name].validation_alias
         return alias if isinstance(alias, str) else name
 
@@ -133,6 +141,7 @@ class Options(BaseModel):
 
 
 def name_of(code: Any) -> str:
+    """Returns `module:name` for a function or a class, and a text as it is."""
     if isinstance(code, str):
         return code
     named = code if hasattr(code, "__qualname__") else type(code)
@@ -141,7 +150,7 @@ def name_of(code: Any) -> str:
 
 @cache
 def _defaults(model: type[BaseModel]) -> Mapping[str, Any]:
-    """Worked out once, since pydantic inspects a default's factory at each call."""
+    """Returns each option's default. It is cached, since pydantic inspects a default's factory at each call."""
     return {name: field.get_default(call_default_factory=True) for name, field in model.model_fields.items()}
 
 
@@ -156,14 +165,18 @@ def _plain(value: Any) -> Any:
 
 
 def _texts(value: Any, path: Location = ()) -> Iterator[tuple[Location, str]]:
+    """Yields each text within an option's value that may hold placeholders, with the path to it."""
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, Options):
         for name in value._fillable():
             yield from _texts(getattr(value, name), (*path, value.yaml_key(name)))
-    elif isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    elif isinstance(value, dict):
+        for key, item in value.items():
             yield from _texts(item, (*path, key))
+    elif isinstance(value, list | tuple):
+        for position, item in enumerate(value):
+            yield from _texts(item, (*path, position))
 
 
 def _has_placeholder(value: Any) -> bool:
@@ -191,12 +204,14 @@ def fill_all(value: Any, values: Mapping[str, object]) -> Any:
         return value.filled(values)
     if isinstance(value, dict):
         return {key: fill_all(item, values) for key, item in value.items()}
-    return [fill_all(item, values) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [fill_all(item, values) for item in value]
+    return value
 
 
 @contextmanager
 def about(*path: str | int) -> Iterator[None]:
-    """An `OptionError` raised in the block lies below this option."""
+    """Puts this path before that of any `OptionError` raised in the block."""
     try:
         yield
     except OptionError as mistake:
@@ -244,8 +259,10 @@ def _check_regex(pattern: str) -> None:
 
 
 def group_count(pattern: str) -> int:
-    """As polars counts them. Raises its error for a pattern that it cannot run."""
-    return len(pl.Series([""]).str.extract_groups(f"()(?:{pattern})").struct.fields) - 1
+    """Counts a pattern's groups as polars does. Raises polars's error for a pattern that it cannot run."""
+    with_one_more = f"()(?:{pattern})"  # so that there is always a group to extract
+    groups = pl.Series([""]).str.extract_groups(with_one_more)
+    return len(groups.struct.fields) - 1
 
 
 def _check_row_regex(pattern: str) -> None:
@@ -283,7 +300,9 @@ def _names_or_map(written: Any) -> list[str] | dict[str, str]:
     names = [*written, *written.values()] if isinstance(written, dict) else as_list(written)
     if not all(isinstance(name, str | int | float) and not isinstance(name, bool) for name in names):
         raise OptionError("expected a list of names, or a map from a new name to a field")
-    return {str(new): str(old) for new, old in written.items()} if isinstance(written, dict) else list(map(str, names))
+    if isinstance(written, dict):
+        return {str(new): str(old) for new, old in written.items()}
+    return [str(name) for name in names]
 
 
 def as_map(names: list[str] | dict[str, str]) -> dict[str, str]:
@@ -297,8 +316,9 @@ def _not_boolean(value: Any) -> Any:
 
 
 # For an option that is a scalar or a map, so that a mistake is reported against the form that was written.
-SCALAR, MAP = Tag("(scalar)"), Tag("(map)")
-BY_SHAPE = Discriminator(lambda written: (MAP if isinstance(written, dict | Options) else SCALAR).tag)
+SCALAR = Tag("(scalar)")
+MAP = Tag("(map)")
+BY_SHAPE = Discriminator(lambda written: MAP.tag if isinstance(written, dict | Options) else SCALAR.tag)
 
 Name = Annotated[str, _checked_by(_check_name)]
 Text = Annotated[str, Field(min_length=1)]

@@ -18,16 +18,19 @@ class Pattern:
     """Make one for each file, as its searches share the limit."""
 
     def __init__(self, written: str, option: str) -> None:
-        self._compiled, self._option, self._left = regex.compile(written), option, _LIMIT
+        self._compiled = regex.compile(written)
+        self._option = option
+        self._seconds_left = _LIMIT
 
     @property
     def names(self) -> list[str]:
         return list(self._compiled.groupindex)
 
     def search(self, text: str) -> regex.Match[str] | None:
-        self._left, started = min(_LIMIT, self._left + _REGAINED), time.thread_time()
+        self._seconds_left = min(_LIMIT, self._seconds_left + _REGAINED)
+        started = time.thread_time()
         try:
-            return self._compiled.search(text, timeout=max(self._left, _REGAINED), concurrent=False)
+            return self._compiled.search(text, timeout=max(self._seconds_left, _REGAINED), concurrent=False)
         except TimeoutError:
             cause = (
                 f"the pattern of {self._option} takes over the limit of {_LIMIT:g} s; "
@@ -35,4 +38,4 @@ class Pattern:
             )
             raise SlowPattern(cause, found=repr(cut(text, 80))) from None
         finally:
-            self._left -= time.thread_time() - started
+            self._seconds_left -= time.thread_time() - started

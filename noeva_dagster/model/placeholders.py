@@ -18,7 +18,7 @@ def names_in(template: str) -> list[str]:
 
 
 def expression_in(template: str) -> str | None:
-    """The first `{{…}}` that holds something other than a name."""
+    """Returns the first `{{…}}` that holds something other than a name."""
     return next((found for found in _BRACES.findall(template) if not PLACEHOLDER.fullmatch(found)), None)
 
 
@@ -36,8 +36,13 @@ def fill(
     escape: Callable[[str], str] = str,
     verbatim: Mapping[str, str] | None = None,
 ) -> str:
-    def value(found: re.Match[str]) -> str:
-        return verbatim[found[1]] if verbatim and found[1] in verbatim else escape(as_text(values[found[1]]))
+    """Puts each value, escaped, in place of its placeholder. Those of `verbatim` come first and are not escaped."""
+
+    def value(placeholder: re.Match[str]) -> str:
+        name = placeholder[1]
+        if verbatim and name in verbatim:
+            return verbatim[name]
+        return escape(as_text(values[name]))
 
     return PLACEHOLDER.sub(value, template)
 

@@ -41,11 +41,11 @@ class Question:
         return fault
 
     def as_refused(self, record: pl.DataFrame) -> pl.DataFrame:
-        """The one record that waits for the answer, ready for `Outcome.refused`."""
+        """Returns the one record that waits for the answer, ready for `Outcome.refused`."""
         keyed = record.with_columns(pl.lit(self.key).alias(KEY))
         return refuse_each(keyed, {0: self.fault})
 
 
 def question_key(code: str, about: str) -> str:
-    """The key under which the log of corrections keeps the answer."""
+    """Returns the key under which the log of corrections keeps the answer."""
     return f"{code}? {about}"

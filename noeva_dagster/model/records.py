@@ -4,8 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from itertools import filterfalse
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -55,10 +54,19 @@ FILE_FIELDS = pl.Schema(
 FILE_SCHEMA = pl.Schema({**FILE_FIELDS, BLOB: pl.String(), OFFSET: pl.Int64(), **IDENTITY})
 
 _UNSAFE_NAME = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|[\\\0\ud800-\udfff]|\A[A-Za-z]:/")
-_TABLE_MARK, _VARIANT = re.compile("[+~][0-9a-f]+"), re.compile("~[0-9a-f]+")
+_TABLE_MARK = re.compile("[+~][0-9a-f]+")
+_VARIANT = re.compile("~[0-9a-f]+")
 
 Record = dict[str, Any]
-Shape = list[tuple[str, pl.DataType, bool]]  # each column, and whether it has any value
+
+
+class ColumnShape(NamedTuple):
+    name: str
+    dtype: pl.DataType
+    has_values: bool
+
+
+Shape = list[ColumnShape]
 
 
 class Kind(StrEnum):
@@ -81,12 +89,12 @@ def step_of(stream: str) -> str:
 
 
 def digest(*parts: str) -> str:
-    """A short name for these parts. It ends up in stored ids, so it must never change."""
+    """Returns a short name for these parts. It ends up in stored ids, so it must never change."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]
 
 
 def origin_of(step: str, name: str, sha256: str) -> str:
-    """`<slot>-<content>`. The slot stays with a file through its versions and its names.
+    """Returns `<file id>-<content>`. The file id stays with a file through its versions and its names.
 
     What is unpacked or made from the file adds `-<member>`. Where one file gives several tables that could be taken
     for each other, each but the first adds `+<table>`, and one that a param chose adds `~<variant>`.
@@ -99,13 +107,14 @@ def file_id_of(origin: str) -> str:
 
 
 def content_of(origin: str) -> str:
-    """All but the slot: the same for the same bytes, under whichever name."""
+    """Returns all but the file id, which is the same for the same bytes under whichever name."""
     return origin.partition("-")[2]
 
 
 def file_origin(origin: str) -> str:
-    """That of the file which arrived."""
-    return "-".join(without_table(origin).split("-")[:2])
+    """Returns the origin of the file that arrived, without the member or the table within it."""
+    file_id_and_content = without_table(origin).split("-")[:2]
+    return "-".join(file_id_and_content)
 
 
 def without_table(origin: str) -> str:
@@ -121,11 +130,11 @@ def variant_of(origin: str) -> str:
 
 
 def file_record(name: str, size: int, sha256: str | None, origin: str, **fields: Any) -> Record:
-    """A file whose bytes are a whole blob, unless `fields` says where else they are."""
-    last = name.rpartition("/")[2]
-    stem = last.rpartition(".")[0] or last
-    kept = {BLOB: sha256, OFFSET: 0, FILE: name, ORIGIN: origin}
-    return {"name": name, "stem": stem, "size": size, "sha256": sha256, **kept, **fields}
+    """Returns the record of a file whose bytes are a whole blob, unless `fields` says where else they are."""
+    base_name = name.rpartition("/")[2]
+    stem = base_name.rpartition(".")[0] or base_name
+    hidden = {BLOB: sha256, OFFSET: 0, FILE: name, ORIGIN: origin}
+    return {"name": name, "stem": stem, "size": size, "sha256": sha256, **hidden, **fields}
 
 
 def file_frame(files: Sequence[Record], extra: Mapping[str, pl.DataType] | None = None) -> pl.DataFrame:
@@ -133,24 +142,24 @@ def file_frame(files: Sequence[Record], extra: Mapping[str, pl.DataType] | None 
 
 
 def own_fields(files: pl.DataFrame) -> list[str]:
-    """The fields that these files have beyond those of any file, and that pass on to what is made from them."""
+    """Returns the fields that these files have beyond those of any file. They pass on to what is made from them."""
     return [name for name in fields_of(files) if name not in (*FILE_FIELDS, RECORDS, DESTINATION)]
 
 
 def branch_schema(records: pl.DataFrame) -> dict[str, pl.DataType]:
-    """The column of their branch, if they have one. What is made from a record stays on its branch."""
+    """Returns the column of their branch, if they have one. What is made from a record stays on its branch."""
     if BRANCH not in records.columns:
         return {}
     return {BRANCH: pl.Categorical()}
 
 
 def unsafe_name(name: str) -> bool:
-    """Whether this is anything but a path that stays inside its folder."""
+    """Tells whether this is anything but a path that stays inside its folder."""
     return _UNSAFE_NAME.search(name) is not None
 
 
 def column(name: str) -> pl.Expr:
-    """`pl.col` would read a header such as `*` or `^a$` as a pattern."""
+    """Selects a column by its exact name. `pl.col` would read a header such as `*` or `^a$` as a pattern."""
     return pl.selectors.by_name(name).as_expr()
 
 
@@ -159,12 +168,12 @@ def pick(records: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
 
 
 def renamed(records: pl.DataFrame, fields: Mapping[str, str]) -> pl.DataFrame:
-    """`fields` has each new name, and the field that it is."""
+    """Returns only the chosen fields, under new names. `fields` maps each new name to the old one."""
     return pl.DataFrame([records.get_column(old).alias(new) for new, old in fields.items()])
 
 
 def take(records: pl.DataFrame, positions: pl.Series) -> pl.DataFrame:
-    """`records[positions]`. polars gathers far faster from one chunk; column by column, that copy stays small."""
+    """Returns `records[positions]`. polars gathers far faster from one chunk, and one column's copy stays small."""
     if len(positions) * 10 < records.height or records.height < 100_000:
         return records[positions]
     return pl.DataFrame(list(map_ahead(lambda values: values.rechunk().gather(positions), records)))
@@ -175,55 +184,73 @@ def fields_of(records: pl.DataFrame) -> list[str]:
 
 
 def visible(records: pl.DataFrame) -> pl.DataFrame:
-    """The records as users see them: their fields, then where each came from."""
+    """Returns the records as users see them: their fields, then where each came from."""
     return pick(records, [*fields_of(records), *PLACE]).with_columns(pl.col(FILE).cast(pl.String))
 
 
 def require_fields(records: pl.DataFrame, names: Iterable[str], option: str) -> pl.DataFrame:
-    """Fail unless the records have these fields. With no record, a file's columns may simply be unknown."""
+    """Fails unless the records have these fields. With no record, a file's columns may be unknown, so it adds them."""
     known = [*fields_of(records), *PLACE]
-    missing = list(filterfalse(set(known).__contains__, dict.fromkeys(names)))
-    if missing and not records.is_empty():
+    missing = [name for name in dict.fromkeys(names) if name not in known]
+    if not missing:
+        return records
+    if not records.is_empty():
         raise StepError(f"`{option}` names `{missing[0]}`, which the records lack; {nearest(missing[0], known)}")
-    return records.with_columns(pl.Series(name, [], pl.String) for name in missing) if missing else records
+    return records.with_columns(pl.Series(name, [], pl.String) for name in missing)
 
 
 def one_after_another(inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
-    """The records of several steps, which must agree on their fields and types."""
+    """Concatenates the records of several steps, which must agree on their fields and types."""
+    # A step that read nothing may not know its fields.
     known = {name: frame for name, frame in inputs.items() if fields_of(frame) or not frame.is_empty()}
-    if len(known) <= 1:
-        return next(iter((known or inputs).values()))
-    shapes = {name: {(field, frame.schema[field]) for field in fields_of(frame)} for name, frame in known.items()}
-    (first, expected), *others = shapes.items()
-    for name, shape in others:
-        if shape != expected:
-            only = [
-                f"only `{step}` has {', '.join(sorted(f'{field} ({dtype})' for field, dtype in extra))}"
-                for step, extra in ((first, expected - shape), (name, shape - expected))
-                if extra
-            ]
-            raise StepError(f"the records of `{first}` and `{name}` differ: {'; '.join(only)}")
+    if not known:
+        return next(iter(inputs.values()))
+    first, *others = known
+    if not others:
+        return known[first]
+    for other in others:
+        differences = _fields_only_in(first, known[first], known[other])
+        differences += _fields_only_in(other, known[other], known[first])
+        if differences:
+            raise StepError(f"the records of `{first}` and `{other}` differ: {'; '.join(differences)}")
     return pl.concat(known.values(), how="diagonal")
 
 
+def _fields_only_in(step: str, records: pl.DataFrame, others: pl.DataFrame) -> list[str]:
+    """Returns a phrase on the fields that the other records lack or type differently, or no phrase if none do."""
+    extra = _typed_fields(records) - _typed_fields(others)
+    if not extra:
+        return []
+    shown = sorted(f"{field} ({dtype})" for field, dtype in extra)
+    return [f"only `{step}` has {', '.join(shown)}"]
+
+
+def _typed_fields(records: pl.DataFrame) -> set[tuple[str, pl.DataType]]:
+    schema = records.schema
+    return {(field, schema[field]) for field in fields_of(records)}
+
+
 def alike(frames: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
-    """With one type for each field that they share, chosen so that no value loses anything."""
+    """Returns the frames with one type for each field that they share, chosen so that no value loses anything."""
     common = common_schema(map(shape_of, frames))
     return [with_types(frame, common) for frame in frames]
 
 
 def shape_of(frame: pl.DataFrame) -> Shape:
-    return [(values.name, values.dtype, values.count() > 0) for values in frame]
+    return [ColumnShape(values.name, values.dtype, values.count() > 0) for values in frame]
 
 
 def common_schema(shapes: Iterable[Shape]) -> dict[str, pl.DataType]:
-    """A field's type is decided by the frames that have a value for it."""
-    columns = [each for shape in shapes for each in shape]
-    found: dict[str, list[pl.DataType]] = {name: [] for name, _, _ in columns}
-    for name, dtype, has_values in sorted(columns, key=lambda each: not each[2]):
-        if has_values or not found[name]:
-            found[name].append(dtype)
-    return {name: _common_type(dtypes) for name, dtypes in found.items()}
+    """A field's type is decided by the frames that have a value for it, or else by the first frame that has it."""
+    by_name: dict[str, list[ColumnShape]] = {}
+    for shape in shapes:
+        for field in shape:
+            by_name.setdefault(field.name, []).append(field)
+    schema = {}
+    for name, fields in by_name.items():
+        deciding = [field.dtype for field in fields if field.has_values]
+        schema[name] = _common_type(deciding) if deciding else fields[0].dtype
+    return schema
 
 
 def with_types(frame: pl.DataFrame, types: Mapping[str, pl.DataType]) -> pl.DataFrame:
@@ -243,11 +270,8 @@ def _as_type(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     if not values.count():
         return pl.Series(values.name, [], dtype).clear(len(values))
     if dtype == pl.List and values.dtype != pl.List:
-        return (
-            pl.select(pl.when(values.is_not_null()).then(pl.concat_list(values.cast(pl.String))))
-            .to_series()
-            .alias(values.name)
-        )
+        list_of_one = pl.when(values.is_not_null()).then(pl.concat_list(values.cast(pl.String)))
+        return pl.select(list_of_one).to_series().alias(values.name)
     return values.cast(dtype)
 
 
@@ -257,7 +281,7 @@ def identity_of(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def same_record(records: pl.LazyFrame, record: Record) -> pl.DataFrame:
-    """Where either side has no branch, as before a meeting, the place alone decides."""
+    """Finds this record among others. Where either has no branch, as before a meeting, the place alone decides."""
     columns = records.collect_schema()
     within = KEY if KEY in columns and record.get(KEY) is not None else ROW
     same = records.filter(pl.col(ORIGIN) == record[ORIGIN], pl.col(within).eq_missing(record[within]))
@@ -267,14 +291,16 @@ def same_record(records: pl.LazyFrame, record: Record) -> pl.DataFrame:
 
 
 def as_dicts(records: pl.DataFrame) -> Iterator[Record]:
-    """For a user's Python, which gets a program's summary as the document it is."""
+    """Yields the records for a user's Python, which gets a program's summary as the document it is."""
     summarized = SUMMARIZED in records.columns
     for record in visible(records).iter_rows(named=True):
-        yield record | {SUMMARY: read_json(record[SUMMARY])} if summarized and record.get(SUMMARY) else record
+        if summarized and record.get(SUMMARY):
+            record[SUMMARY] = read_json(record[SUMMARY])
+        yield record
 
 
 def from_dicts(records: Sequence[Record], expected: Mapping[str, pl.DataType], summarized: bool) -> pl.DataFrame:
-    """The fields that a user's Python returned. Summaries may differ in shape, so they are kept as JSON."""
+    """Makes a frame of what a user's Python returned. Summaries may differ in shape, so they are kept as JSON."""
     fields = [{name: value for name, value in record.items() if name not in HIDDEN} for record in records]
     if not summarized or not any(isinstance(record.get(SUMMARY), dict | list) for record in fields):
         return frame_of(fields, expected)
@@ -283,26 +309,32 @@ def from_dicts(records: Sequence[Record], expected: Mapping[str, pl.DataType], s
 
 
 def frame_of(records: Sequence[Record], expected: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """Records made by a user's Python. `expected` gives the types that the values alone leave open."""
+    """Makes a frame of records from a user's Python. `expected` gives the types that the values alone leave open."""
+    names = dict.fromkeys(name for record in records for name in record)
     columns = []
-    for name in dict.fromkeys(name for record in records for name in record) or expected:
+    for name in names or expected:
         values = [record.get(name) for record in records]
-        kinds = {type(value).__name__ for value in values if value is not None}
-        if len(kinds) > 1:
-            raise StepError(f"field `{name}` holds values of several types: {', '.join(sorted(kinds))}")
-        if kinds == {"Decimal"} and not all(value is None or value.is_finite() for value in values):
-            raise StepError(f"field `{name}` holds a decimal that is NaN or infinite")
-        series, wanted = pl.Series(name, values), expected.get(name)
-        if series.dtype == pl.Object:
-            raise StepError(f"field `{name}` holds a {kinds.pop()}, which a record cannot keep")
-        if not kinds:
-            series = series.cast(wanted or pl.String)
-        elif isinstance(series.dtype, pl.Decimal) and isinstance(wanted, pl.Decimal):
-            series = series.cast(pl.Decimal(38, max(series.dtype.scale, wanted.scale)))
-        columns.append(series)
+        columns.append(_series_of(name, values, expected.get(name)))
     return pl.DataFrame(columns)
 
 
+def _series_of(name: str, values: list[Any], expected: pl.DataType | None) -> pl.Series:
+    type_names = {type(value).__name__ for value in values if value is not None}
+    if len(type_names) > 1:
+        raise StepError(f"field `{name}` holds values of several types: {', '.join(sorted(type_names))}")
+    if type_names == {"Decimal"} and not all(value is None or value.is_finite() for value in values):
+        raise StepError(f"field `{name}` holds a decimal that is NaN or infinite")
+    series = pl.Series(name, values)
+    if series.dtype == pl.Object:
+        raise StepError(f"field `{name}` holds a {type_names.pop()}, which a record cannot keep")
+    if not type_names:
+        return series.cast(expected or pl.String)
+    if isinstance(series.dtype, pl.Decimal) and isinstance(expected, pl.Decimal):
+        return series.cast(pl.Decimal(38, max(series.dtype.scale, expected.scale)))
+    return series
+
+
 def detached(few: pl.DataFrame) -> pl.DataFrame:
-    """A copy. A few rows of a large frame otherwise keep all its text in memory."""
-    return pl.read_ipc_stream(few.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue())
+    """Returns a real copy. A few rows of a large frame otherwise keep all its text in memory."""
+    serialized = few.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
+    return pl.read_ipc_stream(serialized.getvalue())

@@ -59,7 +59,7 @@ def one_fault(
     errors: Mapping[str, str] | None = None,
     details: Mapping[str, Any] | None = None,
 ) -> Record:
-    """`fault`, for actions that go record by record."""
+    """Makes what `fault` does, for actions that go record by record."""
     return {
         "code": code,
         "cause": cause,
@@ -71,7 +71,7 @@ def one_fault(
 
 
 def refuse_each(records: pl.DataFrame, faults: Mapping[int, Record]) -> pl.DataFrame:
-    """The records at these positions, with their faults."""
+    """Returns the records at these positions, with their faults."""
     return records[pl.Series(list(faults), dtype=pl.UInt32)].with_columns(
         pl.Series(FAULT, list(faults.values()), FAULT_TYPE)
     )

@@ -14,10 +14,11 @@ Result = TypeVar("Result")
 
 CORES = min(os.cpu_count() or 1, 8)
 _WINDING_DOWN = 0.5  # seconds
+_PROGRESS_EVERY = 0.25  # seconds
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int = CORES) -> Iterator[Result]:
-    """`map`, in order, that runs only a little ahead of its reader, so that results do not pile up."""
+    """Works like `map`, in order, but only a little ahead of its reader, so that results do not pile up."""
     pool = ThreadPoolExecutor(threads)
     started: deque[Future[Result]] = deque()
     try:
@@ -50,7 +51,7 @@ class WorkQueue(Generic[Result]):
         return results
 
     def drain(self) -> list[Result]:
-        results = [each.result() for each in self._started]
+        results = [future.result() for future in self._started]
         self._started.clear()
         return results
 
@@ -72,10 +73,15 @@ def for_each(
 
     A slow one holds up no other. An error or an interrupt sets `cancelled`, then waits for the work in hand.
     """
-    waiting, done, halted = iter(range(total)), [0] * threads, threading.Event()
+    waiting = iter(range(total))  # shared by the threads, each of which takes the next number
+    done = [0] * threads  # a count for each thread, so that none needs a lock
+    halted = threading.Event()
 
     def keep_working(thread: int) -> None:
-        while not (halted.is_set() or cancelled.is_set()) and (number := next(waiting, None)) is not None:
+        while not (halted.is_set() or cancelled.is_set()):
+            number = next(waiting, None)
+            if number is None:
+                return
             if not work(number):
                 halted.set()
             done[thread] += 1
@@ -85,7 +91,7 @@ def for_each(
             busy = {pool.submit(keep_working, thread) for thread in range(min(threads, total))}
             while busy:
                 progress(sum(done), total)
-                ended, busy = wait(busy, 0.25, FIRST_EXCEPTION)
+                ended, busy = wait(busy, _PROGRESS_EVERY, FIRST_EXCEPTION)
                 for future in ended:
                     future.result()
         except BaseException:
@@ -95,7 +101,7 @@ def for_each(
 
 
 def within(timeout_ms: int, work: Callable[[], Result], give_up: Callable[[], object]) -> Result:
-    """What `work` returns in time; 0 is no limit. A thread cannot be ended, so `give_up` must make it stop."""
+    """Returns what `work` does, if in time; 0 is no limit. A thread cannot be ended, so `give_up` must stop it."""
     outcome: Future[Result] = Future()
 
     def attempt() -> None:
@@ -106,7 +112,8 @@ def within(timeout_ms: int, work: Callable[[], Result], give_up: Callable[[], ob
 
     threading.Thread(target=attempt, daemon=True).start()
     try:
-        if not wait([outcome], timeout_ms / 1000 or None).done:
+        limit = timeout_ms / 1000 if timeout_ms else None
+        if not wait([outcome], limit).done:
             raise TimedOut(timeout_ms)
     except BaseException:
         give_up()

@@ -16,8 +16,11 @@ class TimeLimited(Options):
 
     @property
     def limit_ms(self) -> int:
-        """0 for none."""
-        return math.ceil(round(seconds(self.timeout) * 1000, 6)) if self.timeout else self.timeout_ms or 0
+        """The limit in milliseconds, or 0 if there is none."""
+        if not self.timeout:
+            return self.timeout_ms or 0
+        milliseconds = round(seconds(self.timeout) * 1000, 6)  # so that a float's error is not rounded up
+        return math.ceil(milliseconds)
 
     @property
     def has_own_limit(self) -> bool:

@@ -20,11 +20,14 @@ class BoundedLoader(yaml.SafeLoader):
 
     def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
-        self._sizes: dict[int, int] = {}
-        self._depth = self._count = self._repeated = 0
+        self._sizes: dict[int, int] = {}  # how many values each finished node stands for, by its id
+        self._depth = 0
+        self._count = 0  # the values so far
+        self._repeated = 0  # how many of them came from aliases
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
-        event, before = self.peek_event(), self._count  # type: ignore[no-untyped-call]
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        count_before = self._count
         if self._depth == MAX_DEPTH:
             raise _mistake(f"nested over the limit of {MAX_DEPTH} levels", event.start_mark)
         self._depth += 1
@@ -32,7 +35,7 @@ class BoundedLoader(yaml.SafeLoader):
         self._depth -= 1
         if not isinstance(event, yaml.AliasEvent):
             self._count += 1
-            self._sizes[id(node)] = self._count - before
+            self._sizes[id(node)] = self._count - count_before
             return node
         if id(node) not in self._sizes:
             raise _mistake(f"`*{event.anchor}` stands inside what it names", event.start_mark)
@@ -90,41 +93,51 @@ class Document:
     @classmethod
     def of(cls, content: bytes, path: Path) -> "Document":
         try:
-            return cls.parse(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read(), path)
+            text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()  # which also turns CRLF into LF
         except UnicodeDecodeError:
             raise DefinitionError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        return cls.parse(text, path)
 
     @classmethod
     def parse(cls, text: str, path: Path) -> "Document":
         try:
             loader = _Loader(text)
             root = loader.get_single_node()
-            return cls(path, root and loader.construct_document(root), root)
+            data = loader.construct_document(root) if root else None
+            return cls(path, data, root)
         except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            began = f" ({error.context} on line {error.context_mark.line + 1})" if error.context_mark else ""
-            problem = (
-                "a tab cannot stand here; use spaces" if "character '\\t'" in f"{error.problem}" else error.problem
-            )
-            raise DefinitionError(f"{path}:{line}: {problem}{began}") from None
+            raise DefinitionError(_in_words(error, path)) from None
         except yaml.YAMLError as error:
             raise DefinitionError(f"{path}: {str(error).splitlines()[0]}") from None
 
     def line_of(self, location: Location) -> int:
-        """The line of the last part of `location` that the file has."""
-        node, line = self.root, 0
+        """Returns the line of the last part of `location` that the file has."""
+        node = self.root
+        line = 0
         for part in location:
             if isinstance(node, yaml.MappingNode):
-                if entry := next(((key, value) for key, value in node.value[::-1] if key.value == str(part)), None):
-                    line, node = entry[0].start_mark.line, entry[1]
+                entries = {key.value: (key, value) for key, value in node.value}
+                if str(part) in entries:
+                    key, node = entries[str(part)]
+                    line = key.start_mark.line
             elif isinstance(node, yaml.SequenceNode) and isinstance(part, int) and part < len(node.value):
                 node = node.value[part]
                 line = node.start_mark.line
         return line + 1
 
 
+def _in_words(error: yaml.MarkedYAMLError, path: Path) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    problem = str(error.problem)
+    if "character '\\t'" in problem:
+        problem = "a tab cannot stand here; use spaces"
+    if error.context_mark:
+        problem += f" ({error.context} on line {error.context_mark.line + 1})"
+    return f"{path}:{line}: {problem}"
+
+
 def flow(value: Any) -> str:
-    """Inline YAML. Text is quoted unless it is a simple word, so that it comes back as it is."""
+    """Writes inline YAML. Text is quoted unless it is a simple word, so that it comes back as it is."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

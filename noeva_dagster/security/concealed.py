@@ -39,7 +39,8 @@ def revealed(text: str) -> str:
     from cryptography.exceptions import InvalidTag
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-    for identity in identities() if has_identity() else ():
+    candidates = identities() if has_identity() else []
+    for identity in candidates:
         with suppress(InvalidTag, ValueError):
             encrypted = base64.urlsafe_b64decode(text.removeprefix(_PREFIX))
             return AESSIV(_key(identity)).decrypt(encrypted, None).decode(errors="surrogateescape")

@@ -64,6 +64,7 @@ import_beside = _LocalModules().load
 
 
 def resolve(code: Any, folder: Path, *option: str) -> Any:
+    """Returns the function or class that `module:name` points to. A mistake is reported against `option`."""
     if not isinstance(code, str):
         return code
     module, _, path = code.partition(":")

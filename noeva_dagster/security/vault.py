@@ -20,7 +20,9 @@ from noeva_dagster.state.staging import staged
 
 IDENTITY, IDENTITY_FILE = "NOEVA_VAULT_IDENTITY", "NOEVA_VAULT_IDENTITY_FILE"
 SECRETS, EXPORTS = "vault", "exports"
-_PRIVATE_KEY, _PUBLIC_KEY = re.compile(r"AGE-SECRET-KEY-1[0-9A-Z]+"), re.compile(r"age1[0-9a-z]+")
+_PRIVATE_KEY = re.compile(r"AGE-SECRET-KEY-1[0-9A-Z]+")
+_PUBLIC_KEY = re.compile(r"age1[0-9a-z]+")
+_PROOF_SIZE = 32  # bytes, which stand before the content
 _COMMENT = re.compile(r"(?m)^#.*\n")
 
 
@@ -34,14 +36,17 @@ def has_identity() -> bool:
 
 
 def identities() -> list[x25519.Identity]:
-    """The first encrypts, and any decrypts, so that a key can be replaced."""
+    """Returns the vault's keys. The first encrypts, and any decrypts, so that a key can be replaced."""
     if not has_identity():
         raise NoevaError(
             f"no vault identity in {identity_path()} or in {IDENTITY}; restore it, or run `noeva vault init`"
         )
-    if not (found := private_keys(os.environ.get(IDENTITY) or identity_path().read_text(encoding="utf-8"))):
-        raise NoevaError(f"{IDENTITY if os.environ.get(IDENTITY) else identity_path()} holds no age identity")
-    return found
+    from_environment = os.environ.get(IDENTITY)
+    keys = private_keys(from_environment or identity_path().read_text(encoding="utf-8"))
+    if not keys:
+        source = IDENTITY if from_environment else identity_path()
+        raise NoevaError(f"{source} holds no age identity")
+    return keys
 
 
 def _proof(content: bytes, key: x25519.Identity) -> bytes:
@@ -60,9 +65,11 @@ def decrypted(path: Path) -> bytes:
         opened = bytes(pyrage.decrypt(path.read_bytes(), keys))
     except pyrage.DecryptError as error:
         raise NoevaError(f"{path} was altered, or made with another vault identity: {error}") from None
-    if not any(hmac.compare_digest(opened[:32], _proof(opened[32:], key)) for key in keys):
+    proof = opened[:_PROOF_SIZE]
+    content = opened[_PROOF_SIZE:]
+    if not any(hmac.compare_digest(proof, _proof(content, key)) for key in keys):
         raise NoevaError(f"{path} was not made with the vault's identity")
-    return opened[32:]
+    return content
 
 
 def new_key() -> str:
@@ -70,16 +77,17 @@ def new_key() -> str:
 
 
 def private_keys(text: str) -> list[x25519.Identity]:
-    """All those of a file as `age-keygen` writes it, or none if one is damaged."""
+    """Returns all the keys of a file as `age-keygen` writes it, or none if one is damaged."""
     with suppress(pyrage.IdentityError):
         return [x25519.Identity.from_str(found) for found in _PRIVATE_KEY.findall(_COMMENT.sub("", text))]
     return []
 
 
 def public_keys(text: str) -> list[x25519.Recipient]:
-    """Those of a list of recipients, or of identities."""
-    with suppress(pyrage.RecipientError):
-        if (words := _COMMENT.sub("", text).split()) and all(map(_PUBLIC_KEY.fullmatch, words)):
+    """Returns the public keys of a list of recipients, or of a list of identities."""
+    words = _COMMENT.sub("", text).split()
+    if words and all(_PUBLIC_KEY.fullmatch(word) for word in words):
+        with suppress(pyrage.RecipientError):
             return [x25519.Recipient.from_str(word) for word in words]
     return [key.to_public() for key in private_keys(text)]
 
@@ -98,12 +106,18 @@ class Secrets:
         return values[name]
 
     def read(self, kind: str) -> dict[str, str]:
-        return dict(json.loads(decrypted(self._path(kind)))) if self._path(kind).exists() else {}
+        """Returns all the values of one kind, `SECRETS` or `EXPORTS`."""
+        path = self._path(kind)
+        if not path.exists():
+            return {}
+        return dict(json.loads(decrypted(path)))
 
     @contextmanager
     def changing(self, kind: str) -> Iterator[dict[str, str]]:
+        """Yields the values under a lock, and stores them as the block leaves them."""
         with self._holder(kind).create().lock(".vault"):
-            yield (values := self.read(kind))
+            values = self.read(kind)
+            yield values
             self._make_identity()
             with staged(self._path(kind)) as file:
                 file.write_bytes(encrypted(json.dumps(values).encode()))
@@ -128,7 +142,8 @@ class Secrets:
         if any(path.is_relative_to(folder) for folder in (self._home.main.path, self._home.workspace) if folder):
             raise NoevaError(f"{path} is inside the project or its home; set {IDENTITY_FILE} to a path elsewhere")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "w") as file:
             print(new_key(), file=file, flush=True)
             os.fsync(file.fileno())
 
@@ -136,7 +151,7 @@ class Secrets:
         return self._holder(kind).path / f"{kind}.age"
 
     def _holder(self, kind: str) -> Home:
-        """What tasks export is state, of which each profile has its own."""
+        """Returns the home that keeps this kind. Exports are state, of which each profile has its own."""
         return self._home.main if kind == SECRETS else self._home
 
 

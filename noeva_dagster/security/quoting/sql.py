@@ -22,11 +22,12 @@ class Parameter(NamedTuple):
 
 
 def with_parameters(sql: str) -> tuple[str, dict[str, Parameter]]:
-    """The text for SQLAlchemy, and a template for each parameter. A literal that holds a placeholder is bound whole."""
+    """Returns the text for SQLAlchemy, and its parameters. A literal that holds a placeholder is bound whole."""
     templates: dict[str, Parameter] = {}
 
     def rewritten(token: re.Match[str]) -> str:
-        if token["comment"] or not (names := names_in(token[0])):
+        names = names_in(token[0])
+        if token["comment"] or not names:
             return re.sub(r"(?<![:\w\\]):(?=\w)", r"\\:", token[0])  # SQLAlchemy sees `:name` even in a literal
         if token["special"] or token["name"]:
             raise OptionError(
@@ -34,33 +35,47 @@ def with_parameters(sql: str) -> tuple[str, dict[str, Parameter]]:
                 "bare or in single quotes, or give it to a `command` as an environment variable"
             )
         name = f"noeva_{len(templates)}"
-        template = token[0][1:-1].replace("''", "'") if token["literal"] else token[0]
-        templates[name] = Parameter(template, not token["literal"])
+        if token["literal"]:
+            unquoted = token[0][1:-1].replace("''", "'")
+            templates[name] = Parameter(unquoted, is_bare=False)
+        else:
+            templates[name] = Parameter(token[0], is_bare=True)
         return f" :{name} "
 
     return _TOKEN.sub(rewritten, sql), templates
 
 
 def identifier(name: str) -> str:
-    """Any text as the name of a table or a column, in SQLite and in PostgreSQL."""
+    """Quotes any text as the name of a table or a column, for SQLite and for PostgreSQL."""
     if "\0" in name:
         raise StepError(f"a table or a column cannot be named {name!r}")
     return '"' + name.replace('"', '""') + '"'
 
 
 def statements(sql: str) -> Iterator[str]:
-    """The body of a SQLite trigger, or of PostgreSQL's BEGIN ATOMIC, holds semicolons and stays whole."""
+    """Splits a script into its statements, and leaves out those that are empty."""
+    for statement in _split_at_semicolons(sql):
+        if without_comments(statement).strip(";"):
+            yield statement.strip()
+
+
+def _split_at_semicolons(sql: str) -> Iterator[str]:
     start = 0
-    for end in [*(token.end() for token in _TOKEN.finditer(sql) if token[0] == ";"), None]:
-        bare = without_comments(sql[start:end])
-        if end and re.match(r"(?is)CREATE\s+(TEMP\w*\s+)?TRIGGER\b.*\bBEGIN\b", bare):
-            if not sqlite3.complete_statement(bare):
-                continue
-        elif end and re.search(r"(?i)\bBEGIN\s+ATOMIC\b", bare) and not re.search(r"(?i);\s*END\s*;\Z", bare):
-            continue
-        if bare.strip(";"):
-            yield sql[start:end].strip()
-        start = end or 0
+    for token in _TOKEN.finditer(sql):
+        if token[0] == ";" and not _has_open_body(sql[start : token.end()]):
+            yield sql[start : token.end()]
+            start = token.end()
+    yield sql[start:]
+
+
+def _has_open_body(statement: str) -> bool:
+    """The body of a SQLite trigger, or of PostgreSQL's BEGIN ATOMIC, holds semicolons that end no statement."""
+    bare = without_comments(statement)
+    if re.match(r"(?is)CREATE\s+(TEMP\w*\s+)?TRIGGER\b.*\bBEGIN\b", bare):
+        return not sqlite3.complete_statement(bare)
+    if re.search(r"(?i)\bBEGIN\s+ATOMIC\b", bare):
+        return not re.search(r"(?i);\s*END\s*;\Z", bare)
+    return False
 
 
 def without_comments(sql: str) -> str:

@@ -19,7 +19,8 @@ def filled_url(template: str, values: Mapping[str, object]) -> str:
             return text
         if text in (".", ".."):
             return "%2E" * len(text)
-        return quote(text, safe=":" if template[: found.start()].endswith("://") else "")
+        is_host = template[: found.start()].endswith("://")  # which may come with its port
+        return quote(text, safe=":" if is_host else "")
 
     return PLACEHOLDER.sub(encoded, template)
 
@@ -30,7 +31,8 @@ def filled_javascript(template: str, values: Mapping[str, object]) -> str:
     def filled(token: re.Match[str]) -> str:
         if token["comment"]:
             return token[0]
-        return fill(token[0], values, _escapes) if token["string"] else f'"{fill(token[0], values, _escapes)}"'
+        text = fill(token[0], values, _escapes)
+        return text if token["string"] else f'"{text}"'
 
     return _JAVASCRIPT.sub(filled, template)
 
