@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from textwrap import dedent
@@ -12,12 +11,21 @@ from pydantic import BaseModel
 
 @cache
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
+    """Returns the docstring of each option that has one. A subclass's takes the place of its base's."""
     found: dict[str, str] = {}
-    for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
-        with suppress(OSError, TypeError):  # there is no source
-            body = getattr(ast.parse(dedent(inspect.getsource(base))).body[0], "body", [])
-            for pair in pairwise(body):
-                match pair:
-                    case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        found[name] = inspect.cleandoc(text)
+    our_classes = model.__mro__[: model.__mro__.index(BaseModel)]
+    for base in reversed(our_classes):
+        for neighbours in pairwise(_statements_of(base)):
+            match neighbours:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
     return {name: found[name] for name in model.model_fields if name in found}
+
+
+def _statements_of(cls: type) -> list[ast.stmt]:
+    try:
+        source = inspect.getsource(cls)
+    except (OSError, TypeError):  # there is no source
+        return []
+    definition = ast.parse(dedent(source)).body[0]
+    return definition.body if isinstance(definition, ast.ClassDef) else []

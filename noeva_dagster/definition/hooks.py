@@ -18,17 +18,20 @@ YIELDING_VARIABLES = ("FilesIn", "Delivered", "DeadLetters", "SummaryFile", "Mes
 
 
 def _task(kind: type[Task], expected: str) -> BeforeValidator:
-    def task(written: Any, info: ValidationInfo) -> Any:
+    """Returns a validator that reads shell text, a list of words or a map of options as a task of this kind."""
+
+    def as_task(written: Any, info: ValidationInfo) -> Any:
         if isinstance(written, str | list | bool):
             written = {"command": written}
-        step = as_step({"name": info.field_name} | written) if isinstance(written, dict) else written
-        if not isinstance(step, kind) or step.takes is not Kind.NOTHING:
+        task = as_step({"name": info.field_name} | written) if isinstance(written, dict) else written
+        if not isinstance(task, kind) or task.takes is not Kind.NOTHING:
             raise OptionError(f"expected {expected}")
-        for key in step.model_fields_set & {"output", "depends", "upstream"}:
-            raise OptionError("does not apply to a hook or a handler", key)
-        return step
+        for key in ("output", "depends", "upstream"):
+            if key in task.model_fields_set:
+                raise OptionError("does not apply to a hook or a handler", key)
+        return task
 
-    return BeforeValidator(task, json_schema_input_type=str | list[str] | dict[str, Any])
+    return BeforeValidator(as_task, json_schema_input_type=str | list[str] | dict[str, Any])
 
 
 Hook = Annotated[SerializeAsAny[Task], _task(Task, "a task that needs no other, such as `command` or `notify`")]
@@ -38,11 +41,13 @@ Handler = Annotated[list[Hook], BeforeValidator(as_list, json_schema_input_type=
 
 class Commands(Options):
     def commands(self) -> Iterator[tuple[Location, Task]]:
-        for key, given in self:
-            if isinstance(given, list):
-                yield from (((key, position), command) for position, command in enumerate(given))
-            elif given:
-                yield (key,), given
+        """Yields each task, with the path to it from here."""
+        for key, value in self:
+            if isinstance(value, list):
+                for position, task in enumerate(value):
+                    yield (key, position), task
+            elif value:
+                yield (key,), value
 
 
 class Hooks(Commands):

@@ -26,31 +26,37 @@ class Lock:
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Lock":
-        path = pipeline.file.with_suffix(".lock.json") if pipeline.file and not pipeline.is_sealed else None
-        if path is None or not path.exists():
+        if pipeline.file is None or pipeline.is_sealed:
+            return cls(pipeline, None, {})
+        path = pipeline.file.with_suffix(".lock.json")
+        if not path.exists():
             return cls(pipeline, path, {})
         try:
-            return cls(pipeline, path, _LockFile.model_validate_json(path.read_text(encoding="utf-8-sig")).versions)
+            recorded = _LockFile.model_validate_json(path.read_text(encoding="utf-8-sig"))
         except (ValidationError, UnicodeError):
             raise DefinitionError(f"{path} is damaged, or was written by a newer release of Noeva") from None
+        return cls(pipeline, path, recorded.versions)
 
     def broken_by(self) -> list[str]:
-        """How today's plan differs from the one recorded for its version."""
+        """Lists how today's plan differs from the one recorded for its version."""
         locked = self.plans.get(self.pipeline.version)
         return differences(locked, plan_of(self.pipeline)) if locked else []
 
     def check(self) -> None:
-        if changes := self.broken_by():
-            assert self.path and self.pipeline.document
-            version, following = self.pipeline.version, max(self.plans) + 1
-            raise DefinitionError(
-                f"{self.pipeline.document.path}: the plan differs from the one locked for version {version} in "
-                f"{self.path.name}:\n" + "".join(f"  {change}\n" for change in changes) + "Undo the change, or make it "
-                f"a new version: set `version: {following}`, add a line to `changes`, and run `noeva plan --lock`"
-            )
+        changes = self.broken_by()
+        if not changes:
+            return
+        assert self.path and self.pipeline.document
+        listed = "".join(f"  {change}\n" for change in changes)
+        next_version = max(self.plans) + 1
+        raise DefinitionError(
+            f"{self.pipeline.document.path}: the plan differs from the one locked for version {self.pipeline.version} "
+            f"in {self.path.name}:\n{listed}Undo the change, or make it a new version: set `version: {next_version}`, "
+            "add a line to `changes`, and run `noeva plan --lock`"
+        )
 
     def record(self) -> bool:
-        """Whether there was anything to record. A version's plan is never replaced."""
+        """Records today's plan, and tells whether it did. A version's plan is never replaced."""
         self.check()
         if self.path is None or self.pipeline.version in self.plans:
             return False
@@ -61,8 +67,9 @@ class Lock:
         return True
 
     def history(self) -> list[dict[str, Any]]:
-        """Every version known, oldest first, with what differs from the last one before it whose plan is known."""
-        pipeline, before = self.pipeline, None
+        """Lists every known version, oldest first, with what differs from the last known plan before it."""
+        pipeline = self.pipeline
+        before = None
         versions: list[dict[str, Any]] = []
         plans = {pipeline.version: plan_of(pipeline)} | self.plans
         for version in sorted({*plans, *pipeline.changes}):

@@ -35,17 +35,17 @@ def branches_at(graph: Graph, name: str) -> Branches:
 
 
 def _meeting(inputs: Mapping[str, _Flow]) -> list[str]:
-    """The streams that share a source with another one."""
+    """Returns the streams that share a source with another one."""
     meeting = []
     for stream, flow in inputs.items():
-        others = [each for name, each in inputs.items() if name != stream]
+        others = [other for name, other in inputs.items() if name != stream]
         if any(flow.sources & other.sources for other in others):
             meeting.append(stream)
     return meeting
 
 
 def _joined(inputs: Mapping[str, _Flow]) -> _Flow:
-    """What a step with these inputs is given."""
+    """Returns what a step with these inputs receives."""
     meeting = _meeting(inputs)
     sources: set[_Source] = set()
     branches: set[str | None] = set()
@@ -59,16 +59,16 @@ def _joined(inputs: Mapping[str, _Flow]) -> _Flow:
 
 
 def _outputs(graph: Graph, name: str, flows: Mapping[str, _Flow]) -> dict[str, _Flow]:
-    """Each stream that this step can give. `flows` has those of the steps before it."""
+    """Returns each stream that this step can give. `flows` has those of the steps before it."""
     step = graph.steps[name]
-    given = _joined({stream: flows[stream] for stream in graph.inputs(name)})
+    received = _joined({stream: flows[stream] for stream in graph.inputs(name)})
     if step.makes_rows:
-        tables = (_Source(source.stream, (*source.tables, part_of(step))) for source in given.sources)
-        given = _Flow(frozenset(tables), given.branches)
+        tables = (_Source(source.stream, (*source.tables, part_of(step))) for source in received.sources)
+        received = _Flow(frozenset(tables), received.branches)
 
-    passed = given
+    passed = received
     if isinstance(step, StartsRecords) or not graph.inputs(name):
         passed = _Flow(frozenset({_Source(name)}), frozenset({None}))
     # The files that a program makes are new records, which stay on the branch of the record that they came of.
-    files = _Flow(frozenset({_Source(name + FILES_STREAM)}), given.branches)
-    return {name: passed, name + CATCH_STREAM: given, name + FILES_STREAM: files}
+    files = _Flow(frozenset({_Source(name + FILES_STREAM)}), received.branches)
+    return {name: passed, name + CATCH_STREAM: received, name + FILES_STREAM: files}

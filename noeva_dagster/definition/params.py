@@ -26,14 +26,17 @@ def _param(default: Any) -> Any:
 Params = dict[str, Annotated[Param, PlainValidator(_param, json_schema_input_type=Param)]]
 
 
-def with_overrides(defaults: Mapping[str, Param], given: Mapping[str, Param]) -> dict[str, Param]:
-    """A text that stands in for a number is marked as one, as `1.50` is in a definition."""
-
-    def marked(value: Param, default: Param | None) -> Param:
-        is_number = isinstance(default, Numeral) or type(default) in (int, float)
-        return Numeral(value) if is_number and isinstance(value, str) and _NUMBER.fullmatch(value) else value
-
-    return {**defaults, **{name: marked(value, defaults.get(name)) for name, value in given.items()}}
+def with_overrides(defaults: Mapping[str, Param], overrides: Mapping[str, Param]) -> dict[str, Param]:
+    """Returns a run's params. A text that overrides a number is marked as one, as `1.50` is in a definition."""
+    params = dict(defaults)
+    for name, value in overrides.items():
+        default = defaults.get(name)
+        overrides_a_number = isinstance(default, Numeral) or type(default) in (int, float)
+        if overrides_a_number and isinstance(value, str) and _NUMBER.fullmatch(value):
+            params[name] = Numeral(value)
+        else:
+            params[name] = value
+    return params
 
 
 class Profile(Options):

@@ -24,6 +24,7 @@ from noeva_dagster.model.mistakes import explained, located
 from noeva_dagster.model.options import about
 from noeva_dagster.model.records import digest
 from noeva_dagster.model.yaml_file import Document
+from noeva_dagster.security.masks import SHORTEST_SEALED
 from noeva_dagster.security.sealed_files import SEALED
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.step_keys import StepIdentity, StepKeys
@@ -40,12 +41,15 @@ class Pipeline(PipelineOptions):
     @classmethod
     def from_document(cls, document: Document) -> Self:
         folder = document.path.absolute().parent.resolve()
+        file = folder / document.path.name
+        code_folder = file if file in SEALED else folder
         try:
-            with actions_beside(file if (file := folder / document.path.name) in SEALED else folder):
+            with actions_beside(code_folder):
                 pipeline = cls.model_validate(document.data)
         except ValidationError as error:
             raise explained(error, document) from None
-        pipeline._document, pipeline._folder = document, folder
+        pipeline._document = document
+        pipeline._folder = folder
         return pipeline
 
     @property
@@ -66,15 +70,16 @@ class Pipeline(PipelineOptions):
         return self._home
 
     def in_home(self, find: Callable[[Path], Home]) -> Self:
-        """A copy whose state is elsewhere. `find` is given the definition's folder."""
+        """Returns a copy whose state is elsewhere. `find` is called with the definition's folder."""
         moved = self.model_copy()
         moved._home = find
         return moved
 
     @property
     def defaults(self) -> dict[str, Param]:
-        """Of its params, under the chosen profile."""
-        if (profile := self.home.profile) is None:
+        """The default of each param, under the chosen profile."""
+        profile = self.home.profile
+        if profile is None:
             return self.params
         if profile not in self.profiles:
             raise DefinitionError(f"`{self.name}` has no profile `{profile}`; {nearest(profile, self.profiles)}")
@@ -90,30 +95,34 @@ class Pipeline(PipelineOptions):
 
     @property
     def code_folder(self) -> Path:
-        """Where the modules and the files that the definition names are found."""
+        """The folder of the modules and files that the definition names. A seal stands for its own folder."""
         return self.file if self.file and self.is_sealed else self._folder
 
     @property
     def shown_prose(self) -> dict[str, str]:
+        """The description, the owner and the runbook, as far as they are written and may be shown."""
+        if self.is_sealed:
+            return {}
         written = {"description": self.description, "owner": self.owner, "runbook": self.runbook}
-        return {key: text for key, text in written.items() if text and not self.is_sealed}
+        return {key: text for key, text in written.items() if text}
 
     def purpose(self, step: Step) -> str:
-        return (
-            step.description
-            if step.description and not self.is_sealed
-            else (type(step).__doc__ or "").partition("\n")[0]
-        )
+        """Returns the step's description if it may be shown, and otherwise the first line of its action's."""
+        if step.description and not self.is_sealed:
+            return step.description
+        about_the_action = type(step).__doc__ or ""
+        return about_the_action.partition("\n")[0]
 
     def sealed_texts(self, step: Step) -> list[str]:
-        """What must not show in this step's messages. Shorter texts are words that any message may hold."""
-        settings: list[Mapping[str, object]] = [
-            self.params,
-            self.env,
-            *(each.params for each in self.profiles.values()),
-        ]
-        texts = [*step.texts(), *(str(value) for each in settings for value in each.values())] if self.is_sealed else []
-        return [text for text in texts if len(text) > 7 and text not in (*self.graph.steps, step.action)]
+        """Returns the texts of a sealed definition that must not show in this step's messages."""
+        if not self.is_sealed:
+            return []
+        settings = [*self.params.values(), *self.env.values()]
+        for profile in self.profiles.values():
+            settings.extend(profile.params.values())
+        texts = [*step.texts(), *map(str, settings)]
+        public_names = {*self.graph.steps, step.action}
+        return [text for text in texts if len(text) >= SHORTEST_SEALED and text not in public_names]
 
     def step_keys(self, home: Home) -> StepKeys:
         def location(step: Step) -> str | None:
@@ -128,40 +137,53 @@ class Pipeline(PipelineOptions):
     def bind(
         self, params: Mapping[str, Param] | None = None, run: Mapping[str, str] = ANY_RUN, caller: Path | None = None
     ) -> "Pipeline":
-        """A checked copy with its placeholders filled. A path that starts with one of `params` is `caller`'s."""
-        given = dict(params or {})
-        for name in given.keys() - self.params.keys():
-            raise DefinitionError(f"`{self.name}` has no param `{name}`; {nearest(name, self.params)}")
+        """Returns a checked copy with its placeholders filled.
+
+        A path that starts with one of `params` is relative to the folder `caller`.
+        """
+        overrides = dict(params or {})
+        for name in overrides:
+            if name not in self.params:
+                raise DefinitionError(f"`{self.name}` has no param `{name}`; {nearest(name, self.params)}")
         try:
-            bound = filled_pipeline(self, with_overrides(self.defaults, given), run)
-            bound._document, bound._folder, bound._home = self._document, self._folder, self._home
-            for position, (written, step) in enumerate(zip(self.steps, bound.steps, strict=True)):
-                bound.steps[position] = with_caller_paths(written, step, given, caller)
-                with about("steps", position):
-                    step.verify(self.code_folder)
-            for path, task in self.hook_tasks():
-                with about(*path):
-                    task.verify(self.code_folder)
-            for task in bound.trigger.tasks() if bound.trigger else ():
-                with about("trigger"):
-                    task.verify(self.code_folder)
+            bound = filled_pipeline(self, with_overrides(self.defaults, overrides), run)
+            self._verify(bound)
         except (OptionError, ValidationError) as error:
             raise explained(error, self._document) from None
+        for position, written in enumerate(self.steps):
+            bound.steps[position] = with_caller_paths(written, bound.steps[position], overrides, caller)
+        bound._document = self._document
+        bound._folder = self._folder
+        bound._home = self._home
         return bound
 
+    def _verify(self, bound: "Pipeline") -> None:
+        """Lets each step and task check the code and the files that it names."""
+        for position, step in enumerate(bound.steps):
+            with about("steps", position):
+                step.verify(self.code_folder)
+        for path, task in self.hook_tasks():
+            with about(*path):
+                task.verify(self.code_folder)
+        if bound.trigger:
+            for task in bound.trigger.tasks():
+                with about("trigger"):
+                    task.verify(self.code_folder)
+
     def completed(
-        self, name: str, values: Mapping[str, object], given: Mapping[str, Param], caller: Path | None
+        self, name: str, values: Mapping[str, object], overrides: Mapping[str, Param], caller: Path | None
     ) -> Step:
-        """A step that waited for captured outputs, filled from what was written so that no value is read twice."""
+        """Fills a step that waited for captured outputs. It starts from what was written, so no value is read twice."""
         written = self.graph.steps[name]
         try:
             with located("steps", self.graph.position(name)):
-                return with_caller_paths(written, written.filled(values), given, caller)
+                return with_caller_paths(written, written.filled(values), overrides, caller)
         except OptionError as error:
             raise explained(error, self._document) from None
 
     @model_validator(mode="after")
     def _check_with_default_params(self, info: ValidationInfo) -> Self:
-        if info.context is None:
+        is_as_written = info.context is None  # and not a copy that is being filled
+        if is_as_written:
             check_pipeline(self)
         return self

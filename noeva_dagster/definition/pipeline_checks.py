@@ -19,6 +19,7 @@ from noeva_dagster.steps.read.step import Read
 
 
 def check_pipeline(pipeline: PipelineOptions) -> None:
+    """Raises `OptionError` or pydantic's `ValidationError` at the first mistake."""
     _check_names(pipeline)
     if pipeline.handlers and pipeline.handler_on:
         raise OptionError("is another name for `handlers`; give one of them", "handler_on")
@@ -33,10 +34,13 @@ def check_pipeline(pipeline: PipelineOptions) -> None:
 
 def _check_names(pipeline: PipelineOptions) -> None:
     for name in pipeline.params:
-        if name in BUILT_IN or not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
-            why = "it is built in" if name in BUILT_IN else "use a letter or `_`, then those, digits or `-`"
-            raise OptionError(f"`{name}` cannot be the name of a param; {why}", "params", name)
-    if dagster_name(pipeline.dead_letters or "") in map(dagster_name, pipeline.graph.steps):
+        if name in BUILT_IN:
+            raise OptionError(f"`{name}` cannot be the name of a param; it is built in", "params", name)
+        if not re.fullmatch(r"[A-Za-z_][\w-]*", name, re.ASCII):
+            message = f"`{name}` cannot be the name of a param; use a letter or `_`, then those, digits or `-`"
+            raise OptionError(message, "params", name)
+    asset_names = {dagster_name(name) for name in pipeline.graph.steps}
+    if pipeline.dead_letters and dagster_name(pipeline.dead_letters) in asset_names:
         raise OptionError(f"duplicate name: there is already a step `{pipeline.dead_letters}`", "dead_letters")
     for name, output in pipeline.captures.items():
         if output in (*pipeline.params, *BUILT_IN, *VARIABLES):
@@ -54,9 +58,10 @@ def _check_trigger(pipeline: PipelineOptions, trigger: Trigger) -> None:
 
 def _check_profiles(pipeline: PipelineOptions) -> None:
     for name, profile in pipeline.profiles.items():
-        for param in profile.params.keys() - pipeline.params.keys():
-            message = f"the pipeline has no param `{param}`; {nearest(param, pipeline.params)}"
-            raise OptionError(message, "profiles", name, "params", param)
+        for param in profile.params:
+            if param not in pipeline.params:
+                message = f"the pipeline has no param `{param}`; {nearest(param, pipeline.params)}"
+                raise OptionError(message, "profiles", name, "params", param)
         try:
             with located():
                 filled_pipeline(pipeline, pipeline.params | profile.params, ANY_RUN)

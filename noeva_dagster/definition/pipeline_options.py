@@ -77,10 +77,12 @@ class PipelineOptions(Options):
     prose = frozenset({"description", "owner", "runbook", "changes", "params"})
 
     def all_steps(self) -> Iterator[Step]:
-        """With the hooks, the handlers and the trigger's checks."""
+        """Yields the steps, then the hooks and the handlers, then the trigger's checks."""
         yield from self.steps
-        yield from (task for _, task in self.hook_tasks())
-        yield from self.trigger.tasks() if self.trigger else ()
+        for _, task in self.hook_tasks():
+            yield task
+        if self.trigger:
+            yield from self.trigger.tasks()
 
     @cached_property
     def graph(self) -> Graph:
@@ -96,53 +98,71 @@ class PipelineOptions(Options):
 
     @property
     def on_failure(self) -> list[Task]:
-        return [*filter(None, [(self.hooks or Hooks()).on_failure]), *self.all_handlers.failure]
+        """The tasks that follow a failed run: the hook, then the handlers."""
+        handlers = self.all_handlers.failure
+        if self.hooks and self.hooks.on_failure:
+            return [self.hooks.on_failure, *handlers]
+        return list(handlers)
 
     @property
     def on_overdue(self) -> list[Task]:
-        """The other handlers of a failure may be there to clean up after a run."""
-        hook = (self.hooks or Hooks()).on_failure
+        """The tasks that tell of overdue work. A handler that sends no message may be there to clean up after a run."""
+        hook = self.hooks.on_failure if self.hooks else None
         return [task for task in self.on_failure if task is hook or isinstance(task, Notify)]
 
     def hook_tasks(self) -> Iterator[tuple[Location, Task]]:
-        for key in ("hooks", "handlers", "handler_on"):
-            if tasks := getattr(self, key):
-                yield from (((key, *path), task) for path, task in tasks.commands())
+        """Yields each hook and each handler, with the path to it in the definition."""
+        groups = {"hooks": self.hooks, "handlers": self.handlers, "handler_on": self.handler_on}
+        for key, group in groups.items():
+            if group:
+                for path, task in group.commands():
+                    yield (key, *path), task
 
     @property
     def captures(self) -> dict[str, str]:
-        """By task, the placeholder that it gives later steps."""
+        """Maps each task that has an `output` to the placeholder that it gives later steps."""
         return {step.name: step.output for step in self.steps if isinstance(step, Task) and step.output}
 
     def captured_before(self, step: str) -> dict[str, list[str]]:
-        """Each `output` that this step can use, and the steps that capture it."""
+        """Returns each `output` that this step can use, with the steps that capture it."""
         before = self.graph.ancestors(step)
         if self.max_parallel == 1:
             before |= {other.name for other in self.steps[: self.graph.position(step)]}
         outputs: dict[str, list[str]] = {}
-        for name in filter(before.__contains__, self.captures):
-            outputs.setdefault(self.captures[name], []).append(name)
+        for task, output in self.captures.items():
+            if task in before:
+                outputs.setdefault(output, []).append(task)
         return outputs
 
     @property
     def record_placeholders(self) -> set[str]:
-        """Those that may change what its records become, or where they go."""
-        of_steps = (step.placeholders() for step in self.steps if step.gives.is_records)
-        return self.placeholders("working_dir", "env").union(*of_steps)
+        """The placeholders that may change what the records become, or where they go."""
+        names = self.placeholders("working_dir", "env")
+        for step in self.steps:
+            if step.gives.is_records:
+                names |= step.placeholders()
+        return names
 
     def header_plan(self) -> dict[str, Any]:
+        """Returns the part of the plan that belongs to no step. It has the names of variables, and not their values."""
         plan = {key: value for key, value in self.as_written().items() if key not in _OUTSIDE_THE_PLAN}
-        return plan | {key: value for key, value in {"params": self.params, "env": sorted(self.env)}.items() if value}
+        if self.params:
+            plan["params"] = self.params
+        if self.env:
+            plan["env"] = sorted(self.env)
+        return plan
 
     def on_error(self, step: Step) -> OnError:
         return on_error(step, self.dead_letters)
 
     @property
     def feed_steps(self) -> list[str]:
-        """Of a bound pipeline."""
+        """The steps that write to a feed link. Only a bound pipeline knows them all."""
         return [step.name for step in self.steps if isinstance(step, Write) and step.scheme == "feed"]
 
     def enabled_steps(self) -> list[Step]:
-        """Of a bound pipeline."""
-        off = {step.name for step in self.steps if not step.enabled}
-        return [step for step in self.steps if step.enabled and not (off and off & self.graph.needs(step.name))]
+        """Returns the steps that are enabled and need none that is not. The pipeline must be bound."""
+        disabled = {step.name for step in self.steps if not step.enabled}
+        if not disabled:
+            return list(self.steps)
+        return [step for step in self.steps if step.enabled and disabled.isdisjoint(self.graph.needs(step.name))]

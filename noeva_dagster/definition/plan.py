@@ -14,6 +14,7 @@ from noeva_dagster.model.records import digest
 Plan = dict[str, Any]
 _ORDERED = ("steps", "fields", "columns")  # maps whose order changes the result
 _ORDER = "(order)"
+_NOT_SET = "not set"
 
 
 def step_plan(pipeline: Pipeline, step: Step) -> Plan:
@@ -28,14 +29,12 @@ def plan_of(pipeline: Pipeline) -> Plan:
 
 
 def code_version(pipeline: Pipeline, step: Step) -> str:
-    """Changes with the step's plan, the defaults of the params in it, and what it takes from the header."""
+    """Returns a fingerprint of the step's plan, the defaults of the params in it, and what it takes from the header."""
     plan = step_plan(pipeline, step)
-    used = set(names_in(json.dumps(plan, ensure_ascii=False))) & pipeline.params.keys()
-    shared = {
-        "params": {name: pipeline.params[name] for name in used},
-        "env": isinstance(step, ProgramStep) and sorted(pipeline.env),
-    }
-    return fingerprint({"step": plan, **shared})
+    placeholders = names_in(json.dumps(plan, ensure_ascii=False))
+    params = {name: default for name, default in pipeline.params.items() if name in placeholders}
+    env = sorted(pipeline.env) if isinstance(step, ProgramStep) else False
+    return fingerprint({"step": plan, "params": params, "env": env})
 
 
 def fingerprint(plan: Plan) -> str:
@@ -43,26 +42,43 @@ def fingerprint(plan: Plan) -> str:
 
 
 def differences(old: Plan, new: Plan) -> list[str]:
-    before, after = (dict(_entries(plan)) for plan in (old, new))
-    steps_before, steps_after = ({step["name"]: step["action"] for step in plan["steps"]} for plan in (old, new))
-    lines = [f"step {name} ({action}): removed" for name, action in steps_before.items() if name not in steps_after]
-    lines += [f"step {name} ({action}): added" for name, action in steps_after.items() if name not in steps_before]
-    said = tuple(f"steps.{name}." for name in steps_before.keys() ^ steps_after.keys())
-    for key in dict.fromkeys([*before, *after]):
-        was, now = before.get(key, "not set"), after.get(key, "not set")
-        if was != now and not key.startswith(said) and not (key.endswith(_ORDER) and _same_order(was, now)):
-            lines.append(f"{key}: {cut(was, 500)} -> {cut(now, 500)}")
+    """Returns a line for each step that was removed or added, and for each other option that changed."""
+    removed = _steps_only_in(old, new)
+    added = _steps_only_in(new, old)
+    lines = [f"step {name} ({action}): removed" for name, action in removed.items()]
+    lines += [f"step {name} ({action}): added" for name, action in added.items()]
+
+    already_told = tuple(f"steps.{name}." for name in removed | added)
+    before = dict(_entries(old))
+    after = dict(_entries(new))
+    for key in before | after:
+        was = before.get(key, _NOT_SET)
+        now = after.get(key, _NOT_SET)
+        if was == now or key.startswith(already_told):
+            continue
+        if key.endswith(_ORDER) and _same_order(was, now):
+            continue
+        lines.append(f"{key}: {cut(was, 500)} -> {cut(now, 500)}")
     return lines
 
 
+def _steps_only_in(plan: Plan, other: Plan) -> dict[str, str]:
+    """Returns the action of each step, by name, that the other plan lacks."""
+    other_names = {step["name"] for step in other["steps"]}
+    return {step["name"]: step["action"] for step in plan["steps"] if step["name"] not in other_names}
+
+
 def _same_order(was: str, now: str) -> bool:
-    """Of the names that both have."""
-    old, new = (list(json.loads(names if names.startswith("[") else "[]")) for names in (was, now))
+    """Tells whether the names that two JSON lists share stand in the same order in both."""
+    if _NOT_SET in (was, now):
+        return True
+    old = json.loads(was)
+    new = json.loads(now)
     return [name for name in old if name in new] == [name for name in new if name in old]
 
 
 def _entries(plan: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Each option by its path, so that the order of options means nothing."""
+    """Yields each option's path and its value as JSON, so that the order of options means nothing."""
     for key, value in plan.items():
         if key == "steps" and not prefix:
             value = {step["name"]: step for step in value}

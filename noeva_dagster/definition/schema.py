@@ -18,13 +18,23 @@ class _AsYamlIsRead(GenerateJsonSchema):
         return super().str_schema(schema) | {"type": ["string", "number"]}
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
-        made, model = super().model_schema(schema), schema["cls"]
-        for name, text in descriptions(model).items() if issubclass(model, Options) else ():
-            made["properties"][model.yaml_key(name)]["description"] = text
+        made = super().model_schema(schema)
+        model = schema["cls"]
+        if issubclass(model, Options):
+            for name, text in descriptions(model).items():
+                made["properties"][model.yaml_key(name)]["description"] = text
         return made
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _allow_placeholders(options: dict[str, Any]) -> None:
+    """Lets each option be a text with a placeholder instead. What an editor shows of it stays at the top."""
+    for key, option in options.items():
+        if key not in ("name", "action", "steps"):
+            notes = {note: option.pop(note) for note in ("description", "default") if note in option}
+            options[key] = {"anyOf": [option, _PLACEHOLDER], **notes}
 
 
 def json_schema() -> dict[str, Any]:
@@ -35,10 +45,7 @@ def json_schema() -> dict[str, Any]:
     )
     models = document["$defs"]
     for model in models.values():
-        for key, option in model.get("properties", {}).items():
-            if key not in ("name", "action", "steps"):
-                notes = {note: option.pop(note) for note in ("description", "default") if note in option}
-                model["properties"][key] = {"anyOf": [option, _PLACEHOLDER], **notes}
+        _allow_placeholders(model.get("properties", {}))
 
     def when(condition: dict[str, Any], name: str) -> dict[str, Any]:
         return {"if": condition, "then": references[actions[name], "validation"]}

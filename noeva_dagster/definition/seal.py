@@ -3,6 +3,7 @@
 import ast
 import io
 import re
+import stat
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,35 +18,29 @@ from noeva_dagster.state.staging import staged
 
 SUFFIX = ".age"
 _DEFINITION = "definition 1"  # with the number of this format
+_MODE_SHIFT = 16  # a zip keeps a file's Unix mode in the upper half of its attributes
 
 
 def seal(pipeline: Pipeline) -> tuple[Path, list[str]]:
-    """The sealed file, and what went into it besides the definition."""
+    """Writes the sealed file. Returns its path, and the names of what went into it besides the definition."""
     assert pipeline.document
     source = pipeline.document.path
     modules = _modules(_named_modules(pipeline.document.data), pipeline.folder)
     files = {_DEFINITION: Packed(source.read_bytes())} | modules
-    named = list(dict.fromkeys(written for step in pipeline.all_steps() for written in step.attachments()))
-    for written in named:
-        files |= {attachment_name(written) + name: file for name, file in attachment(written, pipeline.folder).items()}
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, file in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (0o755 if file.executable else 0o644) << 16
-            archive.writestr(entry, file.content, zipfile.ZIP_DEFLATED)
+    attachments = list(dict.fromkeys(written for step in pipeline.all_steps() for written in step.attachments()))
+    for written in attachments:
+        for name, file in attachment(written, pipeline.folder).items():
+            files[attachment_name(written) + name] = file
     target = source.with_name(source.name + SUFFIX)
     with staged(target) as path:
-        path.write_bytes(encrypted(packed.getvalue()))
-    return target, [*modules, *named]
+        path.write_bytes(encrypted(_zipped(files)))
+    return target, [*modules, *attachments]
 
 
 def unsealed(path: Path) -> Document:
+    """Opens a sealed file in memory, makes its modules importable, and returns its definition."""
     try:
-        archive = zipfile.ZipFile(io.BytesIO(decrypted(path)))
-        files = {
-            entry.filename: Packed(archive.read(entry), bool(entry.external_attr >> 16 & 0o100))
-            for entry in archive.infolist()
-        }
+        files = _unzipped(decrypted(path))
         text = files[_DEFINITION].content.decode("utf-8-sig")
     except (NoevaError, OSError) as error:
         raise DefinitionError(describe(error)) from None
@@ -55,22 +50,51 @@ def unsealed(path: Path) -> Document:
     return Document.parse(text, path)
 
 
+def _zipped(files: dict[str, Packed]) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, file in files.items():
+            entry = zipfile.ZipInfo(name)
+            mode = 0o755 if file.executable else 0o644
+            entry.external_attr = mode << _MODE_SHIFT
+            archive.writestr(entry, file.content, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def _unzipped(content: bytes) -> dict[str, Packed]:
+    files = {}
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for entry in archive.infolist():
+            mode = entry.external_attr >> _MODE_SHIFT
+            files[entry.filename] = Packed(archive.read(entry), executable=bool(mode & stat.S_IXUSR))
+    return files
+
+
 def _named_modules(written: Any) -> Iterator[str]:
-    if isinstance(written, str) and (found := re.fullmatch(r"([\w.]+):[\w.]+", written)):
-        yield found[1]
-    elif isinstance(written, dict | list):
-        for item in written.values() if isinstance(written, dict) else written:
+    """Yields the module of each text in a definition's data that reads as `module:name`."""
+    if isinstance(written, str):
+        reference = re.fullmatch(r"([\w.]+):[\w.]+", written)
+        if reference:
+            yield reference[1]
+    elif isinstance(written, dict):
+        yield from _named_modules(list(written.values()))
+    elif isinstance(written, list):
+        for item in written:
             yield from _named_modules(item)
 
 
 def _modules(names: Iterator[str], folder: Path) -> dict[str, Packed]:
-    """Those beside the definition, and what they import from there. A package is taken whole."""
+    """Packs those of these modules that are in the folder, and what they import from it. A package is taken whole."""
     found: dict[str, Packed] = {}
     waiting = list(names)
     while waiting:
-        top = folder / waiting.pop().partition(".")[0]
-        for path in [top.with_suffix(".py"), *sorted(top.rglob("*.py"))] if top != folder else ():
-            if path.is_file() and (name := path.relative_to(folder).as_posix()) not in found:
+        top_name = waiting.pop().partition(".")[0]
+        if not top_name:  # a text such as `.a:b`, which names no module
+            continue
+        top = folder / top_name
+        for path in [top.with_suffix(".py"), *sorted(top.rglob("*.py"))]:
+            name = path.relative_to(folder).as_posix()
+            if path.is_file() and name not in found:
                 found[name] = Packed(path.read_bytes())
                 waiting += _imports(path)
     return found

@@ -54,7 +54,8 @@ class Event(Options):
     """The check comes this long after the last event of a burst."""
 
     def check(self) -> None:
-        if [self.watch, self.signal, self.queue].count(None) != 2:
+        sources = [source for source in (self.watch, self.signal, self.queue) if source is not None]
+        if len(sources) != 1:
             raise OptionError("give one of `watch`, `signal` and `queue`")
         if (self.queue is None) != (self.list is None):
             raise OptionError("`queue` and `list` go together")
@@ -63,9 +64,14 @@ class Event(Options):
 
 
 def _named(name: str) -> BeforeValidator:
+    """Returns a validator that names a check after its key. A `function` may be written as its callable alone."""
+
     def named(written: Any) -> Any:
-        written = {name: written} if name == "function" and not isinstance(written, dict | Task) else written
-        return {"name": name} | written if isinstance(written, dict) else written
+        if name == "function" and not isinstance(written, dict | Task):
+            written = {"function": written}
+        if isinstance(written, dict):
+            return {"name": name} | written
+        return written
 
     return BeforeValidator(named, json_schema_input_type=str | dict[str, Any])
 
@@ -101,10 +107,8 @@ class Trigger(Options):
         return (task for task in (self.command, self.query, self.function) if task)
 
 
-Scheduled = Annotated[
-    Schedule,
-    BeforeValidator(
-        lambda written: {"cron": written} if isinstance(written, str) else written,
-        json_schema_input_type=Schedule | str,
-    ),
-]
+def _as_schedule(written: Any) -> Any:
+    return {"cron": written} if isinstance(written, str) else written
+
+
+Scheduled = Annotated[Schedule, BeforeValidator(_as_schedule, json_schema_input_type=Schedule | str)]
