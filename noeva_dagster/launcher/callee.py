@@ -15,7 +15,8 @@ _ANSWER_KEPT = 200_000  # characters, which is more than can be captured
 
 def _called() -> Any:
     function, arguments = pickle.load(sys.stdin.buffer)
-    function = pkgutil.resolve_name(function) if isinstance(function, str) else function
+    if isinstance(function, str):
+        function = pkgutil.resolve_name(function)
     try:
         result = function(**arguments) if isinstance(arguments, dict) else function(*arguments)
     except SystemExit as ending:
@@ -30,7 +31,8 @@ def _called() -> Any:
 
 
 def main() -> None:
-    sys.path[:], sealed = pickle.load(sys.stdin.buffer)
+    paths, sealed = pickle.load(sys.stdin.buffer)
+    sys.path[:] = paths  # the worker's, without which Noeva itself may not be found
     from noeva_dagster.model.errors import cut, describe
     from noeva_dagster.model.placeholders import as_text
     from noeva_dagster.security.sealed_files import Packed, mount

@@ -31,27 +31,38 @@ def _start(program: Program, stderr: int = subprocess.PIPE) -> "subprocess.Popen
     )
 
 
+def _start_watched(program: Program) -> "tuple[subprocess.Popen[bytes], bytes]":
+    """Starts the program, and returns it with the entry by which the watchdog knows its group."""
+    read_end, write_end = os.pipe()
+    stderr = open(read_end, "rb", buffering=0)  # noqa: SIM115
+    # The worker may die before it learns the program's id, so until then the watchdog knows it by its stderr.
+    starting = pipe_entry(read_end)
+    WATCHDOG.watch(starting)
+    try:
+        process = _start(program, write_end)
+        entry = group_entry(process.pid, program.kill_after_ms)
+        WATCHDOG.watch(entry)
+    except BaseException:
+        stderr.close()
+        raise
+    finally:
+        os.close(write_end)
+        WATCHDOG.release(starting)
+    process.stderr = stderr
+    return process, entry
+
+
 class GroupLeader:
     """A program in a process group of its own. One thread serves all its pipes."""
 
     def __init__(self, program: Program, stdout: Sink, stderr: Sink) -> None:
-        ours, theirs = os.pipe()
-        errors = open(ours, "rb", buffering=0)  # noqa: SIM115
-        WATCHDOG.watch(starting := pipe_entry(ours))  # the worker may die before it learns the program's id
-        try:
-            self.process = process = _start(program, theirs)
-            self._entry, self._grace = group_entry(process.pid, program.kill_after_ms), program.kill_after_ms / 1000
-            WATCHDOG.watch(self._entry)
-        except BaseException:
-            errors.close()
-            raise
-        finally:
-            os.close(theirs)
-            WATCHDOG.release(starting)
-        process.stderr = errors
+        self.process, self._entry = _start_watched(program)
+        process = self.process
         assert process.stdout and process.stderr
+        self._grace = program.kill_after_ms / 1000
         self._sinks = {process.stdout.fileno(): stdout, process.stderr.fileno(): stderr}
-        self._input, self._unsent = iter(program.stdin or ()), memoryview(b"")
+        self._input = iter(program.stdin or ())
+        self._unsent = memoryview(b"")
         self._poll = select.poll()
         for descriptor in self._sinks:
             self._poll.register(descriptor, select.POLLIN)
@@ -99,17 +110,22 @@ class GroupLeader:
         self.process.poll()
 
     def _receive(self, descriptor: int, events: int) -> None:
-        if events != select.POLLHUP and (piece := os.read(descriptor, _PIPE)):
+        is_closed_and_empty = events == select.POLLHUP
+        piece = b"" if is_closed_and_empty else os.read(descriptor, _PIPE)
+        if piece:
             self._sinks[descriptor](piece)
         else:
             self._poll.unregister(descriptor)
             del self._sinks[descriptor]
 
     def _send(self, stdin: IO[bytes]) -> None:
-        self._unsent = self._unsent or memoryview(next(filter(None, self._input), b""))
+        if not self._unsent:
+            next_piece = next((piece for piece in self._input if piece), b"")
+            self._unsent = memoryview(next_piece)
         if self._unsent:
             with suppress(BrokenPipeError):  # a program need not read all of its input
-                self._unsent = self._unsent[stdin.write(self._unsent[:_PIPE]) or 0 :]
+                sent = stdin.write(self._unsent[:_PIPE]) or 0  # it gives None if the pipe is full
+                self._unsent = self._unsent[sent:]
                 return
         self._poll.unregister(stdin)
         stdin.close()
@@ -119,11 +135,14 @@ class LoneChild:
     """For Windows, which has no groups and cannot poll a pipe: a thread for each pipe, and the child alone is ended."""
 
     def __init__(self, program: Program, stdout: Sink, stderr: Sink) -> None:
-        self.process = process = _start(program)
+        process = _start(program)
+        self.process = process
         assert process.stdout and process.stderr
         self._errors: list[Exception] = []
-        self._threads = [self._copy(_pieces(process.stdout), stdout, process.stdout)]
-        self._threads.append(self._copy(_pieces(process.stderr), stderr, process.stderr))
+        self._threads = [
+            self._copy(_pieces(process.stdout), stdout, process.stdout),
+            self._copy(_pieces(process.stderr), stderr, process.stderr),
+        ]
         if process.stdin:
             self._threads.append(self._copy(iter(program.stdin or ()), self._send, process.stdin))
 
@@ -143,7 +162,8 @@ class LoneChild:
     def _send(self, piece: bytes) -> None:
         with suppress(OSError):
             while piece and self.process.stdin:
-                piece = piece[self.process.stdin.write(piece) :]
+                sent = self.process.stdin.write(piece)
+                piece = piece[sent:]
 
     def _copy(self, pieces: Iterator[bytes], sink: Sink, pipe: IO[bytes]) -> threading.Thread:
         def copy() -> None:

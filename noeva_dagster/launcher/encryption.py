@@ -34,7 +34,7 @@ def key_to_encrypt(secrets: Secrets, name: str) -> list[pyrage.x25519.Recipient]
 
 @contextmanager
 def plain_pieces(source: BinaryIO, keys: list[pyrage.x25519.Identity] | None) -> Iterator[Iterator[bytes]]:
-    """The whole input must be sound, even the part that the program did not care to read."""
+    """Yields the source in pieces, decrypted if there are keys."""
     if keys is None:
         yield iter(lambda: source.read(_PIECE), b"")
         return
@@ -52,13 +52,16 @@ def plain_pieces(source: BinaryIO, keys: list[pyrage.x25519.Identity] | None) ->
             if error := work.exception():
                 raise NotDecrypted(f"the input is cut short, altered, or not encrypted to this key ({error})")
 
-        yield (stream := pieces())
+        stream = pieces()
+        yield stream
+        # The whole input must be sound, even the part that the program did not care to read.
         for _ in stream:
             pass
 
 
 @contextmanager
 def sink_into(target: BinaryIO, keys: list[pyrage.x25519.Recipient] | None) -> Iterator[Sink]:
+    """Yields a function that writes to the target, encrypted if there are keys."""
     if keys is None:
         yield target.write
         return

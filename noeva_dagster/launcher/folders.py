@@ -11,7 +11,7 @@ from contextlib import suppress
 
 
 def regular_files(folder: str) -> list[str]:
-    """Relative names, in order. Links are not followed, not even if the folder itself became one."""
+    """Lists relative names, in order. Links are not followed, not even if the folder itself became one."""
     try:
         is_folder = stat.S_ISDIR(os.lstat(folder).st_mode)
     except (FileNotFoundError, NotADirectoryError):
@@ -51,7 +51,7 @@ def make_folders(folder: str, below: str) -> None:
 
 
 def remove_folder(folder: str) -> str | None:
-    """Why it could not be removed, if so."""
+    """Removes the folder and returns None, or returns why it could not."""
     with suppress(OSError):
         if not os.path.islink(folder) and os.name == "posix":  # on Windows a junction looks like a folder
             _remove_tree(folder)
@@ -60,12 +60,13 @@ def remove_folder(folder: str) -> str | None:
     try:
         shutil.rmtree(folder)
     except OSError as error:
-        return (error.strerror or str(error)) if os.path.lexists(folder) else None
+        if os.path.lexists(folder):
+            return error.strerror or str(error)
     return None
 
 
 def _remove_tree(folder: str) -> None:
-    """Half the system calls of `rmtree`, which guards against a tree that changes. The group has ended by now."""
+    """Takes half the system calls of `rmtree`, which guards against a tree that changes. No program runs by now."""
     for entry in list(os.scandir(folder)):
         if entry.is_dir(follow_symlinks=False):
             _remove_tree(entry.path)

@@ -13,7 +13,7 @@ _DYING = 2  # seconds that the system may take over SIGKILL
 
 
 def end_group(group: int, grace: float, pause: Callable[[float], object] = time.sleep) -> None:
-    """SIGTERM, then SIGKILL for whatever is left after `grace` seconds, or at once if the wait is interrupted."""
+    """Sends SIGTERM, then SIGKILL to whatever is left after `grace` seconds, or at once if interrupted."""
     if not _signal(group, signal.SIGTERM):
         return
     try:
@@ -30,6 +30,7 @@ def _wait(group: int, seconds: float, pause: Callable[[float], object]) -> None:
 
 
 def _signal(group: int, number: int) -> bool:
+    """Sends a signal to the group, and tells whether anything was there to get it."""
     try:
         os.killpg(group, number)
     except (ProcessLookupError, PermissionError):
@@ -38,14 +39,18 @@ def _signal(group: int, number: int) -> bool:
 
 
 def _is_running(group: int) -> bool:
+    if not _signal(group, 0):
+        return False
     # A signal also reaches zombies, and in a container nothing may ever collect those.
-    return _signal(group, 0) and (sys.platform != "linux" or _has_living_member(group))
+    return sys.platform != "linux" or _has_living_member(group)
 
 
 def _has_living_member(group: int) -> bool:
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, ValueError):
-            state, _, member_of = (process / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+            # The line reads `pid (name) state parent group …`, and the name may hold spaces and brackets.
+            after_name = (process / "stat").read_bytes().rpartition(b")")[2]
+            state, _parent, member_of = after_name.split()[:3]
             if int(member_of) == group and state != b"Z":
                 return True
     return False

@@ -38,7 +38,7 @@ _SIGNALS = {-number: number.name for number in signal.Signals}
 
 class Launcher:
     def default_base(self) -> str:
-        """Where folders are made, unless the caller says."""
+        """Returns the folder in which private folders are made, unless the caller names another."""
         return tempfile.gettempdir()
 
     def run(
@@ -63,46 +63,43 @@ class Launcher:
         if type(timeout_ms) is not int or timeout_ms <= 0:
             raise ValueError("timeout_ms must be a positive integer")
         passed = list(pass_env)
-        if wrong := [name for name in (*passed, *(env or {})) if not is_variable_name(name)]:
-            raise ValueError(f"{wrong[0]!r} is not the name of a variable")
-        environment = allowed_environment(passed, env or {})
+        added = env or {}
+        for name in (*passed, *added):
+            if not is_variable_name(name):
+                raise ValueError(f"{name!r} is not the name of a variable")
+        environment = allowed_environment(passed, added)
         executable, *arguments = (os.fspath(part) for part in argv)
         command = [locate(executable, environment, Path.cwd()), *arguments]
         pieces = [stdin] if isinstance(stdin, bytes) else stdin
         return self.launch(Program(command, environment, timeout_ms, cwd, kill_after_ms, pieces, stdout, stderr))
 
     def launch(self, program: Program, cancelled: threading.Event | None = None) -> Finished:
-        """Only the main thread is ever interrupted, so any other gives an event."""
+        """Runs a program to its end. Only the main thread is ever interrupted, so any other passes `cancelled`."""
         output = _ProgramOutput(program.stderr)
         with program.masks.stream(output.add_stderr) as stderr:
             try:
                 running = child.Child(program, program.stdout or output.add_stdout, stderr)
             except (OSError, ValueError) as error:
                 raise StartFailed(_why_not_started(program, error)) from None
-            deadline = time.monotonic() + (program.timeout_ms or math.inf) / 1000
-            stopped: StopReason | None = None
             try:
-                while not stopped and not output.too_large and running.process.poll() is None:
-                    if cancelled and cancelled.is_set():
-                        stopped = "cancelled"
-                    elif (left := deadline - time.monotonic()) <= 0:
-                        stopped = "timeout"
-                    else:
-                        running.serve(min(left, _NOTICE_WITHIN))
+                stopped = _serve(running, program.timeout_ms, output, cancelled)
             finally:
                 running.end()
+        if stopped is None and output.too_large:  # which may show only in what was read at the end
+            stopped = "stdout_too_large"
         code = running.process.returncode
+        was_signalled = code < 0
         return Finished(
-            exit_code=code if code >= 0 else None,
-            signal=_SIGNALS.get(code, f"signal {-code}") if code < 0 else None,
-            stopped=stopped or ("stdout_too_large" if output.too_large else None),
+            exit_code=None if was_signalled else code,
+            signal=_SIGNALS.get(code, f"signal {-code}") if was_signalled else None,
+            stopped=stopped,
             stdout=b"".join(output.stdout),
             stderr=output.stderr.decode(errors="replace")[-STDERR_KEPT:],
         )
 
     @contextmanager
     def folder(self, base_dir: str | Path | None = None, warn: Callable[[str], None] = _LOG.warning) -> Iterator[Path]:
-        """A new, private folder. It is removed afterwards, even if this process is killed."""
+        """Makes a new, private folder. It is removed afterwards, even if this process is killed."""
         base = Path(base_dir or self.default_base()).expanduser().absolute()
         base.mkdir(parents=True, exist_ok=True)
         WATCHDOG.start()
@@ -129,21 +126,44 @@ class _ProgramOutput:
         self.stderr = b""
         self.too_large = False
         self._stderr_sink = stderr_sink
-        self._characters = self._bytes = 0
+        self._characters = 0
+        self._bytes = 0
 
     def add_stdout(self, piece: bytes) -> None:
-        if not self.too_large:
-            self.stdout.append(piece)
-            self._bytes += len(piece)
-            self._characters += len(piece.translate(None, _CONTINUATION_BYTES))
-            # The line end after a document is not a part of it.
-            characters = self._characters - piece.endswith(b"\n")
-            self.too_large = characters > STDOUT_LIMIT or self._bytes > _LONGEST_CHARACTER * STDOUT_LIMIT
+        if self.too_large:
+            return
+        self.stdout.append(piece)
+        self._bytes += len(piece)
+        self._characters += len(piece.translate(None, _CONTINUATION_BYTES))
+        characters = self._characters
+        if piece.endswith(b"\n"):  # the line end after a document is not a part of it
+            characters -= 1
+        self.too_large = characters > STDOUT_LIMIT or self._bytes > _LONGEST_CHARACTER * STDOUT_LIMIT
 
     def add_stderr(self, piece: bytes) -> None:
         self.stderr = (self.stderr + piece)[-_LONGEST_CHARACTER * (STDERR_KEPT + 1) :]
         if self._stderr_sink:
             self._stderr_sink(piece)
+
+
+def _serve(
+    running: child.GroupLeader | child.LoneChild,
+    timeout_ms: int | None,
+    output: _ProgramOutput,
+    cancelled: threading.Event | None,
+) -> StopReason | None:
+    """Serves the program's pipes until it exits, or returns the reason for which it must be ended."""
+    deadline = time.monotonic() + (timeout_ms or math.inf) / 1000
+    while not output.too_large:
+        if running.process.poll() is not None:
+            return None
+        if cancelled and cancelled.is_set():
+            return "cancelled"
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
+            return "timeout"
+        running.serve(min(seconds_left, _NOTICE_WITHIN))
+    return "stdout_too_large"
 
 
 def _why_not_started(program: Program, error: OSError | ValueError) -> str:
@@ -152,4 +172,5 @@ def _why_not_started(program: Program, error: OSError | ValueError) -> str:
         return f"cannot start {executable}: an argument or a variable holds a NUL or broken text"
     if isinstance(error, FileNotFoundError) and error.filename == executable and os.path.exists(executable):
         return f"cannot start {executable}: its `#!` line names no interpreter that exists, or ends in CRLF"
-    return f"cannot start {executable}: {error.strerror if error.filename == executable else describe(error)}"
+    reason = error.strerror if error.filename == executable else describe(error)
+    return f"cannot start {executable}: {reason}"

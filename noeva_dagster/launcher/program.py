@@ -49,10 +49,12 @@ class Finished:
 
     @property
     def stderr_tail(self) -> str | None:
-        return self.stderr.strip().rpartition("\n")[2].strip() or None
+        """The last line of stderr that is not blank."""
+        last_line = self.stderr.strip().rpartition("\n")[2]
+        return last_line.strip() or None
 
     def failure(self, timeout_ms: int | None) -> tuple[str, str]:
-        """The code and the cause of an ending that is not `ok`."""
+        """Returns the code and the cause of an ending that is not `ok`."""
         if self.stopped == "timeout":
             return "timeout", f"timed out after {timeout_ms} ms"
         if self.stopped == "stdout_too_large":
@@ -73,7 +75,7 @@ def allowed_environment(pass_env: Iterable[str], env: Mapping[str, str]) -> dict
 
 
 def locate(executable: str, env: Mapping[str, str], folder: Path) -> str:
-    """An absolute path. A bare name is looked for on the program's own PATH, and a relative path in `folder`."""
+    """Returns an absolute path. A bare name is looked for on the program's PATH, a relative path in `folder`."""
     if os.path.dirname(executable):
         path = (folder / Path(executable).expanduser()).absolute()
         if not path.is_file():
@@ -83,7 +85,7 @@ def locate(executable: str, env: Mapping[str, str], folder: Path) -> str:
         return str(path)
     if found := shutil.which(executable, path=env.get("PATH", "")):
         return os.path.abspath(found)
-    own = f"./{executable}" if (folder / executable).is_file() else "its path"
+    as_path = f"./{executable}" if (folder / executable).is_file() else "its path"
     if "PATH" not in env:
-        raise StartFailed(f"cannot find `{executable}`: PATH is not passed. Add `pass_env: [PATH]`, or write {own}")
-    raise StartFailed(f"cannot find `{executable}` on PATH. Install it, or write {own}")
+        raise StartFailed(f"cannot find `{executable}`: PATH is not passed. Add `pass_env: [PATH]`, or write {as_path}")
+    raise StartFailed(f"cannot find `{executable}` on PATH. Install it, or write {as_path}")

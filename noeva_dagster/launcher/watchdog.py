@@ -25,7 +25,7 @@ def group_entry(group: int, kill_after_ms: int) -> bytes:
 
 
 def pipe_entry(descriptor: int) -> bytes:
-    """For a program that is starting, with this pipe as its stderr. Only Linux can find it by that."""
+    """Names a program that is starting by the pipe that is its stderr. Only Linux can find it by that."""
     return b"pipe:[%d]" % os.fstat(descriptor).st_ino
 
 
@@ -34,7 +34,7 @@ def folder_entry(folder: str) -> bytes:
 
 
 class _Watchdog:
-    """The worker's side."""
+    """Starts the watchdog from the worker, and tells it what there is to clean up."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -42,7 +42,7 @@ class _Watchdog:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """Before there is anything to tell of, so that telling of it takes one write."""
+        """Starts the process before there is anything to tell of, so that telling of it takes one write."""
         self._tell(b"-\0")
 
     def watch(self, entry: bytes) -> None:
@@ -63,7 +63,9 @@ class _Watchdog:
         if self._process and self._process.stdin:
             self._process.stdin.close()
             self._process.returncode = 0
-        self._lock, self._entries, self._process = threading.Lock(), set(), None
+        self._lock = threading.Lock()
+        self._entries = set()
+        self._process = None
 
     def _tell(self, message: bytes) -> None:
         if sys.platform == "win32":
@@ -94,30 +96,51 @@ if sys.platform != "win32":
 
 
 def run_watchdog() -> None:
-    entries: set[bytes] = set()
-    hang_up, unfinished = select.poll(), b""
-    hang_up.register(0, select.POLLHUP)
-    while received := os.read(0, 1 << 16):
-        *messages, unfinished = (unfinished + received).split(b"\0")
-        for message in messages:
-            (entries.add if message.startswith(b"+") else entries.discard)(message[1:])
-        hang_up.poll(_READ_EVERY)
+    """Waits in the watchdog's own process until the worker is gone, and then cleans up after it."""
+    folders = []
+    pipes = set()
+    graces = {}  # for each group, the seconds between SIGTERM and SIGKILL
+    for entry in _entries_left_by_worker():
+        if entry.startswith(b"/"):
+            folders.append(os.fsdecode(entry))
+        elif entry.startswith(b"pipe"):
+            pipes.add(entry)
+        else:
+            group, kill_after_ms = entry.split()
+            graces[int(group)] = int(kill_after_ms) / 1000
+    for starting_group in _groups_writing_to(pipes):
+        graces.setdefault(starting_group, 0)
 
-    folders = {entry for entry in entries if entry.startswith(b"/")}
-    pipes = {entry for entry in entries if entry.startswith(b"pipe")}
-    graces = dict.fromkeys(_groups_writing_to(pipes), 0)
-    graces |= {int(group): int(grace) for group, grace in map(bytes.split, entries - folders - pipes)}
-    endings = [threading.Thread(target=end_group, args=(group, grace / 1000)) for group, grace in graces.items()]
+    endings = [threading.Thread(target=end_group, args=(group, grace)) for group, grace in graces.items()]
     for ending in endings:
         ending.start()
     for ending in endings:
         ending.join()
     for folder in folders:
-        remove_folder(os.fsdecode(folder))
+        remove_folder(folder)
+
+
+def _entries_left_by_worker() -> set[bytes]:
+    """Reads stdin to its end, and returns the entries that were watched and never released."""
+    entries: set[bytes] = set()
+    hang_up = select.poll()
+    hang_up.register(0, select.POLLHUP)
+    unfinished = b""
+    while received := os.read(0, 1 << 16):
+        *messages, unfinished = (unfinished + received).split(b"\0")
+        for message in messages:
+            if message.startswith(b"+"):
+                entries.add(message[1:])
+            else:
+                entries.discard(message[1:])
+        hang_up.poll(_READ_EVERY)
+    return entries
 
 
 def _groups_writing_to(pipes: set[bytes]) -> Iterator[int]:
-    for process in Path("/proc").glob("[0-9]*") if pipes else ():
+    if not pipes:
+        return
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if os.fsencode(os.readlink(process / "fd/2")) in pipes:
                 yield os.getpgid(int(process.name))

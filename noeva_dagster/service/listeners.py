@@ -18,6 +18,7 @@ Notice = Callable[[], None]
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:
+    """Returns what tells this folder from another that takes its name, or None if it is not there."""
     try:
         found = folder.stat()
     except OSError:
@@ -25,31 +26,40 @@ def _identity(folder: Path) -> tuple[int, int] | None:
     return found.st_dev, found.st_ino
 
 
-def watch_folder(folder: Path, notice: Notice, stopped: threading.Event) -> None:
-    class Handler(FileSystemEventHandler):
-        def on_any_event(self, event: FileSystemEvent) -> None:
-            if (
-                event.event_type not in _READING
-                and ".noeva" not in Path(os.fsdecode(event.src_path)).relative_to(folder).parts
-            ):
-                notice()
+class _FolderChanges(FileSystemEventHandler):
+    """Tells of each change in a folder, except those that a run causes by itself."""
 
+    def __init__(self, folder: Path, notice: Notice) -> None:
+        self._folder = folder
+        self._notice = notice
+
+    def on_any_event(self, event: FileSystemEvent) -> None:
+        if event.event_type in _READING:
+            return
+        changed = Path(os.fsdecode(event.src_path)).relative_to(self._folder)
+        if ".noeva" not in changed.parts:
+            self._notice()
+
+
+def watch_folder(folder: Path, notice: Notice, stopped: threading.Event) -> None:
     while not stopped.is_set():
-        if (watched := _identity(folder)) is None:
+        watched = _identity(folder)
+        if watched is None:
             stopped.wait(1)
             continue
         observer = Observer()
-        observer.schedule(Handler(), str(folder), recursive=True)
+        observer.schedule(_FolderChanges(folder, notice), str(folder), recursive=True)
         try:
             observer.start()
         except OSError as error:
             _LOG.warning("Cannot watch %s, so only polling will see it: %s", folder, describe(error))
             return
         notice()  # for what came while nobody was watching
-        while (
-            not stopped.wait(1) and _identity(folder) == watched and all(each.is_alive() for each in observer.emitters)
-        ):
-            pass
+        while not stopped.wait(1):
+            is_same_folder = _identity(folder) == watched
+            is_observed = all(emitter.is_alive() for emitter in observer.emitters)
+            if not (is_same_folder and is_observed):
+                break
         observer.stop()
 
 
@@ -62,7 +72,8 @@ def watch_list(url: str, name: str, password: str | None, notice: Notice, stoppe
     with redis.Redis.from_url(url, password=password, socket_timeout=5, socket_connect_timeout=5) as client:
         while not stopped.is_set():
             try:
-                if client.blpop([name], timeout=1) or is_down:
+                item = client.blpop([name], timeout=1)
+                if item or is_down:  # work may have come while the list was out of reach
                     notice()
                 is_down = False
             except redis.RedisError as error:

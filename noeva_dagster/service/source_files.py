@@ -1,6 +1,6 @@
 """Each source file of a pipeline, with why it was taken or is waiting."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from noeva_dagster.definition.pipeline import Pipeline
@@ -10,6 +10,7 @@ from noeva_dagster.model.records import LISTING_STREAM
 from noeva_dagster.runs.run import Services
 from noeva_dagster.service.checks import clock, outside_a_run, step_context
 from noeva_dagster.steps.read.detector import Left, NewFileDetector
+from noeva_dagster.steps.read.scan import SourceScan
 from noeva_dagster.steps.read.step import Read
 
 
@@ -23,57 +24,89 @@ class SourceFileStatus(NamedTuple):
 def source_files(pipeline: Pipeline) -> Iterator[SourceFileStatus]:
     bound, run = outside_a_run(pipeline, Services())
     for step in bound.enabled_steps():
-        if isinstance(step, Read):
-            try:
-                yield from sorted(
-                    SourceFileStatus(step.name, *file) for file in _files(step, step_context(step, bound, run))
-                )
-            except (NoevaError, OSError) as error:
-                yield SourceFileStatus(step.name, "", "error", describe(error))
+        if not isinstance(step, Read):
+            continue
+        try:
+            yield from sorted(_SourceSurvey(step, step_context(step, bound, run)).statuses())
+        except (NoevaError, OSError) as error:
+            yield SourceFileStatus(step.name, "", "error", describe(error))
 
 
-def _files(step: Read, context: StepContext) -> Iterator[tuple[str, str, str]]:
-    detector, originals = step.detector(context.run), step.originals(context.run)
-    with step.source(context) as source:
-        scan = step.scan(source)
-        new, left = detector.sort_out(scan.ready, source, originals)
-    entries = step.detector(context.run).ledger  # with the copies that have just been noted
-    original_names = {version.origin: version.name for version in originals}
-    for _, mail, why in scan.ignored_mails:
-        yield f"{clock(mail.received)}, {mail.sender}: {cut(mail.subject, 80)}", "ignored", f"the mail {why}"
-    yield from ((file.name, "ignored", "a hidden or temporary name") for file in scan.temporary)
-    yield from ((file.name, "ignored", "does not fit `match`") for file in scan.unmatched)
-    for file, old_enough_at in scan.young:
-        yield file.name, "waiting", f"younger than `min_age` until {clock(old_enough_at)}"
-    for each in left:
-        took = entries[each.file.name]
-        original = original_names.get(took.origin, each.file.name)
-        if original != each.file.name:
-            state, why = (
-                "ignored",
-                f"a copy of {original}" + (f" as run {took.run_id[:8]} took it" if took.run_id else ""),
-            )
-        else:
-            state, why = "taken", f"by run {took.run_id[:8]} at {clock(took.as_of)}"
-        yield each.file.name, state, why + _what_comes_next(step, each, detector)
-    last = next(context.run.home.run_folders(context.run.pipeline), None)
-    tried = (
-        set(last.records(step.name + LISTING_STREAM)["name"])
-        if last and last.has_records(step.name + LISTING_STREAM)
-        else set()
-    )
-    for name in (file.name for file in new):
-        entry = detector.ledger.get(name)
-        if last and name in tried and not (entry and entry.run_id == last.run_id):
-            yield name, "waiting", f"run {last.run_id[:8]} read it, and did not get it all the way"
-        elif entry and (name, entry.sha256) in detector.refused:
-            yield name, "waiting", f"here again since run {entry.run_id[:8]} refused it"
-        else:
-            taken = detector.entries.get(name)
-            yield name, "waiting", f"changed since run {taken.run_id[:8]} took it" if taken else "new"
+class _SourceSurvey:
+    """Looks at the source of one `read` step as a run would, and takes nothing."""
+
+    def __init__(self, step: Read, context: StepContext) -> None:
+        self._step = step
+        self._context = context
+        self._detector = step.detector(context.run)
+        self._originals = step.originals(context.run)
+
+    def statuses(self) -> Iterator[SourceFileStatus]:
+        with self._step.source(self._context) as source:
+            scan = self._step.scan(source)
+            new, left = self._detector.sort_out(scan.ready, source, self._originals)
+        yield from self._passed_over(scan)
+        yield from self._seen_before(left)
+        yield from self._waiting([file.name for file in new])
+
+    def _passed_over(self, scan: SourceScan) -> Iterator[SourceFileStatus]:
+        for _, mail, why in scan.ignored_mails:
+            title = f"{clock(mail.received)}, {mail.sender}: {cut(mail.subject, 80)}"
+            yield self._status(title, "ignored", f"the mail {why}")
+        for file in scan.temporary:
+            yield self._status(file.name, "ignored", "a hidden or temporary name")
+        for file in scan.unmatched:
+            yield self._status(file.name, "ignored", "does not fit `match`")
+        for file, old_enough_at in scan.young:
+            yield self._status(file.name, "waiting", f"younger than `min_age` until {clock(old_enough_at)}")
+
+    def _seen_before(self, files: Iterable[Left]) -> Iterator[SourceFileStatus]:
+        ledger = self._step.detector(self._context.run).ledger  # read again, for the copies that have just been noted
+        original_names = {version.origin: version.name for version in self._originals}
+        for left in files:
+            name = left.file.name
+            entry = ledger[name]
+            original = original_names.get(entry.origin, name)
+            outlook = _what_comes_next(self._step, left, self._detector)
+            if original == name:
+                yield self._status(name, "taken", f"by run {entry.run_id[:8]} at {clock(entry.as_of)}{outlook}")
+            elif entry.run_id:
+                yield self._status(name, "ignored", f"a copy of {original} as run {entry.run_id[:8]} took it{outlook}")
+            else:
+                yield self._status(name, "ignored", f"a copy of {original}{outlook}")
+
+    def _waiting(self, names: Iterable[str]) -> Iterator[SourceFileStatus]:
+        tried_by = self._read_by_last_run()
+        for name in names:
+            yield self._status(name, "waiting", self._why_waiting(name, tried_by.get(name)))
+
+    def _read_by_last_run(self) -> dict[str, str]:
+        """Returns the id of the pipeline's last run for each file that it read."""
+        run = self._context.run
+        last_run = next(run.home.run_folders(run.pipeline), None)
+        listing = self._step.name + LISTING_STREAM
+        if last_run is None or not last_run.has_records(listing):
+            return {}
+        return dict.fromkeys(last_run.records(listing)["name"], last_run.run_id)
+
+    def _why_waiting(self, name: str, tried_by: str | None) -> str:
+        entry = self._detector.ledger.get(name)
+        committed_by = entry.run_id if entry else None
+        if tried_by and tried_by != committed_by:
+            return f"run {tried_by[:8]} read it, and did not get it all the way"
+        if entry and (name, entry.sha256) in self._detector.refused:
+            return f"here again since run {entry.run_id[:8]} refused it"
+        taken = self._detector.entries.get(name)
+        if taken:
+            return f"changed since run {taken.run_id[:8]} took it"
+        return "new"
+
+    def _status(self, file: str, state: str, why: str) -> SourceFileStatus:
+        return SourceFileStatus(self._step.name, file, state, why)
 
 
 def _what_comes_next(step: Read, left: Left, detector: NewFileDetector) -> str:
+    """Returns a clause on what will become of a file that is not new, or an empty text."""
     move = detector.unmoved.get((left.file.name, left.sha256))
     if move and move.next_folder:
         return f"; it is yet to be moved to {move.next_folder}"

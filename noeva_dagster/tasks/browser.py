@@ -33,16 +33,20 @@ class InBrowser(Task):
         try:
             return as_text(browser.do(lambda: self.act(browser.page, context), self.limit_ms))
         except StepError as error:
-            message, selector = str(error), getattr(self, "selector", None)
-            if selector:
-                message = (
-                    f"waiting for `{selector}` {message}" if isinstance(error, TimedOut) else f"`{selector}`: {message}"
-                )
+            message = self._with_selector(error)
             with suppress(StepError):
                 path = context.run.folder.path / f"{self.name}.png"
                 browser.do(lambda: browser.page.screenshot(path=path), _SCREENSHOT_MS)
                 message += f"; the page is shown in {path}"
             raise StepError(message) from error
+
+    def _with_selector(self, error: StepError) -> str:
+        selector = getattr(self, "selector", None)
+        if not selector:
+            return str(error)
+        if isinstance(error, TimedOut):
+            return f"waiting for `{selector}` {error}"
+        return f"`{selector}`: {error}"
 
 
 class Navigate(InBrowser):
@@ -97,7 +101,8 @@ class Type(OnElement):
             raise OptionError("give either `text` or `secret`")
 
     async def act(self, page: "Page", context: StepContext) -> None:
-        await page.locator(self.selector).fill(context.run.secrets.get(self.secret) if self.secret else self.text or "")
+        text = context.run.secrets.get(self.secret) if self.secret else self.text
+        await page.locator(self.selector).fill(text or "")
 
 
 class Wait(OnElement):
@@ -139,7 +144,10 @@ class Screenshot(InBrowser, Addressed):
     example = "{name: proof, action: screenshot, to: 'proofs/{{run_date}}.png'}"
 
     async def act(self, page: "Page", context: StepContext) -> str:
-        picture = await (page.locator(self.selector).screenshot() if self.selector else page.screenshot(full_page=True))
+        if self.selector:
+            picture = await page.locator(self.selector).screenshot()
+        else:
+            picture = await page.screenshot(full_page=True)
         with staged(context.path(self.to), owner=context.run.owner_of(self.name)) as file:
             file.write_bytes(picture)
         return str(context.path(self.to))
@@ -169,7 +177,9 @@ class GetHtml(InBrowser):
     example = "{name: table, action: get_html, selector: '#statements', output: TABLE}"
 
     async def act(self, page: "Page", context: StepContext) -> str:
-        return await (page.locator(self.selector).inner_html() if self.selector else page.content())
+        if self.selector:
+            return await page.locator(self.selector).inner_html()
+        return await page.content()
 
 
 class Sleep(Task):

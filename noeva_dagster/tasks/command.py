@@ -79,7 +79,8 @@ class Shell(LaunchedTask):
                 target = stack.enter_context(staged(file, owner=context.run.owner_of(self.name)))
             ended = self._launched(context, target, exported)
             if not ended.ok:
-                if ended.stopped or not self.continue_on or ended.exit_code not in self.continue_on.exit_code:
+                tolerated_codes = self.continue_on.exit_code if self.continue_on else []
+                if ended.stopped or ended.exit_code not in tolerated_codes:
                     raise StepError(self.failure(ended))
                 context.report.tolerated = context.masks.text(self.failure(ended))
         if exported:
@@ -88,15 +89,21 @@ class Shell(LaunchedTask):
         return context.report.output
 
     def _launched(self, context: StepContext, target: Path | None, exported: dict[str, str]) -> Finished:
+        """Runs the command. Its stdout goes to `target`, or else to the log, with its exports put in `exported`."""
         argv, variables = safe_command(self.argv(), context.run.values)
-        secrets, printed, stdin = context.run.secrets, bytearray(), None
+        secrets = context.run.secrets
+        printed = bytearray()
+        stdin = None
         with ExitStack() as stack:
             if target and self.stdout:
                 key = key_to_encrypt(secrets, self.stdout.key) if self.stdout.key else None
-                stdout = stack.enter_context(sink_into(stack.enter_context(target.open("wb")), key))
+                file = stack.enter_context(target.open("wb"))
+                stdout = stack.enter_context(sink_into(file, key))
             else:
-                stdout = stack.enter_context(secrets.masks.stream(self._shown(printed, stack, context)))
-                stdout = stack.enter_context(intercepted(self.exports, exported, stdout, context))
+                # Exports are taken out first, then secrets are masked, and what is left is shown.
+                transcript = stack.enter_context(Transcript(context))
+                masked = stack.enter_context(secrets.masks.stream(self._shown(transcript, printed)))
+                stdout = stack.enter_context(intercepted(self.exports, exported, masked, context))
             if self.stdin:
                 identity = key_to_decrypt(secrets, self.stdin.key) if self.stdin.key else None
                 source = stack.enter_context((self.folder(context) / self.stdin.file).open("rb"))
@@ -106,8 +113,8 @@ class Shell(LaunchedTask):
         self.capture(bytes(printed), context)  # also of a failure, which a later step or a hook may want to tell of
         return ended
 
-    def _shown(self, printed: bytearray, stack: ExitStack, context: StepContext) -> Sink:
-        transcript = stack.enter_context(Transcript(context))
+    def _shown(self, transcript: Transcript, printed: bytearray) -> Sink:
+        """Returns a sink that logs each piece, and adds it to `printed` if the task has an `output`."""
 
         def show(piece: bytes) -> None:
             transcript.add(piece)
@@ -154,8 +161,18 @@ class Script(Shell):
     def argv(self) -> list[str]:
         if not isinstance(self.script, str):
             return self.script
-        shell = self.script.partition("\n")[0][2:].split() if self.script.startswith("#!") else ["/bin/sh"]
-        shell = shell[1:] if shell and shell[0].endswith("/env") else shell
-        if not shell or not SHELL.fullmatch(shell[0].rpartition("/")[2]):
-            raise OptionError("the `#!` line names no shell; for another language write `command: [python3, -c, TEXT]`")
-        return [*shell, "-e", "-c", self.script]
+        return [*_shell_of(self.script), "-e", "-c", self.script]
+
+
+def _shell_of(script: str) -> list[str]:
+    """Returns the shell that the script's `#!` line names, with its arguments."""
+    if not script.startswith("#!"):
+        return ["/bin/sh"]
+    first_line = script.partition("\n")[0]
+    words = first_line.removeprefix("#!").split()
+    if words and words[0].endswith("/env"):
+        words = words[1:]
+    program = words[0].rpartition("/")[2] if words else ""
+    if not SHELL.fullmatch(program):
+        raise OptionError("the `#!` line names no shell; for another language write `command: [python3, -c, TEXT]`")
+    return words

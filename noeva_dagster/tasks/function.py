@@ -21,10 +21,10 @@ from noeva_dagster.tasks.launched import LaunchedTask
 REGISTERED = "noeva_dagster.functions"
 
 
-def _function(given: Any) -> Any:
-    if not callable(given) and not (isinstance(given, str) and given.strip()):
-        raise OptionError("expected `module:callable`, or a registered id")
-    return given
+def _function(written: Any) -> Any:
+    if callable(written) or (isinstance(written, str) and written.strip()):
+        return written
+    raise OptionError("expected `module:callable`, or a registered id")
 
 
 Callee = Annotated[Any, PlainValidator(_function, json_schema_input_type=str), PlainSerializer(name_of)]
@@ -69,9 +69,9 @@ class Function(LaunchedTask):
         paths = [str(folder), *(str(Path(path).absolute()) for path in sys.path)]
         sealed = {name: file.content for name, file in SEALED.get(folder, {}).items() if name.endswith(".py")}
         reply = bytearray()
-        ended = self.launch(
-            [sys.executable, "-P", "-u", callee.__file__], context, reply.extend, [pickle.dumps((paths, sealed)), call]
-        )
+        argv = [sys.executable, "-P", "-u", callee.__file__]
+        setup = pickle.dumps((paths, sealed))
+        ended = self.launch(argv, context, stdout=reply.extend, stdin=[setup, call])
         if ended.stopped or not reply:
             raise StepError(self.failure(ended))
         answer = json.loads(reply)

@@ -17,7 +17,8 @@ from noeva_dagster.tasks.task import Task
 
 # Windows starts nothing without SYSTEMROOT.
 _ALWAYS_PASSED = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "SYSTEMROOT")
-_LOGGED, _LONGEST_LINE = 1_000_000, 1 << 16  # bytes of one stream
+_LOGGED = 1_000_000  # bytes of one stream
+_LONGEST_LINE = 1 << 16  # bytes
 
 
 class LaunchedTask(ProgramStep, Task):
@@ -27,7 +28,8 @@ class LaunchedTask(ProgramStep, Task):
     fixed = Task.fixed
 
     def folder(self, context: StepContext) -> Path:
-        if not (folder := context.path(self.working_dir or ".")).is_dir():
+        folder = context.path(self.working_dir or ".")
+        if not folder.is_dir():
             raise StepError(f"the working folder {folder} does not exist")
         return folder
 
@@ -39,25 +41,32 @@ class LaunchedTask(ProgramStep, Task):
         stdin: Iterable[bytes] | None = None,
         variables: Mapping[str, str] | None = None,
     ) -> Finished:
-        run, folder = context.run, self.folder(context)
+        run = context.run
+        folder = self.folder(context)
         shared = {**_inherited(), **run.secrets.read(EXPORTS), **run.tasks.env, **run.tasks.task_env}
         env = self.environment(shared, context) | dict(variables or {})
         with self.bundled(folder, context), Transcript(context) as stderr:
-            command = [locate(argv[0], env, folder), *argv[1:]]
-            timeout_ms = self.limit_ms or None
-            return run.tasks.launcher.launch(
-                Program(
-                    command, env, timeout_ms, folder, self.kill_after_ms, stdin, stdout, stderr.add, run.secrets.masks
-                )
+            program = Program(
+                argv=[locate(argv[0], env, folder), *argv[1:]],
+                env=env,
+                timeout_ms=self.limit_ms or None,
+                cwd=folder,
+                kill_after_ms=self.kill_after_ms,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr.add,
+                masks=run.secrets.masks,
             )
+            return run.tasks.launcher.launch(program)
 
     def failure(self, ended: Finished) -> str:
-        cause = ended.failure(self.limit_ms)[1]
+        _code, cause = ended.failure(self.limit_ms)
         return f"{cause}: {cut(ended.stderr_tail, 500)}" if ended.stderr_tail else cause
 
 
 def _inherited() -> dict[str, str]:
-    env = allowed_environment([*_ALWAYS_PASSED, *(name for name in os.environ if name.startswith("LC_"))], {})
+    locale_names = [name for name in os.environ if name.startswith("LC_")]
+    env = allowed_environment([*_ALWAYS_PASSED, *locale_names], {})
     path = env.setdefault("PATH", os.defpath)
     if not shutil.which("noeva", path=path):  # started from a virtual environment that is not active
         env["PATH"] += os.pathsep + sysconfig.get_path("scripts")
@@ -69,7 +78,8 @@ class Transcript:
 
     def __init__(self, context: StepContext) -> None:
         self._context = context
-        self._unfinished, self._logged = b"", 0
+        self._unfinished = b""
+        self._logged = 0
 
     def __enter__(self) -> "Transcript":
         return self

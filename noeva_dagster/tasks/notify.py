@@ -39,7 +39,9 @@ class Notify(Task, OwnRetries):
     example = "{name: tell, action: notify, to: TEAM_CHAT}"
 
     def verify(self, folder: Path) -> None:
-        for position, address in enumerate(self.to if isinstance(self.to, list) else ()):
+        if not isinstance(self.to, list):  # it still waits for a placeholder
+            return
+        for position, address in enumerate(self.to):
             try:
                 if "://" in address and not names_in(address):
                     _service(address)
@@ -52,18 +54,21 @@ class Notify(Task, OwnRetries):
         return self.model_copy(update={"title": None, "text": None})
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> None:
-        default, masks, failures = context.run.tasks.message(), context.run.secrets.masks, []
+        default = context.run.tasks.message()
+        masks = context.run.secrets.masks
         message = {
             "title": masks.text(self.title or default.title),
             "body": masks.text(self.text or default.text),
             "notify_type": _TYPES.get(default.status, "failure"),
         }
+        failures = []
         for address in self.to:
+            is_vault_name = "://" not in address
             try:
-                service = _service(address if "://" in address else context.run.secrets.get(address))
-                with_retries(partial(self._send, service, message), self.retry, context)
+                url = context.run.secrets.get(address) if is_vault_name else address
+                with_retries(partial(self._send, _service(url), message), self.retry, context)
             except NoevaError as error:
-                failures.append(str(error) if "://" in address else f"{address}: {error}")
+                failures.append(f"{address}: {error}" if is_vault_name else str(error))
         if failures:
             raise StepError("; ".join(failures))
 

@@ -1,5 +1,6 @@
 import re
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
 
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _BODY_LIMIT = 20_000_000  # bytes
+
+
+@dataclass(frozen=True)
+class _HttpAnswer:
+    response: "httpx.Response"
+    body: bytes
 
 
 class Request(Task, Addressed, OwnRetries):
@@ -72,36 +79,46 @@ class Request(Task, Addressed, OwnRetries):
                 raise OptionError("a header's value cannot hold a line break", "headers", name)
 
     def as_written(self) -> dict[str, Any]:
-        return super().as_written() | ({"headers": sorted(self.headers)} if self.headers else {})
+        written = super().as_written()
+        if self.headers:
+            written["headers"] = sorted(self.headers)  # their values may be secret
+        return written
 
     def places(self, working_dir: Path) -> dict[str, str]:
-        return {
-            "source" if self.method in ("GET", "HEAD") else "destination": re.sub(r"(?<=//)[^/]*@|[?#].*", "", self.url)
-        }
+        role = "source" if self.method in ("GET", "HEAD") else "destination"
+        without_credentials_or_query = re.sub(r"(?<=//)[^/]*@|[?#].*", "", self.url)
+        return {role: without_credentials_or_query}
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
+        answer = self._final_answer(context)
+        response = answer.response
+        self.capture(answer.body.decode(response.encoding or "utf-8", errors="replace"), context)
+        row = {"status": [response.status_code], "body": [answer.body], "charset": [response.charset_encoding]}
+        return Outcome(pl.DataFrame(row), records_out=0, figures={"status_code": response.status_code})
 
-        repeatable = self.idempotent or self.method not in ("POST", "PATCH")
-        answers: list[tuple[httpx.Response, bytes]] = []
+    def _final_answer(self, context: StepContext) -> _HttpAnswer:
+        """Calls, with retries. A bad status fails the step, unless an `assert_status` is there to judge it."""
+        is_repeatable = self.idempotent or self.method not in ("POST", "PATCH")
+        answers: list[_HttpAnswer] = []  # that of the latest attempt, if it got one
 
         def attempt() -> None:
             answers.clear()
-            answers.append(self._call(context))
-            self._require_success(answers[0][0])
+            answer = self._call(context)
+            answers.append(answer)
+            self._require_success(answer.response)
 
         try:
-            with_retries(attempt, self.retry, context, TransientError if repeatable else NeverSent)
+            with_retries(attempt, self.retry, context, TransientError if is_repeatable else NeverSent)
         except StepError as error:
             readers = context.position.neighbours.readers.get(self.name, ())
             is_judged_later = any(isinstance(step, AssertStatus) for step in readers)
-            if not (answers and is_judged_later):
-                untried = self.retry and not repeatable and isinstance(error, TransientError)
-                hint = f"; a {self.method} that was sent is retried only with `idempotent: true`" if untried else ""
-                raise StepError(f"{error}{hint}") from error
-        response, body = answers[0]
-        self.capture(body.decode(response.encoding or "utf-8", errors="replace"), context)
-        kept = pl.DataFrame({"status": [response.status_code], "body": [body], "charset": [response.charset_encoding]})
-        return Outcome(kept, records_out=0, figures={"status_code": response.status_code})
+            if answers and is_judged_later:
+                return answers[0]
+            message = str(error)
+            if self.retry and not is_repeatable and isinstance(error, TransientError):
+                message += f"; a {self.method} that was sent is retried only with `idempotent: true`"
+            raise StepError(message) from error
+        return answers[0]
 
     def _require_success(self, response: "httpx.Response") -> None:
         from noeva_dagster.clients import http
@@ -115,15 +132,19 @@ class Request(Task, Addressed, OwnRetries):
             f"sign in. If it means that the {self.method} was carried out, say `accept: [{response.status_code}]`"
         )
 
-    def _call(self, context: StepContext) -> "tuple[httpx.Response, bytes]":
+    def _call(self, context: StepContext) -> _HttpAnswer:
         from noeva_dagster.clients import http
 
-        url = http.with_query(http.checked_url(filled_url(self.url, context.run.values)), self.query)
-        url, credentials = http.signed_in(url, (self.auth or Auth()).revealed(context.run.secrets))
-        headers, given_up = self.headers | credentials, threading.Event()
+        url = http.checked_url(filled_url(self.url, context.run.values))
+        url = http.with_query(url, self.query)
+        auth = self.auth or Auth()
+        url, credentials = http.signed_in(url, auth.revealed(context.run.secrets))
+        headers = self.headers | credentials
+        ca_file = context.path(self.ca_file) if self.ca_file else None
+        given_up = threading.Event()
 
-        def call() -> "tuple[httpx.Response, bytes]":
-            with http.client(self.limit_ms, context.path(self.ca_file) if self.ca_file else None) as session:
+        def call() -> _HttpAnswer:
+            with http.client(self.limit_ms, ca_file) as session:
                 request = session.build_request(self.method, url, **self._content(headers))
                 with http.exchange(session, request, headers, sees_other=303 in self.accept) as response:
                     body = bytearray()
@@ -131,12 +152,17 @@ class Request(Task, Addressed, OwnRetries):
                         body += piece
                         if len(body) > _BODY_LIMIT or given_up.is_set():
                             raise StepError(f"the body is over {_BODY_LIMIT:,} bytes; fetch it with `read`")
-                    return response, bytes(body)
+                    return _HttpAnswer(response, bytes(body))
 
         return within(self.limit_ms, call, given_up.set)
 
-    def _content(self, given: dict[str, str]) -> dict[str, Any]:
-        is_json = not isinstance(self.body, str | None)
-        headers = {"content-type": b"application/json"} if is_json else {}
-        headers |= {name.lower(): value.strip().encode() for name, value in given.items()}
-        return {"headers": headers, "data": self.form, "content": json_text(self.body) if is_json else self.body}
+    def _content(self, headers: dict[str, str]) -> dict[str, Any]:
+        """Returns the headers and the body as the arguments that httpx takes."""
+        content = self.body
+        encoded_headers = {}
+        if not isinstance(self.body, str | None):
+            content = json_text(self.body)
+            encoded_headers["content-type"] = b"application/json"
+        for name, value in headers.items():
+            encoded_headers[name.lower()] = value.strip().encode()
+        return {"headers": encoded_headers, "data": self.form, "content": content}

@@ -25,7 +25,8 @@ class AssertStatus(Task):
     example = "{name: created, action: assert_status, status: [200, 201]}"
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str:
-        if (status := given["status"][0]) not in self.status:
+        status = given["status"][0]
+        if status not in self.status:
             raise StepError(f"the status is {status}, not {' or '.join(map(str, self.status))}")
         return str(status)
 
@@ -53,11 +54,16 @@ class Extract(Task):
 
         if (self.jmespath is None) == (self.xpath is None):
             raise OptionError("give either `jmespath` or `xpath`")
-        with about("jmespath" if self.jmespath else "xpath"):
-            json_path(self.jmespath) if self.jmespath else xml_path(self.xpath or "", self.namespaces)
+        if self.jmespath:
+            with about("jmespath"):
+                json_path(self.jmespath)
+        if self.xpath:
+            with about("xpath"):
+                xml_path(self.xpath, self.namespaces)
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str:
-        body, charset = given["body"][0], given["charset"][0]
+        body = given["body"][0]
+        charset = given["charset"][0]
         found = self._in_json(self.jmespath, body) if self.jmespath else self._in_markup(body, charset)
         if found is None:
             raise StepError(f"`{self.jmespath or self.xpath}` finds nothing in the response")
@@ -85,4 +91,6 @@ class Extract(Task):
                 raise StepError(f"the response is not XML: {error.msg}") from None
             root = etree.fromstring(body, etree.HTMLParser(encoding=charset))
         found = xml_path(self.xpath or "", self.namespaces)(root)
-        return found[0] if len(found) == 1 else found or None
+        if not found:
+            return None
+        return found[0] if len(found) == 1 else found

@@ -60,34 +60,39 @@ class Query(OnDatabase):
         return bool(self._rows(context, 1))
 
     def _rows(self, context: StepContext, most: int) -> Sequence[Mapping[Any, Any]] | int:
-        sql, templates = with_parameters(self.sql)
+        """Returns at most this many rows of the last statement, or the number of rows that it changed."""
+        sql, placeholders = with_parameters(self.sql)
         database = self.database(context)
-        bound = {name: _bound(each, database.is_sqlite, context.run) for name, each in templates.items()}
-        own = {
-            name: float(each) if database.is_sqlite and isinstance(each, Numeral) else each
-            for name, each in self.params.items()
-        }
-        return database.query(sql, own | bound, most)
+        values = dict(self.params)
+        for name, value in self.params.items():
+            if database.is_sqlite and isinstance(value, Numeral):
+                values[name] = float(value)
+        for name, parameter in placeholders.items():
+            values[name] = _bound(parameter, database.is_sqlite, context.run)
+        return database.query(sql, values, most)
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str:
         rows = self._rows(context, OUTPUT_LIMIT // 5 if self.output else 1)  # more rows than that cannot fit
         if isinstance(rows, int):
             return str(rows)
         if len(rows) == 1 and len(rows[0]) == 1:
-            return as_text(*rows[0].values())
+            [only_value] = rows[0].values()
+            return as_text(only_value)
         return json_text(list(rows)) if rows else ""
 
 
 def _bound(parameter: Parameter, is_sqlite: bool, run: RunContext) -> str | int | float:
     """PostgreSQL gives a text the type that its place needs. To SQLite, any text is greater than any number."""
     text = fill(parameter.template, run.values)
-    if is_sqlite and parameter.is_bare:
-        (name,) = names_in(parameter.template)
-        if isinstance(value := run.values[name], bool):
-            return value
-        may_be_number = isinstance(value, int | float | Numeral) or name in run.tasks.task_env  # an output has no type
-        if may_be_number and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text):
-            return float(text) if "." in text else int(text)
+    if not (is_sqlite and parameter.is_bare):
+        return text
+    [name] = names_in(parameter.template)
+    value = run.values[name]
+    if isinstance(value, bool):
+        return value
+    may_be_number = isinstance(value, int | float | Numeral) or name in run.tasks.task_env  # an output has no type
+    if may_be_number and re.fullmatch(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?", text):
+        return float(text) if "." in text else int(text)
     return text
 
 
@@ -124,6 +129,7 @@ class Backup(Task, Addressed):
     example = "{name: copy, action: backup, from: erp.db, to: 'backups/erp-{{run_date}}.db'}"
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str:
-        source, target = context.path(self.from_.removeprefix("sqlite:///")), context.path(self.to)
+        source = context.path(self.from_.removeprefix("sqlite:///"))
+        target = context.path(self.to)
         back_up(source, target, self.limit_ms, context.run.owner_of(self.name))
         return str(target)

@@ -32,7 +32,7 @@ class Task(TimeLimited, Step):
 
     @property
     def tolerates_endings(self) -> bool:
-        """Whether it can end well and still make the run `partial`."""
+        """Tells whether the task can end well and still make the run `partial`."""
         return False
 
     def perform(self, given: pl.DataFrame, context: StepContext) -> str | None:
@@ -44,13 +44,16 @@ class Task(TimeLimited, Step):
         return Outcome(pl.DataFrame(), records_in=0)
 
     def holds(self, context: StepContext) -> bool:
-        """As a trigger's check."""
+        """Runs the task as a trigger's check, and tells whether the check holds."""
         return self.perform(pl.DataFrame(), context) not in (None, "", "false", "0", "[]", "{}")
 
     def capture(self, output: str | bytes | None, context: StepContext) -> None:
+        """Puts the trimmed and masked output in the step's report, if the task has an `output`."""
         if not self.output:
             return
-        content = (output.encode(errors="replace") if isinstance(output, str) else output or b"").strip()
+        if isinstance(output, str):
+            output = output.encode(errors="replace")
+        content = (output or b"").strip()
         if len(content) > OUTPUT_LIMIT:
             raise StepError(TOO_LARGE)
         if b"\0" in content:
