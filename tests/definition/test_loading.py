@@ -82,7 +82,8 @@ def test_yaml_leaves_identifiers_alone(project):
 def test_params_are_checked_again_and_filled_once(project):
     pipeline = load_pipeline(project.write("pipeline.yaml", GOOD))
     bound = pipeline.bind({"limit": "25", "input": "{{limit}}"})
-    assert (bound.steps[0].from_, bound.steps[3].max_records) == ("{{limit}}", 25)
+    assert bound.steps[0].from_ == "{{limit}}"
+    assert bound.steps[3].max_records == 25
     with pytest.raises(DefinitionError, match=r":18: steps\[3\].max_records: expected a valid integer"):
         pipeline.bind({"limit": "ten"})
     with pytest.raises(DefinitionError, match="no param `limt`; did you mean `limit`"):
@@ -94,11 +95,9 @@ def test_only_a_path_that_starts_with_a_given_param_is_the_callers(project):
         pipeline = Pipeline(name="p", params={"a": "x"}, steps=[Read(name="r", from_=written)])
         return pipeline.bind(params, caller=project.path).steps[0].from_
 
-    assert [source("{{a}}/in", a="y"), source("in/{{a}}", a="y"), source("{{.a}}")] == [
-        f"{project.path}/y/in",
-        "in/y",
-        "x",
-    ]
+    assert source("{{a}}/in", a="y") == f"{project.path}/y/in"
+    assert source("in/{{a}}", a="y") == "in/y"
+    assert source("{{.a}}") == "x"
 
 
 def test_python_builds_the_same_model_and_is_checked_alike(project):

@@ -12,8 +12,7 @@ LAST = CHECK | {"name": "last"}
 
 def at_last_step(project, steps):
     graph = load_pipeline(project.define(*steps)).graph
-    branches = branches_at(graph, list(graph.steps)[-1])
-    return list(branches.meeting), sorted(branches.possible)
+    return branches_at(graph, list(graph.steps)[-1])
 
 
 def sheet(name):
@@ -35,24 +34,33 @@ def sheet(name):
     ],
 )
 def test_records_that_cannot_be_the_same_have_no_branch(project, steps):
-    assert at_last_step(project, steps) == ([], [])
+    branches = at_last_step(project, steps)
+    assert branches.meeting == []
+    assert branches.possible == set()
 
 
 def test_only_the_streams_with_a_source_in_common_meet(project):
     steps = [*BRANCHES, *OTHER_FILES, meeting(CHECK, "de", "others", "fr")]
-    assert at_last_step(project, steps) == (["de", "fr"], ["de", "fr"])
+    branches = at_last_step(project, steps)
+    assert branches.meeting == ["de", "fr"]
+    assert branches.possible == {"de", "fr"}
 
 
 def test_a_later_step_has_the_branches_and_no_meeting(project):
-    assert at_last_step(project, [*BRANCHES, meeting(CHECK), LAST]) == ([], ["de", "fr"])
+    branches = at_last_step(project, [*BRANCHES, meeting(CHECK), LAST])
+    assert branches.meeting == []
+    assert branches.possible == {"de", "fr"}
 
 
 def test_each_meeting_adds_to_the_branch(project):
-    steps = [*BRANCHES, meeting(CHECK), passing("copy", "validate.catch"), meeting(LAST, "validate", "copy", "de")]
-    steps[4] |= {"on_error": "catch"}
-    assert at_last_step(project, steps)[1] == ["de", "de/copy", "de/validate", "fr/copy", "fr/validate"]
+    first_meeting = meeting(CHECK) | {"on_error": "catch"}
+    second_meeting = meeting(LAST, "validate", "copy", "de")
+    branches = at_last_step(project, [*BRANCHES, first_meeting, passing("copy", "validate.catch"), second_meeting])
+    assert branches.possible == {"de", "de/copy", "de/validate", "fr/copy", "fr/validate"}
 
 
 def test_the_files_of_a_program_stay_on_the_branch_of_their_record(project):
     steps = [*BRANCHES, meeting(program("true")), PARSE | {"name": "made"}]
-    assert at_last_step(project, steps) == ([], ["de", "fr"])
+    branches = at_last_step(project, steps)
+    assert branches.meeting == []
+    assert branches.possible == {"de", "fr"}

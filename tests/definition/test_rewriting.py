@@ -38,9 +38,8 @@ ABOUT_B = "\n  # about b\n  - name: b  # beside b\n    drop: y\n    # under b\n"
     ],
 )
 def test_comments_move_and_go_with_their_item(rules, expected):
-    assert (
-        rewritten(RULES, PATH, {"rules": rules, "other": 1}) == f"# the file\nrules:  # in order\n{expected}other: 1\n"
-    )
+    changed = rewritten(RULES, PATH, {"rules": rules, "other": 1})
+    assert changed == f"# the file\nrules:  # in order\n{expected}other: 1\n"
 
 
 @pytest.mark.parametrize(
@@ -62,7 +61,8 @@ def test_comments_move_and_go_with_their_item(rules, expected):
     ],
 )
 def test_only_what_changed_is_written_anew(text, new, expected):
-    assert rewritten(text, PATH, Document.parse(text, PATH).data | {"c": new}) == expected
+    data = Document.parse(text, PATH).data
+    assert rewritten(text, PATH, data | {"c": new}) == expected
 
 
 WORDS = st.sampled_from(["a", "b", "it's", "# no", "x: y", "two\nlines", "- z", "", "[", "é"])

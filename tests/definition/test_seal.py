@@ -47,18 +47,24 @@ def test_it_runs_from_memory_and_none_of_its_text_is_kept(project, sealed):
     plans = "".join(project.command("plan", sealed, *flag).stdout for flag in ([], ["--json"], ["--markdown"]))
     stored = project.stored_bytes(".")
     assert b"JobSnapshot" in stored or b"PipelineSnapshot" in stored
-    assert (b"HIDDEN" in stored, "HIDDEN" in plans + ran.stdout, "s1" in plans) == (False, False, True)
+    assert b"HIDDEN" not in stored
+    assert "HIDDEN" not in plans + ran.stdout
+    assert "s1" in plans
     assert not (project.path / "laid").exists()
 
 
-def test_one_that_is_altered_or_forged_never_loads(project, sealed):
-    genuine = sealed.read_bytes()
-    inside = pyrage.decrypt(genuine, identities())
-    forged = pyrage.encrypt(bytes(32) + inside[32:], [identities()[0].to_public()])
-    for content, cause in ((genuine[:-1] + b"\0\0", "altered"), (forged, "not made with the vault's identity")):
-        sealed.write_bytes(content)
-        with pytest.raises(DefinitionError, match=cause):
-            load_pipeline(sealed)
+def test_one_that_is_altered_never_loads(sealed):
+    sealed.write_bytes(sealed.read_bytes()[:-1] + b"\0\0")
+    with pytest.raises(DefinitionError, match="altered"):
+        load_pipeline(sealed)
+
+
+def test_one_made_with_only_the_public_key_never_loads(sealed):
+    proof_and_content = pyrage.decrypt(sealed.read_bytes(), identities())
+    without_proof = bytes(32) + proof_and_content[32:]
+    sealed.write_bytes(pyrage.encrypt(without_proof, [identities()[0].to_public()]))
+    with pytest.raises(DefinitionError, match="not made with the vault's identity"):
+        load_pipeline(sealed)
 
 
 def test_another_identity_cannot_open_it(project, sealed, monkeypatch):

@@ -28,7 +28,10 @@ def any_system(request, monkeypatch):
 def test_streams_go_both_ways_at_once(any_system):
     received = []
     ended = shell("cat; echo done >&2; exit 3", stdin=[b"x" * 1_000_000] * 5, stdout=received.append)
-    assert (b"".join(received), ended.stderr, ended.exit_code, ended.ok) == (b"x" * 5_000_000, "done\n", 3, False)
+    assert b"".join(received) == b"x" * 5_000_000
+    assert ended.stderr == "done\n"
+    assert ended.exit_code == 3
+    assert ended.ok is False
 
 
 def test_a_program_need_not_read_its_input(any_system):
@@ -37,7 +40,8 @@ def test_a_program_need_not_read_its_input(any_system):
 
 def test_a_timeout_ends_the_program(any_system):
     ended = shell("exec sleep 60", timeout_ms=100)
-    assert (ended.stopped, ended.exit_code) == ("timeout", None)
+    assert ended.stopped == "timeout"
+    assert ended.exit_code is None
 
 
 def test_an_input_that_breaks_off_is_an_error(any_system):
@@ -50,22 +54,34 @@ def test_an_input_that_breaks_off_is_an_error(any_system):
 
 
 def test_the_group_gets_sigterm_and_time_to_tidy_up(tmp_path):
-    cancelled, text = threading.Event(), "trap 'sleep .2; echo tidied; exit 0' TERM; sleep 60 & echo $! > pids; wait"
-    threading.Thread(target=lambda: (pids_in(tmp_path / "pids", 1), cancelled.set())).start()
-    ended = Launcher().launch(Program(["/bin/sh", "-c", text], os.environ, None, tmp_path, 60_000), cancelled)
-    assert (ended.stopped, ended.stdout, ended.ok) == ("cancelled", b"tidied\n", False)
+    text = "trap 'sleep .2; echo tidied; exit 0' TERM; sleep 60 & echo $! > pids; wait"
+    program = Program(["/bin/sh", "-c", text], os.environ, timeout_ms=None, cwd=tmp_path, kill_after_ms=60_000)
+    cancelled = threading.Event()
+
+    def cancel_once_it_runs():
+        pids_in(tmp_path / "pids", 1)
+        cancelled.set()
+
+    threading.Thread(target=cancel_once_it_runs).start()
+    ended = Launcher().launch(program, cancelled)
+    assert ended.stopped == "cancelled"
+    assert ended.stdout == b"tidied\n"
+    assert ended.ok is False
     assert not is_alive(*pids_in(tmp_path / "pids", 1))
 
 
 def test_a_group_that_ignores_sigterm_is_killed():
     ended = shell("trap '' TERM; sleep 60 & echo $!; wait", timeout_ms=1000, kill_after_ms=50)
-    assert (ended.stopped, ended.signal, is_alive(int(ended.stdout))) == ("timeout", "SIGKILL", False)
+    assert ended.stopped == "timeout"
+    assert ended.signal == "SIGKILL"
+    assert not is_alive(int(ended.stdout))
 
 
 @pytest.mark.parametrize("start", ["", "trap '' TERM;"])
 def test_a_grandchild_that_holds_stdout_is_ended_after_a_normal_exit(start):
     ended = shell(f"{start} sleep 600 & echo $!", kill_after_ms=50)
-    assert (ended.ok, is_alive(int(ended.stdout))) == (True, False)
+    assert ended.ok is True
+    assert not is_alive(int(ended.stdout))
 
 
 @pytest.mark.slow
@@ -88,7 +104,8 @@ def test_the_limit_of_stdout_counts_characters():
         code = f"import sys; sys.stdout.buffer.write('€'.encode() * {count} + b'\\n')"
         return Launcher().run([sys.executable, "-c", code], timeout_ms=60_000).stopped
 
-    assert (printing(1_000_000), printing(1_000_001)) == (None, "stdout_too_large")
+    assert printing(1_000_000) is None
+    assert printing(1_000_001) == "stdout_too_large"
 
 
 def test_the_environment_holds_the_allowlist_and_nothing_else(monkeypatch):
@@ -116,6 +133,7 @@ def test_what_cannot_be_launched_is_said(argv, options, error, message):
         Launcher().run(argv, **{"timeout_ms": 1000} | options)
 
 
+@pytest.mark.slow
 def test_anyones_asset_can_use_the_resource(tmp_path):
     @dg.asset
     def greeting(launcher: ProcessLauncher):
@@ -127,6 +145,7 @@ def test_anyones_asset_can_use_the_resource(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_killed_watchdog_is_replaced(tmp_path):
     script = f"""
 from noeva_dagster.launcher.launch import Launcher
@@ -143,6 +162,7 @@ with Launcher().folder({str(tmp_path / "work")!r}):
     assert not is_alive(pid)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_program_is_ended_though_the_worker_died_before_it_could_tell_of_it(tmp_path):
     script = """

@@ -25,8 +25,10 @@ def test_a_cancelled_run_ends_every_group_and_says_which_records_were_in_hand(pr
     worker.send_signal(number)
     summary = json.loads(worker.communicate(timeout=60)[0])
 
-    assert (worker.returncode, summary["steps"][1]["error"]) == (1, "cancelled")
-    assert (any(map(is_alive, pids)), list((project.path / "work").iterdir())) == (False, [])
+    assert worker.returncode == 1
+    assert summary["steps"][1]["error"] == "cancelled"
+    assert not any(map(is_alive, pids))
+    assert list((project.path / "work").iterdir()) == []
     listed = project.command("dead-letters", "list", ".", "--format", "jsonl").stdout.splitlines()
     assert [(letter["file"], letter["code"]) for letter in map(json.loads, listed)] == [
         ("a", "cancelled"),
@@ -53,6 +55,7 @@ def test_read_only_folders_are_read_and_removed_and_one_that_cannot_be_is_named(
 
     (project.path / "work").chmod(0o700)
     [left] = (project.path / "work").rglob("*")
-    assert (ran.returncode, project.delivered()) == (0, {"in/file": "x\n"})
+    assert ran.returncode == 0
+    assert project.delivered() == {"in/file": "x\n"}
     assert f"could not remove the folder {left}: Permission denied" in ran.stderr
     assert untouched.stat().st_mode & 0o777 == 0o400

@@ -9,7 +9,8 @@ SECRETS = ["abcab", "abcabcé", "line one\nline two"]
 
 @given(st.lists(st.sampled_from([*SECRETS, "ab", "c", "\n", "é"])), st.data())
 def test_a_stream_is_masked_like_the_whole_text_wherever_it_is_cut(parts, data):
-    text, pieces = "".join(parts).encode(), []
+    text = "".join(parts).encode()
+    pieces = []
     cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
     with Masks(SECRETS).stream(pieces.append) as sink:
         for start, end in zip([0, *cuts], [*cuts, None], strict=True):

@@ -12,6 +12,7 @@ from tests.support import letters, needs, outputs, program, step
 SECRET = "correct-horse"
 
 
+@pytest.mark.slow
 def test_the_commands_keep_list_and_remove(project):
     assert project.command("vault", "init").exit_code == 0
     identity = Path(os.environ["NOEVA_VAULT_IDENTITY_FILE"])
@@ -19,9 +20,8 @@ def test_the_commands_keep_list_and_remove(project):
     project.noeva("vault", "set", "token", input=f"{SECRET}\n")
     public = project.command("vault", "set", "key", "--new-key").stdout
     assert project.command("vault", "list").stdout == f"key  {public}token\n"
-    assert outputs(project.run({"command": 'printf %s "$T" | wc -c', "secrets": {"T": "token"}, "output": "N"})) == [
-        "13"
-    ]
+    measure = {"command": 'printf %s "$T" | wc -c', "secrets": {"T": "token"}, "output": "N"}
+    assert outputs(project.run(measure)) == [str(len(SECRET))]
     project.command("vault", "remove", "token")
     assert "the vault has no `token`" in project.run().steps[0].error
     identity.write_text(new_key())
@@ -36,11 +36,11 @@ def test_the_identity_may_come_from_the_environment_and_never_lives_in_the_home(
     assert "AGE-SECRET" not in outputs(project.run({"command": "env", "secrets": ["token"], "output": "E"}))[0]
 
 
+@pytest.mark.slow
 def test_a_secret_reaches_one_child_and_shows_nowhere(project):
     project.keep(token=SECRET)
-    split = "printf correct; printf correct >&2; sleep 0.2; echo -horse; echo -horse >&2; exit 1".replace(
-        "correct", "${T%-*}"
-    )
+    # It prints the secret in two halves, on both streams. `${T%-*}` is the first half.
+    split = "printf ${T%-*}; printf ${T%-*} >&2; sleep 0.2; echo -horse; echo -horse >&2; exit 1"
     project.define(
         {"command": split, "secrets": {"T": "token"}, "output": "SAID", "continue_on_error": True},
         {"command": 'echo "[$T]"', "output": "OTHER"},
@@ -49,20 +49,24 @@ def test_a_secret_reaches_one_child_and_shows_nowhere(project):
     )
     ran = project.noeva("run", "pipeline.yaml")
     first, second, *_ = json.loads(ran.stdout)["steps"]
-    assert (first["output"], first["error"], second["output"]) == ("***", "exited with code 1: ***", "[]")
+    assert first["output"] == "***"
+    assert first["error"] == "exited with code 1: ***"
+    assert second["output"] == "[]"
     assert SECRET.encode() not in project.stored_bytes() + (ran.stdout + ran.stderr).encode()
 
 
 def test_a_secret_in_a_refused_record_is_masked(project):
     project.keep(token=SECRET)
     (letter,) = letters(project.parse(f"a,b\n{SECRET},1\n", {"action": "validate", "fields": {"a": "integer"}}))
-    assert (letter["record"]["a"], "'***'" in letter["message"]) == ("***", True)
+    assert letter["record"]["a"] == "***"
+    assert "'***'" in letter["message"]
 
 
 def test_an_export_reaches_later_tasks_of_every_pipeline(project):
     say = "printf 'a\\n::set-'; sleep 0.1; printf 'env TOKEN=%s\\n::set-env PATH=/x\\nb ::set-env TOKEN=c' correct-$0"
     first = project.run({"command": ["sh", "-c", say, "horse"], "exports": ["TOKEN"], "output": "O"}).steps[0]
-    assert (first.output, len(first.warnings)) == ("a\nb ::set-env TOKEN=c", 1)
+    assert first.output == "a\nb ::set-env TOKEN=c"
+    assert len(first.warnings) == 1
     assert outputs(project.run({"command": "echo $TOKEN ${#TOKEN}", "output": "O"}, name="other")) == ["*** 13"]
     assert SECRET.encode() not in project.stored_bytes()
 
@@ -104,7 +108,8 @@ def encrypted(project):
 def test_a_damaged_input_fails_a_command_and_replaces_nothing(project, encrypted, name, command):
     project.write("out/a", "old")
     result = project.run(through_cat(f"in/{name}", "out/a", stdin="key") | {"command": command})
-    assert ("cut short, altered" in result.steps[0].error, project.delivered()) == (True, {"a": "old"})
+    assert "cut short, altered" in result.steps[0].error
+    assert project.delivered() == {"a": "old"}
 
 
 def test_with_a_key_at_both_ends_no_plain_text_touches_the_disk(project, encrypted):
@@ -115,7 +120,8 @@ def test_with_a_key_at_both_ends_no_plain_text_touches_the_disk(project, encrypt
         ("altered", "unreadable_file"),
         ("cut", "unreadable_file"),
     ]
-    assert (step(result, "write").records_out, SECRET.encode() in project.stored_bytes()) == (1, False)
+    assert step(result, "write").records_out == 1
+    assert SECRET.encode() not in project.stored_bytes()
     project.run(through_cat("out/whole.age", "opened", stdin="key"))
     assert Path("opened").read_text() == SECRET * 20_000
 
@@ -126,10 +132,16 @@ def test_an_identity_file_may_hold_several_keys(project, monkeypatch):
     project.keep(old=old, both=f"# {new_key()}\n{new}\r\n\n# the one before\n{old}\n")
     monkeypatch.setenv("NOEVA_VAULT_IDENTITY", f"{new}\n{old}")
     project.write("plain", "text")
-    there_and_back = [("plain", "a", {"stdout": "old"}), ("a", "b", {"stdin": "both"})]
-    there_and_back += [("b", "c", {"stdout": "both"}), ("c", "d", {"stdin": "old"})]
-    outputs(project.run(*(through_cat(source, target, **keys) for source, target, keys in there_and_back)))
+    there_and_back = [
+        through_cat("plain", "a", stdout="old"),
+        through_cat("a", "b", stdin="both"),
+        through_cat("b", "c", stdout="both"),
+        through_cat("c", "d", stdin="old"),
+    ]
+    outputs(project.run(*there_and_back))
     assert (project.path / "d").read_text() == "text"
     project.keep(changed="so that the first key now locks it")
     monkeypatch.setenv("NOEVA_VAULT_IDENTITY", new)
-    assert len(project.command("vault", "list").stdout.splitlines()[0].split()) == 3
+    name, *public_keys = project.command("vault", "list").stdout.splitlines()[0].split()
+    assert name == "both"
+    assert len(public_keys) == 2

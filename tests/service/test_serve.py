@@ -59,7 +59,8 @@ def test_every_file_is_delivered_whole_though_serve_is_killed(workspace):
     shutil.copytree(
         ROOT / "assets/mutation_service", "assets/mutation_service", ignore=shutil.ignore_patterns("out", "*.txt")
     )
-    project.keep(mutation_key=(key := new_key()))
+    key = new_key()
+    project.keep(mutation_key=key)
 
     def runs(status="%"):
         query = "select started_at, ended_at from executions where pipeline like 'mut%' and status like ? order by 1"
@@ -71,7 +72,8 @@ def test_every_file_is_delivered_whole_though_serve_is_killed(workspace):
     with serving(project) as server:
         drop(project, range(30))
         wait_for(delivered, 90)
-        (dropping := threading.Thread(target=drop, args=(project, range(30, 70)))).start()
+        dropping = threading.Thread(target=drop, args=(project, range(30, 70)))
+        dropping.start()
         wait_for(lambda: runs("running"), 90)
         server.kill()
     dropping.join()

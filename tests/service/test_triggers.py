@@ -20,10 +20,9 @@ from tests.support import free_port, refusal, wait_for
 READ = {"action": "read", "from": "in"}
 
 
-def service(project, *steps, **trigger):
-    return Service(
-        load_pipeline(project.define(*steps or [{"command": "true"}], trigger=trigger)), Services(), Cursor()
-    )
+def service(project, step=None, **trigger):
+    definition = project.define(step or {"command": "true"}, trigger=trigger)
+    return Service(load_pipeline(definition), Services(), Cursor())
 
 
 def test_every_check_must_hold_and_none_leaves_a_trace(project):
@@ -33,22 +32,25 @@ def test_every_check_must_hold_and_none_leaves_a_trace(project):
     database.execute("create table t (a)")
     query = {"url": "sqlite:///erp.db", "sql": "select a from t"}
     checked = service(project, READ, files="read", command="test -f command", query=query, function="checks:ready")
-    reasons = []
-    for mend in (
-        lambda: project.write("in/a", ""),
-        lambda: project.write("command", ""),
-        lambda: database.execute("insert into t values (null)"),
-        lambda: project.write("function", ""),
-    ):
-        assert not checked.wants_a_run()
-        reasons.append(checked.cursor.reason)
-        mend()
-    assert reasons == [
-        "no new file",
-        *(f"the check `{name}` does not hold" for name in ("command", "query", "function")),
-    ]
+    assert not checked.wants_a_run()
+    assert checked.cursor.reason == "no new file"
+
+    project.write("in/a", "")
+    assert not checked.wants_a_run()
+    assert checked.cursor.reason == "the check `command` does not hold"
+
+    project.write("command", "")
+    assert not checked.wants_a_run()
+    assert checked.cursor.reason == "the check `query` does not hold"
+
+    database.execute("insert into t values (null)")
+    assert not checked.wants_a_run()
+    assert checked.cursor.reason == "the check `function` does not hold"
+
+    project.write("function", "")
     assert checked.wants_a_run()
-    assert (Home.of(project.path).operations.executions(), (project.path / ".noeva/store").exists()) == ([], False)
+    assert Home.of(project.path).operations.executions() == []
+    assert not (project.path / ".noeva/store").exists()
 
 
 @pytest.mark.parametrize("check", ["no-such-program", {"command": "sleep 9", "timeout_ms": 50}])
@@ -70,9 +72,11 @@ def test_files_already_taken_are_not_read_again(project, monkeypatch):
 
 def test_untaken_files_are_tried_again_after_a_growing_pause(project):
     project.write("in/a", "")
-    checked, pauses = service(project, READ, files="read", every="1h"), []
+    checked = service(project, READ, files="read", every="1h")
+    pauses = []
     for _ in range(3):
-        assert (checked.wants_a_run(), checked.wants_a_run()) == (True, False)
+        assert checked.wants_a_run() is True
+        assert checked.wants_a_run() is False
         pauses.append(round(checked.next_check - time.time(), -1))
         checked.cursor.paused_until = 0
     assert pauses == [30, 60, 120]
@@ -84,17 +88,21 @@ def test_untaken_files_are_tried_again_after_a_growing_pause(project):
 def test_a_check_is_due_when_asked_for_or_when_a_file_is_old_enough(project):
     project.write("in/a", "")
     checked = service(project, READ | {"min_age": "1m"}, files="read", every="1h")
-    assert (checked.is_due(), checked.wants_a_run(), checked.is_due()) == (True, False, False)
+    assert checked.is_due() is True
+    assert checked.wants_a_run() is False
+    assert checked.is_due() is False
     assert 50 < checked.next_check - time.time() <= 60
     project.command("poke", "p", "--delay", "1m")
     assert not checked.is_due()
     project.command("poke", "p")
     project.command("poke", "pipeline.yaml")
-    assert (checked.is_due(), checked.is_due()) == (True, False)
+    assert checked.is_due() is True
+    assert checked.is_due() is False
 
 
 def test_a_burst_asks_once_after_its_delay(project):
-    burst = Debouncer(asks := CheckRequests(Home.of(project.path), "p"), 0.3)
+    asks = CheckRequests(Home.of(project.path), "p")
+    burst = Debouncer(asks, delay=0.3)
     for _ in range(100):
         burst.notice()
     burst.ask_if_over()
@@ -106,11 +114,18 @@ def test_a_burst_asks_once_after_its_delay(project):
 
 @pytest.fixture
 def listen():
-    noticed, stopped = threading.Event(), threading.Event()
+    """Starts a listener, and returns a function that waits for its next notice and tells whether one came."""
+    noticed = threading.Event()
+    stopped = threading.Event()
+
+    def is_noticed(seconds=20):
+        has_come = noticed.wait(seconds)
+        noticed.clear()
+        return has_come
 
     def start(listener, *arguments):
         threading.Thread(target=listener, args=(*arguments, noticed.set, stopped), daemon=True).start()
-        return lambda seconds=20: (noticed.wait(seconds), noticed.clear())[0]
+        return is_noticed
 
     yield start
     stopped.set()
@@ -127,8 +142,10 @@ def test_a_folder_is_watched_once_it_exists_and_reading_it_is_no_event(project, 
     assert is_noticed()
 
 
+@pytest.mark.slow
 def test_a_redis_list_is_listened_to_again_after_it_was_down(listen):
-    url = f"redis://127.0.0.1:{(port := free_port())}/0"
+    port = free_port()
+    url = f"redis://127.0.0.1:{port}/0"
     with redis_server(port):
         is_noticed = listen(watch_list, url, "wake", None)
         redis.Redis.from_url(url).rpush("wake", "x")
@@ -138,6 +155,7 @@ def test_a_redis_list_is_listened_to_again_after_it_was_down(listen):
         assert is_noticed()
 
 
+@pytest.mark.slow
 def test_schedules_and_sensors_are_on_and_a_broken_definition_stops_no_other(project):
     project.define(
         {"command": "true"},
@@ -147,7 +165,8 @@ def test_schedules_and_sensors_are_on_and_a_broken_definition_stops_no_other(pro
     project.write("broken/pipeline.yaml", "name: [")
     definitions = load_definitions(project.path)
     schedule, sensor = definitions.resolve_schedule_def("p_schedule"), definitions.resolve_sensor_def("p_trigger")
-    assert (schedule.default_status.value, sensor.default_status.value) == ("RUNNING", "RUNNING")
+    assert schedule.default_status.value == "RUNNING"
+    assert sensor.default_status.value == "RUNNING"
     assert schedule.execution_timezone == "Europe/Rome"
     assert dg.AssetKey(["not_loaded", "broken_pipeline_yaml"]) in definitions.resolve_all_asset_keys()
     with dg.instance_for_test() as instance:

@@ -28,7 +28,8 @@ def browsers_in(folder):
 
 
 def test_one_browser_serves_the_run_and_is_closed(project, portal, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(short := project.path.parent))
+    short = project.path.parent
+    monkeypatch.setenv("TMPDIR", str(short))
     value = NASTY + "`${1}\\\n😀."
     result = project.run(
         capturing(value),
@@ -54,7 +55,8 @@ def test_a_missing_element_names_its_selector_and_leaves_a_screenshot(project, p
 
 
 def test_a_killed_run_leaves_no_browser(project, portal, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(short := project.path.parent))
+    short = project.path.parent
+    monkeypatch.setenv("TMPDIR", str(short))
     with project.start("run", project.define(portal, {"command": "touch open; sleep 60"})) as run:
         wait_for((project.path / "open").exists)
         assert browsers_in(short)

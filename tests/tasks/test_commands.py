@@ -24,23 +24,34 @@ def test_a_command_sees_only_what_is_allowed(project, monkeypatch):
         monkeypatch.setenv(name, "C")
     task = {"command": ["env"], "output": "E", "pass_env": ["PASSED"], "env": {"OWN": 1}}
     seen = dict(line.split("=", 1) for line in outputs(project.run(task, env={"SHARED": "s"}))[0].splitlines())
-    assert (seen["LC_TIME"], seen["PASSED"], seen["OWN"], seen["SHARED"]) == ("C", "C", "1", "s")
-    assert (seen["NOEVA_HOME"], "PRIVATE" in seen) == (str(project.path / ".noeva"), False)
+    assert seen["LC_TIME"] == "C"
+    assert seen["PASSED"] == "C"
+    assert seen["OWN"] == "1"
+    assert seen["SHARED"] == "s"
+    assert seen["NOEVA_HOME"] == str(project.path / ".noeva")
+    assert "PRIVATE" not in seen
 
 
-def test_a_failure_aborts_unless_it_is_tolerated(project):
-    failing, after = {"command": "echo first >&2; echo why >&2; exit 3"}, {"command": "true"}
-    endings = [
-        project.run(failing | option, after)
-        for option in ({}, {"continue_on_error": True}, {"continue_on": {"exit_code": [3]}}, {"enabled": False})
-    ]
-    assert [(result.status, [report.status for report in result.steps]) for result in endings] == [
-        ("failure", ["error", "skipped"]),
-        ("partial", ["error", "ok"]),
-        ("partial", ["ok", "ok"]),
-        ("success", ["ok"]),
-    ]
-    assert endings[0].steps[0].error == "exited with code 3: why"
+FAILING = {"command": "echo first >&2; echo why >&2; exit 3"}
+
+
+@pytest.mark.parametrize(
+    ("option", "run_status", "step_statuses"),
+    [
+        ({}, "failure", ["error", "skipped"]),
+        ({"continue_on_error": True}, "partial", ["error", "ok"]),
+        ({"continue_on": {"exit_code": [3]}}, "partial", ["ok", "ok"]),
+        ({"enabled": False}, "success", ["ok"]),
+    ],
+)
+def test_a_failure_aborts_unless_it_is_tolerated(project, option, run_status, step_statuses):
+    result = project.run(FAILING | option, {"command": "true"})
+    assert result.status == run_status
+    assert [report.status for report in result.steps] == step_statuses
+
+
+def test_a_failure_gives_the_exit_code_and_the_last_line_of_stderr(project):
+    assert project.run(FAILING).steps[0].error == "exited with code 3: why"
 
 
 def test_a_timeout_ends_the_whole_group(project):
@@ -53,14 +64,16 @@ def test_a_task_is_retried_in_its_own_folder(project):
     project.write("sub/tries", "")
     task = {"command": "echo >> tries; test $(wc -l < tries) = 3", "working_dir": "sub"}
     result = project.run(task | {"retry": {"attempts": 3, "delay": "1ms"}})
-    assert (result.status, len(result.steps[0].warnings)) == ("success", 2)
+    assert result.status == "success"
+    assert len(result.steps[0].warnings) == 2
 
 
 def test_a_script_stops_at_its_first_failure(project):
     result = project.run(
         {"script": "#!/usr/bin/env bash\nwords=(a b)\necho ${words[1]}\nfalse\necho no", "output": "O"}
     )
-    assert (result.steps[0].output, result.steps[0].error) == ("b", "exited with code 1")
+    assert result.steps[0].output == "b"
+    assert result.steps[0].error == "exited with code 1"
 
 
 @pytest.mark.parametrize(
@@ -73,7 +86,9 @@ def test_an_output_that_cannot_be_captured_fails_its_step(project, command, caus
 def test_a_flood_is_not_logged_whole(project):
     result = project.run({"command": "yes | head -c 50000000"})
     log = result._run.folder.output_log.read_text()
-    assert (result.status, len(log) < 5_000_000, log.endswith("is not logged)\n")) == ("success", True, True)
+    assert result.status == "success"
+    assert len(log) < 5_000_000
+    assert log.endswith("is not logged)\n")
 
 
 def test_tasks_and_record_steps_mix(project):
@@ -86,7 +101,8 @@ def test_tasks_and_record_steps_mix(project):
         {"action": "write", "to": "out/{{NAME}}"},
         defaults={"odd": "{{run_id}}"},
     )
-    assert (result.status, project.delivered()) == ("success", {"{{run_id}}/{{run_id}}.csv": "a,b\n1,2\n"})
+    assert result.status == "success"
+    assert project.delivered() == {"{{run_id}}/{{run_id}}.csv": "a,b\n1,2\n"}
 
 
 def test_an_output_that_never_came_fails_the_step_that_needs_it(project):
@@ -123,7 +139,7 @@ def test_a_function_gets_its_arguments_and_gives_its_result(project):
     [
         (lambda: 1 / 0, "ZeroDivisionError: division by zero"),
         (lambda: os._exit(4), "exited with code 4"),
-        (lambda: sum(range(10**12)), "timed out after 1500 ms"),
+        pytest.param(lambda: sum(range(10**12)), "timed out after 1500 ms", marks=pytest.mark.slow),
     ],
 )
 def test_a_function_that_fails_or_hangs_fails_its_step(project, function, error):

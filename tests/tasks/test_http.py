@@ -26,13 +26,15 @@ def test_a_value_stays_text_in_every_part_of_a_request(project, value):
     assert [unquote(part) for part in path.split("/")] == ["", "items", value, "one"]
     assert parse_qs(query) == {"a": [value], "b": [value]}
     assert seen.headers["X-Note"].encode("latin-1").decode() == value
-    assert (json.loads(seen.body), seen.headers["Content-Type"]) == ({"note": value, "n": 1.5}, "application/json")
+    assert json.loads(seen.body) == {"note": value, "n": 1.5}
+    assert seen.headers["Content-Type"] == "application/json"
 
 
 def test_a_line_break_never_makes_a_header(project):
     with http_server(lambda _: "") as server:
         result = project.run(capturing("a\r\nX-Other: b"), request(server.url, headers={"X-Note": "{{X}}"}))
-    assert (server.seen, "cannot hold a line break" in result.steps[1].error) == ([], True)
+    assert server.seen == []
+    assert "cannot hold a line break" in result.steps[1].error
 
 
 def test_a_bad_status_fails_unless_a_step_asserts_it(project):
@@ -41,7 +43,8 @@ def test_a_bad_status_fails_unless_a_step_asserts_it(project):
         expected = project.run(request(server.url), {"action": "assert_status", "status": 404})
         unexpected = project.run(request(server.url), {"action": "assert_status", "status": [200, 201]})
     assert alone.steps[0].error == f"GET {server.url}/a answered 404 Not Found"
-    assert (expected.status, unexpected.steps[1].error) == ("success", "the status is 404, not 200 or 201")
+    assert expected.status == "success"
+    assert unexpected.steps[1].error == "the status is 404, not 200 or 201"
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,7 @@ def test_extracting_nothing_fails(project):
     assert "must follow one `request`" in refusal(project, {"action": "extract", "jmespath": "id"})
 
 
+@pytest.mark.slow
 def test_a_retry_waits_as_long_as_it_is_asked(project):
     times = []
 
@@ -93,8 +97,13 @@ def test_only_what_is_safe_and_may_pass_is_retried(project, status, options, cal
     assert len(server.seen) == calls
 
 
+@pytest.mark.slow
 def test_a_slow_server_times_out(project):
-    with http_server(lambda _: time.sleep(3) or "") as server:
+    def answer_late(_):
+        time.sleep(3)
+        return ""
+
+    with http_server(answer_late) as server:
         assert "timed out" in project.run(request(server.url, timeout_ms=200)).steps[0].error
 
 
@@ -116,6 +125,7 @@ def redirecting(status, target, page="done"):
     return http_server(answer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE"])
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 def test_a_change_that_is_sent_on_to_another_page_fails(project, method, status):
@@ -143,7 +153,9 @@ def test_a_change_follows_its_resource_to_another_server_with_its_body_and_witho
         call = request(f"{server.url}/pay", method="POST", body="a,b", headers=headers, output="B")
         assert outputs(project.run(call)) == ["done"]
     (seen,) = other.seen
-    assert (seen.method, seen.body, seen.headers["Content-Type"]) == ("POST", b"a,b", "text/csv")
+    assert seen.method == "POST"
+    assert seen.body == b"a,b"
+    assert seen.headers["Content-Type"] == "text/csv"
     assert "X-Key" not in seen.headers
 
 
@@ -160,7 +172,8 @@ def test_a_change_is_not_made_again_because_its_result_is_out_of_reach(project):
         pass
     with redirecting(303, f"{closed.url}/receipt") as server:
         result = project.run(request(f"{server.url}/pay", method="POST", accept=[303], **RETRY))
-    assert ("on the way to its result" in result.first_error, len(server.seen)) == (True, 1)
+    assert "on the way to its result" in result.first_error
+    assert len(server.seen) == 1
 
 
 def test_a_redirect_to_a_password_field_fails_whatever_was_asked(project):

@@ -17,11 +17,12 @@ def server():
         yield started
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def url(request, project):
     if request.param == "sqlite":
         return "sqlite:///a.db"
-    base, name = request.getfixturevalue("server").url, f"d{uuid.uuid4().hex}"
+    base = request.getfixturevalue("server").url
+    name = f"d{uuid.uuid4().hex}"
     with sa.create_engine(base, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as connection:
         connection.exec_driver_sql(f"create database {name}")
     return base.removesuffix("postgres") + name
@@ -64,10 +65,8 @@ def test_a_missing_database_is_not_made_by_looking_at_it(project):
 
 
 def test_each_migration_is_applied_once_and_whole(project, url):
-    migrate, count = (
-        {"action": "migrate", "url": url, "from": "sql", "output": "M"},
-        query(url, "select count(*) from t"),
-    )
+    migrate = {"action": "migrate", "url": url, "from": "sql", "output": "M"}
+    count = query(url, "select count(*) from t")
     project.write("sql/2_make.sql", "\ufeffcreate table t (a text);\r\n-- done;\r\n")
     project.write("sql/10_fill.sql", "insert into t values ('a; 5% :b')")
     assert outputs(project.run(migrate, count)) == ["2_make.sql\n10_fill.sql", "1"]
@@ -99,6 +98,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("journal", ["wal", "delete"])
 def test_a_backup_is_consistent_while_another_process_writes(project, journal):
     with subprocess.Popen([sys.executable, "-c", WRITER, journal]) as writer:
@@ -119,11 +119,11 @@ def test_a_url_may_be_a_name_in_the_vault(project, url):
     assert "the vault's `other` is not a SQLAlchemy URL" in project.run(query("other", "select 1")).first_error
 
 
+@pytest.mark.slow
 def test_in_sqlite_a_number_is_bound_as_a_number_and_a_text_as_text(project):
-    kinds = " || ' ' || ".join(
-        f"typeof({each})" for each in [*(f"{{{{{name}}}}}" for name in "abcdeX"), "'{{a}}'", ":own"]
-    )
-    sql = f"select {kinds} || ' ' || (3 > {{{{b}}}})"
+    values = ["{{a}}", "{{b}}", "{{c}}", "{{d}}", "{{e}}", "{{X}}", "'{{a}}'", ":own"]
+    expressions = [f"typeof({value})" for value in values] + ["(3 > {{b}})"]
+    sql = "select " + " || ' ' || ".join(expressions)
     project.write(
         "pipeline.yaml",
         f"""
