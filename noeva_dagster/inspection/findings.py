@@ -13,8 +13,9 @@ import polars as pl
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.inspection.amounts import follow_settled_marks, settle_amounts
+from noeva_dagster.inspection.column_types import propose_fields
 from noeva_dagster.inspection.dates import follow_settled_dates, main_date, settle_dates
-from noeva_dagster.inspection.fields import Proposal, as_field, propose_fields, values_of
+from noeva_dagster.inspection.fields import Proposal, as_field, values_of
 from noeva_dagster.inspection.other_lines import OtherLines
 from noeva_dagster.inspection.parsing import Parsing, propose_parsing
 from noeva_dagster.inspection.table_rows import table_rows

@@ -17,7 +17,7 @@ class Total(NamedTuple):
     why: str
 
 
-class _Sums:
+class _RunningTotals:
     """Of each column: over all records so far, and over those since the last total or balance."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ def find_totals(rows: Sequence[TableRow], date: str | None) -> list[Total]:
     moving = _moving_the_balance(rows)
     ends = {row.number for row in (figures[0], *figures[-2:])}
     found: dict[int, Total] = {}
-    sums = _Sums()
+    sums = _RunningTotals()
     for row in rows:
         column, added, is_incomplete = _label_column(row), sums.rows_added_in(row), row.is_incomplete
         lacks_balance = bool(moving) and row is figures[-1] and row.balance is None and len(moving) > len(figures) / 2

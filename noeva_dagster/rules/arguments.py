@@ -1,13 +1,12 @@
-"""Reads a function's arguments, each as its parameter's name asks, and the work on texts that several share."""
+"""Reads a function's arguments, each as the name of its parameter asks."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
 
 import polars as pl
-from lxml import etree
 
 from noeva_dagster.model.options import group_count
 from noeva_dagster.rules.values import Number, RuleError, number, text
@@ -16,7 +15,6 @@ from noeva_dagster.rules.values import Number, RuleError, number, text
 WHITESPACE = "".join(each for each in map(chr, range(0x3001)) if each.isspace() and each not in "\x1c\x1d\x1e\x1f")
 DATE_PARTS = "YymdbBaAjVGHMS"
 _LONGEST = 1_000_000  # characters
-_INLINE = {"a", "abbr", "b", "code", "em", "font", "i", "mark", "s", "small", "span", "strong", "sub", "sup", "u"}
 
 
 def is_missing(value: Any) -> bool:
@@ -90,18 +88,3 @@ def read(parameter: str, value: Any) -> Any:
 def extracted(whole: str, pattern: str, group: int | None = None) -> str | None:
     found: str | None = pl.Series([whole]).str.extract(pattern, has_groups(pattern) if group is None else group)[0]
     return found
-
-
-def without_tags(markup: str) -> str:
-    if "<" in markup or "&" in markup:
-        parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
-        root = etree.fromstring(f"<div>{markup}".encode(), parser)
-        etree.strip_elements(root, "script", "style", "title", with_tail=False)
-        markup = "".join(_shown(root))
-    return " ".join(markup.split())
-
-
-def _shown(root: Any) -> Iterator[str]:
-    for event, element in etree.iterwalk(root, events=("start", "end")):
-        yield "" if element.tag in _INLINE else " "
-        yield (element.text if event == "start" else element.tail) or ""

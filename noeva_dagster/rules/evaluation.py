@@ -8,8 +8,6 @@ from functools import reduce
 from itertools import pairwise, starmap
 from typing import Any
 
-from noeva_dagster.model.errors import OptionError, counted, nearest
-from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.rules import strict
 from noeva_dagster.rules.arguments import read
 from noeva_dagster.rules.functions import FUNCTIONS
@@ -45,37 +43,6 @@ def is_spread(logic: Any) -> bool:
     return name in _SPREADING and isinstance(arguments, dict)
 
 
-def check_operation(name: str, arguments: list[Any]) -> None:
-    if name not in OPERATORS:
-        raise OptionError(f"unknown operator `{name}`; {nearest(str(name), OPERATORS)}")
-    least, most = _COUNTS.get(name, (0, None))
-    if len(arguments) < least or (most is not None and len(arguments) > most):
-        limit = (
-            f"needs at least {counted(least, 'argument')}"
-            if len(arguments) < least
-            else f"takes at most {counted(most or 0, 'argument')}"
-        )
-        raise OptionError(f"`{name}` {limit}" + (f": {FUNCTIONS[name].signature}" if name in FUNCTIONS else ""))
-    for at, argument in enumerate(arguments if name in FUNCTIONS else ()):
-        try:
-            if not isinstance(argument, dict | list) and not names_in(text(argument)):
-                read(FUNCTIONS[name].parameter(at), argument)
-        except RuleError as error:
-            raise OptionError(f"in `{name}`, {error.found}: {error.cause}") from None
-
-
-def check(logic: Any) -> None:
-    if found := operation(logic):
-        if not is_spread(logic):
-            check_operation(*found)
-        check(found[1])
-    elif isinstance(logic, dict):
-        raise OptionError(f"an operation has one key, not {len(logic)}; join conditions with `and` or `or`")
-    elif isinstance(logic, list):
-        for item in logic:
-            check(item)
-
-
 def paths_in(logic: Any) -> Iterator[str | None]:
     """What it reads of the record. None stands for a path that is itself computed."""
     name, arguments = operation(logic) or ("", logic if isinstance(logic, list) else [])
@@ -98,7 +65,7 @@ def evaluate(logic: Any, data: Any) -> Any:
     values = [evaluate(argument, data) for argument in arguments]
     if is_spread(logic):
         values = values[0] if isinstance(values[0], list) else values
-        if len(values) < _COUNTS.get(name, (0,))[0]:
+        if len(values) < ARGUMENT_COUNTS.get(name, (0,))[0]:
             raise RuleError(f"too few values for `{name}`")
     return _ON_DATA[name](data, *values) if name in _ON_DATA else _ON_VALUES[name](*values)
 
@@ -280,7 +247,7 @@ _ON_VALUES: dict[str, Callable[..., Any]] = {
 OPERATORS = tuple(name for name in (*_ON_DATA, *_LAZY, *_ON_VALUES) if not name.startswith(STRICT))
 _SPREADING = ("+", "-", "*", "/", "%", "min", "max", "cat")
 # The fewest and the most arguments.
-_COUNTS: dict[str, tuple[int, int | None]] = {
+ARGUMENT_COUNTS: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys(("-", "/", "min", "max"), (1, None)),
     **dict.fromkeys((*ORDERINGS, "==", "!=", "===", "!==", "%"), (2, None)),
     **dict.fromkeys((*_OVER_ITEMS, "in", "startsWith", "endsWith", "missing_some"), (2, 2)),

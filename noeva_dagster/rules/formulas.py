@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from noeva_dagster.model.documents import Numeral
 from noeva_dagster.model.errors import OptionError, nearest, printable
 from noeva_dagster.model.placeholders import PLACEHOLDER, as_text, fill
-from noeva_dagster.rules.evaluation import check_operation
+from noeva_dagster.rules.checks import check_operation
 from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.rules.values import exact
 

@@ -16,7 +16,8 @@ from urllib.parse import quote
 import polars as pl
 
 from noeva_dagster.rules import arguments
-from noeva_dagster.rules.arguments import WHITESPACE, extracted, has_groups, is_missing, without_tags
+from noeva_dagster.rules.arguments import WHITESPACE, extracted, has_groups, is_missing
+from noeva_dagster.rules.html_text import without_tags
 from noeva_dagster.rules.terms import (
     NotCompiled,
     Term,
@@ -34,7 +35,7 @@ _DAYS = 3_652_059  # from the year 1 to 9999
 
 
 @dataclass(frozen=True)
-class Function:
+class RuleFunction:
     signature: str
     meaning: str
     exact: Callable[..., Any]
@@ -152,33 +153,33 @@ def _add_days(day: pl.Expr, days: Term) -> Term:
 FUNCTIONS = {
     function.name: function
     for function in (
-        Function(
+        RuleFunction(
             "concat(text, …)",
             "The texts one after another. A missing one adds nothing.",
             lambda *texts: "".join(filter(None, texts)),
             lambda *texts: pl.concat_str(texts, ignore_nulls=True),
             takes_missing=True,
         ),
-        Function("upper(text)", "In capitals.", str.upper, lambda text: text.str.to_uppercase()),
-        Function("lower(text)", "In small letters.", str.lower, lambda text: text.str.to_lowercase()),
-        Function(
+        RuleFunction("upper(text)", "In capitals.", str.upper, lambda text: text.str.to_uppercase()),
+        RuleFunction("lower(text)", "In small letters.", str.lower, lambda text: text.str.to_lowercase()),
+        RuleFunction(
             "title(text)",
             "Each word with one capital, as in `Men's T-Shirt`.",
             lambda text: re.sub(r"\w[\w'’]*", lambda word: word[0].capitalize(), text),
         ),
-        Function(
+        RuleFunction(
             "trim(text)",
             "Without white space at its ends.",
             lambda text: text.strip(WHITESPACE),
             lambda text: text.str.strip_chars(),
         ),
-        Function(
+        RuleFunction(
             "replace(text, old, new)",
             "With each `old` replaced. It is plain text, not a pattern.",
             str.replace,
             lambda text, old, new: text.str.replace_many([old], [new]),
         ),
-        Function(
+        RuleFunction(
             "extract(text, pattern[, group])",
             "What a regular expression's first group matches, or with no group the whole. Missing if nothing does.",
             extracted,
@@ -186,13 +187,13 @@ FUNCTIONS = {
                 pattern, has_groups(pattern) if group is None else group
             ),
         ),
-        Function(
+        RuleFunction(
             "split(text, separator)",
             "The list of its parts.",
             str.split,
             lambda text, separator: Term("list", text.str.split(separator)),
         ),
-        Function(
+        RuleFunction(
             "join(value, between)",
             "A list's items as one text.",
             lambda items, between: between.join(
@@ -200,67 +201,67 @@ FUNCTIONS = {
             ),
             lambda term, between: _list(term).list.join(between) if term.kind == "list" else as_text(term),
         ),
-        Function(
+        RuleFunction(
             "truncate(text, length)",
             "Its first characters.",
             lambda text, length: text[:length],
             lambda text, length: text.str.head(length),
         ),
-        Function(
+        RuleFunction(
             "pad(text, length[, character])",
             "Filled on the left up to that length, by default with `0`.",
             lambda text, length, character="0": text.rjust(length, character),
             lambda text, length, character="0": text.str.pad_start(length, character),
         ),
-        Function(
+        RuleFunction(
             "length(value)",
             "The characters of a text, or the items of a list. 0 if it is missing.",
             lambda value: Decimal(len(value if isinstance(value, list) else text(value))),
             _length,
             takes_missing=True,
         ),
-        Function(
+        RuleFunction(
             "contains(value, value)",
             "Whether the first, a text or a list, holds the second. Case matters. False if one is missing.",
             contains,
             _contains,
             takes_missing=True,
         ),
-        Function("strip_html(text)", "As a browser shows it, on one line.", without_tags),
-        Function("url_encode(text)", "Safe as one part of a URL.", lambda text: quote(text, safe="")),
-        Function(
+        RuleFunction("strip_html(text)", "As a browser shows it, on one line.", without_tags),
+        RuleFunction("url_encode(text)", "Safe as one part of a URL.", lambda text: quote(text, safe="")),
+        RuleFunction(
             "coalesce(value, …)",
             "The first that is neither missing nor empty, or else the last.",
             lambda *values: next((value for value in values if not is_missing(value)), values[-1]),
             _coalesce,
             takes_missing=True,
         ),
-        Function(
+        RuleFunction(
             "round(number[, decimals])",
             "Half up, by default to a whole number. A field that is set to it gets that many decimals.",
             lambda number, decimals=0: rounded(number, decimals),
             _round,
         ),
-        Function(
+        RuleFunction(
             "abs(number)",
             "Without its sign.",
             lambda number: EXACT.abs(number) if isinstance(number, Decimal) else abs(number),
             lambda term: counted(term.expr.abs(), term.unit, term.bound, term.scale, term.per),
         ),
-        Function(
+        RuleFunction(
             "format_date(date, format)",
             f"As text, with {', '.join(f'`%{letter}`' for letter in arguments.DATE_PARTS)}. Names are English.",
             datetime.strftime,
             lambda day, written: day.cast(pl.Datetime).dt.strftime(written),
         ),
-        Function(
+        RuleFunction(
             "year(date)", "As a number.", lambda date: Decimal(date.year), lambda day: _whole(day.dt.year(), 10**6)
         ),
-        Function(
+        RuleFunction(
             "month(date)", "From 1 to 12.", lambda date: Decimal(date.month), lambda day: _whole(day.dt.month(), 12)
         ),
-        Function("add_days(date, days)", "The date that many days later.", _plus_days, _add_days),
-        Function(
+        RuleFunction("add_days(date, days)", "The date that many days later.", _plus_days, _add_days),
+        RuleFunction(
             "days_between(date, later)",
             "From the first date to the second. Negative if that is earlier.",
             lambda first, later: Decimal((later.date() - first.date()).days),

@@ -9,7 +9,7 @@ from pydantic import Field
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Options, Text, about
 from noeva_dagster.model.records import HIDDEN
-from noeva_dagster.rules.evaluation import check
+from noeva_dagster.rules.checks import check
 from noeva_dagster.rules.formulas import logic_of, with_values
 from noeva_dagster.rules.strict import strictly
 from noeva_dagster.rules.values import exact
