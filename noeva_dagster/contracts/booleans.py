@@ -4,7 +4,8 @@ import polars as pl
 
 from noeva_dagster.contracts.reading import Refusal
 
-_TRUE, _FALSE = ["true", "yes", "1"], ["false", "no", "0"]
+_TRUE = ["true", "yes", "1"]
+_FALSE = ["false", "no", "0"]
 
 
 class BooleanReader:

@@ -11,49 +11,64 @@ from noeva_dagster.model.records import TYPED, require_fields
 
 
 def read_column(rows: pl.DataFrame, name: str, field: Field) -> Reading:
-    sources = [field.debit, field.credit] if field.debit and field.credit else [name]
-    optional = sources == [name] and (not field.required or field.default is not None)
-    rows = require_fields(rows, [*([] if optional else sources), *filter(None, [field.sign])], "fields")
-    if optional and name not in rows.columns:
-        rows = rows.with_columns(pl.lit(None, pl.String).alias(name))
+    rows = _with_sources(rows, name, field)
     if field.type == "datetime" and getattr(rows[name].dtype, "time_zone", None) and not field.timezone:
         field = field.model_copy(update={"timezone": "UTC"})
-    single, several = _single_values(rows, field.sources(name) if field.type != "list" else [])
-    reading = _reading(single, name, field)
-    return _with_limits(Reading(reading.values, pl.concat([*several, reading.faults])), single[sources[0]], field)
+    sources = field.sources(name)
+    list_faults: list[pl.DataFrame] = []
+    if field.type != "list":
+        rows, list_faults = _single_values(rows, sources)
+    reading = _read_values(rows, name, field)
+    reading = Reading(reading.values, pl.concat([*list_faults, reading.faults]))
+    return _with_limits(reading, rows[sources[0]], field)
+
+
+def _with_sources(rows: pl.DataFrame, name: str, field: Field) -> pl.DataFrame:
+    """Requires the columns that the field is read from. An optional field's own column is added if it is lacking."""
+    is_from_two_columns = field.debit and field.credit
+    is_optional = not field.required or field.default is not None
+    if is_from_two_columns or not is_optional:
+        return require_fields(rows, field.sources(name), "fields")
+    if field.sign:
+        rows = require_fields(rows, [field.sign], "fields")
+    if name in rows.columns:
+        return rows
+    return rows.with_columns(pl.lit(None, pl.String).alias(name))
 
 
 def _single_values(rows: pl.DataFrame, names: Sequence[str]) -> tuple[pl.DataFrame, list[pl.DataFrame]]:
-    """One repeated element makes a list of its whole column. Only the rows that do repeat it are at fault."""
-    lists = [rows[name] for name in names if rows[name].dtype == pl.List]
+    """Returns the rows with each list replaced by its first item, and a fault wherever a list had more.
+
+    One repeated element makes a list of its whole column. Only the rows that do repeat it are at fault.
+    """
     cause = "has several values; give it `type: list`, or a path that finds one"
-    faults = [
-        _faults(values.list.len() > 1, cause, values.cast(pl.List(pl.String)).list.join(", ")) for values in lists
-    ]
-    return rows.with_columns(values.list.first() for values in lists) if lists else rows, faults
+    lists = [rows[name] for name in names if rows[name].dtype == pl.List]
+    faults = []
+    for values in lists:
+        shown = values.cast(pl.List(pl.String)).list.join(", ")
+        faults.append(_faults(values.list.len() > 1, cause, shown))
+        rows = rows.with_columns(values.list.first())
+    return rows, faults
 
 
-def _reading(rows: pl.DataFrame, name: str, field: Field) -> Reading:
+def _read_values(rows: pl.DataFrame, name: str, field: Field) -> Reading:
     if field.type == "list":
         return Reading(_items(rows[name], field.separator), pl.DataFrame(schema=FAULTS))
     if field.type == "text":
         return Reading(_text(rows[name]), pl.DataFrame(schema=FAULTS))
     if field.debit and field.credit:
         return _debit_and_credit(rows, field, field.debit, field.credit)
-    if field.sign and field.signs is not None:
-        size = _typed(rows, name, field, f"has a minus, though its direction comes from `{field.sign}`")
-        given = _text(rows[field.sign]).fill_null("")
-        cause = f"`{field.sign}` is none of the `signs` {', '.join(map(repr, field.signs))}"
-        return _signed(size, _signs(given, field.signs), cause, given)
-    if field.signs is not None:
-        return _marked(rows, name, field, field.signs)
-    return _typed(rows, name, field)
+    if field.signs is None:
+        return _typed(rows, name, field)
+    if field.sign:
+        return _signed_by_column(rows, name, field, field.sign, field.signs)
+    return _signed_by_mark(rows, name, field, field.signs)
 
 
 def _signs(marks: pl.Series, signs: Mapping[str, int]) -> pl.Series:
-    return marks.replace_strict(pl.Series(list(signs), dtype=pl.String), list(signs.values()), default=None).cast(
-        pl.Int8
-    )
+    """Returns 1 or -1 for each mark, and null for one that is not in `signs`."""
+    known = pl.Series(list(signs), dtype=pl.String)
+    return marks.replace_strict(known, list(signs.values()), default=None).cast(pl.Int8)
 
 
 def _signed(size: Reading, sign: pl.Series, cause: str, shown: pl.Series) -> Reading:
@@ -62,26 +77,54 @@ def _signed(size: Reading, sign: pl.Series, cause: str, shown: pl.Series) -> Rea
     return Reading(signed, pl.concat([size.faults, unknown]))
 
 
-def _marked(rows: pl.DataFrame, name: str, field: Field, signs: Mapping[str, int]) -> Reading:
-    """An amount with its direction before or after it, in any case. Zero needs none."""
+def _signed_by_column(
+    rows: pl.DataFrame, name: str, field: Field, sign_column: str, signs: Mapping[str, int]
+) -> Reading:
+    size = _typed(rows, name, field, f"has a minus, though its direction comes from `{sign_column}`")
+    marks = _text(rows[sign_column]).fill_null("")
+    cause = f"`{sign_column}` is none of the `signs` {', '.join(map(repr, signs))}"
+    return _signed(size, _signs(marks, signs), cause, marks)
+
+
+def _signed_by_mark(rows: pl.DataFrame, name: str, field: Field, signs: Mapping[str, int]) -> Reading:
+    """Reads amounts that have their direction before or after them, in any case. Zero needs none."""
     text = _text(rows[name])
-    mark = "|".join(map(pl.escape_regex, sorted(filter(None, signs), key=len, reverse=True))) or "\0"
-    parts = evaluate(pl.col(VALUE).str.extract_groups(rf"(?i)^(?:({mark})(\PL.*)|(.*?\PL)({mark}))$"), text)
-    found = parts.struct.unnest().select(mark=pl.coalesce("1", "4"), size=pl.coalesce("2", "3"))
-    bare = rows.with_columns(found["size"].fill_null(text).alias(name)) if rows.schema[name] == pl.String else rows
-    size = _typed(bare, name, field, "has a minus, though its direction comes from `signs`")
-    size = Reading(size.values, size.faults.with_columns(text.gather(size.faults[AT]).alias(VALUE)))
-    sign = _signs(found["mark"].fill_null("").str.to_uppercase(), {key.upper(): to for key, to in signs.items()})
+    parts = _mark_and_size(text, signs)
+    if rows.schema[name] == pl.String:
+        rows = rows.with_columns(parts["size"].fill_null(text).alias(name))
+    size = _typed(rows, name, field, "has a minus, though its direction comes from `signs`")
+    faults_with_marks = size.faults.with_columns(text.gather(size.faults[AT]).alias(VALUE))
+
+    marks = parts["mark"].fill_null("").str.to_uppercase()
+    directions = _signs(marks, {mark.upper(): sign for mark, sign in signs.items()})
+    is_zero = (size.values == 0).fill_null(False)
     cause = f"has none of the `signs` {', '.join(map(repr, signs))}"
-    return _signed(size, sign.set((size.values == 0).fill_null(False), 1), cause, text)
+    return _signed(Reading(size.values, faults_with_marks), directions.set(is_zero, 1), cause, text)
+
+
+def _mark_and_size(text: pl.Series, signs: Mapping[str, int]) -> pl.DataFrame:
+    """Splits texts such as `4.50 DR` into the columns `mark` and `size`. Both are null where there is no mark."""
+    longest_first = sorted(filter(None, signs), key=len, reverse=True)
+    mark = "|".join(map(pl.escape_regex, longest_first)) or "\0"
+    pattern = rf"(?i)^(?:({mark})(\PL.*)|(.*?\PL)({mark}))$"
+    groups = evaluate(pl.col(VALUE).str.extract_groups(pattern), text).struct.unnest()
+    return groups.select(mark=pl.coalesce("1", "4"), size=pl.coalesce("2", "3"))
 
 
 def _text(values: pl.Series) -> pl.Series:
     text = values.cast(pl.String)
     # Most text needs no trimming, and is then shared with the input, not copied.
-    untidy = evaluate(pl.col(VALUE).str.contains(r"\s$"), text).any()
-    untidy = untidy or text.filter((text < "!") | (text >= "\x85")).str.contains(r"^(?:\s|$)").any()
-    return evaluate(trimmed(pl.col(VALUE)), text) if untidy else text
+    if _needs_trimming(text):
+        return evaluate(trimmed(pl.col(VALUE)), text)
+    return text
+
+
+def _needs_trimming(text: pl.Series) -> bool:
+    if evaluate(pl.col(VALUE).str.contains(r"\s$"), text).any():
+        return True
+    # A comparison is quicker than a pattern, and rules out all that starts with a visible ASCII character.
+    may_start_blank = text.filter((text < "!") | (text >= "\x85"))
+    return may_start_blank.str.contains(r"^(?:\s|$)").any()
 
 
 def _items(values: pl.Series, separator: str | None) -> pl.Series:
@@ -93,24 +136,28 @@ def _items(values: pl.Series, separator: str | None) -> pl.Series:
 
 
 def _typed(rows: pl.DataFrame, name: str, field: Field, unsigned: str | None = None) -> Reading:
-    written, cells = field.reader(unsigned=unsigned), field.reader(cells=True, unsigned=unsigned)
+    """Reads numbers, dates or booleans. `unsigned` is why a negative number is refused, if it is."""
+    text_reader = field.reader(unsigned=unsigned)
+    cell_reader = field.reader(cells=True, unsigned=unsigned)
     text = rows[name].cast(pl.String)
     if rows[name].dtype not in (pl.String, pl.Categorical):
-        return read(text, cells)
+        return read(text, cell_reader)
     if TYPED not in rows.columns:
-        return read(text, written)
+        return read(text, text_reader)
     is_cell = rows[TYPED].list.contains(name).fill_null(False)
     if field.format:  # a date such as 20260131 may have been saved as a number
         is_cell &= ~text.str.contains("^[0-9]+$").fill_null(False)
-    first, second = read(text.set(~is_cell, None), cells), read(text.set(is_cell, None), written)
-    return Reading(first.values.fill_null(second.values), pl.concat([first.faults, second.faults]))
+    cells = read(text.set(~is_cell, None), cell_reader)
+    texts = read(text.set(is_cell, None), text_reader)
+    return Reading(cells.values.fill_null(texts.values), pl.concat([cells.faults, texts.faults]))
 
 
 def _debit_and_credit(rows: pl.DataFrame, field: Field, debit_name: str, credit_name: str) -> Reading:
     minus = f"`{debit_name}` has a minus; if debits come negative, set `debit_signed`"
     debit = _typed(rows, debit_name, field, None if field.debit_signed else minus)
     credit = _typed(rows, credit_name, field, f"`{credit_name}` has a minus")
-    out, into = debit.values if field.debit_signed else -debit.values, credit.values
+    out = debit.values if field.debit_signed else -debit.values
+    into = credit.values
     shown = pl.select(pl.concat_str(_text(rows[debit_name]), _text(rows[credit_name]), separator="' and '")).to_series()
     faults = [
         debit.faults,
@@ -123,8 +170,9 @@ def _debit_and_credit(rows: pl.DataFrame, field: Field, debit_name: str, credit_
 
 
 def _with_limits(reading: Reading, source: pl.Series, field: Field) -> Reading:
-    """Adds the default, and a fault for each value that is missing or out of bounds. One fault a row, the first."""
-    values, faults = reading.values, [reading.faults]
+    """Adds the default, and a fault for each value that is missing or out of bounds. A row keeps its first fault."""
+    values = reading.values
+    faults = [reading.faults]
     if field.default is not None:
         values = values.fill_null(field.values([field.default]))
     elif field.required:
@@ -139,6 +187,7 @@ def _with_limits(reading: Reading, source: pl.Series, field: Field) -> Reading:
 
 
 def _broken_limits(values: pl.Series, field: Field) -> Iterator[tuple[pl.Series, str]]:
+    """Yields, for each limit of the field, which values break it and the cause to give for them."""
     if field.one_of is not None:
         allowed = field.values(field.one_of).implode()
         yield ~values.is_in(allowed), f"not `one_of` {cut(', '.join(field.one_of))}"

@@ -1,7 +1,6 @@
 """Holds rows to a contract of fields."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -13,7 +12,8 @@ from noeva_dagster.model.records import TYPED, identity_of, pick, take
 from noeva_dagster.model.refusals import fault, quoted, with_found
 from noeva_dagster.model.threads import map_ahead
 
-_SLICE, _MANY_FIELDS = 500_000, 30
+_SLICE = 500_000  # rows
+_MANY_FIELDS = 30
 FIELD = "field"
 FIELD_FAULTS = pl.Schema({**FAULTS, FIELD: pl.String()})
 
@@ -30,22 +30,23 @@ class ValidationResult:
         cls, height: int, checks: Iterable[tuple[str, pl.Series, str, pl.Series | None]]
     ) -> "ValidationResult":
         """Each check is a field, the positions of the rows that fail, why, and perhaps their values."""
-        found = (
+        failures = (
             at.to_frame(AT).with_columns(
                 pl.lit(cause).alias(CAUSE), pl.lit(values, pl.String).alias(VALUE), pl.lit(name).alias(FIELD)
             )
             for name, at, cause, values in checks
             if len(at)
         )
-        faults = pl.concat([pl.DataFrame(schema=FIELD_FAULTS), *found])
+        faults = pl.concat([pl.DataFrame(schema=FIELD_FAULTS), *failures])
         return cls(pl.DataFrame(), faultless(height, faults).arg_true(), faults)
 
-    def rows(self, rows: pl.DataFrame, kept: Sequence[str] = ()) -> pl.DataFrame:
-        """The passing rows, typed. They keep their identity, and the fields in `kept`."""
-        return self.values.hstack(take(pick(rows, [*kept, *identity_of(rows).columns]), self.passed))
+    def rows(self, rows: pl.DataFrame, other_fields: Sequence[str] = ()) -> pl.DataFrame:
+        """Returns the passing rows, typed. They keep their identity, and `other_fields` as they are."""
+        unchecked = pick(rows, [*other_fields, *identity_of(rows).columns])
+        return self.values.hstack(take(unchecked, self.passed))
 
     def refused(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The failing rows as they arrived, each with one fault that lists all its failing fields."""
+        """Returns the failing rows as they arrived, each with one fault that lists all its failing fields."""
         found = quoted(pl.col(VALUE))
         worded = self.faults.lazy().select(
             AT,
@@ -79,56 +80,77 @@ class ValidationResult:
 
 def apply_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> ValidationResult:
     if rows.height < 2 * _SLICE:
-        return _applied(rows, fields)
+        return _validate(rows, fields)
     # Slices keep every core busy.
     starts = range(0, rows.height, _SLICE)
-    parts = list(map_ahead(lambda part: _applied(part, fields), (rows.slice(start, _SLICE) for start in starts)))
-    return ValidationResult(
-        pl.concat((part.values for part in parts), how="vertical_relaxed"),
-        pl.concat(part.passed + start for part, start in zip(parts, starts, strict=True)),
-        pl.concat(part.faults.with_columns(pl.col(AT) + start) for part, start in zip(parts, starts, strict=True)),
-        [name for name in parts[0].untouched if all(name in part.untouched for part in parts)],
-    )
+    slices = (rows.slice(start, _SLICE) for start in starts)
+    parts = list(map_ahead(lambda part: _validate(part, fields), slices))
+    passed = []
+    faults = []
+    for part, start in zip(parts, starts, strict=True):
+        passed.append(part.passed + start)
+        faults.append(part.faults.with_columns(pl.col(AT) + start))
+    values = pl.concat((part.values for part in parts), how="vertical_relaxed")
+    untouched = [name for name in parts[0].untouched if all(name in part.untouched for part in parts)]
+    return ValidationResult(values, pl.concat(passed), pl.concat(faults), untouched)
 
 
-def _applied(rows: pl.DataFrame, fields: Mapping[str, Field]) -> ValidationResult:
+def _validate(rows: pl.DataFrame, fields: Mapping[str, Field]) -> ValidationResult:
     values, faults = read_fields(rows, fields)
-    passing, types = faultless(rows.height, faults), rows.schema
+    is_passing = faultless(rows.height, faults)
+    types = rows.schema
     texts = [name for name, field in fields.items() if field.type == "text" and types.get(name) == pl.String]
     untouched = [name for name in texts if values[name].equals(rows[name])]
-    # Column by column, since a frame's filter first copies them all into equal chunks.
-    passed = pl.DataFrame([column.filter(passing) for column in values]) if faults.height else values
-    return ValidationResult(passed, passing.arg_true(), faults, untouched)
+    if faults.height:
+        # Column by column, since a frame's filter first copies them all into equal chunks.
+        values = pl.DataFrame([column.filter(is_passing) for column in values])
+    return ValidationResult(values, is_passing.arg_true(), faults, untouched)
 
 
 def read_fields(rows: pl.DataFrame, fields: Mapping[str, Field]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Every row's values, and the faults."""
-    columns, faults = {}, [pl.DataFrame(schema=FIELD_FAULTS)]
-    for names in _alike(rows, fields):
+    """Returns the values of every row, and a fault for each value that is refused."""
+    columns = {}
+    faults = [pl.DataFrame(schema=FIELD_FAULTS)]
+    for names in _read_together(rows, fields):
+        first = names[0]
         if len(names) == 1:
-            columns[names[0]], found = read_column(rows, names[0], fields[names[0]])
-            faults.append(found.with_columns(pl.lit(names[0]).alias(FIELD)))
+            reading = read_column(rows, first, fields[first])
+            columns[first] = reading.values
+            faults.append(reading.faults.with_columns(pl.lit(first).alias(FIELD)))
             continue
         stacked = pl.concat([rows[name].alias(VALUE) for name in names], rechunk=True).to_frame()
-        values, found = read_column(stacked, VALUE, fields[names[0]])
-        columns |= {name: values.slice(at * rows.height, rows.height) for at, name in enumerate(names)}
-        whose = pl.Series(FIELD, names).gather(found[AT] // rows.height)
-        faults.append(found.with_columns(pl.col(AT) % rows.height, whose))
-    in_order = pl.concat(faults).sort(pl.col(FIELD).cast(pl.Enum(list(fields))), maintain_order=True)
-    return pl.DataFrame([columns[name].alias(name) for name in fields]), in_order
+        reading = read_column(stacked, VALUE, fields[first])
+        for position, name in enumerate(names):
+            columns[name] = reading.values.slice(position * rows.height, rows.height)
+        faulty_fields = pl.Series(FIELD, names).gather(reading.faults[AT] // rows.height)
+        faults.append(reading.faults.with_columns(pl.col(AT) % rows.height, faulty_fields))
+    values = pl.DataFrame([columns[name].alias(name) for name in fields])
+    place_in_contract = pl.col(FIELD).cast(pl.Enum(list(fields)))
+    return values, pl.concat(faults).sort(place_in_contract, maintain_order=True)
 
 
-def _alike(rows: pl.DataFrame, fields: Mapping[str, Field]) -> Iterator[list[str]]:
-    """With few rows and many fields, calls to polars cost most, so fields of one kind are read as one column."""
-    groups, types = defaultdict[object, list[str]](list), rows.schema
+def _read_together(rows: pl.DataFrame, fields: Mapping[str, Field]) -> list[list[str]]:
+    """Groups the fields that are read as one long column.
+
+    With few rows and many fields, the calls to polars cost most, so fields with the same options share them.
+    """
+    types = rows.schema
     is_worth_it = len(fields) > _MANY_FIELDS and 0 < rows.height < _SLICE // 10 and TYPED not in types
+    if not is_worth_it:
+        return [[name] for name in fields]
+    alone = []
+    by_options: dict[str, list[str]] = {}
     for name, field in fields.items():
-        is_alone = not is_worth_it or field.sources(name) != [name] or types.get(name) != pl.String
-        groups[name if is_alone else (repr(field),)].append(name)
-    return iter(groups.values())
+        if field.sources(name) == [name] and types.get(name) == pl.String:
+            by_options.setdefault(repr(field), []).append(name)
+        else:
+            alone.append([name])
+    return [*alone, *by_options.values()]
 
 
 def as_far_as_typed(rows: pl.DataFrame, fields: Mapping[str, Field]) -> pl.DataFrame:
-    """Refuses nothing. It types the fields that the rows have, and a value that would be refused becomes missing."""
-    present = {name: field for name, field in fields.items() if {*field.sources(name)} <= {*rows.columns}}
-    return rows.with_columns(read_fields(rows, present)[0].get_columns())
+    """Types the fields that the rows have, and refuses nothing: a value that would be refused becomes missing."""
+    columns = set(rows.columns)
+    present = {name: field for name, field in fields.items() if columns.issuperset(field.sources(name))}
+    values, _ = read_fields(rows, present)
+    return rows.with_columns(values.get_columns())

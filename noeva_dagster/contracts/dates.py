@@ -2,17 +2,23 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, time
+from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from noeva_dagster.contracts.date_formats import compile_format
+from noeva_dagster.contracts.date_formats import DateFormat, compile_format
 from noeva_dagster.contracts.months import month_of
 from noeva_dagster.contracts.reading import Refusal
 
-_YEAR, _MONTH, _DAY = "(?P<year>[0-9]{4})", "(?P<month>[0-9]{1,2})", "(?P<day>[0-9]{1,2})"
-_NAME, _NTH, _GAP = r"(?P<month_name>[^\W\d_]{3,})\.?", "(?:st|nd|rd|th)?", r"(?:[-/]|[.,]?\s*)"
+_Parts = dict[str, str | None]  # the named groups of a date's pattern
+
+_YEAR = "(?P<year>[0-9]{4})"
+_MONTH = "(?P<month>[0-9]{1,2})"
+_DAY = "(?P<day>[0-9]{1,2})"
+_NAME = r"(?P<month_name>[^\W\d_]{3,})\.?"
+_NTH = "(?:st|nd|rd|th)?"
+_GAP = r"(?:[-/]|[.,]?\s*)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?"
 _TIME = (
     r"(?:(?:T|,?\s+)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})"
@@ -53,19 +59,28 @@ class DateReader:
 
     @property
     def _zone(self) -> str | None:
-        return "UTC" if self.timezone or (self.format and "%z" in compile_format(self.format).written) else None
+        has_offset = self.format and "%z" in compile_format(self.format).written
+        return "UTC" if self.timezone or has_offset else None
 
     def quick(self, text: pl.Expr) -> list[pl.Expr]:
-        usual = ["%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"] if self.with_time else ["%Y-%m-%d"]
-        readings: list[pl.Expr] = []
-        for known in map(compile_format, [self.format] if self.format else usual):
-            if known.padded and not (self.cells and self.format):
-                parsed = text.str.to_date(known.written, strict=False, cache=False)
-                if self.with_time or "%H" in known.written:
-                    parsed = text.str.to_datetime(known.written, time_unit="us", strict=False, cache=False)
-                    parsed = self._as_utc(parsed) if self.with_time else parsed.dt.date()
-                readings.append(pl.when(text.str.contains(f"^{known.padded}$")).then(parsed))
-        return readings or [self.typed(text.str.head(0))]
+        formats = map(compile_format, self._quick_formats())
+        readings = [self._quick_reading(text, date_format) for date_format in formats if date_format.padded]
+        reads_nothing = self.typed(text.str.head(0))
+        return readings or [reads_nothing]
+
+    def _quick_formats(self) -> list[str]:
+        if self.format:
+            return [] if self.cells else [self.format]
+        return ["%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"] if self.with_time else ["%Y-%m-%d"]
+
+    def _quick_reading(self, text: pl.Expr, date_format: DateFormat) -> pl.Expr:
+        written = date_format.written
+        if self.with_time or "%H" in written:
+            moment = text.str.to_datetime(written, time_unit="us", strict=False, cache=False)
+            parsed = self._as_utc(moment) if self.with_time else moment.dt.date()
+        else:
+            parsed = text.str.to_date(written, strict=False, cache=False)
+        return pl.when(text.str.contains(f"^{date_format.padded}$")).then(parsed)
 
     def _as_utc(self, local: pl.Expr) -> pl.Expr:
         if not self.timezone:
@@ -75,41 +90,39 @@ class DateReader:
         return pl.when(local.dt.year().is_between(1996, 2037)).then(placed.dt.convert_time_zone("UTC"))
 
     def exact(self, text: str) -> str:
-        declared = self.format and not self.cells
-        patterns = [compile_format(self.format, self.locale).pattern] if self.format and declared else _ONE_READING
-        found = next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
-        if not found:
-            if declared:
-                raise Refusal(f"not a date in the `format` {self.format}")
-            hints = (cause for pattern, cause in _NEEDS_FORMAT if pattern.fullmatch(text))
-            raise Refusal(next(hints, "not a date; if it is one, set `format`"))
-        moment = self._moment(found.groupdict())
+        parts = self._parts(text)
+        moment = self._moment(parts)
         if not self.with_time:
             if not self.format and moment.time() != time():
                 raise Refusal("a date with a time; to drop the time set `format`, such as %Y-%m-%d %H:%M:%S")
             return moment.date().isoformat()
         if self.timezone and not moment.tzinfo:
-            moment = _in_zone(moment, self.timezone, found.groupdict().get("zone"))
+            moment = _in_zone(moment, self.timezone, parts.get("zone"))
         if moment.tzinfo and not self._zone:
             raise Refusal("a time with an offset; to turn it into UTC set `format`, such as %Y-%m-%dT%H:%M:%S%z")
         if self._zone and not moment.tzinfo:
             raise Refusal("a time without the offset that `format` asks for")
         return moment.replace(tzinfo=None).isoformat(timespec="microseconds")
 
-    def _moment(self, parts: dict[str, str | None]) -> datetime:
-        def number(name: str) -> int:
-            return int(parts.get(name) or 0)
+    def _parts(self, text: str) -> _Parts:
+        if self.format and not self.cells:
+            found = compile_format(self.format, self.locale).pattern.fullmatch(text)
+            if not found:
+                raise Refusal(f"not a date in the `format` {self.format}")
+            return found.groupdict()
+        for pattern in _ONE_READING:
+            if found := pattern.fullmatch(text):
+                return found.groupdict()
+        for pattern, cause in _NEEDS_FORMAT:
+            if pattern.fullmatch(text):
+                raise Refusal(cause)
+        raise Refusal("not a date; if it is one, set `format`")
 
-        year, month, hour = number("year"), number("month"), number("hour") + number("hour12")
-        if parts.get("short_year"):  # as POSIX has it
-            year = number("short_year") + (1900 if number("short_year") > 68 else 2000)
-        if (name := parts.get("month_name")) and not (month := month_of(name, self.locale) or 0):
-            raise Refusal(f"not the name of a month in `{self.locale}`; set `locale` to the file's language")
+    def _moment(self, parts: _Parts) -> datetime:
+        month = self._month(parts)
         try:
-            if half := parts.get("half"):
-                hour = datetime.strptime(str(hour), "%I").hour + (12 if half.upper() == "PM" else 0)
-            microsecond = int((parts.get("fraction") or "").ljust(6, "0"))
-            moment = datetime(year, month, number("day"), hour, number("minute"), number("second"), microsecond)
+            day = date(_year(parts), month, _number(parts, "day"))
+            moment = datetime.combine(day, _time_of_day(parts))
             if offset := parts.get("offset"):
                 moment = moment.replace(tzinfo=datetime.strptime(offset.upper(), "%z").tzinfo)
                 return moment.astimezone(UTC) if self.with_time else moment
@@ -118,6 +131,15 @@ class DateReader:
             raise Refusal(f"no such day or time{hint}") from None
         return moment
 
+    def _month(self, parts: _Parts) -> int:
+        name = parts.get("month_name")
+        if not name:
+            return _number(parts, "month")
+        month = month_of(name, self.locale)
+        if month is None:
+            raise Refusal(f"not the name of a month in `{self.locale}`; set `locale` to the file's language")
+        return month
+
     def typed(self, canonical: pl.Expr) -> pl.Expr:
         if not self.with_time:
             return canonical.str.to_date("%Y-%m-%d", strict=False)
@@ -125,8 +147,30 @@ class DateReader:
         return moment.dt.replace_time_zone(self._zone)
 
 
+def _number(parts: _Parts, name: str) -> int:
+    return int(parts.get(name) or 0)
+
+
+def _year(parts: _Parts) -> int:
+    if not parts.get("short_year"):
+        return _number(parts, "year")
+    short_year = _number(parts, "short_year")
+    century = 1900 if short_year > 68 else 2000  # as POSIX has it
+    return century + short_year
+
+
+def _time_of_day(parts: _Parts) -> time:
+    hour = _number(parts, "hour") + _number(parts, "hour12")
+    if half := parts.get("half"):
+        hour = datetime.strptime(str(hour), "%I").hour
+        if half.upper() == "PM":
+            hour += 12
+    microsecond = int((parts.get("fraction") or "").ljust(6, "0"))
+    return time(hour, _number(parts, "minute"), _number(parts, "second"), microsecond)
+
+
 def _in_zone(local: datetime, timezone: str, name: str | None) -> datetime:
-    """As UTC. `name`, such as CEST, tells the two apart where the clocks went back."""
+    """Converts a local time to UTC. `name`, such as CEST, tells the two apart where the clocks went back."""
     if name and name.upper() in ("UTC", "GMT", "Z"):
         return local.replace(tzinfo=UTC)
     zone = ZoneInfo(timezone)

@@ -31,10 +31,15 @@ OPTIONS_OF: dict[str, set[str]] = {
 }
 
 
-def _text_keys(signs: Any) -> Any:
+def _signs_as_written(signs: Any) -> Any:
+    """YAML may give a mark as a number, and a param gives a sign as text."""
     if not isinstance(signs, dict):
         return signs
-    return {as_text(key): int(sign) if sign in ("1", "+1", "-1") else sign for key, sign in signs.items()}
+    return {as_text(mark): _sign_as_number(sign) for mark, sign in signs.items()}
+
+
+def _sign_as_number(sign: Any) -> Any:
+    return int(sign) if sign in ("1", "+1", "-1") else sign
 
 
 def _timezone(name: str) -> str:
@@ -84,7 +89,7 @@ class Field(Options):
     """Debits come negative."""
     sign: str | None = None
     """With `signs`: the field that gives an unsigned amount its direction."""
-    signs: Annotated[dict[str, Literal[1, -1]], BeforeValidator(_text_keys)] | None = None
+    signs: Annotated[dict[str, Literal[1, -1]], BeforeValidator(_signs_as_written)] | None = None
     """Each value of `sign`, to 1 or -1. Without `sign`, each mark that may stand before or after the amount, as in
     `4.50 DR`. `""` may be a key."""
     format: Text | None = None
@@ -98,7 +103,7 @@ class Field(Options):
     """Splits a text into a list's items. Without it, a text is a list of one."""
 
     def reader(self, *, cells: bool = False, unsigned: str | None = None) -> ValueReader:
-        """With `cells`, for values that already had a type, and so come as plain numbers and ISO dates."""
+        """`cells` is for values that already had a type, and so come as plain numbers and ISO dates."""
         if self.type in ("date", "datetime"):
             return DateReader(self.type == "datetime", self.format, self.locale, cells, self.timezone)
         if self.type == "boolean":
@@ -109,11 +114,14 @@ class Field(Options):
         return NumberReader(scale, self.decimal_mark, self.thousands_mark, self.currency, unsigned)
 
     def sources(self, name: str) -> list[str]:
-        """The fields that this one is read from."""
-        return [*([self.debit, self.credit] if self.debit and self.credit else [name]), *filter(None, [self.sign])]
+        """Returns the fields that this one is read from."""
+        sources = [self.debit, self.credit] if self.debit and self.credit else [name]
+        if self.sign:
+            sources.append(self.sign)
+        return sources
 
     def plainly_accepts(self, value: object) -> bool:
-        """Whether one value from JSON passes with no need of polars, which costs a millisecond a field."""
+        """Says whether one value from JSON passes with no need of polars, which costs a millisecond a field."""
         if self.model_fields_set - {"type", "required"}:
             return False
         if isinstance(value, list):
@@ -127,7 +135,7 @@ class Field(Options):
         return value is None and not self.required
 
     def values(self, written: list[str]) -> pl.Series:
-        """Values in the definition, in this field's type."""
+        """Converts values from the definition to this field's type."""
         if self.type == "text":
             return pl.Series(written, dtype=pl.String)
         reader = self.reader(cells=True)
@@ -135,40 +143,57 @@ class Field(Options):
         return evaluate(reader.typed(pl.col(VALUE)), canonical)
 
     def check(self) -> None:
-        for option in sorted(self.model_fields_set - {"type", "required"} - OPTIONS_OF[self.type]):
-            raise OptionError(f"does not apply to the type `{self.type}`", option)
+        misplaced = self.model_fields_set - {"type", "required"} - OPTIONS_OF[self.type]
+        if misplaced:
+            raise OptionError(f"does not apply to the type `{self.type}`", min(misplaced))
+        self._check_direction()
+        self._check_number_format()
+        self._check_date_format()
+        self._check_written_values()
+
+    def _check_direction(self) -> None:
         if (self.debit is None) != (self.credit is None):
             raise OptionError("`debit` and `credit` go together")
         if self.sign and self.signs is None:
             raise OptionError("`sign` and `signs` go together")
         if self.debit and (self.signs is not None or self.pattern):
             raise OptionError("an amount made from `debit` and `credit` takes neither `signs` nor `pattern`")
-        if not self.sign and any(re.search(r"\d", mark) for mark in self.signs or ()):
+        if self.signs and not self.sign and re.search(r"\d", "".join(self.signs)):
             raise OptionError("a mark beside the amount holds no digit; for a column of marks, set `sign`", "signs")
         if self.debit_signed and not self.debit:
             raise OptionError("needs `debit` and `credit`", "debit_signed")
+
+    def _check_number_format(self) -> None:
         if self.decimal_mark and self.decimal_mark == self.thousands_mark:
             raise OptionError("must differ from `decimal_mark`", "thousands_mark")
-        if self.currency and (set(self.currency) & set("0123456789+-−()") or not self.currency.strip("., ")):
-            raise OptionError("a currency holds no digit or sign", "currency")
+        if self.currency:
+            has_digit_or_sign = set(self.currency) & set("0123456789+-−()")
+            is_only_marks = not self.currency.strip("., ")
+            if has_digit_or_sign or is_only_marks:
+                raise OptionError("a currency holds no digit or sign", "currency")
         if self.scale > 18:
             raise OptionError("must be at most 18", "scale")
-        if self.format and "%Z" in compile_format(self.format).written and self.type != "date" and not self.timezone:
+
+    def _check_date_format(self) -> None:
+        if not self.format:
+            return
+        has_zone_name = "%Z" in compile_format(self.format).written
+        if has_zone_name and self.type != "date" and not self.timezone:
             raise OptionError("%Z needs `timezone`, as a name such as CST stands for several zones", "format")
+
+    def _check_written_values(self) -> None:
         for option in ("default", "min", "max", "one_of"):
-            if (written := getattr(self, option)) is not None:
-                try:
-                    self.values(written if isinstance(written, list) else [written])
-                except Refusal as refusal:
-                    raise OptionError(f"not a plain {self.type}: {refusal}", option) from None
+            written = getattr(self, option)
+            if written is None:
+                continue
+            try:
+                self.values(written if isinstance(written, list) else [written])
+            except Refusal as refusal:
+                raise OptionError(f"not a plain {self.type}: {refusal}", option) from None
 
 
-Fields = dict[
-    str,
-    Annotated[
-        Field,
-        BeforeValidator(
-            lambda field: {"type": field} if isinstance(field, str) else field, json_schema_input_type=Field | str
-        ),
-    ],
-]
+def _type_alone(field: Any) -> Any:
+    return {"type": field} if isinstance(field, str) else field
+
+
+Fields = dict[str, Annotated[Field, BeforeValidator(_type_alone, json_schema_input_type=Field | str)]]

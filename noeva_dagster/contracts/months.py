@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from functools import cache
+from itertools import product
 from typing import Annotated, Any, Literal
 
 from pydantic import PlainValidator
@@ -28,9 +29,17 @@ def month_of(name: str, locale: str) -> int | None:
 
 @cache
 def name_pattern(locale: str) -> str:
-    """Any word, so that one in another language gets its own message, and the names that are more than letters."""
-    others = (name for name in _spellings(locale) if not name.isalpha()) if locale != "en" else ()
-    return "|".join([*map(re.escape, sorted(others, key=lambda name: (-len(name), name))), r"[^\W\d_]+"])
+    """Returns a pattern for a month's name.
+
+    It matches any word, so that a name in another language gets its own message, and the locale's names that are
+    more than letters.
+    """
+    word = r"[^\W\d_]+"
+    if locale == "en":
+        return word
+    irregular = [name for name in _spellings(locale) if not name.isalpha()]
+    irregular.sort(key=lambda name: (-len(name), name))
+    return "|".join([*map(re.escape, irregular), word])
 
 
 @cache
@@ -41,23 +50,26 @@ def _spellings(locale: str) -> dict[str, int]:
         found = babel.Locale.parse(locale.replace("-", "_"))
     except (ValueError, babel.UnknownLocaleError):
         raise OptionError(f"unknown locale `{locale}`; write a language's code, such as sv or pt_BR") from None
-    lists = (found.months[use][width] for use in ("format", "stand-alone") for width in ("wide", "abbreviated"))
-    names = {name.rstrip("."): number for each in lists for number, name in each.items()}
+    names = {}
+    for use, width in product(("format", "stand-alone"), ("wide", "abbreviated")):
+        for number, name in found.months[use][width].items():
+            names[name.rstrip(".")] = number
     return names | _NOT_IN_CLDR.get(found.language, {})
 
 
 @cache
 def _months(locale: str) -> dict[str, int]:
-    """Each name, and each start of one, from three letters up, that fits a single month."""
+    """Gives the month for each name, and for each start of one, from three letters up, that fits a single month."""
     whole: dict[str, set[int]] = {}
     starts: dict[str, set[int]] = {}
     for written, number in _spellings(locale).items():
-        whole.setdefault(name := _folded(written), set()).add(number)
+        name = _folded(written)
+        whole.setdefault(name, set()).add(number)
         for length in range(3, len(name)):
             starts.setdefault(name[:length], set()).add(number)
     return {name: min(numbers) for name, numbers in (starts | whole).items() if len(numbers) == 1}
 
 
 def _folded(name: str) -> str:
-    """Exports often drop the accents. Capitals, since the Turkish dotless i has no other common form."""
+    """Drops the accents, as exports often do. Gives capitals, since the Turkish dotless i has no other common form."""
     return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name.upper()))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
@@ -13,6 +14,20 @@ SPACES = " \u00a0\u202f"
 _THOUSANDS = {".": ".", ",": ",", " ": SPACES, "'": "'’"}
 _MINUS = "-−"
 _INT64 = 2**63
+_LONGEST = 100  # characters
+
+
+class _Convention(NamedTuple):
+    decimal_mark: str
+    thousands_marks: str  # the characters that may group digits, if any
+
+
+class _Digits(NamedTuple):
+    whole: str  # without leading zeros
+    fraction: str  # without trailing zeros
+
+
+_USUAL_CONVENTIONS = [_Convention(".", ","), _Convention(",", ".")]
 
 
 @dataclass(frozen=True)
@@ -23,16 +38,32 @@ class NumberReader:
     currency: str | None = None
     unsigned: str | None = None  # why a negative is refused, if it is
 
+    @property
+    def _has_declared_marks(self) -> bool:
+        return bool(self.decimal_mark or self.thousands_mark)
+
     @cached_property
-    def _conventions(self) -> list[tuple[str, str]]:
-        """Each decimal mark that is allowed, with the thousands marks that may go with it."""
+    def _conventions(self) -> list[_Convention]:
+        """Lists the ways of writing a number that the declared marks allow."""
         decimal_marks = [mark for mark in self.decimal_mark or ".," if mark != self.thousands_mark]
-        if self.decimal_mark or self.thousands_mark:
-            return [(mark, _THOUSANDS.get(self.thousands_mark or "", "")) for mark in decimal_marks]
-        return [(mark, marks) for mark in decimal_marks for name, marks in _THOUSANDS.items() if name != mark]
+        if self._has_declared_marks:
+            thousands = _THOUSANDS.get(self.thousands_mark or "", "")
+            return [_Convention(mark, thousands) for mark in decimal_marks]
+        return [
+            _Convention(mark, thousands)
+            for mark in decimal_marks
+            for thousands in _THOUSANDS.values()
+            if thousands != mark
+        ]
+
+    @property
+    def _quick_decimals(self) -> int:
+        """Three decimals after an undeclared mark may be a thousand, so those are left to the exact reading."""
+        scale = self.scale or 0
+        return scale if len(self._conventions) == 1 else min(scale, 2)
 
     def _with_affixes(self, digits: str) -> str:
-        """The pattern of these digits with a sign and the currency, in any usual order."""
+        """Returns the pattern of these digits with a sign and the currency, in any usual order."""
         gap = f"[{SPACES}]*"
         money = pl.escape_regex(self.currency or "")
         priced = f"(?:{money}{gap}{digits}|{digits}(?:{gap}{money})?)" if money else digits
@@ -44,27 +75,36 @@ class NumberReader:
         return f"^(?:{'|'.join(signed)})$"
 
     def quick(self, text: pl.Expr) -> list[pl.Expr]:
-        # Three decimals after an undeclared mark may be a thousand, so those are left to the exact reading.
-        decimals = min(self.scale or 0, 2) if len(self._conventions) > 1 else self.scale or 0
-        readings = []
-        for mark in dict.fromkeys(mark for mark, _ in self._conventions):
-            fraction = f"(?:[{mark}][0-9]{{1,{decimals}}})?" if decimals else ""
-            plain = text.str.contains(f"^{'' if self.unsigned else '-?'}[0-9]{{1,18}}{fraction}$")
-            readings.append(pl.when(plain).then(self.typed(_with_point(text, mark))))
-        if len(self._conventions) == 1 and len(thousands := self._conventions[0][1]) == 1:
-            digits = f"(?:[0-9]{{1,18}}|{_grouped(thousands, '{1,5}')}){fraction}"
-            grouped = text.str.contains(f"^{'' if self.unsigned else '-?'}{digits}$")
-            bare = _with_point(text.str.replace_all(thousands, "", literal=True), self._conventions[0][0])
-            readings.append(pl.when(grouped).then(self.typed(bare)))
-        usual = self._conventions if self.decimal_mark or self.thousands_mark else [(".", ","), (",", ".")]
-        return readings + [self._quick_with_affixes(text, mark, thousands, decimals) for mark, thousands in usual]
+        decimal_marks = dict.fromkeys(convention.decimal_mark for convention in self._conventions)
+        readings = [self._quick_bare(text, _Convention(mark, "")) for mark in decimal_marks]
+        first, *others = self._conventions
+        if not others and len(first.thousands_marks) == 1:
+            readings.append(self._quick_bare(text, first))
+        likely = self._conventions if self._has_declared_marks else _USUAL_CONVENTIONS
+        return readings + [self._quick_with_affixes(text, convention) for convention in likely]
 
-    def _quick_with_affixes(self, text: pl.Expr, mark: str, thousands: str, decimals: int) -> pl.Expr:
+    def _quick_bare(self, text: pl.Expr, convention: _Convention) -> pl.Expr:
+        """Reads numbers that have nothing beside their digits and marks but a leading minus."""
+        mark, thousands = convention
+        decimals = self._quick_decimals
+        minus = "" if self.unsigned else "-?"
+        fraction = f"(?:[{mark}][0-9]{{1,{decimals}}})?" if decimals else ""
+        whole = "[0-9]{1,18}"
+        ungrouped = text
+        if thousands:
+            whole = f"(?:{whole}|{_grouped(thousands, '{1,5}')})"
+            ungrouped = text.str.replace_all(thousands, "", literal=True)
+        fits = text.str.contains(f"^{minus}{whole}{fraction}$")
+        return pl.when(fits).then(self.typed(_with_point(ungrouped, mark)))
+
+    def _quick_with_affixes(self, text: pl.Expr, convention: _Convention) -> pl.Expr:
+        mark, thousands = convention
+        decimals = self._quick_decimals
         fraction = f"[{mark}][0-9]{{1,{decimals}}}" if decimals else ""
         digits = f"[0-9]{{1,18}}(?:{fraction})?"
         if thousands and len(self._conventions) == 1:
             digits = f"(?:{digits}|{_grouped(thousands, '{1,5}')}(?:{fraction})?)"
-        elif thousands and fraction:
+        elif thousands and fraction:  # with undeclared marks, only the decimals show that the other mark groups
             digits = f"(?:{digits}|{_grouped(thousands, '{1,5}')}{fraction})"
         bare = text.str.replace(self.currency, "", literal=True) if self.currency else text
         negative = bare.str.contains(f"[{_MINUS}(]")
@@ -77,48 +117,62 @@ class NumberReader:
         return re.compile(self._with_affixes(f"[.,]?[0-9](?:[0-9.,'’{SPACES}]*[0-9])?"))
 
     @cached_property
-    def _layouts(self) -> list[re.Pattern[str]]:
-        layouts = []
+    def _digit_patterns(self) -> list[re.Pattern[str]]:
+        """Has a pattern for each convention, whose groups are the whole part and the decimals."""
+        patterns = []
         for mark, thousands in self._conventions:
             grouped = f"|{_grouped(thousands, '+')}" if thousands else ""
-            layouts.append(re.compile(f"([0-9]*{grouped})(?:[{mark}]([0-9]+))?"))
-        return layouts
+            patterns.append(re.compile(f"([0-9]*{grouped})(?:[{mark}]([0-9]+))?"))
+        return patterns
 
     def exact(self, text: str) -> str:
-        if len(text) > 100 or not self._shape.fullmatch(text):
+        if len(text) > _LONGEST or not self._shape.fullmatch(text):
             raise Refusal(self._why_no_number(text))
         bare = text.replace(self.currency, "", 1) if self.currency else text
-        negative = any(sign in bare for sign in f"{_MINUS}(")
-        digits = bare.strip(f"{_MINUS}+(){SPACES}")
-        readings = {
-            (re.sub("[^0-9]", "", found[1]).lstrip("0"), (found[2] or "").rstrip("0"))
-            for layout in self._layouts
-            if (found := layout.fullmatch(digits))
-        }
+        digits = self._only_reading(bare.strip(f"{_MINUS}+(){SPACES}"))
+        self._check_size(digits)
+        number = digits.whole or "0"
+        if digits.fraction:
+            number += f".{digits.fraction}"
+        has_minus = any(sign in bare for sign in f"{_MINUS}(")
+        if not has_minus or number == "0":
+            return number
+        if self.unsigned:
+            raise Refusal(self.unsigned)
+        return f"-{number}"
+
+    def _only_reading(self, written: str) -> _Digits:
+        """Reads digits and marks under each convention. Those that fit must agree."""
+        readings = set()
+        for pattern in self._digit_patterns:
+            if found := pattern.fullmatch(written):
+                whole = re.sub("[^0-9]", "", found[1])
+                fraction = found[2] or ""
+                readings.add(_Digits(whole.lstrip("0"), fraction.rstrip("0")))
         if len(readings) > 1:
             raise Refusal("the mark may stand for decimals or for thousands; set `decimal_mark` and `thousands_mark`")
-        if not readings:
-            declared = self.decimal_mark or self.thousands_mark
-            raise Refusal(
-                "its marks do not fit `decimal_mark` and `thousands_mark`"
-                if declared
-                else "not a number: its marks neither start the decimals nor group by three"
-            )
-        whole, fraction = readings.pop()
-        if self.scale is None and fraction:
-            raise Refusal("not a whole number")
-        if len(fraction) > (self.scale or 0):
-            raise Refusal(f"more than {self.scale} decimals, and nothing is rounded; raise `scale` to keep them")
-        if len(whole) > PRECISION - (self.scale or 0) or (self.scale is None and int(whole or 0) >= _INT64):
+        if readings:
+            return readings.pop()
+        if self._has_declared_marks:
+            raise Refusal("its marks do not fit `decimal_mark` and `thousands_mark`")
+        raise Refusal("not a number: its marks neither start the decimals nor group by three")
+
+    def _check_size(self, digits: _Digits) -> None:
+        if self.scale is None:
+            if digits.fraction:
+                raise Refusal("not a whole number")
+            is_too_large = int(digits.whole or 0) >= _INT64
+        else:
+            if len(digits.fraction) > self.scale:
+                raise Refusal(f"more than {self.scale} decimals, and nothing is rounded; raise `scale` to keep them")
+            is_too_large = len(digits.whole) > PRECISION - self.scale
+        if is_too_large:
             raise Refusal("too large a number; if it is an identifier, make it `text`")
-        negative = negative and bool(whole or fraction)
-        if negative and self.unsigned:
-            raise Refusal(self.unsigned)
-        return f"{'-' if negative else ''}{whole or 0}{'.' if fraction else ''}{fraction}"
 
     def _why_no_number(self, text: str) -> str:
-        if len(text) <= 100 and (beside := _NUMBER_AND_WORD.fullmatch(text)):
-            if (beside[1] or beside[2]).upper() in ("CR", "DR", "DB"):
+        if len(text) <= _LONGEST and (found := _NUMBER_AND_WORD.fullmatch(text)):
+            word = found[1] or found[2]
+            if word.upper() in ("CR", "DR", "DB"):
                 return "not a number: it has a credit or debit mark; set `signs`, such as {DR: -1, CR: 1}"
             return "not a number; if what stands beside the digits is its currency, set `currency`"
         if "E" in text.upper() and _EXPONENT.fullmatch(text):
@@ -135,7 +189,7 @@ _EXPONENT = re.compile(r"[-+]?[\d.,]+[eE][-+]?\d+")
 
 
 def _grouped(marks: str, times: str) -> str:
-    """By three. Commas may also group as in India: three digits, and before them twos."""
+    """Returns the pattern of digits grouped by three. Commas may also group as in India: twos before the last three."""
     indian = f"|[1-9][0-9]?(?:,[0-9]{{2}}){times},[0-9]{{3}}" if marks == "," else ""
     return f"(?:[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}}){times}{indian})"
 

@@ -11,19 +11,20 @@ import polars as pl
 
 AT, CAUSE, VALUE = "at", "cause", "value"
 FAULTS = pl.Schema({AT: pl.UInt32(), CAUSE: pl.String(), VALUE: pl.String()})
-_MANY, _PROBED = 50_000, 200
+_MANY = 50_000  # values, from which a look at the first ones pays off
+_PROBED = 200  # values on which the quick readings are compared
 
 
 class Refusal(ValueError):
-    """Why a text is not a value. It does not quote the text, so that refusals can be grouped by it."""
+    """Says why a text is not a value. It does not quote the text, so that refusals can be grouped by it."""
 
 
 class ValueReader(Protocol):
     def quick(self, text: pl.Expr) -> Sequence[pl.Expr]:
-        """Tried in turn; each gives the value, or null."""
+        """Returns expressions to try in turn. Each gives the value, or null."""
 
     def exact(self, text: str) -> str:
-        """The value in the form that `typed` takes. Raises `Refusal`."""
+        """Returns the value in the form that `typed` takes. Raises `Refusal`."""
 
     def typed(self, canonical: pl.Expr) -> pl.Expr: ...
 
@@ -34,12 +35,12 @@ class Reading(NamedTuple):
 
 
 def evaluate(expression: pl.Expr, values: pl.Series) -> pl.Series:
-    """An expression of the column VALUE, on all cores."""
+    """Evaluates an expression of the column VALUE, on all cores."""
     return values.to_frame(VALUE).lazy().select(expression).collect().to_series()
 
 
 def faultless(height: int, faults: pl.DataFrame) -> pl.Series:
-    """True for each row that has no fault."""
+    """Returns true for each row that has no fault."""
     return pl.repeat(True, height, eager=True).scatter(faults[AT].unique(), False)
 
 
@@ -49,39 +50,44 @@ def trimmed(text: pl.Expr) -> pl.Expr:
 
 
 def read(text: pl.Series, reader: ValueReader) -> Reading:
-    if len(text) < _MANY or text.head(_MANY).n_unique() > _MANY // 10:
+    has_few_distinct = len(text) >= _MANY and text.head(_MANY).n_unique() <= _MANY // 10
+    if not has_few_distinct:
         return _read(text, reader)
     # Values that repeat, as dates do, are read once each.
     distinct = evaluate(pl.col(VALUE).unique().drop_nulls(), text)
-    values, faults = _read(distinct, reader)
+    reading = _read(distinct, reader)
     codes = evaluate(pl.col(VALUE).cast(pl.Enum(distinct)).to_physical(), text)
-    values = values.gather(codes)
-    at = values.is_null().arg_true()
-    refused = pl.DataFrame({"row": at, AT: codes.gather(at).cast(pl.UInt32)}).join(faults, on=AT, maintain_order="left")
+    values = reading.values.gather(codes)
+    null_rows = values.is_null().arg_true()
+    null_codes = pl.DataFrame({"row": null_rows, AT: codes.gather(null_rows).cast(pl.UInt32)})
+    refused = null_codes.join(reading.faults, on=AT, maintain_order="left")
     return Reading(values, refused.select(pl.col("row").alias(AT), CAUSE, VALUE))
 
 
 def _read(text: pl.Series, reader: ValueReader) -> Reading:
     readings = reader.quick(pl.col(VALUE))
-    if len(text) >= _MANY:  # the one that fits most goes first, so that few values are looked at twice
-        missed = (
-            text.head(_PROBED)
-            .to_frame(VALUE)
-            .select(each.null_count().alias(str(n)) for n, each in enumerate(readings))
-        )
-        readings = [readings[n] for n in sorted(range(len(readings)), key=missed.row(0).__getitem__)]
+    if len(text) >= _MANY:
+        readings = _best_first(readings, text.head(_PROBED))
     values = evaluate(readings[0], text)
     at = values.is_null().arg_true()
-    left = pl.DataFrame({AT: at, VALUE: evaluate(trimmed(pl.col(VALUE)), text.gather(at))}).drop_nulls()
-    for reading in readings:
-        if left.is_empty():
+    unread = pl.DataFrame({AT: at, VALUE: evaluate(trimmed(pl.col(VALUE)), text.gather(at))}).drop_nulls()
+    for reading in readings:  # the first one too, as these texts are now trimmed
+        if unread.is_empty():
             return Reading(values, pl.DataFrame(schema=FAULTS))
-        found = evaluate(reading, left[VALUE])
-        values = _filled_in(values, left[AT], found)
-        left = left.filter(found.is_null())
-    left = left.join(_exactly(left[VALUE].unique(), reader), on=VALUE, how="left", maintain_order="left")
-    values = _filled_in(values, left[AT], evaluate(reader.typed(pl.col(VALUE)), left["canonical"]))
-    return Reading(values, left.select(FAULTS.names()).drop_nulls(CAUSE))
+        found = evaluate(reading, unread[VALUE])
+        values = _filled_in(values, unread[AT], found)
+        unread = unread.filter(found.is_null())
+    exact = unread.join(_exactly(unread[VALUE].unique(), reader), on=VALUE, how="left", maintain_order="left")
+    values = _filled_in(values, exact[AT], evaluate(reader.typed(pl.col(VALUE)), exact["canonical"]))
+    return Reading(values, exact.select(FAULTS.names()).drop_nulls(CAUSE))
+
+
+def _best_first(readings: Sequence[pl.Expr], sample: pl.Series) -> list[pl.Expr]:
+    """Orders the readings by how much of the sample they read, so that few values are looked at twice."""
+    counts = (reading.null_count().alias(str(position)) for position, reading in enumerate(readings))
+    misses = sample.to_frame(VALUE).select(counts).row(0)
+    order = sorted(range(len(readings)), key=lambda position: misses[position])
+    return [readings[position] for position in order]
 
 
 def _filled_in(values: pl.Series, at: pl.Series, found: pl.Series) -> pl.Series:
@@ -89,8 +95,9 @@ def _filled_in(values: pl.Series, at: pl.Series, found: pl.Series) -> pl.Series:
 
 
 def _exactly(texts: pl.Series, reader: ValueReader) -> pl.DataFrame:
+    """Returns each text with either its canonical form or the cause of its refusal."""
     canonical: list[str | None] = [None] * len(texts)
-    causes = canonical.copy()
+    causes: list[str | None] = [None] * len(texts)
     for n, text in enumerate(texts.to_list()):
         try:
             canonical[n] = reader.exact(text)

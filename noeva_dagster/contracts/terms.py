@@ -29,8 +29,9 @@ class Contract(Options):
     def check(self) -> None:
         if bool(self.fields) == (self.model is not None):
             raise OptionError("give either `fields` or `model`")
-        for name in (self.fields or {}).keys() & HIDDEN:
-            raise OptionError(f"the field name `{name}` is reserved", "fields", name)
+        for name in self.fields or {}:
+            if name in HIDDEN:
+                raise OptionError(f"the field name `{name}` is reserved", "fields", name)
 
     def model_class(self, folder: Path, *place: str) -> type[BaseModel]:
         """`place` is where the contract stands in its step."""
@@ -44,15 +45,18 @@ class Contract(Options):
             self.model_class(folder, *place)
 
     def described(self, folder: Path) -> dict[str, Any]:
+        """Returns the contract for the plan. A model that a param names cannot be loaded yet, and stays as written."""
         if self.fields or names_in(name_of(self.model)):
             return {key: value for key, value in self.as_written().items() if key in Contract.model_fields}
         return {"model": name_of(self.model), "fields": describe_model(self.model_class(folder))}
 
     def verdict(self, records: pl.DataFrame, folder: Path) -> ValidationResult:
-        return apply_fields(records, self.fields) if self.fields else apply_model(records, self.model_class(folder))
+        if self.fields:
+            return apply_fields(records, self.fields)
+        return apply_model(records, self.model_class(folder))
 
     def document_check(self, folder: Path) -> Callable[[str, Any], dict[str, str]]:
-        """From a JSON document, as text and as read, to a message for each field that is wrong."""
+        """Returns a function that takes a JSON document, as text and as read, and says what is wrong by field."""
         if fields := self.fields:
             return lambda _, document: faults_by_fields(document, fields)
         model = self.model_class(folder)

@@ -57,18 +57,22 @@ class Rules(Pure):
     def all_rules(self, folder: Path) -> list[Rule]:
         if self.rules_file is None:
             return self.rules or []
-        if (file := attachment(self.rules_file, folder).get(".")) is None:
+        file = attachment(self.rules_file, folder).get(".")
+        if file is None:
             raise OptionError(f"{self.rules_file}: no such file beside the definition", "rules_file")
         try:
             written = read_json(file.content.decode("utf-8-sig"), unique_keys=True)
-            return rules_from(written.get("rules", written) if isinstance(written, dict) else written)
+            if isinstance(written, dict):
+                written = written.get("rules", written)
+            return rules_from(written)
         except ValueError as error:
             raise OptionError(f"{self.rules_file}: {error}", "rules_file") from None
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         rules = self.all_rules(context.run.paths.code)
         applied = Applied.of(rules, records)
-        rows, changed = applied.rows, list(dict.fromkeys(name for rule in rules for name in rule.results))
+        rows = applied.rows
+        changed = list(dict.fromkeys(name for rule in rules for name in rule.results))
         if changed and TYPED in rows.columns:  # a number cell is known to be one only while it is as it was read
             rows = rows.with_columns(pl.col(TYPED).list.set_difference(changed))
             changed.append(TYPED)
@@ -88,7 +92,7 @@ def _dropped_by(effect: Effect, records: pl.DataFrame) -> pl.DataFrame:
 
 
 def rules_from(written: Any) -> list[Rule]:
-    """From JSON, where no text is a placeholder."""
+    """Reads rules from JSON, where no text is a placeholder."""
     try:
         return TypeAdapter(list[Rule]).validate_python(written, context=FILLED)
     except ValidationError as error:

@@ -63,17 +63,23 @@ class Transform(Step):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         if not fields_of(records):  # no file was read, so not even the columns are known
             return Outcome(records)
-        function, args = self._code(context.run.paths.code), as_python(self.args)
+        function = self._code(context.run.paths.code)
+        args = as_python(self.args)
 
-        def code(given: Any) -> Any:
-            return function(given, **args) if isinstance(args, dict) else function(given, *args)
+        def call(frame_or_record: Any) -> Any:
+            if isinstance(args, dict):
+                return function(frame_or_record, **args)
+            return function(frame_or_record, *args)
 
         with context.in_working_dir():
-            return _by_frame(code, records) if self.function else _by_record(code, records, context)
+            if self.function:
+                return _by_frame(call, records)
+            return _by_record(call, records, context)
 
 
 def _by_frame(function: Callable[[pl.DataFrame], Any], records: pl.DataFrame) -> Outcome:
-    result = function(visible(records).with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(RECORD)))
+    numbered = visible(records).with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(RECORD))
+    result = function(numbered)
     if isinstance(result, pl.LazyFrame):
         result = result.collect()
     if not isinstance(result, pl.DataFrame):
@@ -81,53 +87,64 @@ def _by_frame(function: Callable[[pl.DataFrame], Any], records: pl.DataFrame) ->
     if RECORD not in result.columns or not result[RECORD].dtype.is_integer():
         raise StepError(f"`function` dropped the column `{RECORD}`, by which rows are accounted for; keep it")
     positions = result[RECORD]
-    if invented := result.height - positions.is_between(0, records.height, "left").sum():
+    invented = result.height - positions.is_between(0, records.height, "left").sum()
+    if invented:
         raise StepError(f"`function` invented {invented:,} of its rows; it may change or drop rows, never add them")
-    if repeated := result.height - positions.n_unique():
+    repeated = result.height - positions.n_unique()
+    if repeated:
         raise StepError(f"`function` repeated {repeated:,} of its rows; it may change or drop rows, never add them")
     dropped = pl.repeat(True, records.height, eager=True).scatter(positions, False)
     return Outcome(_with_identity(result.drop(RECORD), take(records, positions)), filtered=int(dropped.sum()))
 
 
-def _by_record(each: Callable[[Record], Any], records: pl.DataFrame, context: StepContext) -> Outcome:
-    results, faults = {}, {}
+def _by_record(function: Callable[[Record], Any], records: pl.DataFrame, context: StepContext) -> Outcome:
+    results = {}
+    faults = {}
     for position, record in enumerate(as_dicts(records)):
         try:
-            result = each(record)
+            result = function(record)
         except Exception as error:
-            faults[position] = one_fault("invalid_record", f"`each` raised {type(error).__name__}", _said(error))
-            faults[position]["message"] = cut(describe(error), 2000)
+            faults[position] = _fault_of(error)
             continue
         if not isinstance(result, Mapping):
             raise StepError(f"`each` must return the record as a dict, not {type(result).__name__}")
         results[position] = dict(result)
         context.progress(position, records.height)
-    changed = from_dicts(
-        list(results.values()), pick(records, fields_of(records)).schema, SUMMARIZED in records.columns
-    )
-    kept = records[pl.Series(list(results), dtype=pl.UInt32)]
-    return Outcome(_with_identity(changed, kept), [refuse_each(records, faults)])
+    old_types = pick(records, fields_of(records)).schema
+    changed = from_dicts(list(results.values()), old_types, SUMMARIZED in records.columns)
+    sources = records[pl.Series(list(results), dtype=pl.UInt32)]
+    return Outcome(_with_identity(changed, sources), [refuse_each(records, faults)])
 
 
-def _said(error: Exception) -> str | None:
-    return cut(str(error), 80) or None
+def _fault_of(error: Exception) -> Record:
+    found = cut(str(error), 80) or None
+    fault = one_fault("invalid_record", f"`each` raised {type(error).__name__}", found)
+    return fault | {"message": cut(describe(error), 2000)}
 
 
 def _with_identity(changed: pl.DataFrame, sources: pl.DataFrame) -> pl.DataFrame:
-    """`sources` holds, for each changed row, the row that it was."""
+    """Gives the changed rows their hidden columns back. `sources` holds, for each of them, the row that it was."""
     if not fields_of(changed):
         raise StepError("the transform left no field")
-    rows = pick(changed, fields_of(changed)).hstack(pick(sources, (name for name in HIDDEN if name in sources.columns)))
+    hidden = pick(sources, (name for name in HIDDEN if name in sources.columns))
+    rows = pick(changed, fields_of(changed)).hstack(hidden)
     if SUMMARIZED in rows.columns and not (SUMMARIZED in changed.columns or _same_summaries(changed, sources)):
         rows = rows.drop(SUMMARIZED)
-    if TYPED in rows.columns:  # a workbook's cell is only known to be one while it is as it was read
-        same = [
-            pl.when(rows[name] == sources[name], pl.col(TYPED).list.contains(name)).then(pl.lit(name))
-            for name in fields_of(rows)
-            if rows.schema[name] == sources.schema.get(name)
-        ]
-        rows = rows.with_columns(pl.concat_list(same).list.drop_nulls().alias(TYPED)) if same else rows.drop(TYPED)
+    if TYPED in rows.columns:
+        rows = _with_unchanged_cells_typed(rows, sources)
     return rows
+
+
+def _with_unchanged_cells_typed(rows: pl.DataFrame, sources: pl.DataFrame) -> pl.DataFrame:
+    """A workbook's cell is known to be a number or a date only while it is as it was read."""
+    still_typed = [
+        pl.when(rows[name] == sources[name], pl.col(TYPED).list.contains(name)).then(pl.lit(name))
+        for name in fields_of(rows)
+        if rows.schema[name] == sources.schema.get(name)
+    ]
+    if not still_typed:
+        return rows.drop(TYPED)
+    return rows.with_columns(pl.concat_list(still_typed).list.drop_nulls().alias(TYPED))
 
 
 def _same_summaries(changed: pl.DataFrame, sources: pl.DataFrame) -> bool:

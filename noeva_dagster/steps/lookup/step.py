@@ -68,25 +68,26 @@ class Lookup(NamedInputs, Pure):
     Otherwise they are then refused, as their match may be among what is missing."""
 
     takes, gives, refuses = Kind.ROWS, Kind.ROWS, Kind.ROWS
-    fixed, named_inputs = Step.fixed | {"table"}, frozenset({"table"})
+    fixed = Step.fixed | {"table"}
+    named_inputs = frozenset({"table"})
     example = "{name: named, action: lookup, table: accounts, match: {account: code}, take: [owner]}"
     field_references: ClassVar = {"match": Reference.TABLE_PAIRS, "take": Reference.TABLE_PAIRS}
 
     def check(self) -> None:
-        for option in (option for option in ("match", "take") if not getattr(self, option)):
-            raise OptionError("name at least one field", option)
+        if not self.match:
+            raise OptionError("name at least one field", "match")
+        if not self.take:
+            raise OptionError("name at least one field", "take")
         if sum(isinstance(theirs, Contains) for theirs in self.match.values()) > 1:
             raise OptionError("only one field may be matched by `contains`", "match")
-        for name in as_map(self.take).keys() & HIDDEN:
-            raise OptionError(
-                f"the field name `{name}` is reserved; take it under another, as in `{{source: {name}}}`", "take"
-            )
+        for name in as_map(self.take):
+            if name in HIDDEN:
+                hint = f"take it under another, as in `{{source: {name}}}`"
+                raise OptionError(f"the field name `{name}` is reserved; {hint}", "take")
 
     def batch_work(self, empty: pl.DataFrame, context: StepContext) -> RowByRow:
-        table, taken = self._table(context), as_map(self.take)
-        equal = {ours: theirs for ours, theirs in self.match.items() if isinstance(theirs, str)}
-        keyword = [(ours, theirs.contains) for ours, theirs in self.match.items() if isinstance(theirs, Contains)]
-        index = KeywordIndex(table, equal, *keyword[0]) if keyword else KeyIndex(table, equal, [*taken.values()])
+        table = self._table(context)
+        index = self._index(table)
         flaws = [] if self.table_is_complete else self._flaws(table, context)
 
         def look_up(records: pl.DataFrame) -> Outcome:
@@ -96,9 +97,16 @@ class Lookup(NamedInputs, Pure):
 
         return RowByRow(look_up)
 
+    def _index(self, table: pl.DataFrame) -> KeyIndex | KeywordIndex:
+        equal = {ours: theirs for ours, theirs in self.match.items() if isinstance(theirs, str)}
+        for ours, theirs in self.match.items():
+            if isinstance(theirs, Contains):
+                return KeywordIndex(table, equal, ours, theirs.contains)
+        return KeyIndex(table, equal, list(as_map(self.take).values()))
+
     def _table(self, context: StepContext) -> pl.DataFrame:
         table = context.named_input(self.table)
-        keys = [theirs if isinstance(theirs, str) else theirs.contains for theirs in self.match.values()]
+        keys = [_table_field(theirs) for theirs in self.match.values()]
         known = [*fields_of(table), *PLACE]
         lacking = [name for name in dict.fromkeys([*keys, *as_map(self.take).values()]) if name not in known]
         if lacking and table.height:
@@ -108,7 +116,7 @@ class Lookup(NamedInputs, Pure):
         return table
 
     def _flaws(self, table: pl.DataFrame, context: StepContext) -> list[str]:
-        """The reasons to think that the table lacks rows."""
+        """Lists the reasons to think that the table lacks rows."""
         position = context.position.consulted[self.table]
         flaws = ["has no rows"] if table.is_empty() else []
         for step, count in context.refused_in([*position.upstream, self.table]).items():
@@ -127,26 +135,29 @@ class Lookup(NamedInputs, Pure):
         return cause
 
     def _outcome(self, records: pl.DataFrame, table: pl.DataFrame, found: pl.DataFrame, flaws: list[str]) -> Outcome:
-        cause = self._why_unmatched(flaws)
-        unmatched = "refuse" if flaws else self.unmatched
-        rows, is_missed = self._with_taken(records, table, found[AT]), found[AT].is_null()
+        rows = self._with_taken(records, table, found[AT])
         passes = pl.repeat(True, records.height, eager=True)
-        refused, dropped = [], []
-        if OTHER in found.columns and (has_two := found[OTHER].is_not_null()).any():
-            first, second = (_places(table, at.filter(has_two)) for at in found)
-            why, where = (
-                f"the table `{self.table}` has two different answers",
-                pl.format(", in {} and {}", first, second),
-            )
-            refused.append(records.filter(has_two).with_columns(self._fault(why, where)))
-            passes &= ~has_two
+        refused = []
+        dropped = []
+        if OTHER in found.columns and found[OTHER].count():
+            has_two_answers = found[OTHER].is_not_null()
+            fault_of_each = self._conflict_fault(table, found.filter(has_two_answers))
+            refused.append(records.filter(has_two_answers).with_columns(fault_of_each))
+            passes &= ~has_two_answers
+
+        unmatched = "refuse" if flaws else self.unmatched
+        is_missed = found[AT].is_null()
         if unmatched != "keep" and is_missed.any():
+            cause = self._why_unmatched(flaws)
             if unmatched == "drop":
                 dropped.append(identity_of(records).filter(is_missed).with_columns(pl.lit(f"being {cause}").alias(WHY)))
             else:
                 refused.append(records.filter(is_missed).with_columns(self._fault(cause, pl.lit(""))))
             passes &= ~is_missed
-        changed = [*as_map(self.take), *[TYPED] * (TYPED in rows.columns)]
+
+        changed = list(as_map(self.take))
+        if TYPED in rows.columns:
+            changed.append(TYPED)
         return Outcome(
             rows if passes.all() else rows.filter(passes),
             refused,
@@ -159,18 +170,27 @@ class Lookup(NamedInputs, Pure):
     def _with_taken(self, records: pl.DataFrame, table: pl.DataFrame, at: pl.Series) -> pl.DataFrame:
         taken = as_map(self.take)
         new = renamed(table, taken).with_columns(pl.col(pl.Categorical).cast(pl.String))[at]
-        if self.unmatched == "keep" and (both := {name: name for name in taken if name in records.columns}):
-            new, old = alike([new, renamed(records, both)])
-            new = new.with_columns(new[name].zip_with(at.is_not_null(), old[name]) for name in both)
+        replaced = [name for name in taken if name in records.columns]
+        if self.unmatched == "keep" and replaced:  # a row without a match keeps its own values
+            new, old = alike([new, renamed(records, {name: name for name in replaced})])
+            new = new.with_columns(new[name].zip_with(at.is_not_null(), old[name]) for name in replaced)
         rows = records.with_columns(new)
-        if TYPED not in (*records.columns, *table.columns):
-            return rows
+
         # A workbook's number cell is known to be one wherever it is taken to.
-        own = [pl.col(TYPED).list.set_difference(list(taken)).fill_null([])] if TYPED in records.columns else []
-        marks = (pl.when(table[TYPED].list.contains(old).gather(at)).then(pl.lit(name)) for name, old in taken.items())
-        return rows.with_columns(
-            pl.concat_list(*own, *marks if TYPED in table.columns else ()).list.drop_nulls().alias(TYPED)
-        )
+        typed_names: list[Any] = []
+        if TYPED in records.columns:
+            typed_names.append(pl.col(TYPED).list.set_difference(list(taken)).fill_null([]))
+        if TYPED in table.columns:
+            for name, table_field in taken.items():
+                is_typed = table[TYPED].list.contains(table_field).gather(at)
+                typed_names.append(pl.when(is_typed).then(pl.lit(name)))
+        if not typed_names:
+            return rows
+        return rows.with_columns(pl.concat_list(*typed_names).list.drop_nulls().alias(TYPED))
+
+    def _conflict_fault(self, table: pl.DataFrame, conflicts: pl.DataFrame) -> pl.Expr:
+        where = pl.format(", in {} and {}", _places(table, conflicts[AT]), _places(table, conflicts[OTHER]))
+        return self._fault(f"the table `{self.table}` has two different answers", where)
 
     def _fault(self, cause: str, where: pl.Expr) -> pl.Expr:
         key = pl.concat_str((quoted(column(name).cast(pl.String).fill_null("")) for name in self.match), separator=", ")
@@ -178,9 +198,14 @@ class Lookup(NamedInputs, Pure):
         return fault("invalid_record", pl.lit(f"{', '.join(self.match)}: {cause}"), key + where, errors=errors)
 
 
+def _table_field(theirs: Contains | str) -> str:
+    return theirs if isinstance(theirs, str) else theirs.contains
+
+
 def _require_single_values(rows: pl.DataFrame, names: list[str], what: str) -> None:
-    for name in (name for name in names if rows.schema[name].is_nested()):
-        raise StepError(f"`{name}` is a list in {what}, and `match` needs single values")
+    for name in names:
+        if rows.schema[name].is_nested():
+            raise StepError(f"`{name}` is a list in {what}, and `match` needs single values")
 
 
 def _places(table: pl.DataFrame, at: pl.Series) -> pl.Expr:
