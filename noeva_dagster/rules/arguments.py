@@ -53,7 +53,7 @@ def _fitting(pattern: str, cause: str, value: Any) -> str:
 
 
 @lru_cache(100)
-def has_groups(pattern: str) -> int:
+def default_group(pattern: str) -> int:
     """1 or 0. Patterns are polars' own, which take linear time."""
     try:
         return int(group_count(pattern) > 0)
@@ -62,7 +62,7 @@ def has_groups(pattern: str) -> int:
 
 
 def _pattern(value: Any) -> str:
-    has_groups(pattern := text(value))
+    default_group(pattern := text(value))
     return pattern
 
 
@@ -79,12 +79,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def read(parameter: str, value: Any) -> Any:
+def read_argument(parameter: str, value: Any) -> Any:
     """None if it is missing. Raises `RuleError`."""
     reader: Callable[[Any], Any] = _READERS.get(parameter, text)
     return None if value is None else reader(value)
 
 
 def extracted(whole: str, pattern: str, group: int | None = None) -> str | None:
-    found: str | None = pl.Series([whole]).str.extract(pattern, has_groups(pattern) if group is None else group)[0]
+    found: str | None = pl.Series([whole]).str.extract(pattern, default_group(pattern) if group is None else group)[0]
     return found

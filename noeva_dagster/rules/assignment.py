@@ -9,7 +9,7 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.rules.arguments import read
+from noeva_dagster.rules.arguments import read_argument
 from noeva_dagster.rules.evaluation import operation
 from noeva_dagster.rules.terms import NotCompiled, Term, as_day, as_decimal, as_text
 from noeva_dagster.rules.values import QUOTIENT_SCALE, RuleError, is_number, number, rounded, text
@@ -23,7 +23,7 @@ def type_of_field(logic: Any, old: pl.DataType | None, is_for_all: bool) -> pl.D
     name, arguments = operation(logic) or ("", [])
     if name == "round" and (old is None or old.is_decimal() or old.is_integer()):
         with suppress(RuleError):
-            if (scale := read("decimals", arguments[1]) if arguments[1:] else 0) is not None:
+            if (scale := read_argument("decimals", arguments[1]) if arguments[1:] else 0) is not None:
                 return _number_type(scale if is_for_all else max(scale, getattr(old, "scale", 0)))
     return old or (pl.Date() if name == "add_days" else None)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from noeva_dagster.model.errors import OptionError, counted, nearest
 from noeva_dagster.model.placeholders import names_in
-from noeva_dagster.rules.arguments import read
+from noeva_dagster.rules.arguments import read_argument
 from noeva_dagster.rules.evaluation import ARGUMENT_COUNTS, OPERATORS, is_spread, operation
 from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.rules.values import (
@@ -27,7 +27,7 @@ def check_operation(name: str, arguments: list[Any]) -> None:
     for at, argument in enumerate(arguments if name in FUNCTIONS else ()):
         try:
             if not isinstance(argument, dict | list) and not names_in(text(argument)):
-                read(FUNCTIONS[name].parameter(at), argument)
+                read_argument(FUNCTIONS[name].parameter(at), argument)
         except RuleError as error:
             raise OptionError(f"in `{name}`, {error.found}: {error.cause}") from None
 

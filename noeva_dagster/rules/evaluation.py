@@ -9,7 +9,7 @@ from itertools import pairwise, starmap
 from typing import Any
 
 from noeva_dagster.rules import strict
-from noeva_dagster.rules.arguments import read
+from noeva_dagster.rules.arguments import read_argument
 from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.rules.strict import STRICT
 from noeva_dagster.rules.values import (
@@ -189,7 +189,7 @@ def _filled_operand(logic: Any, data: Any) -> Any:
 
 
 def _strict_substr(source: Any, *places: Any) -> str | None:
-    numbers = [read("number", place) for place in places]
+    numbers = [read_argument("number", place) for place in places]
     return None if None in numbers else _substr(source, *numbers)
 
 

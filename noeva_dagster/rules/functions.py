@@ -16,7 +16,7 @@ from urllib.parse import quote
 import polars as pl
 
 from noeva_dagster.rules import arguments
-from noeva_dagster.rules.arguments import WHITESPACE, extracted, has_groups, is_missing
+from noeva_dagster.rules.arguments import WHITESPACE, default_group, extracted, is_missing
 from noeva_dagster.rules.html_text import without_tags
 from noeva_dagster.rules.terms import (
     NotCompiled,
@@ -60,7 +60,7 @@ class RuleFunction:
         return self.parameters[min(position, len(self.parameters) - 1)]
 
     def __call__(self, *values: Any) -> Any:
-        given = [arguments.read(self.parameter(at), value) for at, value in enumerate(values)]
+        given = [arguments.read_argument(self.parameter(at), value) for at, value in enumerate(values)]
         return None if None in given and not self.takes_missing else self.exact(*given)
 
     def compile(self, terms: list[Term]) -> Term:
@@ -74,7 +74,7 @@ class RuleFunction:
         if parameter in _AS_EXPRESSION:
             return _AS_EXPRESSION[parameter](term)
         try:
-            if term.is_constant and (value := arguments.read(parameter, term.constant)) is not None:
+            if term.is_constant and (value := arguments.read_argument(parameter, term.constant)) is not None:
                 return value
         except RuleError:
             pass
@@ -142,7 +142,7 @@ def _plus_days(moment: datetime, days: Decimal | Fraction) -> str:
 
 
 def _add_days(day: pl.Expr, days: Term) -> Term:
-    if days.unit != 1 or days.per is not None or days.bound > _DAYS:
+    if days.unit != 1 or days.divisor is not None or days.bound > _DAYS:
         raise NotCompiled
     later = (day.cast(pl.Int64) + days.expr.cast(pl.Int64)).cast(pl.Int32).cast(pl.Date)
     is_real = later.dt.year().is_between(1000, 9999)
@@ -184,7 +184,7 @@ FUNCTIONS = {
             "What a regular expression's first group matches, or with no group the whole. Missing if nothing does.",
             extracted,
             lambda text, pattern, group=None: text.str.extract(
-                pattern, has_groups(pattern) if group is None else group
+                pattern, default_group(pattern) if group is None else group
             ),
         ),
         RuleFunction(
@@ -246,7 +246,7 @@ FUNCTIONS = {
             "abs(number)",
             "Without its sign.",
             lambda number: EXACT.abs(number) if isinstance(number, Decimal) else abs(number),
-            lambda term: counted(term.expr.abs(), term.unit, term.bound, term.scale, term.per),
+            lambda term: counted(term.expr.abs(), term.unit, term.bound, term.scale, term.divisor),
         ),
         RuleFunction(
             "format_date(date, format)",

@@ -122,14 +122,14 @@ def _sum(name: str, terms: list[Term]) -> Term:
     total = (
         reduce(operator.add, counts) if name == "+" else reduce(operator.sub, counts) if counts[1:] else 0 - counts[0]
     )
-    return counted(total, terms[0].unit, bound, _scale(terms, max), terms[0].per)
+    return counted(total, terms[0].unit, bound, _scale(terms, max), terms[0].divisor)
 
 
 def _product(_: str, terms: list[Term]) -> Term:
     terms = [as_number(term) for term in terms]
-    count, per = product_of(terms), product_of([term.per for term in terms])
+    count, divisor = product_of(terms), product_of([term.divisor for term in terms])
     assert count
-    return counted(count.expr, math.prod(term.unit for term in terms), count.bound, _scale(terms, sum), per)
+    return counted(count.expr, math.prod(term.unit for term in terms), count.bound, _scale(terms, sum), divisor)
 
 
 def _quotient(_: str, terms: list[Term]) -> Term:
@@ -145,7 +145,7 @@ def _inverse(term: Term) -> Term:
             raise NotCompiled
         return constant(1 / Fraction(term.constant))
     sign = pl.when(term.expr > 0).then(1).when(term.expr < 0).then(-1)
-    count = product_of([Divisor(sign, 1), term.per, constant(Decimal(term.unit))])
+    count = product_of([Divisor(sign, 1), term.divisor, constant(Decimal(term.unit))])
     assert count
     size = pl.when(term.expr != 0).then(term.expr.abs()).otherwise(1)
     return counted(count.expr, 1, count.bound, None, Divisor(size, max(term.bound, 1)))
@@ -158,7 +158,7 @@ def _extreme(name: str, terms: list[Term]) -> Term:
     scale = terms[0].scale if len({term.scale for term in terms}) == 1 else None
     present = pl.all_horizontal(count.is_not_null() for count in counts)
     return counted(
-        pl.when(present).then(extreme), terms[0].unit, max(term.bound for term in terms), scale, terms[0].per
+        pl.when(present).then(extreme), terms[0].unit, max(term.bound for term in terms), scale, terms[0].divisor
     )
 
 
@@ -166,7 +166,7 @@ def _membership(_: str, terms: list[Term]) -> Term:
     needle, haystack = terms
     if not haystack.is_constant:
         return FUNCTIONS["contains"].compile([haystack, needle])
-    if haystack.kind != "list" or needle.kind not in ("text", "number") or needle.per:
+    if haystack.kind != "list" or needle.kind not in ("text", "number") or needle.divisor:
         raise NotCompiled
     if needle.kind == "text":
         found = needle.expr.is_in(

@@ -41,7 +41,7 @@ class Term:
     bound: int = 0  # of the count
     scale: int | None = None  # the decimals that every value has, if that is one number
     constant: Any = _NOT_CONSTANT
-    per: Divisor | None = None
+    divisor: Divisor | None = None
     day: pl.Expr | None = None  # of a text that is a date
     doubt: pl.Expr | None = None  # true for the rows that only the exact form can answer for
     may_be_missing: bool = True
@@ -51,8 +51,8 @@ class Term:
         return self.constant is not _NOT_CONSTANT
 
 
-def counted(expr: pl.Expr, unit: int, bound: int, scale: int | None, per: Divisor | None = None) -> Term:
-    return Term("number", expr, unit, bound, scale, per=per)
+def counted(expr: pl.Expr, unit: int, bound: int, scale: int | None, divisor: Divisor | None = None) -> Term:
+    return Term("number", expr, unit, bound, scale, divisor=divisor)
 
 
 def wide_enough(expr: pl.Expr, bound: int) -> pl.Expr:
@@ -124,26 +124,28 @@ def product_of(factors: Sequence[Divisor | Term | None]) -> Divisor | None:
 
 
 def in_one_unit(terms: Sequence[Term]) -> list[Term]:
-    unit, divisors = math.lcm(*(term.unit for term in terms)), [term.per for term in terms]
+    unit, divisors = math.lcm(*(term.unit for term in terms)), [term.divisor for term in terms]
     terms = [
         replace(term, expr=times(term, unit // term.unit), unit=unit, bound=term.bound * (unit // term.unit))
         for term in terms
     ]
-    if (per := product_of(divisors)) is None:
+    if (divisor := product_of(divisors)) is None:
         return terms
     counts = (product_of([term, *divisors[:at], *divisors[at + 1 :]]) for at, term in enumerate(terms))
-    return [replace(term, **count._asdict(), per=per) for term, count in zip(terms, counts, strict=True) if count]
+    return [
+        replace(term, **count._asdict(), divisor=divisor) for term, count in zip(terms, counts, strict=True) if count
+    ]
 
 
 def rounded_count(term: Term, scale: int) -> pl.Expr:
     """Of `10 ** -scale`, rounded half up."""
     factor = Fraction(10**scale, term.unit)
     count = times(term, factor.numerator)
-    if factor.denominator == 1 and term.per is None:
+    if factor.denominator == 1 and term.divisor is None:
         return count
-    bound = 2 * (term.bound * factor.numerator + factor.denominator * (term.per.bound if term.per else 1))
-    count, divisor = wide_enough(count, bound), whole(factor.denominator)
-    divisor = wide_enough(term.per.expr, bound) * divisor if term.per else wide_enough(divisor, bound)
+    bound = 2 * (term.bound * factor.numerator + factor.denominator * (term.divisor.bound if term.divisor else 1))
+    count, denominator = wide_enough(count, bound), whole(factor.denominator)
+    divisor = wide_enough(term.divisor.expr, bound) * denominator if term.divisor else wide_enough(denominator, bound)
     size = (count.abs() * 2 + divisor) // (divisor * 2)
     return pl.when(count < 0).then(0 - size).otherwise(size)
 
@@ -195,4 +197,4 @@ def chosen(branches: Sequence[tuple[pl.Expr, Term]], otherwise: Term) -> Term:
         expr = pl.when(condition).then(result.expr).otherwise(expr)
     scales = {term.scale for term in terms if term.kind != "null"}
     scale = scales.pop() if len(scales) == 1 else None
-    return Term(kinds.pop(), expr, last.unit, max(term.bound for term in terms), scale, per=last.per)
+    return Term(kinds.pop(), expr, last.unit, max(term.bound for term in terms), scale, divisor=last.divisor)
