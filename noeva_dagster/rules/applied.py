@@ -1,6 +1,6 @@
 """Applies rules in order to rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,14 +16,17 @@ from noeva_dagster.rules.rule import Rule
 from noeva_dagster.rules.terms import NotCompiled
 from noeva_dagster.rules.values import RuleError, exact, truthy
 
-COMPILED, ROW_BY_ROW = "compiled", "row by row"
-Types = Mapping[str, pl.DataType | None]
+COMPILED = "compiled"
+ROW_BY_ROW = "row by row"
+_Types = Mapping[str, pl.DataType | None]  # of the fields that a rule sets; None where the values decide
 
 
 @dataclass
 class Effect:
+    """Says what one rule did."""
+
     name: str
-    path: str
+    path: str  # COMPILED or ROW_BY_ROW
     touched: pl.Series  # true for each row that the rule dropped, or changed
     is_transform: bool
 
@@ -39,11 +42,23 @@ class Effect:
 
 
 @dataclass
+class _Answers:
+    """Holds what a rule says for each row."""
+
+    holds: pl.Series
+    results: list[pl.Series]  # each named after the field that it sets
+    errors: dict[int, RuleError] = field(default_factory=dict)  # for the rows that have no answer
+
+
+@dataclass
 class Applied:
-    """Rows are only marked as dropped, since taking them out after each rule would copy every column."""
+    """Holds the rows after some rules.
+
+    Rows are only marked as dropped, since taking them out after each rule would copy every column.
+    """
 
     rows: pl.DataFrame
-    alive: pl.Series
+    alive: pl.Series  # false for each row that was dropped or refused
     effects: list[Effect] = field(default_factory=list)
     faults: dict[int, Record] = field(default_factory=dict)
 
@@ -56,82 +71,135 @@ class Applied:
 
     def apply(self, rule: Rule, compiling: bool = True) -> None:
         name = rule.name or f"rule {len(self.effects) + 1}"
-        read = list(dict.fromkeys(self._fields_read(rule, name)))
-        is_for_all = rule.condition is True
-        types = {
-            each: type_of_field(logic, self.rows.schema.get(each), is_for_all) for each, logic in rule.results.items()
-        }
-        try:
-            if not compiling:
-                raise NotCompiled
-            path, (holds, *results) = COMPILED, self._compiled(rule, name, read, types)
-        except NotCompiled:
-            path, (holds, *results) = ROW_BY_ROW, self._row_by_row(rule, name, read, types, self.alive)
-        touched = holds & self.alive
+        evaluator = _Evaluator(rule, self.rows, self._fields_read(rule, name))
+        answers = evaluator.compiled(self.alive) if compiling else None
+        path = COMPILED
+        if answers is None:
+            answers = evaluator.row_by_row(self.alive)
+            path = ROW_BY_ROW
+        if answers.errors:
+            self._refuse(answers.errors, name)
+        touched = answers.holds & self.alive
         if rule.results:
-            changed, after = pl.repeat(False, self.rows.height, eager=True), []
-            for new in results:
-                old = self.rows[new.name] if new.name in self.rows.columns else new.clear(len(new))
-                after.append(new if is_for_all else new.zip_with(holds, old.cast(new.dtype)))
-                changed |= after[-1].ne_missing(old)
-            touched &= changed
-            self.rows = self.rows.with_columns(after)
+            touched &= self._set_fields(answers, _is_for_all(rule))
         else:
-            self.alive &= ~holds
+            self.alive &= ~answers.holds
         self.effects.append(Effect(name, path, touched, bool(rule.results)))
 
-    def _fields_read(self, rule: Rule, name: str) -> Iterator[str]:
+    def _fields_read(self, rule: Rule, name: str) -> list[str]:
         known = [*fields_of(self.rows), *PLACE]
+        names = []
         for path in paths_in([rule.condition, *rule.results.values()]):
-            start = path if path in known else path and path.partition(".")[0]
-            if start and start not in known and not self.rows.is_empty():
+            if path is None:  # it may read any field
+                names += known
+                continue
+            start = path if path in known else path.partition(".")[0]
+            if start in known:
+                names.append(start)
+            elif start and not self.rows.is_empty():
                 raise StepError(f"`{name}` reads `{path}`, which the records lack; {nearest(start, known)}")
-            yield from known if start is None else [start] if start in known else []
+        return list(dict.fromkeys(names))
 
-    def _compiled(self, rule: Rule, name: str, read: list[str], types: Types) -> list[pl.Series]:
-        """Where the rule holds, and then each result."""
-        compiler = Compiler(self.rows)
-        holds = compiler.condition(rule.condition)
-        results = [assigned(compiler.value(logic, holds), types[each], logic) for each, logic in rule.results.items()]
-        doubt = [pl.any_horizontal(compiler.doubts)] if compiler.doubts else []
-        numbered = {f"_{n}_of_rule": expr for n, expr in enumerate([holds, *results, *doubt])}
-        found = self.rows.lazy().with_columns(**numbered).select(*numbered).collect().get_columns()
-        in_doubt = found.pop() & self.alive if doubt else None
-        found[1:] = [values.alias(each) for values, each in zip(found[1:], rule.results, strict=True)]
-        if in_doubt is None or not in_doubt.any():
-            return found
-        exact = self._row_by_row(rule, name, read, {values.name: values.dtype for values in found[1:]}, in_doubt)
-        return [values.zip_with(~in_doubt, others) for values, others in zip(found, exact, strict=True)]
+    def _refuse(self, errors: dict[int, RuleError], name: str) -> None:
+        for at, error in errors.items():
+            self.faults[at] = one_fault("invalid_record", f"{name}: {error.cause}", error.found)
+        self.alive = self.alive.clone().scatter(pl.Series(list(errors), dtype=pl.UInt32), False)
 
-    def _row_by_row(self, rule: Rule, name: str, read: list[str], types: Types, chosen: pl.Series) -> list[pl.Series]:
-        condition, logics, height = rule.condition, rule.results, self.rows.height
-        holds = [False] * height
+    def _set_fields(self, answers: _Answers, is_for_all: bool) -> pl.Series:
+        """Writes the results where the rule holds, and returns true for each row that this changed."""
+        changed = pl.repeat(False, self.rows.height, eager=True)
+        columns = []
+        for result in answers.results:
+            old = self.rows[result.name] if result.name in self.rows.columns else result.clear(len(result))
+            new = result if is_for_all else result.zip_with(answers.holds, old.cast(result.dtype))
+            changed |= new.ne_missing(old)
+            columns.append(new)
+        self.rows = self.rows.with_columns(columns)
+        return changed
+
+
+def _is_for_all(rule: Rule) -> bool:
+    return rule.condition is True
+
+
+class _Evaluator:
+    """Works out one rule for some rows, in either of its two forms. It changes nothing."""
+
+    def __init__(self, rule: Rule, rows: pl.DataFrame, fields_read: list[str]) -> None:
+        self._rule = rule
+        self._rows = rows
+        self._fields_read = fields_read
+        self._types: _Types = {
+            target: type_of_field(logic, rows.schema.get(target), _is_for_all(rule))
+            for target, logic in rule.results.items()
+        }
+
+    def compiled(self, wanted: pl.Series) -> _Answers | None:
+        """Answers with polars, and row by row where that is in doubt. Gives None if the rule does not compile."""
+        compiler = Compiler(self._rows)
+        try:
+            holds = compiler.condition(self._rule.condition)
+            results = [
+                assigned(compiler.value(logic, holds), self._types[target], logic)
+                for target, logic in self._rule.results.items()
+            ]
+        except NotCompiled:
+            return None
+        doubt = pl.any_horizontal(compiler.doubts) if compiler.doubts else pl.lit(False)
+        holds_column, doubt_column, *columns = self._collect([holds, doubt, *results])
+        columns = [values.alias(target) for values, target in zip(columns, self._rule.results, strict=True)]
+        answers = _Answers(holds_column, columns)
+        if not compiler.doubts:
+            return answers
+        return self._with_doubts_settled(answers, doubt_column & wanted)
+
+    def row_by_row(self, wanted: pl.Series) -> _Answers:
+        return self._exactly(wanted, self._types)
+
+    def _collect(self, expressions: list[pl.Expr]) -> list[pl.Series]:
+        """Evaluates the expressions beside the rows' own columns, so that a constant too has a value in each row."""
+        numbered = {f"_{position}_of_rule": expression for position, expression in enumerate(expressions)}
+        return self._rows.lazy().with_columns(**numbered).select(*numbered).collect().get_columns()
+
+    def _with_doubts_settled(self, answers: _Answers, in_doubt: pl.Series) -> _Answers:
+        if not in_doubt.any():
+            return answers
+        settled = self._exactly(in_doubt, {values.name: values.dtype for values in answers.results})
+        is_sure = ~in_doubt
+        pairs = zip(answers.results, settled.results, strict=True)
+        results = [values.zip_with(is_sure, exact_values) for values, exact_values in pairs]
+        return _Answers(answers.holds.zip_with(is_sure, settled.holds), results, settled.errors)
+
+    def _exactly(self, wanted: pl.Series, types: _Types) -> _Answers:
+        condition = self._rule.condition
+        logics = self._rule.results
+        holds = [False] * self._rows.height
         results: dict[str, dict[int, Any]] = {target: {} for target in logics}
-        failed: dict[int, RuleError] = {}
-        records = pick(self.rows, read or [PLACE[0]]).filter(chosen).iter_rows(named=True)
-        for at, record in zip(chosen.arg_true(), map(exact, records), strict=True):
+        errors: dict[int, RuleError] = {}
+        # A frame with no columns would have no rows either.
+        records = pick(self._rows, self._fields_read or [PLACE[0]]).filter(wanted).iter_rows(named=True)
+        for at, record in zip(wanted.arg_true(), map(exact, records), strict=True):
             try:
                 holds[at] = truthy(evaluate(condition, record))
-                for target, logic in logics.items() if holds[at] else ():
-                    results[target][at] = evaluate(logic, record)
+                if holds[at]:
+                    for target, logic in logics.items():
+                        results[target][at] = evaluate(logic, record)
             except RuleError as error:
-                failed[at] = error
-        columns = [
-            self._column(target, values, types[target] or type_of_values([*values.values()], logics[target]), failed)
-            for target, values in results.items()
-        ]
-        for at, problem in failed.items():
-            self.faults[at] = one_fault("invalid_record", f"{name}: {problem.cause}", problem.found)
-        self.alive = self.alive.clone().scatter(pl.Series(list(failed), dtype=pl.UInt32), False)
-        return [pl.Series(holds, dtype=pl.Boolean), *columns]
+                errors[at] = error
+        columns = []
+        for target, values in results.items():
+            dtype = types[target] or type_of_values(list(values.values()), logics[target])
+            columns.append(self._column(target, values, dtype, errors))
+        return _Answers(pl.Series(holds, dtype=pl.Boolean), columns, errors)
 
     def _column(
-        self, name: str, results: dict[int, Any], dtype: pl.DataType, failed: dict[int, RuleError]
+        self, name: str, results: dict[int, Any], dtype: pl.DataType, errors: dict[int, RuleError]
     ) -> pl.Series:
-        values = [None] * self.rows.height
+        """Converts the results to the field's type. One that does not fit is added to `errors`."""
+        values = [None] * self._rows.height
         for at, value in results.items():
             try:
                 values[at] = converted(value, dtype)
             except RuleError as error:
-                failed.setdefault(at, error)
+                errors.setdefault(at, error)
         return pl.Series(name, values, dtype)

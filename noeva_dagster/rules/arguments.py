@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
@@ -12,7 +13,7 @@ from noeva_dagster.model.options import group_count
 from noeva_dagster.rules.values import Number, RuleError, number, text
 
 # What polars strips. Python would also strip the four separator controls.
-WHITESPACE = "".join(each for each in map(chr, range(0x3001)) if each.isspace() and each not in "\x1c\x1d\x1e\x1f")
+WHITESPACE = "".join(char for char in map(chr, range(0x3001)) if char.isspace() and char not in "\x1c\x1d\x1e\x1f")
 DATE_PARTS = "YymdbBaAjVGHMS"
 _LONGEST = 1_000_000  # characters
 
@@ -24,37 +25,41 @@ def is_missing(value: Any) -> bool:
 def _number(value: Any) -> Number | None:
     if isinstance(value, str) and not value.strip():
         return None
-    if isinstance(value, list) or (read := number(value)) is None:
+    found = number(value)
+    if found is None or isinstance(value, list):
         raise RuleError("not a number", value)
-    return read
+    return found
 
 
 def _count(most: int, value: Any) -> int | None:
-    if (read := _number(value)) is not None and not (read == int(read) and 0 <= read <= most):
+    count = _number(value)
+    if count is None:
+        return None
+    if count != int(count) or not 0 <= count <= most:
         raise RuleError(f"not a whole number from 0 to {most:,}", value)
-    return None if read is None else int(read)
+    return int(count)
 
 
 def _moment(value: Any) -> datetime | None:
-    if not (written := text(value).strip()):
+    written = text(value).strip()
+    if not written:
         return None
-    try:
-        if re.match(r"\d{4}-\d\d-\d\d", written):
+    if re.match(r"\d{4}-\d\d-\d\d", written):
+        with suppress(ValueError):
             return datetime.fromisoformat(written)
-    except ValueError:
-        pass
     raise RuleError("not a date; give the field `type: date` in `validate`", value)
 
 
 def _fitting(pattern: str, cause: str, value: Any) -> str:
-    if not re.fullmatch(pattern, written := text(value), re.DOTALL):
+    written = text(value)
+    if not re.fullmatch(pattern, written, re.DOTALL):
         raise RuleError(cause, value)
     return written
 
 
 @lru_cache(100)
 def default_group(pattern: str) -> int:
-    """1 or 0. Patterns are polars' own, which take linear time."""
+    """Returns 1 if the pattern has a group, and else 0 for the whole match. Patterns are polars', for linear time."""
     try:
         return int(group_count(pattern) > 0)
     except pl.exceptions.PolarsError:
@@ -62,7 +67,8 @@ def default_group(pattern: str) -> int:
 
 
 def _pattern(value: Any) -> str:
-    default_group(pattern := text(value))
+    pattern = text(value)
+    default_group(pattern)  # refuses a pattern that polars cannot run
     return pattern
 
 
@@ -80,11 +86,13 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def read_argument(parameter: str, value: Any) -> Any:
-    """None if it is missing. Raises `RuleError`."""
+    """Returns the value as the parameter takes it, or None if it is missing. Raises `RuleError` if it does not fit."""
     reader: Callable[[Any], Any] = _READERS.get(parameter, text)
     return None if value is None else reader(value)
 
 
 def extracted(whole: str, pattern: str, group: int | None = None) -> str | None:
-    found: str | None = pl.Series([whole]).str.extract(pattern, default_group(pattern) if group is None else group)[0]
+    if group is None:
+        group = default_group(pattern)
+    found: str | None = pl.Series([whole]).str.extract(pattern, group)[0]
     return found

@@ -1,7 +1,7 @@
 """JSONLogic, one record at a time. This is the definition that the compiler must agree with."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
@@ -16,6 +16,7 @@ from noeva_dagster.rules.values import (
     EXACT,
     Number,
     RuleError,
+    as_items,
     contains,
     is_empty,
     loosely_equal,
@@ -28,9 +29,11 @@ from noeva_dagster.rules.values import (
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _OVER_ITEMS = ("map", "filter", "reduce", "all", "some", "none")
+_SPREADING = ("+", "-", "*", "/", "%", "min", "max", "cat")
 
 
 def operation(logic: Any) -> tuple[str, list[Any]] | None:
+    """Returns the operator and its arguments, or None if the logic is a plain value or a list."""
     if not isinstance(logic, dict) or len(logic) != 1:
         return None
     ((name, arguments),) = logic.items()
@@ -38,58 +41,108 @@ def operation(logic: Any) -> tuple[str, list[Any]] | None:
 
 
 def is_spread(logic: Any) -> bool:
-    """Whether its operands are the items of a list that an operation gives, as in `{"+": {"var": "prices"}}`."""
+    """Says whether the operands are the items of a list that an operation gives, as in `{"+": {"var": "prices"}}`."""
     ((name, arguments),) = logic.items()
     return name in _SPREADING and isinstance(arguments, dict)
 
 
 def paths_in(logic: Any) -> Iterator[str | None]:
-    """What it reads of the record. None stands for a path that is itself computed."""
-    name, arguments = operation(logic) or ("", logic if isinstance(logic, list) else [])
-    named = {"var": arguments[:1] or [""], "missing": arguments, "missing_some": arguments[1:]}.get(name, [])
-    for path in (item for given in named for item in (given if isinstance(given, list) else [given])):
-        yield None if isinstance(path, dict) else text(path) or None
+    """Yields the paths that the logic reads of the record. None stands for a computed path, or the whole record."""
+    if isinstance(logic, list):
+        for item in logic:
+            yield from paths_in(item)
+        return
+    found = operation(logic)
+    if found is None:
+        return
+    name, arguments = found
+    for path in _path_arguments(name, arguments):
+        if isinstance(path, dict):
+            yield None
+        else:
+            yield text(path) or None
     for position, argument in enumerate(arguments):
-        if not (name in _OVER_ITEMS and position == 1):
+        reads_an_item = name in _OVER_ITEMS and position == 1
+        if not reads_an_item:
             yield from paths_in(argument)
+
+
+def _path_arguments(name: str, arguments: list[Any]) -> list[Any]:
+    if name == "var":
+        return _merge(*arguments[:1]) if arguments else [""]
+    if name == "missing":
+        return _merge(*arguments)
+    if name == "missing_some":
+        return _merge(*arguments[1:])
+    return []
 
 
 def evaluate(logic: Any, data: Any) -> Any:
     if isinstance(logic, list):
         return [evaluate(item, data) for item in logic]
-    if (found := operation(logic)) is None:
+    found = operation(logic)
+    if found is None:
         return logic
     name, arguments = found
     if name in _LAZY:
         return _LAZY[name](arguments, data)
     values = [evaluate(argument, data) for argument in arguments]
     if is_spread(logic):
-        values = values[0] if isinstance(values[0], list) else values
-        if len(values) < ARGUMENT_COUNTS.get(name, (0,))[0]:
+        values = as_items(values[0])
+        least, _ = argument_counts(name)
+        if len(values) < least:
             raise RuleError(f"too few values for `{name}`")
-    return _ON_DATA[name](data, *values) if name in _ON_DATA else _ON_VALUES[name](*values)
+    if name in _ON_DATA:
+        return _ON_DATA[name](data, *values)
+    return _ON_VALUES[name](*values)
+
+
+def argument_counts(name: str) -> tuple[int, int | None]:
+    """Returns the fewest and the most arguments of an operator. None stands for any number."""
+    return _ARGUMENT_COUNTS.get(name, (0, None))
+
+
+def _merge(*values: Any) -> list[Any]:
+    return [item for value in values for item in as_items(value)]
 
 
 def _var(data: Any, path: Any = None, default: Any = None) -> Any:
     """A missing value takes the default, since a record has every field."""
-    whole = text(path)
-    for key in [] if not whole else [whole] if isinstance(data, dict) and whole in data else whole.split("."):
-        if isinstance(data, list) and key.isdecimal() and int(key) < len(data):
+    value = _at_path(data, text(path))
+    return default if value is None else value
+
+
+def _at_path(data: Any, path: str) -> Any:
+    if not path:
+        return data
+    if isinstance(data, dict) and path in data:  # a field's own name may hold a point
+        return data[path]
+    for key in path.split("."):
+        if isinstance(data, dict):
+            data = data.get(key)
+        elif isinstance(data, list) and key.isdecimal() and int(key) < len(data):
             data = data[int(key)]
         else:
-            data = data.get(key) if isinstance(data, dict) else None
-    return default if data is None else data
+            return None
+    return data
 
 
-def _missing(data: Any, *paths: Any) -> list[Any]:
-    return [
-        path for path in (paths[0] if paths and isinstance(paths[0], list) else paths) if _var(data, path) in (None, "")
-    ]
+def missing_paths(arguments: Sequence[Any]) -> Sequence[Any]:
+    """Returns the paths that `missing` asks about: its arguments, or the items of the first if that is a list."""
+    if arguments and isinstance(arguments[0], list):
+        return arguments[0]
+    return arguments
+
+
+def _missing(data: Any, *arguments: Any) -> list[Any]:
+    return [path for path in missing_paths(arguments) if _var(data, path) in (None, "")]
 
 
 def _missing_some(data: Any, least: Any, paths: Any) -> list[Any]:
-    absent = _missing(data, listed := paths if isinstance(paths, list) else [paths])
-    return [] if len(listed) - len(absent) >= (number(least) or 0) else absent
+    paths = as_items(paths)
+    absent = _missing(data, paths)
+    has_enough = len(paths) - len(absent) >= (number(least) or 0)
+    return [] if has_enough else absent
 
 
 def _if(arguments: list[Any], data: Any) -> Any:
@@ -103,7 +156,8 @@ def _first_that_is(wanted: bool) -> Callable[[list[Any], Any], Any]:
     def first(arguments: list[Any], data: Any) -> Any:
         value = None
         for argument in arguments:
-            if truthy(value := evaluate(argument, data)) is wanted:
+            value = evaluate(argument, data)
+            if truthy(value) is wanted:
                 break
         return value
 
@@ -113,16 +167,29 @@ def _first_that_is(wanted: bool) -> Callable[[list[Any], Any], Any]:
 def _items(arguments: list[Any], data: Any) -> list[Any]:
     """An element that may repeat is a plain text in a file where it never does."""
     items = evaluate(arguments[0], data)
-    return items if isinstance(items, list) else [items] if isinstance(items, str) and items else []
+    if isinstance(items, list):
+        return items
+    return [items] if isinstance(items, str) and items else []
 
 
 def _verdicts(arguments: list[Any], data: Any) -> list[bool]:
     return [truthy(evaluate(arguments[1], item)) for item in _items(arguments, data)]
 
 
+def _all(arguments: list[Any], data: Any) -> bool:
+    """JSONLogic's `all` is false for no items."""
+    verdicts = _verdicts(arguments, data)
+    return bool(verdicts) and all(verdicts)
+
+
 def _reduce(arguments: list[Any], data: Any) -> Any:
-    result, *items = [*(evaluate(start, data) for start in arguments[2:]), *_items(arguments, data)] or [None]
-    for item in items:
+    """Without a value to start from, the first item is the start."""
+    start = evaluate(arguments[2:], data)
+    values = start + _items(arguments, data)
+    if not values:
+        return None
+    result = values[0]
+    for item in values[1:]:
         result = evaluate(arguments[1], {"current": item, "accumulator": result})
     return result
 
@@ -131,19 +198,24 @@ def _arithmetic(calculate: Callable[[list[Any]], Number]) -> Callable[..., Numbe
     """JavaScript would take a missing price for 0, and a text for NaN. Here the first stays missing."""
 
     def operate(*values: Any) -> Number | None:
-        numbers = [number(value) for value in values]
-        for value in (value for value, found in zip(values, numbers, strict=True) if found is None):
-            raise RuleError("arithmetic on something that is not a number", value)
+        numbers = [_operand(value) for value in values]
         if any(map(is_empty, values)):
             return None
+        if Fraction in map(type, numbers):
+            numbers = list(map(Fraction, numbers))
         try:
-            return calculate(
-                [Fraction(each) for each in numbers if each is not None] if Fraction in map(type, numbers) else numbers
-            )
+            return calculate(numbers)
         except ArithmeticError:
             raise RuleError("division by zero") from None
 
     return operate
+
+
+def _operand(value: Any) -> Number:
+    found = number(value)
+    if found is None:
+        raise RuleError("arithmetic on something that is not a number", value)
+    return found
 
 
 def _from_the_left(
@@ -153,9 +225,9 @@ def _from_the_left(
 
     def calculate(numbers: list[Any]) -> Any:
         kind = type(numbers[0]) if numbers else Decimal
-        return reduce(
-            on_decimals if kind is Decimal else on_fractions, numbers if numbers[1:] else [kind(neutral), *numbers]
-        )
+        if len(numbers) < 2:
+            numbers = [kind(neutral), *numbers]
+        return reduce(on_decimals if kind is Decimal else on_fractions, numbers)
 
     return _arithmetic(calculate)
 
@@ -165,11 +237,21 @@ def _divided(dividend: Number, divisor: Number) -> Fraction:
 
 
 def _chained(holds: Callable[[Any, Any], bool]) -> Callable[[list[Any], Any], bool]:
-    return lambda arguments, data: all(starmap(holds, pairwise(evaluate(each, data) for each in arguments)))
+    """Makes a comparison of any number of operands, which holds if it does between all neighbours."""
+
+    def compare(arguments: list[Any], data: Any) -> bool:
+        values = (evaluate(argument, data) for argument in arguments)
+        return all(starmap(holds, pairwise(values)))
+
+    return compare
 
 
 def _in_order(holds: Callable[[int, int], bool]) -> Callable[[Any, Any], bool]:
-    return lambda left, right: (found := order(left, right)) is not None and holds(found, 0)
+    def compare(left: Any, right: Any) -> bool:
+        found = order(left, right)
+        return found is not None and holds(found, 0)
+
+    return compare
 
 
 def _strictly_in_order(holds: Callable[[int, int], bool]) -> Callable[[list[Any], Any], bool]:
@@ -194,14 +276,17 @@ def _strict_substr(source: Any, *places: Any) -> str | None:
 
 
 def _substr(source: Any, start: Any, length: Any = None) -> str:
-    return text(source)[int(number(start) or 0) :][: None if length is None else int(number(length) or 0)]
+    rest = text(source)[int(number(start) or 0) :]
+    return rest if length is None else rest[: int(number(length) or 0)]
 
 
 def _at_an_end(test: Callable[[str, str], bool]) -> Callable[..., bool]:
     return lambda whole, part: whole is not None and part is not None and test(text(whole), text(part))
 
 
+# These get the record and their evaluated arguments.
 _ON_DATA: dict[str, Callable[..., Any]] = {"var": _var, "missing": _missing, "missing_some": _missing_some}
+# These get their arguments unevaluated, as they may not need them all.
 _LAZY: dict[str, Callable[[list[Any], Any], Any]] = {
     "if": _if,
     "?:": _if,
@@ -212,7 +297,7 @@ _LAZY: dict[str, Callable[[list[Any], Any], Any]] = {
         item for item in _items(arguments, data) if truthy(evaluate(arguments[1], item))
     ],
     "reduce": _reduce,
-    "all": lambda arguments, data: all(_verdicts(arguments, data) or [False]),
+    "all": _all,
     "some": lambda arguments, data: any(_verdicts(arguments, data)),
     "none": lambda arguments, data: not any(_verdicts(arguments, data)),
     "==": _chained(loosely_equal),
@@ -224,6 +309,7 @@ _LAZY: dict[str, Callable[[list[Any], Any], Any]] = {
     STRICT + "!=": _chained(lambda left, right: not strict.equal(left, right)),
     **{STRICT + name: _strictly_in_order(holds) for name, holds in ORDERINGS.items()},
 }
+# These get their evaluated arguments alone.
 _ON_VALUES: dict[str, Callable[..., Any]] = {
     "!": lambda value=None: not truthy(value),
     "!!": lambda value=None: truthy(value),
@@ -238,16 +324,14 @@ _ON_VALUES: dict[str, Callable[..., Any]] = {
     "cat": lambda *values: "".join(map(text, values)),
     "substr": _substr,
     STRICT + "substr": _strict_substr,
-    "merge": lambda *values: [item for value in values for item in (value if isinstance(value, list) else [value])],
+    "merge": _merge,
     "log": lambda value=None: value,
     "startsWith": _at_an_end(str.startswith),
     "endsWith": _at_an_end(str.endswith),
     **FUNCTIONS,
 }
 OPERATORS = tuple(name for name in (*_ON_DATA, *_LAZY, *_ON_VALUES) if not name.startswith(STRICT))
-_SPREADING = ("+", "-", "*", "/", "%", "min", "max", "cat")
-# The fewest and the most arguments.
-ARGUMENT_COUNTS: dict[str, tuple[int, int | None]] = {
+_ARGUMENT_COUNTS: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys(("-", "/", "min", "max"), (1, None)),
     **dict.fromkeys((*ORDERINGS, "==", "!=", "===", "!==", "%"), (2, None)),
     **dict.fromkeys((*_OVER_ITEMS, "in", "startsWith", "endsWith", "missing_some"), (2, 2)),

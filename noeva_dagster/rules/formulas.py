@@ -14,7 +14,8 @@ from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.rules.values import exact
 
 WORDS = {"true": True, "false": False, "null": None}
-KEYWORDS = (*WORDS, "and", "or", "not", "in")
+_WORD_OPERATORS = ("and", "or", "not", "in")
+KEYWORDS = (*WORDS, *_WORD_OPERATORS)
 COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
 CALLS = {name: name for name in (*FUNCTIONS, "if", "min", "max", "substr")} | {
     "starts_with": "startsWith",
@@ -46,28 +47,45 @@ def _unquoted(token: str) -> str:
 
 
 def with_values(formula: Any, values: Mapping[str, object]) -> Any:
-    """Each param becomes one value, whatever it holds. In quotes it is text; bare, it may be a number or true."""
+    """Fills in the params. Each becomes one value: in quotes it is text, and bare it may be a number or true."""
+    if not isinstance(formula, str) or not PLACEHOLDER.search(formula):
+        return formula
 
     def filled(token: re.Match[str]) -> str:
+        written = token[0]
         if token["text"]:
-            return quoted(fill(_unquoted(token[0]), values), token[0][0])
+            return quoted(fill(_unquoted(written), values), quote=written[0])
         if not token["param"]:
-            return token[0]
-        value = fill(token[0], values)
-        return f" {value if re.fullmatch(f'-?{_NUMBER}|true|false', value) else quoted(value)} "
+            return written
+        value = fill(written, values)
+        if re.fullmatch(f"-?{_NUMBER}|true|false", value):
+            return f" {value} "
+        return f" {quoted(value)} "
 
-    return _TOKEN.sub(filled, formula) if isinstance(formula, str) and PLACEHOLDER.search(formula) else formula
+    return _TOKEN.sub(filled, formula)
 
 
 def with_fields_renamed(formula: Any, names: Mapping[str, str]) -> Any:
-    def renamed(token: re.Match[str]) -> str:
-        is_name = token["name"] and token["name"] not in KEYWORDS
-        is_field = token["field"] or (is_name and not formula[token.end() :].lstrip().startswith("("))
-        if not is_field or (new := names.get(token["name"] or _unquoted(token[0]))) is None:
-            return token[0]
-        return field_text(new)
+    if type(formula) is not str:  # a number from YAML is a subclass of it
+        return formula
 
-    return _TOKEN.sub(renamed, formula) if type(formula) is str else formula
+    def renamed(token: re.Match[str]) -> str:
+        name = _field_name(token)
+        if name is None or name not in names:
+            return token[0]
+        return field_text(names[name])
+
+    return _TOKEN.sub(renamed, formula)
+
+
+def _field_name(token: re.Match[str]) -> str | None:
+    """Returns the field that a token names. Gives None for a keyword, a function or any other token."""
+    if token["field"]:
+        return _unquoted(token[0])
+    is_called = token.string[token.end() :].lstrip().startswith("(")
+    if is_called or token["name"] in KEYWORDS:
+        return None
+    return token["name"]
 
 
 def field_text(name: str) -> str:
@@ -81,12 +99,16 @@ def logic_of(formula: Any) -> Any:
 
 
 class _Parser:
+    """Parses by recursive descent, with a method for each level of binding, from `or` down to a single value."""
+
     def __init__(self, text: str) -> None:
-        self._text, self._tokens = text, list(_TOKEN.finditer(text))
-        self._at = self._depth = 0
+        self._text = text
+        self._tokens = list(_TOKEN.finditer(text))
+        self._at = 0  # the next token
+        self._depth = 0
 
     def formula(self) -> Any:
-        logic = self._either()
+        logic = self._disjunction()
         if self._next:
             self._unexpected("an operator, or the end")
         return logic
@@ -96,7 +118,9 @@ class _Parser:
         return self._tokens[self._at][0] if self._at < len(self._tokens) else ""
 
     def _take(self, *wanted: str) -> str | None:
-        if (token := self._next) not in wanted:
+        """Moves past the next token and returns it, if it is one of these."""
+        token = self._next
+        if token not in wanted:
             return None
         self._at += 1
         return token
@@ -104,51 +128,73 @@ class _Parser:
     def _fail(self, message: str, at: int) -> NoReturn:
         position = self._tokens[at].start() if at < len(self._tokens) else len(self._text.rstrip())
         line = re.sub(r"\s", " ", self._text)
-        before, after = printable(line[max(position - _SHOWN, 0) : position]), printable(line[position:][:_SHOWN])
+        before = printable(line[max(position - _SHOWN, 0) : position])
+        after = printable(line[position : position + _SHOWN])
         raise OptionError(f"{message}\n    {before}{after}\n    {' ' * len(before)}^")
 
     def _unexpected(self, wanted: str) -> NoReturn:
         self._fail(_HINTS.get(self._next, f"expected {wanted}"), self._at)
 
+    def _expect(self, wanted: str) -> None:
+        if not self._take(wanted):
+            self._unexpected(f"`{wanted}`")
+
     def _nested(self, parse: Callable[[], Any]) -> Any:
-        if (depth := self._depth) == _MOST_NESTED:
+        if self._depth == _MOST_NESTED:
             self._fail(f"nested over the limit of {_MOST_NESTED} levels", self._at)
-        self._depth = depth + 1
-        logic, self._depth = parse(), depth
+        self._depth += 1
+        logic = parse()
+        self._depth -= 1
         return logic
 
     def _chain(self, operand: Callable[[], Any], *operators: str) -> Any:
-        """From the left. A run of one operator is one operation."""
-        logic, last, depth = operand(), None, self._depth
+        """Parses operands with these operators between them, from the left. A run of one operator is one operation."""
+        logic = operand()
+        outer_depth = self._depth
+        previous = None
         while name := self._take(*operators):
-            if name != last:
-                logic, last, self._depth = {name: [logic]}, name, min(self._depth + 1, _MOST_NESTED)
+            if name != previous:
+                logic = {name: [logic]}
+                previous = name
+                self._depth = min(self._depth + 1, _MOST_NESTED)
             logic[name].append(self._nested(operand))
-        self._depth = depth
+        self._depth = outer_depth
         return logic
 
-    def _either(self) -> Any:
-        return self._chain(lambda: self._chain(self._negation, "and"), "or")
+    def _disjunction(self) -> Any:
+        return self._chain(self._conjunction, "or")
+
+    def _conjunction(self) -> Any:
+        return self._chain(self._negation, "and")
 
     def _negation(self) -> Any:
-        return {"!": [self._nested(self._negation)]} if self._take("not") else self._comparison()
+        if self._take("not"):
+            return {"!": [self._nested(self._negation)]}
+        return self._comparison()
 
     def _comparison(self) -> Any:
-        operands, names = [self._sum()], list[str]()
-        if word := self._take("in", "not"):
-            if word == "not" and not self._take("in"):
-                self._unexpected("`in`")
-            found = {"in": [*operands, self._sum()]}
-            return found if word == "in" else {"!": [found]}
+        first = self._sum()
+        if self._take("in"):
+            return {"in": [first, self._sum()]}
+        if self._take("not"):
+            self._expect("in")
+            return {"!": [{"in": [first, self._sum()]}]}
+        operands = [first]
+        names = []
         while name := self._take(*COMPARISONS):
             names.append(name)
             operands.append(self._sum())
-        if len(set(names)) < 2:
-            return {names[0]: operands} if names else operands[0]
+        if not names:
+            return first
+        if len(set(names)) == 1:
+            return {names[0]: operands}
         return {"and": [{name: list(pair)} for name, pair in zip(names, pairwise(operands), strict=True)]}
 
     def _sum(self) -> Any:
-        return self._chain(lambda: self._chain(self._signed, "*", "/", "%"), "+", "-")
+        return self._chain(self._product, "+", "-")
+
+    def _product(self) -> Any:
+        return self._chain(self._signed, "*", "/", "%")
 
     def _signed(self) -> Any:
         if not self._take("-"):
@@ -159,27 +205,41 @@ class _Parser:
 
     def _value(self) -> Any:
         if self._take("("):
-            logic = self._nested(self._either)
-            return logic if self._take(")") else self._unexpected("`)`")
+            logic = self._nested(self._disjunction)
+            self._expect(")")
+            return logic
         if self._take("["):
             return self._items("]")
-        if not self._next or not (token := self._tokens[self._at]).lastgroup or self._next in KEYWORDS[len(WORDS) :]:
+        at = self._at
+        token = self._take_operand()
+        if token["number"]:
+            return _number(token[0])
+        if token["text"]:
+            return _unquoted(token[0])
+        if token["param"]:
+            return token[0]
+        if token["field"]:
+            if PLACEHOLDER.search(token[0]):
+                self._fail("a param is a value, and cannot name a field", at)
+            return {"var": _unquoted(token[0])}
+        if self._take("("):
+            return self._call(token[0], at)
+        return WORDS.get(token[0], {"var": token[0]})
+
+    def _take_operand(self) -> re.Match[str]:
+        # Only the tokens that can be a value match a named group.
+        is_operand = self._next and self._tokens[self._at].lastgroup and self._next not in _WORD_OPERATORS
+        if not is_operand:
             self._unexpected("a field, a number, a text in quotes or a function")
         self._at += 1
-        if token["name"] and self._take("("):
-            return self._call(token[0], self._at - 2)
-        if token["field"] and PLACEHOLDER.search(token[0]):
-            self._fail("a param is a value, and cannot name a field", self._at - 1)
-        if token["name"] or token["field"]:
-            return WORDS.get(token[0], {"var": token["name"] or _unquoted(token[0])})
-        return _number(token[0]) if token["number"] else token["param"] or _unquoted(token[0])
+        return self._tokens[self._at - 1]
 
     def _items(self, end: str) -> list[Any]:
         items: list[Any] = []
         while not self._take(end):
             if items and not self._take(","):
                 self._unexpected(f"`,` or `{end}`")
-            items.append(self._nested(self._either))
+            items.append(self._nested(self._disjunction))
         return items
 
     def _call(self, name: str, at: int) -> Any:

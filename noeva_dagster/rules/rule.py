@@ -51,12 +51,7 @@ class Rule(Options):
         return with_values(written, values)
 
     def check(self) -> None:
-        keys = [IN_JSONLOGIC.get(key, key) for key in map(self.yaml_key, self.model_fields_set - _NO_LOGIC)]
-        sets_nothing = self._as_jsonlogic.get("transform", 1) in ({}, None)
-        if len(keys) - ("when" in keys) != 1 or keys.count("when") > 1 or sets_nothing:
-            raise OptionError("give one of `keep`, `drop` and `set`, or of `filter`, `exclude` and `transform`")
-        if "when" in keys and "transform" not in keys:
-            raise OptionError("goes with `set` or `transform`", "when" if "when" in self.model_fields_set else "if")
+        self._check_keys()
         results = self._as_jsonlogic.get("transform", {})
         for name in results:
             if name in HIDDEN:
@@ -67,6 +62,17 @@ class Rule(Options):
         except OptionError as mistake:
             raise OptionError(f"rule `{self.name}`: {mistake}" if self.name else str(mistake)) from None
 
+    def _check_keys(self) -> None:
+        """A rule has one action, and at most one condition, which only `set` and `transform` take."""
+        keys = [IN_JSONLOGIC.get(key, key) for key in map(self.yaml_key, self.model_fields_set - _NO_LOGIC)]
+        actions = [key for key in keys if key != "when"]
+        logic = self._as_jsonlogic
+        sets_nothing = "transform" in logic and not logic["transform"]
+        if len(actions) != 1 or keys.count("when") > 1 or sets_nothing:
+            raise OptionError("give one of `keep`, `drop` and `set`, or of `filter`, `exclude` and `transform`")
+        if "when" in keys and actions != ["transform"]:
+            raise OptionError("goes with `set` or `transform`", "when" if "when" in self.model_fields_set else "if")
+
     @cached_property
     def _as_jsonlogic(self) -> dict[str, Any]:
         written = {self.yaml_key(name): getattr(self, name) for name in self.model_fields_set - _NO_LOGIC}
@@ -74,7 +80,7 @@ class Rule(Options):
 
     @cached_property
     def _logic(self) -> dict[str, Any]:
-        """What is run. The parts that were written as formulas are strict."""
+        """Holds the JSONLogic that is run. The parts that were written as formulas are strict."""
         from_formulas = {IN_JSONLOGIC.get(self.yaml_key(name)) for name in self.model_fields_set}
         logic = dict(self._as_jsonlogic)
         for key in logic:
@@ -88,18 +94,21 @@ class Rule(Options):
 
     @property
     def condition(self) -> Any:
-        """True for the rows that the rule drops or transforms."""
+        """Gives the logic that is true for the rows that the rule drops or transforms."""
         if "filter" in self._logic:
             return {"!": [self._logic["filter"]]}
-        return self._logic["exclude"] if "exclude" in self._logic else self._logic.get("when", True)
+        if "exclude" in self._logic:
+            return self._logic["exclude"]
+        return self._logic.get("when", True)
 
     @property
     def results(self) -> dict[str, Any]:
+        """Gives the logic of each field that the rule sets."""
         return self._logic.get("transform") or {}
 
 
 def in_jsonlogic(rule: Mapping[str, Any]) -> dict[str, Any]:
-    """A rule as it is written, with no formula left."""
+    """Returns a rule as it is written, but with each formula parsed into JSONLogic."""
 
     def parsed(formula: Any, *path: str) -> Any:
         with about(*path):
@@ -109,6 +118,8 @@ def in_jsonlogic(rule: Mapping[str, Any]) -> dict[str, Any]:
     for key, written in rule.items():
         if key == "set" and isinstance(written, dict):
             logic["transform"] = {name: parsed(formula, key, name) for name, formula in written.items()}
+        elif key in IN_JSONLOGIC:
+            logic[IN_JSONLOGIC[key]] = parsed(written, key)
         else:
-            logic[IN_JSONLOGIC.get(key, key)] = parsed(written, key) if key in IN_JSONLOGIC else written
+            logic[key] = written
     return logic

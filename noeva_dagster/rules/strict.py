@@ -46,7 +46,7 @@ def empty_operand(field: str | None) -> RuleError:
 
 
 def sure_order(left: Any, right: Any) -> int:
-    """Give -1, 0 or 1 for two values that are not empty. Raise `RuleError` where that has no one answer."""
+    """Gives -1, 0 or 1 for two values that are not empty. Raises `RuleError` where that has no one answer."""
     found = order(left, right)
     if found is None:
         culprit = left if number(left) is None else right

@@ -18,18 +18,21 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 
 from noeva_dagster.model.records import column
-from noeva_dagster.rules.values import is_empty, is_number, number, text
+from noeva_dagster.rules.values import is_empty, number, text
 
 _NOT_CONSTANT = object()
+_TOO_LARGE = 10**37  # for a count, which must fit a decimal of 38 digits
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))  # what Python strips
 
 
 class NotCompiled(Exception):
-    """This logic goes row by row."""
+    """Says that some logic has no sure compiled form, and must go row by row."""
 
 
 class Divisor(NamedTuple):
-    expr: pl.Expr  # at least 1
+    """Holds a whole number for each row, and a bound of their size. One that divides a term is at least 1."""
+
+    expr: pl.Expr
     bound: int
 
 
@@ -37,11 +40,11 @@ class Divisor(NamedTuple):
 class Term:
     kind: Literal["null", "boolean", "number", "text", "list"]
     expr: pl.Expr
-    unit: int = 1
-    bound: int = 0  # of the count
+    unit: int = 1  # a number's `expr` counts in steps of 1 / unit, so cents have the unit 100
+    bound: int = 0  # no count is larger, whatever its sign
     scale: int | None = None  # the decimals that every value has, if that is one number
     constant: Any = _NOT_CONSTANT
-    divisor: Divisor | None = None
+    divisor: Divisor | None = None  # what the count is still to be divided by
     day: pl.Expr | None = None  # of a text that is a date
     doubt: pl.Expr | None = None  # true for the rows that only the exact form can answer for
     may_be_missing: bool = True
@@ -52,21 +55,31 @@ class Term:
 
 
 def counted(expr: pl.Expr, unit: int, bound: int, scale: int | None, divisor: Divisor | None = None) -> Term:
+    """Makes the term of a number from its count."""
     return Term("number", expr, unit, bound, scale, divisor=divisor)
 
 
-def wide_enough(expr: pl.Expr, bound: int) -> pl.Expr:
-    if bound >= 10**37:
+def _require_room(bound: int) -> None:
+    if bound >= _TOO_LARGE:
         raise NotCompiled
+
+
+def wide_enough(expr: pl.Expr, bound: int) -> pl.Expr:
+    """Casts a count to the smaller integer type that holds `bound`."""
+    _require_room(bound)
     return expr.cast(pl.Int64 if bound < 2**62 else pl.Int128)
 
 
 def whole(value: int) -> pl.Expr:
-    return wide_enough(pl.lit(value, pl.Int128) if abs(value) < 10**37 else pl.lit(0), abs(value))
+    _require_room(abs(value))
+    return wide_enough(pl.lit(value, pl.Int128), abs(value))
 
 
 def times(term: Term, factor: int) -> pl.Expr:
-    return term.expr if factor == 1 else wide_enough(term.expr, max(term.bound, 1) * abs(factor)) * whole(factor)
+    if factor == 1:
+        return term.expr
+    bound = max(term.bound, 1) * abs(factor)
+    return wide_enough(term.expr, bound) * whole(factor)
 
 
 def constant(value: Any) -> Term:
@@ -83,76 +96,105 @@ def constant(value: Any) -> Term:
 
 
 def field(values: pl.Series) -> Term:
-    expr, dtype = column(values.name), values.dtype
+    expr = column(values.name)
+    dtype = values.dtype
     if dtype.is_integer() or dtype.is_decimal():
-        scale, counts = getattr(dtype, "scale", 0), values.to_physical()
+        scale = getattr(dtype, "scale", 0)
+        counts = values.to_physical()
         bound = max(abs(int(end or 0)) for end in (counts.min(), counts.max()))  # type: ignore[arg-type]
         term = counted(wide_enough(expr.to_physical(), bound), 10**scale, bound, scale)
         return replace(term, may_be_missing=values.has_nulls())
-    if dtype in (pl.String, pl.Categorical, pl.Date):
-        return Term("text", expr.cast(pl.String), day=expr if dtype == pl.Date else None)
-    if dtype == pl.Boolean or dtype == pl.List(pl.String):
-        return Term("boolean" if dtype == pl.Boolean else "list", expr)
+    if dtype == pl.Date:
+        return Term("text", expr.cast(pl.String), day=expr)
+    if dtype in (pl.String, pl.Categorical):
+        return Term("text", expr.cast(pl.String))
+    if dtype == pl.Boolean:
+        return Term("boolean", expr)
+    if dtype == pl.List(pl.String):
+        return Term("list", expr)
     raise NotCompiled
 
 
 def as_number(term: Term) -> Term:
     """A constant text, such as a param, may be a number too."""
-    if term.kind == "text" and term.is_constant and term.constant.strip() and is_number(read := number(term.constant)):
-        return constant(read)
-    if term.kind != "number":
-        raise NotCompiled
-    return term
+    if term.kind == "number":
+        return term
+    if term.kind == "text" and term.is_constant and term.constant.strip():
+        value = number(term.constant)
+        if value is not None:
+            return constant(value)
+    raise NotCompiled
 
 
 def as_day(term: Term) -> pl.Expr:
     if term.is_constant and term.kind == "text":
         with suppress(ValueError):
-            if (day := date.fromisoformat(term.constant)).isoformat() == term.constant:
+            day = date.fromisoformat(term.constant)
+            if day.isoformat() == term.constant:
                 return pl.lit(day)
     if term.day is None:
         raise NotCompiled
     return term.day
 
 
-def product_of(factors: Sequence[Divisor | Term | None]) -> Divisor | None:
-    """Of their counts."""
-    if not (given := [each for each in factors if each is not None]):
-        return None
-    bound = math.prod(max(each.bound, 1) for each in given)
-    return Divisor(reduce(operator.mul, (wide_enough(each.expr, bound) for each in given)), bound)
+def product_of(factors: Sequence[Divisor | Term | None]) -> Divisor:
+    """Multiplies the counts. None stands for 1, and at least one factor must be another."""
+    counts = [factor for factor in factors if factor is not None]
+    bound = math.prod(max(count.bound, 1) for count in counts)
+    return Divisor(reduce(operator.mul, (wide_enough(count.expr, bound) for count in counts)), bound)
+
+
+def common_divisor(terms: Sequence[Term]) -> Divisor | None:
+    """Multiplies the terms' divisors. Gives None if they have none."""
+    divisors = [term.divisor for term in terms if term.divisor]
+    return product_of(divisors) if divisors else None
 
 
 def in_one_unit(terms: Sequence[Term]) -> list[Term]:
-    unit, divisors = math.lcm(*(term.unit for term in terms)), [term.divisor for term in terms]
-    terms = [
-        replace(term, expr=times(term, unit // term.unit), unit=unit, bound=term.bound * (unit // term.unit))
-        for term in terms
-    ]
-    if (divisor := product_of(divisors)) is None:
-        return terms
-    counts = (product_of([term, *divisors[:at], *divisors[at + 1 :]]) for at, term in enumerate(terms))
-    return [
-        replace(term, **count._asdict(), divisor=divisor) for term, count in zip(terms, counts, strict=True) if count
-    ]
+    """Gives the numbers one unit and one divisor, so that their counts can be added and compared."""
+    unit = math.lcm(*(term.unit for term in terms))
+    scaled = []
+    for term in terms:
+        factor = unit // term.unit
+        scaled.append(replace(term, expr=times(term, factor), unit=unit, bound=term.bound * factor))
+    divisor = common_divisor(terms)
+    if divisor is None:
+        return scaled
+    # As with fractions, each count is multiplied by the divisors of all the others.
+    expanded = []
+    for position, term in enumerate(scaled):
+        others = scaled[:position] + scaled[position + 1 :]
+        count = product_of([term, *(other.divisor for other in others)])
+        expanded.append(replace(term, expr=count.expr, bound=count.bound, divisor=divisor))
+    return expanded
 
 
 def rounded_count(term: Term, scale: int) -> pl.Expr:
-    """Of `10 ** -scale`, rounded half up."""
+    """Returns the number as a whole count of `10 ** -scale`, rounded half up."""
     factor = Fraction(10**scale, term.unit)
     count = times(term, factor.numerator)
     if factor.denominator == 1 and term.divisor is None:
         return count
-    bound = 2 * (term.bound * factor.numerator + factor.denominator * (term.divisor.bound if term.divisor else 1))
-    count, denominator = wide_enough(count, bound), whole(factor.denominator)
-    divisor = wide_enough(term.divisor.expr, bound) * denominator if term.divisor else wide_enough(denominator, bound)
+    divisor_bound = term.divisor.bound if term.divisor else 1
+    bound = 2 * (term.bound * factor.numerator + factor.denominator * divisor_bound)
+    count = wide_enough(count, bound)
+    if term.divisor:
+        divisor = wide_enough(term.divisor.expr, bound) * whole(factor.denominator)
+    else:
+        divisor = wide_enough(whole(factor.denominator), bound)
     size = (count.abs() * 2 + divisor) // (divisor * 2)
     return pl.when(count < 0).then(0 - size).otherwise(size)
 
 
+def rounded_bound(term: Term, scale: int) -> int:
+    """Returns the bound of what `rounded_count` gives."""
+    unit: int = 10**scale
+    return term.bound * unit // term.unit + 1
+
+
 def as_decimal(term: Term, scale: int) -> pl.Expr:
     count = rounded_count(term, scale)
-    wide_enough(count, (term.bound * 10**scale // term.unit + 1) * 10**scale)
+    _require_room(rounded_bound(term, scale) * 10**scale)
     return count.cast(pl.Decimal(38, 0)) * pl.lit(Decimal(1).scaleb(-scale), pl.Decimal(38, scale))
 
 
@@ -160,20 +202,26 @@ def as_text(term: Term) -> pl.Expr:
     """A missing value stays missing."""
     if term.is_constant:
         return pl.lit(None if term.constant is None else text(term.constant), pl.String)
-    if term.kind == "list" or (term.kind == "number" and (term.scale is None or term.scale > 30)):
+    if term.kind == "list":
         raise NotCompiled
-    return (as_decimal(term, term.scale or 0) if term.kind == "number" else term.expr).cast(pl.String)
+    if term.kind != "number":
+        return term.expr.cast(pl.String)
+    if term.scale is None or term.scale > 30:
+        raise NotCompiled
+    return as_decimal(term, term.scale).cast(pl.String)
 
 
 def truth(term: Term) -> pl.Expr:
     if term.is_constant:
         return pl.lit(bool(term.constant))
-    falsy: object = {"number": 0, "text": "", "list": 0, "boolean": False, "null": False}[term.kind]
-    return ((term.expr.list.len() if term.kind == "list" else term.expr) != falsy).fill_null(False)
+    if term.kind == "list":
+        return (term.expr.list.len() != 0).fill_null(False)
+    falsy: object = {"number": 0, "text": "", "boolean": False, "null": False}[term.kind]
+    return (term.expr != falsy).fill_null(False)
 
 
 def emptiness(term: Term) -> pl.Expr | None:
-    """The rows in which it is missing or blank. None if it is known that there are none."""
+    """Returns true where the term is missing or blank. Gives None if it is known that it never is."""
     if term.is_constant:
         return pl.lit(True) if is_empty(term.constant) else None
     if term.kind == "list":
@@ -186,15 +234,25 @@ def emptiness(term: Term) -> pl.Expr | None:
 
 
 def chosen(branches: Sequence[tuple[pl.Expr, Term]], otherwise: Term) -> Term:
-    """The first branch whose condition holds. All must be of one kind."""
+    """Takes, in each row, the term of the first branch whose condition holds. All must be of one kind."""
+    conditions = [condition for condition, _ in branches]
     terms = [*(term for _, term in branches), otherwise]
     kinds = {term.kind for term in terms} - {"null"}
-    if len(kinds) != 1 or any(term.kind == "list" and term.is_constant for term in terms):
+    has_constant_list = any(term.kind == "list" and term.is_constant for term in terms)
+    if len(kinds) != 1 or has_constant_list:
         raise NotCompiled
-    *results, last = terms = in_one_unit(terms) if kinds == {"number"} else terms
+    kind = kinds.pop()
+    if kind == "number":
+        terms = in_one_unit(terms)
+    *results, last = terms
     expr = last.expr
-    for (condition, _), result in reversed(list(zip(branches, results, strict=True))):
+    for condition, result in zip(reversed(conditions), reversed(results), strict=True):
         expr = pl.when(condition).then(result.expr).otherwise(expr)
+    bound = max(term.bound for term in terms)
+    return Term(kind, expr, last.unit, bound, shared_scale(terms), divisor=last.divisor)
+
+
+def shared_scale(terms: Sequence[Term]) -> int | None:
+    """Returns the scale that all the terms have, or None if they differ. A null has any."""
     scales = {term.scale for term in terms if term.kind != "null"}
-    scale = scales.pop() if len(scales) == 1 else None
-    return Term(kinds.pop(), expr, last.unit, max(term.bound for term in terms), scale, divisor=last.divisor)
+    return scales.pop() if len(scales) == 1 else None

@@ -22,11 +22,12 @@ class RuleError(Exception):
 
     def __init__(self, cause: str, found: object = None) -> None:
         super().__init__(cause)
-        self.cause, self.found = cause, None if found is None else repr(text(found)[:80])
+        self.cause = cause
+        self.found = None if found is None else repr(text(found)[:80])
 
 
 def exact(value: Any) -> Any:
-    """A value from a definition or a record."""
+    """Converts a value from a definition or a record: numbers become `Decimal`, and dates their ISO text."""
     if isinstance(value, Numeral) or type(value) in (int, float):
         number = Decimal(str(value))
         return number if number.is_finite() else None
@@ -37,12 +38,17 @@ def exact(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date | time) else value
 
 
+def as_items(value: Any) -> list[Any]:
+    """Returns a list as it is, and anything else as a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, Decimal | Fraction)
 
 
 def is_empty(value: Any) -> bool:
-    """Whether it is missing, blank, or a list of nothing more. JavaScript takes each of these for 0."""
+    """Says whether a value is missing, blank, or a list of only that. JavaScript takes each of these for 0."""
     return value is None or (isinstance(value, str | list) and not text(value).strip())
 
 
@@ -51,17 +57,19 @@ def truthy(value: Any) -> bool:
 
 
 def number(value: Any) -> Number | None:
-    """As a comparison sees it; None for what JavaScript calls NaN."""
+    """Returns the number that a comparison takes the value for. Gives None for what JavaScript calls NaN."""
     if isinstance(value, Decimal | Fraction):
         return value
     if value is None or isinstance(value, bool):
         return Decimal(bool(value))
     written = text(value)
-    return Decimal(found[1]) if (found := _NUMERAL.fullmatch(written)) else None if written.strip() else Decimal(0)
+    if found := _NUMERAL.fullmatch(written):
+        return Decimal(found[1])
+    return None if written.strip() else Decimal(0)
 
 
 def rounded(value: Number, scale: int) -> Decimal:
-    """Half up, which is away from zero."""
+    """Rounds half up, which is away from zero."""
     size = (abs(Fraction(value)) * 10**scale * 2 + 1) // 2
     return Decimal(-size if value < 0 else size).scaleb(-scale, EXACT)
 
@@ -70,10 +78,12 @@ def text(value: Any) -> str:
     if isinstance(value, Fraction):
         return format(rounded(value, QUOTIENT_SCALE).normalize(EXACT), "f")
     if isinstance(value, Decimal):
-        return format(value if value else value.copy_abs(), "f")
+        return format(value if value else value.copy_abs(), "f")  # zero has no minus
     if isinstance(value, list):
         return ",".join(map(text, value))
-    return value if isinstance(value, str) else "" if value is None else json_text(value)
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json_text(value)
 
 
 def strictly_equal(left: Any, right: Any) -> bool:
@@ -88,15 +98,19 @@ def contains(whole: Any, part: Any) -> bool:
 
 
 def loosely_equal(left: Any, right: Any) -> bool:
-    if left is None or right is None or (isinstance(left, list | dict) and isinstance(right, list | dict)):
-        return left is None and right is None
+    if left is None or right is None:
+        return left is right
+    if isinstance(left, list | dict) and isinstance(right, list | dict):
+        return False  # JavaScript compares these by identity
     return order(left, right) == 0
 
 
 def order(left: Any, right: Any) -> int | None:
-    """Two texts go by code point, and anything else as numbers."""
+    """Returns -1, 0 or 1, or None if there is no order. Two texts go by code point, and anything else as numbers."""
     if isinstance(left, str | list) and isinstance(right, str | list):
         left, right = text(left), text(right)
-    elif (left := number(left)) is None or (right := number(right)) is None:
-        return None
+    else:
+        left, right = number(left), number(right)
+        if left is None or right is None:
+            return None
     return int(left > right) - int(left < right)
