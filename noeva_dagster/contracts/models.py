@@ -118,7 +118,7 @@ def _type_name(kind: Any) -> str:
 def _one_by_one(model: type[BaseModel], records: dict[int, Record]) -> tuple[dict[int, Record], pl.DataFrame]:
     """Returns the records that pydantic accepts, by their position, and the faults of the others."""
     accepted = {}
-    faults = []
+    faults: list[_ModelFault] = []
     nullable = {name for name, info in model.model_fields.items() if info.is_required() and not _must_be_filled(info)}
     for at, record in records.items():
         filled = {name: value for name, value in record.items() if value is not None or name in nullable}

@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
-from typing import Any, NamedTuple
+from datetime import date
+from decimal import Decimal
+from itertools import chain
+from typing import NamedTuple
 
 import polars as pl
 
 from noeva_dagster.inspection.date_choices import date_choices
-from noeva_dagster.inspection.fields import Choice, Proposal, values_of
+from noeva_dagster.inspection.fields import Alternative, Choice, Proposal, values_of
 from noeva_dagster.inspection.words import MONEY, NUMBERS, directions
 from noeva_dagster.model.records import TYPED
 
@@ -22,6 +24,7 @@ _SHARE = 0.6  # of the rows that a type must fit, unless the heading names it; t
 _NO_VALUE = r"(?i)^(?:\W*|n\W?[ad]\W?|null|none|nan|tb[acd]|pending|#.*)$"
 
 
+_WORD = re.compile(r"[$€£¥₹]|[^\d\s()+\-−.,'’$€£¥₹]+[$]?")
 _CURRENCY = r"[A-Z]{3}|kr|Kr|zł|Kč|Ft|lei|Fr|Rs|[A-Z]{0,2}[$€£¥₹]"
 
 
@@ -33,107 +36,173 @@ class _Trial(NamedTuple):
 
 def propose_fields(rows: pl.DataFrame, roles: Mapping[str, str | None], language: str = "en") -> dict[str, Proposal]:
     """`roles` has what each field's heading says that it holds."""
-    proposals = {name: _propose(rows, name, role, language) for name, role in roles.items()}
-    for name, proposal in proposals.items():
-        proposal.role = roles[name]
+    proposals = {}
+    for name, role in roles.items():
+        proposals[name] = _propose(rows, name, role, language)
+        proposals[name].role = role
     return proposals
 
 
 def _propose(rows: pl.DataFrame, name: str, role: str | None, language: str) -> Proposal:
     if rows.schema[name] == pl.List:
         return Proposal({"type": "list"})
-    is_cell = pl.col(TYPED).list.contains(name) if TYPED in rows.columns else pl.lit(False)
-    sample = rows.select(rows[name].cast(pl.String).str.strip_chars().alias("value"), typed=is_cell.fill_null(False))
-    if rows.schema[name] != pl.String:
-        sample = sample.with_columns(typed=True)
-    sample = sample.filter(~pl.col("value").str.contains(_NO_VALUE))
-    sample = sample.group_by("value", "typed", maintain_order=True).len()
-    sample = sample.sample(_SAMPLE, seed=0) if sample.height > _SAMPLE else sample
-    sample = sample.with_columns(pl.when("typed").then(pl.lit(["value"])).alias(TYPED))
+    sample = _sample(rows, name)
     values = sample["value"].to_list()
-    has_figures = any(re.search(r"\d", value) for value in values)
+    has_digits = any(re.search(r"\d", value) for value in values)
+    if role == "description" or not has_digits:
+        return _text()
+    if role in ("id", "thing"):
+        looks_like_numbers = all(re.fullmatch(r"[\d.,]+", value) for value in values)
+        return _text("its heading names an identifier") if looks_like_numbers else _text()
+    if role in NUMBERS:
+        return _number(sample, role) or _date(sample, role, language) or _text()
+    return _date(sample, role, language) or _number(sample, role) or _text()
 
-    if role in ("id", "thing", "description") or not has_figures:
-        is_code = role != "description" and values and all(re.fullmatch(r"[\d.,]+", value) for value in values)
-        return Proposal({"type": "text"}, notes=["its heading names an identifier"] if is_code else [])
-    found = _number(sample, role) if role in NUMBERS else None
-    found = found or _best(sample, date_choices(values, language), role == "date")
-    return found or _number(sample, role) or Proposal({"type": "text"})
+
+def _sample(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    """Returns distinct values of a column, as text.
+
+    Each `value` has the number of its rows in `len`, and in `typed` whether it had a type, as a number cell has.
+    """
+    if rows.schema[name] != pl.String:
+        is_typed = pl.lit(True)
+    elif TYPED in rows.columns:
+        is_typed = pl.col(TYPED).list.contains(name).fill_null(False)
+    else:
+        is_typed = pl.lit(False)
+    texts = rows.select(rows[name].cast(pl.String).str.strip_chars().alias("value"), typed=is_typed)
+    filled = texts.filter(~pl.col("value").str.contains(_NO_VALUE))
+    sample = filled.group_by("value", "typed", maintain_order=True).len()
+    if sample.height > _SAMPLE:
+        sample = sample.sample(_SAMPLE, seed=0)
+    return sample.with_columns(pl.when("typed").then(pl.lit(["value"])).alias(TYPED))
+
+
+def _text(*notes: str) -> Proposal:
+    return Proposal({"type": "text"}, notes=list(notes))
+
+
+def _date(sample: pl.DataFrame, role: str | None, language: str) -> Proposal | None:
+    return _best(sample, date_choices(sample["value"].to_list(), language), is_named=role == "date")
 
 
 def _number(sample: pl.DataFrame, role: str | None) -> Proposal | None:
-    values, is_named = sample["value"], role in NUMBERS
+    """Proposes a number, or text if the digits may be an identifier. Gives None if the values are no numbers."""
+    if proposal := _by_digits_alone(sample["value"], role):
+        return proposal
+    is_named = role in NUMBERS
+    texts = sample.filter(~pl.col("typed"))["value"].to_list()
+    proposal = _best(sample, _number_choices(texts), is_named)
+    if proposal is None:
+        return None
+    if not is_named and not proposal.readings and _makes_values_equal(sample, proposal.options):
+        return _text("as numbers, some different values would be the same")
+    if role not in MONEY:  # so that an identifier would keep its digits
+        for choice in proposal.choices:
+            choice["scale"] = max(choice["scale"], _most_written_decimals(texts, choice))
+    if signs := proposal.options.get("signs"):
+        proposal.notes.append(f"{' and '.join(filter(None, signs))} beside the amount give its direction")
+    return proposal
+
+
+def _by_digits_alone(values: pl.Series, role: str | None) -> Proposal | None:
+    """Decides the columns for which no marks need to be tried."""
+    has_leading_zero = values.str.contains(r"^0\d").any()
+    if has_leading_zero and (role not in MONEY or values.str.contains(r"^\d+$").all()):
+        return _text("a number would lose its leading zeros")
     is_whole = values.str.contains(r"^-?\d+$").all()
-    if values.str.contains(r"^0\d").any() and (role not in MONEY or values.str.contains(r"^\d+$").all()):
-        return Proposal({"type": "text"}, notes=["a number would lose its leading zeros"])
-    if not is_named and not values.str.contains(r"\d[.,]\d|^[-−]\d").any():
-        return Proposal({"type": "text"}, notes=["integer or decimal, unless it is an identifier"] if is_whole else [])
+    has_mark_or_minus = values.str.contains(r"\d[.,]\d|^[-−]\d").any()
+    if role not in NUMBERS and not has_mark_or_minus:
+        return _text("integer or decimal, unless it is an identifier") if is_whole else _text()
     if role == "quantity" and is_whole:
         return Proposal({"type": "integer"}, notes=["its heading names a quantity"])
-    texts = sample.filter(~pl.col("typed"))["value"].to_list()
-    if (found := _best(sample, _number_choices(texts), is_named)) is None:
-        return None
-    if not is_named and not found.readings:
-        numbers = values_of(sample.filter(pl.col("value").str.contains(r"^\d+[.,]\d+$")), "value", found.options)
-        if numbers.drop_nulls().is_duplicated().any():
-            return Proposal({"type": "text"}, notes=["as numbers, some different values would be the same"])
-    for choice in found.choices if role not in MONEY else ():  # so that an identifier would keep its digits
-        written = (re.search(rf"[{choice.get('decimal_mark', '.')}](\d{{1,8}})$", text) for text in texts)
-        choice["scale"] = max([choice["scale"], *(len(each[1]) for each in written if each)])
-    if marks := found.options.get("signs"):
-        found.notes.append(f"{' and '.join(filter(None, marks))} beside the amount give its direction")
-    return found
+    return None
+
+
+def _makes_values_equal(sample: pl.DataFrame, options: Choice) -> bool:
+    """Says whether different texts, such as the versions 1.1 and 1.10, would become one number."""
+    with_decimals = sample.filter(pl.col("value").str.contains(r"^\d+[.,]\d+$"))
+    return values_of(with_decimals, "value", options).drop_nulls().is_duplicated().any()
+
+
+def _most_written_decimals(texts: Sequence[str], choice: Choice) -> int:
+    pattern = rf"[{choice.get('decimal_mark', '.')}](\d{{1,8}})$"
+    matches = (re.search(pattern, text) for text in texts)
+    return max((len(found[1]) for found in matches if found), default=0)
 
 
 def _best(sample: pl.DataFrame, choices: Iterator[Choice], is_named: bool) -> Proposal | None:
-    """The choice that fits the most rows, unless the file leaves room for another that reads a value differently."""
-    trials = []
-    for choice in choices:
-        values = values_of(sample, "value", choice)
-        trials.append(_Trial(choice, values, int(sample["len"].filter(values.is_not_null()).sum())))
+    """Proposes the choice that fits the most rows, unless another may be right and reads a value differently."""
+    trials = [_try(sample, choice) for choice in choices]
     best, *others = sorted(trials, key=lambda trial: -trial.fitted)
-    if not best.fitted or (not is_named and best.fitted < _SHARE * int(sample["len"].sum())):
+    fits_enough = is_named or best.fitted >= _SHARE * int(sample["len"].sum())
+    if not best.fitted or not fits_enough:
         return None
+    if rivals := _rivals(best, others):
+        return _left_open(sample, best, rivals)
+    return Proposal(_with_least_scale(best), notes=_deciding_value(sample, best, others))
+
+
+def _try(sample: pl.DataFrame, choice: Choice) -> _Trial:
+    values = values_of(sample, "value", choice)
+    fitted = sample["len"].filter(values.is_not_null()).sum()
+    return _Trial(choice, values, int(fitted))
+
+
+def _rivals(best: _Trial, others: Sequence[_Trial]) -> list[_Trial]:
     rivals: list[_Trial] = []
-    for other in (other for other in others if other.values.dtype == best.values.dtype):
+    for other in others:
+        if other.values.dtype != best.values.dtype:
+            continue
         # A value that the best choice alone reads rules a rival out, unless another value speaks for that rival.
         has_a_case = other.fitted == best.fitted or (other.values.is_not_null() & best.values.is_null()).any()
         if has_a_case and all((other.values != known.values).any() for known in (best, *rivals)):
             rivals.append(other)
-    if not rivals:
-        return Proposal(_with_least_scale(best), notes=list(_deciding_value(sample, best, others)))
+    return rivals
 
+
+def _left_open(sample: pl.DataFrame, best: _Trial, rivals: Sequence[_Trial]) -> Proposal:
+    """Shows what each choice makes of one value on which they differ. The options are those that all share."""
     at = (best.values != rivals[0].values).arg_true()[0]
-    readings = [
-        (_with_least_scale(trial), f"{sample['value'][at]} is {spelt(trial.values[at])}; fits {trial.fitted:,} rows")
-        for trial in (best, *rivals)
-    ]
-    common = {key: value for key, value in readings[0][0].items() if all(c.get(key) == value for c, _ in readings)}
-    return Proposal(common, readings)
+    readings = []
+    for trial in (best, *rivals):
+        meaning = f"{sample['value'][at]} is {_spelt(trial.values[at])}; fits {trial.fitted:,} rows"
+        readings.append(Alternative(_with_least_scale(trial), meaning))
+    shared = {
+        option: value
+        for option, value in readings[0].choice.items()
+        if all(reading.choice.get(option) == value for reading in readings)
+    }
+    return Proposal(shared, readings)
 
 
-def _deciding_value(sample: pl.DataFrame, best: _Trial, others: Sequence[_Trial]) -> Iterator[str]:
-    """One that only this choice reads."""
-    unlike = [
-        other.values
-        for other in others
-        if other.choice.get("decimal_mark", "?") != best.choice.get("decimal_mark")
-        and (other.values.dtype != best.values.dtype or not other.values.equals(best.values))
-    ]
-    is_deciding = pl.select(
-        pl.all_horizontal(best.values.is_not_null().alias("best"), *(pl.lit(each).is_null() for each in unlike))
-    )
-    at = is_deciding.to_series().arg_true()
-    if len(at) and "decimal_mark" in best.choice:
-        yield f"the marks of {sample['value'][at[0]]}"
-    elif len(at) and "format" in best.choice:
-        yield f"{sample['value'][at[0]]} can only be {spelt(best.values[at[0]])}"
+def _deciding_value(sample: pl.DataFrame, best: _Trial, others: Sequence[_Trial]) -> list[str]:
+    """Returns a note that names a value which only the best choice reads, if there is one."""
+    unread_by_others = [pl.lit(other.values).is_null() for other in others if _reads_otherwise(other, best)]
+    is_deciding = pl.select(pl.all_horizontal(best.values.is_not_null().alias("best"), *unread_by_others))
+    positions = is_deciding.to_series().arg_true()
+    if positions.is_empty():
+        return []
+    at = positions[0]
+    if "decimal_mark" in best.choice:
+        return [f"the marks of {sample['value'][at]}"]
+    if "format" in best.choice:
+        return [f"{sample['value'][at]} can only be {_spelt(best.values[at])}"]
+    return []
 
 
-def spelt(value: Any) -> str:
+def _reads_otherwise(other: _Trial, best: _Trial) -> bool:
+    if "decimal_mark" in best.choice and other.choice.get("decimal_mark") == best.choice["decimal_mark"]:
+        return False
+    return other.values.dtype != best.values.dtype or not other.values.equals(best.values)
+
+
+def _spelt(value: date | Decimal | None) -> str:
     if value is None:
         return "refused"
-    return f"{value.day} {value:%B %Y}" if hasattr(value, "day") else f"{value.normalize():f}"
+    if isinstance(value, date):
+        return f"{value.day} {value:%B %Y}"
+    return f"{value.normalize():f}"
 
 
 def _with_least_scale(trial: _Trial) -> Choice:
@@ -144,16 +213,36 @@ def _with_least_scale(trial: _Trial) -> Choice:
 
 
 def _number_choices(texts: Sequence[str]) -> Iterator[Choice]:
-    base: Choice = {"type": "decimal", "scale": 12}
-    beside = [re.findall(r"[$€£¥₹]|[^\d\s()+\-−.,'’$€£¥₹]+[$]?", text) for text in texts if re.search(r"\d", text)]
-    words = Counter(word for found in beside for word in found)
-    if marks := directions(words):
-        unmarked = {"": -next(iter(marks.values()))} if len(set(marks.values())) == 1 else {}
-        base["signs"] = marks | (unmarked if any(marks.keys().isdisjoint(found) for found in beside) else {})
-    for word in (word for word, _ in words.most_common() if word not in marks and re.fullmatch(_CURRENCY, word)):
-        base.setdefault("currency", word + "." * (sum(f"{word}." in text for text in texts) == words[word]))
+    base: Choice = {"type": "decimal", "scale": 12} | _options_for_words(texts)
     if not re.search(r"[.,]\d", " ".join(texts)):
         yield base  # nothing shows which marks this file would use
-    for mark, thousands in product(".,", [None, ",", ".", " ", "'"]):
-        if mark != thousands:
-            yield base | {"decimal_mark": mark} | ({"thousands_mark": thousands} if thousands else {})
+    for mark in ".,":
+        yield base | {"decimal_mark": mark}
+        for thousands in ",. '":
+            if thousands != mark:
+                yield base | {"decimal_mark": mark, "thousands_mark": thousands}
+
+
+def _options_for_words(texts: Sequence[str]) -> Choice:
+    """Proposes `signs` and `currency` for the words and symbols that stand beside the digits."""
+    words_by_text = [_WORD.findall(text) for text in texts if re.search(r"\d", text)]
+    counts = Counter(chain.from_iterable(words_by_text))
+    signs = directions(counts)
+    options: Choice = {}
+    if signs:
+        options["signs"] = _with_unmarked(signs, words_by_text)
+    currencies = [word for word, _ in counts.most_common() if word not in signs and re.fullmatch(_CURRENCY, word)]
+    if currencies:
+        currency = currencies[0]
+        always_has_point = sum(f"{currency}." in text for text in texts) == counts[currency]
+        options["currency"] = f"{currency}." if always_has_point else currency
+    return options
+
+
+def _with_unmarked(signs: dict[str, int], words_by_text: list[list[str]]) -> dict[str, int]:
+    """Where only one direction is ever marked, an amount without a mark has the other."""
+    marked = set(signs.values())
+    has_unmarked = any(signs.keys().isdisjoint(words) for words in words_by_text)
+    if len(marked) == 1 and has_unmarked:
+        return signs | {"": -marked.pop()}
+    return signs

@@ -8,10 +8,16 @@ from typing import Any
 from noeva_dagster.contracts.months import month_of
 from noeva_dagster.inspection.vocabulary import HEADINGS
 
-_PART, _GAP = r"(\d{1,4}|[^\W\d_]{3,})", r"( de |[-/.,] ?| )"
-_DATE = re.compile(rf"(?:([^\W\d_]{{2,}})\.?(,? ))??{_PART}{_GAP}{_PART}(?:(?<=\D)\.)?{_GAP}(\d{{1,4}})(.*)")
+_PART = r"\d{1,4}|[^\W\d_]{3,}"
+_GAP = r" de |[-/.,] ?| "
+_DATE = re.compile(
+    r"(?:(?P<weekday>[^\W\d_]{2,})\.?(?P<after_weekday>,? ))??"
+    rf"(?P<first>{_PART})(?P<first_gap>{_GAP})(?P<second>{_PART})(?:(?<=\D)\.)?(?P<second_gap>{_GAP})"
+    r"(?P<third>\d{1,4})(?P<rest>.*)"
+)
 _TIME = re.compile(
-    r"(T|,? | - )\d\d?([:.])\d\d(\2\d\d)?(\.\d{1,6})?( ?[AaPp][Mm])?( ?(?:Z|[-+]\d\d:?\d\d))?( ?(?:UTC|GMT))?"
+    r"(?P<gap>T|,? | - )\d\d?(?P<mark>[:.])\d\d(?P<seconds>(?P=mark)\d\d)?(?P<fraction>\.\d{1,6})?"
+    r"(?P<half> ?[AaPp][Mm])?(?P<offset> ?(?:Z|[-+]\d\d:?\d\d))?(?P<zone> ?(?:UTC|GMT))?"
 )
 _COMPACT = {
     r"(19|20)\d{6}": ["%Y%m%d"],
@@ -22,48 +28,93 @@ _COMPACT = {
 
 def date_choices(values: Sequence[str], language: str) -> Iterator[dict[str, Any]]:
     yield {"type": "date"}
-    for shape, compact in _COMPACT.items():
-        if sum(bool(re.fullmatch(shape, value)) for value in values) * 2 > len(values):
-            yield from ({"type": "datetime" if "%H" in each else "date", "format": each} for each in compact)
-    dates = [found for value in values if (found := _DATE.fullmatch(value))]
-    for formats, _ in Counter(filter(None, map(_formats, dates))).most_common(1):
-        names = [part for found in dates for part in found.group(3, 5) if part.isalpha()]
-        locale = _locale(set(names), language) if "%b" in formats[0] else "en"
-        has_time = any(re.search("[1-9]", re.sub(r"[-+]\d\d:?\d\d$", "", found[8])) for found in dates)
-        for written in formats:
-            yield {"type": "datetime" if has_time else "date", "format": written} | (
-                {"locale": locale} if locale != "en" else {}
-            )
+    yield from _compact_choices(values)
+    yield from _separated_choices(values, language)
     yield {"type": "datetime"}
 
 
+def _compact_choices(values: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for shape, formats in _COMPACT.items():
+        fitting = sum(bool(re.fullmatch(shape, value)) for value in values)
+        if 2 * fitting <= len(values):
+            continue
+        for written in formats:
+            yield {"type": "datetime" if "%H" in written else "date", "format": written}
+
+
+def _separated_choices(values: Sequence[str], language: str) -> Iterator[dict[str, Any]]:
+    """Yields the formats that the commonest shape of date may have."""
+    dates = list(filter(None, map(_DATE.fullmatch, values)))
+    shapes = Counter(filter(None, map(_formats, dates)))
+    if not shapes:
+        return
+    formats = max(shapes, key=lambda shape: shapes[shape])
+    locale = _locale(dates, language) if "%b" in formats[0] else "en"
+    field_type = "datetime" if any(map(_has_time_of_day, dates)) else "date"
+    for written in formats:
+        choice = {"type": field_type, "format": written}
+        if locale != "en":
+            choice["locale"] = locale
+        yield choice
+
+
+def _has_time_of_day(date: re.Match[str]) -> bool:
+    without_offset = re.sub(r"[-+]\d\d:?\d\d$", "", date["rest"])
+    return re.search("[1-9]", without_offset) is not None
+
+
 def _formats(date: re.Match[str]) -> tuple[str, ...]:
-    weekday, after_weekday, first, gap, second, other_gap, last, rest = date.groups()
-    if (time := _time_format(rest)) is None or (first.isalpha() and second.isalpha()):
+    time = _time_format(date["rest"])
+    if time is None:
         return ()
-    year = "Y" if len(last) == 4 else "y"
-    if first.isalpha():
-        orders = [f"bd{year}"]
-    elif len(first) == 4:
-        orders = ["Ybd" if second.isalpha() else "Ymd"]
-    elif second.isalpha():
-        orders = [f"db{year}"]
-    else:
-        orders = [f"dm{year}", f"md{year}", *(["ymd"] if year == "y" else [])]
-    start = f"%a{after_weekday}" if weekday else ""
-    return tuple(f"{start}%{a}{gap}%{b}{other_gap}%{c}{time}" for a, b, c in map(tuple, orders))
+    weekday = f"%a{date['after_weekday']}" if date["weekday"] else ""
+    return tuple(
+        f"{weekday}{first}{date['first_gap']}{second}{date['second_gap']}{third}{time}"
+        for first, second, third in _orders(date)
+    )
+
+
+def _orders(date: re.Match[str]) -> list[tuple[str, str, str]]:
+    """Lists what the three parts of a date may be."""
+    year = "%Y" if len(date["third"]) == 4 else "%y"
+    has_name_second = date["second"].isalpha()
+    if date["first"].isalpha():
+        return [] if has_name_second else [("%b", "%d", year)]
+    if len(date["first"]) == 4:
+        return [("%Y", "%b" if has_name_second else "%m", "%d")]
+    if has_name_second:
+        return [("%d", "%b", year)]
+    orders = [("%d", "%m", year), ("%m", "%d", year)]
+    if year == "%y":
+        orders.append(("%y", "%m", "%d"))
+    return orders
 
 
 def _time_format(rest: str) -> str | None:
+    """Returns the format of what follows a date. Gives None if that is no time."""
     if rest in ("", "."):
         return rest
-    if not (found := _TIME.fullmatch(rest)):
+    time = _TIME.fullmatch(rest)
+    if not time:
         return None
-    gap, mark, seconds, fraction, half, offset, zone = found.groups()
-    clock = f"{'%I' if half else '%H'}{mark}%M{f'{mark}%S' if seconds else ''}{'.%f' if fraction else ''}"
-    return gap + clock + re.sub(r"\S+", "%p", half or "") + re.sub(r"\S+", "%z", offset or "") + (zone or "")
+    hour = "%I" if time["half"] else "%H"
+    written = f"{time['gap']}{hour}{time['mark']}%M"
+    if time["seconds"]:
+        written += f"{time['mark']}%S"
+    if time["fraction"]:
+        written += ".%f"
+    if time["half"]:
+        written += re.sub(r"\S+", "%p", time["half"])
+    if time["offset"]:
+        written += re.sub(r"\S+", "%z", time["offset"])
+    return written + (time["zone"] or "")
 
 
-def _locale(names: set[str], language: str) -> str:
-    """The header's language if it has these months, since next month's file may have one that differs."""
-    return max((language, *HEADINGS), key=lambda locale: sum(month_of(name, locale) is not None for name in names))
+def _locale(dates: Sequence[re.Match[str]], language: str) -> str:
+    """Prefers the header's language if it has these months, since next month's file may have one that differs."""
+    names = {part for date in dates for part in date.group("first", "second") if part.isalpha()}
+
+    def months_known(locale: str) -> int:
+        return sum(month_of(name, locale) is not None for name in names)
+
+    return max((language, *HEADINGS), key=months_known)

@@ -5,62 +5,79 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from noeva_dagster.inspection.fields import Proposal, values_of
+from noeva_dagster.inspection.fields import Choice, Proposal, values_of
 
 # Fewer would too often be in order by chance. A statement is expected to be in order.
-_DATES_IN_ORDER, _DATES_IN_STATEMENT = 5, 3
+_DATES_IN_ORDER = 5
+_DATES_IN_STATEMENT = 3
+_SHORT_DATE = re.compile(r"\b\d\d?([-/.])\d\d?\1\d{2,4}\b")
 
 
 def main_date(proposals: Mapping[str, Proposal]) -> str | None:
+    """Returns the first date whose heading says that it is one, or else the first date."""
     dates = [name for name, proposal in proposals.items() if proposal.is_date]
     return min(dates, key=lambda name: proposals[name].role != "date", default=None)
 
 
-def settle_dates(rows: pl.DataFrame, proposals: Mapping[str, Proposal], around: Sequence[str], language: str) -> None:
-    is_statement = any(each.role in ("amount", "debit", "balance") for each in proposals.values())
-    has_commas = any(each.options.get("decimal_mark") == "," for each in proposals.values())
+def settle_dates(
+    rows: pl.DataFrame, proposals: Mapping[str, Proposal], other_lines: Sequence[str], language: str
+) -> None:
+    is_statement = any(proposal.role in ("amount", "debit", "balance") for proposal in proposals.values())
+    has_commas = any(proposal.options.get("decimal_mark") == "," for proposal in proposals.values())
     follow_settled_dates(proposals)
     for name, proposal in proposals.items():
         if not (proposal.is_date and proposal.readings):
             continue
         _rule_out(proposal, r"%m\.", "dates with points have the day before the month")
-        _by_other_lines(proposal, around)
-        if proposal.readings and all("format" in choice for choice in proposal.choices):
-            dates = {choice["format"]: values_of(rows, name, choice).drop_nulls() for choice in proposal.choices}
-            _by_span(proposal, dates)
-            least = _DATES_IN_STATEMENT if is_statement and name == main_date(proposals) else _DATES_IN_ORDER
-            in_order = [choice for choice in proposal.choices if _is_in_order(dates[choice["format"]], least)]
-            proposal.narrow(in_order, "only so are the dates in order")
+        _by_other_lines(proposal, other_lines)
+        is_booking_date = is_statement and name == main_date(proposals)
+        _by_values(rows, name, proposal, _DATES_IN_STATEMENT if is_booking_date else _DATES_IN_ORDER)
         if language != "en" and has_commas:
             _rule_out(proposal, "%m", "with decimal commas and a header that is not English, no month is first")
         follow_settled_dates(proposals)
 
 
+def _by_values(rows: pl.DataFrame, name: str, proposal: Proposal, least_in_order: int) -> None:
+    if not proposal.readings or not all("format" in choice for choice in proposal.choices):
+        return
+    dates = {choice["format"]: values_of(rows, name, choice).drop_nulls() for choice in proposal.choices}
+    _by_span(proposal, dates)
+    in_order = [choice for choice in proposal.choices if _is_in_order(dates[choice["format"]], least_in_order)]
+    proposal.narrow(in_order, "only so are the dates in order")
+
+
 def _rule_out(proposal: Proposal, start: str, why: str) -> None:
-    proposal.narrow([each for each in proposal.choices if not re.match(start, each.get("format", ""))], why)
+    """Drops the readings whose format starts with this pattern."""
+    proposal.narrow([choice for choice in proposal.choices if not re.match(start, choice.get("format", ""))], why)
 
 
 def follow_settled_dates(proposals: Mapping[str, Proposal]) -> None:
-    """A file writes its dates in one way."""
-    settled = {name: each.options for name, each in proposals.items() if each.is_date and not each.readings}
-    for proposal in (each for each in proposals.values() if each.is_date):
-        for name, options in settled.items():
-            start = options.get("format", "?")[:5]
-            proposal.narrow(
-                [each for each in proposal.choices if each.get("format", "").startswith(start)], f"as in {name}"
-            )
+    """Reads the dates that are still open like those that are settled, since a file writes its dates in one way."""
+    dates = {name: proposal for name, proposal in proposals.items() if proposal.is_date}
+    settled = {name: proposal.options for name, proposal in dates.items() if not proposal.readings}
+    for name, options in settled.items():
+        if "format" not in options:
+            continue
+        first_two_parts = options["format"][: len("%d/%m")]
+        for proposal in dates.values():
+            alike = [choice for choice in proposal.choices if choice.get("format", "").startswith(first_two_parts)]
+            proposal.narrow(alike, f"as in {name}")
 
 
-def _by_other_lines(proposal: Proposal, around: Sequence[str]) -> None:
-    for text in (found[0] for line in around for found in re.finditer(r"\b\d\d?([-/.])\d\d?\1\d{2,4}\b", line)):
-        sample = pl.DataFrame({"day": [text]})
-        fitting = [
-            choice
-            for choice in proposal.choices
-            if not (day := re.match(r"%.\W%.\W%.", choice.get("format", "")))
-            or values_of(sample, "day", {"type": "date", "format": day[0]}).count()
-        ]
+def _by_other_lines(proposal: Proposal, other_lines: Sequence[str]) -> None:
+    texts = [found[0] for line in other_lines for found in _SHORT_DATE.finditer(line)]
+    for text in texts:
+        fitting = [choice for choice in proposal.choices if _allows(choice, text)]
         proposal.narrow(fitting, f"as in {text}, on a line that is no row")
+
+
+def _allows(choice: Choice, text: str) -> bool:
+    """Says whether this date can be read in the choice's order. A choice with no such order allows any."""
+    day_format = re.match(r"%.\W%.\W%.", choice.get("format", ""))
+    if not day_format:
+        return True
+    values = values_of(pl.DataFrame({"day": [text]}), "day", {"type": "date", "format": day_format[0]})
+    return not values.has_nulls()
 
 
 def _by_span(proposal: Proposal, dates: Mapping[str, pl.Series]) -> None:

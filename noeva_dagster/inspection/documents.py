@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import polars as pl
 from lxml import etree
@@ -24,8 +24,11 @@ def _options(format_: str, paths: dict[str, str], records: str = "") -> dict[str
     """`paths` has each field's heading, by its path."""
     if not paths:
         raise UnreadableFile("the file holds no list of records with fields")
-    columns = dict(zip(field_names(paths.values()), paths, strict=True))
-    return {"format": format_, **({"records": records} if records else {}), "columns": columns}
+    options: dict[str, Any] = {"format": format_}
+    if records:
+        options["records"] = records
+    options["columns"] = dict(zip(field_names(paths.values()), paths, strict=True))
+    return options
 
 
 def parquet_options(stream: BinaryIO) -> dict[str, Any]:
@@ -38,45 +41,61 @@ def parquet_options(stream: BinaryIO) -> dict[str, Any]:
 def json_options(stream: BinaryIO, encoding: str | None) -> dict[str, Any]:
     text = stream.read(MAX_JSON_DOCUMENT).decode(encoding or "utf-8-sig", "replace")
     lines = list(islice(filter(str.strip, text[:MAX_LINE].split("\n")), _SAMPLE))
+    if documents := _json_lines(lines):
+        return _options("jsonl", _json_paths(documents))
     try:
-        if len(lines) > 1 and lines[0].rstrip().endswith("}") and (documents := list(_json_lines(lines))):
-            return _options("jsonl", _json_paths(documents))
         document = read_json(text)
     except ValueError as error:
         raise UnreadableFile("the file is not JSON, or is cut short", found=str(error)) from None
-    path, records = max(_lists(document), key=lambda found: len(found[1]), default=("", None))
-    if records is None:
-        return _options("jsonl", _json_paths([document] if len(lines) == 1 else []))
-    return _options("json", _json_paths(records[:_SAMPLE]), path)
+    longest = max(_record_lists(document), key=lambda found: len(found.records), default=None)
+    if longest:
+        return _options("json", _json_paths(longest.records[:_SAMPLE]), longest.path)
+    is_one_json_line = len(lines) == 1
+    return _options("jsonl", _json_paths([document] if is_one_json_line else []))
 
 
-def _json_lines(lines: list[str]) -> Iterator[Any]:
+def _json_lines(lines: list[str]) -> list[Any]:
+    """Returns the documents of a file that has one on each line, and none for any other file."""
+    if len(lines) < 2 or not lines[0].rstrip().endswith("}"):
+        return []
+    documents = []
     for line in lines:
-        try:
-            yield read_json(line)
-        except ValueError:
-            continue
+        with suppress(ValueError):
+            documents.append(read_json(line))
+    return documents
 
 
 def _key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
 
 
-def _lists(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, list[Any]]]:
+class _RecordList(NamedTuple):
+    path: str
+    records: list[Any]
+
+
+def _record_lists(value: Any, keys: tuple[str, ...] = ()) -> Iterator[_RecordList]:
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        yield ".".join(path), value
-    for key, inner in value.items() if isinstance(value, dict) else ():
-        yield from _lists(inner, (*path, _key(key)))
+        yield _RecordList(".".join(map(_key, keys)), value)
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _record_lists(inner, (*keys, key))
+
+
+def _leaves(record: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Yields the keys that lead to each value of a record, through any maps within it."""
+    for key, inner in record.items():
+        if isinstance(inner, dict) and inner:
+            yield from _leaves(inner, (*keys, key))
+        else:
+            yield (*keys, key)
 
 
 def _json_paths(records: list[Any]) -> dict[str, str]:
-    def leaves(value: dict[str, Any], keys: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-        for key, inner in value.items():
-            yield from leaves(inner, (*keys, key)) if isinstance(inner, dict) and inner else [(*keys, key)]
-
-    found = dict.fromkeys(keys for record in records if isinstance(record, dict) for keys in leaves(record, ()))
-    parents = {keys[:length] for keys in found for length in range(len(keys))}
-    return {".".join(map(_key, keys)): " ".join(keys) for keys in found if keys not in parents}
+    """Returns each field's heading by its path. What is a map in any record is no field itself."""
+    leaves = dict.fromkeys(keys for record in records if isinstance(record, dict) for keys in _leaves(record))
+    parents = {keys[:length] for keys in leaves for length in range(len(keys))}
+    return {".".join(map(_key, keys)): " ".join(keys) for keys in leaves if keys not in parents}
 
 
 def xml_options(stream: BinaryIO) -> dict[str, Any]:
@@ -87,30 +106,58 @@ def xml_options(stream: BinaryIO) -> dict[str, Any]:
     if root.tag == "{urn:schemas-microsoft-com:office:spreadsheet}Workbook":
         raise UnreadableFile("the file is an XML workbook of Excel 2003; save it as xlsx")
     records = _repeated(root)
-    steps = [_name(element) for element in (*reversed(list(records[0].iterancestors())), records[0])]
+    first = records[0]
+    from_the_root = reversed([first, *first.iterancestors()])
+    records_path = "/" + "/".join(map(_name, from_the_root))
     paths = dict.fromkeys(path for record in records[:_SAMPLE] for path in _xml_paths(record, ""))
-    headings = {path: steps[-1] if path == "text()" else re.sub(r"[\w.-]+:", "", path) for path in paths}
-    return _options("xml", headings, "/" + "/".join(steps))
+    return _options("xml", {path: _xml_heading(path, first) for path in paths}, records_path)
+
+
+def _xml_heading(path: str, record: Any) -> str:
+    if path == "text()":
+        return _name(record)
+    return re.sub(r"[\w.-]+:", "", path)  # without the prefixes of namespaces
 
 
 def _repeated(root: Any) -> list[Any]:
-    """The outermost element with fields that comes several times, or else the fullest."""
-    level = [root]
-    while level := [child for element in level for child in element if len(child) or child.attrib]:
-        ((place, count),) = Counter((each.getparent().tag, each.tag) for each in level).most_common(1)
-        if count > 1:
-            return [each for each in level if (each.getparent().tag, each.tag) == place]
-    return [max(root.iter(), key=lambda element: len(element) + len(element.attrib))]
+    """Returns the outermost elements with fields that come several times, or else the one fullest element."""
+    level = _children_with_fields([root])
+    while level:
+        by_place: dict[tuple[str, str], list[Any]] = {}
+        for element in level:
+            by_place.setdefault((element.getparent().tag, element.tag), []).append(element)
+        commonest = max(by_place.values(), key=len)
+        if len(commonest) > 1:
+            return commonest
+        level = _children_with_fields(level)
+    return [max(root.iter(), key=_field_count)]
+
+
+def _children_with_fields(elements: list[Any]) -> list[Any]:
+    return [child for element in elements for child in element if _field_count(child)]
+
+
+def _field_count(element: Any) -> int:
+    return len(element) + len(element.attrib)
 
 
 def _name(element: Any) -> str:
-    return f"{element.prefix}:" * bool(element.prefix) + local_name(element)
+    return f"{element.prefix}:{local_name(element)}" if element.prefix else local_name(element)
 
 
 def _xml_paths(element: Any, path: str) -> Iterator[str]:
-    has_text = any((text or "").strip() for text in (element.text, *(child.tail for child in element)))
-    if has_text or (path and not len(element) and not element.attrib):
-        yield path.removesuffix("/") or "text()"
-    yield from (f"{path}@{name}" for name in element.attrib if "{" not in name)
-    for child in () if has_text and path else element:
+    """Yields the paths of the fields in an element. `path` is empty for the record itself, and else ends with `/`."""
+    texts = (element.text, *(child.tail for child in element))
+    has_text = any(text.strip() for text in texts if text)
+    if not path:
+        if has_text:
+            yield "text()"
+    elif has_text or not _field_count(element):
+        yield path.removesuffix("/")
+    for name in element.attrib:
+        if "{" not in name:  # those of a namespace
+            yield f"{path}@{name}"
+    if path and has_text:  # its children are markup within the text
+        return
+    for child in element:
         yield from _xml_paths(child, f"{path}{_name(child)}/")

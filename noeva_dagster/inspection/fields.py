@@ -1,8 +1,8 @@
 """The options proposed for a field, and the values that they give."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -10,19 +10,26 @@ from noeva_dagster.contracts.contract import read_fields
 from noeva_dagster.contracts.field import Field
 from noeva_dagster.model.options import FILLED
 
-Choice = dict[str, Any]
+Choice = dict[str, Any]  # the options of a field, as they would be written
+
+
+class Alternative(NamedTuple):
+    """Holds one way to read a field that the file leaves open."""
+
+    choice: Choice
+    meaning: str  # what it would make of a value, for the user to choose by
 
 
 @dataclass
 class Proposal:
     options: Choice
-    readings: list[tuple[Choice, str]] = field(default_factory=list)  # left to the user, each with what it would mean
+    readings: list[Alternative] = field(default_factory=list)  # left to the user; none once the field is settled
     notes: list[str] = field(default_factory=list)  # what the options rest on
-    role: str | None = None
+    role: str | None = None  # what it holds, such as "amount" or "date"
 
     @property
     def choices(self) -> list[Choice]:
-        return [choice for choice, _ in self.readings] or [self.options]
+        return [reading.choice for reading in self.readings] or [self.options]
 
     @property
     def is_date(self) -> bool:
@@ -34,14 +41,32 @@ class Proposal:
 
     def add(self, options: Choice, *why: str) -> None:
         self.options = self.options | options
-        self.readings = [(choice | options, meaning) for choice, meaning in self.readings]
+        self.readings = [Alternative(choice | options, meaning) for choice, meaning in self.readings]
         self.notes += why
 
-    def narrow(self, kept: Sequence[Choice], why: str) -> None:
-        """To these of its readings, if that rules out some but not all."""
-        if 0 < len(left := [each for each in self.readings if each[0] in kept]) < len(self.readings):
-            self.options, self.readings = (self.options, left) if left[1:] else (left[0][0], [])
+    def narrow(self, possible: Sequence[Choice], why: str) -> None:
+        """Keeps only these of its readings, if that rules out some but not all."""
+        remaining = [reading for reading in self.readings if reading.choice in possible]
+        if not remaining or len(remaining) == len(self.readings):
+            return
+        if len(remaining) == 1:
+            self.settle_on(remaining[0], why)
+        else:
+            self.readings = remaining
             self.notes.append(why)
+
+    def settle_on(self, reading: Alternative, why: str) -> None:
+        self.options = reading.choice
+        self.readings = []
+        self.notes.append(why)
+
+
+def numbers_with_role(proposals: Mapping[str, Proposal], role: str | None) -> list[str]:
+    return [name for name, proposal in proposals.items() if proposal.is_number and proposal.role == role]
+
+
+def first_number(proposals: Mapping[str, Proposal], role: str) -> str | None:
+    return next(iter(numbers_with_role(proposals, role)), None)
 
 
 def as_field(options: Choice) -> Field:
@@ -49,5 +74,6 @@ def as_field(options: Choice) -> Field:
 
 
 def values_of(rows: pl.DataFrame, name: str, options: Choice) -> pl.Series:
-    """Null where a row would be refused."""
-    return read_fields(rows, {name: as_field(options)})[0][name]
+    """Reads a field with these options. A value that would be refused is null."""
+    values, _ = read_fields(rows, {name: as_field(options)})
+    return values[name]

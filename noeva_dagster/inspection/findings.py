@@ -15,8 +15,8 @@ from noeva_dagster.formats.rows import Rows
 from noeva_dagster.inspection.amounts import follow_settled_marks, settle_amounts
 from noeva_dagster.inspection.column_types import propose_fields
 from noeva_dagster.inspection.dates import follow_settled_dates, main_date, settle_dates
-from noeva_dagster.inspection.fields import Proposal, as_field, values_of
-from noeva_dagster.inspection.other_lines import OtherLines
+from noeva_dagster.inspection.fields import Proposal, as_field, first_number, values_of
+from noeva_dagster.inspection.other_lines import find_other_lines
 from noeva_dagster.inspection.parsing import Parsing, propose_parsing
 from noeva_dagster.inspection.table_rows import table_rows
 from noeva_dagster.inspection.words import language_of, role_of
@@ -31,37 +31,43 @@ class Findings:
     name: str  # of the file, or of the archive's member
     parsing: Parsing
     fields: dict[str, Proposal]
-    found: Rows
-    rows: pl.DataFrame
+    found: Rows  # all that `parse` would give
+    rows: pl.DataFrame  # those that it would pass
     members: str | None = None  # which of an archive's files are like this one, if some are not
 
     def settle(self, ask: Callable[[str, list[str]], int | None]) -> None:
         """`ask` gets a field and what each reading would mean, and gives the position of the right one."""
         for name, proposal in self.fields.items():
-            if proposal.readings and (chosen := ask(name, [meaning for _, meaning in proposal.readings])) is not None:
-                proposal.options, proposal.readings = proposal.readings[chosen][0], []
-                proposal.notes.append("your answer")
+            if not proposal.readings:
+                continue
+            chosen = ask(name, [reading.meaning for reading in proposal.readings])
+            if chosen is not None:
+                proposal.settle_on(proposal.readings[chosen], "your answer")
                 follow_settled_dates(self.fields)
                 follow_settled_marks(self.fields)
 
 
 def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = None) -> Findings:
-    """Of an archive, its largest file that holds records."""
-    found: list[Findings] = []
-    problems, names = list[UnreadableFile](), list[str]()
+    """Inspects a file or, of an archive, the largest member that holds records."""
+    best: Findings | None = None
+    problems = []
+    names = []
     with path.open("rb") as stream:
         for member, inner in Unpacking("2GB", None, Path(tempfile.gettempdir())).members(stream, path.name):
             names.append(member)
             try:
-                found = [max([*found, inspect_stream(path.name + member, inner, encoding, sheet)], key=_fullness)]
+                findings = inspect_stream(path.name + member, inner, encoding, sheet)
             except UnreadableFile as problem:
                 problems.append(problem)
-    if not found:
+                continue
+            if best is None or _fullness(findings) > _fullness(best):
+                best = findings
+    if best is None:
         raise problems[0]
-    suffix = PurePosixPath(found[0].name).suffix
+    suffix = PurePosixPath(best.name).suffix
     if len(names) > 1 and not all(name.lower().endswith(suffix.lower()) for name in names):
-        found[0].members = f"(?i){re.escape(suffix)}$"
-    return found[0]
+        best.members = f"(?i){re.escape(suffix)}$"
+    return best
 
 
 def _fullness(findings: Findings) -> int:
@@ -73,35 +79,60 @@ def inspect_stream(name: str, stream: BinaryIO, encoding: str | None, sheet: str
     found, rows = _read(parsing, stream)
     if parsing.is_typed:
         return Findings(name, parsing, {}, found, rows)
-    columns, fields = _propose(rows, parsing)
-    around, records = [line.text for line in parsing.above], rows
+    columns = _propose_columns(rows, parsing)
+    fields = _propose_fields(rows, columns)
+    other_texts = [line.text for line in parsing.above]
+    records = rows
     if parsing.table:
-        ragged = (part.filter(pl.col(FAULT).struct.field("code") == "ragged_row").drop(FAULT) for part in found.refused)
-        every = list(table_rows(pl.concat([rows, *ragged], how="diagonal").sort(ROW), columns, fields))
-        if odd := OtherLines(every, columns, parsing).odd:
-            around += [" ".join(row.cells.values()) for row in every if row.number in odd][:100]
+        every_row = list(table_rows(_with_ragged(rows, found), columns, fields))
+        if no_records := find_other_lines(every_row, columns, parsing):
+            # Such rows mislead, so the file is read again with the new options, and the fields are proposed anew.
+            other_texts += [" ".join(row.cells.values()) for row in every_row if row.number in no_records][:100]
             found, rows = _read(parsing, stream)
-            _, fields = _propose(records := rows.filter(~pl.col(ROW).is_in(odd)), parsing)
-    fields |= {field: Proposal({"type": "text"}, role="id") for field in parsing.options.get("preamble", ())}
-    settle_dates(records.head(_EVIDENCE), fields, around, language_of(parsing.headings.values()))
+            records = rows.filter(~pl.col(ROW).is_in(no_records))
+            fields = _propose_fields(records, _propose_columns(records, parsing))
+    for preamble_field in parsing.options.get("preamble", ()):
+        fields[preamble_field] = Proposal({"type": "text"}, role="id")
+    settle_dates(records.head(_EVIDENCE), fields, other_texts, language_of(parsing.headings.values()))
     _mark_optional(records, fields)
     return Findings(name, parsing, fields, found, rows)
 
 
-def _propose(rows: pl.DataFrame, parsing: Parsing) -> tuple[dict[str, Proposal], dict[str, Proposal]]:
-    """Each column by itself, and the fields that they give together."""
+def _with_ragged(rows: pl.DataFrame, found: Rows) -> pl.DataFrame:
+    """Puts back, in their places, the rows that were refused for their number of cells."""
+    is_ragged = pl.col(FAULT).struct.field("code") == "ragged_row"
+    ragged = [part.filter(is_ragged).drop(FAULT) for part in found.refused]
+    return pl.concat([rows, *ragged], how="diagonal").sort(ROW)
+
+
+def _propose_columns(rows: pl.DataFrame, parsing: Parsing) -> dict[str, Proposal]:
+    """Proposes a type for each column by itself."""
     roles = {field: role_of(heading) for field, heading in parsing.headings.items()}
     columns = propose_fields(rows, roles, language_of(parsing.headings.values()))
-    first, *others = columns
-    is_key = roles[first] is None and not main_date(columns) and any(columns[each].is_number for each in others)
-    if is_key and columns[first].is_number and rows[first].dtype == pl.String and not rows[first].is_duplicated().any():
+    first = next(iter(columns))
+    if _starts_with_a_key(rows, columns):
         columns[first] = Proposal({"type": "text"}, notes=["the first column, different in each row: an identifier"])
+    return columns
+
+
+def _starts_with_a_key(rows: pl.DataFrame, columns: dict[str, Proposal]) -> bool:
+    """In a table with no dates and other numbers, a first column of unique numbers is rather their identifier."""
+    first, *others = columns
+    if columns[first].role is not None or not columns[first].is_number or main_date(columns):
+        return False
+    has_other_numbers = any(columns[name].is_number for name in others)
+    return has_other_numbers and rows[first].dtype == pl.String and not rows[first].is_duplicated().any()
+
+
+def _propose_fields(rows: pl.DataFrame, columns: dict[str, Proposal]) -> dict[str, Proposal]:
+    """Proposes the fields that the columns give together."""
     fields = deepcopy(columns)
     settle_amounts(rows.head(_EVIDENCE), fields, has_date=main_date(fields) is not None)
-    return columns, fields
+    return fields
 
 
 def _read(parsing: Parsing, stream: BinaryIO) -> tuple[Rows, pl.DataFrame]:
+    """Returns all that `parse` would give, and the rows that pass as one frame."""
     found = parsing.read(stream)
     if found.problem and not found.found:
         raise found.problem
@@ -113,13 +144,19 @@ def _read(parsing: Parsing, stream: BinaryIO) -> tuple[Rows, pl.DataFrame]:
 def _mark_optional(records: pl.DataFrame, fields: dict[str, Proposal]) -> None:
     """A movement needs its date and its amount: a row that lacks one is more likely something else."""
     date = main_date(fields)
-    amount = next((name for name, each in fields.items() if each.role == "amount" and each.is_number), None)
+    amount = first_number(fields, "amount")
     is_statement = date is not None and (amount is not None or date == next(iter(fields)))
     for name, proposal in fields.items():
-        if (is_statement and name in (date, amount)) or name not in as_field(proposal.choices[0]).sources(name):
+        is_needed = is_statement and name in (date, amount)
+        has_own_column = name in as_field(proposal.choices[0]).sources(name)
+        if is_needed or not has_own_column:
             continue
-        as_text = {"type": "list" if records[name].dtype == pl.List else "text"}
         may_be_empty = is_statement and proposal.options["type"] == "text"  # if not here, then in the next file
-        if may_be_empty or records.is_empty() or values_of(records, name, as_text).has_nulls():
+        if may_be_empty or _lacks_values(records, name):
             for options in (proposal.options, *proposal.choices):
                 options["required"] = False
+
+
+def _lacks_values(records: pl.DataFrame, name: str) -> bool:
+    as_text = {"type": "list" if records[name].dtype == pl.List else "text"}
+    return records.is_empty() or values_of(records, name, as_text).has_nulls()

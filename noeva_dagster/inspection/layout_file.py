@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.inspection.dates import main_date
-from noeva_dagster.inspection.fields import Choice, Proposal
+from noeva_dagster.inspection.fields import Alternative, Choice, Proposal, first_number
 from noeva_dagster.inspection.findings import Findings
 from noeva_dagster.inspection.report import field_lines, indented, parse_options
 from noeva_dagster.inspection.words import is_english_for, role_of
@@ -34,7 +34,7 @@ def write_layout(findings: Findings, target: Path) -> None:
 
 
 def remarks(findings: Findings, source: Path, target: Path) -> Iterator[str]:
-    """What stands between this layout and the file's rows."""
+    """Yields what still stands between this layout and the file's rows."""
     if unsettled := [name for name, proposal in findings.fields.items() if proposal.readings]:
         yield f"Choose the reading of {', '.join(unsettled)} in it."
     if findings.members:
@@ -61,27 +61,43 @@ def proposed_layout(findings: Findings, in_use: Sequence[str]) -> ProposedLayout
     """`in_use` has the fields of the other layouts."""
     if findings.parsing.is_typed:
         return ProposedLayout(findings.parsing.options, {})
-    names, pattern = _common_names(findings.fields, in_use), None
-    options: dict[str, Any] = findings.parsing.options | {
-        "columns": {names.get(k, k): v for k, v in findings.parsing.options["columns"].items()}
-    }
-    options |= {"skip": [_renamed(rule, names, "column") for rule in options["skip"]]} if "skip" in options else {}
-    options |= {"continued": [names.get(name, name) for name in options["continued"]]} if "continued" in options else {}
-    if not any(isinstance(source, str) for source in options["columns"].values()):
-        pattern = "(?:^|/)" + re.sub(r"\d+", r"\\d+", re.escape(PurePosixPath(findings.name).name)) + "$"
-    has_amount = any(each.role == "amount" for each in findings.fields.values())
+    names = _common_names(findings.fields, in_use)
+    options = _renamed_options(findings.parsing.options, names)
+    has_amount = any(proposal.role == "amount" for proposal in findings.fields.values())
     day = main_date(findings.fields) if has_amount else None
-    fields = {names.get(name, name): _field(each, names, name == day) for name, each in findings.fields.items()}
-    return ProposedLayout(options, fields, pattern)
+    fields = {}
+    for name, proposal in findings.fields.items():
+        fields[names.get(name, name)] = _field(proposal, names, is_day=name == day)
+    has_headings = any(isinstance(source, str) for source in options["columns"].values())
+    return ProposedLayout(options, fields, None if has_headings else _name_pattern(findings.name))
+
+
+def _renamed_options(options: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    renamed = dict(options)
+    renamed["columns"] = {names.get(name, name): source for name, source in options["columns"].items()}
+    if "skip" in options:
+        renamed["skip"] = [_renamed(rule, names, "column") for rule in options["skip"]]
+    if "continued" in options:
+        renamed["continued"] = [names.get(name, name) for name in options["continued"]]
+    return renamed
+
+
+def _name_pattern(path: str) -> str:
+    """Returns a pattern for files of this name with any other digits."""
+    name = re.escape(PurePosixPath(path).name)
+    with_any_digits = re.sub(r"\d+", r"\\d+", name)
+    return f"(?:^|/){with_any_digits}$"
 
 
 def _lines(findings: Findings, neighbours: Layouts) -> Iterator[str]:
     layout = proposed_layout(findings, list(schema_of(neighbours)))
     if layout.match:
         yield f"match: {flow(layout.match)}  # with no header, only the name tells these files from others"
-    yield from ("parse:", *indented(parse_options(replace(findings.parsing, options=layout.parse))))
+    yield "parse:"
+    yield from indented(parse_options(replace(findings.parsing, options=layout.parse)))
     if layout.fields:
-        yield from ("fields:", *indented(field_lines(layout.fields)))
+        yield "fields:"
+        yield from indented(field_lines(layout.fields))
 
 
 def _field(proposal: Proposal, names: dict[str, str], is_day: bool) -> Proposal:
@@ -90,22 +106,32 @@ def _field(proposal: Proposal, names: dict[str, str], is_day: bool) -> Proposal:
         as_day = {"type": "date"} if is_day and "format" in proposal.choices[0] else {}
         return _renamed(choice, names, "sign", "debit", "credit") | as_day
 
-    readings = [(changed(choice), meaning) for choice, meaning in proposal.readings]
+    readings = [Alternative(changed(choice), meaning) for choice, meaning in proposal.readings]
     return replace(proposal, options=changed(proposal.options), readings=readings)
 
 
 def _renamed(options: dict[str, Any], names: dict[str, str], *keys: str) -> dict[str, Any]:
+    """Gives the new names to the fields that these options refer to."""
     return options | {key: names.get(options[key], options[key]) for key in keys if key in options}
 
 
 def _common_names(fields: dict[str, Proposal], in_use: Sequence[str]) -> dict[str, str]:
-    """For the first field of each common kind: what the other layouts call it, or else its name in English."""
-    names: dict[str, str] = {}
+    """Names the first field of each common kind as the other layouts do, or else in English."""
+    names = {}
     for role in _COMMON:
-        own = [name for name, each in fields.items() if each.role == role and (role == "description" or each.is_number)]
-        if name := main_date(fields) if role == "date" else next(iter(own), None):
-            common = next(
-                (each for each in in_use if role_of(each) == role), name if is_english_for(name, role) else role
-            )
-            names |= {} if common in fields else {name: common}
+        name = _first_field(fields, role)
+        if name is None:
+            continue
+        in_english = name if is_english_for(name, role) else role
+        common = next((used for used in in_use if role_of(used) == role), in_english)
+        if common not in fields:
+            names[name] = common
     return names
+
+
+def _first_field(fields: dict[str, Proposal], role: str) -> str | None:
+    if role == "date":
+        return main_date(fields)
+    if role == "description":
+        return next((name for name, proposal in fields.items() if proposal.role == role), None)
+    return first_number(fields, role)

@@ -6,98 +6,153 @@ from collections.abc import Mapping, Sequence
 from noeva_dagster.formats.lines import Line
 from noeva_dagster.inspection.dates import main_date
 from noeva_dagster.inspection.fields import Proposal
-from noeva_dagster.inspection.parsing import Parsing
+from noeva_dagster.inspection.parsing import Parsing, pattern_of
 from noeva_dagster.inspection.table import field_names
 from noeva_dagster.inspection.table_rows import TableRow
 from noeva_dagster.inspection.totals import find_totals
-from noeva_dagster.inspection.words import label_of
+from noeva_dagster.inspection.words import has_a_word, label_of
 
 _LABEL = re.compile(r'"?(\D{3,}?)(?=[\s"=]*(?:[;,|\t:#]|\b[A-Z]{0,2}\d|$))')
 _PAGE = re.compile("(?i)page|seite|pagina")
 
 
-class OtherLines:
-    """Adds them to `parsing`. A line that it cannot tell for sure is left to be refused."""
+def find_other_lines(rows: Sequence[TableRow], columns: Mapping[str, Proposal], parsing: Parsing) -> set[int]:
+    """Adds options for such lines to `parsing`. One that cannot be told for sure is left to be refused.
 
+    Returns the numbers of the rows that are no records, whether or not an option now covers them.
+    """
+    finder = _OtherLineFinder(rows, columns, parsing)
+    for line in parsing.above:
+        finder.find_repeats(line)
+    finder.find_totals()
+    finder.find_text_lines()
+    return finder.found
+
+
+class _OtherLineFinder:
     def __init__(self, rows: Sequence[TableRow], columns: Mapping[str, Proposal], parsing: Parsing) -> None:
-        self._rows, self._columns, self._parsing, self._date = rows, columns, parsing, main_date(columns)
+        self._rows = rows
+        self._columns = columns
+        self._parsing = parsing
+        self._date = main_date(columns)
+        self._typed = {name for name, column in columns.items() if column.is_date or column.is_number}
         self._delimiter = parsing.table.delimiter if parsing.table else ""
-        self.odd: set[int] = set()  # the rows that are no records, whether or not an option now covers them
-        for line in parsing.above:
-            self._follow(line)
-        totals = find_totals(self._left(), self._date)
-        self.odd.update(total.row.number for total in totals)
-        for row, column, why in totals:
-            if column:
-                self._skip(row, column, why)
-        self._find_text_lines()
+        self.found: set[int] = set()
 
-    def _left(self) -> list[TableRow]:
-        return [row for row in self._rows if row.number not in self.odd and row.cells]
+    def find_repeats(self, line: Line) -> None:
+        """Finds where a line from above the header comes again, as it may for each page or account."""
+        found = _LABEL.match(line.text)
+        if not found:
+            return
+        label = found[1]
+        repeats = self._repeats(line, label)
+        pattern = rf'^"?{_escaped(label)}[\s"=;,|:#]*([^"{_escaped(self._delimiter)}]*)'
+        texts = [line.text, *(self._delimiter.join(row.cells.values()) for row in repeats)]
+        matches = (re.search(pattern, text) for text in texts)
+        values = {match[1] for match in matches if match}
+        if len(values) > 1 and not _PAGE.search(label) and not label_of(label):
+            self._add_preamble_field(label, pattern)
+            self.found.update(row.number for row in repeats)
+            return
+        for row in repeats:
+            self._skip(row, row.first_column, "a line from above the header, again")
+
+    def find_totals(self) -> None:
+        totals = find_totals(self._remaining(), self._date)
+        self.found.update(total.row.number for total in totals)
+        for total in totals:
+            if total.column:
+                self._skip(total.row, total.column, total.why)
+
+    def find_text_lines(self) -> None:
+        """Finds the lines of words alone: continued texts, footers, and headings between the records."""
+        rows = self._remaining()
+        records = [row.number for row in rows if _may_be_record(row)]
+        if not records or not self._typed:
+            return
+        lines = [row for row in rows if self._is_text_line(row)]
+        continuing = [row for row in lines if self._may_continue(row)]
+        if len(self._typed) > 1 and any(records[0] < row.number < records[-1] for row in continuing):
+            self._add_continued(continuing)
+        self._mark_text_lines(lines, last_record=records[-1])
+
+    def _remaining(self) -> list[TableRow]:
+        return [row for row in self._rows if row.number not in self.found and row.cells]
+
+    def _repeats(self, line: Line, label: str) -> list[TableRow]:
+        filled = sum(bool(cell.strip()) for cell in line.readings[self._delimiter])
+        undated = [row for row in self._remaining() if row.is_incomplete and not row.has_date]
+        return [row for row in undated if len(row.cells) <= filled and row.first_text.startswith(label)]
+
+    def _is_text_line(self, row: TableRow) -> bool:
+        if _may_be_record(row):
+            return False
+        if len(row.cells) == 1:
+            return True
+        return self._date is not None and len(self._typed & row.cells.keys()) < 2
+
+    def _may_continue(self, line: TableRow) -> bool:
+        """Says whether a line may go on with the text of the record above it."""
+        return self._date is not None and not line.is_apart and self._typed.isdisjoint(line.cells)
+
+    def _starts_footer(self, line: TableRow) -> bool:
+        return line.is_apart or line.first_column == self._date or (line.is_ragged and not self._may_continue(line))
+
+    def _mark_text_lines(self, lines: Sequence[TableRow], last_record: int) -> None:
+        is_in_footer = False
+        for line in lines:
+            if line.number > last_record and self._starts_footer(line):
+                is_in_footer = True
+            # In a table without dates, a single word may be a record with only its name.
+            is_prose = has_a_word(line.first_text) and (self._date is not None or " " in line.first_text)
+            if is_in_footer and is_prose:
+                self._skip(line, line.first_column, "a footer")
+            elif len(self._columns) > 2:
+                self.found.add(line.number)
+
+    def _add_preamble_field(self, label: str, pattern: str) -> None:
+        preamble = self._parsing.options.setdefault("preamble", {})
+        name = field_names([*self._columns, *preamble, label])[-1]
+        preamble[name] = pattern
+        self._parsing.notes["preamble"] = "this line comes again further down, with another value"
+
+    def _add_continued(self, lines: Sequence[TableRow]) -> None:
+        filled = {name for line in lines for name in line.cells}
+        names = [name for name in self._columns if name in filled]
+        self._parsing.add("continued", names, "rows with neither date nor amount go on with the text above")
 
     def _skip(self, row: TableRow, column: str, why: str) -> None:
-        """By the narrowest rule that the next file's line will fit too, so that it takes no record with it."""
-        self.odd.add(row.number)
-        label, position = _generalised(row.cells[column]), list(self._columns).index(column)
-        gap, padding = _escaped(self._delimiter), '[" ]*' if self._parsing.has_quotes else " *"
-        if column == next(iter(row.cells)) and (position or row.is_ragged) and '"' not in label:
-            rule = {"line": f"^{(padding + gap) * position}{padding}{label}{padding}(?:{gap}|$)"}
-        elif any(not each.is_incomplete and re.fullmatch(label, each.cells.get(column, "")) for each in self._left()):
-            rule = {"line": ".*".join(map(_escaped, row.cells.values()))}
-        else:
-            rule = {"column": column, "matches": f"^{label}$"}
-        if rule not in (rules := self._parsing.options.setdefault("skip", [])):
+        self.found.add(row.number)
+        rule = self._skip_rule(row, column)
+        rules = self._parsing.options.setdefault("skip", [])
+        if rule not in rules:
             rules.append(rule)
-            self._parsing.notes[[*rule.values()][-1]] = why
+            self._parsing.notes[pattern_of(rule)] = why
 
-    def _follow(self, line: Line) -> None:
-        """A line above the header may come again, for each page or account."""
-        if not (found := _LABEL.match(line.text)):
-            return
-        label, filled = found[1], sum(bool(cell.strip()) for cell in line.readings[self._delimiter])
-        short = (row for row in self._left() if row.is_incomplete and not row.has_date and len(row.cells) <= filled)
-        again = [row for row in short if next(iter(row.cells.values())).startswith(label)]
-        pattern = rf'^"?{_escaped(label)}[\s"=;,|:#]*([^"{_escaped(self._delimiter)}]*)'
-        texts = [line.text, *(self._delimiter.join(row.cells.values()) for row in again)]
-        values = {value[1] for text in texts if (value := re.search(pattern, text))}
-        if len(values) > 1 and not _PAGE.search(label) and not label_of(label):
-            preamble = self._parsing.options.setdefault("preamble", {})
-            preamble[field_names([*self._columns, *preamble, label])[-1]] = pattern
-            self._parsing.notes["preamble"] = "this line comes again further down, with another value"
-            self.odd.update(row.number for row in again)
-            return
-        for row in again:
-            self._skip(row, next(iter(row.cells)), "a line from above the header, again")
+    def _skip_rule(self, row: TableRow, column: str) -> dict[str, str]:
+        """Returns the narrowest rule that the next file's line will fit too, so that it takes no record with it."""
+        label = _generalised(row.cells[column])
+        position = list(self._columns).index(column)
+        if column == row.first_column and (position or row.is_ragged) and '"' not in label:
+            gap = _escaped(self._delimiter)
+            padding = '[" ]*' if self._parsing.has_quotes else " *"
+            empty_cells = (padding + gap) * position
+            return {"line": f"^{empty_cells}{padding}{label}{padding}(?:{gap}|$)"}
+        records = (other for other in self._remaining() if not other.is_incomplete)
+        if any(re.fullmatch(label, record.cells.get(column, "")) for record in records):
+            return {"line": ".*".join(map(_escaped, row.cells.values()))}  # a record has this label too
+        return {"column": column, "matches": f"^{label}$"}
 
-    def _find_text_lines(self) -> None:
-        typed = {name for name, each in self._columns.items() if each.is_date or each.is_number}
-        rows = self._left()
-        records = [row.number for row in rows if row.has_date or row.numbers or not row.is_incomplete]
-        if not records or not typed:
-            return
-        lines = [row for row in rows if row.is_incomplete and not row.has_date and not row.numbers]
-        lines = [row for row in lines if len(row.cells) == 1 or (self._date and len(typed & row.cells.keys()) < 2)]
-        running = [row for row in lines if self._date and not row.is_apart and typed.isdisjoint(row.cells)]
-        if len(typed) > 1 and any(records[0] < row.number < records[-1] for row in running):
-            filled = {name for row in running for name in row.cells}
-            self._parsing.options["continued"] = [name for name in self._columns if name in filled]
-            self._parsing.notes["continued"] = "rows with neither date nor amount go on with the text above"
-        is_footer = False
-        for row in lines:
-            column, text = next(iter(row.cells.items()))
-            starts_footer = row.is_apart or column == self._date or (row.is_ragged and row not in running)
-            is_footer = row.number > records[-1] and (is_footer or starts_footer)
-            if is_footer and re.search(r"[^\W\d]{3}", text) and (self._date or " " in text):
-                self._skip(row, column, "a footer")
-            elif len(self._columns) > 2:
-                self.odd.add(row.number)
+
+def _may_be_record(row: TableRow) -> bool:
+    return row.has_date or bool(row.numbers) or not row.is_incomplete
 
 
 def _escaped(text: str) -> str:
-    """Less than `re.escape` does, so that it stays readable."""
+    """Escapes less than `re.escape` does, so that the pattern stays readable."""
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text).replace("\t", r"\t").replace("\n", r"\n")
 
 
 def _generalised(label: str) -> str:
-    """The next file's will have other dates and figures."""
+    """Returns a pattern for the label with any dates and figures, since the next file's will have others."""
     return r"[\d.,:/-]+".join(map(_escaped, re.split(r"\d[\d.,:/-]*", label)))

@@ -3,7 +3,8 @@
 import codecs
 import re
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from itertools import chain, repeat
+from typing import Any, BinaryIO, NamedTuple
 
 import polars as pl
 
@@ -17,17 +18,21 @@ from noeva_dagster.formats.sheets import html_reader, ods_reader, xls_reader, xl
 from noeva_dagster.formats.sheets.sheets import Sheet, chosen_sheets
 from noeva_dagster.formats.signatures import is_html, is_ods
 from noeva_dagster.inspection import documents
-from noeva_dagster.inspection.table import FoundTable, find_table
+from noeva_dagster.inspection.table import FoundTable, TableRank, find_table
 from noeva_dagster.inspection.vocabulary import WINDOWS_ENCODINGS
 from noeva_dagster.inspection.words import language_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import FILLED
 
+_MAGIC_NUMBERS = {"xlsx": b"PK\x03\x04", "xls": b"\xd0\xcf\x11\xe0", "parquet": b"PAR1\x15"}
+_WORKBOOKS = {"ods": ods_reader.sheets, "xlsx": xlsx_reader.sheets, "xls": xls_reader.sheets}
 _GUESSED = "a guess, as the file is not UTF-8; if accents look wrong above, give --encoding"
 
 
 @dataclass
 class Parsing:
+    """Holds the options proposed for `parse`, and what was seen of the file on the way."""
+
     options: dict[str, Any]
     notes: dict[str, str] = field(default_factory=dict)  # by option, or by the pattern of a rule in `skip`
     table: FoundTable | None = None
@@ -37,25 +42,31 @@ class Parsing:
 
     @property
     def headings(self) -> dict[str, str]:
-        """By field."""
+        """Gives each field's heading, which is empty for a column that has none."""
         if self.table is None:
             return {name: name for name in self.options["columns"]}
-        return dict(zip(self.options["columns"], [*self.table.names, *[""] * self.table.width], strict=False))
+        return dict(zip(self.options["columns"], chain(self.table.names, repeat("")), strict=False))
 
     @property
     def is_typed(self) -> bool:
-        """Whether the format has its own fields."""
+        """Says whether the format has its own fields, as a bank's has."""
         return READERS[self.options["format"]].contract is not None
 
+    def add(self, option: str, value: Any, note: str) -> None:
+        self.options[option] = value
+        self.notes[option] = note
+
     def read(self, stream: BinaryIO, **others: Any) -> Rows:
+        options = self.options | others
+        if not self.is_typed:
+            options["emit"] = "partial"
         stream.seek(0)
-        options = ParseOptions.model_validate(
-            self.options | others | ({} if self.is_typed else {"emit": "partial"}), context=FILLED
-        )
-        return options.read_rows(stream)
+        return ParseOptions.model_validate(options, context=FILLED).read_rows(stream)
 
     def with_table(self, lines: list[Line]) -> "Parsing":
-        self.table, self.lines = (table := find_table(lines)), lines
+        table = find_table(lines)
+        self.table = table
+        self.lines = lines
         self.above = [line for line in lines if line.number < table.first.number and not line.is_blank]
         if self.options["format"] == "csv":
             self.has_quotes = any('"' in line.text for line in lines)
@@ -63,61 +74,89 @@ class Parsing:
         if table.names:
             self.notes["columns"] = f"the header is line {table.first.number}"
         else:
-            self.options["header"], self.notes["header"] = False, "the first line holds figures, and no names"
+            self.add("header", False, "the first line holds figures, and no names")
         self.options["columns"] = table.columns
         return self
+
+
+def pattern_of(skip_rule: dict[str, str]) -> str:
+    return skip_rule["line"] if "line" in skip_rule else skip_rule["matches"]
 
 
 def propose_parsing(stream: BinaryIO, encoding: str | None, sheet: str | None) -> Parsing:
     start = stream.read(START_BYTES)
     stream.seek(0)
-    given = {"encoding": encoding} if encoding else {}
-    first = start.removeprefix(codecs.BOM_UTF8).lstrip()
-    if start.startswith(b"PK\x03\x04"):
-        is_open = is_ods(start)
-        return _workbook("ods" if is_open else "xlsx", (ods_reader if is_open else xlsx_reader).sheets(stream), sheet)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        return _workbook("xls", xls_reader.sheets(stream), sheet)
-    if start.startswith(b"PAR1\x15"):
+    format_ = _format_of(start)
+    if format_ in _WORKBOOKS:
+        return _workbook(format_, _WORKBOOKS[format_](stream), sheet)
+    if format_ == "parquet":
         return Parsing(documents.parquet_options(stream))
-    for format_, is_one in (("camt", camt.is_camt), ("ofx", ofx.is_ofx), ("mt940", mt940.is_mt940)):
-        if is_one(start):
-            needs_one = format_ == "mt940" and not encoding and not _is_utf8(stream)
-            return Parsing(
-                {"format": format_} | ({"encoding": "cp1252"} if needs_one else given),
-                {"encoding": _GUESSED} if needs_one else {},
-            )
-    if is_html(start):
+    if format_ == "html":
         return _page(stream, encoding)
-    if re.match(rb"<[?!A-Za-z]", first):
-        return Parsing(documents.xml_options(stream) | given)
-    if re.match(rb'\[\s*[{\]]|\{\s*["}]', first):
-        return Parsing(documents.json_options(stream, encoding) | given)
-    return _text(
-        stream, encoding or ("utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None)
-    )
+    if format_ == "csv":
+        return _csv(stream, encoding)
+
+    if format_ == "xml":
+        parsing = Parsing(documents.xml_options(stream))
+    elif format_ == "json":
+        parsing = Parsing(documents.json_options(stream, encoding))
+    else:
+        parsing = Parsing({"format": format_})
+    if encoding:
+        parsing.options["encoding"] = encoding
+    elif format_ == "mt940" and not _is_utf8(stream):
+        parsing.add("encoding", "cp1252", _GUESSED)
+    return parsing
+
+
+def _format_of(start: bytes) -> str:
+    """Names the format of a file from its first bytes. Any text of no other format is taken for CSV."""
+    if is_ods(start):
+        return "ods"
+    for format_, magic_number in _MAGIC_NUMBERS.items():
+        if start.startswith(magic_number):
+            return format_
+    for format_, is_format in (("camt", camt.is_camt), ("ofx", ofx.is_ofx), ("mt940", mt940.is_mt940)):
+        if is_format(start):
+            return format_
+    if is_html(start):
+        return "html"
+    text = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    if re.match(rb"<[?!A-Za-z]", text):
+        return "xml"
+    if re.match(rb'\[\s*[{\]]|\{\s*["}]', text):
+        return "json"
+    return "csv"
 
 
 def _workbook(format_: str, sheets: list[Sheet], sheet: str | None) -> Parsing:
     chosen = int(sheet) if sheet and sheet.isdecimal() else sheet
-    heads = {found.title: found.first_lines() for found in chosen_sheets(sheets, chosen)}
-    ranks = {
-        title: find_table(lines).rank for title, lines in heads.items() if not all(line.is_blank for line in lines)
-    }
-    best = max(ranks, key=lambda title: (*ranks[title][:2], sum(len(line.text) for line in heads[title])), default="")
-    parsing = Parsing({"format": format_} | ({"sheet": best} if sheet or len(ranks) > 1 else {}))
-    if others := [repr(title) for title in ranks if title != best]:
-        parsing.notes["sheet"] = f"the fullest table; to see {', '.join(others)}, give --sheet"
-    return parsing.with_table(heads.get(best, []))
+    first_lines = {found.title: found.first_lines() for found in chosen_sheets(sheets, chosen)}
+    filled = [title for title, lines in first_lines.items() if not all(line.is_blank for line in lines)]
+    best = max(filled, key=lambda title: _sheet_rank(first_lines[title]), default="")
+    parsing = Parsing({"format": format_})
+    if len(filled) > 1:
+        others = ", ".join(repr(title) for title in filled if title != best)
+        parsing.add("sheet", best, f"the fullest table; to see {others}, give --sheet")
+    elif sheet:
+        parsing.options["sheet"] = best
+    return parsing.with_table(first_lines.get(best, []))
+
+
+def _sheet_rank(lines: list[Line]) -> TableRank:
+    """Weighs a sheet by its length, as the weights of tables compare only within one sheet."""
+    return find_table(lines).rank._replace(weight=sum(len(line.text) for line in lines))
 
 
 def _page(stream: BinaryIO, encoding: str | None) -> Parsing:
     parsing = Parsing({"format": "html"})
-    if encoding is None and b"charset" not in stream.read(4096).lower() and not _is_utf8(stream):
-        encoding, parsing.notes["encoding"] = "cp1252", _GUESSED
-    parsing.options |= {"encoding": encoding} if encoding else {}
+    if encoding:
+        parsing.options["encoding"] = encoding
+    elif b"charset" not in stream.read(4096).lower() and not _is_utf8(stream):
+        parsing.add("encoding", "cp1252", _GUESSED)
     stream.seek(0)
-    return parsing.with_table(html_reader.sheet(stream, encoding).first_lines())
+    sheet = html_reader.sheet(stream, parsing.options.get("encoding"))
+    return parsing.with_table(sheet.first_lines())
 
 
 def _is_utf8(stream: BinaryIO) -> bool:
@@ -135,33 +174,54 @@ def _lines(stream: BinaryIO, encoding: str) -> list[Line]:
     return csv_reader.first_lines(stream, encoding)
 
 
-def _text(stream: BinaryIO, encoding: str | None) -> Parsing:
+def _csv(stream: BinaryIO, encoding: str | None) -> Parsing:
     parsing = Parsing({"format": "csv"})
-    if encoding is None and not _is_utf8(stream):
-        lines = _lines(stream, "latin-1")
-        if sum(bool(re.search(r"[\xc0-\xff]{4}", line.text)) for line in lines) > len(lines) / 4:
-            raise UnreadableFile("the file is neither UTF-8 nor in Latin letters; give --encoding, such as cp1251")
-        encoding = WINDOWS_ENCODINGS.get(language_of(find_table(_lines(stream, "iso8859-2")).names), "cp1252")
-        parsing.notes["encoding"] = _GUESSED
-    parsing.options |= {"encoding": encoding} if encoding else {}
-    lines = _lines(stream, encoding or "utf-8")
+    if encoding:
+        parsing.options["encoding"] = encoding
+    elif stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        parsing.options["encoding"] = "utf-16"
+    elif not _is_utf8(stream):
+        parsing.add("encoding", _windows_encoding(stream), _GUESSED)
+    encoding = str(parsing.options.get("encoding", "utf-8"))
+    lines = _lines(stream, encoding)
     if any(re.search(r'\\"(?![,;\t|]|$)', line.text) for line in lines):
+        parsing.add("quoting", "backslash", 'a quote inside a field is written \\"')
         stream.seek(0)
-        parsing.options["quoting"], parsing.notes["quoting"] = "backslash", 'a quote inside a field is written \\"'
-        return parsing.with_table(csv_reader.first_lines(stream, encoding or "utf-8", "backslash"))
+        return parsing.with_table(csv_reader.first_lines(stream, encoding, "backslash"))
     parsing.with_table(lines)
     if parsing.has_quotes and _has_no_quoting(parsing, stream):
-        parsing.options["quoting"], parsing.notes["quoting"] = "none", "only as text do its quotes leave whole rows"
+        parsing.add("quoting", "none", "only as text do its quotes leave whole rows")
     return parsing
 
 
-def _has_no_quoting(parsing: Parsing, stream: BinaryIO) -> bool:
-    def flaws(rows: Rows) -> tuple[bool, int]:
-        return rows.problem is not None, sum(part.height for part in rows.refused)
+def _windows_encoding(stream: BinaryIO) -> str:
+    """Guesses the encoding from the language of the header. Whole words beyond ASCII show another alphabet."""
+    lines = _lines(stream, "latin-1")
+    in_another_alphabet = sum(bool(re.search(r"[\xc0-\xff]{4}", line.text)) for line in lines)
+    if in_another_alphabet > len(lines) / 4:
+        raise UnreadableFile("the file is neither UTF-8 nor in Latin letters; give --encoding, such as cp1251")
+    headings = find_table(_lines(stream, "iso8859-2")).names
+    return WINDOWS_ENCODINGS.get(language_of(headings), "cp1252")
 
-    if (usual := flaws(parsing.read(stream))) == (False, 0):
+
+class _Flaws(NamedTuple):
+    """Ranks a way of reading a file. The lower is the better."""
+
+    breaks: bool
+    refused: int
+
+    @classmethod
+    def of(cls, rows: Rows) -> "_Flaws":
+        return cls(rows.problem is not None, sum(part.height for part in rows.refused))
+
+
+def _has_no_quoting(parsing: Parsing, stream: BinaryIO) -> bool:
+    """Says whether the file reads better with its quotes as text, and no cell is then left in quotes."""
+    flaws = _Flaws.of(parsing.read(stream))
+    if not flaws.breaks and not flaws.refused:
         return False
-    if flaws(bare := parsing.read(stream, quoting="none")) >= usual:
+    unquoted = parsing.read(stream, quoting="none")
+    if _Flaws.of(unquoted) >= flaws:
         return False
     is_quoted = pl.any_horizontal(pl.col(pl.String).str.contains(r'^\s*"[^"]*"\s*$')).any()
-    return not any(part.select(is_quoted).item() for part in bare.passed)
+    return not any(part.select(is_quoted).item() for part in unquoted.passed)

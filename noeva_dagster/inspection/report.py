@@ -1,7 +1,6 @@
 """What `noeva inspect` prints: YAML to paste, with everything else as comments."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import polars as pl
 
@@ -9,7 +8,7 @@ from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.inspection.fields import Choice, Proposal, as_field
 from noeva_dagster.inspection.findings import Findings
-from noeva_dagster.inspection.parsing import Parsing
+from noeva_dagster.inspection.parsing import Parsing, pattern_of
 from noeva_dagster.model.errors import counted, cut, printable
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW, fields_of
@@ -17,49 +16,67 @@ from noeva_dagster.model.yaml_file import flow
 
 
 def as_steps(findings: Findings, shown: int) -> str:
-    members = [f"members: {flow(findings.members)}"] if findings.members else []
-    parse = ["action: parse", *members, *parse_options(findings.parsing)]
-    validate = ["action: validate", "fields:", *indented(field_lines(findings.fields))]
-    steps = ["- name: rows", *indented(parse), *(["- name: checked", *indented(validate)] if findings.fields else [])]
+    parse = ["action: parse"]
+    if findings.members:
+        parse.append(f"members: {flow(findings.members)}")
+    parse += parse_options(findings.parsing)
+    steps = ["- name: rows", *indented(parse)]
+    if findings.fields:
+        validate = ["action: validate", "fields:", *indented(field_lines(findings.fields))]
+        steps += ["- name: checked", *indented(validate)]
     return "\n".join(map(printable, [*comments(findings, shown), *indented(steps)]))
 
 
-def indented(lines: Any) -> Iterator[str]:
+def indented(lines: Iterable[str]) -> Iterator[str]:
     return (f"  {line}" for line in lines)
 
 
 def comments(findings: Findings, shown: int) -> Iterator[str]:
-    found, above = findings.found, findings.parsing.above
+    return (f"# {line}".rstrip() for line in _comment_lines(findings, shown))
+
+
+def _comment_lines(findings: Findings, shown: int) -> Iterator[str]:
+    found = findings.found
+    yield f"{findings.name}: {counted(found.found - found.filtered, 'row')}"
+    for line in findings.parsing.above[:8]:
+        yield f"Above the table, line {line.number}: {cut(line.text, 100)}"
+    if findings.parsing.above:
+        yield "To take a field from such a line, see `preamble`."
+    yield ""
+    names = findings.parsing.options.get("columns", fields_of(findings.rows))
+    yield from _first_rows(findings.rows.head(shown), list(names))
+    yield ""
+    for warning in found.warnings:
+        yield f"Note: {warning}"
+    if found.problem:
+        yield f"The file breaks at line {found.problem.line}: {found.problem}"
+    for reason in RefusalCounter().add(_refused(findings)).commonest_reasons():
+        yield f"This would refuse {reason.count:,}: {reason.cause} ({reason.examples[0]})"
+
+
+def _refused(findings: Findings) -> list[pl.DataFrame]:
+    """Returns the rows that the proposed steps would refuse, leaving aside the fields that are not settled."""
     place = {FILE: pl.lit(findings.name), ORIGIN: pl.lit("")}
-    rows = findings.rows.with_columns(**place)
-    settled = {name: as_field(each.options) for name, each in findings.fields.items() if not each.readings}
-    refused = [part.with_columns(**place) for part in found.refused]
-    refused += [apply_fields(rows, settled).refused(rows)] if settled else []
-    lines = [
-        f"{findings.name}: {counted(found.found - found.filtered, 'row')}",
-        *(f"Above the table, line {line.number}: {cut(line.text, 100)}" for line in above[:8]),
-        *(["To take a field from such a line, see `preamble`."] if above else []),
-        "",
-        *_first_rows(rows.head(shown), list(findings.parsing.options.get("columns", fields_of(rows)))),
-        "",
-        *(f"Note: {warning}" for warning in found.warnings),
-        *([f"The file breaks at line {found.problem.line}: {found.problem}"] if found.problem else []),
-        *(
-            f"This would refuse {reason.count:,}: {reason.cause} ({reason.examples[0]})"
-            for reason in RefusalCounter().add(refused).commonest_reasons()
-        ),
-    ]
-    return (f"# {line}".rstrip() for line in lines)
+    refused = [part.with_columns(**place) for part in findings.found.refused]
+    settled = {name: as_field(proposal.options) for name, proposal in findings.fields.items() if not proposal.readings}
+    if settled:
+        rows = findings.rows.with_columns(**place)
+        refused.append(apply_fields(rows, settled).refused(rows))
+    return refused
 
 
 def _first_rows(rows: pl.DataFrame, names: list[str]) -> Iterator[str]:
     place = ROW if rows[LINE].has_nulls() else LINE
-    columns = [
-        [place.lstrip("_"), *map(str, rows[place])],
-        *([name, *(printable(cut(as_text(value), 32)) for value in rows[name].to_list())] for name in names),
-    ]
-    padded = ([cell.ljust(max(map(len, column))) for cell in column] for column in columns)
-    return ("  ".join(row) for row in zip(*padded, strict=True))
+    columns = [_padded([place.lstrip("_"), *map(str, rows[place])])]
+    for name in names:
+        cells = [printable(cut(as_text(value), 32)) for value in rows[name].to_list()]
+        columns.append(_padded([name, *cells]))
+    return ("  ".join(row) for row in zip(*columns, strict=True))
+
+
+def _padded(cells: list[str]) -> list[str]:
+    width = max(map(len, cells))
+    return [cell.ljust(width) for cell in cells]
 
 
 def _noted(line: str, note: str | None) -> str:
@@ -68,12 +85,17 @@ def _noted(line: str, note: str | None) -> str:
 
 def parse_options(parsing: Parsing) -> Iterator[str]:
     for option, value in parsing.options.items():
-        is_block = option in ("columns", "skip")
-        yield _noted(f"{option}:" if is_block else f"{option}: {flow(value)}", parsing.notes.get(option))
+        note = parsing.notes.get(option)
         if option == "columns":
-            yield from (f"  {flow(name)}: {flow(source)}" for name, source in value.items())
+            yield _noted("columns:", note)
+            for name, source in value.items():
+                yield f"  {flow(name)}: {flow(source)}"
         elif option == "skip":
-            yield from (_noted(f"  - {flow(rule)}", parsing.notes.get([*rule.values()][-1])) for rule in value)
+            yield _noted("skip:", note)
+            for rule in value:
+                yield _noted(f"  - {flow(rule)}", parsing.notes.get(pattern_of(rule)))
+        else:
+            yield _noted(f"{option}: {flow(value)}", note)
 
 
 def field_lines(fields: Mapping[str, Proposal]) -> Iterator[str]:
@@ -86,5 +108,8 @@ def field_lines(fields: Mapping[str, Proposal]) -> Iterator[str]:
 
 
 def _field(options: Choice) -> str:
-    written = {key: value for key, value in options.items() if (key, value) != ("scale", 2)}
+    """Writes a field in its shortest form: without the default scale, and as its type alone if that is all."""
+    written = dict(options)
+    if written.get("scale") == 2:
+        del written["scale"]
     return flow(written if len(written) > 1 else written["type"])

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import NamedTuple
 
 from noeva_dagster.formats.lines import Line, filled_width, looks_like_data, plain_name
 from noeva_dagster.formats.options import Source
@@ -12,6 +13,14 @@ from noeva_dagster.inspection.words import role_of, unaccented
 from noeva_dagster.model.errors import UnreadableFile
 
 Cells = Sequence[str]
+
+
+class TableRank(NamedTuple):
+    """Says how likely a table is the one that a file is about. The higher rank wins."""
+
+    has_movements: bool
+    has_known_headings: bool
+    weight: float
 
 
 @dataclass
@@ -23,42 +32,49 @@ class FoundTable:
 
     @property
     def _fitting(self) -> list[Cells]:
-        widths = Counter(map(len, self.rows))
-        width = len(self.names) or max(widths, key=lambda each: widths[each] * each)
-        least = filled_width(self.names) if self.delimiter != "\t" else 0  # a workbook's rows end with their last value
-        return [
-            cells for cells in self.rows if least <= len(cells) <= width + 1 and (self.names or len(cells) == width)
-        ]
+        """Gives the rows that have about the table's width."""
+        if not self.names:
+            counts = Counter(map(len, self.rows))
+            usual = max(counts, key=lambda width: counts[width] * width)
+            return [cells for cells in self.rows if len(cells) == usual]
+        # A workbook's rows, which come with tabs, end with their last value.
+        least = 0 if self.delimiter == "\t" else filled_width(self.names)
+        return [cells for cells in self.rows if least <= len(cells) <= len(self.names) + 1]
 
     @property
     def width(self) -> int:
         """A column with no name counts if it holds something, in a table whose rows have room for it."""
-        has_room = 2 * sum(len(cells) > len(self.names) for cells in self._fitting) > len(self._fitting)
-        rows = (cells for cells in self._fitting if has_room or len(cells) <= len(self.names))
+        rows = self._fitting
+        within_header = [cells for cells in rows if len(cells) <= len(self.names)]
+        most_are_longer = 2 * len(within_header) < len(rows)
+        if not most_are_longer:
+            rows = within_header
         return max(map(filled_width, [self.names, *rows]))
 
     @property
-    def rank(self) -> tuple[bool, bool, float]:
+    def rank(self) -> TableRank:
         """Of two tables of movements the first wins, since rows below a header can be refused and those above not."""
         roles = set(map(role_of, self.names))
         if self.rows and {"date", "description"} <= roles and roles & {"amount", "debit"}:
-            return True, True, -self.first.number
-        weight = sum(1 + 2 * sum(map(looks_like_data, cells)) for cells in self._fitting)
-        return (
-            False,
-            _known(self.names) >= 2 < self.width + len(self.rows),
-            weight * (self.width - 1) ** 2 * (3 if self.names else 1),
-        )
+            return TableRank(has_movements=True, has_known_headings=True, weight=-self.first.number)
+        width = self.width
+        has_known_headings = _known(self.names) >= 2 and width + len(self.rows) > 2
+        weight = sum(1 + 2 * sum(map(looks_like_data, cells)) for cells in self._fitting) * (width - 1) ** 2
+        if self.names:
+            weight *= 3
+        return TableRank(has_movements=False, has_known_headings=has_known_headings, weight=weight)
 
     @property
     def columns(self) -> dict[str, Source]:
-        names = [*self.names, *[""] * self.width][: self.width]
-        repeats = Counter(map(plain_name, names))
-        sources = (
-            " ".join(name.split()) if name.strip() and repeats[plain_name(name)] == 1 else position
-            for position, name in enumerate(names, 1)
-        )
-        return dict(zip(field_names(names), sources, strict=True))
+        """Gives each field's column: by its heading, or by its position if that is blank or repeated."""
+        width = self.width
+        headings = [*self.names, *[""] * width][:width]
+        counts = Counter(map(plain_name, headings))
+        sources: list[Source] = []
+        for position, heading in enumerate(headings, 1):
+            is_unique = heading.strip() and counts[plain_name(heading)] == 1
+            sources.append(" ".join(heading.split()) if is_unique else position)
+        return dict(zip(field_names(headings), sources, strict=True))
 
 
 def field_names(headings: Iterable[str]) -> list[str]:
@@ -72,33 +88,57 @@ def field_names(headings: Iterable[str]) -> list[str]:
 
 
 def find_table(lines: Sequence[Line]) -> FoundTable:
-    if not (filled := [line for line in lines if not line.is_blank]):
+    filled = [line for line in lines if not line.is_blank]
+    if not filled:
         raise UnreadableFile("the file is empty")
     tables = [table for delimiter in filled[0].readings for table in _tables(filled, delimiter)]
     best = max(tables, key=lambda table: table.rank, default=None)
-    is_headed = best and best.names and (best.rows or best.first is filled[0] or _known(best.names) > 1)
-    if best and (is_headed or 2 * len(best.rows) > len(filled) or len(filled) > 100 or best.width > 2):
+    if best and _is_convincing(best, filled):
         return best
-    delimiter = next(by for by, cells in filled[0].readings.items() if len(cells) == 1 or len(filled[0].readings) == 1)
-    rows: list[Cells] = [line.readings[delimiter][:1] for line in filled]
-    return FoundTable(delimiter, filled[0], rows.pop(0) if _is_names(rows[0]) else [], rows)
+    return _single_column(filled)
+
+
+def _is_convincing(table: FoundTable, lines: Sequence[Line]) -> bool:
+    """Says whether this is more than a list of texts of which a few hold a delimiter."""
+    if table.names and (table.rows or table.first is lines[0] or _known(table.names) > 1):
+        return True
+    return 2 * len(table.rows) > len(lines) or len(lines) > 100 or table.width > 2
+
+
+def _single_column(lines: Sequence[Line]) -> FoundTable:
+    """Takes a delimiter that leaves the first line whole, if there is a choice."""
+    readings = lines[0].readings
+    delimiter = next(delimiter for delimiter, cells in readings.items() if len(cells) == 1 or len(readings) == 1)
+    rows: list[Cells] = [line.readings[delimiter][:1] for line in lines]
+    names = rows.pop(0) if _is_names(rows[0]) else []
+    return FoundTable(delimiter, lines[0], names, rows)
 
 
 def _tables(lines: Sequence[Line], delimiter: str) -> list[FoundTable]:
-    tables: dict[object, FoundTable] = {}
-    table, last = None, 0
-    for line, following in zip_longest(lines, lines[1:]):
-        if _filled(cells := line.readings[delimiter]) < 2:
+    """Cuts the lines into tables, each of which starts with a header or with a much wider row."""
+    tables: list[FoundTable] = []
+    by_header: dict[frozenset[str], FoundTable] = {}
+    table = None
+    last_number = 0
+    for line, next_line in zip_longest(lines, lines[1:]):
+        cells = line.readings[delimiter]
+        if _filled(cells) < 2:
             continue
-        is_apart, last = line.number > last + 1, line.number
-        if _is_names(cells) and _is_header(cells, table, is_apart, following.readings[delimiter] if following else []):
-            names = frozenset(map(plain_name, cells))  # a header that comes again goes on with its table
-            table = tables.setdefault(names, FoundTable(delimiter, line, cells))
+        is_apart = line.number > last_number + 1
+        last_number = line.number
+        following = next_line.readings[delimiter] if next_line else []
+        if _is_names(cells) and _is_header(cells, table, is_apart, following):
+            header = frozenset(map(plain_name, cells))
+            if header not in by_header:  # one that comes again goes on with its table
+                by_header[header] = FoundTable(delimiter, line, cells)
+                tables.append(by_header[header])
+            table = by_header[header]
             continue
-        if table is None or (_is_much_wider(cells, table) and not _known(table.names) >= 2):
-            table = tables[line.number] = FoundTable(delimiter, line, [])
+        if table is None or (_is_much_wider(cells, table) and _known(table.names) < 2):
+            table = FoundTable(delimiter, line, [])
+            tables.append(table)
         table.rows.append(cells)
-    return list(tables.values())
+    return tables
 
 
 def _is_much_wider(cells: Cells, table: FoundTable) -> bool:
@@ -106,16 +146,25 @@ def _is_much_wider(cells: Cells, table: FoundTable) -> bool:
 
 
 def _is_header(cells: Cells, table: FoundTable | None, is_apart: bool, following: Cells) -> bool:
-    """Of a line of words, which may as well be a row of the table above it."""
-    if table is None or (2 <= _known(cells) >= _filled(cells) / 2 and _known(cells) >= _known(table.names)):
+    """Says whether a line of words starts a table, or is rather a row of the table above it."""
+    if table is None:
+        return True
+    if _known(cells) >= max(2, _filled(cells) / 2, _known(table.names)):
         return True
     leads_figures = not _is_names(following) and _filled(following) >= 2
-    if not table.rows:
-        is_fuller = (_known(cells), _filled(cells)) > (_known(table.names), _filled(table.names))
-        is_rival = is_fuller or (len(following) == len(cells) != len(table.names) and _known(table.names) < 2)
-        return is_apart or (is_rival and (leads_figures or _filled(cells) > len(table.names)))
-    is_wider = _filled(cells) > max(map(_filled, [table.names, *table.rows[-20:]]))
-    return leads_figures and (is_apart or is_wider)
+    if table.rows:
+        is_wider = _filled(cells) > max(map(_filled, [table.names, *table.rows[-20:]]))
+        return leads_figures and (is_apart or is_wider)
+    if is_apart:
+        return True
+    return _rivals_header(cells, table.names, following) and (leads_figures or _filled(cells) > len(table.names))
+
+
+def _rivals_header(cells: Cells, header: Cells, following: Cells) -> bool:
+    """Says whether a line makes a better header than the one right above it, which may be a title."""
+    is_fuller = (_known(cells), _filled(cells)) > (_known(header), _filled(header))
+    fits_rows_better = len(following) == len(cells) and len(cells) != len(header)
+    return is_fuller or (fits_rows_better and _known(header) < 2)
 
 
 def _is_names(cells: Cells) -> bool:
@@ -127,6 +176,7 @@ def _is_names(cells: Cells) -> bool:
 
 
 def _known(cells: Cells) -> int:
+    """Counts the cells that are a known heading."""
     return sum(role_of(cell) is not None for cell in cells)
 
 

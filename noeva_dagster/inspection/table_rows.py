@@ -1,13 +1,14 @@
 """A table's rows one by one, for telling its records from its other lines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Any
 
 import polars as pl
 
 from noeva_dagster.inspection.dates import main_date
-from noeva_dagster.inspection.fields import Proposal, values_of
+from noeva_dagster.inspection.fields import Proposal, first_number, values_of
 from noeva_dagster.model.records import LINE, ROW, TEXT
 
 _ENDS = 5_000  # rows at each end of a long file
@@ -26,44 +27,80 @@ class TableRow:
     amount: Decimal | None  # with its direction
     balance: Decimal | None
 
+    @property
+    def first_column(self) -> str:
+        """Names the first column that holds something."""
+        return next(iter(self.cells))
+
+    @property
+    def first_text(self) -> str:
+        return self.cells[self.first_column]
+
 
 def table_rows(
     rows: pl.DataFrame, columns: Mapping[str, Proposal], fields: Mapping[str, Proposal]
 ) -> Iterator[TableRow]:
     """`columns` are proposed each by itself, and `fields` by all the evidence. `rows` has the ragged ones too."""
-    rows, date = rows.head(_ENDS).vstack(rows.slice(_ENDS).tail(_ENDS)), main_date(columns)
+    rows = rows.head(_ENDS).vstack(rows.slice(_ENDS).tail(_ENDS))
+    date = main_date(columns)
+    balance = first_number(fields, "balance")
+    number_columns = [name for name, column in columns.items() if column.is_number and name != balance]
+    numbers = {name: _values(rows, columns, name) for name in number_columns}
+    dates = _values(rows, columns, date)
+    amounts = _amounts(rows, fields, list(numbers.values()))
+    balances = _values(rows, fields, balance)
+    records = rows.to_dicts()
+    cells = [_filled_cells(record, columns) for record in records]
+    usual = _usual_columns(cells, columns)
 
-    def values(proposals: Mapping[str, Proposal], name: str | None) -> list[Decimal | None]:
-        return values_of(rows, name, proposals[name].choices[0]).to_list() if name else [None] * rows.height
-
-    def first(role: str) -> str | None:
-        return next((name for name, each in fields.items() if each.role == role and each.is_number), None)
-
-    numbers = {
-        name: values(columns, name) for name, each in columns.items() if each.is_number and name != first("balance")
-    }
-    dates, amounts, balances = values(columns, date), values(fields, first("amount")), values(fields, first("balance"))
-    if first("amount") is None and len(numbers) == 2:  # perhaps money out and money in, either way round
-        amounts = [
-            None if (one is None) == (other is None) else one or -Decimal(other or 0)
-            for one, other in zip(*numbers.values(), strict=True)
-        ]
-    cells = [
-        {name: text for name in columns if (text := (row[name] or "").strip())} for row in rows.iter_rows(named=True)
-    ]
-    full = [each for each in cells if len(each) > 1]
-    usual = {name for name in columns if sum(name in each for each in full) >= min(_USUAL * len(full), len(full) - 1)}
-    texts, last_line = rows.get_column(TEXT, default=rows[ROW].clear(rows.height)), 0
-    for at, (number, line, text) in enumerate(zip(rows[ROW], rows[LINE], texts, strict=True)):
+    last_line = 0
+    for at, record in enumerate(records):
+        is_ragged = record.get(TEXT) is not None
+        has_date = dates[at] is not None
+        has_what_records_have = has_date if date in usual else usual <= cells[at].keys()
         yield TableRow(
-            number,
+            record[ROW],
             cells[at],
-            is_ragged=text is not None,
-            is_apart=line > last_line + 1,
-            has_date=dates[at] is not None,
-            is_incomplete=text is not None or (dates[at] is None if date in usual else not usual <= cells[at].keys()),
-            numbers={name: value for name, each in numbers.items() if (value := each[at]) is not None},
+            is_ragged=is_ragged,
+            is_apart=record[LINE] > last_line + 1,
+            has_date=has_date,
+            is_incomplete=is_ragged or not has_what_records_have,
+            numbers={name: values[at] for name, values in numbers.items() if values[at] is not None},
             amount=amounts[at],
             balance=balances[at],
         )
-        last_line = line + sum(cell.count("\n") for cell in cells[at].values())
+        last_line = record[LINE] + sum(cell.count("\n") for cell in cells[at].values())
+
+
+def _values(rows: pl.DataFrame, proposals: Mapping[str, Proposal], name: str | None) -> list[Any]:
+    if name is None:
+        return [None] * rows.height
+    return values_of(rows, name, proposals[name].choices[0]).to_list()
+
+
+def _amounts(
+    rows: pl.DataFrame, fields: Mapping[str, Proposal], numbers: Sequence[list[Decimal | None]]
+) -> list[Decimal | None]:
+    amount = first_number(fields, "amount")
+    if amount is None and len(numbers) == 2:  # perhaps money out and money in, either way round
+        return list(map(_net, *numbers))
+    return _values(rows, fields, amount)
+
+
+def _net(one: Decimal | None, other: Decimal | None) -> Decimal | None:
+    """Gives None unless exactly one of the two is filled."""
+    if other is None:
+        return one
+    return -other if one is None else None
+
+
+def _filled_cells(record: Mapping[str, Any], columns: Mapping[str, Proposal]) -> dict[str, str]:
+    texts = {name: (record[name] or "").strip() for name in columns}
+    return {name: text for name, text in texts.items() if text}
+
+
+def _usual_columns(cells: Sequence[dict[str, str]], columns: Mapping[str, Proposal]) -> set[str]:
+    """Returns the columns that a record is expected to fill. A row with one cell is no guide."""
+    full_rows = [row for row in cells if len(row) > 1]
+    least = min(_USUAL * len(full_rows), len(full_rows) - 1)
+    return {name for name in columns if sum(name in row for row in full_rows) >= least}

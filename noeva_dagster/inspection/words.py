@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterable
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 from noeva_dagster.inspection import vocabulary
 from noeva_dagster.inspection.vocabulary import HEADINGS
 
 MONEY = ("amount", "balance", "debit", "credit", "price")
 NUMBERS = (*MONEY, "quantity", "measure")
+# A heading with words of several roles has the first of them.
 _BY_WEIGHT = (
     "date",
     "id",
@@ -35,8 +37,12 @@ def unaccented(text: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
 
 
+def has_a_word(text: str) -> bool:
+    return re.search(r"[^\W\d]{3}", text) is not None
+
+
 def _words(text: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text[:200])
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text[:200])  # as in bookingDate
     return re.findall(r"[^\W\d_]+", unaccented(spaced).translate(_WITHOUT_STROKES))
 
 
@@ -44,27 +50,38 @@ def _of_role(role: str) -> set[str]:
     return {word for roles in HEADINGS.values() for word in roles.get(role, "").split()}
 
 
+class _Meaning(NamedTuple):
+    language: str
+    role: str
+
+
+def _meanings_by_word() -> dict[str, list[_Meaning]]:
+    meanings: dict[str, list[_Meaning]] = {}
+    for language, roles in HEADINGS.items():
+        for role, words in roles.items():
+            for word in words.split():
+                meanings.setdefault(word, []).append(_Meaning(language, role))
+    return meanings
+
+
+_MEANINGS = _meanings_by_word()
+
+
 @lru_cache(10_000)
-def _meanings(heading: str) -> frozenset[tuple[str, str]]:
-    """Each language and role that has one of its words."""
+def _meanings(heading: str) -> frozenset[_Meaning]:
+    """Looks up the heading's words, their pairs, and their endings. A long heading is rather a sentence."""
     words = _words(heading)
     if not 0 < len(words) <= 6:
         return frozenset()
+    pairs = map("_".join, pairwise(words))
     endings = (word[start:] for word in words for start in range(3, len(word) - _COMPOUND + 1))
-    short = (ending for word in words for ending in ("code", "nr") if word.endswith(ending))
-    own = {*words, *short, *map("_".join, pairwise(words)), *endings}
-    return frozenset(meaning for word in own for meaning in _INDEX.get(word, ()))
-
-
-_INDEX: dict[str, list[tuple[str, str]]] = {}
-for _language, _roles in HEADINGS.items():
-    for _role, _listed in _roles.items():
-        for _word in _listed.split():
-            _INDEX.setdefault(_word, []).append((_language, _role))
+    short_endings = (ending for word in words for ending in ("code", "nr") if word.endswith(ending))
+    terms = {*words, *pairs, *endings, *short_endings}
+    return frozenset(meaning for term in terms for meaning in _MEANINGS.get(term, ()))
 
 
 def role_of(heading: str) -> str | None:
-    roles = {role for _, role in _meanings(heading)}
+    roles = {meaning.role for meaning in _meanings(heading)}
     if _words(heading) == ["in"]:
         return "credit"
     if {"debit", "credit"} <= roles:
@@ -77,8 +94,10 @@ def is_english_for(heading: str, role: str) -> bool:
 
 
 def language_of(headings: Iterable[str]) -> str:
-    """English, unless another has more of the headings."""
-    counts = Counter(language for heading in headings for language in {each for each, _ in _meanings(heading)})
+    """Returns the language that knows most of the headings. English wins a tie."""
+    counts: Counter[str] = Counter()
+    for heading in headings:
+        counts.update({meaning.language for meaning in _meanings(heading)})
     return max(HEADINGS, key=lambda language: counts[language])
 
 
@@ -89,12 +108,25 @@ _DIRECTIONS = {
 
 
 def directions(marks: Collection[str]) -> dict[str, int]:
-    """1 or -1, for those of a column's marks that have a known meaning."""
-    plain = {mark: "_".join(_words(mark)) if len(mark) > 1 else mark.casefold() for mark in marks}
-    words, every = set(plain.values()), [pair.split() for pair in vocabulary.PAIRS]
-    pairs = [pair for pair in every if words >= set(pair)] or [pair for pair in every[:2] if words <= set(pair)]
-    known = _DIRECTIONS | (dict(zip(pairs[0], (-1, 1), strict=True)) if pairs else {})
-    return {mark: known[word] for mark, word in plain.items() if word in known}
+    """Gives -1 for money out and 1 for money in, for those of a column's marks that have a known meaning."""
+    words = {mark: _as_listed(mark) for mark in marks}
+    known = _DIRECTIONS | _directions_as_a_pair(set(words.values()))
+    return {mark: known[word] for mark, word in words.items() if word in known}
+
+
+def _as_listed(mark: str) -> str:
+    """Spells a mark as the vocabulary does. A single character stays, as it may be a sign."""
+    return "_".join(_words(mark)) if len(mark) > 1 else mark.casefold()
+
+
+def _directions_as_a_pair(words: set[str]) -> dict[str, int]:
+    """Marks such as D mean something only together with their opposite, but for those of the commonest pairs."""
+    pairs = [pair.split() for pair in vocabulary.PAIRS]
+    fitting = [pair for pair in pairs if words >= set(pair)] or [pair for pair in pairs[:2] if words <= set(pair)]
+    if not fitting:
+        return {}
+    money_out, money_in = fitting[0]
+    return {money_out: -1, money_in: 1}
 
 
 def is_lone_mark(mark: str) -> bool:
@@ -106,7 +138,7 @@ def is_reversal(mark: str) -> bool:
 
 
 class Label(IntEnum):
-    """How surely a cell says that its line is a total or a balance."""
+    """Ranks how surely a cell says that its line is a total or a balance."""
 
     NONE = 0
     MENTION = 1  # as in "Saldo fattura 12"
@@ -115,9 +147,9 @@ class Label(IntEnum):
     PHRASE = 4
 
 
-_TOTALS, _BALANCES, _PHRASES = (
-    set(each.split()) for each in (vocabulary.TOTALS, vocabulary.BALANCES, vocabulary.PHRASES)
-)
+_TOTALS = set(vocabulary.TOTALS.split())
+_BALANCES = set(vocabulary.BALANCES.split())
+_PHRASES = set(vocabulary.PHRASES.split())
 _QUALIFIERS = {*vocabulary.QUALIFIERS.split(), *_DIRECTIONS}
 
 

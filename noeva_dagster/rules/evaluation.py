@@ -202,7 +202,7 @@ def _arithmetic(calculate: Callable[[list[Any]], Number]) -> Callable[..., Numbe
         if any(map(is_empty, values)):
             return None
         if Fraction in map(type, numbers):
-            numbers = list(map(Fraction, numbers))
+            numbers = [Fraction(value) for value in numbers]
         try:
             return calculate(numbers)
         except ArithmeticError:
