@@ -14,12 +14,13 @@ MARCH_2 = date(2026, 3, 2)
 EUROPEAN = {"decimal_mark": ",", "thousands_mark": "."}
 
 
-def read(kind, text, options, **others):
-    """The value, or the cause of its refusal."""
-    verdict = apply_fields(
-        pl.DataFrame({"v": [text], **{k: [v] for k, v in others.items()}}), {"v": Field(type=kind, **options)}
-    )
-    return verdict.faults["cause"].item() if verdict.faults.height else verdict.values["v"].to_list()[0]
+def read(kind, text, options, **other_cells):
+    """Returns the value that a field of this type makes of the text, or the cause of its refusal."""
+    row = pl.DataFrame([{"v": text, **other_cells}])
+    verdict = apply_fields(row, {"v": Field(type=kind, **options)})
+    if verdict.faults.height:
+        return verdict.faults["cause"].item()
+    return verdict.values["v"].to_list()[0]
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def read(kind, text, options, **others):
         ("", {"default": "1.5"}, "1.50"),
     ],
 )
-def test_amounts(text, options, value):
+def test_an_amount_with_one_reading_is_read_exactly(text, options, value):
     assert str(read("decimal", text, options)) == value
 
 
@@ -108,17 +109,25 @@ def test_a_refusal_names_its_cause(kind, text, options, words):
         ("list", "a, b", {}, ["a, b"]),
     ],
 )
-def test_other_types(kind, text, options, value):
+def test_a_text_becomes_a_value_of_the_fields_type(kind, text, options, value):
     assert read(kind, text, options) == value
 
 
+def read_debit_and_credit(debit, credit, signed):
+    return read("decimal", "", {"debit": "d", "credit": "c", "debit_signed": signed}, d=debit, c=credit)
+
+
 @pytest.mark.parametrize(
-    ("debit", "credit", "signed", "expected"),
+    ("debit", "credit", "signed", "amount"),
+    [("5", "", False, -5), ("0.00", "+7", False, 7), ("0", "", False, 0), ("-5", "0", True, -5)],
+)
+def test_debit_and_credit_make_one_amount(debit, credit, signed, amount):
+    assert read_debit_and_credit(debit, credit, signed) == Decimal(amount)
+
+
+@pytest.mark.parametrize(
+    ("debit", "credit", "signed", "words"),
     [
-        ("5", "", False, Decimal(-5)),
-        ("0.00", "+7", False, Decimal(7)),
-        ("0", "", False, Decimal(0)),
-        ("-5", "0", True, Decimal(-5)),
         ("-5", "", False, "`debit_signed`"),
         ("5", "", True, "no minus"),
         ("5", "7", False, "both `d` and `c` hold"),
@@ -126,9 +135,8 @@ def test_other_types(kind, text, options, value):
         ("x", "7", False, "not a number"),
     ],
 )
-def test_debit_and_credit(debit, credit, signed, expected):
-    found = read("decimal", "", {"debit": "d", "credit": "c", "debit_signed": signed}, d=debit, c=credit)
-    assert expected in found if isinstance(expected, str) else found == expected
+def test_debit_and_credit_that_make_no_one_amount_are_refused(debit, credit, signed, words):
+    assert words in read_debit_and_credit(debit, credit, signed)
 
 
 def test_a_default_never_hides_a_bad_value():
@@ -221,18 +229,18 @@ NAMED_ZONE = ROME | {"format": "%Y-%m-%d %H:%M %Z"}
 
 
 @pytest.mark.parametrize(
-    ("text", "options", "hour"),
+    ("text", "options", "in_utc"),
     [
-        ("2026-10-25 01:30:00", ROME, -1),
-        ("2026-10-25 03:30", ROME, 2),
-        ("2026-10-25T02:30:00+01:00", ROME, 1),
-        ("2026-10-25 02:30 CEST", NAMED_ZONE, 0),
-        ("2026-10-25 02:30 CET", NAMED_ZONE, 1),
-        ("2026-10-25 02:30 UTC", NAMED_ZONE, 2),
+        ("2026-10-25 01:30:00", ROME, "2026-10-24 23:30"),
+        ("2026-10-25 03:30", ROME, "2026-10-25 02:30"),
+        ("2026-10-25T02:30:00+01:00", ROME, "2026-10-25 01:30"),
+        ("2026-10-25 02:30 CEST", NAMED_ZONE, "2026-10-25 00:30"),
+        ("2026-10-25 02:30 CET", NAMED_ZONE, "2026-10-25 01:30"),
+        ("2026-10-25 02:30 UTC", NAMED_ZONE, "2026-10-25 02:30"),
     ],
 )
-def test_local_times_become_utc(text, options, hour):
-    assert read("datetime", text, options) == datetime(2026, 10, 25 + hour // 24, hour % 24, 30, tzinfo=UTC)
+def test_local_times_become_utc(text, options, in_utc):
+    assert read("datetime", text, options) == datetime.fromisoformat(in_utc).replace(tzinfo=UTC)
 
 
 @pytest.mark.parametrize(
@@ -249,7 +257,8 @@ def test_a_local_time_that_is_not_one_moment(text, options, words):
 
 def test_a_time_that_already_has_its_zone_keeps_it():
     moment = datetime(2026, 7, 1, 12, tzinfo=UTC)
-    assert read("datetime", moment, {"min": "2026-01-01"}) == read("datetime", moment, ROME) == moment
+    assert read("datetime", moment, {"min": "2026-01-01"}) == moment
+    assert read("datetime", moment, ROME) == moment
 
 
 @pytest.mark.parametrize(
@@ -273,11 +282,13 @@ def test_reading_in_slices_or_many_columns_as_one_changes_nothing(monkeypatch, l
     fields = Contract(fields={f"c{n}": kinds[n % 4] for n in range(9)}).fields
     rows = pl.DataFrame({name: [texts[(row * n // 9) % 8] for row in range(40)] for n, name in enumerate(fields)})
 
-    def outcome():
-        result = contract.apply_fields(rows, fields)
-        faults = result.faults.sort("at", maintain_order=True)
-        return result.values.schema, result.values.rows(), result.passed.to_list(), faults.rows(), result.untouched
+    usual = apply_fields(rows, fields)
+    assert 0 < usual.values.height < 40
 
-    usual = outcome()
     monkeypatch.setattr(contract, limit, value)
-    assert outcome() == usual and 0 < len(usual[1]) < 40
+    result = apply_fields(rows, fields)
+    assert result.values.schema == usual.values.schema
+    assert result.values.rows() == usual.values.rows()
+    assert result.passed.to_list() == usual.passed.to_list()
+    assert result.faults.sort("at", maintain_order=True).rows() == usual.faults.sort("at", maintain_order=True).rows()
+    assert result.untouched == usual.untouched

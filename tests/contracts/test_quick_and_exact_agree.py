@@ -66,18 +66,17 @@ def assert_agree(reader, texts):
     exact = exactly(reader, texts)
     for reading in reader.quick(pl.col(VALUE)):
         quick = evaluate(reading, pl.Series(texts))
-        assert [
-            text for text, wrong in zip(texts, quick.is_not_null() & quick.ne_missing(exact), strict=True) if wrong
-        ] == []
+        is_misread = quick.is_not_null() & quick.ne_missing(exact)
+        assert pl.Series(texts).filter(is_misread).to_list() == []
 
 
 @given(NUMBER_READERS, NUMBER_TEXTS)
-def test_numbers(reader, texts):
+def test_both_readings_of_a_number_agree(reader, texts):
     assert_agree(reader, texts)
 
 
 @given(st.booleans(), st.sampled_from(FORMATS), st.datetimes(datetime(1000, 1, 1)), st.data())
-def test_dates(with_time, written, moment, data):
+def test_both_readings_of_a_date_with_a_slip_agree(with_time, written, moment, data):
     text = moment.strftime(written or data.draw(st.sampled_from(["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S"])))
     edits = st.tuples(st.integers(0, len(text) - 1), st.sampled_from([*"0123469 -", "", "00", "60"]))
     near = [text[:at] + other + text[at + 1 :] for at, other in data.draw(st.lists(edits, min_size=20, max_size=40))]
@@ -120,6 +119,7 @@ def test_local_times_around_the_changes_of_the_clocks(zone, year, month):
 
 def test_reading_each_distinct_value_once_changes_nothing():
     texts = ["2026-03-02", " 2.3.2026", None, "", "2026-02-30", "soon"]
-    few, many = (read(pl.Series(texts * times), DateReader(False)) for times in (1, 10_000))
+    few = read(pl.Series(texts), DateReader(False))
+    many = read(pl.Series(texts * 10_000), DateReader(False))
     assert many.values.to_list() == few.values.to_list() * 10_000
     assert many.faults.rows() == [(at + 6 * n, *rest) for n in range(10_000) for at, *rest in few.faults.rows()]

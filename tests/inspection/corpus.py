@@ -1,7 +1,4 @@
-"""Invented exports, each with the rows that it holds. A seed draws a language, a shape and some habits of real ones.
-
-Four of the languages are none that `inspect` has words for.
-"""
+"""Invented exports, each with the rows that it holds. A seed draws a language, a shape and some habits of real ones."""
 
 import csv
 import gzip
@@ -17,6 +14,7 @@ from typing import NamedTuple
 from babel.dates import format_date
 
 from tests.formats.workbooks import old_workbook, open_workbook, workbook
+from tests.inspection.languages import LANGUAGES, UNKNOWN_LANGUAGES
 
 
 class Export(NamedTuple):
@@ -26,197 +24,226 @@ class Export(NamedTuple):
     habits: list[str]
 
 
-class Language(NamedTuple):
-    locale: str
-    encoding: str
-    marks: str  # thousands, decimal
-    dates: str
-    statement: str  # date, text, amount, balance, debit, credit, side, value date, reference
-    sides: str
-    labels: str  # account, opening, closing, total, footer
-    feed: str  # article, name, price, stock, EAN
-    payee: str
-
-
-# fmt: off
-LANGUAGES = [
-    Language("en", "cp1252", ",.", "dd/MM/yyyy|dd MMM yyyy|dd-MMM-yy|yyyy-MM-dd|dd/MM/yy",
-             "Transaction Date|Details|Amount|Balance|Paid out|Paid in|Dr/Cr|Value Date|Reference", "DR|CR",
-             "Account|Balance brought forward|Closing balance|Total|End of statement",
-             "Part No.|Product name|Unit price|Qty|EAN", "Café Nero"),
-    Language("en", "cp1252", ",.", "MM/dd/yyyy|M/d/yyyy|MMM d, yyyy|M/d/yy|yyyyMMdd",
-             "Posted|Payee|Amount (USD)|Running Bal.|Withdrawals|Deposits|Type|Effective Date|Check Number",
-             "Debit|Credit", "Account number|Beginning balance|Ending balance|Totals|Generated on 2026-12-01",
-             "SKU|Title|Cost|On hand|UPC", "Joe’s Diner"),
-    Language("de", "cp1252", ".,", "dd.MM.yyyy|dd.MM.yy|d. MMMM yyyy",
-             "Buchungstag|Verwendungszweck|Betrag (EUR)|Kontostand|Soll|Haben|S/H|Wertstellung|Belegnummer", "S|H",
-             "Kontonummer|Anfangssaldo|Neuer Kontostand|Summe|Ende des Auszugs",
-             "Artikelnummer|Bezeichnung|EK-Preis|Bestand|GTIN", "Bäckerei Müller"),
-    Language("de", "cp1252", "'.", "dd.MM.yyyy|yyyy-MM-dd",
-             "Datum|Buchungstext|Betrag|Saldo CHF|Belastung|Gutschrift|Art|Valuta|Referenz", "Belastung|Gutschrift",
-             "Konto|Saldovortrag|Schlusssaldo|Total|Ohne Gewähr", "Art.-Nr.|Name|Preis|Menge|EAN", "Zürich Bahn"),
-    Language("fr", "cp1252", " ,", "dd/MM/yyyy|d MMM yyyy|dd-MM-yyyy",
-             "Date opération|Libellé|Montant|Solde|Débit|Crédit|Sens|Date de valeur|Référence", "D|C",
-             "Compte|Ancien solde|Nouveau solde|Total des opérations|Fin du relevé",
-             "Réf. article|Désignation|Prix HT|Quantité|Code-barres", "Crêperie du Port"),
-    Language("it", "cp1252", ".,", "dd/MM/yyyy|dd/MM/yy|d MMMM yyyy",
-             "Data contabile|Causale|Importo|Saldo|Uscite|Entrate|Segno|Data valuta|Numero", "D|A",
-             "Conto|Saldo iniziale|Saldo finale|Totale movimenti|Documento prodotto il 01/12/2026",
-             "Codice|Descrizione|Prezzo|Giacenza|EAN", "Caffè Sole"),
-    Language("es", "cp1252", ".,", "dd/MM/yyyy|dd-MM-yy|d 'de' MMMM 'de' yyyy",
-             "Fecha|Concepto|Importe|Saldo|Cargo|Abono|D/H|Fecha valor|Referencia", "D|H",
-             "Cuenta|Saldo anterior|Saldo final|Total|Fin del extracto",
-             "Código|Artículo|PVP|Existencias|EAN", "Señor Pan"),
-    Language("nl", "cp1252", ".,", "yyyyMMdd|dd-MM-yyyy",
-             "Datum|Naam / Omschrijving|Bedrag (EUR)|Saldo na mutatie|Af|Bij|Af Bij|Rentedatum|Kenmerk", "Af|Bij",
-             "Rekening|Beginsaldo|Eindsaldo|Totaal|Einde afschrift", "Artikelcode|Naam|Prijs|Voorraad|EAN", "Café Één"),
-    Language("sv", "cp1252", " ,", "yyyy-MM-dd|d MMM yyyy",
-             "Bokföringsdag|Text|Belopp|Saldo|Uttag|Insättning|Typ|Valutadag|Verifikationsnummer", "Uttag|Insättning",
-             "Konto|Ingående saldo|Utgående saldo|Summa|Slut på utdraget", "Artnr|Benämning|Pris|Antal|EAN", "Åhléns"),
-    Language("pl", "cp1250", " ,", "yyyy-MM-dd|dd.MM.yyyy|dd-MM-yyyy",
-             "Data operacji|Opis operacji|Kwota|Saldo po operacji|Obciążenia|Uznania|Strona|Data waluty|Numer", "Wn|Ma",
-             "Rachunek|Saldo początkowe|Saldo końcowe|Razem|Koniec wyciągu",
-             "Indeks|Nazwa|Cena|Ilość|EAN", "Żabka Łódź"),
-    Language("pt", "cp1252", ".,", "dd/MM/yyyy|dd-MM-yyyy",
-             "Data|Histórico|Valor|Saldo|Débito|Crédito|D/C|Data valor|Documento", "D|C",
-             "Conta|Saldo anterior|Saldo do dia|Total|Fim do extrato",
-             "Código|Descrição|Preço|Quantidade|EAN", "Pão Bom"),
-    Language("hr", "utf-8", ".,", "dd.MM.yyyy.|dd.MM.yyyy",
-             "Knjiženo|Svrha|Iznos|Stanje|Isplata|Uplata|Smjer|Izvršeno|Oznaka", "I|U",
-             "Račun|Početno stanje|Konačno stanje|Ukupno|Kraj izvoda",
-             "Šifra|Naziv|Cijena|Zaliha|Barkod", "Pekara Žito"),
-    Language("et", "utf-8", " ,", "dd.MM.yyyy|yyyy-MM-dd",
-             "Kuupäev|Selgitus|Makse|Jääk|Välja|Sisse|Suund|Väärtuspäev|Arhiiv", "D|K",
-             "Arve|Algsaldo|Lõppsaldo|Kokku|Väljavõtte lõpp", "Toode|Nimetus|Hind|Laos|Ribakood", "Õunapood"),
-    Language("tr", "utf-8", ".,", "dd.MM.yyyy|dd/MM/yyyy",
-             "Tarih|Açıklama|Tutar|Bakiye|Borç|Alacak|B/A|Valör|Dekont", "B|A",
-             "Hesap|Devir|Son bakiye|Toplam|Ekstre sonu", "Ürün|Adı|Fiyat|Adet|Barkod", "Şişli Fırın"),
-    Language("lt", "utf-8", " ,", "yyyy-MM-dd|yyyy.MM.dd",
-             "Diena|Paskirtis|Pinigai|Likutis|Išlaidos|Pajamos|Kryptis|Įvykdyta|Įrašas", "D|K",
-             "Sąskaita|Pradinis likutis|Galutinis likutis|Iš viso|Išrašo pabaiga",
-             "Prekė|Pavadinimas|Kaina|Kiekis|Brūkšninis", "Ąžuolo kepykla"),
-]
-# fmt: on
 PAYEES = ["Rent", "TOTAL", "New Balance", "Saldo fattura 12", "Tea, green", 'Bar "Sole"', "Card 4411; ATM", "7-Eleven"]
 GOODS = ["Bolt M6", 'Pipe 12"', "Total Care paste", "Nut, brass", "Balance board", "Hinge", "Washer 0.5", "Glue"]
 
 
 class _Draw(random.Random):
+    """Draws the habits of one export, and notes them."""
+
     def __init__(self, seed):
         super().__init__(seed)
-        self.habits, self.language = [], LANGUAGES[seed % len(LANGUAGES)]
+        self.habits = []
+        self.language = LANGUAGES[seed % len(LANGUAGES)]
         self.kind = self.habit("csv", "csv", "csv", "csv", "csv", "csv", "xlsx", "xls", "ods", "html")
         self.has_cells = self.kind in ("xlsx", "xls", "ods") and self.has("typed cells", 0.7)
-        self.groups = self.has("thousands", 0.6)
+        self.groups_digits = self.has("thousands", 0.6)
 
     def habit(self, *choices):
-        self.habits.append(chosen := self.choice(choices))
+        chosen = self.choice(choices)
+        self.habits.append(chosen)
         return chosen
 
     def has(self, habit, share):
-        self.habits += [habit] * (chosen := self.random() < share)
-        return chosen
+        has_it = self.random() < share
+        if has_it:
+            self.habits.append(habit)
+        return has_it
 
-    def number(self, value, form="-{}", unit="{}"):
+    def number(self, value, negative="-{}", unit="{}"):
         if self.has_cells:
             return float(value)
-        thousands, decimal = self.language.marks
-        digits = f"{abs(value):,.2f}".translate({ord(","): thousands * self.groups, ord("."): decimal})
-        return form.format(unit.format(digits)) if value < 0 else unit.format(digits)
+        thousands = self.language.thousands_mark if self.groups_digits else ""
+        digits = f"{abs(value):,.2f}".translate({ord(","): thousands, ord("."): self.language.decimal_mark})
+        written = unit.format(digits)
+        return negative.format(written) if value < 0 else written
 
 
-def _statement(draw):
-    language = draw.language
-    day, text, amount, balance, debit, credit, side, value_day, reference = language.statement.split("|")
-    account, opening, closing, total, footer = language.labels.split("|")
-    pattern, count = draw.habit(*language.dates.split("|")), draw.choice([4, 6, 9, 15, 30])
-    direction = draw.habit("signed", "signed", "two columns", "sign column", *["mark"] * (not draw.has_cells))
-    form = draw.habit("-{}", "-{}", "{}-", "({})") if direction == "signed" else "-{}"
-    unit = draw.habit("{}", "{}", "{}", "{} €", "€{}", "{} EUR") if direction != "mark" else "{}"
-    has_balance, has_value_day = draw.has("balance", 0.6), draw.has("value date", 0.3)
-    has_reference, are_debits_signed = draw.has("reference", 0.3), draw.has("signed debits", 0.2)
+class _Movement(NamedTuple):
+    day: date
+    text: str
+    amount: Decimal
+    balance: Decimal | None
+    reference: str = ""
 
-    def when(value):
-        return value if draw.has_cells or not value else format_date(value, pattern, language.locale)
 
-    def line(on, words, value, left, code=""):
-        money = {
-            "signed": [draw.number(value, form, unit)],
-            "mark": [f"{draw.number(abs(value))} {'DR' if value < 0 else 'CR'}"],
-            "sign column": [draw.number(abs(value), unit=unit), language.sides.split("|")[value > 0]],
-            "two columns": [draw.number(value if are_debits_signed else abs(value), unit=unit), ""][
-                :: -1 if value > 0 else 1
-            ],
-        }[direction]
-        rest = [draw.number(left)] if left is not None else [""]
-        return [when(on), *[when(on)] * has_value_day, words, *[code] * has_reference, *money, *rest * has_balance]
+class _Statement:
+    """Draws a bank statement. The order of the draws decides what each seed gives."""
 
-    names = {"sign column": [amount, side], "two columns": [debit, credit]}.get(direction, [amount])
-    header = [day, *[value_day] * has_value_day, text, *[reference] * has_reference, *names, *[balance] * has_balance]
-    on, start = date(2026, draw.randint(1, 10), draw.randint(1, 28)), Decimal(draw.randint(1, 900_000)) / 100
-    first_day, left, movements = on, start, []
-    for number in range(count):
-        value = Decimal(draw.randint(1, draw.choice([5_000, 50_000, 400_000])) * (1 if number % 3 == 1 else -1)) / 100
-        on, left = on + timedelta(draw.choice([0, 1, 1, 2, 4])), left + value
-        words = draw.choice([language.payee, language.payee, *PAYEES])
-        movements.append(((on, words, value), line(on, words, value, left, f"{draw.randint(1, 99_999):07}")))
-    movements = movements[:: -1 if draw.has("newest first", 0.4) else 1]
-    rows, lines, at_text = [], [], header.index(text)
-    runs_on, bad = (
-        draw.has("continued", 0.12),
-        draw.randrange(count) if count > 5 and draw.has("bad value", 0.2) else None,
-    )
-    for number, (row, cells) in enumerate(movements):
-        lines.append(cells)
-        if number == bad:
-            cells[header.index(names[0])] = "n/a"
-        elif runs_on and number % 2 == 0:
-            lines.append([f"ref AB{number}" if at == at_text else "" for at in range(len(header))])
-            rows.append((row[0], f"{row[1]} ref AB{number}", row[2]))
-        else:
-            rows.append(row)
-    if direction == "two columns" and language in LANGUAGES[-4:] and not has_balance and not are_debits_signed:
-        rows = [(*row[:2], abs(row[2])) for row in rows]  # nothing says which is money out, so both stay as they are
-    if draw.has("balance rows", 0.25):
-        ends = [line(first_day, opening, start, start), line(on, closing, left, left)]
-        first, last = ends[:: -1 if "newest first" in draw.habits else 1]
-        lines = [first, *lines, last]
-    elif draw.has("total row", 0.25):
-        lines.append(line(on if draw.has("dated total", 0.3) else "", total, left - start, None))
-    if draw.has("footer", 0.2):
-        lines += [[], [footer]]
-    if language.locale == "en" and lines[0][0] and draw.kind == "csv" and draw.has("no header", 0.2):
+    def __init__(self, draw):
+        self.draw = draw
+        self.language = draw.language
+        self.date_pattern = draw.habit(*self.language.date_patterns)
+        self.count = draw.choice([4, 6, 9, 15, 30])
+        directions = ["signed", "signed", "two columns", "sign column"]
+        if not draw.has_cells:
+            directions.append("mark")
+        self.direction = draw.habit(*directions)
+        self.negative = draw.habit("-{}", "-{}", "{}-", "({})") if self.direction == "signed" else "-{}"
+        self.unit = draw.habit("{}", "{}", "{}", "{} €", "€{}", "{} EUR") if self.direction != "mark" else "{}"
+        self.has_balance = draw.has("balance", 0.6)
+        self.has_value_day = draw.has("value date", 0.3)
+        self.has_reference = draw.has("reference", 0.3)
+        self.are_debits_signed = draw.has("signed debits", 0.2)
+        self.first_day = date(2026, draw.randint(1, 10), draw.randint(1, 28))
+        self.opening = Decimal(draw.randint(1, 900_000)) / 100
+        self.movements = self._draw_movements()
+        self.is_newest_first = draw.has("newest first", 0.4)
+
+    def _draw_movements(self):
+        draw = self.draw
+        day = self.first_day
+        balance = self.opening
+        movements = []
+        for number in range(self.count):
+            size = Decimal(draw.randint(1, draw.choice([5_000, 50_000, 400_000]))) / 100
+            amount = size if number % 3 == 1 else -size
+            day += timedelta(draw.choice([0, 1, 1, 2, 4]))
+            balance += amount
+            text = draw.choice([self.language.payee, self.language.payee, *PAYEES])
+            movements.append(_Movement(day, text, amount, balance, f"{draw.randint(1, 99_999):07}"))
+        return movements
+
+    def lines_and_rows(self):
+        draw = self.draw
+        lines, rows = self._body()
+        lines = self._with_totals(lines)
+        if draw.has("footer", 0.2):
+            lines += [[], [self.language.labels.footer]]
+        if self.language.locale == "en" and lines[0][0] and draw.kind == "csv" and draw.has("no header", 0.2):
+            return lines, rows
+        return [*self._above_header(), self._header(), *lines], rows
+
+    def _body(self):
+        header = self._header()
+        runs_on = self.draw.has("continued", 0.12)
+        has_bad_value = self.count > 5 and self.draw.has("bad value", 0.2)
+        bad = self.draw.randrange(self.count) if has_bad_value else None
+        lines = []
+        rows = []
+        for number, movement in enumerate(self._in_file_order(self.movements)):
+            cells = self._line(movement)
+            lines.append(cells)
+            if number == bad:
+                cells[header.index(self._money_headings()[0])] = "n/a"
+                continue
+            text = movement.text
+            if runs_on and number % 2 == 0:
+                continuation = [""] * len(header)
+                continuation[header.index(self.language.headings.text)] = f"ref AB{number}"
+                lines.append(continuation)
+                text += f" ref AB{number}"
+            amount = movement.amount if self._shows_direction() else abs(movement.amount)
+            rows.append((movement.day, text, amount))
         return lines, rows
-    above = [[account, "0042 1234"], [f"{when(first_day)} - {when(on)}"], *[[]] * draw.randint(0, 1)]
-    above = above if draw.has("preamble", 0.4) else []
-    title = [[footer[:4], *"abcdefgh"], []] if draw.has("wide title", 0.1) else []
-    return [*title, *above, header, *lines], rows
+
+    def _shows_direction(self):
+        """Where nothing says which of two columns is money out, both rightly stay as they are."""
+        has_unknown_sides = self.direction == "two columns" and self.language in UNKNOWN_LANGUAGES
+        return not has_unknown_sides or self.has_balance or self.are_debits_signed
+
+    def _in_file_order(self, oldest_first):
+        return oldest_first[::-1] if self.is_newest_first else oldest_first
+
+    def _with_totals(self, lines):
+        labels = self.language.labels
+        last = self.movements[-1]
+        if self.draw.has("balance rows", 0.25):
+            opening = _Movement(self.first_day, labels.opening, self.opening, self.opening)
+            closing = _Movement(last.day, labels.closing, last.balance, last.balance)
+            top, bottom = self._in_file_order([opening, closing])
+            return [self._line(top), *lines, self._line(bottom)]
+        if self.draw.has("total row", 0.25):
+            day = last.day if self.draw.has("dated total", 0.3) else ""
+            return [*lines, self._line(_Movement(day, labels.total, last.balance - self.opening, None))]
+        return lines
+
+    def _above_header(self):
+        labels = self.language.labels
+        period = f"{self._written(self.first_day)} - {self._written(self.movements[-1].day)}"
+        blank_lines = [[]] * self.draw.randint(0, 1)
+        lines = []
+        if self.draw.has("preamble", 0.4):
+            lines = [[labels.account, "0042 1234"], [period], *blank_lines]
+        if self.draw.has("wide title", 0.1):
+            lines = [[labels.footer[:4], *"abcdefgh"], [], *lines]
+        return lines
+
+    def _header(self):
+        names = self.language.headings
+        return self._cells(
+            names.day, names.value_day, names.text, names.reference, self._money_headings(), names.balance
+        )
+
+    def _line(self, movement):
+        day = self._written(movement.day)
+        balance = "" if movement.balance is None else self.draw.number(movement.balance)
+        return self._cells(day, day, movement.text, movement.reference, self._money(movement.amount), balance)
+
+    def _cells(self, day, value_day, text, reference, money, balance):
+        cells = [day, value_day, text] if self.has_value_day else [day, text]
+        if self.has_reference:
+            cells.append(reference)
+        cells += money
+        if self.has_balance:
+            cells.append(balance)
+        return cells
+
+    def _money_headings(self):
+        names = self.language.headings
+        if self.direction == "two columns":
+            return [names.debit, names.credit]
+        return [names.amount, names.side] if self.direction == "sign column" else [names.amount]
+
+    def _money(self, amount):
+        number = self.draw.number
+        if self.direction == "signed":
+            return [number(amount, self.negative, self.unit)]
+        if self.direction == "mark":
+            return [f"{number(abs(amount))} {'DR' if amount < 0 else 'CR'}"]
+        if self.direction == "sign column":
+            side = self.language.money_in if amount > 0 else self.language.money_out
+            return [number(abs(amount), unit=self.unit), side]
+        written = number(amount if self.are_debits_signed else abs(amount), unit=self.unit)
+        return ["", written] if amount > 0 else [written, ""]
+
+    def _written(self, day):
+        if self.draw.has_cells or not day:
+            return day
+        return format_date(day, self.date_pattern, self.language.locale)
 
 
 def _feed(draw):
-    header, count = draw.language.feed.split("|"), draw.choice([3, 8, 20])
-    code = draw.habit("{:05}", "AB-{}", "4{}.250", "1{}", "1.{}0")
-    rows, lines = [], []
+    count = draw.choice([3, 8, 20])
+    code_form = draw.habit("{:05}", "AB-{}", "4{}.250", "1{}", "1.{}0")
+    rows = []
+    lines = []
+    total = 0
     for number in range(1, count + 1):
-        price, name = Decimal(draw.randint(5, 250_000)) / 100, draw.choice([draw.language.payee, *GOODS])
-        rows.append((code.format(number), name, price, ean := f"0{draw.randint(10**11, 10**12 - 1)}"))
-        lines.append([rows[-1][0], name, draw.number(price), draw.randint(0, 90), ean])
+        code = code_form.format(number)
+        price = Decimal(draw.randint(5, 250_000)) / 100
+        name = draw.choice([draw.language.payee, *GOODS])
+        ean = f"0{draw.randint(10**11, 10**12 - 1)}"
+        rows.append((code, name, price, ean))
+        lines.append([code, name, draw.number(price), draw.randint(0, 90), ean])
+        total += price
     if draw.has("total row", 0.3):
-        lines.append(["", draw.language.labels.split("|")[3], draw.number(sum(row[2] for row in rows)), "", ""])
+        lines.append(["", draw.language.labels.total, draw.number(total), "", ""])
     if count > 3 and draw.has("category row", 0.2):
         lines.insert(2, ["Garden tools", "", "", "", ""])
     if draw.kind == "csv" and len(lines) == count and draw.has("document", 0.5):
         draw.kind = draw.habit("json", "jsonl", "xml")
-    return [
-        *[["Price list 2026"], []] * (draw.kind in ("csv", "xlsx") and draw.has("title", 0.3)),
-        header,
-        *lines,
-    ], rows
+    lines = [draw.language.feed_headings, *lines]
+    if draw.kind in ("csv", "xlsx") and draw.has("title", 0.3):
+        lines = [["Price list 2026"], [], *lines]
+    return lines, rows
 
 
 def _csv(draw, lines):
-    buffer, quoting = io.StringIO(), csv.QUOTE_ALL if draw.has("quoted", 0.3) else csv.QUOTE_MINIMAL
-    delimiter, padding = draw.habit(";", ";", ",", ",", "\t", "|"), [""] * draw.has("trailing delimiter", 0.1)
+    quoting = csv.QUOTE_ALL if draw.has("quoted", 0.3) else csv.QUOTE_MINIMAL
+    delimiter = draw.habit(";", ";", ",", ",", "\t", "|")
+    padding = [""] if draw.has("trailing delimiter", 0.1) else []
+    buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=delimiter, quoting=quoting, lineterminator=draw.choice(["\n", "\r\n"]))
     width = max(map(len, lines)) if draw.has("saved by a spreadsheet", 0.2) else 0
     writer.writerows([*cells, *[""] * (width - len(cells)), *padding] for cells in lines)
@@ -245,12 +272,14 @@ def _content(draw, lines):
 
 def export(seed):
     draw = _Draw(seed)
-    lines, rows = (_feed if draw.has("feed", 0.25) else _statement)(draw)
-    name, content = f"export.{draw.kind.replace('html', 'xls')}", _content(draw, lines)
+    lines, rows = _feed(draw) if draw.has("feed", 0.25) else _Statement(draw).lines_and_rows()
+    name = f"export.{draw.kind.replace('html', 'xls')}"  # banks give a web page the name of a workbook
+    content = _content(draw, lines)
     if draw.has("gzip", 0.05):
         name, content = f"{name}.gz", gzip.compress(content)
     elif draw.has("zip", 0.05):
-        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
             archive.writestr("README.txt", "Your export is attached.")
             archive.writestr(name, content)
         name, content = "export.zip", packed.getvalue()
@@ -258,10 +287,12 @@ def export(seed):
 
 
 def verdict(expected, delivered, refused):
-    """`right`, `wrong`, or `refused` where the rest is dead letters. A field is known by its value, not its name."""
+    """Returns `right`, `wrong`, or `refused` where the rest is dead letters."""
     if len(delivered) < len(expected) and not refused:
         return "wrong"
-    left = iter(expected)
-    if not all(any(all(value in row for value in wanted) for wanted in left) for row in delivered):
-        return "wrong"
+    # The delivered rows must be among the expected, in order. A field is known by its value, not its name.
+    still_expected = iter(expected)
+    for row in delivered:
+        if not any(all(value in row for value in wanted) for wanted in still_expected):
+            return "wrong"
     return "right" if len(delivered) == len(expected) else "refused"

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from datetime import date
 from decimal import Decimal
+from typing import NamedTuple
 
 import polars as pl
 import pytest
@@ -52,9 +53,9 @@ def test_two_readings_are_both_shown_and_neither_is_chosen(project, values, read
     steps = proposed(project, "name;value\n" + "".join(f"x;{value}\n" for value in values))
     with pytest.raises(NoevaError, match="no records"):
         pasted(project, steps)
-    kept = steps[: steps.rindex("      value:")]
+    without_the_field = steps[: steps.rindex("      value:")]
     choices = re.findall(r"# (value: .*)", steps)
-    assert {pasted(project, f"{kept}      {choice}\n")[0][1] for choice in choices} == set(readings)
+    assert {pasted(project, f"{without_the_field}      {choice}\n")[0][1] for choice in choices} == set(readings)
 
 
 def test_a_file_that_is_no_table_is_named(project):
@@ -62,12 +63,19 @@ def test_a_file_that_is_no_table_is_named(project):
     assert "PDF" in project.command("inspect", "bank.csv").stderr
 
 
-def delivered(project, content, *fields, name="bank.csv"):
-    """These fields of each row that passes, as text, and how many are refused."""
+class Delivered(NamedTuple):
+    rows: pl.DataFrame
+    refused: int
+
+    def texts(self, field):
+        return [str(value) for value in self.rows[field].to_list()]
+
+
+def run_as_proposed(project, content, name="bank.csv"):
     header = f"name: p\ndead_letters: dead\nsteps:\n  - {{name: files, action: read, from: {name}}}\n"
     project.write("pipeline.yaml", header + proposed(project, content, name))
     result = project.run()
-    return ["|".join(map(str, row)) for row in result.records("checked").select(fields).rows()], result.refused().height
+    return Delivered(result.records("checked"), result.refused().height)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +93,9 @@ def delivered(project, content, *fields, name="bank.csv"):
     ],
 )
 def test_marks_and_directions_follow_the_evidence(project, content, expected):
-    assert delivered(project, content, "amount") == (expected, 0)
+    delivered = run_as_proposed(project, content)
+    assert delivered.texts("amount") == expected
+    assert delivered.refused == 0
 
 
 @pytest.mark.parametrize(
@@ -97,7 +107,9 @@ def test_marks_and_directions_follow_the_evidence(project, content, expected):
     ],
 )
 def test_an_amount_whose_direction_is_in_doubt_is_refused(project, content):
-    assert delivered(project, content, "amount") == ([], content.count("\n"))
+    delivered = run_as_proposed(project, content)
+    assert delivered.texts("amount") == []
+    assert delivered.refused == content.count("\n")
 
 
 @pytest.mark.parametrize(
@@ -113,23 +125,30 @@ def test_an_amount_whose_direction_is_in_doubt_is_refused(project, content):
     ],
 )
 def test_dates_follow_the_evidence_and_it_is_named(project, content, first, rests_on):
-    assert delivered(project, content, "date")[0][0] == first
+    assert run_as_proposed(project, content).texts("date")[0] == first
     assert rests_on in proposed(project, content)
 
 
 def test_a_payee_with_the_name_of_a_total_stays(project):
     rows = ["Total,-40.00", "New Balance,-60.00", "Balance transfer,5.00", "Total,-95.00"]
     content = "Date,Text,Amount\n" + "".join(f"2026-03-02,{row}\n" for row in rows)
-    assert delivered(project, content, "text", "amount") == ([row.replace(",", "|") for row in rows[:3]], 0)
+    delivered = run_as_proposed(project, content)
+    assert delivered.texts("text") == ["Total", "New Balance", "Balance transfer"]
+    assert delivered.texts("amount") == ["-40.00", "-60.00", "5.00"]
+    assert delivered.refused == 0
 
 
 def test_a_total_with_no_label_is_refused(project):
-    assert delivered(project, "Item,Price\nBolt,1.50\nNut,2.00\n,3.50\n", "item") == (["Bolt", "Nut"], 1)
+    delivered = run_as_proposed(project, "Item,Price\nBolt,1.50\nNut,2.00\n,3.50\n")
+    assert delivered.texts("item") == ["Bolt", "Nut"]
+    assert delivered.refused == 1
 
 
 def test_each_account_of_a_file_keeps_its_number(project):
     table = "Account;{}\nDate;Text;Amount\n2026-03-02;Tea;-4,50\n\n"
-    assert delivered(project, table.format("0111") + table.format("0222"), "account") == (["0111", "0222"], 0)
+    delivered = run_as_proposed(project, table.format("0111") + table.format("0222"))
+    assert delivered.texts("account") == ["0111", "0222"]
+    assert delivered.refused == 0
 
 
 @pytest.mark.parametrize(
@@ -137,23 +156,44 @@ def test_each_account_of_a_file_keeps_its_number(project):
     [('id,text\n1,"Cafe \\"Luna\\", Rome"\n', 'Cafe "Luna", Rome'), ('id\ttext\n1\t"Big pan\n', '"Big pan')],
 )
 def test_quoting_is_proposed(project, content, text):
-    assert delivered(project, content, "text") == ([text], 0)
+    delivered = run_as_proposed(project, content)
+    assert delivered.texts("text") == [text]
+    assert delivered.refused == 0
 
 
 @pytest.mark.parametrize(
     ("content", "rows"), [("Date,Text,Amount\n", []), ("Text\nBolt\nNut, brass\n", ["Bolt", "Nut, brass"])]
 )
 def test_the_smallest_tables(project, content, rows):
-    assert delivered(project, content, "text") == (rows, 0)
+    delivered = run_as_proposed(project, content)
+    assert delivered.texts("text") == rows
+    assert delivered.refused == 0
 
 
-def test_documents_get_a_path_for_each_field(project):
+def test_json_gets_a_path_for_each_nested_field(project):
     nested = '{"items": [{"sku": "01", "the cost": {"price": 1.5}, "tags": ["a", "b"]}]}'
-    assert delivered(project, nested, "sku", "the_cost_price", "tags", name="a.json") == (["01|1.50|['a', 'b']"], 0)
+    delivered = run_as_proposed(project, nested, "a.json")
+    assert delivered.texts("sku") == ["01"]
+    assert delivered.texts("the_cost_price") == ["1.50"]
+    assert delivered.rows["tags"].to_list() == [["a", "b"]]
+    assert delivered.refused == 0
+
+
+def test_xml_gets_a_path_for_each_attribute_and_element(project):
     feed = "<rss xmlns:g='urn:g'><channel>" + "<item id='7'><g:price>9.90 EUR</g:price></item>" * 2 + "</channel></rss>"
-    assert delivered(project, feed, "id", "price", name="a.xml") == (["7|9.90"] * 2, 0)
-    pl.DataFrame({"Day": [date(2026, 3, 2)], "Amount": [Decimal("1.234")]}).write_parquet(table := io.BytesIO())
-    assert delivered(project, table.getvalue(), "day", "amount", name="a.parquet") == (["2026-03-02|1.234"], 0)
+    delivered = run_as_proposed(project, feed, "a.xml")
+    assert delivered.texts("id") == ["7", "7"]
+    assert delivered.texts("price") == ["9.90", "9.90"]
+    assert delivered.refused == 0
+
+
+def test_parquet_keeps_its_dates_and_decimals(project):
+    table = io.BytesIO()
+    pl.DataFrame({"Day": [date(2026, 3, 2)], "Amount": [Decimal("1.234")]}).write_parquet(table)
+    delivered = run_as_proposed(project, table.getvalue(), "a.parquet")
+    assert delivered.texts("day") == ["2026-03-02"]
+    assert delivered.texts("amount") == ["1.234"]
+    assert delivered.refused == 0
 
 
 def test_another_alphabet_is_not_read_as_latin(project):

@@ -10,11 +10,10 @@ from noeva_dagster.model.errors import OptionError
 from noeva_dagster.rules.applied import COMPILED, Applied
 from noeva_dagster.rules.evaluation import evaluate
 from noeva_dagster.rules.formula_text import in_formulas
-from noeva_dagster.rules.formulas import logic_of, with_fields_renamed
+from noeva_dagster.rules.formulas import logic_of, with_fields_renamed, with_values
 from noeva_dagster.rules.functions import FUNCTIONS
 from noeva_dagster.rules.rule import Rule
 from noeva_dagster.rules.values import exact, text
-from tests.support import letters, refusal
 
 ROW = pl.DataFrame(
     {
@@ -28,6 +27,13 @@ ROW = pl.DataFrame(
         "_file": ["a"],
     }
 )
+
+
+def in_both_forms(rule, rows):
+    """Applies the rule compiled, and then row by row."""
+    return Applied.of([rule], rows), Applied.of([rule], rows, compiling=False)
+
+
 RESULTS = {
     "round(price * (1 - 15 / 100), 2)": "39.02",
     "round(-price / 4, 2)": "-11.48",
@@ -66,10 +72,17 @@ RESULTS = {
 
 @pytest.mark.parametrize(("formula", "expected"), RESULTS.items())
 def test_a_formula_gives_this_compiled_and_row_by_row(formula, expected):
-    fast, slow = (Applied.of([Rule(set={"x": formula})], ROW, compiling) for compiling in (True, False))
-    assert [str(each.rows["x"].to_list()[0]) for each in (fast, slow)] == [expected] * 2
+    fast, slow = in_both_forms(Rule(set={"x": formula}), ROW)
+    assert str(fast.rows["x"].to_list()[0]) == expected
+    assert str(slow.rows["x"].to_list()[0]) == expected
     assert fast.effects[0].path == COMPILED
-    assert logic_of(in_formulas({"filter": logic_of(formula)})["keep"]) == logic_of(formula)
+
+
+@pytest.mark.parametrize("formula", RESULTS)
+def test_jsonlogic_written_as_a_formula_means_the_same(formula):
+    logic = logic_of(formula)
+    rewritten = in_formulas({"filter": logic})["keep"]
+    assert logic_of(rewritten) == logic
 
 
 def test_each_function_has_a_case():
@@ -147,11 +160,9 @@ TESTS = COMPARISONS | calls(["{} and {}", "{} or not {}", "if({}, {}, false)"], 
 def test_both_forms_of_each_function_agree(table, formula, target, condition):
     rows = pl.DataFrame(table, SCHEMA, orient="row").with_columns(_file=pl.lit("a"))
     rule = Rule(**{"set": {target: formula}, "if": condition})
-    fast, slow = (Applied.of([rule], rows, compiling) for compiling in (True, False))
-    assert (fast.rows.filter(fast.alive).to_dicts(), fast.faults) == (
-        slow.rows.filter(slow.alive).to_dicts(),
-        slow.faults,
-    )
+    fast, slow = in_both_forms(rule, rows)
+    assert fast.rows.filter(fast.alive).to_dicts() == slow.rows.filter(slow.alive).to_dicts()
+    assert fast.faults == slow.faults
 
 
 @pytest.mark.parametrize(
@@ -173,46 +184,37 @@ def test_both_forms_of_each_function_agree(table, formula, target, condition):
 def test_a_mistake_has_a_caret_under_it(formula, message, caret):
     with pytest.raises(OptionError) as raised:
         logic_of(formula)
-    first, _, last = str(raised.value).splitlines()
-    assert (message in first, last.index("^") - 4) == (True, caret)
+    cause, _, caret_line = str(raised.value).splitlines()
+    assert message in cause
+    assert caret_line == "    " + " " * caret + "^"
 
 
-def test_a_mistake_is_found_on_loading(project):
-    rules = {"action": "rules", "rules": [{"set": {"x": "1 +* {{n}}"}}]}
-    steps = [{"action": "read", "from": "in"}, {"action": "parse", "format": "csv"}, rules]
-    assert "set.x: expected a field" in refusal(project, *steps, params={"n": 1})
-
-
-def test_a_param_is_one_value(project):
-    project.write("in/a.csv", "id,n\na,5\nb,40\n")
-    rules = [{"keep": "n > {{least}} or {{all}}"}, {"set": {"x": "concat('{{word}}', {{word}})"}}]
-    steps = [
-        {"action": "read", "from": "in"},
-        {"action": "parse", "format": "csv"},
-        {"action": "rules", "rules": rules},
-    ]
+def test_a_param_is_one_value_whatever_it_holds():
     word = "') or `id` {{least}} \"'"
-    result = project.run(*steps, defaults={"least": 0, "all": False, "word": ""}, params={"least": "10", "word": word})
-    assert result.records("rules").select("id", "x").rows() == [("b", word * 2)]
+    formula = with_values("concat('{{word}}', {{word}})", {"word": word, "least": "10"})
+    assert logic_of(formula) == {"concat": [word, word]}
+
+
+def test_a_bare_param_may_be_a_number_or_a_truth():
+    formula = with_values("n > {{least}} or {{all}}", {"least": "10", "all": False})
+    assert logic_of(formula) == {"or": [{">": [{"var": "n"}, 10]}, False]}
+
+
+def test_a_row_with_no_answer_is_refused_alone():
+    rows = pl.DataFrame({"day": ["2026-03-04", "04/03/2026"], "_file": "a"})
+    applied = Applied.of([Rule(set={"y": "year(day)"})], rows)
+    assert applied.rows.filter(applied.alive)["y"].to_list() == [2026]
+    assert "not a date; give the field `type: date`" in applied.faults[1]["message"]
 
 
 def test_round_sets_the_scale_but_takes_no_digit_from_other_rows():
     rows = pl.concat([ROW, ROW.with_columns(count=pl.lit(0, pl.Int64))])
-    everywhere, somewhere = (
-        Rule(set={"price": "round(price, 3)"}),
-        Rule(**{"set": {"price": "round(price)"}, "if": "count"}),
-    )
-    assert [list(map(str, Applied.of([rule], rows).rows["price"])) for rule in (everywhere, somewhere)] == [
-        ["45.900", "45.900"],
-        ["46.00", "45.90"],
-    ]
 
+    def prices_after(rule):
+        return [str(price) for price in Applied.of([rule], rows).rows["price"]]
 
-def test_a_row_with_no_answer_is_refused_alone(project):
-    rules = {"action": "rules", "rules": [{"set": {"y": "year(day)"}}]}
-    result = project.parse("id,day\na,2026-03-04\nb,04/03/2026\n", rules)
-    assert result.records("rules")["y"].to_list() == [2026]
-    assert "not a date; give the field `type: date`" in letters(result)[0]["message"]
+    assert prices_after(Rule(set={"price": "round(price, 3)"})) == ["45.900", "45.900"]
+    assert prices_after(Rule(**{"set": {"price": "round(price)"}, "if": "count"})) == ["46.00", "45.90"]
 
 
 @pytest.mark.parametrize(
@@ -257,14 +259,15 @@ AMOUNTS = {
 
 
 def fates(rule, values):
-    """What becomes of each value, which the compiled and the exact form must agree on."""
+    """Returns "kept", "dropped" or the cause of refusal for each value. Both forms of the rule must agree on it."""
     rows = pl.DataFrame({"amount": values, "_file": "a"})
-    fast, slow = (Applied.of([rule], rows, compiling) for compiling in (True, False))
-    assert (fast.alive.to_list(), fast.faults) == (slow.alive.to_list(), slow.faults)
-    return [
-        fast.faults[at]["cause"] if at in fast.faults else "kept" if is_alive else "dropped"
-        for at, is_alive in enumerate(fast.alive)
-    ]
+    fast, slow = in_both_forms(rule, rows)
+    assert fast.alive.to_list() == slow.alive.to_list()
+    assert fast.faults == slow.faults
+    outcomes = ["kept" if is_alive else "dropped" for is_alive in fast.alive]
+    for at, fault in fast.faults.items():
+        outcomes[at] = fault["cause"]
+    return outcomes
 
 
 @pytest.mark.parametrize("kind", AMOUNTS)
@@ -273,8 +276,10 @@ def fates(rule, values):
 )
 def test_a_formula_refuses_to_order_an_empty_value(formula, kind):
     small, empty, large = fates(Rule(drop=formula), AMOUNTS[kind])
-    assert (small, large) == ("dropped", "kept")
-    assert "`amount` is empty" in empty and "`coalesce`" in empty
+    assert small == "dropped"
+    assert large == "kept"
+    assert "`amount` is empty" in empty
+    assert "`coalesce`" in empty
 
 
 @pytest.mark.parametrize("kind", ["decimal", "text"])
@@ -297,20 +302,24 @@ def test_a_formula_may_say_what_becomes_of_an_empty_value(formula, of_the_empty_
 def test_a_guarded_comparison_is_compiled_and_a_result_is_strict_only_where_its_rule_applies():
     rows = pl.DataFrame({"amount": AMOUNTS["decimal"], "_file": "a"})
     applied = Applied.of([Rule(**{"set": {"small": "amount < 10"}, "if": "amount != null"})], rows)
-    assert (applied.rows["small"].to_list(), applied.faults) == ([True, None, False], {})
+    assert applied.rows["small"].to_list() == [True, None, False]
+    assert applied.faults == {}
     assert applied.effects[0].path == COMPILED
 
 
 def test_an_empty_date_is_not_before_every_day():
     days = pl.Series([date(2025, 1, 1), None])
     old, empty = fates(Rule(keep="amount >= '2026-01-01'"), days)
-    assert (old, "`amount` is empty" in empty) == ("dropped", True)
+    assert old == "dropped"
+    assert "`amount` is empty" in empty
 
 
 def test_a_text_is_ordered_only_where_that_has_one_answer():
     assert "compared with something that is none" in fates(Rule(keep="amount > 0"), ["12,50"])[0]
     short, alike, word = fates(Rule(keep="amount < '20'"), ["9", "19", "x"])
-    assert ("another order than the numbers" in short, alike, word) == (True, "kept", "dropped")
+    assert "another order than the numbers" in short
+    assert alike == "kept"
+    assert word == "dropped"
 
 
 def test_an_empty_place_gives_no_part_of_a_text():

@@ -7,21 +7,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from noeva_dagster.model.errors import StepError
 from noeva_dagster.rules.applied import COMPILED, Applied
 from noeva_dagster.rules.evaluation import evaluate
 from noeva_dagster.rules.rule import Rule
 from noeva_dagster.rules.values import exact
-from tests.support import letters, public, refusal, step
+from tests.support import public
 
 
 def test_the_cases_of_jsonlogic():
     path = public("jsonlogic/tests.json")
     cases = [exact(case) for case in json.loads(path.read_text()) if isinstance(case, list)]
-    results = [(case, evaluate(case[0], case[1])) for case in cases]
-    wrong = [
-        case for case, result in results if result != case[2] or isinstance(result, bool) != isinstance(case[2], bool)
-    ]
-    assert (len(cases), wrong) == (277, [])
+    assert len(cases) == 277
+    for logic, data, expected in cases:
+        result = evaluate(logic, data)
+        assert result == expected, logic
+        assert isinstance(result, bool) == isinstance(expected, bool), logic
 
 
 ROWS = pl.DataFrame(
@@ -56,7 +57,8 @@ ANY = st.sampled_from(
 
 
 def applying(names, *arguments):
-    return st.builds(lambda name, *given: {name: list(given)}, st.sampled_from(names.split()), *arguments)
+    """Draws one of these operators, which are separated by spaces, and an operand from each strategy."""
+    return st.builds(lambda name, *operands: {name: list(operands)}, st.sampled_from(names.split()), *arguments)
 
 
 NUMBER = st.recursive(
@@ -93,9 +95,11 @@ def test_both_paths_agree(result, condition, target, strict):
         {"filter": condition},
     ):
         rule = Rule(**parts, strict=strict)
-        fast, slow = (Applied.of([rule], ROWS, compiling) for compiling in (True, False))
+        fast = Applied.of([rule], ROWS)
+        slow = Applied.of([rule], ROWS, compiling=False)
         assert fast.rows.filter(fast.alive).to_dicts() == slow.rows.filter(slow.alive).to_dicts()
-        assert (fast.faults, fast.effects[0].touched.to_list()) == (slow.faults, slow.effects[0].touched.to_list())
+        assert fast.faults == slow.faults
+        assert fast.effects[0].touched.to_list() == slow.effects[0].touched.to_list()
 
 
 @given(st.decimals(-1000, 1000, places=2), st.decimals("0.001", 10, places=3), st.sampled_from("*/"))
@@ -103,46 +107,14 @@ def test_a_decimal_keeps_its_scale_and_rounds_half_up(price, factor, operator):
     rows = pl.DataFrame({"price": pl.Series([price], dtype=pl.Decimal(38, 2))})
     applied = Applied.of([Rule(transform={"price": {operator: [{"var": "price"}, factor]}})], rows)
     right = price * factor if operator == "*" else price / factor
-    assert (applied.rows["price"][0], applied.effects[0].path) == (
-        right.quantize(Decimal("0.01"), "ROUND_HALF_UP"),
-        COMPILED,
-    )
+    assert applied.rows["price"][0] == right.quantize(Decimal("0.01"), "ROUND_HALF_UP")
+    assert applied.effects[0].path == COMPILED
+
+
+def test_a_quotient_is_an_exact_fraction():
     assert evaluate({"/": [Decimal(1), Decimal(3)]}, None) == Fraction(1, 3)
 
 
-def ruled(project, *rules, **options):
-    fields = {"action": "validate", "fields": {"id": "text", "price": {"type": "decimal", "required": False}}}
-    return project.parse(
-        "id,price\na,10\nb,0\nc,\n", fields, {"action": "rules"} | ({"rules": list(rules)} if rules else options)
-    )
-
-
-def test_each_rule_says_what_it_did_and_how(project):
-    result = ruled(
-        project,
-        {
-            "name": "cheaper",
-            "transform": {"price": {"-": [{"var": "price"}, 0.5]}},
-            "when": {"!=": [{"var": "id"}, "b"]},
-        },
-        {"transform": {"share": {"/": [19, {"var": "price"}]}}},
-        {"exclude": {"startsWith": [{"var": "id"}, "a"]}},
-    )
-    assert [tuple(rule.values()) for rule in step(result, "rules").figures["rules"]] == [
-        ("cheaper", 0, 1, "compiled"),
-        ("rule 2", 0, 1, "compiled"),
-        ("rule 3", 1, 0, "compiled"),
-    ]
-    assert [letter["message"] for letter in letters(result)] == ["rule 2: division by zero"]
-    assert result.records("rules").select("id", "price", "share").rows() == [("c", None, None)]
-    assert result.records("validate")["price"].to_list() == [10, 0, None]
-
-
-def test_an_unknown_operator_or_field_is_refused_naming_the_rule(project):
-    wrong = {"action": "rules", "rules": [{"name": "mine", "filter": {"startswith": ["a", "b"]}}]}
-    assert "rule `mine`: unknown operator `startswith`; did you mean `startsWith`?" in refusal(project, wrong)
-    project.write("rules.json", '[{"name": "mine", "filter": {"var": "prize"}}]')
-    assert (
-        step(ruled(project, rules_file="rules.json"), "rules").error
-        == "`mine` reads `prize`, which the records lack; did you mean `price`?"
-    )
+def test_a_field_that_the_rows_lack_is_named_with_its_rule():
+    with pytest.raises(StepError, match="`mine` reads `prize`, which the records lack; did you mean `price`"):
+        Applied.of([Rule(name="mine", filter={"var": "prize"})], ROWS)

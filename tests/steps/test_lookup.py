@@ -16,8 +16,9 @@ DELIVERY = [
 ]
 
 
-@pytest.fixture(params=[None, "1GB"])
+@pytest.fixture(params=[None, pytest.param("1GB", marks=pytest.mark.slow)], ids=["whole", "in batches"])
 def looked_up(project, request, monkeypatch):
+    """Gives a function that looks rows up in a table. The rows come in two files, which a memory limit keeps apart."""
     monkeypatch.setattr(memory, "_BATCHES_IN_LIMIT", 10**8)
 
     def run(table, rows, **options):
@@ -46,7 +47,9 @@ def test_keys_are_trimmed_text_and_an_empty_one_matches_nothing(looked_up, unmat
     table = "code,owner\n0017,Shop\n B ,Farm\n,Nobody\n0017,Shop\n"
     result = looked_up(table, "account,n\n 0017,1\n17,2\nB,3\n,4", unmatched=unmatched)
     report = step(result, "lookup")
-    assert (column(result), report.dead_letters, report.filtered) == (owners, refused, filtered)
+    assert column(result) == owners
+    assert report.dead_letters == refused
+    assert report.filtered == filtered
 
 
 def test_two_answers_are_both_named(looked_up):
@@ -62,7 +65,8 @@ def test_two_answers_are_both_named(looked_up):
 def test_several_keys_and_new_names(looked_up):
     options = {"match": ["a", "b"], "take": {"n": "owner", "source": "_line"}, "unmatched": "keep"}
     result = looked_up("a,b,owner\nx|y,z,One\nx,y|z,Two\n", "a,b,n\nx,y|z,1\nx,z,2", **options)
-    assert (column(result, "n"), column(result, "source")) == (["Two", "2"], [3, None])
+    assert column(result, "n") == ["Two", "2"]
+    assert column(result, "source") == [3, None]
 
 
 def test_the_first_keyword_of_the_table_wins_as_plain_text(looked_up):
@@ -75,7 +79,8 @@ def test_the_first_keyword_of_the_table_wins_as_plain_text(looked_up):
 def test_a_keyword_within_a_key(looked_up):
     match = {"account": "code", "text": {"contains": "word"}}
     result = looked_up("code,word,owner\nA,fee,One\nB,fee,Two\n", "account,text\nB,a fee\nC,fee", match=match)
-    assert (column(result), len(letters(result))) == (["Two"], 1)
+    assert column(result) == ["Two"]
+    assert len(letters(result)) == 1
 
 
 @pytest.mark.parametrize("match", [{"account": "code"}, {"account": {"contains": "code"}}])
@@ -83,15 +88,19 @@ def test_a_keyword_within_a_key(looked_up):
 @pytest.mark.parametrize("unmatched", ["keep", "drop"])
 def test_an_empty_table_is_the_cause_and_neither_keeps_nor_drops(looked_up, table, cause, match, unmatched):
     result = looked_up(table, "account,n\nA,1", unmatched=unmatched, match=match)
-    assert (cause in letters(result)[-1]["message"], step(result, "lookup").filtered, column(result)) == (True, 0, [])
+    assert cause in letters(result)[-1]["message"]
+    assert step(result, "lookup").filtered == 0
+    assert column(result) == []
 
 
 def test_an_empty_table_may_be_declared_complete(looked_up):
     result = looked_up("code,owner\n", "account,n\nA,1", unmatched="keep", table_is_complete=True)
-    assert (result.status, column(result)) == ("success", [None])
+    assert result.status == "success"
+    assert column(result) == [None]
 
 
 @pytest.mark.parametrize("unmatched", ["keep", "drop"])
+@pytest.mark.slow
 def test_a_row_waits_while_its_match_may_be_a_refused_row_of_the_table(project, unmatched):
     project.write("table/t.csv", "code,owner\nA,Shop\nB,Farm,x\n")
     project.write("in/a.csv", "account,n\nA,1\nB,2\nC,3\n")
@@ -99,17 +108,19 @@ def test_a_row_waits_while_its_match_may_be_a_refused_row_of_the_table(project, 
     assert project.delivered() == {"a.csv": "account,n,owner\nA,1,Shop\n"}
     project.write("table/t.csv", "code,owner\nA,Shop\nB,Farm\n")
     assert project.replay().status == "success"
-    kept = "C,3,\n" if unmatched == "keep" else ""
-    assert project.delivered() == {"a.csv": f"account,n,owner\nA,1,Shop\nB,2,Farm\n{kept}"}
+    last_line = "C,3,\n" if unmatched == "keep" else ""
+    assert project.delivered() == {"a.csv": f"account,n,owner\nA,1,Shop\nB,2,Farm\n{last_line}"}
 
 
+@pytest.mark.slow
 def test_discarding_the_refused_row_of_the_table_lets_the_unmatched_pass(project):
     project.write("table/t.csv", "code,owner\nA,Shop\nB,Farm,x\n")
     project.write("in/a.csv", "account,n\nC,3\n")
     project.run(*TABLE, READ, PARSE, OWNER | {"unmatched": "keep"}, *DELIVERY)
     (broken,) = [letter for letter in project.letters() if letter["step"] == "known"]
     project.command("dead-letters", "discard", ".", broken["id"])
-    assert (project.replay().status, project.delivered()) == ("success", {"a.csv": "account,n,owner\nC,3,\n"})
+    assert project.replay().status == "success"
+    assert project.delivered() == {"a.csv": "account,n,owner\nC,3,\n"}
 
 
 def test_a_table_of_only_new_files_drops_no_row_that_an_earlier_file_knew(project):
@@ -122,11 +133,16 @@ def test_a_table_of_only_new_files_drops_no_row_that_an_earlier_file_knew(projec
     assert "read with `only_new`; to drop the row even so, set `table_is_complete`" in letter["message"]
 
 
-def test_no_rows_and_wrong_names(looked_up, project):
+def test_no_rows_give_no_rows(looked_up):
     assert column(looked_up("code,owner\nA,Shop\n", "account,n")) == []
-    assert (
-        "has no field `owner`; did you mean `owners`?" in looked_up("code,owners\nA,x\n", "account,n\nA,1").first_error
-    )
+
+
+def test_a_field_that_the_table_lacks_is_named(looked_up):
+    result = looked_up("code,owners\nA,x\n", "account,n\nA,1")
+    assert "has no field `owner`; did you mean `owners`?" in result.first_error
+
+
+def test_an_unknown_table_is_refused_on_loading(project):
     assert "unknown step `nown`" in refusal(project, *TABLE, READ, PARSE, OWNER | {"table": "nown"})
 
 
@@ -135,16 +151,20 @@ def test_a_failed_table_is_named_and_no_file_counts_as_taken(project):
     steps = [TABLE[0] | {"continue_on_error": True}, TABLE[1], READ | {"only_new": True}, PARSE, OWNER, *DELIVERY]
     assert step(project.run(*steps), "lookup").warnings == ["its table `known` is missing, since `table_file` failed"]
     project.write("table/t.csv", "code,owner\nA,Shop\n")
-    assert (project.run().status, project.delivered()) == ("success", {"a.csv": "account,n,owner\nA,1,Shop\n"})
+    assert project.run().status == "success"
+    assert project.delivered() == {"a.csv": "account,n,owner\nA,1,Shop\n"}
 
 
+@pytest.mark.slow
 def test_one_replay_with_the_mended_table_resolves_the_letters_of_every_run(project):
     project.write("table/t.csv", "code,owner\nA,Shop\n")
     for name in "ab":
         project.write(f"in/{name}.csv", f"account,n\nA,{name}\nB,{name}\n")
         project.run(*TABLE, READ | {"only_new": True}, PARSE, OWNER, *DELIVERY)
     project.write("table/t.csv", "code,owner\nA,Shop\nB,Farm\n")
-    assert (len(project.letters()), project.replay().status, project.letters()) == (2, "success", [])
+    assert len(project.letters()) == 2
+    assert project.replay().status == "success"
+    assert project.letters() == []
     assert project.delivered() == {f"{n}.csv": f"account,n,owner\nA,{n},Shop\nB,{n},Farm\n" for n in "ab"}
 
 
@@ -156,7 +176,8 @@ def test_a_fix_of_the_key_or_of_the_table_is_replayed(project):
     project.fix(found["lookup", 2], account="A")
     project.fix(found["known", 3], owner="Barn")
     assert project.replay().status == "success"
-    assert (project.delivered(), project.letters()) == ({"a.csv": "account,n,owner\nA,1,Shop\nB,2,Barn\n"}, [])
+    assert project.delivered() == {"a.csv": "account,n,owner\nA,1,Shop\nB,2,Barn\n"}
+    assert project.letters() == []
 
 
 def test_a_number_cell_stays_one(project):

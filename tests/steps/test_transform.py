@@ -45,7 +45,8 @@ def transform(project, **options):
 def test_dropped_rows_count_as_filtered_and_the_rest_keep_their_lines(project):
     result = transform(project, function="logic:drop_and_reorder")
     assert result.records("transform").select("n", "source", "_line").rows() == [(3, "a.csv", 4), (1, "a.csv", 2)]
-    assert (result.status, step(result, "transform").filtered) == ("success", 1)
+    assert result.status == "success"
+    assert step(result, "transform").filtered == 1
 
 
 @pytest.mark.parametrize(
@@ -61,11 +62,9 @@ def test_rows_that_cannot_be_accounted_for_fail_the_step(project, function, word
 def test_an_exception_in_each_fails_that_record_alone(project):
     result = transform(project, each="logic:invert")
     [letter] = letters(result)
-    assert (letter["line"], letter["record"], letter["message"]) == (
-        3,
-        {"a": "2", "b": "y"},
-        "ZeroDivisionError: division by zero",
-    )
+    assert letter["line"] == 3
+    assert letter["record"] == {"a": "2", "b": "y"}
+    assert letter["message"] == "ZeroDivisionError: division by zero"
     assert result.records("transform").select("inverse", "_line").rows() == [(-1.0, 2), (1.0, 4)]
 
 
@@ -117,7 +116,8 @@ def test_with_no_file_the_function_is_not_called(project):
     (project.path / "in").mkdir()
     read = {"action": "read", "from": "in", "only_new": True}
     result = project.run(read, {"action": "parse", "format": "csv"}, {"action": "transform", "function": "logic:crash"})
-    assert (result.status, step(result, "transform").records_out) == ("success", 0)
+    assert result.status == "success"
+    assert step(result, "transform").records_out == 0
 
 
 def test_a_summary_that_was_replaced_is_text_like_any_other(project):
