@@ -1,22 +1,21 @@
-"""Reads a function's arguments, each as its parameter's name asks, and the work on texts that several share."""
+"""Reads a function's arguments, each as the name of its parameter asks."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any
 
 import polars as pl
-from lxml import etree
 
 from noeva_dagster.model.options import group_count
 from noeva_dagster.rules.values import Number, RuleError, number, text
 
 # What polars strips. Python would also strip the four separator controls.
-WHITESPACE = "".join(each for each in map(chr, range(0x3001)) if each.isspace() and each not in "\x1c\x1d\x1e\x1f")
+WHITESPACE = "".join(char for char in map(chr, range(0x3001)) if char.isspace() and char not in "\x1c\x1d\x1e\x1f")
 DATE_PARTS = "YymdbBaAjVGHMS"
 _LONGEST = 1_000_000  # characters
-_INLINE = {"a", "abbr", "b", "code", "em", "font", "i", "mark", "s", "small", "span", "strong", "sub", "sup", "u"}
 
 
 def is_missing(value: Any) -> bool:
@@ -26,37 +25,41 @@ def is_missing(value: Any) -> bool:
 def _number(value: Any) -> Number | None:
     if isinstance(value, str) and not value.strip():
         return None
-    if isinstance(value, list) or (read := number(value)) is None:
+    found = number(value)
+    if found is None or isinstance(value, list):
         raise RuleError("not a number", value)
-    return read
+    return found
 
 
 def _count(most: int, value: Any) -> int | None:
-    if (read := _number(value)) is not None and not (read == int(read) and 0 <= read <= most):
+    count = _number(value)
+    if count is None:
+        return None
+    if count != int(count) or not 0 <= count <= most:
         raise RuleError(f"not a whole number from 0 to {most:,}", value)
-    return None if read is None else int(read)
+    return int(count)
 
 
 def _moment(value: Any) -> datetime | None:
-    if not (written := text(value).strip()):
+    written = text(value).strip()
+    if not written:
         return None
-    try:
-        if re.match(r"\d{4}-\d\d-\d\d", written):
+    if re.match(r"\d{4}-\d\d-\d\d", written):
+        with suppress(ValueError):
             return datetime.fromisoformat(written)
-    except ValueError:
-        pass
     raise RuleError("not a date; give the field `type: date` in `validate`", value)
 
 
 def _fitting(pattern: str, cause: str, value: Any) -> str:
-    if not re.fullmatch(pattern, written := text(value), re.DOTALL):
+    written = text(value)
+    if not re.fullmatch(pattern, written, re.DOTALL):
         raise RuleError(cause, value)
     return written
 
 
 @lru_cache(100)
-def has_groups(pattern: str) -> int:
-    """1 or 0. Patterns are polars' own, which take linear time."""
+def default_group(pattern: str) -> int:
+    """Returns 1 if the pattern has a group, and else 0 for the whole match. Patterns are polars', for linear time."""
     try:
         return int(group_count(pattern) > 0)
     except pl.exceptions.PolarsError:
@@ -64,7 +67,8 @@ def has_groups(pattern: str) -> int:
 
 
 def _pattern(value: Any) -> str:
-    has_groups(pattern := text(value))
+    pattern = text(value)
+    default_group(pattern)  # refuses a pattern that polars cannot run
     return pattern
 
 
@@ -81,27 +85,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def read(parameter: str, value: Any) -> Any:
-    """None if it is missing. Raises `RuleError`."""
+def read_argument(parameter: str, value: Any) -> Any:
+    """Returns the value as the parameter takes it, or None if it is missing. Raises `RuleError` if it does not fit."""
     reader: Callable[[Any], Any] = _READERS.get(parameter, text)
     return None if value is None else reader(value)
 
 
 def extracted(whole: str, pattern: str, group: int | None = None) -> str | None:
-    found: str | None = pl.Series([whole]).str.extract(pattern, has_groups(pattern) if group is None else group)[0]
+    if group is None:
+        group = default_group(pattern)
+    found: str | None = pl.Series([whole]).str.extract(pattern, group)[0]
     return found
-
-
-def without_tags(markup: str) -> str:
-    if "<" in markup or "&" in markup:
-        parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
-        root = etree.fromstring(f"<div>{markup}".encode(), parser)
-        etree.strip_elements(root, "script", "style", "title", with_tail=False)
-        markup = "".join(_shown(root))
-    return " ".join(markup.split())
-
-
-def _shown(root: Any) -> Iterator[str]:
-    for event, element in etree.iterwalk(root, events=("start", "end")):
-        yield "" if element.tag in _INLINE else " "
-        yield (element.text if event == "start" else element.tail) or ""
