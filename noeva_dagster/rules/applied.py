@@ -61,6 +61,7 @@ class Applied:
     alive: pl.Series  # false for each row that was dropped or refused
     effects: list[Effect] = field(default_factory=list)
     faults: dict[int, Record] = field(default_factory=dict)
+    is_typed_by_values: bool = False  # a new field took its type from the results for these rows
 
     @classmethod
     def of(cls, rules: Sequence[Rule], rows: pl.DataFrame, compiling: bool = True) -> "Applied":
@@ -77,6 +78,7 @@ class Applied:
         if answers is None:
             answers = evaluator.row_by_row(self.alive)
             path = ROW_BY_ROW
+            self.is_typed_by_values |= evaluator.has_inferred_a_type(answers)
         if answers.errors:
             self._refuse(answers.errors, name)
         touched = answers.holds & self.alive
@@ -155,6 +157,10 @@ class _Evaluator:
 
     def row_by_row(self, wanted: pl.Series) -> _Answers:
         return self._exactly(wanted, self._types)
+
+    def has_inferred_a_type(self, answers: _Answers) -> bool:
+        """Text does not count: it is the type that a field has unless its values say otherwise."""
+        return any(self._types[values.name] is None and values.dtype != pl.String for values in answers.results)
 
     def _collect(self, expressions: list[pl.Expr]) -> list[pl.Series]:
         """Evaluates the expressions beside the rows' own columns, so that a constant too has a value in each row."""

@@ -84,6 +84,7 @@ class Rules(Pure):
             dropped=[_dropped_by(effect, records) for effect in applied.effects if not effect.is_transform],
             selection=Selection(applied.alive.arg_true(), changed),
             figures={"rules": figures},
+            is_typed_by_values=applied.is_typed_by_values,
         )
 
 
