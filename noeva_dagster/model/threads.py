@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Generic, TypeVar
 
 from noeva_dagster.model.errors import TimedOut
@@ -44,7 +45,7 @@ class WorkQueue(Generic[Result]):
         """Returns the next results in order: those that are ready, and those that it waited for to stay short."""
         if self._pool is None:
             return [work()]
-        self._started.append(self._pool.submit(work))
+        self._started.append(self._pool.submit(copy_context().run, work))
         results = []
         while self._started and (self._started[0].done() or len(self._started) > self._threads):
             results.append(self._started.popleft().result())

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -6,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Pure
-from noeva_dagster.engine.step import Outcome, Step
+from noeva_dagster.engine.step import Outcome, RowByRow, Step
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.field_references import Reference
@@ -37,10 +38,6 @@ class Rules(Pure):
     example = "{name: for_sale, action: rules, rules: [{name: in stock, keep: stock > 0}]}"
     field_references: ClassVar = {"rules": Reference.RULES}
 
-    @property
-    def is_row_by_row(self) -> bool:
-        return True
-
     def check(self) -> None:
         if (self.rules is None) == (self.rules_file is None):
             raise OptionError("give either `rules` or `rules_file`")
@@ -68,8 +65,14 @@ class Rules(Pure):
         except ValueError as error:
             raise OptionError(f"{self.rules_file}: {error}", "rules_file") from None
 
+    def batch_work(self, empty: pl.DataFrame, context: StepContext) -> RowByRow:
+        rules = self.all_rules(context.run.paths.code)  # once, so that every batch gets the same
+        return RowByRow(partial(self._outcome, rules))
+
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        rules = self.all_rules(context.run.paths.code)
+        return self._outcome(self.all_rules(context.run.paths.code), records)
+
+    def _outcome(self, rules: list[Rule], records: pl.DataFrame) -> Outcome:
         applied = Applied.of(rules, records)
         rows = applied.rows
         changed = list(dict.fromkeys(name for rule in rules for name in rule.results))
