@@ -24,7 +24,7 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: in
     started: deque[Future[Result]] = deque()
     try:
         for item in items:
-            started.append(pool.submit(work, item))
+            started.append(pool.submit(copy_context().run, work, item))
             if len(started) > threads:
                 yield started.popleft().result()
         while started:
@@ -89,7 +89,7 @@ def for_each(
 
     with ThreadPoolExecutor(threads) as pool:
         try:
-            busy = {pool.submit(keep_working, thread) for thread in range(min(threads, total))}
+            busy = {pool.submit(copy_context().run, keep_working, thread) for thread in range(min(threads, total))}
             while busy:
                 progress(sum(done), total)
                 ended, busy = wait(busy, _PROGRESS_EVERY, FIRST_EXCEPTION)
