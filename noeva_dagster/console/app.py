@@ -16,12 +16,13 @@ from starlette.types import ASGIApp
 
 from noeva_dagster.console.feeds import feed
 from noeva_dagster.console.guard import FEEDS, SIGN_IN, Access, Guard
-from noeva_dagster.console.mapping import mapping
+from noeva_dagster.console.mapping import page as mapping
 from noeva_dagster.console.page_request import TEMPLATES, PageRequest, endpoint
 from noeva_dagster.console.pipelines import inbox, overview, statements
-from noeva_dagster.console.rules import rule_builder
+from noeva_dagster.console.rules import page as rule_builder
 from noeva_dagster.console.runs import balance, downloads, progress, search
-from noeva_dagster.console.triage import history, letters
+from noeva_dagster.console.triage import history
+from noeva_dagster.console.triage import page as letters
 from noeva_dagster.console.workspace import Workspace
 
 _PAGES = {

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from noeva_dagster import load_pipeline
-from noeva_dagster.console.editing.rule_forms import CHANGES, NEW_FIELD
-from noeva_dagster.console.rules.drawn_rules import Change, Condition, DrawnRule
+from noeva_dagster.console.rules.choices import CHANGES, NEW_FIELD
+from noeva_dagster.console.rules.drawn_rule import Change, Condition, DrawnRule
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.rules.applied import Applied
 from noeva_dagster.rules.evaluation import evaluate

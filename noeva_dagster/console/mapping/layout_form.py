@@ -7,7 +7,7 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel
 
-from noeva_dagster.console.mapping.mapped_fields import (
+from noeva_dagster.console.mapping.mapped_field import (
     ADDING_FIELDS,
     FROM_COLUMNS,
     MappedField,
@@ -15,7 +15,7 @@ from noeva_dagster.console.mapping.mapped_fields import (
     source_of,
     source_text,
 )
-from noeva_dagster.console.mapping.option_forms import OF_FILES, OF_LAYOUTS, as_texts, with_texts
+from noeva_dagster.console.mapping.option_controls import OF_FILES, OF_LAYOUTS, as_texts, with_texts
 from noeva_dagster.console.mapping.renaming import in_names
 from noeva_dagster.definition.rewriting import Was
 from noeva_dagster.formats.options import Source

@@ -11,7 +11,7 @@ import polars as pl
 
 from noeva_dagster.console.editing.draft import Draft
 from noeva_dagster.console.mapping.layout_form import LayoutForm, Written, sources_of
-from noeva_dagster.console.mapping.mapped_fields import options_of
+from noeva_dagster.console.mapping.mapped_field import options_of
 from noeva_dagster.console.mapping.proposing import Neighbours
 from noeva_dagster.console.mapping.renaming import Names, Renaming
 from noeva_dagster.console.mapping.sample_rows import SampleRows

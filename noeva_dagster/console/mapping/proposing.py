@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from noeva_dagster.console.mapping.layout_form import LayoutForm, sources_of
-from noeva_dagster.console.mapping.mapped_fields import MappedField
+from noeva_dagster.console.mapping.mapped_field import MappedField
 from noeva_dagster.console.mapping.samples import Sample, SampleTable
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.inspection.fields import values_of

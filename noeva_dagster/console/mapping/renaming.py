@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from noeva_dagster.console.editing.draft import Draft
-from noeva_dagster.console.mapping.mapped_fields import FROM_COLUMNS
+from noeva_dagster.console.mapping.mapped_field import FROM_COLUMNS
 from noeva_dagster.definition.rewriting import Was, plain
 from noeva_dagster.engine.protocols import Pure, Remembering
 from noeva_dagster.engine.step import Step

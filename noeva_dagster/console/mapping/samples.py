@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.console.mapping.fact_lines import FactLine, fact_lines
-from noeva_dagster.console.mapping.mapped_fields import source_text
+from noeva_dagster.console.mapping.mapped_field import source_text
 from noeva_dagster.console.page_request import MAX_UPLOAD, PAGE_SIZE
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.archives import Unpacking

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from noeva_dagster.console.mapping.option_forms import OF_FIELDS, as_texts, with_texts
+from noeva_dagster.console.mapping.option_controls import OF_FIELDS, as_texts, with_texts
 from noeva_dagster.contracts.field import OPTIONS_OF
 from noeva_dagster.formats.options import Source
 from noeva_dagster.model.placeholders import as_text

@@ -10,11 +10,11 @@ from starlette.responses import Response
 from noeva_dagster.console.editing.draft import Draft
 from noeva_dagster.console.editing.forecast import latest_with_input
 from noeva_dagster.console.editing.forms import edited
-from noeva_dagster.console.editing.rule_forms import CHANGES, NEW_FIELD, TESTS, WITHOUT_VALUE, Types
-from noeva_dagster.console.editing.saving import redrawn, reviewed
+from noeva_dagster.console.editing.review import redrawn, reviewed
 from noeva_dagster.console.page_request import PageRequest
-from noeva_dagster.console.rules.drawn_rules import DrawnRule
-from noeva_dagster.console.rules.rule_preview import Preview, input_rows, usual_values
+from noeva_dagster.console.rules.choices import CHANGES, NEW_FIELD, TESTS, WITHOUT_VALUE, Types
+from noeva_dagster.console.rules.drawn_rule import DrawnRule
+from noeva_dagster.console.rules.preview import Preview, input_rows, usual_values
 from noeva_dagster.definition.rewriting import Was
 from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import NoevaError, OptionError, nearest

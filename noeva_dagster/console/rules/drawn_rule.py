@@ -10,8 +10,8 @@ from typing import Any, Literal
 import polars as pl
 from pydantic import BaseModel
 
-from noeva_dagster.console.editing import rule_forms as forms
-from noeva_dagster.console.editing.rule_forms import (
+from noeva_dagster.console.rules import choices as forms
+from noeva_dagster.console.rules.choices import (
     CHANGES,
     FORMULA,
     JSONLOGIC,

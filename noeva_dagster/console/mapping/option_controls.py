@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from noeva_dagster.console.editing.rule_forms import from_json
+from noeva_dagster.console.rules.choices import from_json
 from noeva_dagster.formats.registry import READERS
 from noeva_dagster.model.placeholders import as_text
 

@@ -11,11 +11,11 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from noeva_dagster.console.editing.draft import CHANGED_MEANWHILE, Draft
 from noeva_dagster.console.editing.forecast import latest_with_input
 from noeva_dagster.console.editing.forms import edited
-from noeva_dagster.console.editing.saving import redrawn, reviewed
+from noeva_dagster.console.editing.review import redrawn, reviewed
 from noeva_dagster.console.mapping.layout_form import SKIPS, LayoutForm
-from noeva_dagster.console.mapping.mapped_fields import ORIGINS, TYPES
+from noeva_dagster.console.mapping.mapped_field import ORIGINS, TYPES
 from noeva_dagster.console.mapping.mapped_step import FIRST, NEW, OWN, MappedStep
-from noeva_dagster.console.mapping.option_forms import OF_FIELDS, OF_FILES, OF_LAYOUTS
+from noeva_dagster.console.mapping.option_controls import OF_FIELDS, OF_FILES, OF_LAYOUTS
 from noeva_dagster.console.mapping.proposing import Readings, proposed_form
 from noeva_dagster.console.mapping.samples import Sample, SampleTable, kept_samples, sample_name, waiting_samples
 from noeva_dagster.console.page_request import PageRequest
