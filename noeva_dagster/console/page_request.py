@@ -2,44 +2,26 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote, urlencode
+from urllib.parse import unquote
 
-import jinja2
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from noeva_dagster.console.guard import NAME_COOKIE
+from noeva_dagster.console.templating import TEMPLATES
 from noeva_dagster.console.wording import in_plain_words
 from noeva_dagster.console.workspace import Workspace
 from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.model.errors import NoevaError, counted, cut, describe
-from noeva_dagster.model.placeholders import as_text
+from noeva_dagster.model.errors import NoevaError, describe
 from noeva_dagster.state.run_folder import RunFolder
 
 MAX_UPLOAD = 20_000_000  # bytes
-PAGE_SIZE = 50
-
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("noeva_dagster.console"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-TEMPLATES.filters |= {
-    "number": "{:,}".format,
-    "counted": counted,
-    "text": lambda value, length=300: cut(as_text(value), length),
-    "whole": as_text,
-    "plain": in_plain_words,
-    "clock": lambda at: f"{datetime.astimezone(at if at.tzinfo else at.replace(tzinfo=UTC)):%Y-%m-%d %H:%M}",
-}
-TEMPLATES.globals |= {"query": lambda **values: "?" + urlencode(values, doseq=True), "PAGE_SIZE": PAGE_SIZE, "zip": zip}
+_MAX_DIGITS = 12
 
 
 @dataclass
@@ -54,9 +36,11 @@ class PageRequest:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        if (found := self.workspace.pipeline(name := self.http.path_params["name"])) is None:
+        name = self.http.path_params["name"]
+        pipeline = self.workspace.pipeline(name)
+        if pipeline is None:
             raise HTTPException(404, f"No pipeline is named {name}, or its definition does not load.")
-        return found
+        return pipeline
 
     @property
     def query(self) -> QueryParams:
@@ -68,44 +52,52 @@ class PageRequest:
 
     @property
     def page(self) -> int:
-        """From 0."""
-        return self.number(self.query, "page")
-
-    @staticmethod
-    def number(values: QueryParams, name: str) -> int:
-        return int(text) if (text := values.get(name, "")).isdecimal() and len(text) < 13 else 0
+        """Returns which page of a long list is asked for. The first is 0."""
+        return number_or_zero(self.query.get("page", ""))
 
     @cached_property
     def run_folder(self) -> RunFolder:
-        home, name = self.workspace.home, self.pipeline.name
-        return home.run_folder(name, home.find_run(name, self.http.path_params["run"]))
+        home = self.workspace.home
+        run_id = home.find_run(self.pipeline.name, self.http.path_params["run"])
+        return home.run_folder(self.pipeline.name, run_id)
 
     @property
     def step(self) -> str:
-        if (name := self.query.get("step", "")) not in self.pipeline.graph.steps:
+        name = self.query.get("step", "")
+        if name not in self.pipeline.graph.steps:
             raise HTTPException(404, "The pipeline has no such step.")
         return name
 
     @property
-    def name(self) -> str:
-        """As the visitor gave it on signing in."""
-        return unquote(self.http.cookies.get("noeva_who", ""))
+    def visitor(self) -> str:
+        """Returns the name that was typed on signing in."""
+        return unquote(self.http.cookies.get(NAME_COOKIE, ""))
 
     @property
     def who(self) -> str:
-        return f"{self.name} (console)".strip()
+        """Returns the author that is recorded with a correction."""
+        return f"{self.visitor} (console)".strip()
 
     @property
     def base(self) -> str:
+        """Returns the path with which all of the pipeline's pages start."""
         return f"/projects/{self.pipeline.name}"
 
+    def html(self, template: str, /, **values: Any) -> str:
+        if "name" in self.http.path_params:
+            values |= {"pipeline": self.pipeline, "base": self.base}
+        return TEMPLATES.get_template(template).render(request=self, **values)
+
     def render(self, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
-        own = {"pipeline": self.pipeline, "base": self.base} if "name" in self.http.path_params else {}
-        return HTMLResponse(TEMPLATES.get_template(template).render(request=self, **own, **values), status)
+        return HTMLResponse(self.html(template, **values), status)
+
+
+def number_or_zero(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) <= _MAX_DIGITS else 0
 
 
 def endpoint(answer: Callable[[PageRequest], Response]) -> Callable[[Request], Awaitable[Response]]:
-    """`answer` runs on a thread, and may raise what a command may."""
+    """Makes a Starlette endpoint that runs `answer` on a thread, and shows Noeva's errors to the visitor."""
 
     async def serve(http: Request) -> Response:
         body = bytearray()

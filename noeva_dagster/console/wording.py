@@ -2,6 +2,8 @@
 
 import re
 
+from noeva_dagster.model.errors import counted
+
 _REWORDED = {
     r"; see `noeva [^`]*`|; `noeva inspect --layout` makes one|; see `ragged_rows`, or `skip` if it is not data": "",
     r"\. Add the missing statement, or accept it with `noeva statements --accept \w+`": "",
@@ -17,16 +19,28 @@ _REWORDED = {
     r"`([^`]+)`": r"“\1”",
 }
 # A guard's message ends with how to override it, and a resumed run may add a remark.
-_OVERRIDE = re.compile(r"(?s)(.*)\. [^.]*(--allow-shrink|--force)(?:\. This run goes on .*)?$")
+_OVERRIDE = re.compile(r"(?s)(?P<error>.*)\. [^.]*(?P<flag>--allow-shrink|--force)(?:\. This run goes on .*)?$")
 
 
 def in_plain_words(message: str) -> str:
-    message = override_in(message)[0]
+    message = without_override(message)
     for pattern, words in _REWORDED.items():
         message = re.sub(pattern, words, message)
     return message
 
 
-def override_in(error: str) -> tuple[str, str | None]:
-    """The error without its advice, and the flag that would let the run go on."""
-    return (found[1], found[2]) if (found := _OVERRIDE.match(error)) else (error, None)
+def without_override(error: str) -> str:
+    """Returns the error without its advice on how to override a guard."""
+    match = _OVERRIDE.match(error)
+    return match["error"] if match else error
+
+
+def override_flag(error: str) -> str | None:
+    """Returns the flag that would let the run go on, if the error is that of a guard."""
+    match = _OVERRIDE.match(error)
+    return match["flag"] if match else None
+
+
+def done_notice(verb: str, count: int, noun: str = "record") -> str:
+    """Returns a sentence such as "Fixed 2 records.", or nothing for a count of 0."""
+    return f"{verb} {counted(count, noun)}." if count else ""

@@ -1,9 +1,8 @@
 """What a mapping makes of its sample: the rows, what would be refused, and the proof of any balances."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
@@ -13,16 +12,18 @@ from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.model.errors import NoevaError, UnreadableFile
-from noeva_dagster.model.records import FILE, IDENTITY, LINE, ORIGIN, alike
+from noeva_dagster.model.records import FILE, IDENTITY, LINE, ORIGIN, Record, alike, fields_of
 from noeva_dagster.steps.parse.fitting import fitting
 from noeva_dagster.steps.parse.layouts import Layouts
 from noeva_dagster.steps.reconcile import proof
 from noeva_dagster.steps.reconcile.columns import for_proof
 
 _STATEMENTS_SHOWN = 5
+_REFUSED_LINES_NAMED = 10
 
 
-class Proof(NamedTuple):
+@dataclass(frozen=True)
+class ProofNote:
     holds: bool
     text: str
 
@@ -35,56 +36,80 @@ class SampleRows:
     failing: set[str]  # the fields that refuse a row
 
     @classmethod
-    def of(cls, sample: Sample, parse: ParseOptions, **of_file: str) -> "SampleRows":
-        if (found := parse.read_rows(sample.stream)).problem:
-            raise NoevaError(f"The whole file would be refused: {found.problem}")
-        added = {name: pl.lit(text, pl.String) for name, text in of_file.items()}
+    def of(cls, sample: Sample, parse: ParseOptions, **file_fields: str) -> "SampleRows":
+        parsed = parse.read_rows(sample.stream)
+        if parsed.problem:
+            raise NoevaError(f"The whole file would be refused: {parsed.problem}")
+        added = {name: pl.lit(text, pl.String) for name, text in file_fields.items()}
         added |= {FILE: pl.lit(sample.name, pl.Categorical), ORIGIN: pl.lit("", pl.Categorical)}
-        rows = pl.concat(alike([*found.passed, IDENTITY.to_frame()]), how="diagonal").with_columns(**added)
-        return cls(rows, [part.with_columns(**added) for part in found.refused], found.filtered, set())
+        rows = pl.concat(alike([*parsed.passed, IDENTITY.to_frame()]), how="diagonal").with_columns(**added)
+        refused = [part.with_columns(**added) for part in parsed.refused]
+        return cls(rows, refused, skipped=parsed.filtered, failing=set())
 
     @classmethod
     def by_layout(cls, sample: Sample, layouts: Layouts, name: str) -> "SampleRows":
         try:
             fit = fitting([layouts[name]], sample.stream, sample.name)
-            fitting(layouts.values(), sample.stream, sample.name)
+            fitting(layouts.values(), sample.stream, sample.name)  # raises if a run could not choose among them
         except UnreadableFile as problem:
             cause = str(problem).removeprefix(f"no layout fits; the closest is `{name}`: ")
             raise NoevaError(f"The whole file would be refused: {cause}") from None
-        read = cls.of(sample, fit.layout.parse, **fit.fields)
-        return read.checked(Contract.model_construct(fields=fit.layout.fields_for(read.rows)), Path())
+        parsed = cls.of(sample, fit.layout.parse, **fit.fields)
+        contract = Contract.model_construct(fields=fit.layout.fields_for(parsed.rows))
+        return parsed.checked(contract, Path())
 
     def checked(self, contract: Contract, folder: Path) -> "SampleRows":
         if self.rows.is_empty():
             return self
         verdict = contract.verdict(self.rows, folder)
-        refused, failing = [*self.refused, verdict.refused(self.rows)], self.failing | set(verdict.faults[FIELD])
-        return SampleRows(verdict.rows(self.rows), refused, self.skipped, failing)
+        return SampleRows(
+            refused=[*self.refused, verdict.refused(self.rows)],
+            failing=self.failing | set(verdict.faults[FIELD]),
+            rows=verdict.rows(self.rows),
+            skipped=self.skipped,
+        )
+
+    @property
+    def fields(self) -> list[str]:
+        return fields_of(self.rows)
 
     @property
     def refusals(self) -> RefusalCounter:
         return RefusalCounter().add(self.refused)
 
-    def proofs(self, fields: Mapping[str, str]) -> Iterator[Proof]:
-        """`fields` has the field for each of the proof's columns."""
-        money = {fields[each] for each in (proof.AMOUNT, proof.OPENING, proof.CLOSING, proof.BALANCE)}
-        given = [values for values in self.rows if values.name in money and values.count()]
-        if len(given) < 2 or not all(values.dtype.is_numeric() for values in given):
-            return
+    def proofs(self, fields: Mapping[str, str]) -> list[ProofNote]:
+        """Says of the first few statements whether they add up. `fields` has the field for each column of the proof."""
+        if not self._has_amounts_to_prove(fields):
+            return []
         rows = proof.numbered(for_proof(self.rows, fields))
-        running = proof.running_balances(rows) if rows[proof.BALANCE].count() else {}
-        lines: Sequence[int] = [line for part in self.refused for line in part[LINE].head(10)]
+        running_balances = proof.running_balances(rows) if rows[proof.BALANCE].count() else {}
+        notes = []
         for statement in proof.summed(rows).head(_STATEMENTS_SHOWN).iter_rows(named=True):
-            number, opening, closing = (statement[each] for each in (proof.NUMBER, proof.OPENING, proof.CLOSING))
-            if flaw := proof.flaw_of(statement, own := running.get(number)):
-                its_rows = rows.filter(pl.col(proof.NUMBER) == number)
-                why = (
-                    proof.explanations(flaw.difference, its_rows, [("this mapping", n) for n in lines])
-                    if flaw.difference
-                    else {}
-                )
-                yield Proof(False, ". ".join([f"Not proved, as {flaw.cause}: {flaw.found}", *why]) + ".")
-            elif opening is not None and closing is not None:
-                yield Proof(True, f"It adds up: {opening} and movements of {statement['total']} give {closing}.")
-            elif own and own.balances > 1:
-                yield Proof(True, f"It adds up: each row's balance follows, from {own.opening} to {own.closing}.")
+            number = statement[proof.NUMBER]
+            its_rows = rows.filter(pl.col(proof.NUMBER) == number)
+            note = self._proof_of(statement, its_rows, running_balances.get(number))
+            if note:
+                notes.append(note)
+        return notes
+
+    def _has_amounts_to_prove(self, fields: Mapping[str, str]) -> bool:
+        money_fields = {fields[column] for column in (proof.AMOUNT, proof.OPENING, proof.CLOSING, proof.BALANCE)}
+        filled = [values for values in self.rows if values.name in money_fields and values.count()]
+        return len(filled) >= 2 and all(values.dtype.is_numeric() for values in filled)
+
+    def _proof_of(self, statement: Record, rows: pl.DataFrame, running: proof.Running | None) -> ProofNote | None:
+        flaw = proof.flaw_of(statement, running)
+        if flaw:
+            sentences = [f"Not proved, as {flaw.cause}: {flaw.found}"]
+            if flaw.difference:
+                lines = [line for part in self.refused for line in part[LINE].head(_REFUSED_LINES_NAMED)]
+                sentences += proof.explanations(flaw.difference, rows, [("this mapping", line) for line in lines])
+            return ProofNote(False, ". ".join(sentences) + ".")
+        opening = statement[proof.OPENING]
+        closing = statement[proof.CLOSING]
+        if opening is not None and closing is not None:
+            return ProofNote(True, f"It adds up: {opening} and movements of {statement['total']} give {closing}.")
+        if running and running.balances > 1:
+            text = f"It adds up: each row's balance follows, from {running.opening} to {running.closing}."
+            return ProofNote(True, text)
+        return None

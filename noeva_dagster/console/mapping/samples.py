@@ -1,78 +1,41 @@
-"""A sample file for a mapping: which there are, and what one holds."""
+"""A sample file for a mapping, and the table that it holds."""
 
 import io
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 
 import polars as pl
 
 from noeva_dagster.console.mapping.fact_lines import FactLine, fact_lines
 from noeva_dagster.console.mapping.mapped_field import source_text
-from noeva_dagster.console.page_request import MAX_UPLOAD, PAGE_SIZE
-from noeva_dagster.definition.pipeline import Pipeline
-from noeva_dagster.formats.archives import Unpacking
-from noeva_dagster.formats.lines import plain_name
+from noeva_dagster.formats.lines import Line, plain_name
 from noeva_dagster.inspection.findings import Findings, inspect_stream
 from noeva_dagster.inspection.parsing import Parsing
 from noeva_dagster.inspection.table import Cells, FoundTable
-from noeva_dagster.model.errors import NoevaError, OptionError, UnreadableFile
+from noeva_dagster.model.errors import OptionError, UnreadableFile
 from noeva_dagster.model.options import check_encoding
-from noeva_dagster.model.records import ORIGIN, Record, alike, fields_of, file_origin
-from noeva_dagster.state.dead_letters import UNREADABLE, DeadLetters
-from noeva_dagster.state.home import Home
-from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.steps.parse.step import Parse
+from noeva_dagster.model.records import alike, fields_of
 
-_RUNS_SEARCHED = 30
-_OF_LINES = {"format", "encoding", "sheet", "delimiter", "quoting"}  # the options that give a table's cells
-
-
-def sample_of(pipeline: Pipeline, step: str, letter: Record) -> str | None:
-    """The file of a dead letter of this step, as `<sha256> <name>`."""
-    folder = pipeline.home.run_folder(pipeline.name, letter["run_id"])
-    return next(_files(pipeline, step, folder, pl.col(ORIGIN) == file_origin(letter[ORIGIN])), None)
-
-
-def sample_name(chosen: str) -> str:
-    """The name in `<sha256> <name>`."""
-    return chosen.partition(" ")[2]
-
-
-def waiting_samples(pipeline: Pipeline, step: str) -> list[str]:
-    """The files that the step could not read."""
-    letters = DeadLetters(pipeline.home, pipeline.name).open().filter(step=step, code=UNREADABLE).head(PAGE_SIZE)
-    return list(filter(None, (sample_of(pipeline, step, letter) for letter in letters.collect().to_dicts())))
-
-
-def kept_samples(pipeline: Pipeline, step: str) -> list[str]:
-    """The latest first."""
-    folders = islice(pipeline.home.run_folders(pipeline.name), _RUNS_SEARCHED)
-    return list(
-        dict.fromkeys(islice((each for folder in folders for each in _files(pipeline, step, folder)), PAGE_SIZE))
-    )
-
-
-def _files(pipeline: Pipeline, step: str, folder: RunFolder, *wanted: pl.Expr) -> Iterator[str]:
-    for stream in filter(folder.has_records, pipeline.graph.inputs(step)):
-        files = folder.records(stream).filter(pl.col("size") <= MAX_UPLOAD, *wanted).reverse()
-        yield from (f"{pipeline.home.blobs.whole(file)} {file['name']}" for file in files.iter_rows(named=True))
+_CELL_OPTIONS = {"format", "encoding", "sheet", "delimiter", "quoting"}  # those that give a table's cells
 
 
 @dataclass
 class SampleTable:
-    """A sample's columns, each by its source as text, and the values that stand on lines of their own."""
+    """Holds a sample's columns, each by its source as text, and the values that stand on lines of their own."""
 
     columns: dict[str, pl.Series] = field(default_factory=dict)
     facts: list[FactLine] = field(default_factory=list)
 
     def choices(self, chosen: str) -> dict[str, str]:
-        """For a list to choose from. A name matches whatever its case and padding, and then stays as it is."""
-        return {chosen if plain_name(each) == plain_name(chosen) else each: each for each in self.columns}
+        """Returns the values and labels of a list from which to choose a column."""
+        choices = {}
+        for column in self.columns:
+            # A name matches whatever its case and padding, so the chosen one keeps its spelling.
+            value = chosen if plain_name(column) == plain_name(chosen) else column
+            choices[value] = column
+        return choices
 
 
 @dataclass(frozen=True)
@@ -80,58 +43,74 @@ class Sample:
     name: str
     content: bytes = field(repr=False)
 
-    @classmethod
-    def named(cls, chosen: str, home: Home, parse: Parse) -> "Sample":
-        sha256, _, name = chosen.partition(" ")
-        if not re.fullmatch("[0-9a-f]{64}", sha256) or not home.blobs.is_intact(sha256):
-            raise NoevaError("The sample is no longer kept. Choose or upload another.")
-        with home.blobs.open_whole(name, sha256) as stream:
-            unpacking = Unpacking(f"{5 * MAX_UPLOAD}B", parse.members, home.path / "store")
-            members = (cls(name + path, inner.read()) for path, inner in unpacking.members(stream, name))
-            return next(members, cls(name, b""))
-
     @property
     def stream(self) -> io.BytesIO:
         return io.BytesIO(self.content)
 
     def findings(self, options: Mapping[str, str]) -> Findings:
-        """What `noeva inspect` makes of it."""
-        if encoding := options.get("encoding"):
+        """Returns what `noeva inspect` makes of the file."""
+        encoding = options.get("encoding") or None
+        if encoding:
             check_encoding(encoding)
-        return _findings(self, encoding or None, options.get("sheet") or None)
+        return _inspect(self, encoding, options.get("sheet") or None)
 
     def table(self, options: Mapping[str, str]) -> SampleTable:
-        """Under the header that the options name, or else the one that was found."""
-        with suppress(UnreadableFile, OptionError):  # the preview says why
+        """Returns the table under the header that the form's options name, or else under the one that was found."""
+        try:
             findings = self.findings(options)
-            if findings.parsing.table:
-                return self._table(findings.parsing, findings.parsing.table, options)
-            sources = findings.parsing.options.get("columns", {})
-            return SampleTable({sources[name]: findings.rows[name] for name in sources})
-        return SampleTable()
+            parsing = findings.parsing
+            if parsing.table:
+                has_header = _has_header(parsing.table, options)
+                table = _chosen_table(parsing.lines, parsing.table, options, has_header)
+                return self._read_table(parsing, table, has_header)
+            sources = parsing.options.get("columns", {})
+            return SampleTable({source: findings.rows[name] for name, source in sources.items()})
+        except (UnreadableFile, OptionError):  # the preview says why
+            return SampleTable()
 
-    def _table(self, parsing: Parsing, found: FoundTable, options: Mapping[str, str]) -> SampleTable:
-        header, delimiter = options.get("header", ""), options.get("delimiter", "").replace("tab", "\t")
-        first = next((line for line in parsing.lines if str(line.number) == header), found.first)
-        if delimiter not in first.readings:
-            delimiter = max(first.readings, key=lambda each: (len(first.readings[each]), each == found.delimiter))
-            delimiter = found.delimiter if first is found.first else delimiter
-        has_names = header.isdecimal() or (header != "false" and bool(found.names))
-        below: list[Cells] = [
-            line.readings[delimiter] for line in parsing.lines if line.number >= first.number + has_names
-        ]
-        sources = FoundTable(delimiter, first, first.readings[delimiter] if has_names else [], below).columns
-        own: dict[str, Any] = {key: parsing.options[key] for key in parsing.options.keys() & _OF_LINES}
-        own |= {"delimiter": delimiter} if "delimiter" in own else {}
-        own |= {"header": first.number if has_names else False, "ragged_rows": "allow"}
-        read = Parsing(own | {"columns": {name: at for at, name in enumerate(sources, 1)}}).read(self.stream)
-        rows = pl.concat(alike([pl.DataFrame(schema=dict.fromkeys(sources, pl.String)), *read.passed]), how="diagonal")
-        above = [line.readings[delimiter] for line in parsing.lines if line.number < first.number]
-        facts = fact_lines(above, rows.select(fields_of(rows)), delimiter, parsing.has_quotes)
+    def _read_table(self, parsing: Parsing, table: FoundTable, has_header: bool) -> SampleTable:
+        sources = table.columns
+        options: dict[str, Any] = {name: value for name, value in parsing.options.items() if name in _CELL_OPTIONS}
+        if "delimiter" in options:
+            options["delimiter"] = table.delimiter
+        options["header"] = table.first.number if has_header else False
+        options["ragged_rows"] = "allow"
+        options["columns"] = {name: position for position, name in enumerate(sources, 1)}
+        parsed = Parsing(options).read(self.stream)
+        no_rows = pl.DataFrame(schema=dict.fromkeys(sources, pl.String))
+        rows = pl.concat(alike([no_rows, *parsed.passed]), how="diagonal")
+
+        above = [line.readings[table.delimiter] for line in parsing.lines if line.number < table.first.number]
+        facts = fact_lines(above, rows.select(fields_of(rows)), table.delimiter, parsing.has_quotes)
         return SampleTable({source_text(source): rows[name] for name, source in sources.items()}, facts)
 
 
-@lru_cache(2)
-def _findings(sample: Sample, encoding: str | None, sheet: str | None) -> Findings:
-    """Kept, since each keystroke asks for it."""
+def _has_header(found: FoundTable, options: Mapping[str, str]) -> bool:
+    header = options.get("header", "")
+    if header == "false":
+        return False
+    return header.isdecimal() or bool(found.names)
+
+
+def _chosen_table(lines: Sequence[Line], found: FoundTable, options: Mapping[str, str], has_header: bool) -> FoundTable:
+    """Applies the form's `header` and `delimiter` to the table that inspection found."""
+    header = options.get("header", "")
+    first = next((line for line in lines if str(line.number) == header), found.first)
+    delimiter = options.get("delimiter", "").replace("tab", "\t")
+    if delimiter not in first.readings:
+        delimiter = _likeliest_delimiter(first, found)
+    names = first.readings[delimiter] if has_header else []
+    first_row = first.number + 1 if has_header else first.number
+    rows: list[Cells] = [line.readings[delimiter] for line in lines if line.number >= first_row]
+    return FoundTable(delimiter, first, names, rows)
+
+
+def _likeliest_delimiter(line: Line, found: FoundTable) -> str:
+    if line is found.first:
+        return found.delimiter
+    return max(line.readings, key=lambda delimiter: (len(line.readings[delimiter]), delimiter == found.delimiter))
+
+
+@lru_cache(2)  # each keystroke asks for it
+def _inspect(sample: Sample, encoding: str | None, sheet: str | None) -> Findings:
     return inspect_stream(sample.name, sample.stream, encoding, sheet)

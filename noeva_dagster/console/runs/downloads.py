@@ -18,20 +18,24 @@ _MAX_ZIPPED = 500_000_000  # bytes
 
 
 def one_file(request: PageRequest) -> Response:
-    if (found := _files(request).filter(name=request.query.get("name", ""))).is_empty():
+    named = _files(request).filter(name=request.query.get("name", ""))
+    if named.is_empty():
         raise HTTPException(404, "The run has no such file.")
-    file = found.row(0, named=True)
-    return _attachment(file["name"].rpartition("/")[2], request.workspace.home.blobs.checked_chunks(file))
+    file = named.row(0, named=True)
+    base_name = file["name"].rpartition("/")[2]
+    return _attachment(base_name, request.workspace.home.blobs.checked_chunks(file))
 
 
 def all_files(request: PageRequest) -> Response:
-    if (files := _files(request))["size"].sum() > _MAX_ZIPPED:
+    files = _files(request)
+    if files["size"].sum() > _MAX_ZIPPED:
         raise NoevaError(f"Together these files have over {_MAX_ZIPPED // 10**6} MB. Download them one by one.")
     return _attachment(f"{request.pipeline.name}-{request.step}.zip", _zipped(files, request.workspace.home.blobs))
 
 
 def _files(request: PageRequest) -> pl.DataFrame:
-    if BLOB not in (files := request.run_folder.records(request.step)).columns:
+    files = request.run_folder.records(request.step)
+    if BLOB not in files.columns:
         raise HTTPException(404, "The run has no such file.")
     return files
 

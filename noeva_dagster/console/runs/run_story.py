@@ -1,14 +1,12 @@
 """What one run did, for someone who does not know its steps."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from noeva_dagster.console.runs.progress import STAGES, stage_of
-from noeva_dagster.console.wording import override_in
+from noeva_dagster.console.runs.stages import STAGES, stage_of
+from noeva_dagster.console.wording import override_flag
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.protocols import FileSource
 from noeva_dagster.model.records import BLOB, Record
@@ -18,12 +16,14 @@ from noeva_dagster.state.tables import executions
 _FILES_SHOWN = 12
 
 
-class Failure(NamedTuple):
+@dataclass(frozen=True)
+class FailureNote:
     doing: str
     error: str
 
 
-class Delivered(NamedTuple):
+@dataclass(frozen=True)
+class DeliveryNote:
     run_id: str
     step: str
     words: str
@@ -34,65 +34,88 @@ class Delivered(NamedTuple):
 @dataclass
 class RunStory:
     pipeline: Pipeline
-    row: sa.RowMapping  # of a run that has ended
+    run: sa.RowMapping  # it must have ended
 
     @cached_property
     def summary(self) -> Summary:
-        return Summary(**self.row["metrics"])
+        return Summary(**self.run["metrics"])
 
     @cached_property
     def _summaries(self) -> list[Summary]:
-        """A replay of several runs is recorded as one run for each, in a row."""
-        operations, name = self.pipeline.home.operations, self.pipeline.name
-        if not (count := len(self.summary.replayed or [None]) - 1):
+        """A replay of several runs is recorded as one run for each, in a row, and this run is the last of them."""
+        earlier_count = len(self.summary.replayed or ()) - 1
+        if earlier_count <= 0:
             return [self.summary]
-        ids = [each["id"] for each in operations.runs(name, executions.c.number < self.row["number"])[:count]]
-        parts = (row for each in reversed(ids) for row in operations.executions(pipeline=name, id=each))
-        return [*(Summary(**row["metrics"]) for row in parts if row["metrics"]), self.summary]
+        operations = self.pipeline.home.operations
+        earlier_runs = operations.runs(self.pipeline.name, executions.c.number < self.run["number"])[:earlier_count]
+        summaries = []
+        for earlier in reversed(earlier_runs):
+            rows = operations.executions(pipeline=self.pipeline.name, id=earlier["id"])
+            summaries += [Summary(**row["metrics"]) for row in rows if row["metrics"]]
+        return [*summaries, self.summary]
 
     @property
-    def _reports(self) -> Iterator[tuple[str, StepReport]]:
-        return ((each.run_id or "", report) for each in self._summaries for report in each.steps)
+    def _reports(self) -> list[StepReport]:
+        return [report for summary in self._summaries for report in summary.steps]
 
     @property
     def files_read(self) -> int | None:
+        """Gives None if no source was read."""
         steps = self.pipeline.graph.steps
-        sources = [each for each in self.summary.steps if isinstance(steps.get(each.name), FileSource)]
-        return sum(each.records_out for each in sources) if any(each.status == "ok" for each in sources) else None
+        sources = [report for report in self.summary.steps if isinstance(steps.get(report.name), FileSource)]
+        if not any(report.status == "ok" for report in sources):
+            return None
+        return sum(report.records_out for report in sources)
 
     @cached_property
-    def failures(self) -> list[Failure]:
-        steps, found = self.pipeline.graph.steps, []
-        for _, report in self._reports:
-            if error := report.error or report.tolerated:
-                doing = STAGES[stage_of(steps[report.name])] if report.name in steps else "A part of the run"
-                found.append(Failure(f"{doing} ({report.name})", error))
-        return found + ([Failure("The run", self.summary.error)] if self.summary.error else [])
+    def failures(self) -> list[FailureNote]:
+        failures = []
+        for report in self._reports:
+            error = report.error or report.tolerated
+            if error:
+                step = self.pipeline.graph.steps.get(report.name)
+                doing = STAGES[stage_of(step)] if step else "A part of the run"
+                failures.append(FailureNote(f"{doing} ({report.name})", error))
+        if self.summary.error:
+            failures.append(FailureNote("The run", self.summary.error))
+        return failures
 
     @property
     def override(self) -> str | None:
-        """The flag with which it would go on from where a guard stopped it."""
-        errors = (self.summary.error, *(report.error for report in self.summary.steps))
-        return next(filter(None, (override_in(error)[1] for error in errors if error)), None)
+        """Returns the flag with which the run would go on from where a guard stopped it."""
+        errors = [self.summary.error, *(report.error for report in self.summary.steps)]
+        for error in errors:
+            flag = override_flag(error or "")
+            if flag:
+                return flag
+        return None
 
     @property
     def refusals(self) -> list[tuple[str, Reason]]:
-        return [(each.name, reason) for _, each in self._reports if each.dead_letters for reason in each.reasons or ()]
+        """Returns each reason for which records were refused, with the name of its step."""
+        refusing = [report for report in self._reports if report.dead_letters]
+        return [(report.name, reason) for report in refusing for reason in report.reasons or ()]
 
     @property
     def warnings(self) -> list[str]:
-        own = (warning for report in self.summary.steps for warning in report.warnings or ())
-        return [*own, *(self.summary.warnings or ())]
+        of_steps = [warning for report in self.summary.steps for warning in report.warnings or ()]
+        return [*of_steps, *(self.summary.warnings or ())]
 
     @cached_property
-    def deliveries(self) -> list[Delivered]:
-        found = []
-        for run_id, report in self._reports:
-            if (words := report.delivery()) and not report.reused:
-                folder = self.pipeline.home.run_folder(self.pipeline.name, run_id)
-                is_files = folder.has_records(report.name) and BLOB in folder.scan(report.name).collect_schema()
-                files = folder.records(report.name) if is_files else None
-                listed = [] if files is None else files.head(_FILES_SHOWN).to_dicts()
-                words = words.replace(" to feed:", " to the feed link")
-                found.append(Delivered(run_id, report.name, words, listed, 0 if files is None else files.height))
-        return found
+    def deliveries(self) -> list[DeliveryNote]:
+        deliveries = []
+        for summary in self._summaries:
+            for report in summary.steps:
+                words = report.delivery()
+                if words and not report.reused:
+                    deliveries.append(self._delivery(summary.run_id or "", report.name, words))
+        return deliveries
+
+    def _delivery(self, run_id: str, step: str, words: str) -> DeliveryNote:
+        words = words.replace(" to feed:", " to the feed link")
+        folder = self.pipeline.home.run_folder(self.pipeline.name, run_id)
+        has_files = folder.has_records(step) and BLOB in folder.scan(step).collect_schema()
+        if not has_files:
+            return DeliveryNote(run_id, step, words, files=[], total=0)
+        files = folder.records(step)
+        return DeliveryNote(run_id, step, words, files.head(_FILES_SHOWN).to_dicts(), files.height)
