@@ -6,7 +6,9 @@ import lxml.html
 
 from tests.support import wait_for
 
-SAMPLE, SHOP, BOOKS = "/projects/movimenti_per_conto", "/projects/product_feed", "/projects/month_end"
+SAMPLE = "/projects/movimenti_per_conto"
+SHOP = "/projects/product_feed"
+BOOKS = "/projects/month_end"
 
 
 def text_of(html):
@@ -26,13 +28,21 @@ def submit(console, form, **values):
 
 
 def once_ended(console, base):
-    """The pipeline's page, after the run that the console started."""
-    return wait_for(lambda: "Status Running" not in (page := read(console, base)) and page)
+    """Returns the text of the pipeline's page, once the run that the console started has ended."""
+
+    def page_if_ended():
+        page = read(console, base)
+        return None if "Status Running" in page else page
+
+    return wait_for(page_if_ended)
 
 
 class Editor:
+    """Does with the mapping page or the rule builder what `editor.js` does in a browser."""
+
     def __init__(self, console, address, **query):
-        self.console, self.html = console, console.get(address, params=query or None).raise_for_status().text
+        self.console = console
+        self.html = console.get(address, params=query or None).raise_for_status().text
         (self.address,) = lxml.html.fromstring(self.html).xpath("//@data-editor")
 
     @property
@@ -44,8 +54,9 @@ class Editor:
         return lxml.html.fromstring(f"<form>{self.html}</form>").xpath("//form")[-1]
 
     def field(self, name):
-        """The path of a field of a mapping."""
-        return next(key[:-5] for key, value in self.form.form_values() if key.endswith(".name") and value == name)
+        """Returns the path of a mapping's field, such as `fields.2`."""
+        control = next(key for key, value in self.form.form_values() if key.endswith(".name") and value == name)
+        return control.removesuffix(".name")
 
     def choices(self, control):
         return [option.text for option in self.form.inputs[control].iter("option")]
@@ -55,17 +66,20 @@ class Editor:
         return json.loads(answer.raise_for_status().text)
 
     def send(self, changes=(), **more):
+        """Changes these controls, and takes the page that is drawn in answer."""
         answer = self.post(**dict(changes), **more)
         self.html = answer.get("go") or answer["editor"] + answer["preview"] + answer["review"]
         return self
 
     def press(self, words):
-        return self.send(
-            do=next(each.get("value") for each in self.form.iter("button") if words in each.text_content())
-        )
+        button = next(button for button in self.form.iter("button") if words in button.text_content())
+        return self.send(do=button.get("value"))
 
     def forecast(self):
         return text_of(self.post(do="try")["forecast"])
 
     def save(self, changes=(), **more):
-        return "saved=" in self.send(changes).send(do="save", **more).html
+        """Returns whether the changes were saved."""
+        self.send(changes)
+        self.send(do="save", **more)
+        return "saved=" in self.html

@@ -9,9 +9,7 @@ from playwright.sync_api import expect
 
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.tables import corrections
-from tests.console.test_mapping import NEW_BANK, OTHER_BANK
-from tests.console.test_statements import APRIL
-from tests.console.test_status import shrunk
+from tests.console.examples import APRIL, NEW_BANK, OTHER_BANK, run_until_a_guard_stops_it
 from tests.servers import console_of
 from tests.support import HEADER, ROOT, needs
 
@@ -44,8 +42,13 @@ def look(page):
 @pytest.fixture(autouse=True)
 def signed_in(page, console, look):
     errors = []
+
+    def note_error(message):
+        if message.type == "error" and "net::ERR_" not in message.text:
+            errors.append(message.text)
+
     page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda said: said.type == "error" and "net::ERR_" not in said.text and errors.append(said.text))
+    page.on("console", note_error)
     page.goto(f"{console.base_url}/sign-in#the-token")
     look("sign-in")
     page.keyboard.type("bookkeeper\n")
@@ -68,7 +71,7 @@ def downloaded(page, link):
 
 
 def press(page, name, within=None):
-    """By keyboard, and then until the editor has answered."""
+    """Presses the button by keyboard, and waits until the editor has answered."""
     (within or page).get_by_role("button", name=name).last.press("Enter")
     expect(page.locator("[aria-busy=true]")).to_have_count(0)
 
@@ -144,7 +147,7 @@ def test_refused_rows_are_fixed_delivered_found_and_undone(project, page, look):
     expect(page.get_by_text("delivered 3 fixed records")).to_be_visible()
     expect(page.locator("#verdict")).to_have_text("Nothing is waiting")
     look("status-delivered")
-    assert {said["who"] for said in Home.of(project.path).operations.find(corrections)} == {"bookkeeper (console)"}
+    assert {entry["who"] for entry in Home.of(project.path).operations.find(corrections)} == {"bookkeeper (console)"}
     assert "Rimborso spese;45.00" in downloaded(page, "movimenti-IT001.csv").read_text()
 
     go(page, "Find")
@@ -193,7 +196,8 @@ def test_a_rule_is_built_tried_saved_and_seen_in_the_feed(shop, page, look):
     expect(page.get_by_role("region", name="What failed")).to_contain_text("stock.xml")
     look("status-feed")
     feed = downloaded(page, "Download google.xml").read_text()
-    assert ("Tea towel" in feed, "pepper mill" in feed) == (False, True)
+    assert "Tea towel" not in feed
+    assert "pepper mill" in feed
     go(page, "See every count")
     look("run-feed")
     go(page, "google_rules: − ")
@@ -223,9 +227,8 @@ def test_a_new_banks_statement_goes_from_upload_to_the_book(books, page, look):
     look("statements-empty")
     go(page, "Status")
     books.write("inbox/april.csv", APRIL.format("-1.100"))
-    books.write(
-        "inbox/may.csv", APRIL.format("1.100").replace("04.", "05.").replace("1.472", "372").replace("2.572", "1.472")
-    )
+    may = APRIL.format("1.100").replace("04.", "05.").replace("1.472", "372").replace("2.572", "1.472")
+    books.write("inbox/may.csv", may)  # its amount has the wrong sign
     page.get_by_label("Add files").set_input_files(books.write("nordbank-04.csv", NEW_BANK))
     expect(page.get_by_text("Added nordbank-04.csv.")).to_be_visible()
     press(page, "Run now")
@@ -249,7 +252,7 @@ def test_a_new_banks_statement_goes_from_upload_to_the_book(books, page, look):
 
 
 def test_a_guard_is_overridden_after_a_question(project, page, look):
-    shrunk(project)
+    run_until_a_guard_stops_it(project)
     page.reload()
     look("overview-failed")
     page.get_by_role("link", name="p", exact=True).click()
@@ -264,7 +267,8 @@ def test_a_page_says_when_the_server_is_gone_and_goes_on_when_it_is_back(project
         page.goto(f"{first.base_url}/sign-in#the-token")
         page.keyboard.press("Enter")
         go(page, "movimenti_per_conto")
-    expect(notice := page.get_by_text("The console has stopped answering")).to_be_visible()
+    notice = page.get_by_text("The console has stopped answering")
+    expect(notice).to_be_visible()
     look("offline")
     project.run()
     with console_of(project.path, first.base_url.port):

@@ -6,20 +6,12 @@ import pytest
 import yaml
 
 from noeva_dagster import load_pipeline
+from tests.console.examples import NEW_BANK, OTHER_BANK
 from tests.console.pages import BOOKS, SAMPLE, SHOP, Editor, once_ended, read
 from tests.formats.workbooks import workbook
 from tests.support import HEADER
 
 MAPPING = f"{SAMPLE}/mapping"
-OTHER_BANK = "Estratto\nIBAN;Valuta;Causale;Euro\nIT9;03/04/2026;caffè;-1.234,50\nIT9;05/04/2026;affitto;-3.000\n"
-NEW_BANK = """Nordbank statement
-Account: 9990003
-Opening balance,"1,000.00"
-Date,Details,Paid out,Paid in
-03/04/2026,Rent,400.00,
-05/04/2026,Invoice 7,,"1,250.00"
-Closing balance,"1,850.00"
-"""
 
 
 def with_sample(console, base, content, name="bank.csv", **query):
@@ -35,14 +27,16 @@ def test_a_sealed_definition_is_neither_shown_nor_changed(project, console):
     project.sample().command("vault", "init")
     project.command("seal", "pipeline.yaml")
     for answer in (console.get(MAPPING), console.post(MAPPING, data={"seen": ""})):
-        assert (answer.status_code, "sealed" in answer.text) == (400, True)
+        assert answer.status_code == 400
+        assert "sealed" in answer.text
 
 
 def test_the_mapping_sets_nothing_but_its_own_options(project, console):
     project.sample().run()
     before = definition(project)
     extra = {"options.layouts": "/", "fields.3.options.scale": "3", "fields.3.options.model": "os:system"}
-    assert (editor := Editor(console, MAPPING)).save(extra)
+    editor = Editor(console, MAPPING)
+    assert editor.save(extra)
     assert definition(project) == before.replace("scale: 2", "scale: 3")
     assert "sample=" in editor.html
 
@@ -52,9 +46,11 @@ def test_a_step_that_shares_its_text_by_an_anchor_is_changed_alone(project, cons
     project.write("pipeline.yaml", text + "  - {name: again, action: validate, depends: righe, fields: *shared}\n")
     assert Editor(console, MAPPING).save({"fields.0.type": "integer"})
     steps = load_pipeline(".").graph.steps
-    assert [steps[name].fields["conto"].type for name in ("movimenti", "again")] == ["integer", "text"]
+    assert steps["movimenti"].fields["conto"].type == "integer"
+    assert steps["again"].fields["conto"].type == "text"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["products_rows", "prices_rows", "stock_rows", "types"])
 def test_the_mapping_of_any_format_opens_with_its_rows_and_no_change(shop, console, step):
     shop.run()
@@ -62,6 +58,7 @@ def test_the_mapping_of_any_format_opens_with_its_rows_and_no_change(shop, conso
     assert re.search("rows would pass, and 0 would be refused.*no change to save", editor.text)
 
 
+@pytest.mark.slow
 def test_each_layout_opens_with_its_own_sample_its_proof_and_no_change(books, console):
     books.run()
     for layout in (books.path / "layouts").iterdir():
@@ -101,24 +98,45 @@ def test_a_renamed_field_is_renamed_where_it_is_used(project, console):
     assert project.delivered() == {name: text.replace("conto;", "account;") for name, text in before.items()}
 
 
-@pytest.mark.parametrize(("step", "field"), [("prices_rows", "price"), ("products_rows", "title"), ("types", None)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("step", "field"), [("prices_rows", "price"), ("products_rows", "title")])
 def test_a_rename_reaches_rules_lookups_and_columns_and_leaves_the_result(shop, console, step, field):
     shop.run()
-    before, editor = shop.run().records("google_file")["sha256"], Editor(console, f"{SHOP}/mapping", step=step)
-    if field is None:
-        assert editor.press("+ keyword").press("+ product_type").save()
-        editor, field = Editor(console, f"{SHOP}/mapping", step=step), "keyword"
-    delivered = shop.delivered()["marketplace.csv"]
+    feed = shop.run().records("google_file")["sha256"]
+    marketplace = shop.delivered()["marketplace.csv"]
+
+    editor = Editor(console, f"{SHOP}/mapping", step=step)
     assert editor.save({f"{editor.field(field)}.name": "other"}), editor.text
-    assert shop.run().records("google_file")["sha256"].equals(before)
-    assert shop.delivered()["marketplace.csv"] == delivered
+
+    assert shop.run().records("google_file")["sha256"].equals(feed)
+    assert shop.delivered()["marketplace.csv"] == marketplace
 
 
-def test_a_rename_that_would_break_what_is_shared_or_remembered_is_refused(shop, console):
+@pytest.mark.slow
+def test_a_rename_in_a_lookup_table_leaves_the_result(shop, console):
+    shop.run()
+    feed = shop.run().records("google_file")["sha256"]
+    marketplace = shop.delivered()["marketplace.csv"]
+    assert Editor(console, f"{SHOP}/mapping", step="types").press("+ keyword").press("+ product_type").save()
+
+    editor = Editor(console, f"{SHOP}/mapping", step="types")
+    assert editor.save({f"{editor.field('keyword')}.name": "other"}), editor.text
+
+    assert shop.run().records("google_file")["sha256"].equals(feed)
+    assert shop.delivered()["marketplace.csv"] == marketplace
+
+
+@pytest.mark.slow
+def test_a_rename_that_would_break_a_shared_key_is_refused(shop, console):
     shop.run()
     editor = Editor(console, f"{SHOP}/mapping", step="prices_rows")
     assert not editor.save({"fields.0.name": "sku"})
     assert "since “catalogue” also gets a field of that name" in editor.text
+
+
+@pytest.mark.slow
+def test_a_rename_that_would_break_remembered_records_is_refused(shop, console):
+    shop.run()
     shop.write("pipeline.yaml", definition(shop).replace("missing: drop", "missing: keep"))
     editor = Editor(console, f"{SHOP}/mapping", step="prices_rows")
     assert "since “catalogue” remembers earlier records" in editor.send({"fields.1.name": "cost"}).text
@@ -141,6 +159,7 @@ def test_a_field_of_several_layouts_is_renamed_in_each(project, console):
     assert project.run().records("sort")["m"].to_list() == [2, 1]
 
 
+@pytest.mark.slow
 def test_a_second_bank_gets_a_layout_and_the_first_keeps_its_own_and_its_fixes(project, console):
     project.sample(a=HEADER + "A;2026-01-01;x;1\nA;2026-01-02;y;?\nA;2026-01-03;z;??\nA;2026-01-04\n")
     project.write("pipeline.yaml", definition(project).replace("importo]\n", "importo]  # theirs\n"))
@@ -171,6 +190,7 @@ def new_bank(books, console):
     return editor.send({f"{currency}.origin": "constants"}).send({f"{currency}.constant": "GBP"})
 
 
+@pytest.mark.slow
 def test_a_file_that_no_layout_fits_opens_with_a_proposal_its_questions_and_its_proof(books, console):
     editor = new_bank(books, console)
     assert "How is “date” to be read?" in editor.text
@@ -196,7 +216,8 @@ def test_signs_skipped_lines_and_title_lines_are_said_without_a_pattern(project,
     project.define({"action": "read", "from": "in"}, {"action": "parse", "layouts": "layouts"})
     cells = [["Filiale 12", "Nord"], [], ["Datum", "Text", "Betrag", "Art"]]
     cells += [["2026-01-13", "a", 4.5, "X"], ["Seite 1"], ["2026-01-14", "b", 7, "Y"]]
-    project.write("in/a.xlsx", content := workbook({"S": cells}))
+    content = workbook({"S": cells})
+    project.write("in/a.xlsx", content)
     editor = with_sample(console, "/projects/p", content, "a.xlsx").press("'X' is money out")
     while "Do not skip these" in editor.html:
         editor.send(do="remove skip.0")

@@ -8,7 +8,9 @@ import pytest
 
 from noeva_dagster import load_pipeline
 from noeva_dagster.console.rules.choices import CHANGES, NEW_FIELD
-from noeva_dagster.console.rules.drawn_rule import Change, Condition, DrawnRule
+from noeva_dagster.console.rules.drawn_change import DrawnChange
+from noeva_dagster.console.rules.drawn_condition import DrawnCondition
+from noeva_dagster.console.rules.drawn_rule import DrawnRule
 from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.rules.applied import Applied
 from noeva_dagster.rules.evaluation import evaluate
@@ -16,11 +18,19 @@ from noeva_dagster.rules.rule import Rule
 from noeva_dagster.rules.values import exact
 from tests.console.pages import SHOP, Editor
 
-RULES, GOOGLE = f"{SHOP}/rules?step=marketplace_rules", f"{SHOP}/rules?step=google_rules"
+RULES = f"{SHOP}/rules?step=marketplace_rules"
+GOOGLE = f"{SHOP}/rules?step=google_rules"
 TYPES = {"brand": pl.String(), "price": pl.Decimal(38, 2), "new": pl.Boolean()}
 
 
+def how_it_is_drawn(rule):
+    """Returns "formula" or "json" if a part of the rule is drawn as that, and else "form"."""
+    match = re.search("formula|json", rule.model_dump_json().lower())
+    return match[0] if match else "form"
+
+
 def commented(shop):
+    """Adds comments to two rules, runs the pipeline, and returns the definition's text."""
     text = (shop.path / "pipeline.yaml").read_text().replace("> 0}\n", "> 0}  # why\n")
     text = text.replace("      - {name: commission", "      # their cut\n      - {name: commission")
     shop.write("pipeline.yaml", text)
@@ -45,7 +55,7 @@ def commented(shop):
 def test_any_rule_comes_back_from_its_drawing_intact(rule, drawn_as):
     drawn = DrawnRule.of(read_json(rule), TYPES)
     assert json_text(drawn.rule(TYPES)) == rule
-    assert [*re.findall("formula|json", drawn.model_dump_json().lower()), "form"][0] == drawn_as
+    assert how_it_is_drawn(drawn) == drawn_as
 
 
 @pytest.mark.parametrize(
@@ -62,10 +72,12 @@ def test_any_rule_comes_back_from_its_drawing_intact(rule, drawn_as):
     ],
 )
 def test_an_everyday_change_does_what_it_says_and_is_drawn_as_that_again(field, how, value, expected):
-    logic = (change := Change(field=field, how=how, value=value)).logic(TYPES)
+    change = DrawnChange(field=field, how=how, value=value)
+    logic = change.logic(TYPES)
     result = evaluate(exact(logic), {"price": 10, "brand": " <b>acme</b> co"})
     assert result == (exact(read_json(expected)) if field == "price" else expected)
-    assert (Change.of(field, logic, TYPES), how in CHANGES) == (change, True)
+    assert DrawnChange.of(field, logic, TYPES) == change
+    assert how in CHANGES
 
 
 @pytest.mark.parametrize(
@@ -77,10 +89,12 @@ def test_an_everyday_change_does_what_it_says_and_is_drawn_as_that_again(field, 
         {"exclude": {"missing": ["brand"]}, "strict": True},
     ],
 )
-@pytest.mark.parametrize("other", [[], [Condition(field="brand", test="is empty")]], ids=["alone", "with no formula"])
+@pytest.mark.parametrize(
+    "other", [[], [DrawnCondition(field="brand", test="is empty")]], ids=["alone", "with no formula"]
+)
 def test_a_built_comparison_refuses_an_empty_value_however_its_rule_is_saved(written, other):
     drawn = DrawnRule.of(written, TYPES)
-    drawn.when.items += [*other, Condition(field="price", test="is below", value="10")]
+    drawn.when.items += [*other, DrawnCondition(field="price", test="is below", value="10")]
     rows = pl.DataFrame({"brand": [None], "price": [None], "new": [None]}, TYPES)
     applied = Applied.of([Rule(**drawn.rule(TYPES))], rows)
     assert "`price` is empty" in applied.faults[0]["message"]
@@ -100,7 +114,8 @@ def test_a_param_stays_a_param_when_its_rule_is_changed():
 
 
 def test_saving_changes_those_lines_alone_and_keeps_comments_and_line_ends(shop, console):
-    definition = shop.write("pipeline.yaml", text := commented(shop).replace("\n", "\r\n"))
+    text = commented(shop).replace("\n", "\r\n")
+    definition = shop.write("pipeline.yaml", text)
     editor = Editor(console, RULES)
     assert "There is no change to save" in editor.send().text
     editor.send({"rules.1.changes.0.value": "20"})
@@ -109,6 +124,7 @@ def test_saving_changes_those_lines_alone_and_keeps_comments_and_line_ends(shop,
     assert definition.read_bytes().decode() == text.replace("price * 1.15", '"price * 1.20"')
 
 
+@pytest.mark.slow
 def test_comments_go_with_their_rule_when_it_is_moved_changed_or_removed(shop, console):
     commented(shop)
     assert Editor(console, RULES).send(do="down rules.0").save({"rules.1.when.items.1.value": "5"})
@@ -118,6 +134,7 @@ def test_comments_go_with_their_rule_when_it_is_moved_changed_or_removed(shop, c
     assert re.findall("# why|# their cut", (shop.path / "pipeline.yaml").read_text()) == ["# why"]
 
 
+@pytest.mark.slow
 def test_the_only_item_of_a_list_can_be_removed(shop, console):
     shop.run()
     editor = Editor(console, f"{SHOP}/rules?step=shop_rules")
@@ -127,6 +144,7 @@ def test_the_only_item_of_a_list_can_be_removed(shop, console):
     assert load_pipeline(".").graph.steps["shop_rules"].rules == []
 
 
+@pytest.mark.slow
 def test_a_rules_file_keeps_the_text_of_rules_that_were_not_changed(shop, console):
     shop.run()
     old = (shop.path / "google.json").read_text()
@@ -134,6 +152,7 @@ def test_a_rules_file_keeps_the_text_of_rules_that_were_not_changed(shop, consol
     assert (shop.path / "google.json").read_text() == old.replace("has a price", "priced")
 
 
+@pytest.mark.slow
 def test_fields_and_values_are_offered_and_a_new_field_is_deliberate(shop, console):
     shop.run()
     editor = Editor(console, RULES).press("+ Rule that changes")
@@ -160,25 +179,38 @@ def test_the_forecast_is_a_dry_run_of_the_whole_branch(shop, console):
     editor = Editor(console, GOOGLE).press("+ Rule that changes")
     editor.send({"rules.2.changes.0.field": "price", "rules.2.changes.0.value": "0"})
     assert re.search(r"more records would be refused: price: Google takes no price of 0", editor.forecast())
-    assert (shop.delivered(), shop.letters()) == (before, [])
+    assert shop.delivered() == before
+    assert shop.letters() == []
 
 
-def test_a_definition_that_changed_meanwhile_or_is_wrong_is_not_saved(shop, console):
+@pytest.mark.slow
+def test_a_definition_that_is_wrong_is_not_saved(shop, console):
     shop.run()
-    assert not (editor := Editor(console, RULES)).save({"rules.1.changes.0.value": "much"})
+    editor = Editor(console, RULES)
+    assert not editor.save({"rules.1.changes.0.value": "much"})
     assert "Rule 2: write a number" in editor.text
+
+
+@pytest.mark.slow
+def test_a_definition_that_changed_meanwhile_is_not_saved(shop, console):
+    shop.run()
+    editor = Editor(console, RULES)
     text = (shop.path / "pipeline.yaml").read_text() + "# later\n"
     definition = shop.write("pipeline.yaml", text)
     assert not editor.save({"rules.1.changes.0.value": "2"})
-    assert ("has changed the pipeline since" in editor.text, definition.read_text()) == (True, text)
+    assert "has changed the pipeline since" in editor.text
+    assert definition.read_text() == text
 
 
+@pytest.mark.slow
 def test_a_locked_plan_gets_a_new_version(shop, console):
     shop.run()
     shop.command("plan", ".", "--lock")
     for version, factor in ((2, "2"), (3, "3")):
-        assert not (editor := Editor(console, RULES)).save({"rules.1.changes.0.value": factor})
+        editor = Editor(console, RULES)
+        assert not editor.save({"rules.1.changes.0.value": factor})
         assert f"to make this version {version}" in editor.text
         assert editor.save(change=f"times: {factor}")
-    assert (load_pipeline(".").changes, shop.command("check", ".").exit_code) == ({2: "times: 2", 3: "times: 3"}, 0)
+    assert load_pipeline(".").changes == {2: "times: 2", 3: "times: 3"}
+    assert shop.command("check", ".").exit_code == 0
     assert list(json.loads((shop.path / "pipeline.lock.json").read_text())["versions"]) == ["1", "2", "3"]

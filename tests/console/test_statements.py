@@ -1,12 +1,8 @@
+import pytest
+
+from tests.console.examples import APRIL
 from tests.console.pages import BOOKS, forms_of, read, submit, text_of
 from tests.support import step
-
-APRIL = """Konto;5550001
-Anfangssaldo;2.572,10
-Buchungstag;Verwendungszweck;Betrag
-02.04.2026;Miete;{}
-Endsaldo;1.472,10
-"""
 
 
 def test_a_held_statement_and_merged_rows_are_shown(books, console):
@@ -18,9 +14,10 @@ def test_a_held_statement_and_merged_rows_are_shown(books, console):
     listed = {"proved": 2, "book": step(result, "book").merged, "totals": step(result, "totals").merged}
     for name, count in listed.items():
         page = console.get(f"{BOOKS}/runs/{result.run_id}/records", params={"step": name, "count": "merged"})
-        assert (name, page.text.count("/trace?")) == (name, count)
+        assert page.text.count("/trace?") == count, name
 
 
+@pytest.mark.slow
 def test_the_timeline_shows_what_is_proved_held_and_missing(books, console):
     assert "No statement has been proved yet" in read(console, f"{BOOKS}/statements")
     books.write("inbox/april.csv", APRIL.format("1.100"))
@@ -33,7 +30,8 @@ def test_the_timeline_shows_what_is_proved_held_and_missing(books, console):
     books.write("inbox/april.csv", APRIL.format("-1.100"))
     books.run()
     shown = console.get(f"{BOOKS}/statements")
-    assert ("Held" in shown.text, "Movements of -1100.00 are not accounted for" in shown.text) == (False, True)
+    assert "Held" not in shown.text
+    assert "Movements of -1100.00 are not accounted for" in shown.text
     assert "1 gap where a statement is missing" in read(console, BOOKS)
     accept = forms_of(shown)[-1]
     assert "Gap accepted" in text_of(submit(console, accept, gap=accept.xpath(".//button/@value")[0]).text)

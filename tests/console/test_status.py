@@ -5,48 +5,48 @@ import zipfile
 
 import pytest
 
+from tests.console.examples import run_until_a_guard_stops_it
 from tests.console.pages import SAMPLE, forms_of, once_ended, read, submit
 from tests.support import HEADER
 
-BASE, READ = "/projects/p", {"action": "read", "from": "in"}
-GUARDED = [READ, {"action": "parse", "format": "csv"}, {"action": "serialize", "format": "csv"}]
-GUARDED.append({"action": "write", "to": "out", "max_shrink": "50%"})
+BASE = "/projects/p"
 
 
-def shrunk(project):
-    project.write("in/a.csv", "n,m\n1,a\n2,b\n3,c\n")
-    project.run(*GUARDED, runbook="Ring the supplier.", owner="The buying desk")
-    project.write("in/a.csv", "n,m\n1,a\n")
-    return project.run()
-
-
-def override(console):
-    return next(each for each in forms_of(console.get(BASE)) if each.action.endswith("/override"))
+def override_form(console):
+    return next(form for form in forms_of(console.get(BASE)) if form.action.endswith("/override"))
 
 
 def test_a_failure_says_what_failed_what_to_do_and_whom_to_ask(project, console):
-    shrunk(project)
+    run_until_a_guard_stops_it(project)
     page = read(console, BASE)
     assert "Delivering (write): serialize.csv would shrink from 3 records to 1" in page
     assert "What to do Ring the supplier. Whom to askThe buying desk" in page
     assert "--" not in page
-    outdated = override(console)
+
+
+@pytest.mark.slow
+def test_a_guard_is_not_overridden_once_another_run_has_started(project, console):
+    run_until_a_guard_stops_it(project)
+    outdated = override_form(console)
     project.run()
     assert "Another run has been started since" in submit(console, outdated).text
 
 
 @pytest.mark.slow
 def test_overriding_a_guard_delivers_what_was_shown_and_nothing_newer(project, console):
-    shrunk(project)
+    run_until_a_guard_stops_it(project)
     project.write("in/a.csv", "n,m\n")
-    submit(console, override(console))
+    submit(console, override_form(console))
     assert "Nothing is waiting" in once_ended(console, BASE)
     assert project.delivered() == {"serialize.csv": "n,m\n1,a\n"}
 
 
 def test_any_part_of_any_field_is_found_in_every_kept_run(project, console):
-    steps = [READ | {"only_new": True}, {"action": "parse", "format": "csv"}]
-    steps += [{"action": "rules", "rules": [{"set": {"kind": "concat('type ', id)"}}]}]
+    steps = [
+        {"action": "read", "from": "in", "only_new": True},
+        {"action": "parse", "format": "csv"},
+        {"action": "rules", "rules": [{"set": {"kind": "concat('type ', id)"}}]},
+    ]
     project.write("in/a.csv", 'id,text\n1,Caffè  "Roma"\n2,caffè,ragged\n3,tea\n')
     project.run(*steps)
     project.write("in/b.csv", "id,text\n" + "".join(f"{n},CAFFÈ {n}\n" for n in range(10, 35)))
@@ -55,8 +55,12 @@ def test_any_part_of_any_field_is_found_in_every_kept_run(project, console):
     def found(text, page=0):
         return read(console, f"{BASE}/search", text=text, page=page)
 
-    assert (found("affè").count("b.csv, line"), "Next" in found("affè")) == (20, True)
-    assert [found("affè", 1).count(f"{name}.csv, line") for name in "ba"] == [5, 2]
+    first_page = found("affè")
+    assert first_page.count("b.csv, line") == 20
+    assert "Next" in first_page
+    second_page = found("affè", page=1)
+    assert second_page.count("b.csv, line") == 5
+    assert second_page.count("a.csv, line") == 2
     assert "refused (open): the number of fields is 3" in found("ragged")
     for text, line in (('è "rom', 2), ("type 3", 4)):
         assert f"a.csv, line {line}" in found(text)

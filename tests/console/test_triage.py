@@ -24,7 +24,8 @@ def undo(console, label):
 
 def test_a_change_from_an_outdated_page_is_reported_and_not_applied(project, console):
     project.sample(a=rows("?")).run()
-    shown, (letter,) = form(console.get(PAGE), "a.csv, line 2"), project.letters()
+    shown = form(console.get(PAGE), "a.csv, line 2")
+    (letter,) = project.letters()
     project.fix(letter, importo="1")
     for deed in ("fix", "discard"):
         answer = submit(console, shown, do=f"{deed} {letter['id']}", **{f"{letter['id']} importo": "2"})
@@ -38,16 +39,20 @@ def test_all_with_this_cause_means_those_that_were_shown_and_that_nobody_changed
     project.sample(b=rows(*"abcdef")).run()
     project.fix(project.letters()[1], importo="1")
     answer = text_of(submit(console, shown, do="discard", scope="all").text)
-    assert ("Discarded 1 record." in answer, "has changed since you saw it" in answer) == (True, True)
+    assert "Discarded 1 record." in answer
+    assert "has changed since you saw it" in answer
     assert [letter["file"] for letter in project.letters()] == ["b.csv"] * 6
     assert "nothing was done" in submit(console, shown, do="discard", scope="all", all_shown="forgotten").text
 
 
 def test_the_fields_of_a_ragged_row_must_be_assigned(project, console):
     project.sample(a=HEADER + "A;2026-01-01;rent;1;200\n").run()
-    page, (letter,) = console.get(PAGE), project.letters()
-    shown, fix = form(page, "a.csv, line 2"), f"fix {letter['id']}"
-    assert ("A;2026-01-01;rent;1;200" in page.text, "Fix them" in page.text) == (True, False)
+    page = console.get(PAGE)
+    (letter,) = project.letters()
+    shown = form(page, "a.csv, line 2")
+    fix = f"fix {letter['id']}"
+    assert "A;2026-01-01;rent;1;200" in page.text
+    assert "Fix them" not in page.text
     assert "say what each field is" in submit(console, shown, do=fix).text
     assert "Not changed: conto" in submit(console, shown, do=fix, **{f"{letter['id']} descrizione": "rent"}).text
     values = {"conto": "A", "data": "2026-01-01", "importo": "1200"}
@@ -62,6 +67,7 @@ def test_after_the_last_discard_nothing_is_waiting(project, console):
     assert all("Nothing is waiting" in read(console, page) for page in ("/", SAMPLE, PAGE))
 
 
+@pytest.mark.slow
 def test_the_history_says_who_and_undoes_one_or_all(project, console):
     project.sample(a=rows("?", "??", "???")).run()
     console.cookies["noeva_who"] = "bookkeeper"
@@ -74,7 +80,8 @@ def test_the_history_says_who_and_undoes_one_or_all(project, console):
     assert "Undone for 1 record" in submit(console, undo(console, "Undo: a.csv, line 3")).text
     project.fix(project.letters()[0], importo="5")
     answer = submit(console, everything).text
-    assert ("Undone for 2 records" in answer, "has changed since you saw it" in answer) == (True, True)
+    assert "Undone for 2 records" in answer
+    assert "has changed since you saw it" in answer
     assert project.replay().records("movimenti")["importo"].to_list() == [5]
 
 
@@ -102,7 +109,8 @@ def test_the_fixes_of_two_runs_are_delivered_and_the_page_says_where(project, co
 @pytest.mark.slow
 @pytest.mark.parametrize(("exported", "saved"), [("xlsx", "xlsx"), ("csv", "csv"), ("csv", "xlsx"), ("xlsx", "csv")])
 def test_a_sheet_comes_back_from_a_real_spreadsheet_with_only_the_edit(project, console, tmp_path, exported, saved):
-    needs(office := shutil.which("soffice"), "LibreOffice: apt-get install libreoffice-calc")
+    office = shutil.which("soffice")
+    needs(office, "LibreOffice: apt-get install libreoffice-calc")
     texts = [
         "0042",
         "=1+1",
@@ -127,7 +135,8 @@ def test_a_sheet_comes_back_from_a_real_spreadsheet_with_only_the_edit(project, 
         return tmp_path / "saved" / f"sheet.{to.partition(':')[0]}"
 
     # In its own flat format the cells can be edited as text, with the types that it gave them.
-    flat = convert(tmp_path / f"sheet.{exported}", "fods", *["--infilter=CSV:44,34,76"] * (exported == "csv"))
+    import_options = ["--infilter=CSV:44,34,76"] if exported == "csv" else []
+    flat = convert(tmp_path / f"sheet.{exported}", "fods", *import_options)
     flat.write_text(flat.read_text().replace("<text:p>n.d.</text:p>", "<text:p>12.50</text:p>"))
     returned = convert(flat, "csv:Text - txt - csv (StarCalc):44,34,76" if saved == "csv" else "xlsx")
     answer = text_of(console.post(f"{PAGE}/sheet", content=returned.read_bytes()).text)
