@@ -95,7 +95,7 @@ def test_the_fixes_of_two_runs_are_delivered_and_the_page_says_where(project, co
         {"action": "write", "to": "out"},
     ]
     for name in "ab":
-        project.write(f"in/{name}.csv", "n,m\n1,a\nx,b\n")
+        project.write(f"in/{name}.csv", f"n,m\n1,{name}\nx,b\n")  # they differ, or one would be a copy
         project.run(*steps)
     submit(
         console, form(console.get("/projects/p/triage"), "Several at once"), do="fix", scope="all", field="n", value="2"
