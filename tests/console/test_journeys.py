@@ -232,7 +232,8 @@ def test_a_new_banks_statement_goes_from_upload_to_the_book(books, page, look):
     page.get_by_label("Add files").set_input_files(books.write("nordbank-04.csv", NEW_BANK))
     expect(page.get_by_text("Added nordbank-04.csv.")).to_be_visible()
     press(page, "Run now")
-    expect(page.locator("#verdict")).to_have_text("2 refused records to look at")
+    expect(page.locator("#verdict")).to_have_text("1 question to answer")  # about the statement that is missing
+    expect(page.get_by_role("link", name="2 refused records")).to_be_visible()
     look("status-books")
     go(page, "Statements")
     look("statements")
