@@ -86,6 +86,7 @@ def test_a_list_of_columns_keeps_its_comments(project, console):
     assert "conto: conto  # the IBAN\n      # as booked\n      data: Valuta\n" in definition(project)
 
 
+@pytest.mark.slow
 def test_a_renamed_field_is_renamed_where_it_is_used(project, console):
     project.sample().run()
     before = project.delivered()

@@ -33,6 +33,7 @@ def test_a_change_from_an_outdated_page_is_reported_and_not_applied(project, con
     assert project.replay().records("movimenti")["importo"].to_list() == [1]
 
 
+@pytest.mark.slow
 def test_all_with_this_cause_means_those_that_were_shown_and_that_nobody_changed(project, console):
     project.sample(a=rows("?", "??")).run()
     shown = form(console.get(PAGE), "Several at once")
@@ -45,6 +46,7 @@ def test_all_with_this_cause_means_those_that_were_shown_and_that_nobody_changed
     assert "nothing was done" in submit(console, shown, do="discard", scope="all", all_shown="forgotten").text
 
 
+@pytest.mark.slow
 def test_the_fields_of_a_ragged_row_must_be_assigned(project, console):
     project.sample(a=HEADER + "A;2026-01-01;rent;1;200\n").run()
     page = console.get(PAGE)
@@ -60,6 +62,7 @@ def test_the_fields_of_a_ragged_row_must_be_assigned(project, console):
     assert project.replay().records("movimenti").select("descrizione", "importo").rows() == [(None, 1200)]
 
 
+@pytest.mark.slow
 def test_after_the_last_discard_nothing_is_waiting(project, console):
     project.sample(a=rows("1", "?")).run()
     assert "1 refused record to look at" in read(console, "/")
