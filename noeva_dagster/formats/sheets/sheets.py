@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import polars as pl
@@ -19,22 +19,14 @@ from noeva_dagster.formats.tables.grid import (
     OUTSIDE_TABLE,
     PLAIN,
     TYPED_CELL,
-    WIDTH,
     FileTable,
     Grids,
     grid_of,
 )
 from noeva_dagster.formats.tables.header import Header, NoHeader, find_header
 from noeva_dagster.model.errors import UnreadableFile, cut, describe
-from noeva_dagster.model.records import LINE, TEXT
 
-CELL_SCHEMA = pl.Schema({"row": pl.UInt32(), "position": pl.UInt32(), "text": pl.String(), "kind": pl.String()})
 _CELLS_IN_GRID = 400_000
-_BEYOND_HEADER = 20  # columns
-
-
-class Irregular(Exception):
-    """The rest of the sheet must be read row by row."""
 
 
 class SheetOptions(TableOptions):
@@ -96,7 +88,6 @@ class Sheet(NamedTuple):
     title: str
     rows: Callable[[], Iterator[Row]]  # in order; blank ones may be left out
     is_visible: bool = True
-    cells: Callable[[], Iterator[pl.DataFrame]] | None = None  # the same faster, in whole rows, until it is `Irregular`
 
     def first_lines(self) -> list[Line]:
         return [row.line for row in islice(self.rows(), MAX_LINES_TO_HEADER)]
@@ -125,11 +116,7 @@ def find_table(sheets: Iterable[Sheet], options: TableOptions, is_padded: bool =
             continue
         first = header.line.number + (options.header is not False)
         below = [row for row in head if row.number >= first]
-        if sheet.cells and below and len(head) == MAX_LINES_TO_HEADER:
-            rest = _fast_grids(sheet.cells(), rows, head[-1].number + 1, header)
-            grids: Grids = chain(_grids(iter(below), first, header, is_padded), rest)
-        else:
-            grids = _grids(chain(below, _raising(problem) if problem else rows), first, header, is_padded)
+        grids = _grids(chain(below, _raising(problem) if problem else rows), first, header, is_padded)
         tables[sheet.title] = FileTable(header, grids, lambda cells: cells.split("\0"), is_padded)
     if len(tables) > 1:
         raise UnreadableFile("several sheets could be the table; set `sheet`", found=cut(", ".join(map(repr, tables))))
@@ -175,58 +162,6 @@ def _grids(rows: Iterator[Row], number: int, header: Header, is_padded: bool) ->
     yield _grid(batch, header)
 
 
-def _fast_grids(blocks: Iterator[pl.DataFrame], rows: Iterator[Row], number: int, header: Header) -> Grids:
-    """From the row with this number on."""
-    try:
-        first, last = number, 0
-        for cells in (cells for cells in blocks if cells.height):
-            if cells.select(pl.min("row")).item() <= last:
-                raise Irregular
-            last = cells.select(pl.max("row")).item()
-            if last >= first:
-                yield _grid_of_cells(cells.filter(pl.col("row") >= first), number, header)
-                number = last + 1
-    except Irregular:
-        yield from _grids(dropwhile(lambda row: row.number < number, rows), number, header, is_padded=True)
-
-
-def _grid_of_cells(cells: pl.DataFrame, number: int, header: Header) -> pl.DataFrame:
-    """As `_grids` makes it."""
-    widest, last, longest = cells.select(
-        pl.max("position") + 1, pl.max("row"), pl.col("text").str.len_bytes().max()
-    ).row(0)
-    if widest > min(header.width + _BEYOND_HEADER, MAX_COLUMNS) or last > MAX_ROWS or longest > MAX_FIELD:
-        raise Irregular
-    own = cells["row"].unique().sort()
-    lines = pl.concat([own, own[:-1] + 1, pl.Series([number], dtype=pl.UInt32)]).unique().sort().alias(LINE)
-    placed = cells.with_columns(at=lines.search_sorted(cells["row"])).partition_by("position", as_dict=True)
-    texts, kinds = (
-        [_scattered(len(lines), empty, placed.get((at,)), name) for at in range(max(widest, header.width))]
-        for name, empty in (("text", ""), ("kind", PLAIN))
-    )
-    frame = pl.DataFrame([each.alias(str(at)) for at, each in enumerate(texts)])
-    ends = (
-        pl.col(name).str.contains(r"[^\s\x1c-\x1f]").cast(pl.UInt32) * (at + 1) for at, name in enumerate(frame.columns)
-    )
-    filled, is_row = pl.lit(frame.select(pl.max_horizontal(ends)).to_series()), pl.lit(lines.is_in(own.implode()))
-    shown = (pl.when(filled > at).then(name) for at, name in enumerate(frame.columns))
-    return frame.select(
-        lines,
-        pl.concat_str(shown, separator="\t", ignore_nulls=True).alias(TEXT),
-        pl.when(filled > 0).then(filled.clip(header.width)).otherwise(0).cast(pl.UInt32).alias(WIDTH),
-        *map(str, header.positions),
-        pl.when(is_row).then(pl.concat_str(pl.all(), separator="\0")).otherwise(pl.lit("")).alias(CELLS),
-        pl.when(is_row).then(pl.concat_str(kinds)).otherwise(pl.lit("")).alias(KINDS),
-    )
-
-
-def _scattered(height: int, empty: str, cells: pl.DataFrame | None, name: str) -> pl.Series:
-    if cells is not None and cells.height == height and cells["at"].is_sorted():
-        return cells[name]
-    blank = pl.repeat(empty, height, eager=True)
-    return blank if cells is None else blank.scatter(cells["at"], cells[name])
-
-
 def _grid(rows: list[Row], header: Header) -> pl.DataFrame:
     cells = [row.cells for row in rows]
     texts = ["\t".join(each[: filled_width(each)]) for each in cells]
@@ -259,7 +194,7 @@ def moment_text(moment: date | time | timedelta) -> str:
 def damage_refused() -> Iterator[None]:
     try:
         yield
-    except (UnreadableFile, Irregular, MemoryError):
+    except (UnreadableFile, MemoryError):
         raise
     except Exception as error:  # whatever zipfile, zlib or a parser raises, or a part that is not as specified
         raise UnreadableFile("the workbook is damaged", found=cut(describe(error))) from error

@@ -7,25 +7,21 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from datetime import datetime, time
 from functools import cache, cached_property, partial
 from typing import BinaryIO
 
-import polars as pl
 from lxml import etree
 
 from noeva_dagster.formats.documents.paths import SAFE_XML, Element
-from noeva_dagster.formats.sheets.sheets import Irregular, MergedCells, Row, Sheet, damage_refused, moment_text
+from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet, damage_refused, moment_text
 from noeva_dagster.formats.sheets.workbooks import elements, number_cells, unzipped, workbook_reader
-from noeva_dagster.formats.sheets.xlsx_fast import FastCells, position_of, shared_strings
 from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.tables.grid import ERROR_CELL, PLAIN, TYPED_CELL, UNSAVED_FORMULA
 
 _ESCAPE = re.compile("_x([0-9A-Fa-f]{4})_")
 _MERGED = re.compile(rb"""mergeCell\s+ref\s*=\s*["']([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)["']""")
 _TRUE = ("1", "true")
-_position = cache(position_of)
 
 
 def sheets(stream: BinaryIO) -> list[Sheet]:
@@ -53,8 +49,8 @@ class _Workbook:
             kind, part = self._parts[next(value for name, value in sheet.items() if name.endswith("}id"))]
             if kind == "worksheet":
                 is_visible = sheet.get("state", "visible") == "visible"
-                rows, cells = (partial(read, self._names[part.lower()]) for read in (self._rows, self._fast_cells))
-                found.append(Sheet(sheet.get("name"), rows, is_visible, cells))  # type: ignore[arg-type]
+                rows = partial(self._rows, self._names[part.lower()])
+                found.append(Sheet(sheet.get("name"), rows, is_visible))
         return found
 
     def _whole(self, part: str) -> Element:
@@ -81,13 +77,7 @@ class _Workbook:
     def _strings(self) -> list[str]:
         if not (part := self._part("sharedStrings")):
             return []
-        with suppress(Irregular, etree.XMLSyntaxError):
-            return shared_strings(self._archive.read(part), self._string_from).to_list()
         return [self._text(item) for item in elements(self._archive, part, "{*}si")]
-
-    def _string_from(self, inside: str) -> str:
-        element = f'<si xmlns="{self._space[1:-1]}">{inside}</si>'
-        return self._text(etree.fromstring(element, etree.XMLParser(remove_pis=True, **SAFE_XML)))
 
     @cached_property
     def _styles(self) -> dict[str, Callable[[str], tuple[str, str]]]:
@@ -117,13 +107,6 @@ class _Workbook:
                     end = chunk[-100:]
             self._merged_by_part[part] = [(int(a), int(b), _position(at.decode())) for at, a, b in found if a != b]
         return self._merged_by_part[part]
-
-    def _fast_cells(self, part: str) -> Iterator[pl.DataFrame]:
-        if self._merged(part):
-            raise Irregular
-        strings = pl.Series(self._strings, dtype=pl.String)
-        with damage_refused(), self._archive.open(part) as stream:
-            yield from FastCells(strings, self._styles, number_cells("", False), self._is_uncalculated).of(stream)
 
     def _rows(self, part: str) -> Iterator[Row]:
         with damage_refused():
@@ -166,6 +149,15 @@ class _Workbook:
             moment = time.fromisoformat(saved) if ":" in saved[:4] else datetime.fromisoformat(saved)
             return moment_text(moment.replace(tzinfo=None)), TYPED_CELL
         return _unescaped(saved), ERROR_CELL if kind == "e" else PLAIN
+
+
+@cache
+def _position(letters: str) -> int:
+    """Returns the position from 0 of a column such as `AB`."""
+    number = 0
+    for letter in letters.upper():
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number - 1
 
 
 def _unescaped(text: str) -> str:
