@@ -5,9 +5,10 @@ from typing import BinaryIO
 
 import polars as pl
 
+from noeva_dagster.formats.field_checks import check_found_names, check_none_replaced
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.formats.options import ReaderOptions, Source
-from noeva_dagster.formats.rows import Block, FormatReader, Rows, check_found_names, check_none_replaced
+from noeva_dagster.formats.rows import Block, FormatReader, Rows
 from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.writer import FormatWriter, each_whole
 from noeva_dagster.model.errors import UnreadableFile, cut

@@ -6,7 +6,7 @@ from typing import BinaryIO, Literal, Self
 from noeva_dagster.formats import parquet, text_writer
 from noeva_dagster.formats.banks import camt, mt940, ofx
 from noeva_dagster.formats.csv import csv_reader, csv_writer
-from noeva_dagster.formats.documents import json_reader, xml_reader
+from noeva_dagster.formats.documents import json_reader, xml_reader, xml_records
 from noeva_dagster.formats.feeds import google, meta
 from noeva_dagster.formats.rows import FormatReader, Rows
 from noeva_dagster.formats.sheets import html_reader, ods_reader, xls_reader, xlsx_reader, xlsx_writer
@@ -43,7 +43,7 @@ WRITERS = {
 }
 
 
-class ParseOptions(csv_reader.CsvOptions, SheetOptions, xml_reader.XmlOptions):
+class ParseOptions(csv_reader.CsvOptions, SheetOptions, xml_records.XmlOptions):
     format: Literal[*READERS]  # type: ignore[valid-type]
     """What the files are."""
 

@@ -43,7 +43,3 @@ def require_format(stream: BinaryIO, name: str, signature: bytes) -> None:
         raise UnreadableFile("the file is empty")
     if not start.startswith(signature) or (name == "xlsx" and is_ods(start)):
         raise UnreadableFile(f"the file is not {name} but {what or 'something else; for text, set `format: csv`'}")
-
-
-def wrong_encoding(encoding: str) -> str:
-    return f"the file is not {encoding} text; set `encoding` to the one it has, such as cp1252"

@@ -9,7 +9,7 @@ from lxml import etree
 from noeva_dagster.formats.banks.statements import BOOKED, PENDING, StatementCollector, StatementEntry, statement_reader
 from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.documents.xml_fields import Values, fields_reader, local_name
-from noeva_dagster.formats.documents.xml_reader import broken_xml, ended_elements
+from noeva_dagster.formats.documents.xml_records import broken_xml, ended_elements
 from noeva_dagster.formats.options import TextOptions
 
 _STATEMENTS = ("Stmt", "Rpt", "Ntfctn")

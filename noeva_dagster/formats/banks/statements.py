@@ -7,9 +7,10 @@ from typing import BinaryIO, NamedTuple
 import polars as pl
 
 from noeva_dagster.contracts.field import Field
+from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.formats.rows import Block, FormatReader, Rows, Section, cells
-from noeva_dagster.formats.signatures import other_format, wrong_encoding
+from noeva_dagster.formats.signatures import other_format
 from noeva_dagster.model.errors import OptionError, UnreadableFile
 from noeva_dagster.model.records import END, LINE, ROW, START
 

@@ -9,8 +9,8 @@ import polars as pl
 
 from noeva_dagster.formats.csv.csv_reader import CsvOptions, read_csv
 from noeva_dagster.formats.rows import Block, Rows
-from noeva_dagster.formats.tables.sections import Sections
-from noeva_dagster.formats.tables.table import block_of
+from noeva_dagster.formats.tables.below_header import BelowHeader
+from noeva_dagster.formats.tables.grid_rows import block_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import LINE, ROW
 
@@ -48,7 +48,7 @@ def read_together(contents: Sequence[bytes], options: CsvOptions) -> Together | 
     except UnreadableFile:
         return None
     lines = pl.Series(list(accumulate((body.count(b"\n") for body in bodies), initial=2)), dtype=pl.UInt32)
-    starts, sections = grid[LINE].search_sorted(lines), Sections(table, options)
+    starts, sections = grid[LINE].search_sorted(lines), BelowHeader(table, options)
     # A quote that one file leaves open would swallow the start of the next.
     is_apart = grid[LINE].extend_constant(lines[-1], 1).gather(starts).equals(lines)
     if table.header.line.number != 1 or not is_apart or not sections.is_one_table(grid, starts):

@@ -4,8 +4,9 @@ import codecs
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.limits import MAX_LINE
-from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format, wrong_encoding
+from noeva_dagster.formats.signatures import SIGNATURE_BYTES, other_format
 from noeva_dagster.model.errors import UnreadableFile, cut
 
 _MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", codecs.BOM_UTF8: "utf-8"}

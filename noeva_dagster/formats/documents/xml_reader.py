@@ -1,44 +1,37 @@
 """XML as rows of text, streamed: each record is dropped from the tree once it is read."""
 
-import codecs
 import io
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import polars as pl
 from lxml import etree
-from pydantic import Field
 
+from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.documents.dead_ends import add_dead_ends
-from noeva_dagster.formats.documents.paths import RECORD_PATH, SAFE_XML, Element, xml_syntax
+from noeva_dagster.formats.documents.paths import RECORD_PATH, Element, xml_syntax
 from noeva_dagster.formats.documents.xml_dead_ends import DeadEndFinder
-from noeva_dagster.formats.documents.xml_fields import Values, everything, fields_reader, local_name, own_names, tags
-from noeva_dagster.formats.documents.xml_surroundings import Surroundings
-from noeva_dagster.formats.options import DocumentOptions, TextOptions
-from noeva_dagster.formats.rows import (
-    Block,
-    FormatReader,
-    Rows,
-    cells,
-    check_found_names,
-    check_none_absent,
-    check_none_replaced,
+from noeva_dagster.formats.documents.xml_fields import Values, everything, fields_reader, local_name, own_names
+from noeva_dagster.formats.documents.xml_records import (
+    XmlOptions,
+    broken_xml,
+    ended_elements,
+    is_at,
+    record_elements,
+    record_steps,
 )
-from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html, wrong_encoding
+from noeva_dagster.formats.documents.xml_surroundings import Surroundings
+from noeva_dagster.formats.field_checks import check_found_names, check_none_absent, check_none_replaced
+from noeva_dagster.formats.rows import Block, FormatReader, Rows, cells
+from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
 from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
 from noeva_dagster.model.records import LINE, ROW
 
 _BATCH = 50_000
 _LARGE = 50_000_000  # bytes
 _HELD_WHOLE = "`{}` may lead anywhere, so the file is held in memory whole; a plain path such as `../brand` streams"
-
-
-class XmlOptions(DocumentOptions):
-    namespaces: dict[str, str] = Field(default_factory=dict)
-    """XML: prefix, then URI. The prefixes that the file declares need none."""
 
 
 def _check(options: XmlOptions) -> None:
@@ -84,12 +77,12 @@ def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
 
 
 def _dead_end_finder(options: XmlOptions) -> DeadEndFinder:
-    steps, from_root = _steps(options)
+    steps, from_root = record_steps(options)
     above = steps[:-1]
 
     def is_named(element: Element) -> bool:
         beginnings = (above[:length] for length in range(1, len(steps)))
-        return any(_is_at(element, beginning, from_root, options.namespaces) for beginning in beginnings)
+        return any(is_at(element, beginning, from_root, options.namespaces) for beginning in beginnings)
 
     return DeadEndFinder(above, is_named)
 
@@ -113,37 +106,30 @@ def _until_broken(
         problems.append(broken_xml(error))
 
 
-def broken_xml(error: Any) -> UnreadableFile:
-    cause = "the file is not well-formed XML, or is cut short"
-    if re.search("Entity '.*' not defined", error.msg):
-        cause = "the file uses an entity that is undeclared or external, and those are never read"
-    return UnreadableFile(cause, error.lineno or None, cut(error.msg, 120))
-
-
 def _records(
     stream: BinaryIO, options: XmlOptions, dead_ends: DeadEndFinder, warnings: list[str]
 ) -> Iterator[tuple[int, Values]]:
     read: Callable[[Element], Values] = everything
-    if options.columns and (first := next(_elements(stream, options), None)) is not None:
+    if options.columns and (first := next(record_elements(stream, options), None)) is not None:
         paths = {name: str(path) for name, path in options.sources.items()}
         around = Surroundings(paths, first, options.namespaces)
         if around.needs_whole_file:
             if stream.seek(0, io.SEEK_END) > _LARGE:
                 warnings.append(_HELD_WHOLE.format(around.needs_whole_file[0]))
             read = fields_reader(paths, first, options.namespaces)
-            elements = list(_elements(stream, options))
+            elements = list(record_elements(stream, options))
             yield from ((element.sourceline, read(element)) for element in elements)
             for element in elements:
                 element.clear()
                 dead_ends.note_holder(element.getparent())
             dead_ends.look_in(elements[0].getroottree().getroot())
             return
-        around.collect(_elements(stream, options))
+        around.collect(record_elements(stream, options))
         read = around.added_to(fields_reader(around.own, first, options.namespaces))
         if options.reserved_fields:
             read = partial(_checked, read, options)
     parent = record = None
-    for element in _elements(stream, options):
+    for element in record_elements(stream, options):
         yield element.sourceline, read(element)
         element.clear()
         if element.getparent() is not parent:
@@ -170,45 +156,6 @@ def _drop_before(element: Element, dead_ends: DeadEndFinder, last_record: Elemen
         if first is not last_record:
             dead_ends.look_in(first)
         parent.remove(first)
-
-
-def _steps(options: XmlOptions) -> tuple[list[str], bool]:
-    """The names in `records`, and whether the first must be the root's."""
-    path = options.records or ""
-    return path.lstrip("./").split("/"), re.match("/[^/]", path) is not None
-
-
-def _elements(stream: BinaryIO, options: XmlOptions) -> Iterator[Element]:
-    """Each record once it has ended, from the file's start."""
-    steps, from_root = _steps(options)
-    last_place, is_record = None, False
-    for _, element in ended_elements(stream, options, "{*}" + steps[-1].rpartition(":")[2]):
-        if (place := (element.getparent(), element.tag)) != last_place:
-            last_place = place
-            is_record = _is_at(element, steps, from_root, options.namespaces) and not any(
-                _is_at(outer, steps, from_root, options.namespaces) for outer in element.iterancestors()
-            )
-        if is_record:
-            yield element
-
-
-def ended_elements(stream: BinaryIO, options: TextOptions, *tags: str) -> Any:
-    stream.seek(0)
-    source: Any = stream
-    # libxml2 knows other encodings than Python does, and by other names.
-    if is_given := "encoding" in options.model_fields_set:
-        source = codecs.EncodedFile(stream, "utf-8", options.encoding)
-    encoding = "utf-8" if is_given else None
-    return etree.iterparse(source, tag=tags, encoding=encoding, remove_comments=True, remove_pis=True, **SAFE_XML)
-
-
-def _is_at(element: Element, steps: list[str], from_root: bool, namespaces: Mapping[str, str]) -> bool:
-    for step in reversed(steps):
-        is_named = element is not None and local_name(element) == step.rpartition(":")[2]
-        if not is_named or element.tag not in tags(step, element, namespaces):
-            return False
-        element = element.getparent()
-    return element is None or not from_root
 
 
 XML = FormatReader(XmlOptions, _check, _read)

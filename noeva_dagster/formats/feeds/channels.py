@@ -19,7 +19,7 @@ class Attribute(NamedTuple):
     warns: bool = False  # a wrong value does not cost the product its place
 
 
-class Channel(NamedTuple):
+class SalesChannel(NamedTuple):
     name: str
     attributes: Mapping[str, Attribute]  # a sub-attribute is `shipping.price`
     groups: Mapping[str, str | None]  # the attributes that have sub-attributes, and which one a plain text stands for
@@ -42,7 +42,7 @@ def _each(names: str, attribute: Attribute) -> dict[str, Attribute]:
 _LINK = Attribute("link", required=True, longest=2000)
 _LABELS = " ".join(f"custom_label_{number}" for number in range(5))
 
-GOOGLE = Channel(
+GOOGLE = SalesChannel(
     "Google",
     {
         "id": Attribute(required=True, longest=50),
@@ -92,7 +92,7 @@ GOOGLE = Channel(
     free_with=("installment", "subscription_cost"),
 )
 
-META = Channel(
+META = SalesChannel(
     "Meta",
     {
         "id": Attribute(required=True, longest=100),

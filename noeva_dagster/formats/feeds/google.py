@@ -7,7 +7,7 @@ import polars as pl
 
 from noeva_dagster.formats.feeds.channels import GOOGLE
 from noeva_dagster.formats.feeds.product_checks import findings
-from noeva_dagster.formats.feeds.product_values import ProductOptions, Values, attributes_of
+from noeva_dagster.formats.feeds.product_values import AttributeValues, ProductOptions, attributes_of
 from noeva_dagster.formats.text_writer import XML_DECLARATION, TextWriter, xml_element, xml_name
 from noeva_dagster.formats.writer import FileGroups, FormatWriter, Writing
 from noeva_dagster.model.options import Options, Text
@@ -53,7 +53,7 @@ def _rss_writer(options: RssOptions, files: FileGroups, writing: Writing) -> Tex
     return TextWriter(head, [pl.lit("<item>"), *parts, pl.lit("</item>\n")], "</channel>\n</rss>\n")
 
 
-def _elements(tag: str, values: Values) -> pl.Series:
+def _elements(tag: str, values: AttributeValues) -> pl.Series:
     if not values.is_group:
         return values.items.select(xml_element(tag, pl.first(), pl.String())).to_series()
     inner = (
@@ -76,7 +76,7 @@ def _tsv_writer(options: ProductOptions, files: FileGroups, _: Writing) -> TextW
     return TextWriter("\t".join(titles) + "\n", [line, pl.lit("\n")])
 
 
-def _tsv_items(values: Values) -> pl.Series:
+def _tsv_items(values: AttributeValues) -> pl.Series:
     """A comma separates the values of an attribute, and a colon its sub-attributes."""
     attribute, text = GOOGLE.attribute(values.name), pl.first()
     if values.is_group:

@@ -5,7 +5,7 @@ import polars as pl
 from noeva_dagster.formats.csv.csv_writer import CsvWriter
 from noeva_dagster.formats.feeds.channels import META
 from noeva_dagster.formats.feeds.product_checks import findings
-from noeva_dagster.formats.feeds.product_values import ProductOptions, Values, attributes_of
+from noeva_dagster.formats.feeds.product_values import AttributeValues, ProductOptions, attributes_of
 from noeva_dagster.formats.text_writer import plain_text
 from noeva_dagster.formats.writer import FileGroups, FormatWriter
 
@@ -18,7 +18,7 @@ def _writer(options: ProductOptions, files: FileGroups, _: object) -> CsvWriter:
     return CsvWriter(escape_formulas=False)  # a program reads it
 
 
-def _cells(values: Values, height: int) -> pl.Series:
+def _cells(values: AttributeValues, height: int) -> pl.Series:
     items, is_given = values.items, pl.any_horizontal(pl.all().is_not_null())
     if values.name == "shipping" and values.is_group:
         parts = (pl.col(name).str.replace_all("[,:]", " ") if name in items else pl.lit("") for name in _SHIPPING)

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from noeva_dagster.formats.feeds.channels import Attribute, Channel
-from noeva_dagster.formats.feeds.product_values import AMOUNT, Values, attributes_of
+from noeva_dagster.formats.feeds.channels import Attribute, SalesChannel
+from noeva_dagster.formats.feeds.product_values import AMOUNT, AttributeValues, attributes_of
 from noeva_dagster.formats.text_writer import FORBIDDEN_IN_XML, NOT_IN_XML
 from noeva_dagster.formats.writer import Finding
 
 
-def findings(table: pl.DataFrame, channel: Channel, currency: str | None, is_xml: bool = False) -> Iterator[Finding]:
+def findings(
+    table: pl.DataFrame, channel: SalesChannel, currency: str | None, is_xml: bool = False
+) -> Iterator[Finding]:
     attributes = {each.name: each for each in attributes_of(table, channel, currency)}
 
     def lacking(*names: str) -> pl.Series:
@@ -33,7 +35,7 @@ def findings(table: pl.DataFrame, channel: Channel, currency: str | None, is_xml
         yield Finding("price", free.filter(lacking(*channel.free_with)[free]), f"{channel.name} takes no price of 0")
 
 
-def _of_values(values: Values, channel: Channel, is_xml: bool) -> Iterator[Finding]:
+def _of_values(values: AttributeValues, channel: SalesChannel, is_xml: bool) -> Iterator[Finding]:
     whole = channel.attribute(values.name)
     if values.rows is not None and not (values.is_group or whole.repeated):
         several = values.rows.filter(values.rows.is_duplicated()).unique()
@@ -75,5 +77,5 @@ def _is_no_gtin(text: pl.Series) -> pl.Series:
     return text.is_in([each for each in others if not (ean.is_valid(each) or isbn.is_valid(each))])
 
 
-def _products(values: Values, chosen: pl.Series) -> pl.Series:
+def _products(values: AttributeValues, chosen: pl.Series) -> pl.Series:
     return chosen.arg_true() if values.rows is None else values.rows.filter(chosen)

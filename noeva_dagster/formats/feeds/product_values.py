@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import Field
 
-from noeva_dagster.formats.feeds.channels import Attribute, Channel
+from noeva_dagster.formats.feeds.channels import Attribute, SalesChannel
 from noeva_dagster.formats.text_writer import plain_text
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.options import Options
@@ -36,7 +36,7 @@ class ProductOptions(Options):
 
 
 @dataclass
-class Values:
+class AttributeValues:
     """One attribute of every product."""
 
     name: str
@@ -60,7 +60,7 @@ class Values:
         return pl.Series(dtype=pl.String).clear(height).scatter(joined[_ROW], joined["text"])
 
 
-def attributes_of(table: pl.DataFrame, channel: Channel, currency: str | None) -> list[Values]:
+def attributes_of(table: pl.DataFrame, channel: SalesChannel, currency: str | None) -> list[AttributeValues]:
     fields: dict[str, list[pl.Series]] = {}
     for values in table.drop("currency", strict=False):
         if (
@@ -81,7 +81,7 @@ def attributes_of(table: pl.DataFrame, channel: Channel, currency: str | None) -
     return found
 
 
-def _values(name: str, fields: Sequence[pl.Series], channel: Channel) -> Values:
+def _values(name: str, fields: Sequence[pl.Series], channel: SalesChannel) -> AttributeValues:
     if [each.name for each in fields] != [name]:
         return _side_by_side(name, [each.alias(each.name.removeprefix(f"{name}.")) for each in fields])
     values = _side_by_side(name, [_split(fields[0], channel.attribute(name)).alias(_WHOLE)])
@@ -101,10 +101,10 @@ def _split(values: pl.Series, attribute: Attribute) -> pl.Series:
     return values.str.replace_all(between, "\0$1").str.split("\0") if values.str.contains(between).any() else values
 
 
-def _side_by_side(name: str, fields: Sequence[pl.Series]) -> Values:
+def _side_by_side(name: str, fields: Sequence[pl.Series]) -> AttributeValues:
     """The first of each list go together, then the second. A product with several cannot leave any of them out."""
     if all(each.dtype != pl.List for each in fields):
-        return Values(name, pl.DataFrame([_text(each) for each in fields]))
+        return AttributeValues(name, pl.DataFrame([_text(each) for each in fields]))
     lists = [each if each.dtype == pl.List else _as_lists(each) for each in fields]
     lengths = [each.list.len().fill_null(0) for each in lists]
     most = pl.select(pl.max_horizontal(lengths)).to_series()
@@ -114,14 +114,14 @@ def _side_by_side(name: str, fields: Sequence[pl.Series]) -> Values:
     )
     items = [_text(each[places[_ROW]].list.get(places["at"], null_on_oob=True)) for each in lists]
     why = "its sub-attributes have different numbers of values, so it is not known which belong together"
-    return Values(name, pl.DataFrame(items), places[_ROW], [(uneven.arg_true(), why)])
+    return AttributeValues(name, pl.DataFrame(items), places[_ROW], [(uneven.arg_true(), why)])
 
 
 def _as_lists(values: pl.Series) -> pl.Series:
     return pl.select(pl.concat_list(values).list.drop_nulls()).to_series().alias(values.name)
 
 
-def _from_json(values: Values, plain: str | None) -> Values:
+def _from_json(values: AttributeValues, plain: str | None) -> AttributeValues:
     texts = values.items.to_series()
     objects = {text: _object(text, plain) for text in texts.drop_nulls().unique(maintain_order=True)}
     rows = pl.int_range(len(texts), dtype=pl.UInt32, eager=True) if values.rows is None else values.rows
@@ -133,7 +133,7 @@ def _from_json(values: Values, plain: str | None) -> Values:
         for key in dict.fromkeys(chain.from_iterable(filter(None, objects.values())))
     ]
     unclear = [*values.unclear, (wrong, "not an object of sub-attributes with one value each")]
-    return Values(values.name, pl.DataFrame(items or [texts.clear(len(texts))]), values.rows, unclear)
+    return AttributeValues(values.name, pl.DataFrame(items or [texts.clear(len(texts))]), values.rows, unclear)
 
 
 def _object(text: str, plain: str | None) -> dict[str, str] | None:

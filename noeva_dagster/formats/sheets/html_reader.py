@@ -10,11 +10,13 @@ from typing import BinaryIO
 
 from lxml import etree
 
+from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.limits import MAX_COLUMNS, read_whole
 from noeva_dagster.formats.options import TextTableOptions
-from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet, find_table
-from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html, other_format, wrong_encoding
+from noeva_dagster.formats.sheets.sheet_table import find_table
+from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
+from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html, other_format
 from noeva_dagster.formats.tables.grid import OUTSIDE_TABLE, FileTable
 from noeva_dagster.formats.tables.table import table_reader
 from noeva_dagster.model.errors import UnreadableFile, cut

@@ -9,8 +9,15 @@ from typing import BinaryIO
 
 from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.limits import MAX_FIELD, MAX_UNPACKED_WORKBOOK
-from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet, damage_refused, moment_text, number_text
-from noeva_dagster.formats.sheets.workbooks import elements, unzipped, workbook_reader
+from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
+from noeva_dagster.formats.sheets.workbooks import (
+    damage_refused,
+    elements,
+    moment_text,
+    number_text,
+    unzipped,
+    workbook_reader,
+)
 from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.tables.grid import ERROR_CELL, PLAIN, TYPED_CELL, UNSAVED_FORMULA
 from noeva_dagster.model.errors import UnreadableFile

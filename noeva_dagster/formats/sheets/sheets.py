@@ -1,32 +1,19 @@
 """What workbooks and HTML pages share: rows of cells, merged cells, and the choice among sheets."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
-
-import polars as pl
 
 from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD, MAX_LINES_TO_HEADER, MAX_ROWS
 from noeva_dagster.formats.lines import Line, filled_width
 from noeva_dagster.formats.options import CheckedSource, Source, TableOptions
 from noeva_dagster.formats.tables.grid import (
-    CELLS,
-    KINDS,
     OUTSIDE_TABLE,
     PLAIN,
     TYPED_CELL,
-    FileTable,
-    Grids,
-    grid_of,
 )
-from noeva_dagster.formats.tables.header import Header, NoHeader, find_header
-from noeva_dagster.model.errors import UnreadableFile, cut, describe
-
-_CELLS_IN_GRID = 400_000
+from noeva_dagster.model.errors import UnreadableFile, cut
 
 
 class SheetOptions(TableOptions):
@@ -102,99 +89,3 @@ def chosen_sheets(sheets: Sequence[Sheet], chosen: Source | None) -> list[Sheet]
         return matching
     titles = cut(", ".join(repr(sheet.title) for sheet in sheets))
     raise UnreadableFile(f"the workbook has no sheet `{chosen}`; check `sheet`", found=titles)
-
-
-def find_table(sheets: Iterable[Sheet], options: TableOptions, is_padded: bool = True) -> FileTable:
-    """In the one sheet that has the header."""
-    tables, problems = {}, []
-    for sheet in sheets:
-        head, problem, rows = _head(sheet)
-        try:
-            header = find_header((row.line for row in head), options)
-        except UnreadableFile as error:
-            problems.append(problem or error)
-            continue
-        first = header.line.number + (options.header is not False)
-        below = [row for row in head if row.number >= first]
-        grids = _grids(chain(below, _raising(problem) if problem else rows), first, header, is_padded)
-        tables[sheet.title] = FileTable(header, grids, lambda cells: cells.split("\0"), is_padded)
-    if len(tables) > 1:
-        raise UnreadableFile("several sheets could be the table; set `sheet`", found=cut(", ".join(map(repr, tables))))
-    if not tables:
-        raise max(problems, key=_closeness, default=UnreadableFile("the file is empty"))
-    return tables.popitem()[1]
-
-
-def _head(sheet: Sheet) -> tuple[list[Row], UnreadableFile | None, Iterator[Row]]:
-    head: list[Row] = []
-    try:
-        head.extend(islice(rows := sheet.rows(), MAX_LINES_TO_HEADER))
-    except UnreadableFile as problem:
-        return head, problem, iter(())
-    return head, None, rows
-
-
-def _raising(problem: UnreadableFile) -> Iterator[Row]:
-    yield from ()
-    raise problem
-
-
-def _closeness(problem: UnreadableFile) -> tuple[bool, float]:
-    return problem.line is not None, problem.share if isinstance(problem, NoHeader) else 1
-
-
-def _grids(rows: Iterator[Row], number: int, header: Header, is_padded: bool) -> Grids:
-    batch, size = [], 0
-    try:
-        for row in rows:
-            if row.number > number:
-                batch.append(Row(number))  # one blank row stands for the gap
-            number = row.number + 1
-            if is_padded:
-                row.pad(header.width)
-            batch.append(row)
-            if (size := size + len(row.cells) + 10) >= _CELLS_IN_GRID:
-                yield _grid(batch, header)
-                batch, size = [], 0
-    except UnreadableFile:
-        yield _grid(batch, header)
-        raise
-    yield _grid(batch, header)
-
-
-def _grid(rows: list[Row], header: Header) -> pl.DataFrame:
-    cells = [row.cells for row in rows]
-    texts = ["\t".join(each[: filled_width(each)]) for each in cells]
-    return grid_of([row.number for row in rows], texts, cells, header.width, header.positions).with_columns(
-        pl.Series(CELLS, list(map("\0".join, cells)), pl.String),
-        pl.Series(KINDS, ["".join(row.kinds) for row in rows], pl.String),
-    )
-
-
-def number_text(written: str, shown: str = "") -> str:
-    """To 15 digits, beyond which a fraction is the noise of floats. A whole number keeps every digit that it has."""
-    number = Decimal(written)
-    if not number.is_finite() or abs(number.adjusted()) > 308:
-        raise ValueError(f"{cut(written, 40)} is not a number")
-    if number != number.to_integral_value():
-        number = Decimal(f"{float(number):.15g}" if number.adjusted() < 13 else repr(float(number)))
-    text = f"{number:f}"
-    text = "0" if not number else text.rstrip("0").removesuffix(".") if "." in text else text
-    # A format such as 00000 is how an identifier keeps its zeros.
-    return text.zfill(len(shown)) if text.isdecimal() and not shown.strip("0") else text
-
-
-def moment_text(moment: date | time | timedelta) -> str:
-    if isinstance(moment, datetime) and moment.time() == time():
-        moment = moment.date()
-    return str(moment) if isinstance(moment, timedelta) else moment.isoformat()
-
-
-@contextmanager
-def damage_refused() -> Iterator[None]:
-    try:
-        yield
-    except (UnreadableFile, MemoryError):
-        raise
-    except Exception as error:  # whatever zipfile, zlib or a parser raises, or a part that is not as specified
-        raise UnreadableFile("the workbook is damaged", found=cut(describe(error))) from error

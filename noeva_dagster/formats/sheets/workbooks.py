@@ -2,18 +2,28 @@
 
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cache
 from typing import BinaryIO
 
 from lxml import etree
 
 from noeva_dagster.formats.documents.paths import SAFE_XML, Element
-from noeva_dagster.formats.limits import MAX_UNPACKED_WORKBOOK
+from noeva_dagster.formats.limits import (
+    MAX_UNPACKED_WORKBOOK,
+)
 from noeva_dagster.formats.rows import FormatReader
-from noeva_dagster.formats.sheets.sheets import Sheet, SheetOptions, chosen_sheets, find_table, moment_text, number_text
-from noeva_dagster.formats.tables.grid import ERROR_CELL, TYPED_CELL, FileTable
+from noeva_dagster.formats.sheets.sheet_table import find_table
+from noeva_dagster.formats.sheets.sheets import Sheet, SheetOptions, chosen_sheets
+from noeva_dagster.formats.tables.grid import (
+    ERROR_CELL,
+    TYPED_CELL,
+    FileTable,
+)
 from noeva_dagster.formats.tables.table import table_reader
-from noeva_dagster.model.errors import UnreadableFile
+from noeva_dagster.model.errors import UnreadableFile, cut, describe
 
 
 def workbook_reader(sheets: Callable[[BinaryIO], list[Sheet]]) -> FormatReader:
@@ -55,3 +65,32 @@ def number_cells(shown: str, is_1904: bool) -> Callable[[str], tuple[str, str]]:
 
     epoch, is_duration = MAC_EPOCH if is_1904 else WINDOWS_EPOCH, is_timedelta_format(shown)
     return moment if is_date_format(shown) else lambda written: (number_text(written, shown), TYPED_CELL)
+
+
+def number_text(written: str, shown: str = "") -> str:
+    """To 15 digits, beyond which a fraction is the noise of floats. A whole number keeps every digit that it has."""
+    number = Decimal(written)
+    if not number.is_finite() or abs(number.adjusted()) > 308:
+        raise ValueError(f"{cut(written, 40)} is not a number")
+    if number != number.to_integral_value():
+        number = Decimal(f"{float(number):.15g}" if number.adjusted() < 13 else repr(float(number)))
+    text = f"{number:f}"
+    text = "0" if not number else text.rstrip("0").removesuffix(".") if "." in text else text
+    # A format such as 00000 is how an identifier keeps its zeros.
+    return text.zfill(len(shown)) if text.isdecimal() and not shown.strip("0") else text
+
+
+def moment_text(moment: date | time | timedelta) -> str:
+    if isinstance(moment, datetime) and moment.time() == time():
+        moment = moment.date()
+    return str(moment) if isinstance(moment, timedelta) else moment.isoformat()
+
+
+@contextmanager
+def damage_refused() -> Iterator[None]:
+    try:
+        yield
+    except (UnreadableFile, MemoryError):
+        raise
+    except Exception as error:  # whatever zipfile, zlib or a parser raises, or a part that is not as specified
+        raise UnreadableFile("the workbook is damaged", found=cut(describe(error))) from error

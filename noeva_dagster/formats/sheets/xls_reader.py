@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from noeva_dagster.formats.limits import read_whole
-from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet, damage_refused
-from noeva_dagster.formats.sheets.workbooks import number_cells, workbook_reader
+from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
+from noeva_dagster.formats.sheets.workbooks import damage_refused, number_cells, workbook_reader
 from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.tables.grid import ERROR_CELL, TYPED_CELL
 from noeva_dagster.model.errors import UnreadableFile

@@ -14,8 +14,15 @@ from typing import BinaryIO
 from lxml import etree
 
 from noeva_dagster.formats.documents.paths import SAFE_XML, Element
-from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet, damage_refused, moment_text
-from noeva_dagster.formats.sheets.workbooks import elements, number_cells, unzipped, workbook_reader
+from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
+from noeva_dagster.formats.sheets.workbooks import (
+    damage_refused,
+    elements,
+    moment_text,
+    number_cells,
+    unzipped,
+    workbook_reader,
+)
 from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.tables.grid import ERROR_CELL, PLAIN, TYPED_CELL, UNSAVED_FORMULA
 

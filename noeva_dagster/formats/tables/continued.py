@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from noeva_dagster.formats.tables.below_header import EXPECTED, OTHER_HEADER, REPEATED_HEADER
 from noeva_dagster.formats.tables.grid import KINDS, WIDTH, Grids, holding_back, kind_at
 from noeva_dagster.formats.tables.header import Header
-from noeva_dagster.formats.tables.sections import EXPECTED, OTHER_HEADER, REPEATED_HEADER
 from noeva_dagster.model.records import TEXT, WHY
 
 CONTINUED = "`continued`, as part of the row above"

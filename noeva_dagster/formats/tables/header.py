@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, takewhile, tee
 
+from noeva_dagster.formats.field_checks import check_none_replaced
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.lines import Line, filled_width, looks_like_data, plain_name
 from noeva_dagster.formats.options import Source, TableOptions
-from noeva_dagster.formats.rows import check_none_replaced
 from noeva_dagster.formats.tables.preamble import PreambleLine
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import HIDDEN

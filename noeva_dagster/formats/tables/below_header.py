@@ -54,7 +54,7 @@ class _Findings:
             self.changed.setdefault(name, {})[at] = value
 
 
-class Sections:
+class BelowHeader:
     """It is given a file's grids in their order."""
 
     def __init__(self, table: FileTable, options: TableOptions) -> None:
