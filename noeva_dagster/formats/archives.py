@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, BinaryIO, cast
 
 from noeva_dagster.formats.limits import MAX_MEMBERS, MAX_NESTED_ARCHIVES
+from noeva_dagster.formats.signatures import GZIP, start_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import byte_count
 from noeva_dagster.model.patterns import Pattern
@@ -21,32 +22,41 @@ _DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplem
 
 
 class Unpacking:
+    """Unpacks one input file. The archives within it share one limit on their size."""
+
     def __init__(self, limit: str, wanted: str | None, scratch: Path) -> None:
-        self._limit, self._left = limit, byte_count(limit)
-        self._wanted, self._scratch = Pattern(wanted or "", "`members`"), scratch
+        self._limit = limit
+        self._bytes_left = byte_count(limit)
+        self._wanted = Pattern(wanted or "", "`members`")
+        self._scratch = scratch
 
     def members(self, stream: BinaryIO, name: str, path: str = "", depth: int = 0) -> Iterator[tuple[str, BinaryIO]]:
-        """Each file within, by its path there. A plain file is its own one member, with no path."""
-        is_gzip = stream.read(2) == b"\x1f\x8b"
-        stream.seek(0)
-        if not (is_gzip or name.lower().endswith(".zip")):
+        """Yields each file within, and its path there. A plain file is its own one member, with no path."""
+        is_gzip = GZIP.matches(start_of(stream))
+        is_zip = name.lower().endswith(".zip")  # by its name, since a workbook has the same signature
+        if not (is_gzip or is_zip):
             yield path, stream
-            return
-        if depth == MAX_NESTED_ARCHIVES:
+        elif depth == MAX_NESTED_ARCHIVES:
             raise UnreadableFile(f"archives are nested more than the limit of {MAX_NESTED_ARCHIVES} deep")
-        if is_gzip:
+        elif is_gzip:
             with self._unpacked(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=stream))) as inner:
                 yield from self.members(inner, name.lower().removesuffix(".gz"), path, depth + 1)
-            return
+        else:
+            yield from self._zip_members(stream, path, depth)
+
+    def _zip_members(self, stream: BinaryIO, path: str, depth: int) -> Iterator[tuple[str, BinaryIO]]:
         with _damage_refused():
             archive = zipfile.ZipFile(stream)
         entries = _entries(archive)
-        if not (names := sorted(filter(self._wanted.search, entries))):
-            raise UnreadableFile("the archive holds no file" + (" that fits `members`" if entries else ""))
-        self._check_size(sum(entries[member].file_size for member in names))
-        for member in names:
-            with self._unpacked(partial(archive.open, entries[member])) as inner:
-                yield from self.members(inner, member, f"{path}/{member}", depth + 1)
+        if not entries:
+            raise UnreadableFile("the archive holds no file")
+        names = sorted(filter(self._wanted.search, entries))
+        if not names:
+            raise UnreadableFile("the archive holds no file that fits `members`")
+        self._check_size(sum(entries[name].file_size for name in names))
+        for name in names:
+            with self._unpacked(partial(archive.open, entries[name])) as inner:
+                yield from self.members(inner, name, f"{path}/{name}", depth + 1)
 
     @contextmanager
     def _unpacked(self, opener: Callable[[], IO[bytes]]) -> Iterator[BinaryIO]:
@@ -54,12 +64,13 @@ class Unpacking:
             with _damage_refused(), opener() as packed:
                 while chunk := packed.read(1 << 20):
                     self._check_size(len(chunk))
-                    self._left -= file.write(chunk)
+                    file.write(chunk)
+                    self._bytes_left -= len(chunk)
             file.seek(0)
             yield cast(BinaryIO, file)
 
     def _check_size(self, more: int) -> None:
-        if more > self._left:
+        if more > self._bytes_left:
             raise UnreadableFile(
                 f"unpacked, the file is over the limit of {self._limit}; raise `max_unpacked` to take it"
             )

@@ -1,4 +1,4 @@
-"""What readers say of bytes that are not in the expected encoding. None of them guesses another."""
+"""A file's encoding is the one that the user names, or that its format has it declare. No reader guesses another."""
 
 
 def wrong_encoding(encoding: str) -> str:

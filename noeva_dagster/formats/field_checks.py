@@ -10,21 +10,22 @@ from noeva_dagster.model.records import HIDDEN
 
 
 def check_found_names(names: Iterable[str]) -> None:
-    """Of fields that the file itself names."""
-    if len(found := set(names)) > MAX_COLUMNS:
+    """Refuses a file whose own names cannot be those of a record's fields."""
+    found = set(names)
+    if len(found) > MAX_COLUMNS:
         raise UnreadableFile(MANY_COLUMNS)
     if reserved := found.intersection(HIDDEN):
         raise UnreadableFile(f"the field name `{reserved.pop()}` is reserved; give it another in `columns`")
 
 
 def check_none_replaced(names: Iterable[str], options: ReaderOptions, line: int | None = None) -> None:
-    """Refuse a file that has a field of its own where an option such as `constants` gives one."""
+    """Refuses a file that has a field of its own where an option such as `constants` gives one."""
     reserved = options.reserved_fields
     if not reserved:
         return
-    own = {plain_name(each) for each in set(names)}
+    in_file = set(map(plain_name, set(names)))
     for name, option in reserved.items():
-        if plain_name(name) in own:
+        if plain_name(name) in in_file:
             cause = (
                 f"the file has its own `{name}`, which `{option}` would replace; take it out of `{option}`, "
                 "or list the file's fields that you want in `columns`"
@@ -33,11 +34,12 @@ def check_none_replaced(names: Iterable[str], options: ReaderOptions, line: int 
 
 
 def check_none_absent(absent: Collection[str], options: PathOptions) -> None:
-    """A supplier who renames a field must not blank it for every product."""
-    if lacking := [name for name in options.sources if name in absent and name not in options.optional]:
-        cause = (
-            f"no record has `{options.sources[lacking[0]]}`; correct `columns`, or list `{lacking[0]}` in `optional`"
-        )
-        problem = UnreadableFile(cause)
-        problem.share = 1 - len(absent) / len(options.sources)
-        raise problem
+    """Refuses a file in which no record has a field. A supplier who renames one must not blank it for every product."""
+    lacking = [name for name in options.sources if name in absent and name not in options.optional]
+    if not lacking:
+        return
+    name = lacking[0]
+    cause = f"no record has `{options.sources[name]}`; correct `columns`, or list `{name}` in `optional`"
+    problem = UnreadableFile(cause)
+    problem.share = 1 - len(absent) / len(options.sources)
+    raise problem

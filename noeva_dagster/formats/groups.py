@@ -6,13 +6,14 @@ from noeva_dagster.model.records import take
 
 
 def group_starts(keys: pl.DataFrame) -> pl.Series:
-    """Where the keys change."""
-    changes = pl.any_horizontal(pl.all().ne_missing(pl.all().shift())) | (pl.int_range(pl.len()) == 0)
-    return keys.select(changes).to_series().arg_true()
+    """Returns the position of each row whose keys differ from those of the row above."""
+    is_first = pl.int_range(pl.len()) == 0
+    differs = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+    return keys.select(differs | is_first).to_series().arg_true()
 
 
 def grouped(rows: pl.DataFrame, group_by: list[str]) -> tuple[pl.DataFrame, pl.Series]:
-    """The rows with each group together, and where each group starts."""
+    """Returns the rows with each group together, and where each group starts."""
     if not group_by:
         return rows, pl.Series([0], dtype=pl.UInt32)
     keys = pl.DataFrame([rows[name].alias(str(n)) for n, name in enumerate(group_by)])

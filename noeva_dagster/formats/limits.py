@@ -20,6 +20,7 @@ MANY_COLUMNS = f"the file has more columns than the limit of {MAX_COLUMNS:,}"
 
 
 def read_whole(stream: BinaryIO, what: str) -> bytes:
-    if len(content := stream.read(MAX_WHOLE_FILE + 1)) > MAX_WHOLE_FILE:
+    content = stream.read(MAX_WHOLE_FILE + 1)
+    if len(content) > MAX_WHOLE_FILE:
         raise UnreadableFile(f"the {what} is over the limit of {MAX_WHOLE_FILE:,} bytes")
     return content

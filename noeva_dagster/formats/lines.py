@@ -21,17 +21,22 @@ class Line:
 
 
 def filled_width(cells: Sequence[str]) -> int:
-    """The position of the last cell that holds something."""
+    """Returns the number of cells up to the last that holds something."""
     width = len(cells)
     while width and not cells[width - 1].strip():
         width -= 1
     return width
 
 
+def filled_count(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
 def looks_like_data(cell: str) -> bool:
-    """Whether this is a date or an amount, which a column's name rarely is."""
+    """Says whether this is a date or an amount, which a column's name rarely is."""
     return len(cell) < 200 and _DATE_OR_AMOUNT.fullmatch(cell.strip()) is not None
 
 
 def plain_name(name: str) -> str:
+    """Returns the form in which names of columns are compared, whatever their case and padding."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").casefold().split())

@@ -12,10 +12,13 @@ from noeva_dagster.model.errors import OptionError, nearest
 from noeva_dagster.model.options import Encoding, Names, Options, Regex, RowRegex, Text, about, group_count
 
 Source = str | int  # a header name, or a position from 1
+_ONE_GROUP = "needs exactly one group in parentheses, around the value"
 
 
 def _source(source: Any) -> Source:
-    if (isinstance(source, str) and source.strip()) or (type(source) is int and 1 <= source <= MAX_COLUMNS):
+    if isinstance(source, str) and source.strip():
+        return source
+    if type(source) is int and 1 <= source <= MAX_COLUMNS:
         return source
     raise OptionError(f"expected a header name, or a position from 1 to {MAX_COLUMNS}")
 
@@ -57,8 +60,9 @@ class Skip(Options):
     """As `line`, for the line that starts another table. The rows under it go too, until the header comes again."""
 
     def check(self) -> None:
-        given = [value is not None for value in (self.column, self.line, self.table)]
-        if sum(given) != 1 or given[0] != (self.matches is not None):
+        ways = [way for way in (self.column, self.line, self.table) if way is not None]
+        has_half_a_pair = (self.column is None) != (self.matches is None)
+        if len(ways) != 1 or has_half_a_pair:
             raise OptionError("give either `column` and `matches`, or `line`, or `table`")
 
 
@@ -91,7 +95,10 @@ class ReaderOptions(Options):
 
     @property
     def sources(self) -> dict[str, Source]:
-        return {name: name for name in self.columns} if isinstance(self.columns, list) else self.columns or {}
+        """The source of each field. There are none without `columns`."""
+        if isinstance(self.columns, list):
+            return {name: name for name in self.columns}
+        return self.columns or {}
 
     @property
     def constant_columns(self) -> list[pl.Expr]:
@@ -99,7 +106,7 @@ class ReaderOptions(Options):
 
     @property
     def added_fields(self) -> dict[str, Collection[str]]:
-        """By option, the fields that do not come from the row."""
+        """The fields that do not come from the row, by the option that adds them."""
         return {"constants": self.constants}
 
     @property
@@ -113,13 +120,18 @@ class ReaderOptions(Options):
         return {name: option for option, names in self.added_fields.items() for name in names}
 
     def reserve(self, fields: dict[str, str]) -> None:
-        """Keep these fields reserved, as the `columns` were worked out by a layout and chosen by nobody."""
+        """Keeps these fields reserved, as the `columns` were worked out by a layout and chosen by nobody."""
         self._reserved_by_layout = fields
 
 
 class TextOptions(ReaderOptions):
     encoding: Encoding = "utf-8"
     """Never guessed: other bytes refuse the file. XML and HTML declare their own, unless this is given."""
+
+    @property
+    def chosen_encoding(self) -> str | None:
+        """The `encoding` if the user set one, which then overrides what a file declares."""
+        return self.encoding if "encoding" in self.model_fields_set else None
 
 
 class TableOptions(ReaderOptions):
@@ -162,42 +174,47 @@ class TableOptions(ReaderOptions):
         return [source for source in self.sources.values() if isinstance(source, str)]
 
     @property
-    def fields_named(self) -> list[tuple[str, str]]:
-        """Each option that names a field, with that field."""
-        filled = [*self.fill_down.fields, *self.fill_down.within] if self.fill_down else []
-        return [*(("continued", name) for name in self.continued), *(("fill_down", name) for name in filled)]
+    def fill_down_fields(self) -> list[str]:
+        """Every field that `fill_down` names."""
+        return [*self.fill_down.fields, *self.fill_down.within] if self.fill_down else []
 
     def check_table(self) -> None:
         for field, pattern in self.facts.items():
             if group_count(pattern) != 1:
-                raise OptionError("needs exactly one group in parentheses, around the value", "facts", field)
+                raise OptionError(_ONE_GROUP, "facts", field)
         if self.header is False and self.needed_names:
             raise OptionError("with `header: false`, columns have positions and no names", "columns")
         if self.header is False and self.preamble:
             raise OptionError("with `header: false`, no line is above the header", "preamble")
-        known = [*self.sources, *self.preamble]
-        for option, field in self.fields_named if self.columns else ():
-            if field not in (self.sources if option == "continued" else known):
-                raise OptionError(f"`{field}` is none of the `columns`; {nearest(field, self.sources)}", option)
+        if self.columns:
+            self._check_are_known("continued", self.continued, self.sources)
+            self._check_are_known("fill_down", self.fill_down_fields, [*self.sources, *self.preamble])
         for field, pattern in self.preamble.items():
             if re.compile(pattern).groups != 1:
-                raise OptionError("needs exactly one group in parentheses, around the value", "preamble", field)
+                raise OptionError(_ONE_GROUP, "preamble", field)
+
+    def _check_are_known(self, option: str, fields: list[str], known: Collection[str]) -> None:
+        for field in fields:
+            if field not in known:
+                raise OptionError(f"`{field}` is none of the `columns`; {nearest(field, self.sources)}", option)
 
 
 class TextTableOptions(TableOptions, TextOptions):
-    """Of a table in a text file."""
+    """The options of a table in a text file."""
 
 
 class PathOptions(TextOptions):
     optional: Names = Field(default_factory=list)
     """JSON and XML: fields that a file may lack altogether. Any other that no record has refuses the file."""
 
-    def check_paths(self, syntax: Callable[[str], object]) -> None:
-        for name, path in self.columns.items() if isinstance(self.columns, dict) else ():
-            with about("columns", name):
-                syntax(str(path))
-        for name in set(self.optional) - self.sources.keys():
-            raise OptionError(f"`{name}` is none of the `columns`; {nearest(name, self.sources)}", "optional")
+    def check_paths(self, check_syntax: Callable[[str], object]) -> None:
+        if isinstance(self.columns, dict):
+            for name, path in self.columns.items():
+                with about("columns", name):
+                    check_syntax(str(path))
+        for name in self.optional:
+            if name not in self.sources:
+                raise OptionError(f"`{name}` is none of the `columns`; {nearest(name, self.sources)}", "optional")
 
 
 class DocumentOptions(PathOptions):

@@ -61,11 +61,16 @@ class ParseOptions(csv_reader.CsvOptions, SheetOptions, xml_records.XmlOptions):
                     raise OptionError(f"the field name `{field}` is already in use", option, field)
                 taken.add(field)
 
-    def as_told(self, dialect: str | None) -> Self:
-        """With what a file's source says of it, for the options that are not given."""
-        told = json.loads(dialect or "{}").items()
-        own = self.reader.options.model_fields.keys() - self.model_fields_set
-        return self.model_copy(update={name: value for name, value in told if name in own}) if told else self
+    def with_dialect(self, dialect: str | None) -> Self:
+        """Returns these options, with those that the user left unset taken from the file's source.
+
+        A source may know how its file is written, as Amazon knows a report's encoding. `dialect` is that, as JSON.
+        """
+        from_source = json.loads(dialect or "{}")
+        if not from_source:
+            return self
+        unset = self.reader.options.model_fields.keys() - self.model_fields_set
+        return self.model_copy(update={name: value for name, value in from_source.items() if name in unset})
 
     def read_rows(self, stream: BinaryIO, rows: Rows | None = None) -> Rows:
         return self.reader.read(stream, self, rows or Rows())
@@ -83,6 +88,9 @@ class SerializeOptions(google.RssOptions, text_writer.XmlOutputOptions, csv_writ
         _refuse_options_of_others(self, SerializeOptions, self.writer.options, self.format)
 
 
-def _refuse_options_of_others(given: Options, every: type[Options], own: type[Options], name: str) -> None:
-    for option in sorted(given.model_fields_set & every.model_fields.keys() - {"format", *own.model_fields}):
-        raise OptionError(f"does not apply to the format `{name}`", option)
+def _refuse_options_of_others(
+    options: Options, of_all_formats: type[Options], of_format: type[Options], name: str
+) -> None:
+    of_others = of_all_formats.model_fields.keys() - {"format", *of_format.model_fields}
+    if misplaced := options.model_fields_set & of_others:
+        raise OptionError(f"does not apply to the format `{name}`", min(misplaced))

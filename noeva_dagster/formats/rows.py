@@ -21,33 +21,47 @@ Cell = str | list[str] | None
 
 
 class Block(NamedTuple):
-    """What became of a run of a file's records."""
+    """What became of some consecutive records of a file."""
 
     passed: Sequence[pl.DataFrame] = ()
     refused: Sequence[pl.DataFrame] = ()
     skipped: Sequence[pl.DataFrame] = ()
 
     @property
+    def frames(self) -> list[pl.DataFrame]:
+        return [*self.passed, *self.refused, *self.skipped]
+
+    @property
     def size(self) -> float:
-        return sum(frame.estimated_size() for frames in self for frame in frames)
+        return sum(frame.estimated_size() for frame in self.frames)
+
+    def map_frames(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Block":
+        return Block(
+            passed=[change(frame) for frame in self.passed],
+            refused=[change(frame) for frame in self.refused],
+            skipped=[change(frame) for frame in self.skipped],
+        )
 
 
 class Section(NamedTuple):
     """A part of a file, such as one statement. It may have no rows."""
 
-    row: int  # its first
+    row: int  # the number of its first row
     line: int
     values: dict[str, str | None]
-    typed: Sequence[str] = ()  # those that were number or date cells
+    typed: Sequence[str] = ()  # the fields whose values were number or date cells
 
 
 @dataclass
 class Rows:
-    """None may go on before the file has been read to its end, so blocks beyond `room` bytes wait in `scratch`."""
+    """The rows of one file, which a reader adds block by block.
+
+    No row is passed on before the file has been read to its end, so blocks beyond `room` bytes wait in `scratch`.
+    """
 
     room: float = math.inf
     scratch: Path | None = None
-    found: int = 0  # by the scan of the lines, whatever became of them
+    found: int = 0  # the number of records, whatever became of them
     filtered: int = 0
     problem: UnreadableFile | None = None  # the whole file, or with `emit: partial` the rest of it
     warnings: list[str] = field(default_factory=list)
@@ -55,6 +69,12 @@ class Rows:
     section_fields: Sequence[str] = ()  # which each row takes from its section, once all are known
     _blocks: list[Block] = field(default_factory=list)
     _spilled: IO[bytes] | None = None
+
+    def number(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Counts these records as found, and returns them with their row numbers."""
+        numbered = records.with_row_index(ROW, self.found + 1)
+        self.found += records.height
+        return numbered
 
     def add(self, block: Block) -> None:
         if self.room > 0:
@@ -67,27 +87,34 @@ class Rows:
     def blocks(self) -> Iterator[Block]:
         if not (self.sections and self.section_fields):
             return self._as_added()
-        placed = partial(self._with_section, self.section_table())
-        return (Block(*(list(map(placed, parts)) for parts in block)) for block in self._as_added())
+        with_section = partial(self._with_section, self.section_table())
+        return (block.map_frames(with_section) for block in self._as_added())
 
     def section_table(self) -> pl.DataFrame:
-        row, line, values, typed = zip(*self.sections, strict=True)
-        places = [pl.Series(ROW, row, pl.UInt32), pl.Series(LINE, line, pl.UInt32)]
-        marks = [pl.Series(TYPED, list(map(list, typed)), pl.List(pl.String))] if any(typed) else []
-        return pl.DataFrame([*(cells(name, [each[name] for each in values]) for name in values[0]), *places, *marks])
+        """Returns a row for each section, with its values and its place in the file."""
+        sections = self.sections
+        columns = [cells(name, [section.values[name] for section in sections]) for name in sections[0].values]
+        columns.append(pl.Series(ROW, [section.row for section in sections], pl.UInt32))
+        columns.append(pl.Series(LINE, [section.line for section in sections], pl.UInt32))
+        if any(section.typed for section in sections):
+            columns.append(pl.Series(TYPED, [list(section.typed) for section in sections], pl.List(pl.String)))
+        return pl.DataFrame(columns)
 
     def _with_section(self, sections: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-        own = sections[sections[ROW].search_sorted(rows[ROW], side="right") - 1]
-        marks = [rows[TYPED].list.concat(own[TYPED])] if TYPED in own.columns and TYPED in rows.columns else []
-        return rows.with_columns(*(own[name] for name in self.section_fields), *marks)
+        section_by_row = sections[sections[ROW].search_sorted(rows[ROW], side="right") - 1]
+        added = [section_by_row[name] for name in self.section_fields]
+        if TYPED in sections.columns and TYPED in rows.columns:
+            added.append(rows[TYPED].list.concat(section_by_row[TYPED]))
+        return rows.with_columns(added)
 
     def _as_added(self) -> Iterator[Block]:
         yield from self._blocks
-        if spilled := self._spilled:
-            with spilled:
-                spilled.seek(0)
-                while spilled.peek(1):  # type: ignore[attr-defined]
-                    yield pickle.load(spilled)
+        if self._spilled is None:
+            return
+        with self._spilled as spilled:
+            spilled.seek(0)
+            while spilled.peek(1):  # type: ignore[attr-defined]
+                yield pickle.load(spilled)
 
     @property
     def passed(self) -> list[pl.DataFrame]:
@@ -98,6 +125,7 @@ class Rows:
         return [frame for block in self.blocks() for frame in block.refused]
 
     def broken_by(self, problem: UnreadableFile, options: ReaderOptions) -> "Rows":
+        """Returns what is left of a file that breaks after these rows: they stay only with `emit: partial`."""
         problem.row = self.found + 1 if problem.line else None
         rows = self if options.emit == "partial" else Rows()
         rows.problem = problem
@@ -116,15 +144,18 @@ class FormatReader(NamedTuple):
 
 
 def cells(name: str, values: Sequence[Cell]) -> pl.Series:
-    """Text, or lists of text if any value is a list."""
+    """Returns a column of texts, or of lists of texts if any value is a list."""
     try:
         if list in set(map(type, values)):
-            return pl.Series(
-                name, [[value] if isinstance(value, str) else value for value in values], pl.List(pl.String)
-            )
+            return pl.Series(name, list(map(_as_list, values)), pl.List(pl.String))
         texts = pl.Series(name, values, pl.String)
     except (UnicodeEncodeError, TypeError):
         raise UnreadableFile("a text holds half of a surrogate pair, which is no character") from None
-    if (texts.str.len_bytes() > MAX_FIELD).any() and (texts.str.len_chars() > MAX_FIELD).any():
+    may_be_too_long = (texts.str.len_bytes() > MAX_FIELD).any()  # far cheaper than counting characters
+    if may_be_too_long and (texts.str.len_chars() > MAX_FIELD).any():
         raise UnreadableFile(LONG_FIELD)
     return texts
+
+
+def _as_list(value: Cell) -> list[str] | None:
+    return [value] if isinstance(value, str) else value

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import polars as pl
 from pydantic import Field
 
-from noeva_dagster.formats.writer import Finding, FormatWriter, rows_by_file
+from noeva_dagster.formats.writer import FileGroups, Finding, FormatWriter, Writing, rows_by_file
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.options import Options
 from noeva_dagster.model.threads import map_ahead
@@ -42,14 +42,15 @@ class TextWriter:
     def _file(self, rows: pl.DataFrame) -> Iterator[bytes]:
         text = pl.concat_str(self.row, ignore_nulls=True).str.join(self.between).cast(pl.Binary)
         yield self.head.encode()
-        for number, piece in enumerate(map_ahead(lambda part: part.select(text).item(), rows.iter_slices(_SLICE))):
+        pieces = map_ahead(lambda part: part.select(text).item(), rows.iter_slices(_SLICE))
+        for number, piece in enumerate(pieces):
             yield self.between.encode() if number else b""
             yield piece
         yield self.foot.encode()
 
 
 def plain_text(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """A value of any type as text: lists and structs as JSON."""
+    """Returns a value of any type as text, and a list or a struct as JSON."""
     if dtype.is_nested():
         return pl.when(value.is_not_null()).then(_as_json(value))
     if isinstance(dtype, pl.Datetime):
@@ -58,7 +59,7 @@ def plain_text(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 
 def _as_json(value: pl.Expr) -> pl.Expr:
-    """polars encodes only structs."""
+    # polars encodes only structs.
     return pl.struct(v=value).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
 
 
@@ -71,10 +72,9 @@ def json_writer(schema: pl.Schema, as_lines: bool, documents: Sequence[str] = ()
             value = pl.when(pl.nth(position).is_finite()).then(value)
         elif not (dtype.is_numeric() or dtype.is_nested() or dtype == pl.Boolean or name in documents):
             value = _as_json(value)
-        parts += [
-            pl.lit(f"{', ' if position else '{'}{json.dumps(name, ensure_ascii=False)}: "),
-            value.fill_null("null"),
-        ]
+        before = ", " if position else "{"
+        key = json.dumps(name, ensure_ascii=False)
+        parts += [pl.lit(f"{before}{key}: "), value.fill_null("null")]
     if as_lines:
         return TextWriter("", [*parts, pl.lit("}\n")])
     return TextWriter("[", [pl.lit("\n"), *parts, pl.lit("}")], "\n]\n", between=",")
@@ -90,7 +90,7 @@ def xml_writer(schema: pl.Schema, root: str, element: str) -> TextWriter:
 
 
 def xml_name(name: str) -> str:
-    """Asks expat, whose rules are those of XML's fourth edition, and so hold for every reader."""
+    """Fails the step unless this can name an element. expat is asked, since its older rules hold for every reader."""
     try:
         is_name = ElementTree.fromstring(f"<{name}/>").tag == name
     except (ElementTree.ParseError, ValueError):
@@ -101,7 +101,7 @@ def xml_name(name: str) -> str:
 
 
 def xml_element(tag: str, value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Nothing for a missing value, and one element for each item of a list."""
+    """Gives nothing for a missing value, and one element for each item of a list."""
     if isinstance(dtype, pl.List):
         items = value.list.eval(_escaped(plain_text(pl.element(), dtype.inner)))  # type: ignore[arg-type]
         text: pl.Expr = pl.when(items.list.len() > 0).then(items.list.join(f"</{tag}><{tag}>"))
@@ -121,11 +121,18 @@ def _forbidden_characters(_: Options, rows: pl.DataFrame) -> Iterator[Finding]:
             yield Finding(values.name, text.str.contains(NOT_IN_XML).arg_true(), FORBIDDEN_IN_XML)
 
 
-JSON = FormatWriter("json", lambda _, files, __: json_writer(files.table.schema, False, files.documents))
-JSON_LINES = FormatWriter("jsonl", lambda _, files, __: json_writer(files.table.schema, True, files.documents))
-XML = FormatWriter(
-    "xml",
-    lambda given, files, _: xml_writer(files.table.schema, given.root, given.element),
-    XmlOutputOptions,
-    _forbidden_characters,
-)
+def _make_json(options: Options, files: FileGroups, writing: Writing) -> TextWriter:
+    return json_writer(files.table.schema, as_lines=False, documents=files.documents)
+
+
+def _make_json_lines(options: Options, files: FileGroups, writing: Writing) -> TextWriter:
+    return json_writer(files.table.schema, as_lines=True, documents=files.documents)
+
+
+def _make_xml(options: XmlOutputOptions, files: FileGroups, writing: Writing) -> TextWriter:
+    return xml_writer(files.table.schema, options.root, options.element)
+
+
+JSON = FormatWriter("json", _make_json)
+JSON_LINES = FormatWriter("jsonl", _make_json_lines)
+XML = FormatWriter("xml", _make_xml, XmlOutputOptions, _forbidden_characters)

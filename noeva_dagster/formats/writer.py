@@ -11,19 +11,25 @@ from noeva_dagster.model.options import Options
 
 @dataclass
 class Files:
+    """The files that a step is about to make. Each list has an item for each file."""
+
     names: list[str]
-    counts: list[int]
+    counts: list[int]  # of rows
     groups: pl.DataFrame  # the `group_by` values of each
 
 
 @dataclass
 class FileGroups(Files):
+    """Those files, with their rows."""
+
     table: pl.DataFrame  # with each file's rows together
-    starts: pl.Series
+    starts: pl.Series  # the position of each file's first row
     documents: list[str]  # fields that hold JSON
 
 
 class Writing(NamedTuple):
+    """What a writer may know of the run."""
+
     pipeline: str
 
 
@@ -38,13 +44,16 @@ class Finding(NamedTuple):
 
 
 class FormatWriter(NamedTuple):
-    """`make` gives an object whose `files(table, starts)` are the bytes of each file. It may change the table."""
+    """One format that `serialize` writes.
+
+    `make` returns an object whose `files(table, starts)` are the bytes of each file. It may change the table.
+    """
 
     suffix: str
     make: Callable[[Any, FileGroups, Writing], Any]
     options: type[Options] = Options
     check: Callable[[Any, pl.DataFrame], Iterable[Finding]] | None = None
-    in_batches: Callable[[Collection[str]], bool] = lambda fields: True
+    in_batches: Callable[[Collection[str]], bool] = lambda fields: True  # whether it can write a batch at a time
     unique: str | None = None  # a field of which one file cannot have a value twice
 
 
@@ -61,5 +70,5 @@ class _EachWhole(NamedTuple):
 
 
 def each_whole(write: Callable[[pl.DataFrame], bytes]) -> Callable[..., _EachWhole]:
-    """A `make` for a format whose files are written in one go."""
+    """Returns the `make` of a format whose files are written in one go."""
     return lambda *_: _EachWhole(write)

@@ -1,28 +1,52 @@
 """ISO 20022 statements, reports and notifications: camt.052, 053 and 054, in any version."""
 
-import re
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from lxml import etree
 
-from noeva_dagster.formats.banks.statements import BOOKED, PENDING, StatementCollector, StatementEntry, statement_reader
+from noeva_dagster.formats.banks.statements import (
+    BOOKED,
+    PENDING,
+    BankFormat,
+    StatementCollector,
+    StatementEntry,
+    StatementSummary,
+)
 from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.documents.xml_fields import Values, fields_reader, local_name
 from noeva_dagster.formats.documents.xml_records import broken_xml, ended_elements
 from noeva_dagster.formats.options import TextOptions
+from noeva_dagster.formats.signatures import is_camt as is_camt
 
 _STATEMENTS = ("Stmt", "Rpt", "Ntfctn")
 _STATUS = {"BOOK": BOOKED, "": BOOKED, "PDNG": PENDING, "INFO": PENDING, "FUTR": PENDING}
 _DETAILS = "NtryDtls/TxDtls/"
-_PARTY = {"": "/Nm", " v7": "/Pty/Nm", " iban": "Acct/Id/IBAN", " other": "Acct/Id/Othr/Id"}
+_PARTIES = f"{_DETAILS}RltdPties/"
+
+# The tables below give names to paths. "v1" and "v7" mark those of one version of the standard.
 _MONEY = {"amount": "Amt", "currency": "Amt/@Ccy", "side": "CdtDbtInd"}
 # Only the entry's own amount is what was booked. Those in its details may be instructed, or in another currency.
 _ENTRY = {
     **_MONEY,
-    **{"reversal": "RvslInd", "status": "Sts", "status v7": "Sts/Cd", "id": "AcctSvcrRef", "entry": "NtryRef"},
-    **{"day": "BookgDt/Dt", "time": "BookgDt/DtTm", "value day": "ValDt/Dt", "value time": "ValDt/DtTm"},
-    **{side + name: f"{_DETAILS}RltdPties/{side}{path}" for side in ("Dbtr", "Cdtr") for name, path in _PARTY.items()},
+    "reversal": "RvslInd",
+    "status": "Sts",
+    "status v7": "Sts/Cd",
+    "id": "AcctSvcrRef",
+    "entry": "NtryRef",
+    "day": "BookgDt/Dt",
+    "time": "BookgDt/DtTm",
+    "value day": "ValDt/Dt",
+    "value time": "ValDt/DtTm",
+    "debtor": f"{_PARTIES}Dbtr/Nm",
+    "debtor v7": f"{_PARTIES}Dbtr/Pty/Nm",
+    "debtor iban": f"{_PARTIES}DbtrAcct/Id/IBAN",
+    "debtor other": f"{_PARTIES}DbtrAcct/Id/Othr/Id",
+    "creditor": f"{_PARTIES}Cdtr/Nm",
+    "creditor v7": f"{_PARTIES}Cdtr/Pty/Nm",
+    "creditor iban": f"{_PARTIES}CdtrAcct/Id/IBAN",
+    "creditor other": f"{_PARTIES}CdtrAcct/Id/Othr/Id",
     "text": f"{_DETAILS}RmtInf/Ustrd",
     "structured text": f"{_DETAILS}RmtInf/Strd/AddtlRmtInf",
     "transaction text": f"{_DETAILS}AddtlTxInf",
@@ -37,103 +61,144 @@ _STATEMENT = {"id": "Id", "iban": "Acct/Id/IBAN", "other": "Acct/Id/Othr/Id", "c
 _BALANCE = {**_MONEY, "type": "Tp/CdOrPrtry/Cd", "type v1": "Tp/Cd", "day": "Dt/Dt", "time": "Dt/DtTm"}
 
 
-def is_camt(start: bytes) -> bool:
-    return re.search(rb"<(\w+:)?BkToCstmr(Stmt|AcctRpt|DbtCdtNtfctn)", start) is not None
-
-
-def _reader(paths: dict[str, str], element: Element) -> Callable[[Element], Values]:
-    own: Any = {None: etree.QName(element).namespace}  # whatever prefix the file gives it
-    return fields_reader(paths, element, own)
-
-
-def _read(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
-    readers: dict[str, Callable[[Element], Values]] = {}
+def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
+    entry_readers: dict[str, Callable[[Element], Values]] = {}  # by tag, which has the version's namespace
+    tags = [f"{{*}}{name}" for name in ("Ntry", *_STATEMENTS)]
     try:
-        for _, element in ended_elements(stream, options, *(f"{{*}}{name}" for name in ("Ntry", *_STATEMENTS))):
+        for element in ended_elements(stream, options, *tags):
             parent = element.getparent()
             if element.tag.endswith("Ntry"):
-                read = readers.get(element.tag) or readers.setdefault(element.tag, _reader(_ENTRY, element))
-                statements.add(_entry(_of_whole_batch(read(element), element), parent), element.sourceline)
+                if element.tag not in entry_readers:
+                    entry_readers[element.tag] = _reader(_ENTRY, element)
+                values = entry_readers[element.tag](element)
+                _drop_what_only_some_transactions_give(values, element)
+                statements.add(_entry(values, statement=parent), element.sourceline)
+                _drop_from_tree(element)
             elif parent is not None and local_name(parent).startswith("BkToCstmr"):
-                _end(element, statements)
-            else:
-                continue
-            element.clear()
-            if (before := element.getprevious()) is not None and before.tag == element.tag:
-                parent.remove(before)
+                statements.end(_summary(element), element.sourceline)
+                _drop_from_tree(element)
     except etree.XMLSyntaxError as error:
         raise broken_xml(error) from None
 
 
-def _of_whole_batch(values: Values, entry: Element) -> Values:
-    """Without the parties and references that only some of its transactions give."""
-    count = len(list(entry.iter("{*}TxDtls")))
-    for name in _OF_TRANSACTION & values.keys() if count > 1 else ():
-        if isinstance(given := values[name], str) or len(given or ()) < count:
+def _reader(paths: dict[str, str], element: Element) -> Callable[[Element], Values]:
+    default_namespace: Any = {None: etree.QName(element).namespace}  # whatever prefix the file gives it
+    return fields_reader(paths, element, default_namespace)
+
+
+def _drop_from_tree(element: Element) -> None:
+    """Empties the element, which the parser still needs, and removes the one of its kind before it."""
+    element.clear()
+    before = element.getprevious()
+    if before is not None and before.tag == element.tag:
+        element.getparent().remove(before)
+
+
+def _drop_what_only_some_transactions_give(values: Values, entry: Element) -> None:
+    """Leaves a batch only the parties and references that each of its transactions has."""
+    transaction_count = len(list(entry.iter("{*}TxDtls")))
+    if transaction_count <= 1:
+        return
+    for name in _OF_TRANSACTION & values.keys():
+        found = values[name]
+        if not isinstance(found, list) or len(found) < transaction_count:
             del values[name]
-    return values
 
 
-def _one(values: Values, *names: str) -> str:
-    """The first that the entry has. Nothing where the transactions of a batch differ in it."""
+def _first(values: Values, *names: str) -> str:
+    """Returns the first of these values that is there. One in which a batch's transactions differ is not."""
     for name in names:
-        if value := values.get(name):
-            value = value if isinstance(value, str) else value[0] if len(set(value)) == 1 else ""
-            if value := value.strip():
-                return value
+        value = values.get(name)
+        if not value:
+            continue
+        if isinstance(value, list):
+            value = value[0] if len(set(value)) == 1 else ""
+        value = value.strip()
+        if value:
+            return value
     return ""
 
 
-def _signed(values: Values) -> str:
-    """A reversal's indicator already says which way the money went."""
-    amount, side = _one(values, "amount"), _one(values, "side")
-    if side in ("CRDT", "DBIT") and amount[:1] not in "+-":
-        return amount if side == "CRDT" else f"-{amount}"
-    return amount and f"{amount} {side or 'with no CdtDbtInd'}"
+def _day(values: Values, *names: str) -> str:
+    return _first(values, *names)[:10]
+
+
+def _signed_amount(values: Values) -> str:
+    # A reversal's indicator already says which way the money went.
+    amount = _first(values, "amount")
+    side = _first(values, "side")
+    if not amount:
+        return ""
+    if side not in ("CRDT", "DBIT") or amount.startswith(("+", "-")):
+        return f"{amount} {side or 'with no CdtDbtInd'}"  # which the contract refuses
+    return amount if side == "CRDT" else f"-{amount}"
 
 
 def _entry(values: Values, statement: Element) -> StatementEntry:
+    is_credit = _first(values, "side") == "CRDT"
+    is_reversal = _first(values, "reversal") in ("true", "1")
     # A reversal names the parties of the payment that it undoes.
-    side = "Dbtr" if (_one(values, "side") == "CRDT") != (_one(values, "reversal") in ("true", "1")) else "Cdtr"
-    texts = (text if isinstance(text, str) else " ".join(text) for text in map(values.get, _TEXTS) if text)
-    status, value_day = _one(values, "status v7", "status"), _one(values, "value day", "value time")[:10]
-    day = _one(values, "day", "time")[:10] or value_day
-    if not day and _STATUS.get(status) == PENDING:
+    party = "debtor" if is_credit != is_reversal else "creditor"
+    code = _first(values, "status v7", "status")
+    value_day = _day(values, "value day", "value time")
+    day = _day(values, "day", "time") or value_day
+    if not day and _STATUS.get(code) == PENDING:
         day = statement.findtext("{*}CreDtTm", "")[:10]
-    reference = _one(values, "reference", "end to end", "batch")
+    reference = _first(values, "reference", "end to end", "batch")
     return StatementEntry(
-        _one(values, "currency"),
-        day,
-        value_day,
-        _signed(values),
-        _one(values, side, f"{side} v7"),
-        _one(values, f"{side} iban", f"{side} other"),
-        " ".join(dict.fromkeys(map(str.strip, texts))),
-        None if reference == "NOTPROVIDED" else reference,
-        _one(values, "id", "entry"),
-        _STATUS.get(status, status),
+        currency=_first(values, "currency"),
+        date=day,
+        value_date=value_day,
+        amount=_signed_amount(values),
+        counterparty=_first(values, party, f"{party} v7"),
+        counterparty_account=_first(values, f"{party} iban", f"{party} other"),
+        description=_description(values),
+        reference=None if reference == "NOTPROVIDED" else reference,
+        id=_first(values, "id", "entry"),
+        status=_STATUS.get(code, code),
     )
 
 
-def _end(statement: Element, statements: StatementCollector) -> None:
-    own = _reader(_STATEMENT, statement)(statement)
-    by_type: dict[str, list[Values]] = {}
-    for balance in map(_reader(_BALANCE, statement), statement.iterfind("{*}Bal")):
-        by_type.setdefault(_one(balance, "type", "type v1"), []).append(balance)
+def _description(values: Values) -> str:
+    texts = []
+    for name in _TEXTS:
+        text = values.get(name)
+        if text:
+            texts.append(text if isinstance(text, str) else " ".join(text))
+    return " ".join(dict.fromkeys(map(str.strip, texts)))  # banks often give one text twice
+
+
+def _summary(statement: Element) -> StatementSummary:
+    values = _reader(_STATEMENT, statement)(statement)
+    opening, closing = _balances(statement)
+    currencies = [_first(source, "currency") for source in (values, opening, closing)]
+    return StatementSummary(
+        account=_first(values, "iban", "other"),
+        statement=_first(values, "id"),
+        currency=" ".join(dict.fromkeys(filter(None, currencies))),
+        opening=_signed_amount(opening),
+        closing=_signed_amount(closing),
+        opening_day=_day(opening, "day", "time"),
+        closing_day=_day(closing, "day", "time"),
+    )
+
+
+def _balances(statement: Element) -> tuple[Values, Values]:
+    """Returns the opening and the closing balance. One that the statement lacks is empty."""
+    read = _reader(_BALANCE, statement)
+    by_type: dict[str, list[Values]] = defaultdict(list)
+    for element in statement.iterfind("{*}Bal"):
+        balance = read(element)
+        by_type[_first(balance, "type", "type v1")].append(balance)
     # The pages of a long statement open and close with interim balances.
-    interim = by_type.get("ITBD", [])
-    closing = (by_type.get("CLBD") or [interim.pop() if interim else {}])[-1]
-    opening = (by_type.get("OPBD") or by_type.get("PRCD") or interim or [{}])[0]
-    currencies = dict.fromkeys(filter(None, (_one(each, "currency") for each in (own, opening, closing))))
-    statements.end(
-        statement.sourceline,
-        (_one(opening, "day", "time")[:10], _one(closing, "day", "time")[:10]),
-        account=_one(own, "iban", "other"),
-        statement=_one(own, "id"),
-        opening=_signed(opening),
-        closing=_signed(closing),
-        currency=" ".join(currencies),
-    )
+    interim = by_type["ITBD"]
+    closings = by_type["CLBD"]
+    if not closings and interim:
+        closings = [interim.pop()]
+    openings = by_type["OPBD"] or by_type["PRCD"] or interim
+    opening = openings[0] if openings else {}
+    closing = closings[-1] if closings else {}
+    return opening, closing
 
 
-CAMT = statement_reader("a CAMT statement", is_camt, _read)
+CAMT = BankFormat("a CAMT statement", is_camt, _collect).reader()

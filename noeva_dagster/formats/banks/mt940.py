@@ -2,167 +2,241 @@
 
 import io
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain, pairwise
 from typing import BinaryIO, NamedTuple
 
 from noeva_dagster.formats.banks.mt940_details import details_of
-from noeva_dagster.formats.banks.statements import BOOKED, PENDING, StatementCollector, StatementEntry, statement_reader
-from noeva_dagster.formats.limits import MAX_LINE
+from noeva_dagster.formats.banks.mt940_fields import END_OF_MESSAGE, SwiftField, swift_fields
+from noeva_dagster.formats.banks.statements import (
+    BOOKED,
+    PENDING,
+    BankFormat,
+    StatementCollector,
+    StatementEntry,
+    StatementSummary,
+)
 from noeva_dagster.formats.options import TextOptions
+from noeva_dagster.formats.signatures import is_mt940 as is_mt940
 from noeva_dagster.model.errors import UnreadableFile, cut
 
-_TAG = re.compile(r"(?:[-{].*\{4:)?:(2[015]|25P|28C?|13D?|34F|6[02][FM]?|6[145]|86|90[CD]|NS):")
-_END = re.compile(r"-(\}.*|XXX)?\s*")
-_BALANCE = re.compile(r"([CD])(\d{6})([A-Z]{3})(\d+,\d*|\d+\.\d+)")
-_ENTRY = re.compile(r"(\d{6})(\d{4}| {4})?([RE]?[CD])[A-Z]?(\d+(?:[,.]\d*)?)[NFS][A-Z0-9 ]{0,3}(.*?)(?://(.*))?")
-_OUT = ("D", "ED", "RC")  # RC reverses a credit
-_CUT = "the file is cut short: a statement has no end"
+# Tags, without the letter that some have after their digits.
+_CREATED = "13"
+_REFERENCE = "20"
+_ACCOUNT = "25"
+_NUMBER = "28"
+_FLOOR_LIMIT = "34"
+_OPENING = "60"
+_ENTRY = "61"
+_CLOSING = "62"
+_TOTAL = "90"
+_DETAILS = ("86", "NS")
+
+_BALANCE_LINE = re.compile(r"(?P<mark>[CD])(?P<day>\d{6})(?P<currency>[A-Z]{3})(?P<amount>\d+,\d*|\d+\.\d+)")
+_ENTRY_LINE = re.compile(
+    r"(?P<value_day>\d{6})(?:(?P<booking_day>\d{4})| {4})?"
+    r"(?P<mark>[RE]?[CD])[A-Z]?(?P<amount>\d+(?:[,.]\d*)?)"
+    r"[NFS][A-Z0-9 ]{0,3}(?P<reference>.*?)(?://(?P<bank_reference>.*))?"
+)
+_OUTGOING = ("D", "ED", "RC")  # RC reverses a credit
 
 
-class _Field(NamedTuple):
-    tag: str
-    lines: list[str]
-    number: int
+class _SwiftBalance(NamedTuple):
+    amount: str
+    day: str
+    currency: str
 
 
 @dataclass
-class _Message:
+class _SwiftMessage:
+    """One statement, or one page of it, as far as it has been read."""
+
     line: int
-    values: dict[str, str] = field(default_factory=dict)  # by the digits of the tag
-    entries: int = 0
-    totalled: int | None = None  # the entries that MT942 says it has
+    values: dict[str, str] = field(default_factory=dict)  # the first line of each field, by tag
+    entry_count: int = 0
+    stated_count: int | None = None  # of entries, in the totals of an MT942
 
     @property
     def currency(self) -> str:
-        return self.values.get("60", "")[7:10] or self.values.get("34", "")[:3]
+        return self.values.get(_OPENING, "")[7:10] or self.values.get(_FLOOR_LIMIT, "")[:3]
+
+    @property
+    def is_closed(self) -> bool:
+        return _CLOSING in self.values
+
+    def note(self, tag: str, value: str) -> None:
+        self.values[tag] = value.strip()
+        if tag == _ENTRY:
+            self.entry_count += 1
+        elif tag == _TOTAL and (count := re.match(r"\d{1,9}", value)):
+            self.stated_count = (self.stated_count or 0) + int(count[0])
+
+    def summary(self, has_end: bool) -> StatementSummary:
+        """Refuses the file unless the message is whole. `has_end` is false if the file just stops in it."""
+        is_interim = _OPENING not in self.values and (_FLOOR_LIMIT in self.values or _CREATED in self.values)
+        if is_interim:
+            return self._interim_summary(has_end)
+        if not self.values.keys() >= {_ACCOUNT, _OPENING, _CLOSING}:
+            raise self._incomplete()
+        opening = self._balance(_OPENING)
+        closing = self._balance(_CLOSING)
+        return StatementSummary(
+            account=self.values[_ACCOUNT],
+            statement=self._name,
+            currency=" ".join(dict.fromkeys([opening.currency, closing.currency])),
+            opening=opening.amount,
+            closing=closing.amount,
+            opening_day=opening.day,
+            closing_day=closing.day,
+        )
+
+    def _interim_summary(self, has_end: bool) -> StatementSummary:
+        """An MT942 has no balances, so only its end or its totals show that it is whole."""
+        if not has_end and self.stated_count is None:
+            raise self._incomplete()
+        if self.stated_count not in (None, self.entry_count):
+            raise UnreadableFile("the file is incomplete: its totals count other entries than it has", self.line)
+        return StatementSummary(
+            account=self.values.get(_ACCOUNT),
+            statement=self._name,
+            currency=self.currency,
+            opening=None,
+            closing=None,
+            opening_day=None,
+            closing_day=None,
+        )
+
+    @property
+    def _name(self) -> str:
+        return self.values.get(_NUMBER) or self.values[_REFERENCE]
+
+    def _incomplete(self) -> UnreadableFile:
+        if self.is_closed:
+            return UnreadableFile("a statement lacks its account or its opening balance", self.line)
+        return UnreadableFile("the file is cut short: a statement has no end", self.line)
+
+    def _balance(self, tag: str) -> _SwiftBalance:
+        balance = _BALANCE_LINE.fullmatch(self.values[tag])
+        if not balance:
+            cause = "a balance is damaged, or the file is cut short in it"
+            raise UnreadableFile(cause, self.line, repr(cut(self.values[tag], 80)))
+        return _SwiftBalance(_signed(balance["amount"], balance["mark"]), _day(balance["day"]), balance["currency"])
 
 
-def is_mt940(start: bytes) -> bool:
-    return all(re.search(rb"(?:^|[\r\n\x01\xbf\xfe]|\{4:):" + tag + b":", start) for tag in (b"20", b"25P?"))
+class _MessageReader:
+    """Takes a file's fields in their order, and hands each entry and statement on once it has ended."""
+
+    def __init__(self, statements: StatementCollector) -> None:
+        self._statements = statements
+        self._message: _SwiftMessage | None = None
+        self._entry: SwiftField | None = None  # its details may still follow
+        self._details: list[str] = []
+
+    def take(self, swift_field: SwiftField) -> None:
+        if self._entry and swift_field.tag in _DETAILS:
+            self._details += swift_field.lines
+            return
+        self._end_entry()
+        tag = swift_field.tag[:2]
+        if tag == _ENTRY:
+            self._start_entry(swift_field)
+        else:
+            self._end_or_start_message(tag, swift_field.line_number)
+        if self._message:
+            self._message.note(tag, swift_field.lines[0])
+
+    def finish(self) -> None:
+        self._end_message(has_end=False)
+
+    def _start_entry(self, entry: SwiftField) -> None:
+        if self._message is None or self._message.is_closed:
+            cause = "an entry stands outside any statement"
+            raise UnreadableFile(cause, entry.line_number, repr(cut(entry.lines[0], 80)))
+        self._entry = entry
+        self._details = []
+
+    def _end_entry(self) -> None:
+        if self._entry and self._message:
+            entry = _entry(self._entry.lines, self._details, self._message.currency)
+            self._statements.add(entry, self._entry.line_number)
+        self._entry = None
+
+    def _end_or_start_message(self, tag: str, line: int) -> None:
+        earlier = self._message
+        if tag == END_OF_MESSAGE:
+            self._end_message()
+        elif tag == _REFERENCE:
+            self._end_message()
+            self._message = _SwiftMessage(line)
+        elif earlier and earlier.is_closed and tag in (_ACCOUNT, _NUMBER, _OPENING):
+            # Some banks start the next page or account without a new reference.
+            self._end_message()
+            inherited = {_REFERENCE: earlier.values[_REFERENCE], _ACCOUNT: earlier.values[_ACCOUNT]}
+            self._message = _SwiftMessage(line, inherited)
+
+    def _end_message(self, has_end: bool = True) -> None:
+        if self._message:
+            self._statements.end(self._message.summary(has_end), self._message.line)
+        self._message = None
 
 
-def _fields(text: io.TextIOBase) -> Iterator[_Field]:
-    """The end of a message is a field with no tag."""
-    lines = (line.strip("\r\n\x01\x03\x1a\ufeff") for line in iter(partial(text.readline, MAX_LINE), ""))
-    current = _Field("", [], 0)
-    for number, (line, following) in enumerate(pairwise(chain(lines, [":"])), 1):
-        found = _TAG.match(line) if line[:1] in ":{-" else None
-        # A description may be wrapped just before the minutes of a time, or before a dash.
-        is_text = current.tag == "86" and following[:1] not in ":{" and not (found and found[1] in ("61", "86"))
-        if found and not (is_text and found[1][0] in "12"):
-            yield current
-            current = _Field(found[1], [line[found.end() :]], number)
-        elif (
-            line[:1] == "-"
-            and _END.fullmatch(line)
-            and not (current.tag == "86" and following.startswith((":6", ":9")))
-        ):
-            yield current
-            current = _Field("", [], number)
-        elif current.tag:
-            current.lines.append(line)
-    yield current
-
-
-def _read(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
+def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
+    reader = _MessageReader(statements)
     text = io.TextIOWrapper(stream, options.encoding)
-    message: _Message | None = None
-    entry: list[_Field] = []
     try:
-        for each in _fields(text):
-            if entry and each.tag in ("86", "NS"):
-                entry.append(each)
-                continue
-            if entry and message:
-                statements.add(_entry(entry, message.currency), entry[0].number)
-                entry = []
-            message = _followed(message, each, statements)
-            entry = [each] if each.tag == "61" else []
+        for swift_field in swift_fields(text):
+            reader.take(swift_field)
     finally:
         text.detach()
-    if message:
-        _end(message, statements, is_ended=False)
+    reader.finish()
 
 
-def _followed(message: _Message | None, each: _Field, statements: StatementCollector) -> _Message | None:
-    """The message that is open after this field."""
-    kind = each.tag[:2]
-    # Some banks start the next page or account without a new reference.
-    goes_on = message is not None and "62" in message.values and kind in ("25", "28", "60")
-    if message and (goes_on or kind in ("", "20")):
-        _end(message, statements, is_ended=True)
-        message = _Message(each.number, {tag: message.values[tag] for tag in ("20", "25")}) if goes_on else None
-    if kind == "20":
-        message = _Message(each.number)
-    if kind == "61" and (message is None or "62" in message.values):
-        raise UnreadableFile("an entry stands outside any statement", each.number, repr(cut(each.lines[0], 80)))
-    if message is None:
-        return None
-    if kind == "90" and (count := re.match(r"\d{1,9}", each.lines[0])):
-        message.totalled = (message.totalled or 0) + int(count[0])
-    message.entries += kind == "61"
-    message.values[kind] = each.lines[0].strip()
-    return message
+def _entry(lines: list[str], detail_lines: list[str], currency: str) -> StatementEntry:
+    first, *more = lines
+    details = details_of(detail_lines, supplement=" ".join(more).strip())
+    parts = _ENTRY_LINE.fullmatch(first.strip())
+    if not parts:
+        day = _day(first[:6]) if re.match(r"\d{6}", first) else None
+        # The whole line stands for the amount, so the contract refuses the row and shows it.
+        return StatementEntry(currency, day, day, f":61:{first}", *details, id=None, status=BOOKED)
+    reference = details.reference
+    if not reference and parts["reference"].strip() not in ("NONREF", "EREF", "KREF+"):
+        reference = parts["reference"]
+    return StatementEntry(
+        currency=currency,
+        date=_booking_day(parts["booking_day"], parts["value_day"]),
+        value_date=_day(parts["value_day"]),
+        amount=_signed(parts["amount"], parts["mark"]),
+        counterparty=details.counterparty,
+        counterparty_account=details.counterparty_account,
+        description=details.description,
+        reference=reference,
+        id=None if parts["bank_reference"] == "NONREF" else parts["bank_reference"],
+        status=PENDING if parts["mark"].startswith("E") else BOOKED,
+    )
+
+
+def _booking_day(month_and_day: str | None, value_day: str) -> str:
+    """The booking day has no year, and may lie across New Year from the value day."""
+    if not month_and_day:
+        return _day(value_day)
+    months_apart = int(value_day[2:4]) - int(month_and_day[:2])
+    year = int(value_day[:2]) + round(months_apart / 12.1)  # a little over 12, so that six months count as none
+    return _day(f"{year % 100:02}{month_and_day}")
 
 
 def _day(written: str) -> str:
-    """Banks that count each month as 30 days also write 30 February."""
+    """Turns YYMMDD into an ISO date."""
     year = int(written[:2]) + (2000 if written[:2] < "80" else 1900)
-    day = min(written[4:], "28" if year % 4 else "29") if written[2:] in ("0229", "0230") else written[4:]
-    return f"{year}-{written[2:4]}-{day}"
+    month = written[2:4]
+    day = written[4:]
+    if month == "02" and day in ("29", "30"):  # from banks that count each month as 30 days
+        day = "28" if year % 4 else "29"
+    return f"{year}-{month}-{day}"
 
 
-def _number(written: str, is_out: bool) -> str:
-    return "-" * is_out + written.replace(",", ".").removesuffix(".")
+def _signed(amount: str, mark: str) -> str:
+    number = amount.replace(",", ".").removesuffix(".")
+    return f"-{number}" if mark in _OUTGOING else number
 
 
-def _entry(fields: list[_Field], currency: str) -> StatementEntry:
-    first, *more = fields[0].lines
-    details = details_of([line for each in fields[1:] for line in each.lines], " ".join(more).strip())
-    if not (found := _ENTRY.fullmatch(first.strip())):
-        day = _day(first[:6]) if re.match(r"\d{6}", first) else None
-        return StatementEntry(currency, day, day, f":61:{first}", *details, None, BOOKED)
-    value_day, booked, mark, amount, reference, bank_reference = found.groups()
-    day = value_day
-    if booked and booked.strip():  # it has no year, and may lie across New Year from the value date
-        years = round((int(value_day[2:4]) - int(booked[:2])) / 12.1)
-        day = f"{(int(value_day[:2]) + years) % 100:02}{booked}"
-    if not details.reference and reference.strip() not in ("NONREF", "EREF", "KREF+"):
-        details = details._replace(reference=reference)
-    bank_reference = None if bank_reference == "NONREF" else bank_reference
-    status = PENDING if mark[0] == "E" else BOOKED
-    return StatementEntry(
-        currency, _day(day), _day(value_day), _number(amount, mark in _OUT), *details, bank_reference, status
-    )
-
-
-def _end(message: _Message, statements: StatementCollector, is_ended: bool) -> None:
-    values = message.values
-    is_interim = "60" not in values and bool(values.keys() & {"34", "13"})
-    if not ((is_ended or message.totalled is not None) if is_interim else values.keys() >= {"25", "60", "62"}):
-        raise UnreadableFile(
-            _CUT if "62" not in values else "a statement lacks its account or its opening balance", message.line
-        )
-    if is_interim and message.totalled not in (None, message.entries):
-        raise UnreadableFile("the file is incomplete: its totals count other entries than it has", message.line)
-    balances = [_BALANCE.fullmatch(values[tag]) for tag in ("60", "62") if not is_interim]
-    for tag in (tag for tag, found in zip(("60", "62"), balances, strict=False) if not found):
-        raise UnreadableFile(
-            "a balance is damaged, or the file is cut short in it", message.line, repr(cut(values[tag], 80))
-        )
-    opening, closing = balances or (None, None)
-    statements.end(
-        message.line,
-        (opening and _day(opening[2]), closing and _day(closing[2])),
-        account=values.get("25"),
-        statement=values.get("28") or values["20"],
-        opening=opening and _number(opening[4], opening[1] == "D"),
-        closing=closing and _number(closing[4], closing[1] == "D"),
-        currency=" ".join(dict.fromkeys([message.currency, *([closing[3]] if closing else ())])),
-    )
-
-
-MT940 = statement_reader("an MT940 statement", is_mt940, _read)
+MT940 = BankFormat("an MT940 statement", is_mt940, _collect).reader()

@@ -3,10 +3,11 @@
 import re
 from typing import NamedTuple
 
-_FULL_LINES = (65, 61)  # characters. Some banks count the tag in the first
-_NUMBERED = re.compile(r"\s*\d{3}([?^~<>])\d\d")
-_PURPOSE = tuple(map(str, (*range(20, 30), *range(60, 66))))
+_FULL_LINE = 65  # characters
+_FULL_LINE_AFTER_TAG = _FULL_LINE - len(":86:")  # some banks count the tag in the first line
 _FULL_PART = 27
+_NUMBERED = re.compile(r"\s*\d{3}([?^~<>])\d\d")  # as in `166?00GUTSCHRIFT?20…`
+_PURPOSE = tuple(map(str, (*range(20, 30), *range(60, 66))))  # the numbers of the parts that hold it
 _DUTCH = "ADDR|BENM|BIC|CNTP|CSID|EREF|IBAN|ID|IREF|ISDT|MARF|NAME|ORDP|PREF|PURP|REMI|RTRN|SVCL|TRTP|ULTC|ULTD"
 _NAMED = re.compile(rf"/({_DUTCH})/(.*?)(?=/+(?:{_DUTCH})/|/*$)")
 _END_TO_END = re.compile(r"EREF\+(.*?)(?= ?(?:[A-Z]{4}\+|MTLG:)|$)")
@@ -21,16 +22,8 @@ class Details(NamedTuple):
 
 
 def details_of(lines: list[str], supplement: str) -> Details:
-    """`supplement` is the second line of the entry itself."""
-    whole = "".join(lines)
-    if numbered := _NUMBERED.match(whole):
-        details = _numbered(whole.split(numbered[1])[1:], numbered[1])
-    elif whole.startswith("/") and (parts := dict(_NAMED.findall(whole))):
-        account, _, name = f"{parts.get('CNTP', '')}//".split("/")[:3]
-        details = Details(parts.get("NAME") or name, parts.get("IBAN") or account, whole, parts.get("EREF"))
-    else:
-        wrapped = (line + " " * (len(line) not in _FULL_LINES[: 1 if at else 2]) for at, line in enumerate(lines))
-        details = Details(None, None, " ".join("".join(wrapped).split()), None)
+    """Reads the lines of field 86. `supplement` is the second line of the entry itself."""
+    details = _parsed(lines)
     if details.reference == "NOTPROVIDED":
         details = details._replace(reference=None)
     if not supplement or supplement in details.description:
@@ -40,25 +33,66 @@ def details_of(lines: list[str], supplement: str) -> Details:
     return details._replace(description=f"{details.description} {supplement}")
 
 
-def _numbered(pieces: list[str], mark: str) -> Details:
+def _parsed(lines: list[str]) -> Details:
+    whole = "".join(lines)
+    if numbered := _NUMBERED.match(whole):
+        return _from_numbered_parts(_numbered_parts(whole, mark=numbered[1]))
+    named_parts = dict(_NAMED.findall(whole)) if whole.startswith("/") else {}
+    if named_parts:
+        return _from_named_parts(named_parts, whole)
+    return Details(counterparty=None, counterparty_account=None, description=_unwrapped(lines), reference=None)
+
+
+def _unwrapped(lines: list[str]) -> str:
+    """Joins lines of free text. A full line was cut in the middle of a word, and any other ends one."""
+    text = ""
+    for index, line in enumerate(lines):
+        is_full = len(line) == _FULL_LINE or (index == 0 and len(line) == _FULL_LINE_AFTER_TAG)
+        text += line if is_full else f"{line} "
+    return " ".join(text.split())
+
+
+def _from_named_parts(parts: dict[str, str], whole: str) -> Details:
+    account, _bic, name = f"{parts.get('CNTP', '')}//".split("/")[:3]
+    return Details(
+        counterparty=parts.get("NAME") or name,
+        counterparty_account=parts.get("IBAN") or account,
+        description=whole,
+        reference=parts.get("EREF"),
+    )
+
+
+def _numbered_parts(whole: str, mark: str) -> dict[str, str]:
     parts: dict[str, str] = {}
     number = "00"
-    for piece in pieces:
-        is_new = piece[:2].isdecimal()  # or else the mark was part of the text
-        number = piece[:2] if is_new else number
-        parts[number] = parts.get(number, "") + (piece[2:] if is_new else mark + piece)
+    for piece in whole.split(mark)[1:]:
+        if piece[:2].isdecimal():
+            number = piece[:2]
+            text = piece[2:]
+        else:  # the mark was part of the text
+            text = mark + piece
+        parts[number] = parts.get(number, "") + text
+    return parts
+
+
+def _from_numbered_parts(parts: dict[str, str]) -> Details:
     purpose = _joined([parts[number] for number in _PURPOSE if number in parts])
-    reference = _END_TO_END.search(purpose)
-    name = _joined([parts.get("32", ""), parts.get("33", "")])
+    end_to_end = _END_TO_END.search(purpose)
     return Details(
-        name, parts.get("38") or parts.get("31"), f"{parts.get('00', '')} {purpose}", reference and reference[1]
+        counterparty=_joined([parts.get("32", ""), parts.get("33", "")]),
+        counterparty_account=parts.get("38") or parts.get("31"),
+        description=f"{parts.get('00', '')} {purpose}",
+        reference=end_to_end[1] if end_to_end else None,
     )
 
 
 def _joined(parts: list[str]) -> str:
-    """A part runs on into the next, unless it is short and that one starts anew."""
-    text, is_short = "", False
+    """A part runs on into the next, unless it is short and that one starts with a capital."""
+    text = ""
+    is_after_short = False
     for part in parts:
-        text += " " * (is_short and part[:1].isupper() and not text.endswith(" ")) + part
-        is_short = len(part) < _FULL_PART
+        if is_after_short and part[:1].isupper() and not text.endswith(" "):
+            text += " "
+        text += part
+        is_after_short = len(part) < _FULL_PART
     return text

@@ -1,7 +1,8 @@
 """What the readers of bank statements share: their fields, and the gathering of entries into rows."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from dataclasses import dataclass
+from functools import cache
 from typing import BinaryIO, NamedTuple
 
 import polars as pl
@@ -10,19 +11,23 @@ from noeva_dagster.contracts.field import Field
 from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.formats.rows import Block, FormatReader, Rows, Section, cells
-from noeva_dagster.formats.signatures import other_format
+from noeva_dagster.formats.signatures import STATEMENT_BYTES, refuse_other_formats, start_of
 from noeva_dagster.model.errors import OptionError, UnreadableFile
-from noeva_dagster.model.records import END, LINE, ROW, START
+from noeva_dagster.model.records import END, LINE, START
 
-BOOKED, PENDING = "booked", "pending"
-OF_STATEMENT = ("account", "statement", "opening", "closing")
-START_BYTES = 8192  # in which a file shows what it is
+BOOKED = "booked"
+PENDING = "pending"
+OF_STATEMENT = ("account", "statement", "opening", "closing")  # the fields that a row takes from its statement
+START_BYTES = STATEMENT_BYTES
 _BATCH = 20_000
 _THREE_DECIMALS = ["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"]  # by ISO 4217
 
 
 class StatementEntry(NamedTuple):
-    """As plain text: ISO dates and signed numbers. What is neither stays as written, and the contract refuses it."""
+    """One movement as text, with ISO dates and signed numbers.
+
+    A date or a number that cannot be read stays as written, so that the contract refuses its row.
+    """
 
     currency: str | None
     date: str | None
@@ -36,9 +41,22 @@ class StatementEntry(NamedTuple):
     status: str
 
 
+class StatementSummary(NamedTuple):
+    """What a statement says of itself, as text of the same kind."""
+
+    account: str | None
+    statement: str | None  # its number or name
+    currency: str | None
+    opening: str | None
+    closing: str | None
+    opening_day: str | None
+    closing_day: str | None
+
+
 @cache
 def _contract(scale: int) -> dict[str, Field]:
-    text, money = Field(type="text", required=False), Field(type="decimal", scale=scale, decimal_mark=".")
+    text = Field(type="text", required=False)
+    money = Field(type="decimal", scale=scale, decimal_mark=".")
     balance = money.model_copy(update={"required": False})
     return dict.fromkeys(("account", *StatementEntry._fields, *OF_STATEMENT), text) | {
         "account": Field(type="text"),
@@ -66,10 +84,11 @@ class StatementCollector:
     """A reader adds each statement's entries, and then ends it."""
 
     def __init__(self, rows: Rows, options: TextOptions) -> None:
-        self._rows, self._constants = rows, options.constant_columns
-        self._entries: list[StatementEntry] = []
+        self._rows = rows
+        self._constants = options.constant_columns
+        self._entries: list[StatementEntry] = []  # not yet in `rows`
         self._lines: list[int] = []
-        self._first = 1
+        self._first_row = 1  # of the statement that is open
         rows.section_fields = OF_STATEMENT
 
     def add(self, entry: StatementEntry, line: int) -> None:
@@ -78,54 +97,66 @@ class StatementCollector:
         if len(self._entries) == _BATCH:
             self.flush()
 
-    def end(self, line: int, days: tuple[str | None, str | None], **values: str | None) -> None:
-        """`days` are those of its balances. `values` are its `OF_STATEMENT` and its currency."""
-        self._rows.sections.append(Section(self._first, line, values | {START: days[0], END: days[1]}))
-        self._first = self._rows.found + len(self._entries) + 1
+    def end(self, summary: StatementSummary, line: int) -> None:
+        values = {
+            "account": summary.account,
+            "statement": summary.statement,
+            "opening": summary.opening,
+            "closing": summary.closing,
+            "currency": summary.currency,
+            START: summary.opening_day,
+            END: summary.closing_day,
+        }
+        self._rows.sections.append(Section(self._first_row, line, values))
+        self._first_row = self._rows.found + len(self._entries) + 1
 
     def flush(self) -> None:
-        if self._entries:
-            columns = map(cells, StatementEntry._fields, zip(*self._entries, strict=True))
-            frame = pl.DataFrame([*columns, pl.Series(LINE, self._lines, pl.UInt32)]).with_columns(self._constants)
-            self._rows.add(Block([frame.with_row_index(ROW, self._rows.found + 1)]))
-            self._rows.found += frame.height
-            self._entries, self._lines = [], []
+        if not self._entries:
+            return
+        values_by_field = zip(*self._entries, strict=True)
+        columns = map(cells, StatementEntry._fields, values_by_field)
+        frame = pl.DataFrame([*columns, pl.Series(LINE, self._lines, pl.UInt32)]).with_columns(self._constants)
+        self._rows.add(Block([self._rows.number(frame)]))
+        self._entries = []
+        self._lines = []
 
 
-_Read = Callable[[BinaryIO, TextOptions, StatementCollector], None]
+@dataclass(frozen=True)
+class BankFormat:
+    description: str  # as in "the file is not a CAMT statement"
+    is_one: Callable[[bytes], bool]  # by a file's start
+    collect: Callable[[BinaryIO, TextOptions, StatementCollector], None]
 
+    def reader(self) -> FormatReader:
+        return FormatReader(TextOptions, _check, self._read, find_header=self._require, contract=contract_for)
 
-def statement_reader(name: str, is_one: Callable[[bytes], bool], read: _Read) -> FormatReader:
-    require = partial(_require, name, is_one)
-    return FormatReader(TextOptions, _check, partial(_read, require, read), find_header=require, contract=contract_for)
+    def _require(self, stream: BinaryIO, options: TextOptions) -> None:
+        start = start_of(stream, STATEMENT_BYTES)
+        if not start.strip():
+            raise UnreadableFile("the file is empty")
+        if not self.is_one(start.replace(b"\0", b"")):  # which leaves the ASCII of UTF-16
+            refuse_other_formats(start, self.description)
+            raise UnreadableFile(f"the file is not {self.description} but something else")
+
+    def _read(self, stream: BinaryIO, options: TextOptions, rows: Rows) -> Rows:
+        statements = StatementCollector(rows, options)
+        try:
+            self._require(stream, options)
+            self.collect(stream, options, statements)
+            statements.flush()
+        except UnreadableFile as problem:
+            return Rows(problem=problem)
+        except UnicodeError:
+            return Rows(problem=UnreadableFile(wrong_encoding(options.encoding)))
+        if not rows.sections:
+            return Rows(problem=UnreadableFile("the file holds no statement"))
+        return rows
 
 
 def _check(options: TextOptions) -> None:
-    for option in sorted(options.model_fields_set & {"columns", "emit"}):
-        raise OptionError("does not apply to a bank statement, which has its own fields and is read whole", option)
-    for name in options.constants.keys() & _contract(2).keys():
-        raise OptionError(f"the field name `{name}` is already in use", "constants", name)
-
-
-def _require(name: str, is_one: Callable[[bytes], bool], stream: BinaryIO, options: TextOptions) -> None:
-    start = stream.read(START_BYTES)
-    stream.seek(0)
-    if not start.strip():
-        raise UnreadableFile("the file is empty")
-    if not is_one(start.replace(b"\0", b"")):  # which leaves the ASCII of UTF-16
-        raise UnreadableFile(f"the file is not {name} but {other_format(start) or 'something else'}")
-
-
-def _read(
-    require: Callable[[BinaryIO, TextOptions], None], read: _Read, stream: BinaryIO, options: TextOptions, rows: Rows
-) -> Rows:
-    statements = StatementCollector(rows, options)
-    try:
-        require(stream, options)
-        read(stream, options, statements)
-        statements.flush()
-    except UnreadableFile as problem:
-        return Rows(problem=problem)
-    except UnicodeError:
-        return Rows(problem=UnreadableFile(wrong_encoding(options.encoding)))
-    return rows if rows.sections else Rows(problem=UnreadableFile("the file holds no statement"))
+    for option in ("columns", "emit"):
+        if option in options.model_fields_set:
+            raise OptionError("does not apply to a bank statement, which has its own fields and is read whole", option)
+    for name in options.constants:
+        if name in _contract(2):
+            raise OptionError(f"the field name `{name}` is already in use", "constants", name)

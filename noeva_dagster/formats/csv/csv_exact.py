@@ -31,41 +31,64 @@ class OpenQuote(UnreadableFile):
 
 
 class _Grammar(NamedTuple):
-    bare: re.Pattern[str]
+    bare: re.Pattern[str]  # a field without quotes
     quoted: re.Pattern[str]
     padded: re.Pattern[str]  # a blank, then a quoted field that closes on its line
     field_end: re.Pattern[str]
-    undoubled: re.Pattern[str]
-    escape: re.Pattern[str] | None
+    undoubled: re.Pattern[str]  # a quoted field whose inner quotes are written once
+    escape: re.Pattern[str] | None  # only with `quoting: backslash`
 
 
 @cache
 def _grammar(delimiter: str, quoting: Quoting) -> _Grammar:
-    gap, blanks = re.escape(delimiter), " \t".replace(delimiter, "")
+    gap = re.escape(delimiter)
+    blanks = " \t".replace(delimiter, "")
     field_end = rf"[{blanks}]*+(?={gap}|[\r\n]|\Z)"
-    bare, inside, escape = rf"[^{gap}\r\n]*", '[^"{0}]*+(?:""[^"{0}]*+)*+', None
     if quoting == "backslash":
-        bare, inside = rf"(?:\\[\\{gap}]|[^{gap}\r\n])*+", r'(?:[^"\\{0}]++|\\["\\]?|"")*+'
+        bare = rf"(?:\\[\\{gap}]|[^{gap}\r\n])*+"
+        inside = r'(?:[^"\\]++|\\["\\]?|"")*+'
+        inside_on_one_line = r'(?:[^"\\\r\n]++|\\["\\]?|"")*+'
         escape = re.compile(rf'\\(["\\{gap}])|"(")')
-    on_one_line = inside.format(r"\r\n")
-    patterns = [bare, f'"({inside.format("")})"', f'[{blanks}]++"({on_one_line})"{field_end}', field_end]
-    return _Grammar(*map(re.compile, [*patterns, rf'"([^\r\n]*?)"{field_end}']), escape)  # type: ignore[call-arg]
+    else:
+        bare = rf"[^{gap}\r\n]*"
+        inside = r'[^"]*+(?:""[^"]*+)*+'
+        inside_on_one_line = r'[^"\r\n]*+(?:""[^"\r\n]*+)*+'
+        escape = None
+    return _Grammar(
+        bare=re.compile(bare),
+        quoted=re.compile(f'"({inside})"'),
+        padded=re.compile(f'[{blanks}]++"({inside_on_one_line})"{field_end}'),
+        field_end=re.compile(field_end),
+        undoubled=re.compile(rf'"([^\r\n]*?)"{field_end}'),
+        escape=escape,
+    )
 
 
 def split_record(text: str, start: int, delimiter: str, quoting: Quoting = "double") -> tuple[list[str], int]:
-    """The cells of the record at `start`, and where it ends, before its line end."""
-    grammar, cells, at = _grammar(delimiter, quoting), [], start
+    """Returns the cells of the record at `start`, and where it ends, before its line end."""
+    grammar = _grammar(delimiter, quoting)
+    has_quotes = quoting != "none"
+    cells = []
+    at = start
     while True:
-        if quoting != "none" and text.startswith('"', at):
+        if has_quotes and text.startswith('"', at):
             cell, at = _quoted_field(text, at, grammar)
-        elif quoting != "none" and text.startswith((" ", "\t"), at) and (padded := grammar.padded.match(text, at)):
-            cell, at = _unescaped(padded[1], grammar), padded.end()
-        elif bare := grammar.bare.match(text, at):
-            cell, at = _unescaped(bare[0], grammar) if grammar.escape and "\\" in bare[0] else bare[0], bare.end()
+        elif has_quotes and text.startswith((" ", "\t"), at) and (padded := grammar.padded.match(text, at)):
+            cell = _unescaped(padded[1], grammar)
+            at = padded.end()
+        elif bare := grammar.bare.match(text, at):  # which matches anywhere
+            cell = bare[0]
+            if grammar.escape and "\\" in cell:
+                cell = _unescaped(cell, grammar)
+            at = bare.end()
         cells.append(cell)
         if not text.startswith(delimiter, at):
             return cells, at
         at += 1
+
+
+def after_line_end(text: str, line_end: int) -> int:
+    return line_end + (2 if text.startswith("\r\n", line_end) else 1)
 
 
 def _unescaped(inside: str, grammar: _Grammar) -> str:
@@ -73,47 +96,60 @@ def _unescaped(inside: str, grammar: _Grammar) -> str:
 
 
 def _quoted_field(text: str, start: int, grammar: _Grammar) -> tuple[str, int]:
-    if not (quoted := grammar.quoted.match(text, start)):
+    """Returns the value of the field whose opening quote is at `start`, and where the field ends."""
+    quoted = grammar.quoted.match(text, start)
+    if not quoted:
         raise OpenQuote
     if end := grammar.field_end.match(text, quoted.end()):
         return _unescaped(quoted[1], grammar), end.end()
     if quoted[1].endswith("\\") and not grammar.escape:
         raise UnreadableFile("a quote inside a field has a backslash before it; set `quoting: backslash`")
     # A lone quote with more text after it: this writer does not double its quotes, so they are all text.
-    if not LINE_END.search(quoted[1]) and (undoubled := grammar.undoubled.match(text, start)):
+    undoubled = grammar.undoubled.match(text, start)
+    if undoubled and not LINE_END.search(quoted[1]):
         return undoubled[1], undoubled.end()
     raise UnreadableFile(
         f"a quote opens and is not closed properly, so it is not clear where its field ends{_NO_QUOTES}"
     )
 
 
-def needs_grammar(line: str, quoting: Quoting) -> bool:
-    return quoting != "none" and ('"' in line or (quoting == "backslash" and "\\" in line))
+def _needs_grammar(line: str, quoting: Quoting) -> bool:
+    if quoting == "none":
+        return False
+    return '"' in line or (quoting == "backslash" and "\\" in line)
 
 
 def scan(
     text: str, line: int, delimiter: str, width: int, positions: Sequence[int], quoting: Quoting = "double"
 ) -> Scan:
-    """`text` starts at a record, on physical line `line`."""
+    """Reads the records of `text`, which starts with one on the physical line `line`."""
     lines, texts, rows = [], [], []
-    at, rest, problem = 0, b"", None
+    rest = b""
+    problem = None
+    at = 0
     try:
-        while at < len(text) and (physical := _LINE.match(text, at)):
-            written, end, breaks = physical[1], physical.end(), 0
-            if needs_grammar(written, quoting):
+        while at < len(text):
+            physical = _LINE.match(text, at)
+            assert physical
+            written = physical[1]
+            if _needs_grammar(written, quoting):
                 cells, end = split_record(text, at, delimiter, quoting)
                 written, breaks = LINE_END.subn("\n", text[at:end])
-                end += 2 if text.startswith("\r\n", end) else 1
+                end = after_line_end(text, end)
             else:
                 cells = written.split(delimiter)
+                breaks = 0
+                end = physical.end()
             if end - at > MAX_FIELD and max(map(len, cells)) > MAX_FIELD:
                 raise UnreadableFile(LONG_FIELD)
             lines.append(line)
             texts.append(written)
             rows.append(cells)
-            at, line = end, line + 1 + breaks
+            at = end
+            line += 1 + breaks
     except OpenQuote:
         rest = text[at:].encode()
     except UnreadableFile as error:
-        error.line, problem = line, error
+        error.line = line
+        problem = error
     return Scan(grid_of(lines, texts, rows, width, positions), line, rest, problem)

@@ -23,10 +23,10 @@ _FITS = "fits"  # whether a record is known to have the header's width; null for
 
 @dataclass(frozen=True)
 class _Patterns:
-    regular: str
-    fitting: str
-    blank: str
-    empty_end: str
+    regular: str  # a record whose quotes have only one reading
+    fitting: str  # such a record with the header's width
+    blank: str  # a record of empty fields
+    empty_end: str  # the empty fields at a record's end
 
     @classmethod
     def of(cls, delimiter: str, width: int) -> "_Patterns":
@@ -42,7 +42,7 @@ class _Patterns:
 
 
 def scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequence[int]) -> Scan | None:
-    """As `csv_exact.scan`, on UTF-8; None where only that will do."""
+    """Does what `csv_exact.scan` does, on UTF-8. Gives None where only that will do."""
     if width > _MAX_WIDTH or not data.endswith(b"\n") or data.startswith(codecs.BOM_UTF8) or b"\0" in data:
         return None
     try:
@@ -59,7 +59,8 @@ def _scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequenc
     quoted = lines[TEXT].str.contains('"', literal=True).arg_true()
     fits = pl.repeat(None, lines.height, dtype=pl.Boolean, eager=True).alias(_FITS)
     fits.scatter(quoted, lines[TEXT].gather(quoted).str.contains(patterns.fitting))
-    if not (joined := _join_quoted_lines(lines.with_columns(fits))):
+    joined = _join_quoted_lines(lines.with_columns(fits))
+    if joined is None:
         return None
     records, open_lines = joined
     data, rest = _without_last_lines(data, open_lines)
@@ -77,51 +78,66 @@ def _scan(data: bytes, line: int, delimiter: str, width: int, positions: Sequenc
     if widths is None:
         return None
     # Only a record whose first cell is empty, or starts with what may be a blank, can be blank.
-    unsure = ((cells.to_series() < "!") | (cells.to_series() >= "\x85")).arg_true()
+    first_cells = cells.to_series()
+    unsure = ((first_cells < "!") | (first_cells >= "\x85")).arg_true()
     if len(unsure):
         widths.scatter(unsure.filter(records[TEXT].gather(unsure).str.contains(patterns.blank)), 0)
-    return Scan(cells.hstack([records[LINE], records[TEXT], widths]), line + lines.height - open_lines, rest)
+    grid = cells.hstack([records[LINE], records[TEXT], widths])
+    return Scan(grid, next_line=line + lines.height - open_lines, rest=rest)
 
 
 def _widths(texts: pl.Series, fits: pl.Series, delimiter: str, width: int, patterns: _Patterns) -> pl.Series | None:
-    at = fits.not_().arg_true()
+    """Returns each record's width as `width_of` counts it, or None if the quotes of one are irregular."""
     widths = pl.repeat(width, len(texts), dtype=pl.UInt32, eager=True).alias(WIDTH)
-    if at.is_empty() or (at := at.filter(~texts.gather(at).str.contains(patterns.fitting))).is_empty():
+    unsure = fits.not_().arg_true()
+    if unsure.is_empty():
         return widths
-    others = texts.gather(at)
-    if not others.str.contains(patterns.regular).all():
+    ragged = unsure.filter(~texts.gather(unsure).str.contains(patterns.fitting))
+    if ragged.is_empty():
+        return widths
+    ragged_texts = texts.gather(ragged)
+    if not ragged_texts.str.contains(patterns.regular).all():
         return None
 
-    def delimiters(text: pl.Series) -> pl.Series:
+    def delimiter_count(text: pl.Series) -> pl.Series:
         return text.str.replace_all(_QUOTED, "").str.count_matches(delimiter, literal=True)
 
-    count = delimiters(others) + 1
-    filled = count - delimiters(others.str.extract(patterns.empty_end, 0))
-    own = count.clip(upper_bound=width).zip_with(filled <= width, filled)
-    return widths.scatter(at, own)
+    field_count = delimiter_count(ragged_texts) + 1
+    filled = field_count - delimiter_count(ragged_texts.str.extract(patterns.empty_end, 0))
+    ragged_widths = field_count.clip(upper_bound=width).zip_with(filled <= width, filled)
+    return widths.scatter(ragged, ragged_widths)
 
 
 def _join_quoted_lines(lines: pl.DataFrame) -> tuple[pl.DataFrame, int] | None:
-    """One row a record, and how many lines at the end belong to a record that is still open."""
+    """Returns a row for each record, and how many lines at the end belong to a record that is still open.
+
+    A line with an odd number of quotes opens a record of several lines, and the next such line closes it.
+    Gives None if no record ends in these lines.
+    """
     doubtful = lines[_FITS].not_().arg_true()
     odd = doubtful.filter(lines[TEXT].gather(doubtful).str.count_matches('"', literal=True) % 2 == 1)
     open_lines = 0
     if len(odd) % 2:
-        if odd[-1] == 0:
+        open_start = odd[-1]
+        if open_start == 0:
             return None
-        open_lines, lines, odd = lines.height - odd[-1], lines.head(odd[-1]), odd[:-1]
+        open_lines = lines.height - open_start
+        lines = lines.head(open_start)
+        odd = odd[:-1]
     if odd.is_empty():
         return lines, open_lines
     spans = pl.DataFrame({"first": odd.gather_every(2), "last": odd.gather_every(2, 1)})
     parts = spans.select("first", at=pl.int_ranges("first", pl.col("last") + 1, dtype=pl.UInt32)).explode("at")
-    whole = parts.with_columns(lines[TEXT].gather(parts["at"])).group_by("first", maintain_order=True)
-    texts = lines[TEXT].clone().scatter(spans["first"], whole.agg(pl.col(TEXT).str.join("\n"))[TEXT])
+    by_record = parts.with_columns(lines[TEXT].gather(parts["at"])).group_by("first", maintain_order=True)
+    joined = by_record.agg(pl.col(TEXT).str.join("\n"))[TEXT]
+    texts = lines[TEXT].clone().scatter(spans["first"], joined)
     continued = parts.filter(pl.col("at") != pl.col("first"))["at"]
-    starts = pl.repeat(True, lines.height, eager=True).scatter(continued, False)
-    return lines.with_columns(texts).filter(starts), open_lines
+    is_start = pl.repeat(True, lines.height, eager=True).scatter(continued, False)
+    return lines.with_columns(texts).filter(is_start), open_lines
 
 
 def _without_last_lines(data: bytes, count: int) -> tuple[bytes, bytes]:
+    """Returns the bytes before the last `count` lines, and those lines."""
     end = len(data) - 1
     for _ in range(count):
         end = data.rfind(b"\n", 0, end)

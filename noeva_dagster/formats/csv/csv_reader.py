@@ -3,13 +3,14 @@
 import codecs
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, islice
 from typing import BinaryIO
 
 import polars as pl
 
 from noeva_dagster.formats.csv import csv_exact, csv_fast
-from noeva_dagster.formats.csv.csv_exact import LINE_END, OpenQuote, Quoting, Scan, split_record
+from noeva_dagster.formats.csv.csv_exact import LINE_END, OpenQuote, Quoting, Scan, after_line_end, split_record
 from noeva_dagster.formats.csv.text_blocks import TextBlocks
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.lines import Line
@@ -36,63 +37,98 @@ class CsvOptions(TextTableOptions):
     quote is text."""
 
 
+@dataclass(frozen=True)
+class _Head:
+    """The start of a file, in which the header is looked for."""
+
+    data: bytes
+    text: str  # as much of `data` as is text
+    problem: UnreadableFile | None  # what is wrong with the rest
+
+
 def read_csv(stream: BinaryIO, options: CsvOptions) -> FileTable:
-    text = TextBlocks(stream, options.encoding)
-    data, head, problem = _head(text)
+    blocks = TextBlocks(stream, options.encoding)
+    head = _read_head(blocks)
     try:
-        header, start = _find_header(head, options)
+        header, rows_start = _find_header(head.text, options)
     except UnreadableFile as error:
-        raise problem or error from None
-    line = len(LINE_END.findall(head, 0, start)) + 1
-    grids = _grids(text, data[len(head[:start].encode()) :], line, header, options.quoting)
-    return FileTable(
-        header, grids, lambda record: _unwrapped(split_record(record, 0, header.delimiter, options.quoting)[0])
-    )
+        raise head.problem or error from None
+
+    def split(record: str) -> list[str]:
+        return _cells(record, 0, header.delimiter, options.quoting)
+
+    above_rows = head.text[:rows_start]
+    first_block = head.data[len(above_rows.encode()) :]
+    body = _Body(blocks, header, options.quoting, line=_line_count(above_rows) + 1)
+    return FileTable(header, body.grids(first_block), split)
 
 
 def first_lines(stream: BinaryIO, encoding: str, quoting: Quoting = "double") -> list[Line]:
-    """What the header is looked for in, split by each usual delimiter."""
-    _, head, problem = _head(TextBlocks(stream, encoding))
-    if problem:
-        raise problem
-    return [line for line, _ in _lines(head, None, quoting)]
+    """Returns the lines that the header is looked for in, split by each usual delimiter."""
+    head = _read_head(TextBlocks(stream, encoding))
+    if head.problem:
+        raise head.problem
+    return [line for line, _ in _lines(head.text, None, quoting)]
 
 
-def _head(text: TextBlocks) -> tuple[bytes, str, UnreadableFile | None]:
-    """The file's start, as much of that as is text, and what is wrong with the rest."""
-    data = (text.read(_HEAD) + text.read(_HEAD // 10)).removeprefix(codecs.BOM_UTF8)
-    head, problem = text.decoded(data)
+def _read_head(blocks: TextBlocks) -> _Head:
+    data = (blocks.read(_HEAD) + blocks.read(_HEAD // 10)).removeprefix(codecs.BOM_UTF8)
+    text, problem = blocks.decoded(data)
     if problem:
-        problem.line = len(LINE_END.findall(head)) + 1
-    return data, head, problem
+        problem.line = _line_count(text) + 1
+    return _Head(data, text, problem)
+
+
+def _line_count(text: str) -> int:
+    return len(LINE_END.findall(text))
 
 
 def _lines(head: str, delimiter: str | None, quoting: Quoting) -> Iterator[tuple[Line, int]]:
-    """Each physical line and where it starts. Lines above a header need not be valid CSV."""
-    delimiters, start = delimiter or DELIMITERS, 0
-    for number, end in enumerate(islice(LINE_END.finditer(head + "\n"), MAX_LINES_TO_HEADER), 1):
-        text, readings = head[start : end.start()], {}
-        if number == 1 and (hint := _EXCEL_HINT.fullmatch(text)):
-            text, delimiters = "", delimiter or (hint[1] if hint[1].isascii() else DELIMITERS)
-        for by in delimiters:
-            if by not in text and '"' not in text:
-                readings[by] = [text]
-            elif text.count(by) > 100 * MAX_COLUMNS:
-                raise UnreadableFile(MANY_COLUMNS, number)
-            else:
-                try:
-                    # Only an odd number of quotes can leave a field open past the line's end.
-                    source = (head, start) if text.count('"') % 2 else (text, 0)
-                    readings[by] = _unwrapped(split_record(*source, by, quoting)[0])
-                except UnreadableFile:
-                    readings[by] = [text]
+    """Yields each physical line, and where it starts."""
+    delimiters = delimiter or DELIMITERS
+    start = 0
+    line_ends = islice(LINE_END.finditer(head + "\n"), MAX_LINES_TO_HEADER)
+    for number, line_end in enumerate(line_ends, 1):
+        text = head[start : line_end.start()]
+        hint = _EXCEL_HINT.fullmatch(text) if number == 1 else None
+        if hint:
+            text = ""
+            if not delimiter and hint[1].isascii():
+                delimiters = hint[1]
+        if any(text.count(candidate) > 100 * MAX_COLUMNS for candidate in delimiters):
+            raise UnreadableFile(MANY_COLUMNS, number)
+        readings = {candidate: _cells_of_line(text, head, start, candidate, quoting) for candidate in delimiters}
         yield Line(number, text, readings), start
-        start = end.end()
+        start = line_end.end()
+
+
+def _cells_of_line(line: str, head: str, start: int, delimiter: str, quoting: Quoting) -> list[str]:
+    """Splits the line that is at `start` in `head`. One that is not valid CSV, such as a title, is one cell."""
+    if delimiter not in line and '"' not in line:
+        return [line]
+    try:
+        if line.count('"') % 2:  # only an odd number of quotes can leave a field open past the line's end
+            return _cells(head, start, delimiter, quoting)
+        return _cells(line, 0, delimiter, quoting)
+    except UnreadableFile:
+        return [line]
+
+
+def _cells(text: str, start: int, delimiter: str, quoting: Quoting) -> list[str]:
+    cells, _ = split_record(text, start, delimiter, quoting)
+    if "=" not in text:
+        return cells
+    return list(map(_unwrapped, cells))
+
+
+def _unwrapped(cell: str) -> str:
+    wrapped = _AS_TEXT.fullmatch(cell)
+    return wrapped[1] if wrapped else cell
 
 
 def _find_header(head: str, options: CsvOptions) -> tuple[Header, int]:
-    """The header, and where the rows start."""
-    starts: dict[int, int] = {}
+    """Returns the header, and where the rows start."""
+    starts: dict[int, int] = {}  # by line number
 
     def lines() -> Iterator[Line]:
         for line, start in _lines(head, options.delimiter, options.quoting):
@@ -104,56 +140,78 @@ def _find_header(head: str, options: CsvOptions) -> tuple[Header, int]:
     if options.header is False:
         return header, start
     try:
-        end = split_record(head, start, header.delimiter, options.quoting)[1]
+        _, end = split_record(head, start, header.delimiter, options.quoting)
     except UnreadableFile as error:
         error.line = header.line.number
         raise
-    return header, end + (2 if head.startswith("\r\n", end) else 1)
+    return header, after_line_end(head, end)
 
 
-def _grids(text: TextBlocks, body: bytes, line: int, header: Header, quoting: Quoting) -> Iterator[pl.DataFrame]:
-    layout = header.delimiter, header.width, header.positions
+class _Body:
+    """Reads the records below the header: through polars where that is safe, and by the grammar elsewhere."""
 
-    def exactly(data: bytes) -> Scan:
-        decoded, problem = text.decoded(data)
-        scan = csv_exact.scan(decoded, line, *layout, quoting)
+    def __init__(self, blocks: TextBlocks, header: Header, quoting: Quoting, line: int) -> None:
+        self._blocks = blocks
+        self._header = header
+        self._quoting = quoting
+        self._line = line  # on which the next record starts
+        self._open_record = b""  # its quote is still open, and the next block may close it
+
+    def grids(self, first_block: bytes) -> Iterator[pl.DataFrame]:
+        most_lines = _CELLS_IN_BLOCK // len(self._header.positions)
+        for block in chain([first_block], self._blocks.blocks(_BLOCK)):
+            for part in _parts(block, most_lines):
+                data = self._open_record + part
+                yield from self._take(data, self._scan_fast(data) or self._scan_exactly(data))
+                if len(self._open_record) > _BLOCK + MAX_LINE:
+                    raise OpenQuote(self._line)
+        if self._open_record:  # `csv_fast` leaves an odd last quote over, which the grammar may find harmless
+            yield from self._take(self._open_record, self._scan_exactly(self._open_record))
+        if self._open_record:
+            raise OpenQuote(self._line)
+
+    def _scan_fast(self, data: bytes) -> Scan | None:
+        # polars knows doubled quotes alone.
+        if self._quoting == "none" and b'"' in data:
+            return None
+        if self._quoting == "backslash" and b"\\" in data:
+            return None
+        header = self._header
+        return csv_fast.scan(data, self._line, header.delimiter, header.width, header.positions)
+
+    def _scan_exactly(self, data: bytes) -> Scan:
+        header = self._header
+        text, problem = self._blocks.decoded(data)
+        scan = csv_exact.scan(text, self._line, header.delimiter, header.width, header.positions, self._quoting)
         if problem and not scan.problem:
-            problem.line = scan.next_line + len(LINE_END.findall(scan.rest.decode()))
+            problem.line = scan.next_line + _line_count(scan.rest.decode())
             return scan._replace(problem=problem)
         return scan
 
-    rest = b""
-    most_lines = _CELLS_IN_BLOCK // len(header.positions)
-    blocks = (part for block in chain([body], text.blocks(_BLOCK)) for part in _parts(block, most_lines))
-    for block in chain(blocks, [b""]):
-        # At the end, an odd last quote that `csv_fast` left over goes to the grammar, which may find it harmless.
-        if not (data := rest + block) and block is not body:
-            break
-        is_usual = quoting == "double" or (b'"' if quoting == "none" else b"\\") not in data
-        scan = (block and is_usual and csv_fast.scan(data, line, *layout)) or exactly(data)
-        has_wrappers = b"=" in data and b'="' in data  # a search for one byte is ten times faster
-        cells = pl.col(list(map(str, header.positions)))
-        yield scan.grid.with_columns(cells.str.replace(_AS_TEXT.pattern, "$1")) if has_wrappers else scan.grid
-        line, rest = scan.next_line, scan.rest
+    def _take(self, data: bytes, scan: Scan) -> Iterator[pl.DataFrame]:
+        """Yields the grid that was scanned from `data`, and moves on to what follows it."""
+        grid = scan.grid
+        if b"=" in data and b'="' in data:  # a search for one byte is ten times faster
+            cells = pl.col([str(position) for position in self._header.positions])
+            grid = grid.with_columns(cells.str.replace(_AS_TEXT.pattern, "$1"))
+        yield grid
         if scan.problem:
             raise scan.problem
-        if len(rest) > _BLOCK + MAX_LINE:
-            break
-    if rest:
-        raise OpenQuote(line)
+        self._line = scan.next_line
+        self._open_record = scan.rest
 
 
 def _parts(block: bytes, most_lines: int) -> Iterator[bytes]:
-    """Halved at line ends."""
-    middle = block.rfind(b"\n", 0, len(block) // 2) + 1 or block.find(b"\n", 0, -1) + 1
-    if len(block) > 2 * most_lines and middle and block.count(b"\n") > most_lines:
-        yield from (*_parts(block[:middle], most_lines), *_parts(block[middle:], most_lines))
+    """Halves a block at line ends, until no part has too many lines."""
+    line_end = block.rfind(b"\n", 0, len(block) // 2)
+    if line_end < 0:
+        line_end = block.find(b"\n", 0, -1)
+    has_too_many = len(block) > 2 * most_lines and block.count(b"\n") > most_lines
+    if line_end >= 0 and has_too_many:
+        yield from _parts(block[: line_end + 1], most_lines)
+        yield from _parts(block[line_end + 1 :], most_lines)
     else:
         yield block
-
-
-def _unwrapped(cells: list[str]) -> list[str]:
-    return [found[1] if cell.startswith("=") and (found := _AS_TEXT.fullmatch(cell)) else cell for cell in cells]
 
 
 CSV = table_reader(CsvOptions, read_csv, has_lines=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from itertools import chain, groupby
+from operator import itemgetter
 from typing import Annotated, Literal
 
 import polars as pl
@@ -53,6 +54,13 @@ class CsvOutputOptions(Options):
 
 
 @dataclass
+class _WrittenSlice:
+    rest_of_earlier_file: bytes
+    new_files: list[bytes]  # the last may be continued in the next slice
+    escaped: int  # cells
+
+
+@dataclass
 class CsvWriter:
     delimiter: str = ","
     encoding: str = "utf-8"
@@ -63,42 +71,57 @@ class CsvWriter:
     escaped: int = 0  # cells so far
 
     def files(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[Iterator[bytes]]:
-        """The bytes of each group. `starts` holds the position of each one's first row."""
-        names = pl.DataFrame({"0": rows.columns}).with_columns(pl.all().replace("", None))
-        names = (_escape(names["0"])[0] if self.escape_formulas else names["0"]).to_frame().transpose()
-        rows = pl.DataFrame([values.alias(str(n)) for n, values in enumerate(rows)])
-        header = b"".join(self._cut(names.get_columns(), pl.Series([], dtype=pl.UInt32)))
+        """Yields the bytes of each file. `starts` holds the position of each one's first row."""
+        header = self._header(rows.columns)
         if rows.is_empty():
             yield from (self.encoded(iter([header])) for _ in starts)
             return
-        for _, pieces in groupby(self._numbered_pieces(rows, starts), key=lambda numbered: numbered[0]):
-            yield self.encoded(chain([header], (piece for _, piece in pieces)))
+        # polars would take a name such as `*` for a pattern.
+        rows = pl.DataFrame([values.alias(str(position)) for position, values in enumerate(rows)])
+        for _, numbered in groupby(self._numbered_pieces(rows, starts), key=itemgetter(0)):
+            pieces = (piece for _, piece in numbered)
+            yield self.encoded(chain([header], pieces))
+
+    def _header(self, fields: list[str]) -> bytes:
+        names = pl.Series(fields, dtype=pl.String).replace("", None)
+        if self.escape_formulas:
+            names, _ = _escape(names)
+        cells = names.to_frame().transpose().get_columns()
+        return b"".join(self._cut(cells, starts=pl.Series([], dtype=pl.UInt32)))
 
     def _numbered_pieces(self, rows: pl.DataFrame, starts: pl.Series) -> Iterator[tuple[int, bytes]]:
-        slices = (
-            (rows.slice(offset, _SLICE), starts.filter(starts.is_between(offset, offset + _SLICE - 1)) - offset)
-            for offset in range(0, rows.height, _SLICE)
-        )
-        group = 0
-        for (continued, *begun), escaped in map_ahead(lambda part: self._pieces(*part), slices):
-            self.escaped += escaped
-            if continued:
-                yield group, continued
-            for piece in begun:
-                group += 1
-                yield group, piece
+        """Yields the text of all rows in pieces, each with the number of its file."""
 
-    def _pieces(self, rows: pl.DataFrame, starts: pl.Series) -> tuple[list[bytes], int]:
-        """What comes before the first start, then what follows each; and the number of cells escaped."""
-        cells, escaped = [], 0
-        for given, values in zip(rows, rows.select(map(self._as_written, rows)), strict=True):
-            if self.escape_formulas and values.dtype == pl.String and given.dtype not in (pl.Date, pl.Decimal):
+        def write_from(offset: int) -> _WrittenSlice:
+            starts_in_slice = starts.filter(starts.is_between(offset, offset + _SLICE - 1)) - offset
+            return self._write_slice(rows.slice(offset, _SLICE), starts_in_slice)
+
+        file = 0
+        for written in map_ahead(write_from, range(0, rows.height, _SLICE)):
+            self.escaped += written.escaped
+            if written.rest_of_earlier_file:
+                yield file, written.rest_of_earlier_file
+            for piece in written.new_files:
+                file += 1
+                yield file, piece
+
+    def _write_slice(self, rows: pl.DataFrame, starts: pl.Series) -> _WrittenSlice:
+        cells = []
+        escaped = 0
+        for original, values in zip(rows, rows.select(map(self._as_written, rows)), strict=True):
+            is_text = values.dtype == pl.String and original.dtype not in (pl.Date, pl.Decimal)
+            if self.escape_formulas and is_text:
                 values, count = _escape(values)
                 escaped += count
             cells.append(values)
-        return self._cut(cells, starts), escaped
+        rest, *new_files = self._cut(cells, starts)
+        return _WrittenSlice(rest, new_files, escaped)
 
     def _cut(self, cells: list[pl.Series], starts: pl.Series) -> list[bytes]:
+        """Returns the text before the first start, and that after each.
+
+        A random marker is put before the first cell of each start's row, and the text is split there.
+        """
         if len(cells) == 1:  # a blank line would not be a record
             cells[0] = cells[0].cast(pl.String).fill_null("")
         marker = uuid.uuid4().hex[:11]
@@ -113,13 +136,15 @@ class CsvWriter:
             raise StepError("the rows could not be cut into their files; run again")
         for n in range(1, len(pieces)):
             if pieces[n - 1].endswith(b'"'):  # rows end in a line ending, so this quote opens the marked cell
-                pieces[n - 1], pieces[n] = pieces[n - 1][:-1], b'"' + pieces[n]
+                pieces[n - 1] = pieces[n - 1][:-1]
+                pieces[n] = b'"' + pieces[n]
             elif len(cells) == 1 and pieces[n].startswith(self.line_ending.encode()):
                 pieces[n] = b'""' + pieces[n]
         return pieces
 
     def _as_written(self, values: pl.Series) -> pl.Expr:
-        name, dtype, value = values.name, values.dtype, pl.col(values.name)
+        name, dtype = values.name, values.dtype
+        value = pl.col(name)
         if dtype == pl.Date:
             return pl.lit(_days_as_text(values, self.date_format or "%Y-%m-%d")).alias(name)
         if dtype.is_decimal() or dtype.is_float():
@@ -145,31 +170,40 @@ class CsvWriter:
             ) from None
 
 
-def _days_as_text(days: pl.Series, written: str) -> pl.Series:
-    """Rows far outnumber days, so each day is formatted once."""
+def _days_as_text(days: pl.Series, date_format: str) -> pl.Series:
+    """Formats each day once, since rows far outnumber days."""
     numbers = days.to_physical()
     first, last = numbers.min(), numbers.max()
     if not isinstance(first, int) or not isinstance(last, int) or last - first > len(days):
-        return days.dt.to_string(written)
-    return pl.int_range(first, last + 1, eager=True).cast(pl.Date).dt.to_string(written).gather(numbers - first)
+        return days.dt.to_string(date_format)
+    calendar = pl.int_range(first, last + 1, eager=True).cast(pl.Date)
+    return calendar.dt.to_string(date_format).gather(numbers - first)
 
 
 def _escape(values: pl.Series) -> tuple[pl.Series, int]:
-    if not (at := (values < "A").arg_true()).is_empty():  # far cheaper than the pattern
-        at = at.filter(((suspects := values.gather(at)) < "0") | (suspects >= "="))
-    if at.is_empty():
+    """Returns the texts with a `'` before each that a spreadsheet would run, and how many those are."""
+    # Comparisons are far cheaper than the pattern, and rule out what starts with a letter or a digit.
+    positions = (values < "A").arg_true()
+    if not positions.is_empty():
+        suspects = values.gather(positions)
+        positions = positions.filter((suspects < "0") | (suspects >= "="))
+    if positions.is_empty():
         return values, 0
-    suspects = values.gather(at)
-    formulas = at.filter(suspects.str.contains(_FORMULA) & ~suspects.str.contains(_PLAIN_NUMBER))
+    suspects = values.gather(positions)
+    formulas = positions.filter(suspects.str.contains(_FORMULA) & ~suspects.str.contains(_PLAIN_NUMBER))
     if formulas.is_empty():
         return values, 0
     return values.clone().scatter(formulas, "'" + values.gather(formulas)), len(formulas)
 
 
-def _make(given: CsvOutputOptions, *_: object) -> CsvWriter:
-    ending = "\r\n" if given.line_ending == "crlf" else "\n"
+def _make(options: CsvOutputOptions, *_: object) -> CsvWriter:
     return CsvWriter(
-        given.delimiter, given.encoding, ending, given.decimal_mark, given.date_format, given.escape_formulas
+        delimiter=options.delimiter,
+        encoding=options.encoding,
+        line_ending="\r\n" if options.line_ending == "crlf" else "\n",
+        decimal_mark=options.decimal_mark,
+        date_format=options.date_format,
+        escape_formulas=options.escape_formulas,
     )
 
 

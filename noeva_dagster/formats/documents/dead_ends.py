@@ -12,7 +12,7 @@ from noeva_dagster.formats.limits import MAX_FIELD
 from noeva_dagster.formats.options import DocumentOptions
 from noeva_dagster.formats.rows import Block, Rows, cells
 from noeva_dagster.model.errors import UnreadableFile, cut
-from noeva_dagster.model.records import LINE, ROW, TEXT, WHY
+from noeva_dagster.model.records import LINE, TEXT, WHY
 from noeva_dagster.model.refusals import fault, quoted
 
 HOW_TO_ACCEPT = "correct `records`, or if that is as it should be, set `without_records: skip`"
@@ -25,7 +25,7 @@ class DeadEnd:
 
 
 def add_dead_ends(rows: Rows, dead_ends: Sequence[DeadEnd], options: DocumentOptions) -> None:
-    """Add each as a refused or a skipped row. They come after the records, whose numbers so do not depend on them."""
+    """Adds each as a refused or a skipped row. They come last, so that the records' numbers do not depend on them."""
     if not dead_ends:
         return
     if options.without_records == "refuse" and not rows.found:
@@ -33,12 +33,11 @@ def add_dead_ends(rows: Rows, dead_ends: Sequence[DeadEnd], options: DocumentOpt
         cause = f"nothing is at `{options.records}`; {HOW_TO_ACCEPT}"
         raise UnreadableFile(cause, first.line, repr(cut(first.text, 80)))
 
-    lines = pl.Series(LINE, [each.line for each in dead_ends], pl.UInt32)
-    texts = cells(TEXT, [cut(each.text, MAX_FIELD) for each in dead_ends])
+    lines = pl.Series(LINE, [dead_end.line for dead_end in dead_ends], pl.UInt32)
+    texts = cells(TEXT, [cut(dead_end.text, MAX_FIELD) for dead_end in dead_ends])
     empty_fields = [pl.lit(None, pl.String).alias(name) for name in options.sources]  # for a fix to fill in
-    frame = pl.DataFrame([lines, texts]).with_row_index(ROW, rows.found + 1)
+    frame = rows.number(pl.DataFrame([lines, texts]))
     frame = frame.with_columns(*empty_fields, *options.constant_columns)
-    rows.found += frame.height
     if options.without_records == "skip":
         skipped = frame.drop(TEXT).with_columns(pl.lit("`without_records`").alias(WHY))
         rows.filtered += frame.height

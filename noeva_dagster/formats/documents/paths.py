@@ -47,12 +47,13 @@ def _with_decimal(names: list[str]) -> list[str]:
     return [*names, "Decimal"] if "float" in names else names
 
 
-def _exact_literals(node: Any) -> None:
-    if isinstance(node, dict):
-        if node["type"] == "literal" and isinstance(node["value"], float):
-            node["value"] = Decimal(repr(node["value"]))
-        for child in node["children"]:
-            _exact_literals(child)
+def _make_literals_exact(node: Any) -> None:
+    if not isinstance(node, dict):
+        return
+    if node["type"] == "literal" and isinstance(node["value"], float):
+        node["value"] = Decimal(repr(node["value"]))
+    for child in node["children"]:
+        _make_literals_exact(child)
 
 
 class _Interpreter(visitor.TreeInterpreter):
@@ -68,7 +69,7 @@ class _Interpreter(visitor.TreeInterpreter):
 
 
 def _watched(node: Any) -> Any:
-    """Copy the tree, with a mark on what each projection takes from an item. JMESPath drops an item that lacks it."""
+    """Copies the tree, with a mark on what each projection takes from an item. JMESPath drops an item that lacks it."""
     is_about_values = not isinstance(node, dict) or node["type"] in ("multi_select_dict", "expref")
     if is_about_values:
         return node
@@ -80,12 +81,16 @@ def _watched(node: Any) -> Any:
 
 
 def json_path(expression: str, on_dead_end: Callable[[Any], None] | None = None) -> Callable[[Any], Any]:
-    """`on_dead_end` is given each item of a list on the way that lacks the rest of the path."""
+    """Returns the function that searches a document.
+
+    `on_dead_end` is called with each item of a list on the way that lacks the rest of the path.
+    """
     try:
         tree = jmespath.compile(expression).parsed
     except jmespath.exceptions.JMESPathError as error:
-        raise OptionError(f"not a JMESPath: {str(error).splitlines()[0].removesuffix(', for expression:')}") from None
-    _exact_literals(tree)
+        reason = str(error).splitlines()[0].removesuffix(", for expression:")
+        raise OptionError(f"not a JMESPath: {reason}") from None
+    _make_literals_exact(tree)
     if on_dead_end:
         tree = _watched(tree)
     interpreter = _Interpreter(on_dead_end)
@@ -100,35 +105,44 @@ def json_path(expression: str, on_dead_end: Callable[[Any], None] | None = None)
 
 
 def xml_syntax(expression: str) -> None:
-    """Its prefixes may be the file's own, and so cannot be checked before that is read."""
-    xml_path(
-        expression,
-        {prefix: "urn:any" for prefix in re.findall(r"([A-Za-z_][\w.-]*):(?!:)", expression) if prefix != "xml"},
-    )
+    """Checks an XPath but for its prefixes, which may be those of a file that is not read yet."""
+    prefixes = re.findall(r"([A-Za-z_][\w.-]*):(?!:)", expression)
+    xml_path(expression, {prefix: "urn:any" for prefix in prefixes if prefix != "xml"})
 
 
 def _in_default_namespaces(expression: str, variables: Iterable[str]) -> str:
-    """In XPath 1.0 an element's name with no prefix is in no namespace. Here it is also in the default ones."""
-    spaces = " or ".join(f"namespace-uri()={uri}" for uri in ("''", *(f"${name}" for name in variables)))
-    parts, is_operand_next, is_attribute = [], True, False
+    """Rewrites an XPath so that a name with no prefix also finds elements in the namespaces that `variables` hold.
+
+    In XPath 1.0 such a name is in no namespace, and so finds nothing in a file that has a default one.
+    """
+    uris = ["''", *(f"${name}" for name in variables)]
+    in_any = " or ".join(f"namespace-uri()={uri}" for uri in uris)
+    parts = []
+    is_operand_due = True
+    is_attribute_due = False
     for token in _XPATH_TOKEN.finditer(expression):
-        text, is_name = token[0], token["name"] is not None and not token["call"]
-        if is_name and is_operand_next and not is_attribute and ":" not in text:
-            text = f"*[local-name()='{token['name']}' and ({spaces})]"
+        text = token[0]
+        is_name = token["name"] is not None and not token["call"]
+        is_element_name = is_name and is_operand_due and not is_attribute_due
+        if is_element_name and ":" not in text:
+            text = f"*[local-name()='{token['name']}' and ({in_any})]"
         parts.append(text)
-        if not text.isspace():
-            # Where an operator is due, `div` and `*` are operators.
-            is_operand_next = not is_operand_next if is_name or text == "*" else not token["end"]
-            is_attribute = re.fullmatch(r"@|attribute\s*::", text) is not None
+        if text.isspace():
+            continue
+        # A name or `*` is an operand where one is due, and elsewhere an operator, such as `div`.
+        may_be_either = is_name or text == "*"
+        is_operand_due = not is_operand_due if may_be_either else not token["end"]
+        is_attribute_due = re.fullmatch(r"@|attribute\s*::", text) is not None
     return "".join(parts)
 
 
 def xml_path(
     expression: str, namespaces: Mapping[str, str], defaults: Collection[str] = ()
 ) -> Callable[[Any], list[str]]:
-    """The texts that it finds. `defaults` are the file's default namespaces."""
+    """Returns the function that finds the path's texts in an element. `defaults` are the default namespaces."""
     variables = {f"default{n}": uri for n, uri in enumerate(defaults)}
-    expression = _in_default_namespaces(expression, variables) if defaults else expression
+    if defaults:
+        expression = _in_default_namespaces(expression, variables)
     try:
         compiled = etree.XPath(expression, namespaces=dict(namespaces), smart_strings=False, regexp=False)
         search = partial(compiled, **variables)
@@ -140,7 +154,13 @@ def xml_path(
     def texts(element: Any) -> list[str]:
         found: Any = search(element)
         if isinstance(found, list):
-            return [item if isinstance(item, str) else "".join(item.itertext()) for item in found]
-        return [found if isinstance(found, str) else str(found).lower().removesuffix(".0")]
+            return list(map(_text_of_node, found))
+        if isinstance(found, str):
+            return [found]
+        return [str(found).lower().removesuffix(".0")]  # a number or a boolean
 
     return texts
+
+
+def _text_of_node(node: Element | str) -> str:
+    return node if isinstance(node, str) else "".join(node.itertext())

@@ -26,7 +26,7 @@ class DeadEndFinder:
         self._holders: set[Element] = set()  # those elements, while they are in the tree
 
     def note_holder(self, element: Element) -> None:
-        """Note that this element holds records, and so do those around it."""
+        """Notes that this element holds records, and so do those around it."""
         while element is not None and element not in self._holders:
             self._holders.add(element)
             parent = element.getparent()
@@ -77,7 +77,7 @@ def _has_content(element: Element) -> bool:
 
 
 def _is_empty(element: Element) -> bool:
-    """Whether it says no more than that there is nothing, as `<lines/>` and `<lines count="0"/>` do."""
+    """Tells whether it says no more than that there is nothing, as `<lines/>` and `<lines count="0"/>` do."""
     for name, value in element.items():
         is_about_schema = name.startswith("{http://www.w3.org/2001/XMLSchema-instance}")
         if value != "0" and not is_about_schema:

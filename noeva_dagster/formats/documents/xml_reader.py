@@ -4,30 +4,29 @@ import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import polars as pl
 from lxml import etree
 
+from noeva_dagster.formats import signatures
 from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.documents.dead_ends import add_dead_ends
 from noeva_dagster.formats.documents.paths import RECORD_PATH, Element, xml_syntax
 from noeva_dagster.formats.documents.xml_dead_ends import DeadEndFinder
 from noeva_dagster.formats.documents.xml_fields import Values, everything, fields_reader, local_name, own_names
 from noeva_dagster.formats.documents.xml_records import (
+    RecordPath,
     XmlOptions,
     broken_xml,
     ended_elements,
-    is_at,
     record_elements,
-    record_steps,
 )
 from noeva_dagster.formats.documents.xml_surroundings import Surroundings
 from noeva_dagster.formats.field_checks import check_found_names, check_none_absent, check_none_replaced
 from noeva_dagster.formats.rows import Block, FormatReader, Rows, cells
-from noeva_dagster.formats.signatures import SIGNATURE_BYTES, is_html
 from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
-from noeva_dagster.model.records import LINE, ROW
+from noeva_dagster.model.records import LINE
 
 _BATCH = 50_000
 _LARGE = 50_000_000  # bytes
@@ -40,122 +39,139 @@ def _check(options: XmlOptions) -> None:
     options.check_paths(xml_syntax)
 
 
+class _XmlRecord(NamedTuple):
+    line: int
+    values: Values
+
+
 def _read(stream: BinaryIO, options: XmlOptions, rows: Rows) -> Rows:
-    start = stream.read(SIGNATURE_BYTES)
-    stream.seek(0)
-    if (what := is_html(start)) and b"html" in start.lower():  # a root named `table` or `body` may well be data
-        return Rows(problem=UnreadableFile(f"the file is not XML but {what}"))
-    if not start.strip():
-        return Rows(problem=UnreadableFile("the file is empty"))
-    absent = set(options.sources)
-    problems: list[UnreadableFile] = []
-    dead_ends = _dead_end_finder(options)
-    records = _until_broken(_records(stream, options, dead_ends, rows.warnings), problems)
     try:
-        while batch := list(islice(records, _BATCH)):
-            names = options.sources or dict.fromkeys(name for _, values in batch for name in values)
-            check_found_names(names)
-            check_none_replaced(names, options)
-            columns = [cells(name, [values.get(name) for _, values in batch]) for name in names]
-            absent -= {column.name for column in columns if column.count()}
-            frame = pl.DataFrame([*columns, pl.Series(LINE, [line for line, _ in batch], pl.UInt32)])
-            rows.add(Block([frame.with_columns(options.constant_columns).with_row_index(ROW, rows.found + 1)]))
-            rows.found += len(batch)
-        if problems:
-            add_dead_ends(rows, dead_ends.found, options)
-            return rows.broken_by(problems[0], options)
-        if rows.found:
-            check_none_absent(absent, options)
-        else:
-            _check_has_none(stream, options, dead_ends)
-        add_dead_ends(rows, dead_ends.found, options)
+        _require_xml(signatures.start_of(stream))
+        return _XmlFile(stream, options, rows).read()
     except UnreadableFile as problem:
         return Rows(problem=problem)
     except UnicodeError:
         return Rows(problem=UnreadableFile(wrong_encoding(options.encoding)))
-    return rows
 
 
-def _dead_end_finder(options: XmlOptions) -> DeadEndFinder:
-    steps, from_root = record_steps(options)
-    above = steps[:-1]
-
-    def is_named(element: Element) -> bool:
-        beginnings = (above[:length] for length in range(1, len(steps)))
-        return any(is_at(element, beginning, from_root, options.namespaces) for beginning in beginnings)
-
-    return DeadEndFinder(above, is_named)
+def _require_xml(start: bytes) -> None:
+    if signatures.is_html(start) and b"html" in start.lower():  # a root named `table` or `body` may well be data
+        raise UnreadableFile(f"the file is not XML but {signatures.HTML.description}")
+    if not start.strip():
+        raise UnreadableFile("the file is empty")
 
 
-def _check_has_none(stream: BinaryIO, options: XmlOptions, dead_ends: DeadEndFinder) -> None:
-    """Refuse a file that gave no record, unless it has the place for them. It may be of another kind altogether."""
-    for _, element in ended_elements(stream, options):
-        root = element
-    dead_ends.look_in_file_without_records(root)
-    if not (dead_ends.found or dead_ends.has_seen_empty_list):
-        cause = f"no element is at `{options.records}`; correct `records`, and let it name the element around them too"
-        raise UnreadableFile(cause, found=f"a root named {cut(local_name(root), 80)!r}")
+class _XmlFile:
+    """Reads one file into `rows`."""
 
+    def __init__(self, stream: BinaryIO, options: XmlOptions, rows: Rows) -> None:
+        self._stream = stream
+        self._options = options
+        self._rows = rows
+        path = RecordPath.of(options)
+        self._dead_ends = DeadEndFinder(path.names[:-1], path.passes_through)
+        self._absent = set(options.sources)  # the fields that no record has had so far
+        self._damage: UnreadableFile | None = None
 
-def _until_broken(
-    records: Iterator[tuple[int, Values]], problems: list[UnreadableFile]
-) -> Iterator[tuple[int, Values]]:
-    try:
-        yield from records
-    except etree.XMLSyntaxError as error:
-        problems.append(broken_xml(error))
+    def read(self) -> Rows:
+        records = self._records_before_damage()
+        while batch := list(islice(records, _BATCH)):
+            self._add(batch)
+        if self._damage:
+            add_dead_ends(self._rows, self._dead_ends.found, self._options)
+            return self._rows.broken_by(self._damage, self._options)
+        if self._rows.found:
+            check_none_absent(self._absent, self._options)
+        else:
+            self._check_has_place_for_records()
+        add_dead_ends(self._rows, self._dead_ends.found, self._options)
+        return self._rows
 
+    def _add(self, records: list[_XmlRecord]) -> None:
+        names = self._options.sources or dict.fromkeys(name for record in records for name in record.values)
+        check_found_names(names)
+        check_none_replaced(names, self._options)
+        columns = [cells(name, [record.values.get(name) for record in records]) for name in names]
+        self._absent -= {column.name for column in columns if column.count()}
+        lines = pl.Series(LINE, [record.line for record in records], pl.UInt32)
+        frame = pl.DataFrame([*columns, lines]).with_columns(self._options.constant_columns)
+        self._rows.add(Block([self._rows.number(frame)]))
 
-def _records(
-    stream: BinaryIO, options: XmlOptions, dead_ends: DeadEndFinder, warnings: list[str]
-) -> Iterator[tuple[int, Values]]:
-    read: Callable[[Element], Values] = everything
-    if options.columns and (first := next(record_elements(stream, options), None)) is not None:
+    def _check_has_place_for_records(self) -> None:
+        """Refuses a file that gave no record, unless it has the place for them. It may be of another kind."""
+        for element in ended_elements(self._stream, self._options):
+            root = element  # which is the last to end
+        self._dead_ends.look_in_file_without_records(root)
+        if not (self._dead_ends.found or self._dead_ends.has_seen_empty_list):
+            path = self._options.records
+            cause = f"no element is at `{path}`; correct `records`, and let it name the element around them too"
+            raise UnreadableFile(cause, found=f"a root named {cut(local_name(root), 80)!r}")
+
+    def _records_before_damage(self) -> Iterator[_XmlRecord]:
+        try:
+            yield from self._records()
+        except etree.XMLSyntaxError as error:
+            self._damage = broken_xml(error)
+
+    def _elements(self) -> Iterator[Element]:
+        return record_elements(self._stream, self._options)
+
+    def _records(self) -> Iterator[_XmlRecord]:
+        options = self._options
+        first = next(self._elements(), None) if options.columns else None
+        if first is None:
+            return self._streamed(everything)
         paths = {name: str(path) for name, path in options.sources.items()}
-        around = Surroundings(paths, first, options.namespaces)
-        if around.needs_whole_file:
-            if stream.seek(0, io.SEEK_END) > _LARGE:
-                warnings.append(_HELD_WHOLE.format(around.needs_whole_file[0]))
-            read = fields_reader(paths, first, options.namespaces)
-            elements = list(record_elements(stream, options))
-            yield from ((element.sourceline, read(element)) for element in elements)
-            for element in elements:
-                element.clear()
-                dead_ends.note_holder(element.getparent())
-            dead_ends.look_in(elements[0].getroottree().getroot())
-            return
-        around.collect(record_elements(stream, options))
-        read = around.added_to(fields_reader(around.own, first, options.namespaces))
+        surroundings = Surroundings(paths, first, options.namespaces)
+        if surroundings.needs_whole_file:
+            if self._stream.seek(0, io.SEEK_END) > _LARGE:
+                self._rows.warnings.append(_HELD_WHOLE.format(surroundings.needs_whole_file[0]))
+            return self._held_whole(fields_reader(paths, first, options.namespaces))
+        surroundings.collect(self._elements())
+        read = surroundings.added_to(fields_reader(surroundings.read_at_record, first, options.namespaces))
         if options.reserved_fields:
             read = partial(_checked, read, options)
-    parent = record = None
-    for element in record_elements(stream, options):
-        yield element.sourceline, read(element)
-        element.clear()
-        if element.getparent() is not parent:
+        return self._streamed(read)
+
+    def _held_whole(self, read: Callable[[Element], Values]) -> Iterator[_XmlRecord]:
+        elements = list(self._elements())
+        for element in elements:
+            yield _XmlRecord(element.sourceline, read(element))
+        for element in elements:
+            element.clear()
+            self._dead_ends.note_holder(element.getparent())
+        self._dead_ends.look_in(elements[0].getroottree().getroot())
+
+    def _streamed(self, read: Callable[[Element], Values]) -> Iterator[_XmlRecord]:
+        parent = None
+        last_record = None
+        for element in self._elements():
+            yield _XmlRecord(element.sourceline, read(element))
+            element.clear()
+            if element.getparent() is not parent:
+                parent = element.getparent()
+                self._dead_ends.note_holder(parent)
+                for ancestor in reversed(list(element.iterancestors())):
+                    self._drop_before(ancestor)
+            self._drop_before(element, last_record)
+            last_record = element
+        if last_record is not None:
+            self._dead_ends.look_in(last_record.getroottree().getroot())
+
+    def _drop_before(self, element: Element, last_record: Element | None = None) -> None:
+        """Removes the element's earlier siblings from the tree, once they have been searched for dead ends."""
+        while element.getprevious() is not None:
             parent = element.getparent()
-            dead_ends.note_holder(parent)
-            for ancestor in reversed(list(element.iterancestors())):
-                _drop_before(ancestor, dead_ends)
-        _drop_before(element, dead_ends, record)
-        record = element
-    if record is not None:
-        dead_ends.look_in(record.getroottree().getroot())
+            first = parent[0]
+            if first is not last_record:
+                self._dead_ends.look_in(first)
+            parent.remove(first)
 
 
 def _checked(read: Callable[[Element], Values], options: XmlOptions, record: Element) -> Values:
-    """Read a record, unless a field that its paths leave unread would be replaced."""
+    """Reads a record, unless a field that its paths leave unread would be replaced."""
     check_none_replaced(own_names(record), options)
     return read(record)
-
-
-def _drop_before(element: Element, dead_ends: DeadEndFinder, last_record: Element | None = None) -> None:
-    while element.getprevious() is not None:
-        parent = element.getparent()
-        first = parent[0]
-        if first is not last_record:
-            dead_ends.look_in(first)
-        parent.remove(first)
 
 
 XML = FormatReader(XmlOptions, _check, _read)

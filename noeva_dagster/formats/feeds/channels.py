@@ -27,15 +27,18 @@ class SalesChannel(NamedTuple):
     dots_are_groups: bool = True  # or only for those in `groups`
 
     def attribute(self, name: str) -> Attribute:
+        if name in self.attributes:
+            return self.attributes[name]
         is_price = re.fullmatch(r"(.*[._])?price", name)
-        return self.attributes.get(name) or Attribute("money" if is_price else "text", repeated=True, warns=True)
+        return Attribute("money" if is_price else "text", repeated=True, warns=True)
 
 
-def _one_of(*values: str, **others: str) -> dict[str, str]:
-    return {value.replace(" ", "_"): value for value in values} | others
+def _one_of(*values: str, **synonyms: str) -> dict[str, str]:
+    return {value.replace(" ", "_"): value for value in values} | synonyms
 
 
 def _each(names: str, attribute: Attribute) -> dict[str, Attribute]:
+    """Gives each of these names, which have spaces between them, the same rules."""
     return dict.fromkeys(names.split(), attribute)
 
 
@@ -43,8 +46,8 @@ _LINK = Attribute("link", required=True, longest=2000)
 _LABELS = " ".join(f"custom_label_{number}" for number in range(5))
 
 GOOGLE = SalesChannel(
-    "Google",
-    {
+    name="Google",
+    attributes={
         "id": Attribute(required=True, longest=50),
         "title": Attribute(required=True, instead=("structured_title",), longest=150),
         "structured_title.content": Attribute(longest=150),
@@ -82,26 +85,37 @@ GOOGLE = SalesChannel(
             Attribute("money", warns=True),
         ),
     },
-    {"structured_title": "content", "structured_description": "content"}
-    | dict.fromkeys(
-        (
-            *("shipping", "carrier_shipping", "tax", "product_detail", "installment", "subscription_cost"),
-            *("loyalty_program", "certification", "free_shipping_threshold", "minimum_order_value"),
-        )
-    ),
+    groups={
+        "structured_title": "content",
+        "structured_description": "content",
+        "shipping": None,
+        "carrier_shipping": None,
+        "tax": None,
+        "product_detail": None,
+        "installment": None,
+        "subscription_cost": None,
+        "loyalty_program": None,
+        "certification": None,
+        "free_shipping_threshold": None,
+        "minimum_order_value": None,
+    },
     free_with=("installment", "subscription_cost"),
 )
 
 META = SalesChannel(
-    "Meta",
-    {
+    name="Meta",
+    attributes={
         "id": Attribute(required=True, longest=100),
         "title": Attribute(required=True, longest=200),
         "description": Attribute(required=True, longest=9999),
         "availability": Attribute(
             required=True,
             spellings=_one_of(
-                *("in stock", "out of stock", "preorder", "available for order", "discontinued"),
+                "in stock",
+                "out of stock",
+                "preorder",
+                "available for order",
+                "discontinued",
                 backorder="available for order",
             ),
         ),
@@ -120,6 +134,6 @@ META = SalesChannel(
         **_each("sale_price shipping.price", Attribute("money")),
         **_each(f"item_group_id mpn {_LABELS}", Attribute(longest=100, warns=True)),
     },
-    {"shipping": None},
+    groups={"shipping": None},
     dots_are_groups=False,  # `applink.ios_url` is a column of its own there
 )

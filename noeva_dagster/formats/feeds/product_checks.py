@@ -13,46 +13,52 @@ from noeva_dagster.formats.writer import Finding
 def findings(
     table: pl.DataFrame, channel: SalesChannel, currency: str | None, is_xml: bool = False
 ) -> Iterator[Finding]:
-    attributes = {each.name: each for each in attributes_of(table, channel, currency)}
+    attributes = {values.name: values for values in attributes_of(table, channel, currency)}
 
-    def lacking(*names: str) -> pl.Series:
+    def lacks_all(*names: str) -> pl.Series:
         lacks = pl.repeat(True, table.height, eager=True)
-        for values in filter(None, map(attributes.get, names)):
-            is_given = values.items.select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series()
-            lacks = lacks.scatter(_products(values, is_given), False)
+        for name in attributes.keys() & names:
+            values = attributes[name]
+            is_filled = values.items.select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series()
+            lacks = lacks.scatter(_products(values, is_filled), False)
         return lacks
 
     for name, attribute in channel.attributes.items():
         if attribute.required:
-            others = f" or {' or '.join(f'`{other}`' for other in attribute.instead)}" if attribute.instead else ""
-            cause = f"missing, and {channel.name} requires it{others}"
-            yield Finding(name, lacking(name, *attribute.instead).arg_true(), cause)
+            alternatives = "".join(f" or `{other}`" for other in attribute.instead)
+            cause = f"missing, and {channel.name} requires it{alternatives}"
+            yield Finding(name, lacks_all(name, *attribute.instead).arg_true(), cause)
     for values in attributes.values():
         yield from (Finding(values.name, rows, why) for rows, why in values.unclear)
-        yield from _of_values(values, channel, is_xml)
-    if channel.free_with and (price := attributes.get("price")):
+        yield from _findings_of_attribute(values, channel, is_xml)
+    if channel.free_with and "price" in attributes:
+        price = attributes["price"]
         free = _products(price, price.items.to_series().str.contains(r"^0+(\.0+)?( |$)"))
-        yield Finding("price", free.filter(lacking(*channel.free_with)[free]), f"{channel.name} takes no price of 0")
+        yield Finding("price", free.filter(lacks_all(*channel.free_with)[free]), f"{channel.name} takes no price of 0")
 
 
-def _of_values(values: AttributeValues, channel: SalesChannel, is_xml: bool) -> Iterator[Finding]:
+def _findings_of_attribute(values: AttributeValues, channel: SalesChannel, is_xml: bool) -> Iterator[Finding]:
+    def finding(name: str, text: pl.Series, fails: pl.Series, cause: str, is_warning: bool = False) -> Finding:
+        return Finding(name, _products(values, fails), cause, text.filter(fails), is_warning)
+
     whole = channel.attribute(values.name)
     if values.rows is not None and not (values.is_group or whole.repeated):
         several = values.rows.filter(values.rows.is_duplicated()).unique()
-        yield Finding(values.name, several, f"has several values, and {channel.name} takes one", None, whole.warns)
+        cause = f"has several values, and {channel.name} takes one"
+        yield Finding(values.name, several, cause, is_warning=whole.warns)
     for name, text in values.leaves():
         attribute = channel.attribute(name)
-        faults = [(*fault, attribute.warns) for fault in _faults(text, attribute, channel.name)]
+        for fails, cause in _faults(text, attribute, channel.name):
+            yield finding(name, text, fails, cause, attribute.warns)
         if attribute.kind == "money":
             # The channel would take the amount to be in the account's currency, whichever that is.
-            faults.append((text.str.contains(f"^{AMOUNT}$"), "has no currency; set `currency`", False))
+            yield finding(name, text, text.str.contains(f"^{AMOUNT}$"), "has no currency; set `currency`")
         if is_xml:
-            faults.append((text.str.contains(NOT_IN_XML), FORBIDDEN_IN_XML, False))
-        for failing, cause, warns in faults:
-            yield Finding(name, _products(values, failing), cause, text.filter(failing), warns)
+            yield finding(name, text, text.str.contains(NOT_IN_XML), FORBIDDEN_IN_XML)
 
 
 def _faults(text: pl.Series, attribute: Attribute, channel: str) -> Iterator[tuple[pl.Series, str]]:
+    """Yields, for each rule of the attribute, which texts break it and what to say of them."""
     if attribute.longest:
         yield text.str.len_chars() > attribute.longest, f"longer than {channel}'s {attribute.longest:,} characters"
     if allowed := list(dict.fromkeys(attribute.spellings.values())):
@@ -71,11 +77,13 @@ def _is_no_gtin(text: pl.Series) -> pl.Series:
     from stdnum import ean, isbn
 
     number = pl.first().cast(pl.Int64, strict=False)
-    weighted = pl.sum_horizontal(number // 10**place % 10 * (3 if place % 2 else 1) for place in range(14))
+    weights = [1, 3] * 7  # of the digits, from the right
+    weighted = pl.sum_horizontal(number // 10**place % 10 * weight for place, weight in enumerate(weights))
     is_right = pl.first().str.contains(r"^([0-9]{8}|[0-9]{12,14})$") & (weighted % 10 == 0)
     others = text.filter(~text.to_frame().select(is_right).to_series()).unique()
-    return text.is_in([each for each in others if not (ean.is_valid(each) or isbn.is_valid(each))])
+    return text.is_in([code for code in others if not (ean.is_valid(code) or isbn.is_valid(code))])
 
 
 def _products(values: AttributeValues, chosen: pl.Series) -> pl.Series:
+    """Returns the positions of the products that the chosen items belong to."""
     return chosen.arg_true() if values.rows is None else values.rows.filter(chosen)

@@ -5,12 +5,13 @@ import zipfile
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.limits import MAX_FIELD, MAX_UNPACKED_WORKBOOK
 from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
 from noeva_dagster.formats.sheets.workbooks import (
+    CellValue,
     damage_refused,
     elements,
     moment_text,
@@ -22,88 +23,127 @@ from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.tables.grid import ERROR_CELL, PLAIN, TYPED_CELL, UNSAVED_FORMULA
 from noeva_dagster.model.errors import UnreadableFile
 
-_OFFICE, _STYLE, _TABLE, _TEXT = (
-    f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "style", "table", "text")
-)
+_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
+_STYLE = "{urn:oasis:names:tc:opendocument:xmlns:style:1.0}"
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
+_WHITESPACE = {f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}
 _LIBREOFFICE_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 _ERROR = re.compile(r"#[A-Z0-9/]+[!?]?|Err:\d+")
 _CONTENT = "content.xml"
 
 
+class _Cell(NamedTuple):
+    position: int
+    repeats: int  # in how many neighbouring columns it stands
+    rows_spanned: int
+    text: str
+    kind: str
+
+
 def sheets(stream: BinaryIO) -> list[Sheet]:
-    require_format(stream, "ods", b"PK")
+    require_format(stream, "ods")
     with damage_refused():
         archive = unzipped(stream)
         if _CONTENT not in archive.namelist():
             raise UnreadableFile("the file is not ods but another zip archive; for Excel's, set `format: xlsx`")
-        hidden, found = set(), list[Sheet]()
+        hidden_styles = set()
+        found: list[Sheet] = []
+        # Rows are asked for only so that they are dropped from the tree.
         for element in elements(archive, _CONTENT, f"{_STYLE}style", f"{_TABLE}table", f"{_TABLE}table-row"):
             if element.tag == f"{_TABLE}table":
-                is_visible = element.get(f"{_TABLE}style-name") not in hidden
+                is_visible = element.get(f"{_TABLE}style-name") not in hidden_styles
                 found.append(Sheet(element.get(f"{_TABLE}name", ""), partial(_rows, archive, len(found)), is_visible))
             elif element.find(f"{_STYLE}table-properties[@{_TABLE}display='false']") is not None:
-                hidden.add(element.get(f"{_STYLE}name"))
+                hidden_styles.add(element.get(f"{_STYLE}name"))
         return found
 
 
-def _rows(archive: zipfile.ZipFile, sheet: int) -> Iterator[Row]:
-    merged, number, size = MergedCells(), 1, 0
+def _rows(archive: zipfile.ZipFile, sheet_index: int) -> Iterator[Row]:
+    merged = MergedCells()
+    next_number = 1
+    size = 0
     with damage_refused():
-        for element in elements(archive, _CONTENT, f"{_TABLE}table", f"{_TABLE}table-row"):
-            if element.tag == f"{_TABLE}table":
-                if (sheet := sheet - 1) < 0:
-                    return
-            elif sheet == 0:
-                cells, times = list(_cells(element)), int(element.get(f"{_TABLE}number-rows-repeated", 1))
-                # A few bytes can ask for a billion cells, so they count as what an xlsx file would need for them.
-                size += times * sum(repeats * (len(text) + 20) for _, repeats, _, text, _ in cells)
-                if size > MAX_UNPACKED_WORKBOOK:
-                    raise UnreadableFile(
-                        f"the sheet's repeated cells exceed the limit of {MAX_UNPACKED_WORKBOOK:,} bytes"
-                    )
-                for repeated in range(number, number + times) if cells else ():
-                    row = Row(repeated)
-                    for position, repeats, spanned, text, kind in cells:
-                        merged.add(repeated, repeated + spanned - 1, position)
-                        for at in range(position, position + repeats):
-                            row.put(at, text, kind)
-                    yield merged.fill(row)
-                number += times
+        for element in _row_elements(archive, sheet_index):
+            cells = list(_cells(element))
+            repeats = int(element.get(f"{_TABLE}number-rows-repeated", 1))
+            # A few bytes can ask for a billion cells, so they count as what an xlsx file would need for them.
+            size += repeats * sum(cell.repeats * (len(cell.text) + 20) for cell in cells)
+            if size > MAX_UNPACKED_WORKBOOK:
+                raise UnreadableFile(f"the sheet's repeated cells exceed the limit of {MAX_UNPACKED_WORKBOOK:,} bytes")
+            if cells:
+                for number in range(next_number, next_number + repeats):
+                    yield _row(number, cells, merged)
+            next_number += repeats
 
 
-def _cells(row: Element) -> Iterator[tuple[int, int, int, str, str]]:
-    """Each that holds something: its position, how often it repeats, how many rows it spans, its text and kind."""
+def _row_elements(archive: zipfile.ZipFile, sheet_index: int) -> Iterator[Element]:
+    """Yields the rows of one sheet. All sheets are in one file, in which a table's element ends after its rows."""
+    sheets_ended = 0
+    for element in elements(archive, _CONTENT, f"{_TABLE}table", f"{_TABLE}table-row"):
+        if element.tag == f"{_TABLE}table":
+            sheets_ended += 1
+        elif sheets_ended == sheet_index:
+            yield element
+        if sheets_ended > sheet_index:
+            return
+
+
+def _row(number: int, cells: list[_Cell], merged: MergedCells) -> Row:
+    row = Row(number)
+    for cell in cells:
+        merged.add(number, number + cell.rows_spanned - 1, cell.position)
+        for position in range(cell.position, cell.position + cell.repeats):
+            row.put(position, cell.text, cell.kind)
+    return merged.fill(row)
+
+
+def _cells(row: Element) -> Iterator[_Cell]:
+    """Yields the cells that hold something."""
     position = 0
     for cell in row:
         repeats = int(cell.get(f"{_TABLE}number-columns-repeated", 1))
-        if cell.tag == f"{_TABLE}table-cell" and (value := _value(cell))[0]:
-            yield position, repeats, int(cell.get(f"{_TABLE}number-rows-spanned", 1)), *value
+        if cell.tag == f"{_TABLE}table-cell":  # and not one that a merged cell covers
+            text, kind = _value(cell)
+            if text:
+                yield _Cell(position, repeats, int(cell.get(f"{_TABLE}number-rows-spanned", 1)), text, kind)
         position += repeats
 
 
-def _value(cell: Element) -> tuple[str, str]:
-    kind, formula = cell.get(f"{_OFFICE}value-type"), cell.get(f"{_TABLE}formula")
+def _value(cell: Element) -> CellValue:
+    formula = cell.get(f"{_TABLE}formula")
     paragraphs = list(map(_text, cell.iterchildren(f"{_TEXT}p")))
     shown = "\n".join(paragraphs)
     if cell.get(_LIBREOFFICE_TYPE) == "error" or (formula and _ERROR.fullmatch(shown)):
         return shown or "#ERROR", ERROR_CELL
-    if kind in ("float", "percentage", "currency") and (number := cell.get(f"{_OFFICE}value")):
-        text = number_text(number)
-        return shown if text.isdecimal() and shown.lstrip("0") == text else text, TYPED_CELL
-    if kind == "date":
-        return moment_text(datetime.fromisoformat(cell.get(f"{_OFFICE}date-value"))), TYPED_CELL
-    if kind == "boolean":
-        return cell.get(f"{_OFFICE}boolean-value"), TYPED_CELL
-    if formula and not paragraphs and cell.get(f"{_OFFICE}string-value") is None:
+    if typed := _typed_value(cell, shown):
+        return typed
+    saved_text = cell.get(f"{_OFFICE}string-value")
+    if formula and not paragraphs and saved_text is None:
         return formula.removeprefix("of:"), UNSAVED_FORMULA
-    return cell.get(f"{_OFFICE}string-value") or shown, PLAIN
+    return saved_text or shown, PLAIN
+
+
+def _typed_value(cell: Element, shown: str) -> CellValue | None:
+    """Gives None unless the cell holds a number, a date or a boolean."""
+    value_type = cell.get(f"{_OFFICE}value-type")
+    if value_type == "date":
+        return moment_text(datetime.fromisoformat(cell.get(f"{_OFFICE}date-value"))), TYPED_CELL
+    if value_type == "boolean":
+        return cell.get(f"{_OFFICE}boolean-value"), TYPED_CELL
+    if value_type not in ("float", "percentage", "currency") or not cell.get(f"{_OFFICE}value"):
+        return None
+    text = number_text(cell.get(f"{_OFFICE}value"))
+    if text.isdecimal() and shown.lstrip("0") == text:  # an identifier that is shown with its leading zeros
+        return shown, TYPED_CELL
+    return text, TYPED_CELL
 
 
 def _text(element: Element) -> str:
-    if element.tag == f"{_TEXT}s":
+    if element.tag == f"{_TEXT}s":  # a run of spaces
         return " " * min(int(element.get(f"{_TEXT}c", 1)), MAX_FIELD // 1000)
-    own = {f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}.get(element.tag, element.text or "")
-    return own + "".join(_text(child) + (child.tail or "") for child in element)
+    start = _WHITESPACE.get(element.tag, element.text or "")
+    return start + "".join(_text(child) + (child.tail or "") for child in element)
 
 
 ODS = workbook_reader(sheets)

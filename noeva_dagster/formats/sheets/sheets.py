@@ -22,6 +22,8 @@ class SheetOptions(TableOptions):
 
 
 class Row:
+    """One row of a sheet: the text of each cell, and its kind as `grid.KINDS` has it."""
+
     def __init__(self, number: int) -> None:
         if number > MAX_ROWS:
             raise UnreadableFile(f"the sheet has more rows than the limit of {MAX_ROWS:,}", number)
@@ -30,44 +32,68 @@ class Row:
         self.kinds: list[str] = []
 
     def put(self, position: int, text: str, kind: str = PLAIN) -> None:
-        if position >= MAX_COLUMNS or len(text) > MAX_FIELD:
-            raise UnreadableFile(MANY_COLUMNS if position >= MAX_COLUMNS else LONG_FIELD, self.number)
-        if position >= len(self.cells):
+        if position >= MAX_COLUMNS:
+            raise UnreadableFile(MANY_COLUMNS, self.number)
+        if len(text) > MAX_FIELD:
+            raise UnreadableFile(LONG_FIELD, self.number)
+        if position == len(self.cells):  # as is usual, and far cheaper than padding
+            self.cells.append(text)
+            self.kinds.append(kind)
+        else:
             self.pad(position + 1)
-        self.cells[position], self.kinds[position] = text, kind
+            self.cells[position] = text
+            self.kinds[position] = kind
 
     def pad(self, width: int) -> None:
-        self.kinds += PLAIN * (width - len(self.cells))
-        self.cells += [""] * (width - len(self.cells))
+        missing = width - len(self.cells)
+        if missing > 0:
+            self.kinds += [PLAIN] * missing
+            self.cells += [""] * missing
+
+    def is_empty_at(self, position: int) -> bool:
+        return position >= len(self.cells) or not self.cells[position].strip()
+
+    @property
+    def text(self) -> str:
+        """The row as patterns and messages see it."""
+        return "\t".join(self.cells[: filled_width(self.cells)])
 
     @property
     def line(self) -> Line:
         cells = [] if self.kinds == [OUTSIDE_TABLE] else self.cells  # text around a table is never its header
         typed = [cell for cell, kind in zip(self.cells, self.kinds, strict=True) if kind == TYPED_CELL]
-        return Line(self.number, "\t".join(self.cells[: filled_width(self.cells)]), {"\t": cells}, typed)
+        return Line(self.number, self.text, {"\t": cells}, typed)
+
+
+class _MergedCell(NamedTuple):
+    last_row: int
+    text: str
+    kind: str
 
 
 class MergedCells:
     """A merged cell holds for each of its rows. Across columns it stays in the first, so no amount is there twice."""
 
     def __init__(self) -> None:
-        self._starting: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        self._open: dict[int, tuple[int, str, str]] = {}  # by position: its last row, text and kind
+        self._last_rows: dict[int, dict[int, int]] = defaultdict(dict)  # by first row, and then by position
+        self._open: dict[int, _MergedCell] = {}  # by position
 
     def add(self, first_row: int, last_row: int, position: int) -> None:
         if last_row > first_row:
-            self._starting[first_row].append((position, last_row))
+            self._last_rows[first_row][position] = last_row
 
     def fill(self, row: Row) -> Row:
-        """A row with no value of its own stays blank: it is only the lower half of the row above."""
+        """Gives the row the values of the merged cells above it. Rows must come in their order."""
         if self._open:
-            self._open = {position: cell for position, cell in self._open.items() if cell[0] >= row.number}
-            for position, (_, text, kind) in self._open.items() if filled_width(row.cells) else ():
-                if position >= len(row.cells) or not row.cells[position].strip():
-                    row.put(position, text, kind.upper())
-        for position, last_row in self._starting.pop(row.number, ()):
+            self._open = {position: cell for position, cell in self._open.items() if cell.last_row >= row.number}
+        # A row with no value of its own stays blank: it is only the lower half of the row above.
+        if self._open and filled_width(row.cells):
+            for position, cell in self._open.items():
+                if row.is_empty_at(position):
+                    row.put(position, cell.text, cell.kind.upper())
+        for position, last_row in self._last_rows.pop(row.number, {}).items():
             if position < len(row.cells):
-                self._open[position] = last_row, row.cells[position], row.kinds[position]
+                self._open[position] = _MergedCell(last_row, row.cells[position], row.kinds[position])
         return row
 
 
@@ -81,11 +107,14 @@ class Sheet(NamedTuple):
 
 
 def chosen_sheets(sheets: Sequence[Sheet], chosen: Source | None) -> list[Sheet]:
-    """The chosen sheet, else every visible one."""
+    """Returns the chosen sheet, or every visible one if none is chosen."""
     if chosen is None:
         return [sheet for sheet in sheets if sheet.is_visible]
+    # A name comes before a position, since a sheet may be called 2026.
     named = [sheet for sheet in sheets if sheet.title.strip().casefold() == str(chosen).strip().casefold()]
-    if matching := named or (list(sheets[chosen - 1 : chosen]) if isinstance(chosen, int) else []):
-        return matching
+    if named:
+        return named
+    if isinstance(chosen, int) and 1 <= chosen <= len(sheets):
+        return [sheets[chosen - 1]]
     titles = cut(", ".join(repr(sheet.title) for sheet in sheets))
     raise UnreadableFile(f"the workbook has no sheet `{chosen}`; check `sheet`", found=titles)

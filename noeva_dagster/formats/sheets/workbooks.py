@@ -1,11 +1,12 @@
-"""What the readers of workbooks share: zipped parts, and Excel's number cells."""
+"""What the readers of workbooks share: zipped parts, and the text of number and date cells."""
 
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from typing import BinaryIO
 
 from lxml import etree
@@ -25,6 +26,10 @@ from noeva_dagster.formats.tables.grid import (
 from noeva_dagster.formats.tables.table import table_reader
 from noeva_dagster.model.errors import UnreadableFile, cut, describe
 
+CellValue = tuple[str, str]  # its text and its kind
+# A number that `number_text` would leave as it is: short, and with no zero to spare.
+_SHORTEST_FORM = re.compile(r"-?[1-9][0-9]*(?:\.[0-9]*[1-9])?")
+
 
 def workbook_reader(sheets: Callable[[BinaryIO], list[Sheet]]) -> FormatReader:
     def find(stream: BinaryIO, options: SheetOptions) -> FileTable:
@@ -42,7 +47,7 @@ def unzipped(stream: BinaryIO) -> zipfile.ZipFile:
 
 
 def elements(archive: zipfile.ZipFile, part: str, *tags: str) -> Iterator[Element]:
-    """Each is dropped from the tree once it has been seen."""
+    """Yields the part's elements that have these tags, and drops each from the tree once it has been seen."""
     with archive.open(part) as stream:
         for _, element in etree.iterparse(stream, tag=tags, remove_comments=True, remove_pis=True, **SAFE_XML):
             yield element
@@ -52,32 +57,47 @@ def elements(archive: zipfile.ZipFile, part: str, *tags: str) -> Iterator[Elemen
 
 
 @cache
-def number_cells(shown: str, is_1904: bool) -> Callable[[str], tuple[str, str]]:
-    """Reads the number cells of one format as text and kind. Only its format says that a number is a date."""
+def number_cells(number_format: str, is_1904: bool) -> Callable[[str], CellValue]:
+    """Returns the function that reads the number cells of one format. Only that says whether a number is a date."""
     from openpyxl.styles.numbers import is_date_format, is_timedelta_format
     from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 
-    def moment(written: str) -> tuple[str, str]:
+    epoch = MAC_EPOCH if is_1904 else WINDOWS_EPOCH
+    is_duration = is_timedelta_format(number_format)
+
+    @lru_cache(4096)  # rows far outnumber days
+    def read_moment(written: str) -> CellValue:
         try:
             return moment_text(from_excel(float(written), epoch, is_duration)), TYPED_CELL
         except (OverflowError, ValueError):
             return "#VALUE!", ERROR_CELL
 
-    epoch, is_duration = MAC_EPOCH if is_1904 else WINDOWS_EPOCH, is_timedelta_format(shown)
-    return moment if is_date_format(shown) else lambda written: (number_text(written, shown), TYPED_CELL)
+    def read_number(written: str) -> CellValue:
+        text = number_text(written)
+        # A format such as 00000 is how an identifier keeps its zeros.
+        if text.isdecimal() and not number_format.strip("0"):
+            text = text.zfill(len(number_format))
+        return text, TYPED_CELL
+
+    return read_moment if is_date_format(number_format) else read_number
 
 
-def number_text(written: str, shown: str = "") -> str:
-    """To 15 digits, beyond which a fraction is the noise of floats. A whole number keeps every digit that it has."""
+def number_text(written: str) -> str:
+    """Rounds a fraction to 15 digits, beyond which it is the noise of floats. A whole number keeps every digit."""
+    if len(written) <= 15 and _SHORTEST_FORM.fullmatch(written):
+        return written
     number = Decimal(written)
     if not number.is_finite() or abs(number.adjusted()) > 308:
         raise ValueError(f"{cut(written, 40)} is not a number")
     if number != number.to_integral_value():
-        number = Decimal(f"{float(number):.15g}" if number.adjusted() < 13 else repr(float(number)))
+        has_room_for_cents = number.adjusted() < 13
+        number = Decimal(f"{float(number):.15g}" if has_room_for_cents else repr(float(number)))
+    if not number:
+        return "0"
     text = f"{number:f}"
-    text = "0" if not number else text.rstrip("0").removesuffix(".") if "." in text else text
-    # A format such as 00000 is how an identifier keeps its zeros.
-    return text.zfill(len(shown)) if text.isdecimal() and not shown.strip("0") else text
+    if "." in text:
+        text = text.rstrip("0").removesuffix(".")
+    return text
 
 
 def moment_text(moment: date | time | timedelta) -> str:

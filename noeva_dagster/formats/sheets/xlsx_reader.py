@@ -9,13 +9,14 @@ import zipfile
 from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from functools import cache, cached_property, partial
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from lxml import etree
 
 from noeva_dagster.formats.documents.paths import SAFE_XML, Element
 from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
 from noeva_dagster.formats.sheets.workbooks import (
+    CellValue,
     damage_refused,
     elements,
     moment_text,
@@ -32,130 +33,176 @@ _TRUE = ("1", "true")
 
 
 def sheets(stream: BinaryIO) -> list[Sheet]:
-    require_format(stream, "xlsx", b"PK")
+    require_format(stream, "xlsx")
     with damage_refused():
         return _Workbook(unzipped(stream)).sheets()
+
+
+class _Part(NamedTuple):
+    """One file within the workbook's archive."""
+
+    kind: str  # such as `worksheet` or `styles`
+    path: str
 
 
 class _Workbook:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
-        self._names = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
-        main = dict(self._related("").values())["officeDocument"]
-        self._root, self._parts = self._whole(main), self._related(main)
-        # The strict form differs in its namespace, and may write dates as ISO text.
-        self._space = f"{{{etree.QName(self._root).namespace}}}"
-        self._merged_by_part: dict[str, list[tuple[int, int, int]]] = {}
+        self._member_names = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+        main = _paths_by_kind(self._related(""))["officeDocument"]
+        self._root = self._parsed(main)
+        self._parts = self._related(main)
         self._is_1904 = self._flag("workbookPr", "date1904")
         # A library that does not calculate saves 0 for each formula, and asks for a calculation on opening.
         self._is_uncalculated = self._flag("calcPr", "fullCalcOnLoad")
+        # The strict form differs in its namespace, and may write dates as ISO text.
+        namespace = etree.QName(self._root).namespace
+        self._row_tag = f"{{{namespace}}}row"
+        self._cell_tag = f"{{{namespace}}}c"
+        self._text_tag = f"{{{namespace}}}t"
 
     def sheets(self) -> list[Sheet]:
         found = []
         for sheet in self._root.iterfind("{*}sheets/{*}sheet"):
-            kind, part = self._parts[next(value for name, value in sheet.items() if name.endswith("}id"))]
-            if kind == "worksheet":
+            part_id = next(value for name, value in sheet.items() if name.endswith("}id"))
+            part = self._parts[part_id]
+            if part.kind == "worksheet":
                 is_visible = sheet.get("state", "visible") == "visible"
-                rows = partial(self._rows, self._names[part.lower()])
+                rows = partial(self._rows, self._member_names[part.path.lower()])
                 found.append(Sheet(sheet.get("name"), rows, is_visible))
         return found
 
-    def _whole(self, part: str) -> Element:
-        return etree.fromstring(self._archive.read(self._names[part.lower()]), etree.XMLParser(**SAFE_XML))
+    def _parsed(self, path: str) -> Element:
+        content = self._archive.read(self._member_names[path.lower()])
+        return etree.fromstring(content, etree.XMLParser(**SAFE_XML))
 
-    def _related(self, part: str) -> dict[str, tuple[str, str]]:
-        """By id, the kind and the path of each part that this one names."""
-        folder, name = posixpath.split(part)
-        return {
-            each.get("Id"): (
-                each.get("Type").rpartition("/")[2],
-                posixpath.normpath(posixpath.join("/", folder, each.get("Target"))).lstrip("/"),
-            )
-            for each in self._whole(posixpath.join(folder, "_rels", f"{name}.rels")).iterfind("{*}Relationship")
-        }
+    def _related(self, path: str) -> dict[str, _Part]:
+        """Returns the parts that this one names, by their id."""
+        folder, name = posixpath.split(path)
+        relationships = self._parsed(posixpath.join(folder, "_rels", f"{name}.rels"))
+        parts = {}
+        for relationship in relationships.iterfind("{*}Relationship"):
+            kind = relationship.get("Type").rpartition("/")[2]
+            target = posixpath.normpath(posixpath.join("/", folder, relationship.get("Target")))
+            parts[relationship.get("Id")] = _Part(kind, target.lstrip("/"))
+        return parts
 
     def _flag(self, tag: str, name: str) -> bool:
-        return any(each.get(name) in _TRUE for each in self._root.iterfind(f"{{*}}{tag}"))
+        return any(element.get(name) in _TRUE for element in self._root.iterfind(f"{{*}}{tag}"))
 
-    def _part(self, kind: str) -> str | None:
-        return self._names.get(dict(self._parts.values()).get(kind, "").lower())
+    def _member_of_kind(self, kind: str) -> str | None:
+        path = _paths_by_kind(self._parts).get(kind, "")
+        return self._member_names.get(path.lower())
 
     @cached_property
-    def _strings(self) -> list[str]:
-        if not (part := self._part("sharedStrings")):
+    def _shared_strings(self) -> list[str]:
+        member = self._member_of_kind("sharedStrings")
+        if not member:
             return []
-        return [self._text(item) for item in elements(self._archive, part, "{*}si")]
+        return [self._text(item) for item in elements(self._archive, member, "{*}si")]
 
     @cached_property
-    def _styles(self) -> dict[str, Callable[[str], tuple[str, str]]]:
+    def _number_readers(self) -> dict[str, Callable[[str], CellValue]]:
+        """The function that reads a number cell, by the cell's style."""
         from openpyxl.styles.numbers import BUILTIN_FORMATS
 
-        if not (part := self._part("styles")):
+        member = self._member_of_kind("styles")
+        if not member:
             return {}
-        root = self._whole(part)
+        root = self._parsed(member)
         formats = {str(number): code for number, code in BUILTIN_FORMATS.items()}
-        formats |= {each.get("numFmtId"): each.get("formatCode") for each in root.iterfind("{*}numFmts/{*}numFmt")}
+        for custom in root.iterfind("{*}numFmts/{*}numFmt"):
+            formats[custom.get("numFmtId")] = custom.get("formatCode")
         codes = (formats.get(style.get("numFmtId"), "") for style in root.iterfind("{*}cellXfs/{*}xf"))
         return {str(number): number_cells(code, self._is_1904) for number, code in enumerate(codes)}
 
     def _text(self, item: Element) -> str:
-        """Its runs, without the phonetic ones."""
-        runs = (child.text if child.tag == f"{self._space}t" else child.findtext(f"{self._space}t") for child in item)
-        return _unescaped("".join(run or "" for run, child in zip(runs, item, strict=True) if child.tag[-3:] != "rPh"))
+        """Joins the runs of a text, without the phonetic ones."""
+        text = ""
+        for child in item:
+            if child.tag == self._text_tag:
+                text += child.text or ""
+            elif not child.tag.endswith("rPh"):
+                text += child.findtext(self._text_tag) or ""
+        return _unescaped(text)
 
-    def _merged(self, part: str) -> list[tuple[int, int, int]]:
-        """The first row, last row and position of the cells that are merged over rows. They are listed after the rows,
-        and a search of the bytes costs far less than parsing the sheet twice."""
-        if part not in self._merged_by_part:
-            found, end = [], b""
-            with self._archive.open(part) as stream:
-                while chunk := stream.read(1 << 20):
-                    found += _MERGED.findall(end + chunk)
-                    end = chunk[-100:]
-            self._merged_by_part[part] = [(int(a), int(b), _position(at.decode())) for at, a, b in found if a != b]
-        return self._merged_by_part[part]
+    def _merged_cells(self, member: str) -> MergedCells:
+        # They are listed after the rows, and a search of the bytes costs far less than parsing the sheet twice.
+        merged = MergedCells()
+        overlap = b""
+        with self._archive.open(member) as stream:
+            while chunk := stream.read(1 << 20):
+                for letters, first_row, last_row in _MERGED.findall(overlap + chunk):
+                    merged.add(int(first_row), int(last_row), _position(letters.decode()))
+                overlap = chunk[-100:]
+        return merged
 
-    def _rows(self, part: str) -> Iterator[Row]:
+    def _rows(self, member: str) -> Iterator[Row]:
         with damage_refused():
-            merged, number, cell_tag = MergedCells(), 0, f"{self._space}c"
-            for cell in self._merged(part):
-                merged.add(*cell)
-            for element in elements(self._archive, part, f"{self._space}row"):
-                number, position = int(float(element.get("r") or number + 1)), -1
-                row = Row(number)
-                for cell in element.iterchildren(cell_tag):
-                    place = cell.get("r")
-                    position = _position(place.rstrip("0123456789")) if place else position + 1
-                    if len(cell) and (value := self._value(cell))[0]:
-                        row.put(position, *value)
+            merged = self._merged_cells(member)
+            number = 0
+            for element in elements(self._archive, member, self._row_tag):
+                number = int(float(element.get("r") or number + 1))
+                row = self._row(element, number)
                 if row.cells:
                     yield merged.fill(row)
 
-    def _value(self, cell: Element) -> tuple[str, str]:
-        kind, saved, formula = cell.get("t"), None, None
+    def _row(self, element: Element, number: int) -> Row:
+        row = Row(number)
+        position = -1
+        for cell in element.iterchildren(self._cell_tag):
+            reference = cell.get("r")  # such as B7; without one, a cell follows the one before
+            position = _position(reference.rstrip("0123456789")) if reference else position + 1
+            text, kind = self._value(cell)
+            if text:
+                row.put(position, text, kind)
+        return row
+
+    def _value(self, cell: Element) -> CellValue:
+        saved = None
+        formula = None
         for child in cell:
-            if (tag := child.tag[-2:]) == "}v":
+            tag_end = child.tag[-2:]
+            if tag_end == "}v":
                 saved = child.text or ""
-            elif tag == "}f":
+            elif tag_end == "}f":
                 formula = child.text or ""
-            elif tag == "is":
+            elif tag_end == "is":  # an inline string
                 return self._text(child), PLAIN
-        if formula is not None and (
-            saved is None or (not saved and kind != "str") or (saved == "0" and self._is_uncalculated)
-        ):
+        if formula is not None and not self._is_a_result(saved, cell):
             return f"={formula}", UNSAVED_FORMULA
         if not saved:
             return "", PLAIN
-        if kind == "s":
-            return self._strings[int(saved)], PLAIN
-        if kind is None or kind == "n":
-            return (self._styles.get(cell.get("s", "0")) or number_cells("", False))(saved)
-        if kind == "b":
-            return str(saved in _TRUE).lower(), TYPED_CELL
-        if kind == "d":
-            moment = time.fromisoformat(saved) if ":" in saved[:4] else datetime.fromisoformat(saved)
-            return moment_text(moment.replace(tzinfo=None)), TYPED_CELL
-        return _unescaped(saved), ERROR_CELL if kind == "e" else PLAIN
+        return self._saved_value(saved, cell)
+
+    def _is_a_result(self, saved: str | None, cell: Element) -> bool:
+        """Says whether the value that is saved with a formula was ever calculated."""
+        if saved == "":
+            return bool(cell.get("t") == "str")
+        if saved == "0":
+            return not self._is_uncalculated
+        return saved is not None
+
+    def _saved_value(self, saved: str, cell: Element) -> CellValue:
+        match cell.get("t"):
+            case None | "n":
+                read = self._number_readers.get(cell.get("s", "0")) or number_cells("", False)
+                return read(saved)
+            case "s":
+                return self._shared_strings[int(saved)], PLAIN
+            case "b":
+                return str(saved in _TRUE).lower(), TYPED_CELL
+            case "d":
+                moment = time.fromisoformat(saved) if ":" in saved[:4] else datetime.fromisoformat(saved)
+                return moment_text(moment.replace(tzinfo=None)), TYPED_CELL
+            case "e":
+                return _unescaped(saved), ERROR_CELL
+            case _:
+                return _unescaped(saved), PLAIN
+
+
+def _paths_by_kind(parts: dict[str, _Part]) -> dict[str, str]:
+    return {part.kind: part.path for part in parts.values()}
 
 
 @cache
@@ -168,11 +215,11 @@ def _position(letters: str) -> int:
 
 
 def _unescaped(text: str) -> str:
-    """In one pass, since `_x005F_` is how a text keeps such an escape as it is."""
+    """Undoes escapes such as `_x000D_`. That takes one pass, since `_x005F_` is how a text keeps one as it is."""
     if "_x" not in text:
         return text
     units = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
-    return units.encode("utf-16", "surrogatepass").decode("utf-16")
+    return units.encode("utf-16", "surrogatepass").decode("utf-16")  # which joins the halves of a surrogate pair
 
 
 XLSX = workbook_reader(sheets)

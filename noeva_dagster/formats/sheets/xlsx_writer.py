@@ -1,7 +1,6 @@
 """Rows as a workbook: real date and number cells, and text that stays text."""
 
 import io
-from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -32,15 +31,20 @@ def write_xlsx(rows: pl.DataFrame, sheet_name: str = "Sheet1") -> bytes:
         bold = workbook.add_format({"bold": True})
         for position, (name, dtype) in enumerate(rows.schema.items()):
             style = workbook.add_format({"num_format": _number_format(dtype)})
-            values = rows.select(column(name) if _has_own_cells(dtype) else plain_text(column(name), dtype)).to_series()
-            widest = max((len(str(value)) for value in values.head(200)), default=0)
-            sheet.set_column(position, position, min(60, max(widest, len(name)) + 3))
+            as_written = column(name) if _has_own_cells(dtype) else plain_text(column(name), dtype)
+            values = rows.select(as_written).to_series()
+            sheet.set_column(position, position, _column_width(name, values))
             _write_text(sheet, 0, position, name, bold)
             for row, value in enumerate(values, 1):
                 if value is not None and value != "":
-                    _cell_writer(type(sheet), value)(sheet, row, position, value, style)
+                    _write_cell(sheet, row, position, value, style)
         sheet.freeze_panes(1, 0)
     return buffer.getvalue()
+
+
+def _column_width(name: str, values: pl.Series) -> int:
+    widest = max(len(str(value)) for value in [name, *values.head(200)])
+    return min(widest + 3, 60)
 
 
 def _has_own_cells(dtype: pl.DataType) -> bool:
@@ -50,22 +54,36 @@ def _has_own_cells(dtype: pl.DataType) -> bool:
 def _number_format(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Decimal):
         return f"0.{'0' * dtype.scale}".rstrip(".")
-    if dtype in (pl.Date, pl.Datetime):
-        return "yyyy-mm-dd" if dtype == pl.Date else "yyyy-mm-dd hh:mm:ss"
-    return "0" if dtype.is_integer() else "General" if _has_own_cells(dtype) else "@"
+    if dtype == pl.Date:
+        return "yyyy-mm-dd"
+    if dtype == pl.Datetime:
+        return "yyyy-mm-dd hh:mm:ss"
+    if dtype.is_integer():
+        return "0"
+    return "General" if _has_own_cells(dtype) else "@"
 
 
-def _cell_writer(sheet: Any, value: Any) -> Callable[..., Any]:
-    """Whatever a cell of its own type would alter is written as text."""
+def _write_cell(sheet: Any, row: int, position: int, value: Any, style: Any) -> None:
+    """Writes as text whatever a cell of its own type would alter."""
     if isinstance(value, bool):
-        return sheet.write_boolean  # type: ignore[no-any-return]
-    if isinstance(value, int | float | Decimal):
-        exact = Decimal(value).is_finite() and (isinstance(value, float) or Decimal(f"{value:.{_DIGITS}g}") == value)
-        return sheet.write_number if exact else _write_text
-    if isinstance(value, date):
-        exact = value.toordinal() >= _FIRST_DAY.toordinal() and not getattr(value, "tzinfo", None)
-        return sheet.write_datetime if exact else _write_text
-    return _write_text
+        sheet.write_boolean(row, position, value, style)
+    elif isinstance(value, int | float | Decimal) and _fits_number_cell(value):
+        sheet.write_number(row, position, value, style)
+    elif isinstance(value, date) and _fits_date_cell(value):
+        sheet.write_datetime(row, position, value, style)
+    else:
+        _write_text(sheet, row, position, value, style)
+
+
+def _fits_number_cell(number: int | float | Decimal) -> bool:
+    if not Decimal(number).is_finite():
+        return False
+    return isinstance(number, float) or Decimal(f"{number:.{_DIGITS}g}") == number
+
+
+def _fits_date_cell(moment: date) -> bool:
+    has_zone = isinstance(moment, datetime) and moment.tzinfo is not None
+    return moment.toordinal() >= _FIRST_DAY.toordinal() and not has_zone
 
 
 def _write_text(sheet: Any, row: int, position: int, value: Any, style: Any) -> None:

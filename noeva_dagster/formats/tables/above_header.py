@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from noeva_dagster.formats.lines import Line, filled_width, looks_like_data
+from noeva_dagster.formats.lines import Line, filled_count, filled_width, looks_like_data
 from noeva_dagster.formats.options import Skip, TableOptions
 from noeva_dagster.formats.rows import Block, Rows, cells
-from noeva_dagster.formats.tables.grid import CELLS, WIDTH, FileTable, Grids
+from noeva_dagster.formats.tables.grid import WIDTH, FileTable, Grids, unsplit_records
 from noeva_dagster.model.patterns import Pattern
-from noeva_dagster.model.records import LINE, ROW, TEXT, WHY
+from noeva_dagster.model.records import LINE, TEXT, WHY
 from noeva_dagster.model.refusals import fault, quoted
 
 _SAMPLES = 10  # rows
@@ -24,21 +24,23 @@ Cells = Sequence[str]
 
 class RowsAboveHeader:
     def __init__(self, table: FileTable, options: TableOptions) -> None:
-        self._table, self._header, self._options = table, table.header, options
+        self._table = table
+        self._header = table.header
+        self._options = options
         self._samples: list[Cells] = []
 
     def watched(self, grids: Grids) -> Grids:
-        """Pass the table's grids on, and keep its first rows."""
+        """Passes the table's grids on, and keeps its first rows as samples."""
         for grid in grids:
             wanted = _SAMPLES - len(self._samples)
             if wanted and self._header.above:
-                written = grid[CELLS if CELLS in grid.columns else TEXT]
                 is_row = (grid[WIDTH] > 0) & grid[WHY].is_null()
-                self._samples += map(self._table.split, written.gather(is_row.arg_true().head(wanted)))
+                first_rows = unsplit_records(grid).gather(is_row.arg_true().head(wanted))
+                self._samples += map(self._table.split, first_rows)
             yield grid
 
     def add_to(self, rows: Rows) -> None:
-        """They come after the table's own rows, whose numbers so do not depend on them."""
+        """Adds these lines as refused rows. They come last, so that the numbers of the others do not depend on them."""
         if self._options.header is not True:  # whoever names the header's line has seen what is above it
             return
         lines = [line for line in self._unexplained() if self._is_like_a_row(self._cells(line))]
@@ -50,19 +52,18 @@ class RowsAboveHeader:
         ]
         numbers = pl.Series(LINE, [line.number for line in lines], pl.UInt32)
         frame = pl.DataFrame([*fields, numbers, cells(TEXT, [line.text for line in lines])])
-        frame = frame.with_row_index(ROW, rows.found + 1).with_columns(
+        frame = rows.number(frame).with_columns(
             *(pl.lit(line.value).alias(name) for name, line in self._header.preamble.items()),
             *self._options.constant_columns,
             fault("invalid_record", pl.lit(_CAUSE), quoted(pl.col(TEXT))),
         )
-        rows.found += frame.height
         rows.add(Block(refused=[frame]))
 
     def _cells(self, line: Line) -> Cells:
         return line.readings.get(self._header.delimiter, [])
 
     def _unexplained(self) -> list[Line]:
-        """The lines above the header that hold a date or an amount, and that no option speaks of."""
+        """Returns the lines above the header that hold a date or an amount, and that no option speaks of."""
         lines = []
         for line in self._header.above:
             if any(rule.table and _contains(line.text, rule.table) for rule in self._options.skip):
@@ -86,28 +87,28 @@ class RowsAboveHeader:
             return _contains(cell.strip(), rule.matches)
         return rule.line is not None and _contains(line.text, rule.line)
 
-    def _is_like_a_row(self, own: Cells) -> bool:
-        if filled_width(own) > self._header.width or _count_filled(own) < 2:
+    def _is_like_a_row(self, above: Cells) -> bool:
+        if filled_width(above) > self._header.width or filled_count(above) < 2:
             return False
         if not self._samples:
-            return _count_filled(own) > self._header.width / 2
-        return any(_is_like(own, sample) for sample in self._samples)
+            return filled_count(above) > self._header.width / 2
+        return any(_is_like(above, sample) for sample in self._samples)
 
 
-def _is_like(own: Cells, row: Cells) -> bool:
-    """Whether it is about as full as the row, and has a date or an amount where the row has its first."""
-    if _count_filled(own) <= _count_filled(row) / 2:
+def _is_like(above: Cells, row: Cells) -> bool:
+    """Says whether a line is about as full as the row, and has a date or an amount where the row has its first."""
+    if filled_count(above) <= filled_count(row) / 2:
         return False
     for position, cell in enumerate(row):
         if looks_like_data(cell):
-            return looks_like_data(_cell_at(own, position))
-        if _is_number(cell) and looks_like_data(_cell_at(own, position)):
+            return looks_like_data(_cell_at(above, position))
+        if _is_number(cell) and looks_like_data(_cell_at(above, position)):
             return True
     return False
 
 
 def _is_number(cell: str) -> bool:
-    """A whole amount, such as 900, does not look like data by itself."""
+    # A whole amount, such as 900, does not look like data by itself.
     return re.fullmatch(r"\s*\d+\s*", cell) is not None
 
 
@@ -115,10 +116,6 @@ def _cell_at(row: Cells, position: int) -> str:
     return row[position] if position < len(row) else ""
 
 
-def _count_filled(row: Cells) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
 def _contains(text: str, pattern: str) -> bool:
-    """These patterns are polars' own."""
+    """Searches as the rows are searched: with polars, whose patterns differ from Python's."""
     return bool(pl.Series([text]).str.contains(pattern)[0])

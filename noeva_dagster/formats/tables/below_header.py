@@ -4,24 +4,24 @@ polars picks out the few records that could be such a line, and Python looks at 
 first, Python looks at every record.
 """
 
-import re
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
 
-from noeva_dagster.formats.lines import filled_width, plain_name
-from noeva_dagster.formats.options import TableOptions
+from noeva_dagster.formats.lines import filled_width
+from noeva_dagster.formats.options import Skip, TableOptions
 from noeva_dagster.formats.tables.facts import FACT
-from noeva_dagster.formats.tables.grid import CELLS, KINDS, OUTSIDE_TABLE, PLAIN, WIDTH, FileTable, width_of
-from noeva_dagster.model.records import LINE, TEXT, WHY
+from noeva_dagster.formats.tables.grid import KINDS, OUTSIDE_TABLE, PLAIN, WIDTH, FileTable, width_of
+from noeva_dagster.formats.tables.later_headers import GridRecord, LaterHeaders
+from noeva_dagster.model.records import TEXT, WHY
 
 EXPECTED = "expected"  # the width of the header that a record is under
 OTHER_HEADER = "other header"  # the text of that header, if it is another table's
 REPEATED_HEADER = "being the header again"
-_FIRST_ROWS = 10  # which show the columns that hold numbers or dates
-_PROBED = 8  # columns
 
 
 def preamble_column(name: str) -> str:
@@ -30,6 +30,8 @@ def preamble_column(name: str) -> str:
 
 @dataclass(frozen=True)
 class _Reordered:
+    """A header that has the first one's fields in other places."""
+
     positions: dict[int, int]  # by position under the first header
     width: int
 
@@ -42,228 +44,195 @@ class _OtherTable:
 
 
 @dataclass
-class _Findings:
-    """About one grid, by the index of the record."""
+class _Suspects:
+    """The indices of a grid's records that may be no rows, by what else they may be."""
 
-    filtered: dict[int, str] = field(default_factory=dict)
-    changed: dict[str, dict[int, str | int]] = field(default_factory=dict)  # by column
-    preamble: dict[str, dict[int, str]] = field(default_factory=dict)  # by field
+    preambles: set[int] = field(default_factory=set)
+    skipped_tables: set[int] = field(default_factory=set)
+    outside_tables: set[int] = field(default_factory=set)
+    headers: set[int] = field(default_factory=set)
 
-    def change(self, at: int, values: dict[str, str | int]) -> None:
+    def in_order(self) -> list[int]:
+        return sorted(self.preambles | self.skipped_tables | self.outside_tables | self.headers)
+
+
+class _Edits:
+    """What is to change in one grid, by the index of the record."""
+
+    def __init__(self) -> None:
+        self.filtered: dict[int, str] = {}  # why each is no row
+        self.changed: dict[str, dict[int, str | int]] = defaultdict(dict)  # by column
+        self.preamble: dict[str, dict[int, str]] = defaultdict(dict)  # by field, the value that holds from there on
+
+    def change(self, index: int, values: dict[str, str | int]) -> None:
         for name, value in values.items():
-            self.changed.setdefault(name, {})[at] = value
+            self.changed[name][index] = value
 
-
-class BelowHeader:
-    """It is given a file's grids in their order."""
-
-    def __init__(self, table: FileTable, options: TableOptions) -> None:
-        self._table, self._header, self._options = table, table.header, options
-        self._names = [plain_name(name) for name in table.header.names]
-        self._known = frozenset(filter(None, self._names))
-        self._values = {name: line.value for name, line in table.header.preamble.items()}
-        self._section: _Reordered | _OtherTable | None = None
-        self._first_rows: list[tuple[int, str]] = []
-        self._above = ["", ""]  # the last two records before this grid
-        self._last_header = -1  # its index in this grid
-
-    def marked(self, grid: pl.DataFrame) -> pl.DataFrame:
-        """With each record's cells where the first header has them, its preamble, and why it is no row."""
-        grid = grid.with_columns(
-            *(pl.lit(value).alias(preamble_column(name)) for name, value in self._values.items()),
-            pl.lit(self._header.width, pl.UInt32).alias(EXPECTED),
-            pl.lit(None, pl.String).alias(OTHER_HEADER),
-            self._why_skipped.alias(WHY),
-        )
-        if grid.is_empty():
-            return grid
-        found = self._look_through(grid)
-        if found.changed:
-            grid = grid.with_columns(
-                grid[name].clone().scatter(list(values), list(values.values()))
-                for name, values in found.changed.items()
-            ).with_columns(self._why_skipped.alias(WHY))
-        if found.filtered:
-            grid = grid.with_columns(grid[WHY].clone().scatter(list(found.filtered), list(found.filtered.values())))
-        for name, values in found.preamble.items():
+    def applied_to(self, grid: pl.DataFrame, why_skipped: pl.Expr) -> pl.DataFrame:
+        if self.changed:
+            grid = grid.with_columns(_scattered(grid[name], values) for name, values in self.changed.items())
+            grid = grid.with_columns(why_skipped)  # `skip` may look at a cell that has just moved
+        if self.filtered:
+            grid = grid.with_columns(_scattered(grid[WHY], self.filtered))
+        for name, values in self.preamble.items():
             earlier = grid[preamble_column(name)]
-            later = earlier.clear(grid.height).scatter(list(values), list(values.values()))
+            later = _scattered(earlier.clear(grid.height), values)
             grid = grid.with_columns(later.forward_fill().fill_null(earlier))
         return grid
 
+
+def _scattered(column: pl.Series, values: dict[int, str] | dict[int, str | int]) -> pl.Series:
+    return column.clone().scatter(list(values), list(values.values()))
+
+
+class BelowHeader:
+    """Marks the grids of one file, which it must get in their order."""
+
+    def __init__(self, table: FileTable, options: TableOptions) -> None:
+        self._table = table
+        self._header = table.header
+        self._options = options
+        self._later_headers = LaterHeaders(table, takes_every_column=not options.columns)
+        self._preamble_values = {name: line.value for name, line in table.header.preamble.items()}
+        self._under: _Reordered | _OtherTable | None = None  # None under the first header, or one like it
+
+    def marked(self, grid: pl.DataFrame) -> pl.DataFrame:
+        """Puts each record's cells where the first header has them, and adds its preamble and why it is no row."""
+        grid = grid.with_columns(
+            *(pl.lit(value).alias(preamble_column(name)) for name, value in self._preamble_values.items()),
+            pl.lit(self._header.width, pl.UInt32).alias(EXPECTED),
+            pl.lit(None, pl.String).alias(OTHER_HEADER),
+            self._why_skipped,
+        )
+        if grid.is_empty():
+            return grid
+        return self._look_through(grid).applied_to(grid, self._why_skipped)
+
     def is_one_table(self, grid: pl.DataFrame, starts: pl.Series) -> bool:
-        """Whether no record could be taken for a header, also if a file began at each of `starts`."""
-        self._grid, self._texts = grid, grid[TEXT]
-        if grid.is_empty() or (grid[WIDTH] <= 1).any() or self._header_candidates() - {0, 1}:
+        """Says whether no record could be taken for a header, also if a file began at each of `starts`."""
+        if grid.is_empty() or (grid[WIDTH] <= 1).any():
             return False
-        cells = grid[starts.filter(starts < grid.height)].select(map(str, self._header.positions))
-        filled = cells.select(pl.sum_horizontal(pl.all().str.strip_chars() != "")).to_series()
-        return bool((filled > 1).all()) and not self._texts.head(2).str.contains(self._a_name).any()
+        # The first two records are candidates merely for what may be above them, so only their names count.
+        if self._later_headers.candidates(grid) - {0, 1}:
+            return False
+        first_rows = grid[starts.filter(starts < grid.height)].select(map(str, self._header.positions))
+        filled = first_rows.select(pl.sum_horizontal(pl.all().str.strip_chars() != "")).to_series()
+        if not (filled > 1).all():
+            return False
+        return not self._later_headers.has_a_name(grid[TEXT].head(2)).any()
 
     @cached_property
     def _why_skipped(self) -> pl.Expr:
-        rules = [
-            pl.col(TEXT).str.contains(rule.line or "")
-            if rule.column is None
-            else pl.col(str(self._header.skip_columns[rule.column])).str.strip_chars().str.contains(rule.matches or "")
-            for rule in self._options.skip
-            if rule.table is None
-        ]
-        why = pl.when(pl.any_horizontal(rules)).then(pl.lit("`skip`")) if rules else pl.lit(None, pl.String)
-        return pl.when(FACT).then(pl.lit("`facts`")).otherwise(why) if self._options.facts else why
+        why = pl.lit(None, pl.String)
+        conditions = [self._condition(rule) for rule in self._options.skip if rule.table is None]
+        if conditions:
+            why = pl.when(pl.any_horizontal(conditions)).then(pl.lit("`skip`"))
+        if self._options.facts:
+            why = pl.when(FACT).then(pl.lit("`facts`")).otherwise(why)
+        return why.alias(WHY)
 
-    def _look_through(self, grid: pl.DataFrame) -> _Findings:
-        self._grid, found = grid, _Findings()
-        self._written, self._texts = grid[CELLS if CELLS in grid.columns else TEXT], grid[TEXT]
-        if len(self._first_rows) < _FIRST_ROWS:
-            wanted = _FIRST_ROWS - len(self._first_rows)
-            self._first_rows += zip(grid[LINE].head(wanted), self._written.head(wanted), strict=True)
-        skipped_tables = self._matching([rule.table for rule in self._options.skip if rule.table is not None])
-        preambles = {
-            at for line in self._header.preamble.values() for at in line.candidates(grid, grid[WHY].is_not_null())
-        }
-        headers = self._header_candidates() if self._known else set()
-        headers -= set(grid[FACT].arg_true()) if self._options.facts else set()
-        outside = set((grid[KINDS] == OUTSIDE_TABLE).arg_true()) if KINDS in grid.columns else set()
-        pending, at = iter(sorted(skipped_tables | preambles | headers | outside)), -1
-        while (at := at + 1 if self._section else next((n for n in pending if n > at), grid.height)) < grid.height:
-            if not filled_width(cells := self._cells(at)):
-                continue
-            if at in preambles and self._is_preamble(at, cells, found):
-                found.filtered[at] = "`preamble`"
-            elif at in skipped_tables:
-                self._section = _OtherTable(self._texts[at], filled_width(cells), is_skipped=True)
-                found.filtered[at] = "`skip`"
-            elif at in outside:
-                found.filtered[at] = "being outside the page's tables"
-            elif at in headers and self._is_header(at, cells):
-                self._start_section(at, cells, found)
-            elif self._section:
-                self._place(at, cells, found)
-        self._above = [*self._above, *self._written.tail(2)][-2:]
-        self._last_header -= grid.height
-        return found
+    def _condition(self, rule: Skip) -> pl.Expr:
+        if rule.column is None:
+            return pl.col(TEXT).str.contains(rule.line or "")
+        cell = pl.col(str(self._header.skip_columns[rule.column]))
+        return cell.str.strip_chars().str.contains(rule.matches or "")
 
-    def _cells(self, at: int) -> list[str]:
-        return self._table.split(self._written[at] if at >= 0 else self._above[at])
+    def _look_through(self, grid: pl.DataFrame) -> _Edits:
+        self._later_headers.start_grid(grid)
+        suspects = self._suspects(grid)
+        edits = _Edits()
+        for record in self._records_to_look_at(grid, suspects.in_order()):
+            index = record.index
+            if index in suspects.preambles and self._take_preamble(record, _is_skipped(grid, index), edits):
+                edits.filtered[index] = "`preamble`"
+            elif index in suspects.skipped_tables:
+                self._under = _OtherTable(record.text, filled_width(record.cells), is_skipped=True)
+                edits.filtered[index] = "`skip`"
+            elif index in suspects.outside_tables:
+                edits.filtered[index] = "being outside the page's tables"
+            elif index in suspects.headers and self._later_headers.is_header(record, _is_skipped(grid, index)):
+                self._take_header(record, edits)
+            elif isinstance(self._under, _Reordered):
+                edits.change(index, self._reordered(record, self._under, grid))
+            elif isinstance(self._under, _OtherTable):
+                self._take_row_of_other_table(record, self._under, edits)
+        return edits
 
-    def _matching(self, patterns: Sequence[str]) -> set[int]:
-        return {at for pattern in patterns for at in self._texts.str.contains(pattern).arg_true()}
+    def _suspects(self, grid: pl.DataFrame) -> _Suspects:
+        suspects = _Suspects()
+        for line in self._header.preamble.values():
+            suspects.preambles.update(line.candidates(grid, is_skipped=grid[WHY].is_not_null()))
+        for rule in self._options.skip:
+            if rule.table is not None:
+                suspects.skipped_tables.update(grid[TEXT].str.contains(rule.table).arg_true())
+        if KINDS in grid.columns:
+            suspects.outside_tables.update((grid[KINDS] == OUTSIDE_TABLE).arg_true())
+        if self._later_headers.has_names:
+            suspects.headers = self._later_headers.candidates(grid)
+        if self._options.facts:
+            suspects.headers.difference_update(grid[FACT].arg_true())
+        return suspects
 
-    def _is_preamble(self, at: int, cells: list[str], found: _Findings) -> bool:
+    def _records_to_look_at(self, grid: pl.DataFrame, suspects: list[int]) -> Iterator[GridRecord]:
+        """Yields the suspects while the first header holds, and every record while another does. None is blank."""
+        texts = grid[TEXT]
+        index = 0
+        while index < len(texts):
+            if self._under is None:
+                next_suspect = bisect_left(suspects, index)
+                if next_suspect == len(suspects):
+                    return
+                index = suspects[next_suspect]
+            cells = self._later_headers.cells(index)
+            if filled_width(cells):
+                yield GridRecord(index, texts[index], cells)
+            index += 1
+
+    def _take_preamble(self, record: GridRecord, is_skipped: bool, edits: _Edits) -> bool:
         """Takes the values that this record gives, and says whether that is all it is for."""
-        is_skipped, is_no_row = self._grid[WHY][at] is not None, False
+        is_no_row = False
         for name, line in self._header.preamble.items():
-            if again := line.again(self._texts[at], cells, is_skipped):
-                self._values[name] = found.preamble.setdefault(name, {})[at] = again.value
-                is_no_row |= again.is_no_row
+            new = line.new_value(record.text, record.cells, is_skipped)
+            if new:
+                self._preamble_values[name] = new.value
+                edits.preamble[name][record.index] = new.value
+                is_no_row |= new.is_no_row
         return is_no_row
 
-    def _header_candidates(self) -> set[int]:
-        """No cell starts with a digit, and one is a name of the header or a gap is just above."""
-        grid, at = self._grid, None
-        for position in () if self._has_figure_names else self._header.positions[:_PROBED]:
-            cells = grid[str(position)] if at is None else grid[str(position)].gather(at)
-            is_word = (cells < "0") | (cells >= ":")
-            at = is_word.arg_true() if at is None else at.filter(is_word)
-            if at.is_empty():
-                return set()
-        at = pl.int_range(grid.height, dtype=pl.UInt32, eager=True) if at is None else at
-        after_gap = (grid[WIDTH].shift(1) <= 1) | (grid[WIDTH].shift(2) == 0)
-        return set(at.filter(after_gap.gather(at).fill_null(True) | self._texts.gather(at).str.contains(self._a_name)))
-
-    @cached_property
-    def _has_figure_names(self) -> bool:
-        return any(map(_is_figure, self._known))
-
-    @cached_property
-    def _a_name(self) -> str:
-        gap = rf"\x{ord(self._header.delimiter):02x}"
-        used = (self._header.names[at] for at in self._header.positions if at < len(self._names))
-        written = list(dict.fromkeys(name for name in (*used, *self._header.names) if name.strip()))[:50]
-        names = "|".join(r"\s+".join(map(pl.escape_regex, name.replace("\ufeff", "").split())) for name in written)
-        return rf'(?i)(?:^|{gap})[\s"=\u{{feff}}]*(?:{names})[\s"]*(?:{gap}|$)'
-
-    def _is_header(self, at: int, cells: list[str]) -> bool:
-        if self._texts[at].removeprefix("\ufeff") == self._header.line.text:
-            return True
-        filled = [name for name in map(plain_name, cells) if name]
-        shared = len(self._known.intersection(filled))
-        if len(filled) < 2 or len(set(filled)) <= len(filled) / 2:
-            return False
-        if at == self._last_header + 1:  # the second line of a header, unless it has every column itself
-            return 2 * shared > len(filled) and self._positions_in(cells) is not None
-        if 2 * shared > len(filled):
-            return True
-        if any(_is_figure(name) for name in filled if name not in self._known):
-            return False
-        is_apart = _filled_count(self._cells(at - 1)) == 0 or (
-            _filled_count(self._cells(at - 1)) == 1
-            and (self._is_short(at - 1) or not _filled_count(self._cells(at - 2)))
-        )
-        differs = any(position < len(cells) and cells[position].strip() for position in self._figures_above(at))
-        if shared:
-            return differs or is_apart
-        return differs and is_apart and len(filled) == filled_width(cells) and self._grid[WHY][at] is None
-
-    def _is_short(self, at: int) -> bool:
-        return not self._table.is_padded and len(self._cells(at)) == 1
-
-    def _figures_above(self, at: int) -> set[int]:
-        line = self._grid[LINE][at]
-        rows = (self._table.split(written) for number, written in self._first_rows if number < line)
-        return {position for cells in rows for position, cell in enumerate(cells) if _is_figure(cell)}
-
-    def _start_section(self, at: int, cells: list[str], found: _Findings) -> None:
-        self._last_header, width = at, filled_width(cells)
-        is_repeated = self._texts[at].removeprefix("\ufeff") == self._header.line.text
-        if is_repeated or list(map(plain_name, cells[:width])) == self._names:
-            self._section = None
-        elif positions := self._positions_in(cells):
-            self._section = _Reordered(positions, width)
+    def _take_header(self, record: GridRecord, edits: _Edits) -> None:
+        self._later_headers.note_header(record)
+        width = filled_width(record.cells)
+        if self._later_headers.is_first_header(record):
+            self._under = None
+            edits.filtered[record.index] = REPEATED_HEADER
+        elif positions := self._later_headers.positions_in(record):
+            self._under = _Reordered(positions, width)
+            edits.filtered[record.index] = REPEATED_HEADER
         else:
-            self._section = _OtherTable(self._texts[at], width)
-            found.change(at, {OTHER_HEADER: self._texts[at]})
-            return
-        found.filtered[at] = REPEATED_HEADER
+            self._under = _OtherTable(record.text, width)
+            edits.change(record.index, {OTHER_HEADER: record.text})
 
-    def _positions_in(self, cells: list[str]) -> dict[int, int] | None:
-        """Where this header has the columns of the first, if it has each field."""
-        names, positions = [plain_name(cell) for cell in cells[: filled_width(cells)]], {}
-        for position in self._header.positions:
-            name = self._names[position] if position < len(self._names) else ""
-            if name and names.count(name) == self._names.count(name) == 1:
-                positions[position] = names.index(name)
-            elif names[: position + 1] == self._names[: position + 1]:
-                positions[position] = position
-        loses_columns = not self._options.columns and len(names) > len(self._names)
-        return None if loses_columns or set(self._header.fields.values()) - positions.keys() else positions
+    def _reordered(self, record: GridRecord, header: _Reordered, grid: pl.DataFrame) -> dict[str, str | int]:
+        """Returns the record's columns of the grid as they would be under the first header."""
+        sources = {position: source for position, source in header.positions.items() if source < len(record.cells)}
+        values: dict[str, str | int] = {str(position): "" for position in self._header.positions}
+        values |= {str(position): record.cells[source] for position, source in sources.items()}
+        values[WIDTH] = width_of(record.cells, header.width, self._table.is_padded)
+        values[EXPECTED] = header.width
+        if KINDS in grid.columns:
+            kinds = grid[KINDS][record.index]
+            moved = {position: kinds[source] for position, source in sources.items()}
+            values[KINDS] = "".join(moved.get(position, PLAIN) for position in range(self._header.width))
+        return values
 
-    def _place(self, at: int, cells: list[str], found: _Findings) -> None:
-        """A record under a header that is not the first."""
-        section = self._section
-        if isinstance(section, _Reordered):
-            sources = {old: new for old, new in section.positions.items() if new < len(cells)}
-            values: dict[str, str | int] = {str(old): "" for old in self._header.positions}
-            values |= {str(old): cells[new] for old, new in sources.items()}
-            if KINDS in self._grid.columns:
-                kinds = self._grid[KINDS][at]
-                values[KINDS] = "".join(kinds[sources[n]] if n in sources else PLAIN for n in range(self._header.width))
-            width = width_of(cells, section.width, self._table.is_padded)
-            found.change(at, values | {WIDTH: width, EXPECTED: section.width})
-        elif section and section.is_skipped:
-            found.filtered[at] = "`skip`"
-        elif section and section.width < filled_width(cells) <= self._header.width:
-            self._section = None  # what seemed a header is too short to be this row's
-        elif section:
-            found.change(at, {OTHER_HEADER: section.header})
+    def _take_row_of_other_table(self, record: GridRecord, table: _OtherTable, edits: _Edits) -> None:
+        if table.is_skipped:
+            edits.filtered[record.index] = "`skip`"
+        elif table.width < filled_width(record.cells) <= self._header.width:
+            self._under = None  # what seemed a header is too short to be this row's
+        else:
+            edits.change(record.index, {OTHER_HEADER: table.header})
 
 
-def _filled_count(cells: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _is_figure(cell: str) -> bool:
-    """A number, a date or a code, rather than words."""
-    digits = len(re.findall(r"\d", cell))
-    return bool(digits) and (cell.lstrip()[0].isdecimal() or digits >= len(re.findall(r"[^\W\d_]", cell)))
+def _is_skipped(grid: pl.DataFrame, index: int) -> bool:
+    return grid[WHY][index] is not None

@@ -1,7 +1,7 @@
 """Fields whose values stand on lines of their own anywhere in a table, such as its opening and closing balance."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -12,85 +12,122 @@ from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import LINE, TEXT
 
 FACT = "fact"  # true for such a line
-_TYPED = "typed"
+_TYPED = "typed"  # for a line above the header, its cells that are numbers or dates
+_RECORDS_BEFORE = "records before"
+_ROWS_BEFORE = "rows before"
 
 
 class _Fact(NamedTuple):
     field: str
     value: str
     line: int
-    rows_before: int  # counting the lines of facts, as row numbers do
-    others_before: int
+    records_before: int  # counting the lines of facts, as row numbers do
+    rows_before: int  # not counting them
     is_typed: bool
 
 
+_Statement = dict[str, _Fact]  # by field
+
+
 class Facts:
+    """Collects the facts of one file as its grids pass, and then tells its statements from them."""
+
     def __init__(self, patterns: Mapping[str, str], header: Header) -> None:
-        self._patterns, self._header = patterns, header
+        self._patterns = patterns
+        # A spreadsheet pads a short line with delimiters.
+        self._unpadded_text = pl.col(TEXT).str.strip_chars_end(header.delimiter + " ")
         self._found: list[_Fact] = []
-        self._rows = self._others = 0
+        self._record_count = 0
+        self._row_count = 0
         above = [(line.number, line.text, list(line.typed)) for line in header.above]
         lines = pl.DataFrame(above, {LINE: pl.UInt32, TEXT: pl.String, _TYPED: pl.List(pl.String)}, orient="row")
-        self._note(self._with_marks(lines).with_columns(rows=0, others=0))
+        counts = [pl.lit(0).alias(_RECORDS_BEFORE), pl.lit(0).alias(_ROWS_BEFORE)]
+        self._note(lines.with_columns(self._is_fact(lines), *counts))
 
     def marked(self, grids: Grids) -> Grids:
+        """Passes the grids on, with the column FACT."""
         for grid in grids:
-            found, is_row = self._with_marks(grid), grid[WIDTH] > 0
-            is_other = is_row & ~found[FACT]
-            found = found.with_columns(rows=is_row.cum_sum() + self._rows - 1, others=is_other.cum_sum() + self._others)
-            self._rows, self._others = self._rows + int(is_row.sum()), self._others + int(is_other.sum())
-            self._note(found)
-            yield grid.with_columns(found[FACT])
+            grid = grid.with_columns(self._is_fact(grid))
+            is_record = grid[WIDTH] > 0
+            is_row = is_record & ~grid[FACT]
+            records_before = (is_record.cum_sum() + self._record_count - 1).alias(_RECORDS_BEFORE)
+            rows_before = (is_row.cum_sum() + self._row_count).alias(_ROWS_BEFORE)
+            self._note(grid.with_columns(records_before, rows_before))
+            self._record_count += int(is_record.sum())
+            self._row_count += int(is_row.sum())
+            yield grid
 
-    @property
-    def _text(self) -> pl.Expr:
-        """A spreadsheet pads a short line with delimiters."""
-        return pl.col(TEXT).str.strip_chars_end(self._header.delimiter + " ")
-
-    def _with_marks(self, lines: pl.DataFrame) -> pl.DataFrame:
-        is_fact = pl.any_horizontal(pl.col(TEXT).str.contains(pattern) for pattern in self._patterns.values())
-        return lines.with_columns(lines.select(self._text).select(is_fact.fill_null(False).alias(FACT)))
+    def _is_fact(self, lines: pl.DataFrame) -> pl.Series:
+        matches = pl.any_horizontal(pl.col(TEXT).str.contains(pattern) for pattern in self._patterns.values())
+        return lines.select(self._unpadded_text).select(matches.fill_null(False).alias(FACT)).to_series()
 
     def _note(self, lines: pl.DataFrame) -> None:
-        values = {
-            f"value {name}": self._text.str.extract(each).str.strip_chars(' "') for name, each in self._patterns.items()
-        }
-        for line in lines.filter(FACT).with_columns(**values).iter_rows(named=True):
-            cells = zip(line.get(CELLS, "").split("\0"), line.get(KINDS, ""), strict=False)
-            typed = line.get(_TYPED) or [cell for cell, kind in cells if kind == TYPED_CELL]
+        values = [
+            self._unpadded_text.str.extract(pattern).str.strip_chars(' "').alias(f"value {name}")
+            for name, pattern in self._patterns.items()
+        ]
+        for line in lines.filter(FACT).with_columns(values).iter_rows(named=True):
+            typed = _typed_cells(line)
             for name in self._patterns:
-                if (value := line[f"value {name}"]) is not None:
-                    self._found.append(_Fact(name, value, line[LINE], line["rows"], line["others"], value in typed))
+                value = line[f"value {name}"]
+                if value is not None:
+                    fact = _Fact(name, value, line[LINE], line[_RECORDS_BEFORE], line[_ROWS_BEFORE], value in typed)
+                    self._found.append(fact)
 
     def sections(self) -> list[Section]:
+        constant = self._constant_facts()
+        statements = self._statements()
+        return [self._section(statement, constant, is_first=statement is statements[0]) for statement in statements]
+
+    def _statements(self) -> list[_Statement]:
         """A fact that comes with another value, or again after a whole statement, starts the next one."""
-        parts: list[dict[str, _Fact]] = [{}]
+        statements: list[_Statement] = [{}]
         repeated: list[_Fact] = []  # as on each page, unless a new statement turns out to start with them
         for fact in self._found:
-            part = parts[-1]
-            repeated = [each for each in repeated if each.others_before == fact.others_before]
-            is_whole = len(part) == len(self._patterns) and len({each.others_before for each in part.values()}) > 1
-            if fact.field not in part:
-                part[fact.field] = fact
-            elif part[fact.field].value == fact.value and not is_whole:
+            statement = statements[-1]
+            repeated = [earlier for earlier in repeated if earlier.rows_before == fact.rows_before]
+            if fact.field not in statement:
+                statement[fact.field] = fact
+            elif statement[fact.field].value == fact.value and not self._is_whole(statement):
                 repeated.append(fact)
             else:
-                parts.append({each.field: each for each in (*repeated, fact)})
+                statements.append({opening.field: opening for opening in (*repeated, fact)})
                 repeated = []
-        last = {fact.field: fact for fact in self._found}
-        constant = {
-            name: fact
-            for name, fact in last.items()
-            if all(each.value == fact.value for each in self._found if each.field == name)
-        }
-        return [self._section(part, constant, is_first=part is parts[0]) for part in parts]
+        return statements
 
-    def _section(self, part: dict[str, _Fact], constant: dict[str, _Fact], is_first: bool) -> Section:
-        start, facts = min(part.values(), key=lambda fact: fact.line, default=None), constant | part
-        for name in (name for name in self._patterns if name not in facts):
-            cause = f"no line matches the `facts` pattern of `{name}`; the file may be cut short"
-            raise UnreadableFile(cause, None if is_first else start and start.line)
-        assert start
-        values: dict[str, str | None] = {name: facts[name].value for name in self._patterns}
-        typed = [name for name, fact in facts.items() if fact.is_typed]
-        return Section(1 if is_first else start.rows_before + 1, start.line, values, typed)
+    def _is_whole(self, statement: _Statement) -> bool:
+        """Says whether it has every fact, and rows between them."""
+        places = {fact.rows_before for fact in statement.values()}
+        return len(statement) == len(self._patterns) and len(places) > 1
+
+    def _constant_facts(self) -> dict[str, _Fact]:
+        """Returns the facts that have one value in the whole file, and so hold for a statement that lacks them."""
+        last = {fact.field: fact for fact in self._found}
+        changing = {fact.field for fact in self._found if fact.value != last[fact.field].value}
+        return {name: fact for name, fact in last.items() if name not in changing}
+
+    def _section(self, statement: _Statement, constant: dict[str, _Fact], is_first: bool) -> Section:
+        facts = constant | statement
+        missing = [name for name in self._patterns if name not in facts]
+        if missing:
+            cause = f"no line matches the `facts` pattern of `{missing[0]}`; the file may be cut short"
+            raise UnreadableFile(cause, None if is_first else _first_fact(statement).line)
+        start = _first_fact(statement)
+        return Section(
+            row=1 if is_first else start.records_before + 1,
+            line=start.line,
+            values={name: facts[name].value for name in self._patterns},
+            typed=[name for name, fact in facts.items() if fact.is_typed],
+        )
+
+
+def _first_fact(statement: _Statement) -> _Fact:
+    return min(statement.values(), key=lambda fact: fact.line)
+
+
+def _typed_cells(line: Mapping[str, Any]) -> list[str]:
+    if _TYPED in line:
+        return list(line[_TYPED])
+    if KINDS not in line:
+        return []
+    return [cell for cell, kind in zip(line[CELLS].split("\0"), line[KINDS], strict=False) if kind == TYPED_CELL]

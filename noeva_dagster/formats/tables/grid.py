@@ -17,7 +17,11 @@ from noeva_dagster.model.records import LINE, TEXT
 WIDTH = "width"
 CELLS = "cells"  # sheets only: all of a row's cells, with NUL between them, since a cell may hold a tab
 KINDS = "kinds"  # sheets only: one of the letters below for each cell, a capital if it is merged with the one above
-PLAIN, TYPED_CELL, ERROR_CELL, UNSAVED_FORMULA, OUTSIDE_TABLE = "t", "n", "e", "f", "o"
+PLAIN = "t"
+TYPED_CELL = "n"  # a number, a date or a boolean
+ERROR_CELL = "e"
+UNSAVED_FORMULA = "f"
+OUTSIDE_TABLE = "o"  # text around the tables of an HTML page
 
 Grids = Iterator[pl.DataFrame]
 
@@ -31,25 +35,31 @@ class FileTable:
 
 
 def width_of(cells: Sequence[str], expected: int, is_padded: bool = False) -> int:
-    """Empty fields beyond the expected ones never count."""
+    """Returns a record's WIDTH. Empty fields beyond the expected ones never count."""
     filled = filled_width(cells)
-    return filled and max(filled, expected if is_padded else min(len(cells), expected))
+    if not filled:
+        return 0
+    present = expected if is_padded else min(len(cells), expected)
+    return max(filled, present)
 
 
 def grid_of(
     lines: Sequence[int], texts: Sequence[str], rows: Sequence[Sequence[str]], width: int, positions: Sequence[int]
 ) -> pl.DataFrame:
-    return pl.DataFrame(
-        [
-            pl.Series(LINE, lines, pl.UInt32),
-            pl.Series(TEXT, texts, pl.String),
-            pl.Series(WIDTH, [width_of(cells, width) for cells in rows], pl.UInt32),
-            *(
-                pl.Series(str(at), [cells[at] if at < len(cells) else "" for cells in rows], pl.String)
-                for at in positions
-            ),
-        ]
-    )
+    columns = [
+        pl.Series(LINE, lines, pl.UInt32),
+        pl.Series(TEXT, texts, pl.String),
+        pl.Series(WIDTH, [width_of(cells, width) for cells in rows], pl.UInt32),
+    ]
+    for position in positions:
+        values = [cells[position] if position < len(cells) else "" for cells in rows]
+        columns.append(pl.Series(str(position), values, pl.String))
+    return pl.DataFrame(columns)
+
+
+def unsplit_records(grid: pl.DataFrame) -> pl.Series:
+    """Returns each record in the form that `FileTable.split` takes."""
+    return grid[CELLS if CELLS in grid.columns else TEXT]
 
 
 def kind_at(position: int) -> pl.Expr:
@@ -57,14 +67,18 @@ def kind_at(position: int) -> pl.Expr:
 
 
 def holding_back(grids: Grids, is_start: pl.Expr) -> Iterator[tuple[pl.DataFrame, bool]]:
-    """Cut so that what begins at such a record is not parted from what follows. True marks the file's last such run."""
+    """Cuts the grids anew, so that no record that `is_start` is parted from those that follow it.
+
+    Each grid comes with whether it is the file's last, which holds the last such record and the rest.
+    """
     held = None
     try:
         for grid in grids:
-            grid = grid if held is None else pl.concat([held, grid], how="diagonal")
-            at = grid.select(is_start.arg_true().last()).item() or 0
-            yield grid.head(at), False
-            held = grid.slice(at)
+            if held is not None:
+                grid = pl.concat([held, grid], how="diagonal")
+            last_start = grid.select(is_start.arg_true().last()).item() or 0
+            yield grid.head(last_start), False
+            held = grid.slice(last_start)
     except UnreadableFile:
         if held is not None:
             yield held, False

@@ -1,6 +1,7 @@
 """Makes rows of a grid's records: numbered, named, and sorted into those that pass, are skipped or are refused."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import polars as pl
 
@@ -41,41 +42,56 @@ class RejectedFile(UnreadableFile):
     """Refuses the whole file, whatever `emit` says."""
 
 
-def block_of(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) -> Block:
-    """Its rows are counted in `rows`."""
-    grid = grid.with_row_index(ROW, rows.found + 1)
-    rows.found += grid.height
-    rows.filtered += grid[WHY].count()
+class _Check(NamedTuple):
+    """One kind of row to refuse."""
 
-    record = [
+    applies: pl.Expr
+    fault: pl.Expr
+
+
+def block_of(rows: Rows, grid: pl.DataFrame, header: Header, options: TableOptions) -> Block:
+    """Returns what becomes of the grid's records, and counts them in `rows`."""
+    grid = rows.number(grid)
+    skipped_count = grid[WHY].count()
+    rows.filtered += skipped_count
+
+    record = _record_columns(grid, header, options)
+    remains = pl.col(WHY).is_null()
+    skipped = [grid.filter(~remains).select(*record, WHY)] if skipped_count else []
+    if options.ragged_rows == "reject_file":
+        _reject_if_ragged(grid.filter(remains, pl.col(WIDTH) != pl.col(EXPECTED)))
+    refused = []
+    for check in _checks(grid, header, options):
+        # Adding nothing copies the text, so that a few refused rows do not keep every line in memory.
+        refused.append(grid.filter(remains & check.applies).select(*record, pl.col(TEXT) + "", check.fault))
+        remains &= ~check.applies
+    passed = grid.drop(TEXT, CELLS, strict=False)
+    if refused or skipped:
+        passed = passed.filter(remains)
+    return Block([passed.select(record)], refused, skipped)
+
+
+def _record_columns(grid: pl.DataFrame, header: Header, options: TableOptions) -> list[pl.Expr]:
+    columns = [
         *(pl.col(str(position)).alias(name) for name, position in header.fields.items()),
         *(column(preamble_column(name)).alias(name) for name in header.preamble),
         *options.constant_columns,
         pl.col(ROW, LINE),
     ]
-    remaining = pl.col(WHY).is_null()
     if KINDS in grid.columns:
-        record.append(_fields_of_kind(TYPED_CELL, header).alias(TYPED))
-    skipped = [grid.filter(~remaining).select(*record, WHY)] if grid[WHY].count() else []
-    if options.ragged_rows == "reject_file":
-        _reject_if_ragged(grid.filter(remaining, pl.col(WIDTH) != pl.col(EXPECTED)))
-    refused = []
-    for condition, reason in _faults(grid, header, options):
-        # Adding nothing copies the text, so that a few refused rows do not keep every line in memory.
-        refused.append(grid.filter(remaining & condition).select(*record, pl.col(TEXT) + "", reason))
-        remaining &= ~condition
-    passed = grid.drop(TEXT, CELLS, strict=False)
-    return Block([(passed.filter(remaining) if refused or skipped else passed).select(record)], refused, skipped)
+        columns.append(_fields_of_kind(TYPED_CELL, header).alias(TYPED))
+    return columns
 
 
 def _fields_of_kind(kind: str, header: Header) -> pl.Expr:
+    """Lists, for each row, the fields whose cell is of this kind."""
     names = (pl.when(kind_at(at).is_in([kind, kind.upper()])).then(pl.lit(name)) for name, at in header.fields.items())
     return pl.concat_list(names).list.drop_nulls()
 
 
 def _fields_with_merged_number(header: Header, options: TableOptions) -> pl.Expr:
-    """For each row, the fields that only repeat the number above, and are not declared to do so."""
-    declared = [*options.fill_down.fields, *options.fill_down.within] if options.fill_down else []
+    """Lists, for each row, the fields that only repeat the number above, and are not declared to do so."""
+    declared = options.fill_down_fields
     names = []
     for name, position in header.fields.items():
         text = pl.col(str(position))
@@ -85,35 +101,43 @@ def _fields_with_merged_number(header: Header, options: TableOptions) -> pl.Expr
     return pl.concat_list(names).list.drop_nulls()
 
 
-def _faults(grid: pl.DataFrame, header: Header, options: TableOptions) -> Iterator[tuple[pl.Expr, pl.Expr]]:
-    """Each kind of row to refuse: how to tell it, and its fault."""
+def _checks(grid: pl.DataFrame, header: Header, options: TableOptions) -> Iterator[_Check]:
+    """Yields the checks that some record of the grid may fail. The first that a record fails gives its fault."""
+    refuses_ragged = options.ragged_rows == "dead_letter"
+    is_ragged = pl.col(WIDTH) != pl.col(EXPECTED)
     text = quoted(pl.col(TEXT))
-    is_ragged = pl.col(WIDTH) != pl.col(EXPECTED) if options.ragged_rows == "dead_letter" else None
     if grid[OTHER_HEADER].count():
-        is_under = pl.col(OTHER_HEADER).is_not_null()
-        if is_ragged is not None:  # a short line of words need not be a header
-            is_under &= ~(is_ragged & pl.lit(grid[OTHER_HEADER] == grid[TEXT]))
+        is_in_other_table = pl.col(OTHER_HEADER).is_not_null()
+        if refuses_ragged:  # a short line of words need not be a header
+            is_that_header = pl.lit(grid[OTHER_HEADER] == grid[TEXT])
+            is_in_other_table &= ~(is_ragged & is_that_header)
         found = pl.format("{} under {}", text, quoted(pl.col(OTHER_HEADER)))
-        yield is_under, fault("invalid_record", pl.lit(_OTHER_TABLE), found)
-    if is_ragged is not None and (grid[WIDTH] != grid[EXPECTED]).any():
+        yield _Check(is_in_other_table, fault("invalid_record", pl.lit(_OTHER_TABLE), found))
+    if refuses_ragged and (grid[WIDTH] != grid[EXPECTED]).any():
         cause = pl.format(
             "the number of fields is {} instead of {}; see `ragged_rows`, or `skip` if it is not data",
             WIDTH,
             EXPECTED,
         )
-        yield is_ragged, fault("ragged_row", cause, text, details=pl.struct(fields=WIDTH, expected=EXPECTED))
+        yield _Check(is_ragged, fault("ragged_row", cause, text, details=pl.struct(fields=WIDTH, expected=EXPECTED)))
+    if KINDS in grid.columns:
+        yield from _cell_checks(grid[KINDS], header, options)
+
+
+def _cell_checks(kinds: pl.Series, header: Header, options: TableOptions) -> Iterator[_Check]:
     for kind, why in _BROKEN_CELLS.items():
-        if KINDS in grid.columns and grid[KINDS].str.contains(f"(?i){kind}").any():
-            yield _fault_of_fields(_fields_of_kind(kind, header), why)
-    if KINDS in grid.columns and grid[KINDS].str.contains(f"[{PLAIN}{TYPED_CELL}]".upper()).any():
-        yield _fault_of_fields(_fields_with_merged_number(header, options), _MERGED_NUMBER)
+        if kinds.str.contains(f"(?i){kind}").any():
+            yield _check_of_fields(_fields_of_kind(kind, header), why)
+    has_merged_values = kinds.str.contains(f"[{PLAIN}{TYPED_CELL}]".upper()).any()
+    if has_merged_values:
+        yield _check_of_fields(_fields_with_merged_number(header, options), _MERGED_NUMBER)
 
 
-def _fault_of_fields(fields: pl.Expr, why: str) -> tuple[pl.Expr, pl.Expr]:
+def _check_of_fields(fields: pl.Expr, why: str) -> _Check:
     """`fields` lists, for each row, those of which `why` is true."""
     cause = pl.format("{}: {}", fields.list.join(", "), pl.lit(why))
     errors = fields.list.eval(pl.struct(field=pl.element(), message=pl.lit(why)))
-    return fields.list.len() > 0, fault("invalid_record", cause, quoted(pl.col(TEXT)), errors=errors)
+    return _Check(fields.list.len() > 0, fault("invalid_record", cause, quoted(pl.col(TEXT)), errors=errors))
 
 
 def _reject_if_ragged(ragged: pl.DataFrame) -> None:

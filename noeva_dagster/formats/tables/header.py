@@ -22,10 +22,10 @@ class NoHeader(UnreadableFile):
 class Header:
     line: Line  # with `header: false`, the first row
     delimiter: str
-    names: list[str]
+    names: list[str]  # as written; with `header: false` they are empty
     width: int
-    fields: dict[str, int]  # positions from 0
-    skip_columns: dict[Source, int]
+    fields: dict[str, int]  # the position of each, from 0
+    skip_columns: dict[Source, int]  # the position of each `column` in `skip`
     positions: list[int]  # the columns that need reading
     preamble: dict[str, PreambleLine]
     above: Sequence[Line]
@@ -35,24 +35,79 @@ def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
     """Reads `lines` no further than the header."""
     searched, seen = tee(lines)
     candidates: Iterator[Line] = (line for line in searched if not line.is_blank)
-    if type(options.header) is int:
+    is_numbered = type(options.header) is int
+    if is_numbered:
         candidates = islice((line for line in candidates if line.number == options.header), 1)
-    if not (first := next(candidates, None)):
-        if type(options.header) is int:
+    first = next(candidates, None)
+    if first is None:
+        if is_numbered:
             raise UnreadableFile("the line that `header` names is blank or missing", options.header)
-        raise UnreadableFile("the file is empty" if len(list(seen)) < MAX_LINES_TO_HEADER else "the file has no header")
-    line, delimiters = _holding(first, candidates, options.needed_names) if options.needed_names else _split(first)
+        has_ended = len(list(seen)) < MAX_LINES_TO_HEADER
+        raise UnreadableFile("the file is empty" if has_ended else "the file has no header")
+
+    if options.needed_names:
+        line, delimiters = _line_with_names(first, candidates, options.needed_names)
+    else:
+        line, delimiters = first, _delimiters_that_split(first)
+    above = list(takewhile(lambda other: other is not line, seen))
     try:
-        return _header_at(line, delimiters, list(takewhile(lambda other: other is not line, seen)), options)
+        return _header_at(line, _only_delimiter(line, delimiters), above, options)
     except UnreadableFile as problem:
-        problem.share = float(bool(options.needed_names))
+        problem.share = 1.0 if options.needed_names else 0.0
         raise
 
 
-def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], options: TableOptions) -> Header:
+def _line_with_names(first: Line, others: Iterable[Line], names: Sequence[str]) -> tuple[Line, list[str]]:
+    """Returns the first line that holds all the names, and the delimiters by which it does."""
+    wanted = {plain_name(name): name for name in names}
+    closest = first
+    closest_lacks = set(wanted)
+    for line in _lines_that_may_name(wanted, chain([first], others)):
+        lacking = {delimiter: wanted.keys() - set(map(plain_name, cells)) for delimiter, cells in line.readings.items()}
+        fewest = min(lacking.values(), key=len)
+        if not fewest:
+            return line, [delimiter for delimiter in lacking if not lacking[delimiter]]
+        if len(fewest) < len(closest_lacks):
+            closest = line
+            closest_lacks = fewest
+    raise _no_header(closest, [name for plain, name in wanted.items() if plain in closest_lacks], len(wanted))
+
+
+def _lines_that_may_name(plain_names: Iterable[str], lines: Iterable[Line]) -> Iterator[Line]:
+    """Passes over the lines that have not a word of any name, which is far cheaper than comparing their cells."""
+    longest_words = (max(re.findall(r"\w+", name), key=len, default="") for name in plain_names)
+    any_word = re.compile("|".join(longest_words))
+    for line in lines:
+        has_open_quote = line.text.count('"') % 2 == 1  # so its cells may hold more than its text
+        if has_open_quote or any_word.search(plain_name(line.text)):
+            yield line
+
+
+def _no_header(closest: Line, lacking: list[str], wanted_count: int) -> NoHeader:
+    listed = ", ".join(f"`{name}`" for name in lacking)
+    if len(lacking) < wanted_count:
+        cause = f"the header lacks {listed}; map each field to its header name in `columns`"
+    else:
+        cause = f"no line names the columns {listed}; check `columns` and `delimiter`, or set `header: false`"
+    problem = NoHeader(cause, closest.number, repr(cut(closest.text)))
+    problem.share = 1 - len(lacking) / wanted_count
+    return problem
+
+
+def _delimiters_that_split(line: Line) -> list[str]:
+    if len(line.readings) == 1:  # the delimiter is known, so the table may have a single column
+        return list(line.readings)
+    return [delimiter for delimiter, cells in line.readings.items() if len(cells) > 1]
+
+
+def _only_delimiter(line: Line, delimiters: list[str]) -> str:
     if len(delimiters) != 1:
         raise UnreadableFile("the delimiter is not clear; set `delimiter`", line.number, repr(cut(line.text, 80)))
-    cells = line.readings[delimiters[0]]
+    return delimiters[0]
+
+
+def _header_at(line: Line, delimiter: str, above: Sequence[Line], options: TableOptions) -> Header:
+    cells = line.readings[delimiter]
     cells = cells[: filled_width(cells)]
     if len(cells) > MAX_COLUMNS:
         raise UnreadableFile(MANY_COLUMNS, line.number)
@@ -60,14 +115,21 @@ def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], opt
         _refuse_data_as_header(cells, line)
 
     names = [""] * len(cells) if options.header is False else cells
-    fields = {field: _position(source, names, line) for field, source in options.sources.items()}
-    fields = fields or _all_fields(names, line)
+    if options.sources:
+        fields = {field: _position(source, names, line) for field, source in options.sources.items()}
+    else:
+        fields = _all_fields(names, line)
     check_none_replaced([*names, *fields], options, line.number)
-    skipped = [rule.column for rule in options.skip if rule.column is not None]
-    skip_columns = {at: fields[at] if at in fields else _position(at, names, line) for at in skipped}
-    width, delimiter = max(len(cells), max(fields.values()) + 1), delimiters[0]
-    for option, field in (named for named in options.fields_named if named[1] not in (*fields, *options.preamble)):
-        raise UnreadableFile(f"the header lacks `{field}`, which `{option}` names", line.number, repr(cut(line.text)))
+    skip_columns = _skip_columns(options, fields, names, line)
+    _check_has_named_fields(options, fields, line)
+
+    width = max(len(cells), max(fields.values()) + 1)
+    positions = {*fields.values(), *skip_columns.values()}
+    if options.continued:  # a row runs on only if all its other cells are empty
+        positions.update(range(width))
+    preamble = {
+        name: PreambleLine(name, pattern, above, delimiter, width) for name, pattern in options.preamble.items()
+    }
     return Header(
         line=line,
         delimiter=delimiter,
@@ -75,44 +137,33 @@ def _header_at(line: Line, delimiters: Sequence[str], above: Sequence[Line], opt
         width=width,
         fields=fields,
         skip_columns=skip_columns,
-        positions=sorted({*fields.values(), *skip_columns.values(), *(range(width) if options.continued else ())}),
-        preamble={name: PreambleLine(name, each, above, delimiter, width) for name, each in options.preamble.items()},
+        positions=sorted(positions),
+        preamble=preamble,
         above=above,
     )
 
 
-def _holding(first: Line, others: Iterable[Line], names: Sequence[str]) -> tuple[Line, list[str]]:
-    """The first line that holds all the names, and the delimiters by which it does."""
-    wanted = {plain_name(name): name for name in names}
-    closest, fewest = first, list(wanted)
-    a_word = re.compile("|".join(max(re.findall(r"\w+", name), key=len, default="") for name in wanted))
-    for line in chain([first], others):
-        # Only a quote that stays open lets a line's cells hold more than its text.
-        if not line.text.count('"') % 2 and not a_word.search(plain_name(line.text)):
-            continue
-        lacking = {by: wanted.keys() - set(map(plain_name, cells)) for by, cells in line.readings.items()}
-        if delimiters := [by for by, missing in lacking.items() if not missing]:
-            return line, delimiters
-        for missing in lacking.values():
-            if len(missing) < len(fewest):
-                closest, fewest = line, [name for name in wanted if name in missing]
-    listed = ", ".join(f"`{wanted[name]}`" for name in fewest)
-    cause = (
-        f"the header lacks {listed}; map each field to its header name in `columns`"
-        if len(fewest) < len(wanted)
-        else f"no line names the columns {listed}; check `columns` and `delimiter`, or set `header: false`"
-    )
-    problem = NoHeader(cause, closest.number, repr(cut(closest.text)))
-    problem.share = 1 - len(fewest) / len(wanted)
-    raise problem
+def _skip_columns(options: TableOptions, fields: dict[str, int], names: Sequence[str], line: Line) -> dict[Source, int]:
+    positions: dict[Source, int] = {}
+    for rule in options.skip:
+        if isinstance(rule.column, str) and rule.column in fields:
+            positions[rule.column] = fields[rule.column]
+        elif rule.column is not None:
+            positions[rule.column] = _position(rule.column, names, line)
+    return positions
 
 
-def _split(line: Line) -> tuple[Line, list[str]]:
-    return line, [by for by, cells in line.readings.items() if len(cells) > 1 or len(line.readings) == 1]
+def _check_has_named_fields(options: TableOptions, fields: dict[str, int], line: Line) -> None:
+    for option, named in {"continued": options.continued, "fill_down": options.fill_down_fields}.items():
+        for field in named:
+            if field not in fields and field not in options.preamble:
+                cause = f"the header lacks `{field}`, which `{option}` names"
+                raise UnreadableFile(cause, line.number, repr(cut(line.text)))
 
 
 def _refuse_data_as_header(cells: Sequence[str], line: Line) -> None:
-    if value := next((cell for cell in cells if looks_like_data(cell)), None):
+    value = next(filter(looks_like_data, cells), None)
+    if value:
         cause = "the first line looks like data, not names; set `header` to `false` or to the header's line number"
         raise UnreadableFile(cause, line.number, repr(cut(value, 80)))
 

@@ -12,52 +12,62 @@ from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import TEXT
 
 
-class Again(NamedTuple):
+class NewValue(NamedTuple):
+    """What a preamble line gives where it comes again among the rows."""
+
     value: str
-    is_no_row: bool
+    is_no_row: bool  # the line says nothing else
 
 
 class PreambleLine:
+    """The line above the header that gives one field its value."""
+
     def __init__(self, field: str, pattern: str, above: Sequence[Line], delimiter: str, width: int) -> None:
-        self._written, self._search = pattern, Pattern(pattern, "`preamble`").search
-        self._delimiter, self._width = delimiter, width
-        matches = [(line, found) for line in above if (found := self._search(line.text))]
-        values = list(dict.fromkeys(found[1] or "" for _, found in matches))
+        self._pattern = pattern
+        self._search = Pattern(pattern, "`preamble`").search
+        self._delimiter = delimiter
+        self._width = width
+        searched = [(line, self._search(line.text)) for line in above]
+        matches = [(line, match) for line, match in searched if match]
+        values = list(dict.fromkeys(match[1] or "" for _, match in matches))
         if not values:
             raise UnreadableFile(f"no line above the header matches the `preamble` pattern of `{field}`")
         if len(values) > 1:
             cause = f"lines above the header give different values for `{field}`; narrow its `preamble` pattern"
             raise UnreadableFile(cause, found=cut(", ".join(map(repr, values))))
-        line, found = matches[0]
+        line, match = matches[0]
         self.value = values[0]
-        self._label, self._cells = line.text[: max(found.start(1), 0)], line.readings.get(delimiter, [line.text])
+        self._label = line.text[: max(match.start(1), 0)]  # what stands before the value
+        self._has_label = re.search(r"[^\W\d]", self._label) is not None
+        self._cells = line.readings.get(delimiter, [line.text])
 
     def candidates(self, grid: pl.DataFrame, is_skipped: pl.Series) -> pl.Series:
-        """The indices of the records that `again` should see."""
+        """Returns the indices of the records that `new_value` should see."""
         try:
-            at = grid[TEXT].str.contains(self._written).arg_true()
+            matching = grid[TEXT].str.contains(self._pattern).arg_true()
         except pl.exceptions.ComputeError:  # look-around, which polars lacks
-            at = pl.int_range(grid.height, dtype=pl.UInt32, eager=True)
-        texts = grid[TEXT].gather(at)
+            matching = pl.int_range(grid.height, dtype=pl.UInt32, eager=True)
+        texts = grid[TEXT].gather(matching)
         gap = rf"\x{ord(self._delimiter):02x}"
         is_full = texts.str.contains(rf'^(?:(?:"[^"]*"|[^"{gap}])*{gap}){{{min(self._width - 1, 50)}}}.*[^{gap}\s"]')
-        return at.filter(is_skipped.gather(at) | ~is_full | (texts.str.starts_with(self._label) & self._has_label))
+        has_label = texts.str.starts_with(self._label) & self._has_label
+        return matching.filter(is_skipped.gather(matching) | ~is_full | has_label)
 
-    def again(self, text: str, cells: Sequence[str], is_skipped: bool) -> Again | None:
-        """A row whose description holds the same words is no such line: the value must stand as it did in the first."""
-        if not (found := self._search(text)):
+    def new_value(self, text: str, cells: Sequence[str], is_skipped: bool) -> NewValue | None:
+        """Gives None unless the value stands as it did in the first line. A row may quote the same words."""
+        match = self._search(text)
+        if not match:
             return None
-        label = text[: max(found.start(1), 0)]
-        if label.count(self._delimiter) != self._label.count(self._delimiter):
+        label = text[: max(match.start(1), 0)]
+        is_in_same_column = label.count(self._delimiter) == self._label.count(self._delimiter)
+        if not is_in_same_column:
             return None
-        has_label, filled = self._has_label and label == self._label, filled_width(cells)
-        if not is_skipped and not (_figures(cells) == _figures(self._cells) and (has_label or filled < self._width)):
+        has_label = self._has_label and label == self._label
+        filled = filled_width(cells)
+        is_like_first = _figures(cells) == _figures(self._cells) and (has_label or filled < self._width)
+        if not (is_skipped or is_like_first):
             return None
-        return Again(found[1] or "", has_label and filled <= filled_width(self._cells))
-
-    @property
-    def _has_label(self) -> bool:
-        return re.search(r"[^\W\d]", self._label) is not None
+        return NewValue(match[1] or "", is_no_row=has_label and filled <= filled_width(self._cells))
 
 
 def _figures(cells: Sequence[str]) -> list[int]:

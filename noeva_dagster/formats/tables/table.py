@@ -1,4 +1,4 @@
-"""A file's table as rows: numbered, named, and sorted into those that pass, are skipped or are refused."""
+"""Reads a table of any format: its grids pass through what each option asks for, and then become rows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,33 +25,28 @@ from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import LINE, TEXT
 
-Find = Callable[[BinaryIO, Any], FileTable]
+FindTable = Callable[[BinaryIO, Any], FileTable]
 
 
-def table_reader(options: type[TableOptions], find: Find, has_lines: bool = False) -> FormatReader:
-    return FormatReader(options, TableOptions.check_table, partial(_read, find), has_lines, find)
+def table_reader(options: type[TableOptions], find: FindTable, has_lines: bool = False) -> FormatReader:
+    """Returns the reader of a format whose table `find` finds in a file."""
+    return FormatReader(options, TableOptions.check_table, partial(_read, find), has_lines, find_header=find)
 
 
-def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
+def _read(find: FindTable, stream: BinaryIO, options: TableOptions, rows: Rows) -> Rows:
     try:
         table = find(stream, options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
-    filling = options.fill_down and Filling(options.fill_down)
-    above = RowsAboveHeader(table, options)
     facts = Facts(options.facts, table.header) if options.facts else None
     try:
-        grids = facts.marked(table.grids) if facts else table.grids
-        grids = _before_last_line(grids, options.last_line) if options.last_line else grids
-        grids = above.watched(map(BelowHeader(table, options).marked, grids))
-        for grid in continued.joined(grids, table.header, options.continued) if options.continued else grids:
-            block = block_of(rows, grid if grid[WIDTH].min() else grid.filter(pl.col(WIDTH) > 0), table.header, options)
-            rows.add(filling.filled(block) if filling else block)
-        above.add_to(rows)
+        _add_rows(rows, table, facts, options)
     except RejectedFile as problem:
         return Rows(problem=problem)
     except UnreadableFile as problem:
         rows = rows.broken_by(problem, options)
+    if rows.problem and not rows.found:
+        return rows
     try:
         _add_sections(rows, facts, table.header, options)
     except UnreadableFile as problem:
@@ -59,16 +54,47 @@ def _read(find: Find, stream: BinaryIO, options: TableOptions, rows: Rows) -> Ro
     return rows
 
 
+def _add_rows(rows: Rows, table: FileTable, facts: Facts | None, options: TableOptions) -> None:
+    above_header = RowsAboveHeader(table, options)
+    below_header = BelowHeader(table, options)
+    filling = Filling(options.fill_down) if options.fill_down else None
+
+    grids = table.grids
+    if facts:
+        grids = facts.marked(grids)
+    if options.last_line:
+        grids = _before_last_line(grids, options.last_line)
+    grids = map(below_header.marked, grids)
+    grids = above_header.watched(grids)
+    if options.continued:
+        grids = continued.joined(grids, table.header, options.continued)
+
+    for grid in grids:
+        block = block_of(rows, _without_blank_lines(grid), table.header, options)
+        if filling:
+            block = filling.filled(block)
+        rows.add(block)
+    above_header.add_to(rows)
+
+
+def _without_blank_lines(grid: pl.DataFrame) -> pl.DataFrame:
+    if grid[WIDTH].min():  # as is usual, and filtering would copy the grid
+        return grid
+    return grid.filter(pl.col(WIDTH) > 0)
+
+
 def _add_sections(rows: Rows, facts: Facts | None, header: Header, options: TableOptions) -> None:
-    """So that a statement with no rows is known too."""
+    """Notes the file's statements apart from its rows, so that one with no rows is known too."""
+    if not (facts or header.preamble):
+        return
     common = {name: line.value for name, line in header.preamble.items()} | options.constants
-    if (facts or header.preamble) and (rows.found or not rows.problem):
-        sections = facts.sections() if facts else [Section(1, header.line.number, {})]
-        rows.sections = [section._replace(values=common | section.values) for section in sections]
-        rows.section_fields = list(options.facts)
+    sections = facts.sections() if facts else [Section(1, header.line.number, {})]
+    rows.sections = [section._replace(values=common | section.values) for section in sections]
+    rows.section_fields = list(options.facts)
 
 
 def _before_last_line(grids: Grids, pattern: str) -> Grids:
+    """Passes on all but the last line that is not blank, and refuses the file unless that matches."""
     cause = "the file is incomplete: its last line does not match `last_line`"
     for grid, is_last in holding_back(grids, pl.col(WIDTH) > 0):
         if not is_last:

@@ -23,71 +23,84 @@ Types = Mapping[str, pl.DataType]
 class Batch:
     def __init__(self, fields: Sequence[str], carried: Types, corrected: Corrected) -> None:
         """`fields` are those that rows are known to have, and `carried` those that pass from a file to its rows."""
-        self._carried, self._corrected = carried, corrected
-        self._types = {**carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}  # what a row gets from its file
+        self._carried = carried
+        self._corrected = corrected
+        self._from_file = {**carried, FILE: IDENTITY[FILE], ORIGIN: IDENTITY[ORIGIN]}
         self._identity = dict(IDENTITY)
         if BRANCH in carried:
             self._identity[BRANCH] = carried[BRANCH]
-        self._empty = pl.DataFrame(
-            schema={**dict.fromkeys(fields, pl.String), **(carried if fields else {}), **self._identity}
-        )
+        known = {**dict.fromkeys(fields, pl.String()), **carried} if fields else {}
+        self._empty = pl.DataFrame(schema={**known, **self._identity})
         self._blocks: dict[str | None, list[Block]] = defaultdict(list)  # by layout
-        self._origins: dict[str, int] = {}
+        self._file_order: dict[str, int] = {}  # by origin
         self.size = 0.0
         self.width = 0  # the most columns that a file has had
 
-    def _added(self, file: Record, fit: Fit | None) -> list[pl.Expr]:
-        added = [pl.lit(value, pl.String).alias(name) for name, value in (fit.fields if fit else {}).items()]
-        return added + [pl.lit(file[name], dtype).alias(name) for name, dtype in self._types.items()]
+    def _file_columns(self, file: Record, fit: Fit | None) -> list[pl.Expr]:
+        """Returns what each row gets from its file and its layout."""
+        from_fit = fit.fields if fit else {}
+        columns = [pl.lit(value, pl.String).alias(name) for name, value in from_fit.items()]
+        return columns + [pl.lit(file[name], dtype).alias(name) for name, dtype in self._from_file.items()]
 
     def sections(self, table: pl.DataFrame, file: Record, fit: Fit | None) -> pl.DataFrame:
-        """With the types that its rows get."""
-        table = table.with_columns(self._added(file, fit))
+        """Returns a file's sections with the columns and the types that its rows get."""
+        table = table.with_columns(self._file_columns(file, fit))
         return as_far_as_typed(table, fit.layout.fields_for(table)) if fit else table
 
     def add(self, block: Block, file: Record, fit: Fit | None) -> None:
-        added = self._added(file, fit)
-        self._add(block, lambda part: part.with_columns(added), [file], fit)
+        columns = self._file_columns(file, fit)
+        self._add(block, lambda rows: rows.with_columns(columns), [file], fit)
 
     def add_together(self, block: Block, files: Sequence[Record], fits: Sequence[Fit]) -> None:
-        of_fits = [
-            pl.Series(name, [fit.fields[name] for fit in fits], pl.String) for name in (fits[0].fields if fits else ())
-        ]
-        added = pl.DataFrame(
-            [*of_fits, *(pl.Series(name, [f[name] for f in files], t) for name, t in self._types.items())]
-        )
-        self._add(block, lambda part: part.drop(OF_FILE).hstack(added[part[OF_FILE]]), files, fits[0] if fits else None)
+        """Adds the rows of files that were read as one text. They have one layout, if any."""
+        first_fit = fits[0] if fits else None
+        fit_fields = first_fit.fields if first_fit else {}
+        columns = [pl.Series(name, [fit.fields[name] for fit in fits], pl.String) for name in fit_fields]
+        columns += [pl.Series(name, [file[name] for file in files], dtype) for name, dtype in self._from_file.items()]
+        by_file = pl.DataFrame(columns)
+        self._add(block, lambda rows: rows.drop(OF_FILE).hstack(by_file[rows[OF_FILE]]), files, first_fit)
 
     def _add(
-        self, block: Block, placed: Callable[[pl.DataFrame], pl.DataFrame], files: Sequence[Record], fit: Fit | None
+        self,
+        block: Block,
+        with_file_columns: Callable[[pl.DataFrame], pl.DataFrame],
+        files: Sequence[Record],
+        fit: Fit | None,
     ) -> None:
-        own = {name for parts in block for part in parts for name in part.columns}
-        for name in self._carried.keys() & ({*own, *fit.layout.schema, *fit.fields} if fit else own):
+        columns = {name for frame in block.frames for name in frame.columns}
+        row_fields = {*columns, *fit.layout.schema, *fit.fields} if fit else columns
+        if clashes := self._carried.keys() & row_fields:
+            name = min(clashes)
             raise StepError(f"`{name}` is a field both of {files[0]['name']} and of its rows; rename one of them")
-        self._blocks[fit.layout.name if fit else None].append(Block(*(list(map(placed, parts)) for parts in block)))
+        layout = fit.layout.name if fit else None
+        self._blocks[layout].append(block.map_frames(with_file_columns))
         for file in files:
-            self._origins.setdefault(file[ORIGIN], len(self._origins))
+            self._file_order.setdefault(file[ORIGIN], len(self._file_order))
         self.size += block.size
-        self.width = max(self.width, len(own))
+        self.width = max(self.width, len(columns))
 
     def refuse(self, file: Record, problem: UnreadableFile) -> None:
         self._blocks[None].append(Block(refused=[refuse_file(file, problem)]))
 
     def take(self) -> Outcome:
         """Leaves the batch empty. The counts of the whole step come with its last outcome."""
-        outcome = self._outcome()
-        self._origins, self.size = {}, 0
+        outcome = self._take_outcome()
+        self._file_order = {}
+        self.size = 0
         return outcome
 
-    def _outcome(self) -> Outcome:
-        return self._as_read(None)
+    def _take_outcome(self) -> Outcome:
+        return self._take_untyped(layout=None)
 
-    def _as_read(self, layout: str | None) -> Outcome:
+    def _take_untyped(self, layout: str | None) -> Outcome:
+        """Takes out what was read by one layout, or by none, and corrects it."""
         blocks = self._blocks.pop(layout, [])
-        passed, refused, skipped = ([part for block in blocks for part in block[kind]] for kind in range(3))
-        runs_of_one_schema = (run for _, run in groupby(refused, key=lambda part: part.schema))
+        passed = [frame for block in blocks for frame in block.passed]
+        refused = [frame for block in blocks for frame in block.refused]
+        skipped = [frame for block in blocks for frame in block.skipped]
         rows = pl.concat(alike([self._empty, *passed]), how="diagonal")
-        return self._corrected(Outcome(rows, list(map(pl.concat, runs_of_one_schema)), records_in=0, dropped=skipped))
+        refused = [pl.concat(neighbours) for _, neighbours in groupby(refused, key=lambda frame: frame.schema)]
+        return self._corrected(Outcome(rows, refused, records_in=0, dropped=skipped))
 
 
 class TypedBatch(Batch):
@@ -96,29 +109,33 @@ class TypedBatch(Batch):
     def __init__(self, layouts: Layouts, carried: Types, corrected: Corrected) -> None:
         super().__init__([], carried, corrected)
         self._layouts = layouts
-        file_fields = {name: dtype for name, dtype in carried.items() if name not in self._identity}
-        self._kept = {**file_fields, **({} if OF_FORMAT in layouts else {LAYOUT: pl.String()})}
-        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **self._kept, **self._identity})
+        # The fields that pass a layout's contract without being in it.
+        self._passed_on = {name: dtype for name, dtype in carried.items() if name not in self._identity}
+        if OF_FORMAT not in layouts:
+            self._passed_on[LAYOUT] = pl.String()
+        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **self._passed_on, **self._identity})
 
-    def _outcome(self) -> Outcome:
-        typed, refused, dropped = [], list[pl.DataFrame](), list[pl.DataFrame]()
-        for name in list(self._blocks):
-            read = self._as_read(name)
-            refused += read.refused
-            dropped += read.dropped
-            if name is not None and read.records.height:
-                verdict = apply_fields(read.records, self._layouts[name].fields_for(read.records))
-                typed.append(verdict.rows(read.records, list(self._kept)))
-                refused.append(verdict.refused(read.records))
-        rows = pl.concat(
-            alike([self._typed_empty, *typed]) if len(typed) < 2 else self._in_order(typed), how="diagonal"
-        )
-        return Outcome(rows, refused, records_in=0, dropped=dropped)
-
-    def _in_order(self, typed: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
-        files = []
+    def _take_outcome(self) -> Outcome:
+        typed: list[pl.DataFrame] = []
+        refused: list[pl.DataFrame] = []
+        dropped: list[pl.DataFrame] = []
+        for layout in list(self._blocks):
+            untyped = self._take_untyped(layout)
+            refused += untyped.refused
+            dropped += untyped.dropped
+            if layout is not None and untyped.records.height:
+                verdict = apply_fields(untyped.records, self._layouts[layout].fields_for(untyped.records))
+                typed.append(verdict.rows(untyped.records, list(self._passed_on)))
+                refused.append(verdict.refused(untyped.records))
         empty, *typed = alike([self._typed_empty, *typed])
-        for rows in typed:
-            starts = [*rows[ORIGIN].ne_missing(rows[ORIGIN].shift()).arg_true(), rows.height]
-            files += [rows[start:end] for start, end in pairwise(starts)]
-        return [empty, *sorted(files, key=lambda rows: self._origins[rows[ORIGIN][0]])]
+        if len(typed) > 1:
+            typed = self._in_file_order(typed)
+        return Outcome(pl.concat([empty, *typed], how="diagonal"), refused, records_in=0, dropped=dropped)
+
+    def _in_file_order(self, by_layout: Iterable[pl.DataFrame]) -> list[pl.DataFrame]:
+        """Cuts the rows of several layouts into those of each file, and puts these back in the files' order."""
+        by_file = []
+        for rows in by_layout:
+            starts = rows[ORIGIN].ne_missing(rows[ORIGIN].shift()).arg_true()
+            by_file += [rows[start:end] for start, end in pairwise([*starts, rows.height])]
+        return sorted(by_file, key=lambda rows: self._file_order[rows[ORIGIN][0]])

@@ -18,55 +18,63 @@ class Fit(NamedTuple):
 
 
 def fitting(layouts: Iterable[LoadedLayout], stream: BinaryIO, name: str, new_rows: Callable[[], Rows] = Rows) -> Fit:
-    """Raises `UnreadableFile` unless exactly one fits."""
-    fits, problems, unmatched = [], {}, []
+    """Raises `UnreadableFile` unless exactly one layout fits the file, whose name is `name`."""
+    fits = []
+    problems = {}
+    for_other_names = []
     for layout in layouts:
         try:
-            if found := Pattern(layout.written.match or "", f"`match` in `{layout.name}`").search(name):
-                fits.append(Fit(layout, found.groupdict() | {LAYOUT: layout.name}, _tried(layout, stream, new_rows)))
+            match = Pattern(layout.written.match or "", f"`match` in `{layout.name}`").search(name)
+            if match:
+                rows = _try_layout(layout, stream, new_rows)
+                fits.append(Fit(layout, match.groupdict() | {LAYOUT: layout.name}, rows))
             else:
-                unmatched.append(layout)
+                for_other_names.append(layout)
         except UnreadableFile as problem:
             problems[layout.name] = problem
-    if len(fits) > 1:
-        names = " and ".join(f"`{each.layout.name}`" for each in fits)
+    if len(fits) == 1:
+        stream.seek(0)
+        return fits[0]
+    if fits:
+        names = " and ".join(f"`{fit.layout.name}`" for fit in fits)
         raise UnreadableFile(f"the layouts {names} each fit; tell them apart by `match`, or by more `columns`")
-    if not (fits or stream.seek(0, os.SEEK_END)):
+    if stream.seek(0, os.SEEK_END) == 0:
         raise UnreadableFile("the file is empty")
-    if not fits:
-        raise _none_fits(problems | _but_for_the_name(unmatched, stream, new_rows))
-    stream.seek(0)
-    return fits[0]
+    for layout in for_other_names:
+        problems[layout.name] = _wrong_name(layout, stream, new_rows)
+    raise _none_fits(problems)
 
 
-def _tried(layout: LoadedLayout, stream: BinaryIO, new_rows: Callable[[], Rows]) -> Rows | None:
+def _try_layout(layout: LoadedLayout, stream: BinaryIO, new_rows: Callable[[], Rows]) -> Rows | None:
+    """Raises `UnreadableFile` unless the content fits. Returns the rows if they had to be read to tell."""
     stream.seek(0)
     if find_header := layout.parse.reader.find_header:
         find_header(stream, layout.parse)
         return None
     rows = layout.parse.read_rows(stream, new_rows())
     has_records = rows.found > rows.filtered
-    if not has_records and (rows.problem or not layout.written.match):
-        raise rows.problem or UnreadableFile("the file has no record to know it by; give the layout a `match`")
+    if not has_records and rows.problem:
+        raise rows.problem
+    if not has_records and not layout.written.match:
+        raise UnreadableFile("the file has no record to know it by; give the layout a `match`")
     return rows
 
 
-def _but_for_the_name(
-    layouts: Iterable[LoadedLayout], stream: BinaryIO, new_rows: Callable[[], Rows]
-) -> dict[str, UnreadableFile]:
-    problems = {}
-    for layout in layouts:
-        problem = problems[layout.name] = UnreadableFile("the file's name does not fit its `match`")
-        try:
-            _tried(layout, stream, new_rows)
-            problem.share = float(layout.knows_its_files)
-        except UnreadableFile:
-            problem.share = -1
-    return problems
+def _wrong_name(layout: LoadedLayout, stream: BinaryIO, new_rows: Callable[[], Rows]) -> UnreadableFile:
+    """Returns the problem of a layout for other names. It counts as close only if the content would fit."""
+    problem = UnreadableFile("the file's name does not fit its `match`")
+    try:
+        _try_layout(layout, stream, new_rows)
+    except UnreadableFile:
+        problem.share = -1
+    else:
+        problem.share = 1 if layout.knows_its_files else 0
+    return problem
 
 
 def _none_fits(problems: dict[str, UnreadableFile]) -> UnreadableFile:
     if not problems:
         return UnreadableFile("no layout fits, as the folder of `layouts` has none; `noeva inspect --layout` makes one")
-    name, closest = max(problems.items(), key=lambda each: (each[1].share, each[1].line is not None))
+    name = max(problems, key=lambda name: (problems[name].share, problems[name].line is not None))
+    closest = problems[name]
     return UnreadableFile(f"no layout fits; the closest is `{name}`: {closest.cause}", closest.line, closest.found)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -14,37 +14,51 @@ _NONE = pl.Series(dtype=pl.UInt64)
 
 
 def hashes_of(members: Sequence[OneFile], file_fields: Collection[str]) -> RowHashes | None:
-    """`members` are the file itself, or those of an archive. Rows that are refused count as rows."""
+    """Hashes the rows of a file, or of an archive's members. Gives None if one of those is unreadable."""
     if any(member.rows.problem for member in members):
         return None
-    whole, own = [_NONE], [_NONE]
+    exact = [_NONE]  # of each row as it is
+    loose = [_NONE]  # of each row without the fields of its file, and with its values in their plain form
     fields: set[str] = set()
     by_field: dict[str, list[pl.Series]] = defaultdict(list)
+    for rows in _frames(members):
+        fields.update(fields_of(rows))
+        columns = _columns(rows)
+        exact.append(_combined((_hashed(name, values) for name, values in columns.items()), rows.height))
+        plain = {name: _hashed(name, _plain(values)) for name, values in columns.items() if name not in file_fields}
+        loose.append(_combined(plain.values(), rows.height))
+        for name in fields_of(rows):
+            if name in plain:
+                by_field[name].append(plain[name])
+    in_order = {name: pl.concat(parts) for name, parts in by_field.items()}
+    return RowHashes(frozenset(fields), pl.concat(exact), pl.concat(loose), _keys_among(in_order))
+
+
+def _frames(members: Sequence[OneFile]) -> Iterator[pl.DataFrame]:
+    """Yields the rows that passed and those that were refused, which count as rows too."""
     for member in members:
         for block in member.rows.blocks():
-            for rows in (*block.passed, *block.refused):
-                names = [*fields_of(rows), *({TEXT} & {*rows.columns})]
-                # polars would take a name such as `*` for a pattern.
-                values = {name: rows.get_column(name).alias("value") for name in names}
-                plain = {name: _hashed(name, _plain(values[name])) for name in names if name not in file_fields}
-                whole.append(_combined((_hashed(name, values[name]) for name in names), rows.height))
-                own.append(_combined(plain.values(), rows.height))
-                fields.update(fields_of(rows))
-                for name in filter(plain.__contains__, fields_of(rows)):
-                    by_field[name].append(plain[name])
-    in_order = {name: pl.concat(parts) for name, parts in by_field.items()}
-    return RowHashes(frozenset(fields), pl.concat(whole), pl.concat(own), _keys_among(in_order))
+            yield from block.passed
+            yield from block.refused
+
+
+def _columns(rows: pl.DataFrame) -> dict[str, pl.Series]:
+    names = list(fields_of(rows))
+    if TEXT in rows.columns:
+        names.append(TEXT)
+    # polars would take a name such as `*` for a pattern.
+    return {name: rows.get_column(name).alias("value") for name in names}
 
 
 def _keys_among(fields: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
-    """In a single row every field is unique, so there only the first counts."""
+    """Returns the fields that could be a key. In a single row every field is unique, so there only the first counts."""
     unique = {name: values for name, values in fields.items() if values.n_unique() == len(values)}
     first = next(iter(fields), None)
     return {name: values for name, values in unique.items() if len(values) > 1 or name == first}
 
 
 def _plain(values: pl.Series) -> pl.Series:
-    """A spreadsheet program that saves a file again writes `010.50` as `10.5`."""
+    """Writes `010.50` as `10.5`, as a spreadsheet program does when it saves a file again."""
     if values.dtype != pl.String:
         return values
     trimmed = values.str.strip_chars()

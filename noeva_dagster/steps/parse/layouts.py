@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import copy
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pydantic
@@ -42,120 +42,162 @@ class Layout(Options):
 
     @property
     def groups(self) -> list[str]:
+        """The names of the groups in `match`."""
         return Pattern(self.match or "", "`match`").names
 
     @property
     def file_fields(self) -> list[str]:
-        added = [*(name for fields in self.parse.added_fields.values() for name in fields), *self.groups]
-        return [*added, *(OF_STATEMENT if self.parse.reader.contract else ())]
+        """The fields that a row takes from its file or its statement."""
+        names = [name for fields in self.parse.added_fields.values() for name in fields]
+        names += self.groups
+        if self.parse.reader.contract:
+            names += OF_STATEMENT
+        return names
 
     @property
-    def read_fields(self) -> list[str]:
-        """Those that its contract is read from."""
+    def source_fields(self) -> list[str]:
+        """The text fields from which `fields` are read."""
         return list(dict.fromkeys(source for name, field in self.fields.items() for source in field.sources(name)))
 
+    def format_fields(self, rows: pl.DataFrame) -> dict[str, Field]:
+        """Returns the fields that a bank statement's format brings itself. Their scale depends on the rows."""
+        contract = self.parse.reader.contract
+        return contract(rows) if contract else {}
+
     def check(self) -> None:
-        own = self.parse.reader.contract(pl.DataFrame()) if self.parse.reader.contract else {}
-        if not (own or self.fields):
+        format_fields = self.format_fields(pl.DataFrame())
+        if not (format_fields or self.fields):
             raise OptionError("`fields` is required", "fields")
         with located():
-            Contract.model_validate({"fields": own | self.fields}, context=FILLED)
-        given = [*self.parse.sources, *self.file_fields, *(own.keys() - OF_STATEMENT)]
-        for name in (name for name in self.groups if given.count(name) > 1 or name in HIDDEN):
-            raise OptionError(f"the field name `{name}` is already in use", "match")
-        if LAYOUT in (*given, *self.fields):
+            Contract.model_validate({"fields": format_fields | self.fields}, context=FILLED)
+        entry_fields = [name for name in format_fields if name not in OF_STATEMENT]
+        available = [*self.parse.sources, *self.file_fields, *entry_fields]
+        self._check_names_are_free(available)
+        if self.parse.columns or format_fields:  # or else the columns follow from `fields`
+            self._check_sources_are_among(available)
+
+    def _check_names_are_free(self, available: list[str]) -> None:
+        for name in self.groups:
+            if available.count(name) > 1 or name in HIDDEN:
+                raise OptionError(f"the field name `{name}` is already in use", "match")
+        if LAYOUT in available or LAYOUT in self.fields:
             raise OptionError(f"the field name `{LAYOUT}` is reserved")
-        for name, field in self.fields.items() if self.parse.columns or own else ():
-            may_lack = field.sources(name) == [name] and (not field.required or field.default is not None)
-            for source in (source for source in field.sources(name) if source not in given and not may_lack):
-                raise OptionError(f"`{source}` is none of the `columns`; {nearest(source, given)}", "fields", name)
+
+    def _check_sources_are_among(self, available: list[str]) -> None:
+        for name, field in self.fields.items():
+            sources = field.sources(name)
+            is_optional = not field.required or field.default is not None
+            if is_optional and sources == [name]:
+                continue
+            for source in sources:
+                if source not in available:
+                    message = f"`{source}` is none of the `columns`; {nearest(source, available)}"
+                    raise OptionError(message, "fields", name)
 
 
 class LoadedLayout:
+    """A layout that is ready to read files: it has a name, and its `parse` has columns."""
+
     def __init__(self, name: str, written: Layout) -> None:
-        self.name, self.written, self.parse = name, written, written.parse
-        if not (self.parse.columns or self.parse.reader.contract):
-            columns = [name for name in written.read_fields if name not in written.file_fields]
-            given = {self.parse.yaml_key(name): getattr(self.parse, name) for name in self.parse.model_fields_set}
-            with located("parse"):
-                self.parse = ParseOptions.model_validate(given | {"columns": columns}, context=FILLED)
-            self.parse.reserve(written.parse.reserved_fields | dict.fromkeys(written.groups, "match"))
+        self.name = name
+        self.written = written
+        knows_its_columns = written.parse.columns or written.parse.reader.contract
+        self.parse = written.parse if knows_its_columns else _with_columns_from_fields(written)
         if not (written.match or self.knows_its_files):
             raise OptionError("no header name tells its files from others; give the layout a `match`", "parse")
         self.schema = apply_fields(pl.DataFrame(), self.fields_for(pl.DataFrame())).values.schema
 
-    def as_told(self, dialect: str | None) -> "LoadedLayout":
-        told = copy(self)
-        told.parse = self.parse.as_told(dialect)
-        return told
+    def with_dialect(self, dialect: str | None) -> "LoadedLayout":
+        changed = copy(self)
+        changed.parse = self.parse.with_dialect(dialect)
+        return changed
 
     @property
     def knows_its_files(self) -> bool:
-        """By their content alone."""
-        return bool(self.parse.reader.contract) or any(isinstance(each, str) for each in self.parse.sources.values())
+        """Says whether it can tell its files from others by their content alone."""
+        names_a_column = any(isinstance(source, str) for source in self.parse.sources.values())
+        return names_a_column or self.parse.reader.contract is not None
 
     def fields_for(self, rows: pl.DataFrame) -> dict[str, Field]:
-        """Only the scale of a bank statement depends on its rows."""
-        written, of_format = self.written, self.parse.reader.contract
-        fields = (of_format(rows) if of_format else {}) | written.fields
-        unlisted = (name for name in written.file_fields if name not in (*fields, *written.read_fields))
-        return fields | dict.fromkeys(unlisted, Field(type="text", required=False))
+        """Returns the contract of these rows. A file's field that it does not mention passes as text."""
+        fields = self.written.format_fields(rows) | self.written.fields
+        mentioned = {*fields, *self.written.source_fields}
+        unmentioned = [name for name in self.written.file_fields if name not in mentioned]
+        return fields | dict.fromkeys(unmentioned, Field(type="text", required=False))
+
+
+def _with_columns_from_fields(layout: Layout) -> ParseOptions:
+    columns = [name for name in layout.source_fields if name not in layout.file_fields]
+    options = {layout.parse.yaml_key(name): getattr(layout.parse, name) for name in layout.parse.model_fields_set}
+    with located("parse"):
+        parse = ParseOptions.model_validate(options | {"columns": columns}, context=FILLED)
+    parse.reserve(layout.parse.reserved_fields | dict.fromkeys(layout.groups, "match"))
+    return parse
 
 
 Layouts = Mapping[str, LoadedLayout]
 
 
+class _LayoutFile(NamedTuple):
+    name: str  # of the layout
+    path: PurePosixPath  # from the definition's folder
+    content: bytes
+
+
 def load_layouts(written: str, folder: Path) -> Layouts:
-    found = attachment(written, folder)
-    if not found and folder not in SEALED and not (folder / Path(written).expanduser()).exists():
+    """Loads the layouts at `written`, which is the option `layouts` of a definition in `folder`."""
+    files = _files(written, folder)
+    if not files and folder not in SEALED and not (folder / Path(written).expanduser()).exists():
         raise OptionError(f"{written}: no such folder beside the definition", "layouts")
-    files = ((PurePosixPath(written, name), name, file.content) for name, file in found.items())
     try:
-        return _loaded(tuple(file for file in files if _is_layout(*file[:2])))
+        return _loaded(files)
     except DefinitionError as error:
         raise OptionError(str(error), "layouts") from None
 
 
 def layout_files(written: str, folder: Path) -> dict[str, Path]:
-    """By name."""
-    paths = {name: PurePosixPath(written, name) for name in attachment(written, folder)}
-    return {
-        _name(path, name): folder / Path(path).expanduser() for name, path in paths.items() if _is_layout(path, name)
-    }
+    """Returns the file of each layout, by the layout's name."""
+    return {file.name: folder / Path(file.path).expanduser() for file in _files(written, folder)}
 
 
-def _name(path: PurePosixPath, inner: str) -> str:
-    return path.stem if inner == "." else inner.removesuffix(path.suffix)
-
-
-def _is_layout(path: PurePosixPath, name: str) -> bool:
-    is_hidden = any(part.startswith(".") for part in PurePosixPath(name).parts)
-    return path.suffix.lower() in (".yaml", ".yml") and not is_hidden
+def _files(written: str, folder: Path) -> tuple[_LayoutFile, ...]:
+    files = []
+    for inner_path, file in attachment(written, folder).items():
+        path = PurePosixPath(written, inner_path)
+        is_hidden = any(part.startswith(".") for part in PurePosixPath(inner_path).parts)
+        if is_hidden or path.suffix.lower() not in (".yaml", ".yml"):
+            continue
+        is_single_file = inner_path == "."
+        name = path.stem if is_single_file else inner_path.removesuffix(path.suffix)
+        files.append(_LayoutFile(name, path, file.content))
+    return tuple(files)
 
 
 @lru_cache(16)
-def _loaded(files: tuple[tuple[PurePosixPath, str, bytes], ...]) -> Layouts:
+def _loaded(files: tuple[_LayoutFile, ...]) -> Layouts:
     layouts: dict[str, LoadedLayout] = {}
-    for path, inner, content in files:
-        if (name := _name(path, inner)) in layouts:
-            raise DefinitionError(f"{path}: another file gives a layout the name `{name}` too")
-        document = Document.of(content, Path(path))
+    for file in files:
+        if file.name in layouts:
+            raise DefinitionError(f"{file.path}: another file gives a layout the name `{file.name}` too")
+        document = Document.of(file.content, Path(file.path))
         try:
-            layout = LoadedLayout(name, Layout.model_validate(document.data, context=FILLED))
+            layout = LoadedLayout(file.name, Layout.model_validate(document.data, context=FILLED))
             _check_types(layout, layouts)
         except (OptionError, ValidationError) as error:
             raise explained(error, document) from None
-        layouts[name] = layout
+        layouts[file.name] = layout
     return layouts
 
 
 def _check_types(layout: LoadedLayout, others: Layouts) -> None:
-    """A common type for both would change how the other's values are written."""
+    """Refuses a field that has two types. A common one would change how the other layout's values are written."""
     for other in others.values():
-        for name in (name for name, dtype in layout.schema.items() if other.schema.get(name, dtype) != dtype):
-            here, there = (_type_in_words(each.schema[name]) for each in (layout, other))
-            message = f"is {here} here, but {there} in the layout `{other.name}`; give it one type in all layouts"
-            raise OptionError(message, "fields", name)
+        for name, dtype in layout.schema.items():
+            if name in other.schema and other.schema[name] != dtype:
+                here = _type_in_words(dtype)
+                there = _type_in_words(other.schema[name])
+                message = f"is {here} here, but {there} in the layout `{other.name}`; give it one type in all layouts"
+                raise OptionError(message, "fields", name)
 
 
 def _type_in_words(dtype: Any) -> str:

@@ -1,8 +1,7 @@
 """Reads a step's files: each by itself, or many small ones together."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -13,14 +12,16 @@ from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.csv.csv_together import Together, first_line, read_together, treats_lines_alone
 from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.formats.rows import Rows
+from noeva_dagster.formats.signatures import GZIP
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import DIALECT, FILE, ORIGIN, Record, digest
 from noeva_dagster.model.threads import CORES
 from noeva_dagster.steps.parse.fitting import Fit, fitting
 from noeva_dagster.steps.parse.layouts import OF_FORMAT, Layouts
 
-_SMALL, _AT_ONCE = 50_000, 2_000_000  # bytes of a file, and of those that are read together
-_FEWEST = 4
+_SMALL = 50_000  # bytes of a file
+_AT_ONCE = 2_000_000  # bytes of the files that are read together
+_FEWEST = 4  # files for which that pays
 
 
 class OneFile(NamedTuple):
@@ -31,21 +32,30 @@ class OneFile(NamedTuple):
 
 class ManyFiles(NamedTuple):
     files: Sequence[Record]
-    read: Together
+    together: Together
     fits: Sequence[Fit]  # none without layouts
 
 
+class _SmallFile(NamedTuple):
+    file: Record
+    content: bytes
+    fit: Fit | None = None
+
+
 def in_groups(files: Sequence[Record]) -> Iterator[list[Record]]:
-    """Neighbouring small files, and each other one alone."""
+    """Yields neighbouring small files as one group, and each other file alone."""
     group: list[Record] = []
-    size = 0
+    group_size = 0
     for file in files:
-        size += (own := file["size"] if file["size"] <= _SMALL else _AT_ONCE)
-        if group and size > _AT_ONCE:
+        size = file["size"] if file["size"] <= _SMALL else _AT_ONCE
+        if group and group_size + size > _AT_ONCE:
             yield group
-            group, size = [], own
+            group = []
+            group_size = 0
         group.append(file)
-    yield from [group] if group else []
+        group_size += size
+    if group:
+        yield group
 
 
 @dataclass(frozen=True)
@@ -55,65 +65,90 @@ class FileReading:
     unpacking: Callable[[], Unpacking]
     run: RunContext
 
-    def of(self, files: Sequence[Record]) -> list[OneFile | ManyFiles]:
-        if len(files) < _FEWEST or any(file.get(DIALECT) or file["name"].lower().endswith(".zip") for file in files):
-            return [read for file in files for read in self.members(file)]
-        contents = [(file, self.run.home.blobs.content(file)) for file in files]
-        runs = (list(same) for _, same in groupby(contents, lambda each: first_line(each[1])))
-        return [read for same in runs for read in self._alike(same, self._fits(same))]
+    def read_group(self, files: Sequence[Record]) -> list[OneFile | ManyFiles]:
+        needs_own_reading = any(file.get(DIALECT) or file["name"].lower().endswith(".zip") for file in files)
+        if len(files) < _FEWEST or needs_own_reading:
+            return list(self._each_alone(files))
+        small_files = [_SmallFile(file, self.run.home.blobs.content(file)) for file in files]
+        results: list[OneFile | ManyFiles] = []
+        for _, same_header in groupby(small_files, key=lambda small: first_line(small.content)):
+            results += self._with_same_header(list(same_header))
+        return results
 
-    def _fits(self, files: Sequence[tuple[Record, bytes]]) -> list[Fit] | None:
-        """None unless they can be read together."""
+    def _each_alone(self, files: Iterable[Record]) -> Iterator[OneFile]:
+        for file in files:
+            yield from self.members(file)
+
+    def _with_same_header(self, files: list[_SmallFile]) -> Iterator[OneFile | ManyFiles]:
+        alone = self._each_alone(small.file for small in files)
+        if len(files) < _FEWEST or any(GZIP.matches(small.content) for small in files):
+            return alone
+        if self.options:
+            return self._together(files, self.options) if _can_be_joined(self.options) else alone
+        fitted = self._fitted_to_one_layout(files)
+        if fitted is None:
+            return alone
+        return self._together(*fitted)
+
+    def _fitted_to_one_layout(self, files: list[_SmallFile]) -> tuple[list[_SmallFile], ParseOptions] | None:
+        """Returns the files with their fits, and the layout's options. Gives None unless they can be read together."""
+        fits: list[Fit] = []
+        for small in files:
+            try:
+                fits.append(fitting(self.layouts.values(), io.BytesIO(small.content), small.file["name"]))
+            except UnreadableFile:
+                return None
+            layout = fits[0].layout
+            if fits[-1].layout is not layout or not _can_be_joined(layout.parse):
+                return None
+        return [small._replace(fit=fit) for small, fit in zip(files, fits, strict=True)], layout.parse
+
+    def _together(self, files: list[_SmallFile], options: ParseOptions) -> Iterator[OneFile | ManyFiles]:
+        """Reads the files as one text, or else by halves, until the few that need a look of their own are found."""
         if len(files) < _FEWEST:
-            return None
-        with suppress(UnreadableFile):
-            layouts, fits = self.layouts.values(), list[Fit]()
-            for file, content in files:
-                fits += [] if self.options else [fitting(layouts, io.BytesIO(content), file["name"])]
-                options = self.options or fits[0].layout.parse
-                is_other = fits and fits[-1].layout is not fits[0].layout
-                if is_other or content.startswith(b"\x1f\x8b") or options.format != "csv":
-                    return None
-            return fits if treats_lines_alone(options) else None
-        return None
-
-    def _alike(self, files: Sequence[tuple[Record, bytes]], fits: list[Fit] | None) -> Iterator[OneFile | ManyFiles]:
-        """Halved until the few that need a look of their own are found."""
-        if fits is None or len(files) < _FEWEST:
-            yield from (read for file, _ in files for read in self.members(file))
-        elif read := read_together([content for _, content in files], self.options or fits[0].layout.parse):
-            yield ManyFiles([file for file, _ in files], read, fits)
+            yield from self._each_alone(small.file for small in files)
+        elif together := read_together([small.content for small in files], options):
+            yield ManyFiles([small.file for small in files], together, [small.fit for small in files if small.fit])
         else:
             half = len(files) // 2
-            yield from (*self._alike(files[:half], fits[:half]), *self._alike(files[half:], fits[half:]))
+            yield from self._together(files[:half], options)
+            yield from self._together(files[half:], options)
 
     def members(self, file: Record) -> list[OneFile]:
-        """The file, or each member of an archive."""
-        run, read = self.run, list[OneFile]()
-        room = run.memory.most_held / (CORES + 1)  # that many files may have been read ahead
-        with run.home.blobs.open(file) as stream:
+        """Reads the file, or each member if it is an archive."""
+        members: list[OneFile] = []
+        room = self.run.memory.most_held / (CORES + 1)  # that many files may have been read ahead
+        with self.run.home.blobs.open(file) as stream:
             try:
                 for path, inner in self.unpacking().members(stream, file["name"]):
-                    read.append(self._one(_member(file, path), inner, partial(Rows, room, run.folder.path)))
-                    room = min(room, read[-1].rows.room)
+                    member = self._read_one(_member(file, path), inner, partial(Rows, room, self.run.folder.path))
+                    members.append(member)
+                    room = min(room, member.rows.room)
             except UnreadableFile as problem:
                 return [OneFile(file, Rows(problem=problem))]
-        return read
+        return members
 
-    def _one(self, file: Record, stream: BinaryIO, new_rows: Callable[[], Rows]) -> OneFile:
+    def _read_one(self, file: Record, stream: BinaryIO, new_rows: Callable[[], Rows]) -> OneFile:
+        dialect = file.get(DIALECT)
         if self.options:
-            rows = self.options.as_told(file.get(DIALECT)).read_rows(stream, new_rows())
-            return OneFile(file, rows, Fit(self.layouts[OF_FORMAT], {}, None) if self.layouts else None)
+            rows = self.options.with_dialect(dialect).read_rows(stream, new_rows())
+            is_statement = OF_FORMAT in self.layouts
+            return OneFile(file, rows, Fit(self.layouts[OF_FORMAT], {}, None) if is_statement else None)
+        layouts = [layout.with_dialect(dialect) for layout in self.layouts.values()]
         try:
-            told = (each.as_told(file.get(DIALECT)) for each in self.layouts.values())
-            fit = fitting(told, stream, file["name"], new_rows)
+            fit = fitting(layouts, stream, file["name"], new_rows)
         except UnreadableFile as problem:
             return OneFile(file, Rows(problem=problem))
-        return OneFile(file, fit.rows or fit.layout.parse.read_rows(stream, new_rows()), fit)
+        rows = fit.rows or fit.layout.parse.read_rows(stream, new_rows())
+        return OneFile(file, rows, fit)
+
+
+def _can_be_joined(options: ParseOptions) -> bool:
+    return options.format == "csv" and treats_lines_alone(options)
 
 
 def _member(file: Record, path: str) -> Record:
-    """Its origin starts with the archive's, so its dead letters are closed when that is taken again."""
+    """Returns a member as a file. Its origin starts with the archive's, so its dead letters close with those."""
     if not path:
         return file
     name = file["name"] + path

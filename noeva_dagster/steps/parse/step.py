@@ -51,7 +51,9 @@ class Parse(ParseOptions, Parser, Pure):
     def part(self) -> str:
         if self.layouts:
             return "layouts"
-        return "" if self.sheet is self.records is None else digest(str(self.sheet), str(self.records))
+        if self.sheet is None and self.records is None:
+            return ""
+        return digest(str(self.sheet), str(self.records))
 
     @property
     def types_rows(self) -> bool:
@@ -61,22 +63,28 @@ class Parse(ParseOptions, Parser, Pure):
     def _is_statement(self) -> bool:
         return self.format in READERS and self.reader.contract is not None
 
+    @property
+    def _reader_options_set(self) -> set[str]:
+        return self.model_fields_set & ParseOptions.model_fields.keys()
+
     def file_fields(self, folder: Path) -> Collection[str]:
         if self.types_rows:
-            return [LAYOUT, *(name for each in self.all_layouts(folder).values() for name in each.written.file_fields)]
+            layouts = self.all_layouts(folder).values()
+            return [LAYOUT, *(name for layout in layouts for name in layout.written.file_fields)]
         return [name for fields in self.added_fields.values() for name in fields]
 
     def all_layouts(self, folder: Path) -> Layouts:
+        """Returns the layouts in `layouts`, or the one that a bank statement's format stands for."""
         if self._is_statement:
-            options = {name: getattr(self, name) for name in self.model_fields_set & ParseOptions.model_fields.keys()}
+            options = {name: getattr(self, name) for name in self._reader_options_set}
             layout = Layout.model_construct(parse=ParseOptions.model_construct(**options))
             return {OF_FORMAT: LoadedLayout(OF_FORMAT, layout)}
         return load_layouts(self.layouts, folder) if self.layouts else {}
 
     def check(self) -> None:
         if self.layouts:
-            for option in sorted(self.model_fields_set & ParseOptions.model_fields.keys()):
-                raise OptionError("with `layouts`, this belongs under `parse` in each layout", option)
+            if misplaced := self._reader_options_set:
+                raise OptionError("with `layouts`, this belongs under `parse` in each layout", min(misplaced))
         elif self.format is None:
             raise OptionError("`format` is required, or a folder of `layouts`", "format")
         else:
@@ -89,47 +97,60 @@ class Parse(ParseOptions, Parser, Pure):
         self.all_layouts(folder)
 
     def plan(self, folder: Path) -> dict[str, Any]:
+        plan = super().plan(folder)
+        if not self.layouts:
+            return plan
         written = {name: layout.written.as_written() for name, layout in self.all_layouts(folder).items()}
-        return super().plan(folder) | ({"layout": written} if self.layouts else {})
+        return plan | {"layout": written}
 
     def settings(self, folder: Path) -> list[object]:
-        given = (sorted(layout.parse.model_fields_set) for layout in self.all_layouts(folder).values())
-        return [*super().settings(folder), *given]
+        # An option that is set to its default may still differ from one that is left out, as `encoding` does.
+        options_set = [sorted(layout.parse.model_fields_set) for layout in self.all_layouts(folder).values()]
+        return [*super().settings(folder), *options_set]
 
     def parsed(self, batches: Batches, context: StepContext, corrected: Corrected) -> Iterator[Outcome]:
-        files, memory, layouts = batches.whole(), context.run.memory, self.all_layouts(context.run.paths.code)
+        files = batches.whole()
         input_size = int(files["size"].sum())
-        carried = {name: files.schema[name] for name in own_fields(files)} | branch_schema(files)
-        names = [*self.sources, *self.file_fields(context.run.paths.code)] if self.columns else []
-        batch = TypedBatch(layouts, carried, corrected) if self.types_rows else Batch(names, carried, corrected)
-        found = filtered = 0
+        batch = self._new_batch(files, context.run.paths.code, corrected)
+        found = 0
+        filtered = 0
         sections: list[pl.DataFrame] = []
 
-        def is_full() -> bool:
-            return batch.size > memory.batch_size_for(input_size, batch.width)
+        def take_if_full() -> Iterator[Outcome]:
+            if batch.size > context.run.memory.batch_size_for(input_size, batch.width):
+                yield batch.take()
 
         def as_table(file: Record) -> Record:
             return file | {ORIGIN: file[ORIGIN] + context.position.table_mark}
 
         for read in self._read_each(files, context):
-            if is_full():
-                yield batch.take()
+            yield from take_if_full()
             if isinstance(read, ManyFiles):
-                batch.add_together(read.read.block, list(map(as_table, read.files)), read.fits)
-                found, filtered = found + sum(read.read.found), filtered + read.read.filtered
+                batch.add_together(read.together.block, list(map(as_table, read.files)), read.fits)
+                found += read.together.found
+                filtered += read.together.filtered
                 continue
-            table, rows, fit = as_table(read.file), read.rows, read.fit
-            for block in rows.blocks():
-                if is_full():
-                    yield batch.take()
-                batch.add(block, table, fit)
-            sections += [batch.sections(rows.section_table(), table, fit)] if rows.sections else []
-            if rows.problem:
-                batch.refuse(table, rows.problem)
-            found, filtered = found + rows.found + bool(rows.problem), filtered + rows.filtered
+            table = as_table(read.file)
+            for block in read.rows.blocks():
+                yield from take_if_full()
+                batch.add(block, table, read.fit)
+            if read.rows.sections:
+                sections.append(batch.sections(read.rows.section_table(), table, read.fit))
+            if read.rows.problem:
+                batch.refuse(table, read.rows.problem)
+                found += 1  # the refused file, or its rest, is one record
+            found += read.rows.found
+            filtered += read.rows.filtered
         if sections:
             context.run.folder.save_records(self.name + SECTIONS_STREAM, pl.concat(alike(sections), how="diagonal"))
         yield replace(batch.take(), records_in=found, filtered=filtered, figures={"files_in": files.height})
+
+    def _new_batch(self, files: pl.DataFrame, folder: Path, corrected: Corrected) -> Batch:
+        carried = {name: files.schema[name] for name in own_fields(files)} | branch_schema(files)
+        if self.types_rows:
+            return TypedBatch(self.all_layouts(folder), carried, corrected)
+        known_fields = [*self.sources, *self.file_fields(folder)] if self.columns else []
+        return Batch(known_fields, carried, corrected)
 
     def row_hashes(self, file: Record, run: RunContext) -> RowHashes | None:
         members = self._reading(run).members(file)
@@ -143,7 +164,7 @@ class Parse(ParseOptions, Parser, Pure):
         reading = self._reading(context.run)
         groups = list(in_groups(files.to_dicts()))
         done = 0
-        for group, results in zip(groups, map_ahead(reading.of, groups), strict=True):
+        for group, results in zip(groups, map_ahead(reading.read_group, groups), strict=True):
             for read in results:
                 if isinstance(read, OneFile):
                     for warning in read.rows.warnings:
