@@ -91,6 +91,11 @@ def test_mt940_reversals_years_and_wrapped_lines(project):
     ]
 
 
+def test_an_mt942_that_has_its_totals_first_and_no_end_keeps_its_last_entry():
+    content = ":20:REF\n:25:A1\n:34F:EUR0,\n:90C:2EUR3,\n:61:260102C1,NTRFNONREF\n:61:260102C2,NTRFNONREF\n:86:Last\n"
+    assert parse(content, format="mt940").column("amount") == ["1", "2"]
+
+
 def test_camt_with_a_prefix_interim_balances_and_a_reversal(project):
     parties = "<RltdPties><Dbtr><Nm>We</Nm></Dbtr><Cdtr><Pty><Nm>They</Nm></Pty></Cdtr></RltdPties>"
     movements = [

@@ -145,6 +145,7 @@ class _MessageReader:
             self._message.note(tag, swift_field.lines[0])
 
     def finish(self) -> None:
+        self._end_entry()
         self._end_message(has_end=False)
 
     def _start_entry(self, entry: SwiftField) -> None:
