@@ -3,13 +3,10 @@ import json
 import pytest
 
 from noeva_dagster.formats.limits import MAX_COLUMNS, MAX_FIELD, MAX_LINE
+from tests.formats.reading import parse, why_unreadable
 from tests.support import letters, public, step
 
 AB = ["a", "b"]
-
-
-def rows(result, *names):
-    return result.records("parse").select(names or AB).rows()
 
 
 @pytest.mark.parametrize(
@@ -25,52 +22,70 @@ def rows(result, *names):
         'a;b\n1;x\n\ufeffa;b\n"2" ;"y"\t\n',
     ],
 )
-def test_usual_ways_to_save_one_table_give_the_same_rows(project, text):
-    result = project.parse(text, columns=AB)
-    assert (result.status, rows(result)) == ("success", [("1", "x"), ("2", "y")])
+def test_usual_ways_to_save_one_table_give_the_same_rows(text):
+    parsed = parse(text, columns=AB)
+    assert parsed.is_clean
+    assert parsed.rows() == [("1", "x"), ("2", "y")]
 
 
-def test_lines_are_physical_and_rows_count_records(project):
-    result = project.parse('title\na;b\n1;"x\r\n\ny"\n\n2;"p\rq"\n3\n4;z\n', columns=AB)
-    assert rows(result, "_row", "_line", "b") == [(1, 3, "x\r\n\ny"), (2, 7, "p\rq"), (4, 10, "z")]
-    assert [(letter["row"], letter["line"]) for letter in letters(result)] == [(3, 9)]
+def test_lines_are_physical_and_rows_count_records():
+    parsed = parse('title\na;b\n1;"x\r\n\ny"\n\n2;"p\rq"\n3\n4;z\n', columns=AB)
+    assert parsed.rows("_row", "_line", "b") == [(1, 3, "x\r\n\ny"), (2, 7, "p\rq"), (4, 10, "z")]
+    (refusal,) = parsed.refused
+    assert refusal.row == 3
+    assert refusal.line == 9
 
 
 def test_a_ragged_row_keeps_all_that_it_held(project):
     result = project.parse("a;b\n1;12;-250.00\n2;y\n")
     [letter] = letters(result)
-    assert (letter["code"], letter["details"]) == ("ragged_row", {"fields": 3, "expected": 2})
+    assert letter["code"] == "ragged_row"
+    assert letter["details"] == {"fields": 3, "expected": 2}
     assert letter["record"] == {"a": "1", "b": "12", "_text": "1;12;-250.00"}
-    assert rows(result) == [("2", "y")]
+    assert result.records("parse").select(AB).rows() == [("2", "y")]
 
 
-def test_ragged_rows_can_be_allowed_or_refuse_the_file(project):
-    text = "a;b\n1;x\n2\n3;y;extra\n"
-    assert rows(project.parse(text, ragged_rows="allow")) == [("1", "x"), ("2", ""), ("3", "y")]
-    result = project.parse(text, columns=AB, ragged_rows="reject_file", emit="partial")
-    assert rows(result) == []
-    assert [(letter["code"], letter["row"], letter["line"]) for letter in letters(result)] == [
-        ("unreadable_file", 2, 3)
-    ]
+RAGGED = "a;b\n1;x\n2\n3;y;extra\n"
 
 
-def test_inch_marks_merge_no_rows(project):
-    assert rows(project.parse('a;b\n1;12" pipe\n2;3" nail\n3;"6" bolt"\n')) == [
-        ("1", '12" pipe'),
-        ("2", '3" nail'),
-        ("3", '6" bolt'),
-    ]
+def test_ragged_rows_can_be_allowed():
+    assert parse(RAGGED, ragged_rows="allow").rows() == [("1", "x"), ("2", ""), ("3", "y")]
+
+
+def test_a_ragged_row_can_refuse_the_whole_file():
+    parsed = parse(RAGGED, columns=AB, ragged_rows="reject_file", emit="partial")
+    assert parsed.found == 0
+    assert parsed.problem.row == 2
+    assert parsed.problem.line == 3
+
+
+def test_inch_marks_merge_no_rows():
+    parsed = parse('a;b\n1;12" pipe\n2;3" nail\n3;"6" bolt"\n')
+    assert parsed.rows() == [("1", '12" pipe'), ("2", '3" nail'), ("3", '6" bolt')]
 
 
 @pytest.mark.parametrize("broken", [b'3;"open\n4;z\n', b'3;"open\n4;"z"\n', b"3;caff\xe8\n4;z\n", b"3;\0\0\n"])
 @pytest.mark.parametrize(("emit", "passed"), [("atomic", 0), ("partial", 2)])
-def test_a_file_that_breaks_part_way(project, broken, emit, passed):
-    result = project.parse(b'a;b\n1;"x\ny"\n2;y\n' + broken, emit=emit)
+def test_a_file_that_breaks_part_way_says_where(broken, emit, passed):
+    parsed = parse(b'a;b\n1;"x\ny"\n2;y\n' + broken, emit=emit)
+    assert len(parsed.rows()) == passed
+    assert parsed.refused == []
+    assert parsed.problem.row == 3
+    assert parsed.problem.line == 5
+
+
+@pytest.mark.parametrize(("emit", "passed"), [("atomic", 0), ("partial", 2)])
+def test_the_rest_of_a_broken_file_is_one_record_and_one_dead_letter(project, emit, passed):
+    result = project.parse(b'a;b\n1;"x\ny"\n2;y\n3;"open\n4;z\n', emit=emit)
+    assert result.status == "partial"
     report = step(result, "parse")
-    assert (report.records_in, report.records_out, report.dead_letters) == (passed + 1, passed, 1)
-    assert [(letter["code"], letter["row"], letter["line"]) for letter in letters(result)] == [
-        ("unreadable_file", 3, 5)
-    ]
+    assert report.records_in == passed + 1
+    assert report.records_out == passed
+    assert report.dead_letters == 1
+    (letter,) = letters(result)
+    assert letter["code"] == "unreadable_file"
+    assert letter["row"] == 3
+    assert letter["line"] == 5
 
 
 @pytest.mark.parametrize(
@@ -100,11 +115,8 @@ def test_a_file_that_breaks_part_way(project, broken, emit, passed):
         pytest.param(";".join(f"c{n}" for n in range(MAX_COLUMNS + 1)), {}, "more columns", id="many columns"),
     ],
 )
-def test_a_refused_file_says_why(project, content, options, words):
-    result = project.parse(content, **options)
-    [letter] = letters(result)
-    assert (result.status, letter["code"], step(result, "parse").records_out) == ("partial", "unreadable_file", 0)
-    assert words in letter["message"]
+def test_a_refused_file_says_why(content, options, words):
+    assert words in why_unreadable(content, **options)
 
 
 @pytest.mark.parametrize(
@@ -116,10 +128,11 @@ def test_a_refused_file_says_why(project, content, options, words):
         "C1;4.50\na;b\nC1;900\n",
     ],
 )
-def test_a_row_above_the_header_is_refused(project, content):
-    (letter,) = letters(project.parse(content, columns=AB))
-    assert (letter["line"], letter["record"]["a"]) == (1, "C1")
-    assert "looks like a row, but is above the header" in letter["message"]
+def test_a_row_above_the_header_is_refused(content):
+    (refusal,) = parse(content, columns=AB).refused
+    assert refusal.line == 1
+    assert refusal.record["a"] == "C1"
+    assert "looks like a row, but is above the header" in refusal.message
 
 
 @pytest.mark.parametrize(
@@ -135,32 +148,37 @@ def test_a_row_above_the_header_is_refused(project, content):
         ("2026-01-01;Opening;100.00", {"preamble": {"opening": "Opening;(.+)"}}),
     ],
 )
-def test_a_title_or_a_line_that_an_option_names_may_stand_above_the_header(project, above, options):
-    result = project.parse(f"{above}\na;b;c\n2026-01-06;Tea;1.00\n", columns=AB, **options)
-    assert (result.status, result.records("parse")["b"].to_list()) == ("success", ["Tea"])
+def test_a_title_or_a_line_that_an_option_names_may_stand_above_the_header(above, options):
+    parsed = parse(f"{above}\na;b;c\n2026-01-06;Tea;1.00\n", columns=AB, **options)
+    assert parsed.is_clean
+    assert parsed.column("b") == ["Tea"]
 
 
 def test_skipped_rows_and_repeated_headers_count_as_filtered(project):
     skip = [{"column": "c", "matches": "^balance$"}, {"column": 1, "matches": "^$"}, {"line": "^Printed"}]
     result = project.parse("a;b;c\n1;x; balance\n2;y;sale\na;b;c\n;more\nPrinted today\n", columns=AB, skip=skip)
     report = step(result, "parse")
-    assert (report.records_in, report.filtered, rows(result)) == (5, 4, [("2", "y")])
+    assert report.records_in == 5
+    assert report.filtered == 4
+    assert result.records("parse").select(AB).rows() == [("2", "y")]
 
 
-def test_the_last_line_is_no_row(project):
-    result = project.parse("a;b\n1;x\nEND 1\n\n", last_line=r"^END \d+$")
-    assert (result.status, step(result, "parse").records_in, rows(result)) == ("success", 1, [("1", "x")])
+def test_the_last_line_is_no_row():
+    parsed = parse("a;b\n1;x\nEND 1\n\n", last_line=r"^END \d+$")
+    assert parsed.is_clean
+    assert parsed.found == 1
+    assert parsed.rows() == [("1", "x")]
 
 
-def test_header_line_positions_preamble_and_constants(project):
+def test_header_line_positions_preamble_and_constants():
     options = {
         "header": 3,
         "columns": {"a": 2, "b": "Long name"},
         "preamble": {"p": r"No\. (\d+)"},
         "constants": {"k": "0042"},
     }
-    result = project.parse('No. 007\nLong name;no\n"Long\nname";x\nv;w\n', **options)
-    assert rows(result, "a", "b", "p", "k", "_line") == [("w", "v", "007", "0042", 5)]
+    parsed = parse('No. 007\nLong name;no\n"Long\nname";x\nv;w\n', **options)
+    assert parsed.rows("a", "b", "p", "k", "_line") == [("w", "v", "007", "0042", 5)]
 
 
 def test_names_that_polars_takes_for_patterns_are_plain_names(project):
@@ -171,11 +189,11 @@ def test_names_that_polars_takes_for_patterns_are_plain_names(project):
     assert letters(result)[0]["record"]["*"] == "1"
 
 
-def test_csv_spectrum(project):
+def test_csv_spectrum():
     files = sorted(public("csv-spectrum/csvs").glob("*.csv"))
     assert files
     for path in files:
-        records = project.parse(path.read_bytes()).records("parse").drop("_file", "_row", "_line")
+        records = parse(path.read_bytes()).table.drop("_row", "_line")
         assert records.to_dicts() == json.loads((path.parents[1] / f"json/{path.stem}.json").read_bytes()), path.name
 
 
@@ -191,11 +209,10 @@ def test_csv_spectrum(project):
         ('"Big pan,"Star" mug', "none", ('"Big pan', '"Star" mug')),
     ],
 )
-def test_ways_of_quoting(project, row, quoting, cells):
-    result = project.parse(f"x,y\n{row}\n3,4\n", quoting=quoting)
-    assert result.records("parse").select("x", "y").rows() == [cells, ("3", "4")]
+def test_ways_of_quoting(row, quoting, cells):
+    assert parse(f"x,y\n{row}\n3,4\n", quoting=quoting).rows() == [cells, ("3", "4")]
 
 
 @pytest.mark.parametrize(("row", "option"), [(r'1,"a \"b\" c"', "backslash"), ('1,"Big pan', "none")])
-def test_a_file_that_quotes_otherwise_names_the_option(project, row, option):
-    assert f"`quoting: {option}`" in letters(project.parse(f"x,y\n{row}\n3,4\n"))[0]["message"]
+def test_a_file_that_quotes_otherwise_names_the_option(row, option):
+    assert f"`quoting: {option}`" in why_unreadable(f"x,y\n{row}\n3,4\n")

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from noeva_dagster.formats.documents import xml_reader
+from tests.formats.reading import parse, why_unreadable
 from tests.support import letters, public, refusal, step
 
 
@@ -26,14 +27,21 @@ def test_no_json_number_passes_through_a_float(project):
 def test_a_json_number_is_a_date_only_by_its_format(project):
     fields = [{"action": "validate", "fields": {"d": date}} for date in ({"type": "date", "format": "%Y%m%d"}, "date")]
     declared, undeclared = (project.parse('[{"d": 20260131}]', each, format="json") for each in fields)
-    assert (str(rows(declared, "validate")[0][0]), undeclared.dead_letters) == ("2026-01-31", 1)
+    assert str(rows(declared, "validate")[0][0]) == "2026-01-31"
+    assert undeclared.dead_letters == 1
 
 
-def test_a_bad_line_is_one_dead_letter_and_a_cut_file_gives_no_rows(project):
+def test_a_bad_line_is_one_dead_letter(project):
     result = project.parse('{"a": 1}\r\n\n{"a": \n7\n{"b": null}', format="jsonl")
-    assert (rows(result), [letter["line"] for letter in letters(result)]) == ([("1", None), (None, None)], [3, 4])
-    (letter,) = letters(result := project.parse('{"a": 1}\n{"a"', format="jsonl"))
-    assert (rows(result), letter["message"], letter["line"]) == ([], "the file is cut short", 2)
+    assert rows(result) == [("1", None), (None, None)]
+    assert [letter["line"] for letter in letters(result)] == [3, 4]
+
+
+def test_json_lines_that_are_cut_short_give_no_rows():
+    parsed = parse('{"a": 1}\n{"a"', format="jsonl")
+    assert parsed.rows() == []
+    assert str(parsed.problem) == "the file is cut short"
+    assert parsed.problem.line == 2
 
 
 XML = """<?xml version="1.0" encoding="ISO-8859-1"?><!DOCTYPE s [<!ENTITY co "ACME">]>
@@ -49,7 +57,9 @@ def test_xml_attributes_namespaces_cdata_and_repeats(project):
         XML, contract, format="xml", records="list/p", columns=columns, namespaces={"y": "urn:x", "s": "urn:s"}
     )
     assert rows(result) == [("007", "a < b é ACME", "other", ["1", "2"], "A"), ("8", "", None, ["3"], None)]
-    assert [(letter["line"], "several values" in letter["message"]) for letter in letters(result)] == [(3, True)]
+    (letter,) = letters(result)
+    assert letter["line"] == 3
+    assert "several values" in letter["message"]
 
 
 SHOP = "<shop xmlns='urn:x' id='7'>{}<name>Acme</name></shop>".format(
@@ -73,16 +83,17 @@ SHOP = "<shop xmlns='urn:x' id='7'>{}<name>Acme</name></shop>".format(
         ("concat(../@n * 4 div 2, ' and sku ', count(../v[sku and not(div)]))", [f"{n} and sku 2" for n in "024"]),
     ],
 )
-def test_every_xml_record_reaches_what_is_around_it(project, path, first_three):
-    result = project.parse(SHOP, format="xml", records="v", columns={"sku": "sku", "x": path})
-    assert rows(result)[:6] == [(f"{n}{v}", value) for n, value in enumerate(first_three) for v in "ab"]
-    assert len(rows(result)) == 18
+def test_every_xml_record_reaches_what_is_around_it(path, first_three):
+    parsed = parse(SHOP, format="xml", records="v", columns={"sku": "sku", "x": path})
+    assert parsed.rows()[:6] == [(f"{n}{v}", value) for n, value in enumerate(first_three) for v in "ab"]
+    assert len(parsed.rows()) == 18
 
 
-def test_a_cut_xml_file_gives_no_record_whose_surroundings_are_lost(project):
+def test_a_cut_xml_file_gives_no_record_whose_surroundings_are_lost():
     text = "<a><p><v n='1'/><b>x</b></p><p><v n='2'/><b>hal"
-    result = project.parse(text, format="xml", records="v", columns={"n": "@n", "b": "../b"}, emit="partial")
-    assert (rows(result), "cut short" in letters(result)[0]["message"]) == ([("1", "x")], True)
+    parsed = parse(text, format="xml", records="v", columns={"n": "@n", "b": "../b"}, emit="partial")
+    assert parsed.rows() == [("1", "x")]
+    assert "cut short" in str(parsed.problem)
 
 
 def test_xml_says_why_it_holds_a_large_file(project, monkeypatch):
@@ -91,23 +102,23 @@ def test_xml_says_why_it_holds_a_large_file(project, monkeypatch):
         step(project.parse(SHOP, format="xml", records="v", columns={"x": path}), "parse").warnings
         for path in ("../../name", "//name")
     )
-    assert (plain, "`//name` may lead anywhere" in other[0]) == (None, True)
+    assert plain is None
+    assert "`//name` may lead anywhere" in other[0]
 
 
-def test_xml_without_columns_keeps_mixed_text(project):
-    result = project.parse("<a><p id='1'> 9.90 <d>Big <b>red</b> mug</d></p></a>", format="xml", records="p")
-    assert result.records("parse").select("p", "id", "d", "d.b").rows() == [("9.90", "1", "Big red mug", "red")]
+def test_xml_without_columns_keeps_mixed_text():
+    parsed = parse("<a><p id='1'> 9.90 <d>Big <b>red</b> mug</d></p></a>", format="xml", records="p")
+    assert parsed.rows("p", "id", "d", "d.b") == [("9.90", "1", "Big red mug", "red")]
 
 
 @pytest.mark.parametrize("encoding", ["latin_1", "mac_roman", "utf-16", "utf-8-sig", "cp850"])
-def test_xml_takes_pythons_names_of_encodings(project, encoding):
+def test_xml_takes_pythons_names_of_encodings(encoding):
     content = "<?xml version='1.0' encoding='ascii'?><a><p>é</p></a>".encode(encoding)
-    assert rows(project.parse(content, format="xml", records="p", encoding=encoding)) == [("é",)]
+    assert parse(content, format="xml", records="p", encoding=encoding).rows() == [("é",)]
 
 
-def test_xml_in_another_encoding_than_the_one_given_is_refused(project):
-    result = project.parse(b"<a><p>\xe9</p></a>", format="xml", records="p", encoding="utf-8")
-    assert "set `encoding`" in letters(result)[0]["message"]
+def test_xml_in_another_encoding_than_the_one_given_is_refused():
+    assert "set `encoding`" in why_unreadable(b"<a><p>\xe9</p></a>", format="xml", records="p", encoding="utf-8")
 
 
 def test_json_records_reach_the_objects_around_them(project):
@@ -125,7 +136,8 @@ def test_xml_never_reads_a_file_or_swells(project):
     laughs = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">' for n in range(1, 10))
     for entities, used in ((f'<!ENTITY e SYSTEM "{private.as_uri()}">', "e"), (f'<!ENTITY e0 "lol">{laughs}', "e9")):
         result = project.parse(f"<!DOCTYPE s [{entities}]><s><p><t>&{used};</t></p></s>", format="xml", records="p")
-        assert (rows(result), letters(result)[0]["code"]) == ([], "unreadable_file")
+        assert rows(result) == []
+        assert letters(result)[0]["code"] == "unreadable_file"
 
 
 @pytest.mark.parametrize(
@@ -141,8 +153,8 @@ def test_xml_never_reads_a_file_or_swells(project):
     ],
     ids=range(7),
 )
-def test_unreadable_json_says_why(project, text, options, cause):
-    assert cause in letters(project.parse(text, format="json", **options))[0]["message"]
+def test_unreadable_json_says_why(text, options, cause):
+    assert cause in why_unreadable(text, format="json", **options)
 
 
 @pytest.mark.parametrize(("name", "records"), [("rss_feed.xml", "/rss/channel/item"), ("atom_feed.xml", "entry")])
@@ -150,7 +162,8 @@ def test_googles_samples_parse(project, name, records):
     path = public(f"google-merchant/{name}")
     columns = {"id": "g:id", "price": "g:price", "shipping": "g:shipping/g:price", "title": "title"}
     result = project.parse(path.read_bytes(), format="xml", records=records, columns=columns)
-    assert (result.status, rows(result)[0][:2]) == ("success", ("TV_123456", "159.00 USD"))
+    assert result.status == "success"
+    assert rows(result)[0][:2] == ("TV_123456", "159.00 USD")
     assert "shipping.price" in project.parse(path.read_bytes(), format="xml", records=records).records("parse").columns
 
 
@@ -187,7 +200,8 @@ def test_a_member_whose_path_starts_with_a_dot_folder_is_not_hidden(project):
 )
 def test_a_bad_archive_gives_no_rows(project, content, cause):
     result = project.parse(content, name="a.zip", max_unpacked="1MB", emit="partial")
-    assert (rows(result), cause in letters(result)[0]["message"]) == ([], True)
+    assert rows(result) == []
+    assert cause in letters(result)[0]["message"]
 
 
 def written(project, records, form, fields=None, **options):
@@ -218,7 +232,8 @@ def test_what_is_written_reads_back_the_same(project, form):
 @pytest.mark.parametrize("heading", ["area_m²", "a b", "1st", "x:y", "a/><b", "ǅ\u2160"])
 def test_a_heading_that_cannot_name_an_element_fails_the_step(project, heading):
     result, text = written(project, [{heading: "1", "größe": "2"}], "xml")
-    assert (text, f"`{heading}` cannot be the name of an XML element" in result.first_error) == (None, True)
+    assert text is None
+    assert f"`{heading}` cannot be the name of an XML element" in result.first_error
 
 
 @pytest.mark.parametrize(
@@ -231,15 +246,12 @@ def test_a_heading_that_cannot_name_an_element_fails_the_step(project, heading):
         ("csv", "id,CURRENCY\n1,\n2,USD\n"),
     ],
 )
-def test_a_constant_replaces_no_field_of_the_file_unless_columns_leave_that_out(project, form, text):
+def test_a_constant_replaces_no_field_of_the_file_unless_columns_leave_that_out(form, text):
     options = {"format": form, "constants": {"currency": "EUR"}} | ({"records": "p"} if form == "xml" else {})
-    refused = project.parse(text, **options)
-    (letter,) = letters(refused)
-    assert rows(refused) == []
-    assert "has its own `currency`, which `constants` would replace" in letter["message"]
+    assert "has its own `currency`, which `constants` would replace" in why_unreadable(text, **options)
 
-    chosen = project.parse(text, columns={"id": "@id" if form == "xml" else "id"}, **options)
-    assert rows(chosen) == [("1", "EUR"), ("2", "EUR")]
+    chosen = parse(text, columns={"id": "@id" if form == "xml" else "id"}, **options)
+    assert chosen.rows() == [("1", "EUR"), ("2", "EUR")]
 
 
 ORDER = {"id": "o1", "boxes": [{"lines": [{"sku": "A"}]}]}
@@ -256,10 +268,10 @@ ORDER = {"id": "o1", "boxes": [{"lines": [{"sku": "A"}]}]}
         ({"id": "o2", "boxes": [{"lines": []}]}, []),
     ],
 )
-def test_a_json_order_without_the_path_is_refused_and_an_empty_list_is_not(project, path, other, refused):
-    result = project.parse(json.dumps({"orders": [other, ORDER]}), format="json", records=path)
-    assert result.records("parse").select("sku", "_row").rows() == [("A", 1)]
-    assert [letter["message"].partition("(found ")[2].strip("')") for letter in letters(result)] == refused
+def test_a_json_order_without_the_path_is_refused_and_an_empty_list_is_not(path, other, refused):
+    parsed = parse(json.dumps({"orders": [other, ORDER]}), format="json", records=path)
+    assert parsed.rows("sku", "_row") == [("A", 1)]
+    assert [refusal.message.partition("(found ")[2].strip("')") for refusal in parsed.refused] == refused
 
 
 @pytest.mark.parametrize(
@@ -270,10 +282,11 @@ def test_a_json_order_without_the_path_is_refused_and_an_empty_list_is_not(proje
         ("orders[].not_null(lines, items)[]", ["A", "B"]),
     ],
 )
-def test_a_json_path_may_say_what_becomes_of_the_other_orders(project, path, skus):
+def test_a_json_path_may_say_what_becomes_of_the_other_orders(path, skus):
     orders = [{"lines": [{"sku": "A"}]}, {"items": [{"sku": "B"}]}]
-    result = project.parse(json.dumps({"orders": orders}), format="json", records=path)
-    assert (result.status, result.records("parse")["sku"].to_list()) == ("success", skus)
+    parsed = parse(json.dumps({"orders": orders}), format="json", records=path)
+    assert parsed.is_clean
+    assert parsed.column("sku") == skus
 
 
 GOOD_ORDER = "<order id='1'><lines><note/><line sku='A'/></lines></order>"
@@ -281,7 +294,7 @@ GOOD_ORDER = "<order id='1'><lines><note/><line sku='A'/></lines></order>"
 
 @pytest.mark.parametrize("sku", ["@sku", "@sku | /nowhere"], ids=["streamed", "held whole"])
 @pytest.mark.parametrize("path", ["/shop/day/order/lines/line", "lines/line", "line"])
-def test_an_xml_order_without_the_path_is_refused_wherever_it_stands(project, path, sku):
+def test_an_xml_order_without_the_path_is_refused_wherever_it_stands(path, sku):
     lines = [
         "<shop xmlns='urn:x'><about><name>Acme</name></about><day>",
         "<order id='first'><items><item/></items></order>",
@@ -294,42 +307,48 @@ def test_an_xml_order_without_the_path_is_refused_wherever_it_stands(project, pa
         "<day><sale id='last'/></day></shop>",
     ]
     options = {"format": "xml", "records": path, "columns": {"sku": sku}}
-    result = project.parse("\n".join(lines), **options)
-    assert result.records("parse").select("sku", "_row").rows() == [("A", 1), ("A", 2)]
-    assert [letter["line"] for letter in letters(result)] == [2, 5, 7, 9]
+    parsed = parse("\n".join(lines), **options)
+    assert parsed.rows("sku", "_row") == [("A", 1), ("A", 2)]
+    assert [refusal.line for refusal in parsed.refused] == [2, 5, 7, 9]
 
-    skipped = project.parse("\n".join(lines), without_records="skip", **options)
-    assert (skipped.status, step(skipped, "parse").filtered) == ("success", 4)
+    skipped = parse("\n".join(lines), without_records="skip", **options)
+    assert skipped.is_clean
+    assert skipped.filtered == 4
 
 
 @pytest.mark.parametrize(
-    ("path", "text", "cause"),
+    ("form", "path", "text"),
     [
-        ("order", "<orders/>", None),
-        ("orders/order", "<orders day='2026-01-02'>\n</orders>", None),
-        ("lines/line", "<orders><order id='1'><lines/></order></orders>", None),
-        ("orders[].lines[]", '{"orders": [{"lines": []}]}', None),
-        ("order", "<orders><Order id='1'/></orders>", "no element is at `order`"),
-        ("order", "<error code='401'/>", "no element is at `order`"),
-        ("orders/order", "<sales/>", "no element is at `orders/order`"),
-        ("orders/order", "<orders><sale id='1'/></orders>", "nothing is at `orders/order`"),
-        ("lines/line", "<a><order><lines/></order><order><items>1</items></order></a>", "nothing is at"),
-        ("orders[].lines[]", '{"orders": [{"items": [1]}]}', "nothing is at `orders[].lines[]`"),
+        ("xml", "order", "<orders/>"),
+        ("xml", "orders/order", "<orders day='2026-01-02'>\n</orders>"),
+        ("xml", "lines/line", "<orders><order id='1'><lines/></order></orders>"),
+        ("json", "orders[].lines[]", '{"orders": [{"lines": []}]}'),
     ],
 )
-def test_a_file_without_records_is_refused_unless_it_has_an_empty_list(project, path, text, cause):
-    result = project.parse(text, format="xml" if text.startswith("<") else "json", records=path)
-    if cause is None:
-        assert result.status == "success"
-    else:
-        (letter,) = letters(result)
-        assert (letter["code"], cause in letter["message"]) == ("unreadable_file", True)
+def test_a_file_with_an_empty_list_of_records_is_accepted(form, path, text):
+    assert parse(text, format=form, records=path).is_clean
+
+
+@pytest.mark.parametrize(
+    ("form", "path", "text", "cause"),
+    [
+        ("xml", "order", "<orders><Order id='1'/></orders>", "no element is at `order`"),
+        ("xml", "order", "<error code='401'/>", "no element is at `order`"),
+        ("xml", "orders/order", "<sales/>", "no element is at `orders/order`"),
+        ("xml", "orders/order", "<orders><sale id='1'/></orders>", "nothing is at `orders/order`"),
+        ("xml", "lines/line", "<a><order><lines/></order><order><items>1</items></order></a>", "nothing is at"),
+        ("json", "orders[].lines[]", '{"orders": [{"items": [1]}]}', "nothing is at `orders[].lines[]`"),
+    ],
+)
+def test_any_other_file_without_records_is_refused(form, path, text, cause):
+    assert cause in why_unreadable(text, format=form, records=path)
 
 
 def test_a_feed_with_a_title_and_no_items_can_be_accepted(project):
     text = "<rss><channel><title>Shop</title></channel></rss>"
     result = project.parse(text, format="xml", records="channel/item", without_records="skip")
-    assert (result.status, step(result, "parse").filtered) == ("success", 1)
+    assert result.status == "success"
+    assert step(result, "parse").filtered == 1
 
 
 def test_an_order_without_the_path_is_fixed_or_discarded_like_any_row(project):
@@ -340,4 +359,5 @@ def test_an_order_without_the_path_is_fixed_or_discarded_like_any_row(project):
     first, last = sorted(project.letters(), key=lambda letter: letter["row"])
     assert project.fix(first, order="o1", sku="B").exit_code == 0
     project.command("dead-letters", "discard", ".", last["id"])
-    assert (project.replay().status, project.delivered()) == ("success", {"f": "order,sku\no2,A\no1,B\n"})
+    assert project.replay().status == "success"
+    assert project.delivered() == {"f": "order,sku\no2,A\no1,B\n"}

@@ -45,10 +45,12 @@ def zipped(**members):
     [(f"preamble: {{c: '{SLOW}'}}", f"{STALLS}\n" * 900 + "x,y\n1,2\n"), (f"last_line: '{SLOW}'", f"x,y\n{STALLS}\n")],
     ids=["preamble", "last_line"],
 )
+@pytest.mark.slow
 def test_a_pattern_that_backtracks_is_stopped(project, option, content):
     assert "over the limit of 1 s" in capped(project, f"{{format: csv, columns: [x], {option}}}", content)
 
 
+@pytest.mark.slow
 def test_a_name_that_stalls_a_pattern_refuses_that_file_alone(project):
     project.write("in/a.zip", zipped(**{STALLS: "x\n1\n"}))
     project.write(f"in/{STALLS}", "x\n2\n")
@@ -79,18 +81,21 @@ def test_json_is_read_up_to_its_depth_and_refused_beyond(project, form):
     assert f"limit of {MAX_DEPTH} levels" in letters(result)[0]["message"]
 
 
+@pytest.mark.slow
 def test_a_cell_far_to_the_right_is_refused_quickly(project):
     near = workbook({"S": [["a"], *[["x"]] * 5000, [None, "far"]]})
     content = rewritten(near, ("B5002", "XFD5002"))  # the writer would walk all 82 million cells
     assert "more columns than the limit of 2,000" in capped(project, "format: xlsx", content)
 
 
+@pytest.mark.slow
 def test_a_few_bytes_cannot_ask_for_a_billion_cells(project):
     cell = '<table:table-cell table:number-columns-repeated="1000"><text:p>x</text:p></table:table-cell>'
     content = open_document(f'<table:table-row table:number-rows-repeated="1000000">{cell}</table:table-row>')
     assert "repeated cells exceed the limit" in capped(project, "format: ods", content)
 
 
+@pytest.mark.slow
 def test_aliases_cannot_swell_a_definition(project):
     levels = "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 10}]\n" for n in range(1, 12))
     assert "p.yaml:6: aliases repeat more than the limit" in capped(project, f"a0: &a0 x\n{levels}", "")

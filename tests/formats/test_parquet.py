@@ -5,7 +5,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from tests.support import letters
+from tests.formats.reading import why_unreadable
 
 ROWS = pl.DataFrame(
     {
@@ -32,7 +32,8 @@ def test_types_are_kept_in_and_out(project, memory_limit):
     steps = {"action": "read", "from": "in"}, {"action": "parse", "format": "parquet"}, *DELIVER
     project.run(*steps, memory_limit=memory_limit)
     (delivered,) = map(pl.read_parquet, (project.path / "out").glob("*.parquet"))
-    assert (delivered.schema, delivered.rows()) == (ROWS.schema, ROWS.rows())
+    assert delivered.schema == ROWS.schema
+    assert delivered.rows() == ROWS.rows()
 
 
 def test_a_typed_value_is_checked_fixed_and_replayed(project):
@@ -44,7 +45,8 @@ def test_a_typed_value_is_checked_fixed_and_replayed(project):
 
 def test_a_file_with_no_rows_is_no_fault(project):
     result = project.parse(saved(ROWS.clear()), *DELIVER, format="parquet")
-    assert (result.status, result.records("parse").height) == ("success", 0)
+    assert result.status == "success"
+    assert result.records("parse").height == 0
 
 
 @pytest.mark.parametrize(
@@ -57,5 +59,5 @@ def test_a_file_with_no_rows_is_no_fault(project):
     ],
     ids=range(4),
 )
-def test_a_file_that_cannot_be_read_says_why(project, content, options, words):
-    assert words in letters(project.parse(content, format="parquet", **options))[0]["message"]
+def test_a_file_that_cannot_be_read_says_why(content, options, words):
+    assert words in why_unreadable(content, format="parquet", **options)

@@ -89,22 +89,20 @@ def test_what_google_rejects_is_a_dead_letter_that_names_the_rule(project, form)
     good = {"title": "é" * 150, "gtin": "4006381333931"}
     result, text = feed(project, form, good, *({name: value} for name, value, _ in WRONG))
     messages = [letter["message"] for letter in letters(result)]
-    assert [
-        (message.startswith(name), why in message) for (name, _, why), message in zip(WRONG, messages, strict=True)
-    ] == [(True, True)] * len(WRONG)
+    for (name, _, why), message in zip(WRONG, messages, strict=True):
+        assert message.startswith(name)
+        assert why in message
     assert len((items if form == "google_rss" else lines)(text)) == 1
 
 
 def test_what_google_warns_of_is_delivered_with_a_warning(project):
     products = {"description": "x" * 5001}, {"gender": "any"}, {"gender": "x"}, {"gender": "y", "link": ""}
     result, text = feed(project, "google_rss", *products)
-    assert (len(items(text)), step(result, "serialize").warnings) == (
-        3,
-        [
-            "description: longer than Google's 5,000 characters (1 row, such as a.csv, row 1)",
-            "gender: not one of Google's values: male, female, unisex (2 rows, such as a.csv, row 2)",
-        ],
-    )
+    assert len(items(text)) == 3
+    assert step(result, "serialize").warnings == [
+        "description: longer than Google's 5,000 characters (1 row, such as a.csv, row 1)",
+        "gender: not one of Google's values: male, female, unisex (2 rows, such as a.csv, row 2)",
+    ]
 
 
 def test_a_price_without_a_currency_is_refused(project):
@@ -120,14 +118,16 @@ def test_amounts_and_words_are_written_as_google_wants_them(project):
     *first, last = items(text)
     assert [each["price"][0] for each in first] == ["9.9 USD", "9.90 USD", "1299.00 EUR", "9.90 EUR", "7 EUR"]
     assert [last[name][0] for name in others] == ["out_of_stock", "2 EUR", {"months": "6", "amount": "1.5 EUR"}]
-    assert (last["title"], result.status) == ([PRODUCT["title"]], "success")
+    assert last["title"] == [PRODUCT["title"]]
+    assert result.status == "success"
     typed = {
         "action": "validate",
         "fields": dict.fromkeys(["id", *PRODUCT], "text")
         | {"price": {"type": "decimal", "scale": 3, "decimal_mark": "."}},
     }
     result, text = feed(project, "google_rss", {"price": "9.5"}, {"price": "9.501"}, between=[typed])
-    assert (items(text)[0]["price"], result.dead_letters) == (["9.50 EUR"], 1)
+    assert items(text)[0]["price"] == ["9.50 EUR"]
+    assert result.dead_letters == 1
 
 
 def test_each_row_may_have_its_currency(project):
@@ -165,7 +165,9 @@ def test_in_text_no_quote_comma_or_colon_changes_what_belongs_together(project):
         "product_detail": detail,
     }
     first, second = lines(feed(project, "google_tsv", product, {"title": "a, b"})[1])
-    assert (unquoted(first["title"]), first["description"], second["title"]) == (product["title"], "a b c", "a, b")
+    assert unquoted(first["title"]) == product["title"]
+    assert first["description"] == "a b c"
+    assert second["title"] == "a, b"
     assert {name: [*map(unquoted, split(first[name], ","))] for name in [*product][2:7]} == {
         "link": ["https://s.example/a%2Cb"],
         "product_type": ["Home, Garden"],
@@ -195,20 +197,24 @@ def test_meta_has_its_own_rules_and_spellings(project):
         "additional_image_link": "https://s.example/a%2Cb,https://s.example/c%20d",
         "shipping": "IT:::5 EUR,US:NY:Air:9 EUR",
     }
-    assert (second["availability"], second["price"], second["shipping"]) == ("in stock", "9.50 EUR", "")
+    assert second["availability"] == "in stock"
+    assert second["price"] == "9.50 EUR"
+    assert second["shipping"] == ""
     assert [letter["errors"][0]["field"] for letter in letters(result)] == ["brand", "condition"]
 
 
 @pytest.mark.parametrize("form", ["google_rss", "google_tsv", "meta_csv"])
+@pytest.mark.slow
 def test_an_id_is_unique_in_its_file_also_across_batches(project, monkeypatch, form):
     export = {"action": "serialize", "format": form, "currency": "EUR", "group_by": "shop", "file_name": "{{shop}}"}
     for n, (shop, sku) in enumerate(["a1", "b1", "a1", "a2"]):
         project.write(f"in/{n}.json", json.dumps([PRODUCT | FOR_META | {"id": sku, "shop": shop}]))
     steps = {"action": "read", "from": "in"}, {"action": "parse", "format": "json"}, export, WRITE
-    whole = [each["file"] for each in letters(project.run(*steps))], project.delivered()
+    assert [letter["file"] for letter in letters(project.run(*steps))] == ["2.json"]
+    in_one_batch = project.delivered()
     monkeypatch.setattr(MemoryBudget, "batch_size", 1)
-    assert ([each["file"] for each in letters(project.run(*steps, memory_limit="1GB"))], project.delivered()) == whole
-    assert whole[0] == ["2.json"]
+    assert [letter["file"] for letter in letters(project.run(*steps, memory_limit="1GB"))] == ["2.json"]
+    assert project.delivered() == in_one_batch
 
 
 def test_a_refused_product_is_fixed_and_replayed_and_with_none_left_no_feed_is_made(project):

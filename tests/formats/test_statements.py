@@ -4,6 +4,7 @@ import re
 from datetime import date
 from decimal import Decimal
 
+import polars as pl
 import pytest
 
 from noeva_dagster import Parse
@@ -19,9 +20,10 @@ FIELDS = (
 )
 
 
-def read(project, format_, content, *fields):
-    result = project.parse(content, name="a.txt", format=format_)
-    return ["|".join(map(str, row)) for row in result.records("parse").select(fields).rows()]
+def typed_rows(project, format_, content, *fields):
+    """Returns these fields as text, after a run has typed them by the format's contract."""
+    rows = project.parse(content, name="a.txt", format=format_).records("parse")
+    return rows.select(fields).cast(pl.String).rows()
 
 
 def test_the_public_files_have_their_totals():
@@ -29,7 +31,8 @@ def test_the_public_files_have_their_totals():
         with public(f"statements/{case['file']}").open("rb") as stream:
             found = Parse(name="rows", format=case["format"]).read_rows(stream)
         amounts = [Decimal(amount) for part in found.passed for amount in part["amount"]]
-        assert (len(amounts), sum(amounts)) == (case.get("count", 0), Decimal(case.get("sum", 0))), case["file"]
+        assert len(amounts) == case.get("count", 0), case["file"]
+        assert sum(amounts) == Decimal(case.get("sum", 0)), case["file"]
         assert case.get("refused", "None") in str(found.problem)
 
 
@@ -47,8 +50,11 @@ def test_a_bad_entry_is_one_letter_and_can_be_fixed(project, format_):
     content = re.sub("40[.,]00", "4O.00", WRITERS[format_](100, "70.50", MOVEMENTS))
     result = project.parse(content, format=format_)
     (letter,) = project.letters()
-    assert (letter["errors"][0]["field"], letter["row"], result.records("parse").height) == ("amount", 1, 1)
-    assert (project.fix(letter, description="x").exit_code, project.fix(letter, amount="-40").exit_code) == (1, 0)
+    assert letter["errors"][0]["field"] == "amount"
+    assert letter["row"] == 1
+    assert result.records("parse").height == 1
+    assert project.fix(letter, description="x").exit_code == 1
+    assert project.fix(letter, amount="-40").exit_code == 0
     assert list(map(str, project.replay().records("parse")["amount"])) == ["-40.00", "10.50"]
 
 
@@ -62,13 +68,15 @@ def test_a_file_cut_anywhere_gives_no_row_or_all(format_):
 
 
 @pytest.mark.parametrize("format_", WRITERS)
+@pytest.mark.slow
 def test_inspect_and_layouts_know_them(project, format_):
     for name, write in WRITERS.items():
         project.write(f"in/{name}.txt", write(100, "70.50", MOVEMENTS))
     assert f"format: {format_}" in project.command("inspect", f"in/{format_}.txt").stdout
     project.command("inspect", f"in/{format_}.txt", "--layout", "layouts/bank.yaml")
     result = project.run({"action": "read", "from": "in"}, {"action": "parse", "layouts": "layouts"})
-    assert (set(result.records("parse")["_file"]), len(letters(result))) == ({f"{format_}.txt"}, 2)
+    assert set(result.records("parse")["_file"]) == {f"{format_}.txt"}
+    assert len(letters(result)) == 2
 
 
 def test_mt940_reversals_years_and_wrapped_lines(project):
@@ -78,14 +86,14 @@ def test_mt940_reversals_years_and_wrapped_lines(project):
         ":61:2601021231EC1,NTRFNONREF\n:86:/CNTP/NL91ABNA0417164300/ABNANL2A/J Doe//REMI/USTD//Thanks/\n",
     ]
     content = as_mt940(0, 0, []).replace(":62F:", "".join(entries) + ":62F:")
-    assert read(
+    assert typed_rows(
         project, "mt940", content, "date", "amount", "status", "reference", "counterparty", "counterparty_account"
     ) == [
-        "2026-01-02|-5.00|booked|REF1|None|None",
-        "2026-01-02|5.00|booked|E2E-1|Ann Lee|DE02",
-        "2025-12-31|1.00|pending|None|J Doe|NL91ABNA0417164300",
+        ("2026-01-02", "-5.00", "booked", "REF1", None, None),
+        ("2026-01-02", "5.00", "booked", "E2E-1", "Ann Lee", "DE02"),
+        ("2025-12-31", "1.00", "pending", None, "J Doe", "NL91ABNA0417164300"),
     ]
-    assert read(project, "mt940", content, "description")[:2] == [
+    assert parse(content, format="mt940").column("description")[:2] == [
         "Paid at 10 :20:15 today -",
         "GUTSCHRIFT EREF+E2E-1 SVWZ+Miete Januar",
     ]
@@ -104,34 +112,34 @@ def test_camt_with_a_prefix_interim_balances_and_a_reversal(project):
     ]
     content = as_camt(1, 6, movements, types=("ITBD", "ITBD")).replace("<RmtInf>", parties + "<RmtInf>")
     content = re.sub(r"<(/?)(?=\w)", r"<\1c:", content).replace("xmlns=", "xmlns:c=")
-    assert read(project, "camt", content, "amount", "counterparty", "status", "opening", "closing") == [
-        "5.00|They|booked|1.00|6.00",
-        "1.00|We|pending|1.00|6.00",
+    assert typed_rows(project, "camt", content, "amount", "counterparty", "status", "opening", "closing") == [
+        ("5.00", "They", "booked", "1.00", "6.00"),
+        ("1.00", "We", "pending", "1.00", "6.00"),
     ]
 
 
 @pytest.mark.parametrize(
     ("names", "party"), [(["A", "A"], "A"), (["A", "B"], None), (["A", None], None), (["A", "A", None], None)]
 )
-def test_a_camt_batch_has_a_party_only_if_every_payment_names_it(project, names, party):
+def test_a_camt_batch_has_a_party_only_if_every_payment_names_it(names, party):
     parties = (f"<RltdPties><Dbtr><Nm>{name}</Nm></Dbtr></RltdPties>" if name else "" for name in names)
     content = as_camt(1, 6, [(2, "Batch", "5")]).replace("<TxDtls>", "<TxDtls>" + "</TxDtls><TxDtls>".join(parties))
-    assert read(project, "camt", content, "counterparty", "description") == [f"{party}|Batch"]
+    assert parse(content, format="camt").rows("counterparty", "description") == [(party or "", "Batch")]
 
 
 def test_a_currency_with_three_decimals(project):
     content = as_camt(0, 1, [(2, "Fee", "1")]).replace("EUR", "KWD").replace("1.00", "1.125")
-    assert read(project, "camt", content, "amount", "closing") == ["1.125|1.125"]
+    assert typed_rows(project, "camt", content, "amount", "closing") == [("1.125", "1.125")]
 
 
 def test_ofx_encodings_commas_and_other_currencies(project):
     foreign = "Hotel<CURRENCY><CURRATE>0.5<CURSYM>USD</CURRENCY>"
     converted = "Taxi<ORIGCURRENCY><CURRATE>0.5<CURSYM>USD</ORIGCURRENCY>"
     content = as_ofx(0, 0, [(2, "Café A&amp;B <3", "-4,50"), (3, foreign, "-10"), (4, converted, "-10")])
-    assert read(project, "ofx", content.encode("cp1252"), "description", "amount", "currency") == [
-        "Café A&B <3|-4.50|EUR",
-        "Hotel|-5.00|EUR",
-        "Taxi|-10.00|EUR",
+    assert typed_rows(project, "ofx", content.encode("cp1252"), "description", "amount", "currency") == [
+        ("Café A&B <3", "-4.50", "EUR"),
+        ("Hotel", "-5.00", "EUR"),
+        ("Taxi", "-10.00", "EUR"),
     ]
 
 
@@ -152,7 +160,7 @@ def test_ofx_is_read_as_it_declares_even_if_its_bytes_are_also_utf8():
 
 def test_ofx_entries_with_no_end_tag_leave_the_balance_to_the_statement(project):
     content = as_ofx(0, "70.50", MOVEMENTS).replace("</STMTTRN>", "")
-    assert read(project, "ofx", content, "amount", "closing") == ["-40.00|70.50", "10.50|70.50"]
+    assert typed_rows(project, "ofx", content, "amount", "closing") == [("-40.00", "70.50"), ("10.50", "70.50")]
 
 
 @pytest.mark.parametrize(
@@ -168,30 +176,31 @@ def test_ofx_entries_of_no_bank_statement_refuse_the_file(other, cause):
     assert cause in str(Parse(name="rows", format="ofx").read_rows(io.BytesIO(content.encode())).problem)
 
 
-def facts(project, content, **options):
-    result = project.parse(content, columns=["description"], facts=FACTS, **options)
-    return ["|".join(row) for row in result.records("parse").select("description", *FACTS).rows()], letters(result)
+def with_facts(content):
+    parsed = parse(content, columns=["description"], facts=FACTS)
+    assert parsed.is_clean
+    return parsed.rows("description", *FACTS)
 
 
-def test_facts_hold_for_their_own_statement(project):
+def test_facts_hold_for_their_own_statement():
     content = (
         as_csv(0, 0, [(1, "a", 0)])
         + as_csv(0, 5, [(1, "b", 5)])
         + as_csv(7, 7, [], "B")
         + as_csv(1, 2, [(1, "c", 1)], "C")
     )
-    assert facts(project, content) == (["a|A1|0|0", "b|A1|0|5", "c|C|1|2"], [])
+    assert with_facts(content) == [("a", "A1", "0", "0"), ("b", "A1", "0", "5"), ("c", "C", "1", "2")]
 
 
-def test_facts_on_top_padded_and_on_each_page(project):
+def test_facts_on_top_padded_and_on_each_page():
     page = 'Account;A;\nOpening;{};\nClosing;"{}";\ndate;description;amount\n1;{};1\n'
     content = page.format(0, 2, "a") + page.format(0, 2, "b") + page.format(2, 3, "c")
-    assert facts(project, content) == (["a|A|0|2", "b|A|0|2", "c|A|2|3"], [])
+    assert with_facts(content) == [("a", "A", "0", "2"), ("b", "A", "0", "2"), ("c", "A", "2", "3")]
 
 
-def test_a_missing_fact_refuses_the_file(project):
-    rows, (letter,) = facts(project, as_csv(0, 1, [(1, "a", 1)]).replace("Closing;1\n", ""))
-    assert (rows, "`facts` pattern of `closing`" in letter["message"]) == ([], True)
+def test_a_missing_fact_refuses_the_file():
+    content = as_csv(0, 1, [(1, "a", 1)]).replace("Closing;1\n", "")
+    assert "`facts` pattern of `closing`" in why_unreadable(content, columns=["description"], facts=FACTS)
 
 
 def test_a_fact_in_a_number_cell_needs_no_marks(project):

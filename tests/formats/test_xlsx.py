@@ -10,16 +10,16 @@ import pytest
 from noeva_dagster.formats.sheets import workbooks
 from noeva_dagster.formats.sheets.xlsx_writer import write_xlsx
 from noeva_dagster.model.errors import StepError
+from tests.formats.reading import parse, why_unreadable
 from tests.formats.workbooks import rewritten, workbook
-from tests.support import letters
 
 
-def parse(project, content, *steps, **options):
-    return project.parse(content, *steps, name="a.xlsx", format="xlsx", **options)
+def parse_xlsx(content, **options):
+    return parse(content, format="xlsx", **options)
 
 
 @pytest.mark.parametrize("date_1904", [False, True])
-def test_cells_read_as_excel_shows_them(project, date_1904):
+def test_cells_read_as_excel_shows_them(date_1904):
     cells = [
         date(2026, 3, 2),
         datetime(2026, 3, 2, 9, 30),
@@ -32,8 +32,7 @@ def test_cells_read_as_excel_shows_them(project, date_1904):
         True,
         "a\rb",
     ]
-    result = parse(
-        project,
+    result = parse_xlsx(
         workbook({"S": [["Title"], [], ["v"], *([cell] for cell in cells)]}, date_1904=date_1904),
         columns=["v"],
     )
@@ -49,7 +48,7 @@ def test_cells_read_as_excel_shows_them(project, date_1904):
         "true",
         "a\rb",
     ]
-    assert result.records("parse").select("_line", "v").rows() == list(enumerate(expected, 4))
+    assert result.rows("_line", "v") == list(enumerate(expected, 4))
 
 
 def test_declared_formats_apply_to_text_cells_alone(project):
@@ -59,56 +58,58 @@ def test_declared_formats_apply_to_text_cells_alone(project):
         "amount": {"type": "decimal", "scale": 3, "decimal_mark": ",", "thousands_mark": "."},
     }
     steps = {"action": "transform", "each": "builtins:dict"}, {"action": "validate", "fields": fields}
-    result = parse(project, workbook({"S": rows}), *steps)
+    result = project.parse(workbook({"S": rows}), *steps, format="xlsx")
     assert result.records("validate").select("day", "amount").rows() == [
         (date(2026, 4, 3), Decimal("1.234")),
         (date(2026, 4, 3), 1234),
     ]
 
 
-def test_an_error_cell_is_a_dead_letter_only_in_a_column_that_is_used(project):
-    result = parse(
-        project, workbook({"S": [["a", "b", "c"], ["x", "#N/A", 1], ["y", None, "#N/A"]]}), columns=["a", "b"]
-    )
-    [letter] = letters(result)
-    assert (letter["line"], letter["record"]["b"], letter["errors"][0]["field"]) == (2, "#N/A", "b")
-    assert result.records("parse").select("a", "b").rows() == [("y", "")]
+def test_an_error_cell_is_a_dead_letter_only_in_a_column_that_is_used():
+    result = parse_xlsx(workbook({"S": [["a", "b", "c"], ["x", "#N/A", 1], ["y", None, "#N/A"]]}), columns=["a", "b"])
+    (refusal,) = result.refused
+    assert refusal.line == 2
+    assert refusal.record["b"] == "#N/A"
+    assert refusal.fields == ["b"]
+    assert result.rows("a", "b") == [("y", "")]
 
 
 @pytest.mark.parametrize("saved", ["<v>0</v>", "<v></v>", ""])
-def test_a_formula_that_was_never_calculated_is_refused(project, saved):
+def test_a_formula_that_was_never_calculated_is_refused(saved):
     content = rewritten(
         workbook({"S": [["a", "b"], ["=2*4", None], [5, "x"]]}), ("<v>0</v></c></row>", f"{saved}</c></row>")
     )
-    result = parse(project, content)
-    assert result.records("parse")["a"].to_list() == ["5"]
-    assert [(each["record"]["a"], "no saved value" in each["message"]) for each in letters(result)] == [("=2*4", True)]
+    result = parse_xlsx(content)
+    assert result.column("a") == ["5"]
+    (refusal,) = result.refused
+    assert refusal.record["a"] == "=2*4"
+    assert "no saved value" in refusal.message
 
 
-def test_a_formula_that_gave_zero_or_no_text_is_read(project):
+def test_a_formula_that_gave_zero_or_no_text_is_read():
     content = rewritten(
         workbook({"S": [["a", "b"], ["=1-1", '=""']]}),
         (' fullCalcOnLoad="1"', ""),
         ('><f>""</f><v>0</v>', ' t="str"><f>""</f><v></v>'),
     )
-    assert parse(project, content).records("parse").select("a", "b").rows() == [("0", "")]
+    assert parse_xlsx(content).rows("a", "b") == [("0", "")]
 
 
-def test_a_long_integer_keeps_every_digit(project):
+def test_a_long_integer_keeps_every_digit():
     content = rewritten(
         workbook({"S": [["a"], [4111111111111113], [77]]}), ("<v>77</v>", "<v>12345678901234567891</v>")
     )
-    assert parse(project, content).records("parse")["a"].to_list() == ["4111111111111113", "12345678901234567891"]
+    assert parse_xlsx(content).column("a") == ["4111111111111113", "12345678901234567891"]
 
 
 @pytest.mark.parametrize("constant_memory", [False, True])
-def test_an_escape_is_undone_once(project, constant_memory):
+def test_an_escape_is_undone_once(constant_memory):
     texts = ["code_x0041_1", "_x005F_", "bell\x07"]
     content = workbook({"S": [["a"], *([each] for each in texts)]}, constant_memory=constant_memory)
-    assert parse(project, content).records("parse")["a"].to_list() == texts
+    assert parse_xlsx(content).column("a") == texts
 
 
-def test_a_strict_workbook_is_read(project):
+def test_a_strict_workbook_is_read():
     content = rewritten(
         workbook({"S": [["day", "n"], [date(2026, 3, 2), 4.5]]}),
         ("http://schemas.openxmlformats.org/spreadsheetml/2006/main", "http://purl.oclc.org/ooxml/spreadsheetml/main"),
@@ -118,16 +119,16 @@ def test_a_strict_workbook_is_read(project):
         ),
         ("><v>46083</v>", ' t="d"><v>2026-03-02T00:00:00</v>'),
     )
-    assert parse(project, content).records("parse").select("day", "n").rows() == [("2026-03-02", "4.5")]
+    assert parse_xlsx(content).rows("day", "n") == [("2026-03-02", "4.5")]
 
 
-def test_a_sheet_is_chosen_or_must_be_the_only_table(project):
+def test_a_sheet_is_chosen_or_must_be_the_only_table():
     content = workbook({"Notes": [["Read me"]], "March": [["a"], ["m"]], "April": [["a", "b"], ["x", "y"]]})
-    assert parse(project, content, columns=["a", "b"]).records("parse")["a"].to_list() == ["x"]
-    assert parse(project, content, sheet="march").records("parse")["a"].to_list() == ["m"]
-    assert parse(project, content, sheet=3).records("parse")["a"].to_list() == ["x"]
-    assert "set `sheet` (found 'March', 'April')" in letters(parse(project, content, columns=["a"]))[0]["message"]
-    assert "no sheet `May`" in letters(parse(project, content, sheet="May"))[0]["message"]
+    assert parse_xlsx(content, columns=["a", "b"]).column("a") == ["x"]
+    assert parse_xlsx(content, sheet="march").column("a") == ["m"]
+    assert parse_xlsx(content, sheet=3).column("a") == ["x"]
+    assert "set `sheet` (found 'March', 'April')" in why_unreadable(content, columns=["a"], format="xlsx")
+    assert "no sheet `May`" in why_unreadable(content, sheet="May", format="xlsx")
 
 
 @pytest.mark.parametrize(
@@ -135,16 +136,16 @@ def test_a_sheet_is_chosen_or_must_be_the_only_table(project):
     [(b"a;b\n", "`format: csv`"), (b"<html>", "HTML"), (workbook({"S": []})[:900], "damaged")],
     ids=range(3),
 )
-def test_what_is_no_workbook_is_refused(project, content, words):
-    assert words in letters(parse(project, content))[0]["message"]
+def test_what_is_no_workbook_is_refused(content, words):
+    assert words in why_unreadable(content, format="xlsx")
 
 
-def test_a_workbook_that_unpacks_too_large_is_refused(project, monkeypatch):
+def test_a_workbook_that_unpacks_too_large_is_refused(monkeypatch):
     monkeypatch.setattr(workbooks, "MAX_UNPACKED_WORKBOOK", 100_000)
     buffer = io.BytesIO(workbook({"S": [["a"]]}))
     with zipfile.ZipFile(buffer, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/filler.xml", " " * 100_000)
-    assert "unpacks to more than" in letters(parse(project, buffer.getvalue()))[0]["message"]
+    assert "unpacks to more than" in why_unreadable(buffer.getvalue(), format="xlsx")
 
 
 def test_written_cells_have_their_types_and_text_stays_text():
@@ -155,7 +156,9 @@ def test_written_cells_have_their_types_and_text_stays_text():
     text, amount, day = (column[1:] for column in openpyxl.load_workbook(io.BytesIO(content)).active.columns)
     assert [(cell.value, cell.data_type) for cell in text] == [(value, "s") for value in texts]
     assert [cell.value for cell in amount] == [-4.5, "99999999999999.99", None, 0.1]
-    assert (amount[0].number_format, day[0].value, day[1].value) == ("0.00", datetime(2026, 3, 2), "1850-01-01")
+    assert amount[0].number_format == "0.00"
+    assert day[0].value == datetime(2026, 3, 2)
+    assert day[1].value == "1850-01-01"
     assert b"2000-01-01T00:00:00Z" in zipfile.ZipFile(io.BytesIO(content)).read("docProps/core.xml")
 
 

@@ -49,7 +49,7 @@ def delivered(project):
     return content.splitlines()[1:]
 
 
-@pytest.fixture(params=["whole", "in batches"])
+@pytest.fixture(params=["whole", pytest.param("in batches", marks=pytest.mark.slow)])
 def inbox(project, request, monkeypatch):
     if request.param == "in batches":
         monkeypatch.setattr(memory, "_BATCHES_IN_LIMIT", 10**8)
@@ -77,14 +77,16 @@ def test_a_file_waits_for_its_layout_which_changes_no_other(inbox):
     german(inbox, "1.csv", "03.04.26;Bäcker;-3.000")
     inbox.write("in/2.csv", "Posted,Payee,Sum\n2026-01-01,Rent,-9\n")
     (letter,) = letters(inbox.run())
-    assert (letter["file"], letter["code"]) == ("2.csv", "unreadable_file")
+    assert letter["file"] == "2.csv"
+    assert letter["code"] == "unreadable_file"
     assert "the closest is `american`: the header lacks `Debit`, `Credit`" in letter["message"]
     before = delivered(inbox)
     columns = {"day": "Posted", "text": "Payee", "amount": "Sum"}
     fields = {"day": "date", "text": "text", "amount": "decimal"}
     layout(inbox, "plain", {"parse": {"format": "csv", "columns": columns}, "fields": fields})
     assert inbox.replay().status == "success"
-    assert (delivered(inbox), inbox.letters()) == ([*before, "2026-01-01,Rent,-9.00,plain"], [])
+    assert delivered(inbox) == [*before, "2026-01-01,Rent,-9.00,plain"]
+    assert inbox.letters() == []
 
 
 def test_two_that_fit_are_named_and_the_files_name_tells_them_apart(inbox):
@@ -107,13 +109,16 @@ def test_a_correction_is_typed_as_the_file_has_it(inbox):
     assert "amount" in inbox.fix(rent, amount="-3,000.50").stderr
     assert "change the layouts" in inbox.fix(rent, _layout="american").stderr
     fixes = inbox.fix(rent, amount="-3.000"), inbox.fix(bus, amount="-2,5"), inbox.fix(tea, out="3,000.00")
-    assert [each.exit_code for each in fixes] == [0, 0, 0]
+    assert [fix.exit_code for fix in fixes] == [0, 0, 0]
     result = inbox.replay()
     assert [row.split(",")[2] for row in delivered(inbox)] == ["-3000.00", "-2.50", "-1.00", "-3000.00"]
-    assert (result.status, step(result, "parse").corrected, inbox.letters()) == ("success", 3, [])
+    assert result.status == "success"
+    assert step(result, "parse").corrected == 3
+    assert inbox.letters() == []
 
 
 @pytest.mark.parametrize("name", ["parse", "renamed"])
+@pytest.mark.slow
 def test_corrections_follow_their_rows_into_a_file_sent_again(inbox, name):
     limit = {"action": "validate", "fields": {"text": "text", "amount": {"type": "decimal", "min": -100}}}
     rows = ["03.04.26;Miete;viel", "03.04.26;Miete;viel", "04.04.26;Auto;-9.000", "05.04.26;Müll;?"]
@@ -127,7 +132,9 @@ def test_corrections_follow_their_rows_into_a_file_sent_again(inbox, name):
     german(inbox, "1.csv", "01.04.26;Neu;7", *rows)
     result = inbox.run(READ, PARSE | {"name": name}, limit, CSV, WRITE)
     assert delivered(inbox) == ["Neu,7.00", "Miete,-1.50", "Miete,-2.50", "Auto,-90.00"]
-    assert (result.status, step(result, name).records_in, step(result, name).discarded) == ("success", 5, 1)
+    assert result.status == "success"
+    assert step(result, name).records_in == 5
+    assert step(result, name).discarded == 1
 
 
 def test_no_file_and_no_row_still_give_the_fields(inbox):
@@ -135,7 +142,8 @@ def test_no_file_and_no_row_still_give_the_fields(inbox):
     assert inbox.run().records("parse").columns[:4] == ["day", "text", "amount", "_layout"]
     german(inbox, "1.csv")
     result = inbox.run()
-    assert (result.status, str(result.records("parse").schema["day"])) == ("success", "Date")
+    assert result.status == "success"
+    assert str(result.records("parse").schema["day"]) == "Date"
 
 
 def test_formats_mix_also_in_one_archive(inbox):
@@ -150,7 +158,8 @@ def test_formats_mix_also_in_one_archive(inbox):
     inbox.write("in/all.zip", packed.getvalue())
     lacking, pdf = (letter["message"] for letter in letters(inbox.run()))
     assert delivered(inbox) == ["2026-01-01,Fee,1.50,,api", "2026-01-02,Gas,2.25,B,book"]
-    assert ("the closest is `api`: no record has `amount`" in lacking, "PDF" in pdf) == (True, True)
+    assert "the closest is `api`: no record has `amount`" in lacking
+    assert "PDF" in pdf
 
 
 def test_fields_of_the_file_pass_on(project):
@@ -192,6 +201,7 @@ def test_the_step_takes_no_option_of_a_layout(project):
     assert "`format` is required" in refusal(project, READ, {"action": "parse"})
 
 
+@pytest.mark.slow
 def test_layouts_are_part_of_the_plan(project):
     layout(project, "german", GERMAN)
     german(project, "1.csv")
@@ -203,6 +213,7 @@ def test_layouts_are_part_of_the_plan(project):
     assert 'german.match: not set -> "giro"' in project.command("check", ".").stderr
 
 
+@pytest.mark.slow
 def test_layouts_are_sealed(project):
     layout(project, "german", GERMAN)
     german(project, "1.csv", "03.04.26;Bus;-2")
