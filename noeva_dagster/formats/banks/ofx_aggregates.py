@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from noeva_dagster.model.errors import UnreadableFile
@@ -43,12 +43,12 @@ def aggregates(text: str) -> Iterator[tuple[Aggregate, Aggregate]]:
             raise UnreadableFile(f"the file holds {_NOT_READ[name]} statement; only bank and card statements are read")
         # An aggregate ends at its end tag. Where a bank leaves that out, it ends with the next one or with their list.
         ended = _ENTRY_OF_LIST.get(name, name)
-        while ended in _WANTED and _is_open(stack, ended):
+        while ended in _WANTED and _is_open(stack, [ended]):
             innermost = stack.pop()
             yield innermost, stack[-1]
         if tag["end"] or tag["empty"]:
             continue
-        if name in ENTRIES and not _is_open(stack, *STATEMENTS):
+        if name in ENTRIES and not _is_open(stack, STATEMENTS):
             raise UnreadableFile("an entry stands outside any statement", lines.line_at(tag.start()))
         if name in _WANTED:
             stack.append(Aggregate(name, lines.line_at(tag.start())))
@@ -58,12 +58,14 @@ def aggregates(text: str) -> Iterator[tuple[Aggregate, Aggregate]]:
         raise UnreadableFile("the file is cut short: it lacks its end")
 
 
-def _is_open(stack: list[Aggregate], *names: str) -> bool:
-    return any(aggregate.name in names for aggregate in stack)
+def _is_open(stack: list[Aggregate], names: Collection[str]) -> bool:
+    return not {aggregate.name for aggregate in stack}.isdisjoint(names)
 
 
 def _note_value(aggregate: Aggregate, name: str, written: str) -> None:
-    value = _MARKUP.sub(_text_of_markup, written).strip()
+    has_markup = "&" in written or "<" in written  # far cheaper than the pattern
+    text = _MARKUP.sub(_text_of_markup, written) if has_markup else written
+    value = text.strip()
     if value:
         aggregate.values.setdefault(name, value)
 

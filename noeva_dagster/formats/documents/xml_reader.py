@@ -2,9 +2,10 @@
 
 import io
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import polars as pl
 from lxml import etree
@@ -39,7 +40,8 @@ def _check(options: XmlOptions) -> None:
     options.check_paths(xml_syntax)
 
 
-class _XmlRecord(NamedTuple):
+@dataclass(slots=True)
+class _XmlRecord:
     line: int
     values: Values
 

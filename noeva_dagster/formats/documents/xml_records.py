@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any, BinaryIO
 
 from lxml import etree
@@ -80,4 +81,4 @@ def ended_elements(stream: BinaryIO, options: TextOptions, *tags: str) -> Iterat
         events = parse(codecs.EncodedFile(stream, "utf-8", options.chosen_encoding), encoding="utf-8")
     else:
         events = parse(stream)
-    return (element for _, element in events)
+    return map(itemgetter(1), events)  # each event is "end" and an element
