@@ -224,6 +224,7 @@ def test_a_refused_product_is_fixed_and_replayed_and_with_none_left_no_feed_is_m
     assert items(project.delivered()["f"])[0]["description"] == ["ab"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.from_regex(r"[0-9]{7,14}|[0-9 -]{10,16}", fullmatch=True)))
 def test_the_quick_check_of_a_gtin_agrees_with_the_library(numbers):
     numbers += [each + ean.calc_check_digit(each) for each in numbers if each.isdecimal()]

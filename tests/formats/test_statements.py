@@ -46,6 +46,7 @@ def test_each_format_gives_the_same_typed_fields(project, format_):
 
 
 @pytest.mark.parametrize("format_", WRITERS)
+@pytest.mark.slow
 def test_a_bad_entry_is_one_letter_and_can_be_fixed(project, format_):
     content = re.sub("40[.,]00", "4O.00", WRITERS[format_](100, "70.50", MOVEMENTS))
     result = project.parse(content, format=format_)

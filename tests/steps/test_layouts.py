@@ -72,6 +72,7 @@ def test_each_file_is_typed_by_its_layout_and_keeps_its_place(inbox):
     ]
 
 
+@pytest.mark.slow
 def test_a_file_waits_for_its_layout_which_changes_no_other(inbox):
     inbox.define(READ | {"only_new": True}, PARSE, CSV | {"file_name": "{{run_id}}.csv"}, WRITE)
     german(inbox, "1.csv", "03.04.26;Bäcker;-3.000")
@@ -230,6 +231,7 @@ def test_an_empty_file_is_not_said_to_be_close_to_a_layout(inbox):
     assert [letter["message"] for letter in letters(inbox.run())] == ["the file is empty"]
 
 
+@pytest.mark.slow
 def test_many_small_files_keep_their_order_around_odd_and_large_ones(inbox):
     for number in range(10, 30):
         american(inbox, f"{number}.csv", f"01/{number}/2026,Rent,9,")
@@ -259,6 +261,7 @@ def test_layouts_that_clash_are_refused_on_loading(inbox):
         ({"format": "xml", "records": "p"}, "(?P<currency>EUR)", "<a><p currency='USD'><id>1</id></p></a>", "match"),
     ],
 )
+@pytest.mark.slow
 def test_a_layout_without_columns_replaces_no_field_of_the_file(project, parse, match, content, option):
     fields = {"id": "text", "currency": "text"}
     project.write("in/a-EUR", content)
