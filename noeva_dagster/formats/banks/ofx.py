@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import BinaryIO
 
-from noeva_dagster.formats.banks.ofx_aggregates import ENTRIES, STATEMENTS, Aggregate, aggregates
+from noeva_dagster.formats.banks.ofx_aggregates import ENTRIES, STATEMENTS, OfxAggregate, aggregates
 from noeva_dagster.formats.banks.statements import (
     BOOKED,
     PENDING,
@@ -55,7 +55,7 @@ def _declared_encoding(content: bytes) -> str:
     return f"cp{name}" if name.isdecimal() else name  # a number is a Windows code page
 
 
-def _refuse_error_reply(status: Aggregate) -> None:
+def _refuse_error_reply(status: OfxAggregate) -> None:
     if status.values.get("SEVERITY", "").upper() == "ERROR":
         reply = f"{status.values.get('CODE', '')} {status.values.get('MESSAGE', '')}".strip()
         raise UnreadableFile("the file is the bank's error reply", status.line, repr(cut(reply)))
@@ -78,7 +78,7 @@ def _summary(values: dict[str, str]) -> StatementSummary:
     )
 
 
-def _entry(entry: Aggregate, currency: str | None) -> StatementEntry:
+def _entry(entry: OfxAggregate, currency: str | None) -> StatementEntry:
     values = entry.values
     name = values.get("EXTDNAME") or values.get("NAME")
     return StatementEntry(
@@ -112,7 +112,7 @@ def _cheque_number(values: dict[str, str]) -> str | None:
     return number if number.strip("0") else None
 
 
-def _status(entry: Aggregate) -> str:
+def _status(entry: OfxAggregate) -> str:
     if "CORRECTACTION" in entry.values:  # the contract refuses this: only a person can take back what was delivered
         return f"{entry.values['CORRECTACTION']} of the entry {entry.values.get('CORRECTFITID')}"
     return PENDING if entry.name == "STMTTRNP" else BOOKED

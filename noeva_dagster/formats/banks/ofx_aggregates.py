@@ -26,15 +26,15 @@ _MARKUP = re.compile(rf"<!\[CDATA\[(?P<literal>.*?)(?:\]\]>|\Z)|{_COMMENT}|(?P<e
 
 
 @dataclass
-class Aggregate:
+class OfxAggregate:
     name: str
     line: int
     values: dict[str, str] = field(default_factory=dict)  # the first of each element within it
 
 
-def aggregates(text: str) -> Iterator[tuple[Aggregate, Aggregate]]:
+def aggregates(text: str) -> Iterator[tuple[OfxAggregate, OfxAggregate]]:
     """Yields each aggregate once it has ended, with the one around it."""
-    root = Aggregate("", line=1)
+    root = OfxAggregate("", line=1)
     stack = [root]
     lines = _LineCounter(text)
     for tag in _TAG.finditer(text):
@@ -51,18 +51,18 @@ def aggregates(text: str) -> Iterator[tuple[Aggregate, Aggregate]]:
         if name in ENTRIES and not _is_open(stack, STATEMENTS):
             raise UnreadableFile("an entry stands outside any statement", lines.line_at(tag.start()))
         if name in _WANTED:
-            stack.append(Aggregate(name, lines.line_at(tag.start())))
+            stack.append(OfxAggregate(name, lines.line_at(tag.start())))
         else:
             _note_value(stack[-1], name, tag["text"])
     if len(stack) > 1 or not re.search(r"(?i)</OFX\s*>", text[-1000:]):
         raise UnreadableFile("the file is cut short: it lacks its end")
 
 
-def _is_open(stack: list[Aggregate], names: Collection[str]) -> bool:
+def _is_open(stack: list[OfxAggregate], names: Collection[str]) -> bool:
     return not {aggregate.name for aggregate in stack}.isdisjoint(names)
 
 
-def _note_value(aggregate: Aggregate, name: str, written: str) -> None:
+def _note_value(aggregate: OfxAggregate, name: str, written: str) -> None:
     has_markup = "&" in written or "<" in written  # far cheaper than the pattern
     text = _MARKUP.sub(_text_of_markup, written) if has_markup else written
     value = text.strip()
