@@ -1,19 +1,34 @@
-"""What the readers of workbooks share: zipped parts, and Excel's number cells."""
+"""What the readers of workbooks share: zipped parts, and the text of number and date cells."""
 
+import re
 import zipfile
 from collections.abc import Callable, Iterator
-from functools import cache
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cache, lru_cache
 from typing import BinaryIO
 
 from lxml import etree
 
 from noeva_dagster.formats.documents.paths import SAFE_XML, Element
-from noeva_dagster.formats.limits import MAX_UNPACKED_WORKBOOK
+from noeva_dagster.formats.limits import (
+    MAX_UNPACKED_WORKBOOK,
+)
 from noeva_dagster.formats.rows import FormatReader
-from noeva_dagster.formats.sheets.sheets import Sheet, SheetOptions, chosen_sheets, find_table, moment_text, number_text
-from noeva_dagster.formats.tables.grid import ERROR_CELL, TYPED_CELL, FileTable
+from noeva_dagster.formats.sheets.sheet_table import find_table
+from noeva_dagster.formats.sheets.sheets import Sheet, SheetOptions, chosen_sheets
+from noeva_dagster.formats.tables.grid import (
+    ERROR_CELL,
+    TYPED_CELL,
+    FileTable,
+)
 from noeva_dagster.formats.tables.table import table_reader
-from noeva_dagster.model.errors import UnreadableFile
+from noeva_dagster.model.errors import UnreadableFile, cut, describe
+
+CellValue = tuple[str, str]  # its text and its kind
+# A number that `number_text` would leave as it is: short, and with no zero to spare.
+_SHORTEST_FORM = re.compile(r"-?[1-9][0-9]*(?:\.[0-9]*[1-9])?")
 
 
 def workbook_reader(sheets: Callable[[BinaryIO], list[Sheet]]) -> FormatReader:
@@ -32,7 +47,7 @@ def unzipped(stream: BinaryIO) -> zipfile.ZipFile:
 
 
 def elements(archive: zipfile.ZipFile, part: str, *tags: str) -> Iterator[Element]:
-    """Each is dropped from the tree once it has been seen."""
+    """Yields the part's elements that have these tags, and drops each from the tree once it has been seen."""
     with archive.open(part) as stream:
         for _, element in etree.iterparse(stream, tag=tags, remove_comments=True, remove_pis=True, **SAFE_XML):
             yield element
@@ -42,16 +57,60 @@ def elements(archive: zipfile.ZipFile, part: str, *tags: str) -> Iterator[Elemen
 
 
 @cache
-def number_cells(shown: str, is_1904: bool) -> Callable[[str], tuple[str, str]]:
-    """Reads the number cells of one format as text and kind. Only its format says that a number is a date."""
+def number_cells(number_format: str, is_1904: bool) -> Callable[[str], CellValue]:
+    """Returns the function that reads the number cells of one format. Only that says whether a number is a date."""
     from openpyxl.styles.numbers import is_date_format, is_timedelta_format
     from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel
 
-    def moment(written: str) -> tuple[str, str]:
+    epoch = MAC_EPOCH if is_1904 else WINDOWS_EPOCH
+    is_duration = is_timedelta_format(number_format)
+
+    @lru_cache(4096)  # rows far outnumber days
+    def read_moment(written: str) -> CellValue:
         try:
             return moment_text(from_excel(float(written), epoch, is_duration)), TYPED_CELL
         except (OverflowError, ValueError):
             return "#VALUE!", ERROR_CELL
 
-    epoch, is_duration = MAC_EPOCH if is_1904 else WINDOWS_EPOCH, is_timedelta_format(shown)
-    return moment if is_date_format(shown) else lambda written: (number_text(written, shown), TYPED_CELL)
+    def read_number(written: str) -> CellValue:
+        text = number_text(written)
+        # A format such as 00000 is how an identifier keeps its zeros.
+        if text.isdecimal() and not number_format.strip("0"):
+            text = text.zfill(len(number_format))
+        return text, TYPED_CELL
+
+    return read_moment if is_date_format(number_format) else read_number
+
+
+def number_text(written: str) -> str:
+    """Rounds a fraction to 15 digits, beyond which it is the noise of floats. A whole number keeps every digit."""
+    if len(written) <= 15 and _SHORTEST_FORM.fullmatch(written):
+        return written
+    number = Decimal(written)
+    if not number.is_finite() or abs(number.adjusted()) > 308:
+        raise ValueError(f"{cut(written, 40)} is not a number")
+    if number != number.to_integral_value():
+        has_room_for_cents = number.adjusted() < 13
+        number = Decimal(f"{float(number):.15g}" if has_room_for_cents else repr(float(number)))
+    if not number:
+        return "0"
+    text = f"{number:f}"
+    if "." in text:
+        text = text.rstrip("0").removesuffix(".")
+    return text
+
+
+def moment_text(moment: date | time | timedelta) -> str:
+    if isinstance(moment, datetime) and moment.time() == time():
+        moment = moment.date()
+    return str(moment) if isinstance(moment, timedelta) else moment.isoformat()
+
+
+@contextmanager
+def damage_refused() -> Iterator[None]:
+    try:
+        yield
+    except (UnreadableFile, MemoryError):
+        raise
+    except Exception as error:  # whatever zipfile, zlib or a parser raises, or a part that is not as specified
+        raise UnreadableFile("the workbook is damaged", found=cut(describe(error))) from error
