@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 
 from noeva_dagster import Parse
-from tests.formats.reading import parse, why_unreadable
 from tests.formats.statements import FACTS, WRITERS, as_camt, as_csv, as_mt940, as_ofx
 from tests.formats.workbooks import workbook
 from tests.support import letters, public
@@ -144,19 +143,10 @@ def test_ofx_encodings_commas_and_other_currencies(project):
     ]
 
 
-def test_ofx_that_is_not_in_the_encoding_it_declares_is_refused():
-    content = as_ofx(0, 0, [(2, "Łódź Ýá Á", "1")]).encode("utf-8")
-    assert "not cp1252 text; set `encoding`" in why_unreadable(content, format="ofx")
-
-
-def test_encoding_overrides_what_ofx_declares():
-    content = as_ofx(0, 0, [(2, "Café", "1")]).encode("utf-8")
-    assert parse(content, format="ofx", encoding="utf-8").column("description") == ["Café"]
-
-
-def test_ofx_is_read_as_it_declares_even_if_its_bytes_are_also_utf8():
-    content = as_ofx(0, 0, [(2, "IRMÃ–2", "1")]).encode("cp1252")
-    assert parse(content, format="ofx").column("description") == ["IRMÃ–2"]
+def test_ofx_in_another_encoding_than_it_declares(project):
+    content = as_ofx(0, 0, [(2, "Café", "1")])
+    assert "looks like UTF-8" in letters(project.parse(content, format="ofx"))[0]["message"]
+    assert project.parse(content, format="ofx", encoding="utf-8").records("parse")["description"][0] == "Café"
 
 
 def test_ofx_entries_with_no_end_tag_leave_the_balance_to_the_statement(project):

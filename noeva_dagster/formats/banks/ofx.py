@@ -14,15 +14,13 @@ from noeva_dagster.formats.banks.statements import (
     StatementEntry,
     StatementSummary,
 )
-from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.limits import read_whole
 from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.formats.signatures import STATEMENT_BYTES
 from noeva_dagster.formats.signatures import is_ofx as is_ofx
 from noeva_dagster.model.errors import UnreadableFile, cut
 
-# Version 2 declares its encoding as XML does, and version 1 in its header.
-_DECLARED = re.compile(rb'encoding=["\']([\w-]+)|ENCODING:\s*(UTF-8)|CHARSET:\s*(125\d|ISO-8859-\d+)')
+_DECLARED = re.compile(rb'encoding=["\']([\w-]+)|ENCODING:\s*(UTF-8)|CHARSET:\s*(?:(125\d)|(ISO-8859-\d+))')
 _NUMBER = re.compile(r"[-+]?\d{0,20}[.,]?\d{1,20}")
 
 
@@ -40,19 +38,20 @@ def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollec
 
 
 def _decoded(content: bytes, options: TextOptions) -> str:
-    encoding = options.chosen_encoding or _declared_encoding(content)
-    try:
-        return content.decode(encoding)
-    except (LookupError, UnicodeError):
-        raise UnreadableFile(wrong_encoding(encoding)) from None
-
-
-def _declared_encoding(content: bytes) -> str:
     declared = _DECLARED.search(content, 0, STATEMENT_BYTES)
-    if not declared:
-        return "utf-8"
-    name = next(filter(None, declared.groups())).decode()
-    return f"cp{name}" if name.isdecimal() else name  # a number is a Windows code page
+    if "encoding" in options.model_fields_set or not declared:
+        return content.decode(options.encoding)
+    name = b"cp" + declared[3] if declared[3] else declared[declared.lastindex or 0]
+    if (declared[3] or declared[4]) and re.search(rb"\xc3[\x80-\xbf]|\xe2\x82\xac", content):
+        raise UnreadableFile(
+            "the file declares another encoding, but looks like UTF-8; set `encoding` to the right one"
+        )
+    try:
+        return content.decode(name.decode())
+    except (LookupError, UnicodeError):
+        raise UnreadableFile(
+            "the file is not in the encoding that it declares; set `encoding`", found=name.decode()
+        ) from None
 
 
 def _refuse_error_reply(status: OfxAggregate) -> None:
