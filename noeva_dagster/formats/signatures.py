@@ -56,6 +56,33 @@ def recognise(start: bytes) -> Signature | None:
     return next((signature for signature in _SIGNATURES if signature.matches(start)), None)
 
 
+def format_of(start: bytes) -> str:
+    """Names the `format` that would read a file. Any text of no other format is taken for CSV."""
+    tests = {
+        "ods": is_ods,
+        "xlsx": ZIP.matches,
+        "xls": XLS.matches,
+        "parquet": PARQUET.matches,
+        "camt": is_camt,
+        "ofx": is_ofx,
+        "mt940": is_mt940,
+        "html": is_html,
+    }
+    for name, is_format in tests.items():
+        if is_format(start):
+            return name
+    text = start.removeprefix(codecs.BOM_UTF8).lstrip()
+    if re.match(rb"<[?!A-Za-z]", text):
+        return "xml"
+    if re.match(rb'\[\s*[{\]]|\{\s*["}]', text):
+        return "json"
+    return "csv"
+
+
+def is_archive(start: bytes) -> bool:
+    return ZIP.matches(start) or GZIP.matches(start)
+
+
 def is_html(start: bytes) -> bool:
     return HTML.matches(start)
 

@@ -8,15 +8,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import polars as pl
 
-from noeva_dagster.formats.banks import camt, mt940, ofx
-from noeva_dagster.formats.banks.statements import START_BYTES
 from noeva_dagster.formats.csv import csv_reader
 from noeva_dagster.formats.lines import Line
 from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.formats.sheets import html_reader, ods_reader, xls_reader, xlsx_reader
 from noeva_dagster.formats.sheets.sheets import Sheet, chosen_sheets
-from noeva_dagster.formats.signatures import is_html, is_ods
+from noeva_dagster.formats.signatures import STATEMENT_BYTES, format_of, marked_encoding
 from noeva_dagster.inspection import documents
 from noeva_dagster.inspection.table import FoundTable, TableRank, find_table
 from noeva_dagster.inspection.vocabulary import WINDOWS_ENCODINGS
@@ -24,7 +22,6 @@ from noeva_dagster.inspection.words import language_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import FILLED
 
-_MAGIC_NUMBERS = {"xlsx": b"PK\x03\x04", "xls": b"\xd0\xcf\x11\xe0", "parquet": b"PAR1\x15"}
 _WORKBOOKS = {"ods": ods_reader.sheets, "xlsx": xlsx_reader.sheets, "xls": xls_reader.sheets}
 _GUESSED = "a guess, as the file is not UTF-8; if accents look wrong above, give --encoding"
 
@@ -84,9 +81,9 @@ def pattern_of(skip_rule: dict[str, str]) -> str:
 
 
 def propose_parsing(stream: BinaryIO, encoding: str | None, sheet: str | None) -> Parsing:
-    start = stream.read(START_BYTES)
+    start = stream.read(STATEMENT_BYTES)
     stream.seek(0)
-    format_ = _format_of(start)
+    format_ = format_of(start)
     if format_ in _WORKBOOKS:
         return _workbook(format_, _WORKBOOKS[format_](stream), sheet)
     if format_ == "parquet":
@@ -107,26 +104,6 @@ def propose_parsing(stream: BinaryIO, encoding: str | None, sheet: str | None) -
     elif format_ == "mt940" and not _is_utf8(stream):
         parsing.add("encoding", "cp1252", _GUESSED)
     return parsing
-
-
-def _format_of(start: bytes) -> str:
-    """Names the format of a file from its first bytes. Any text of no other format is taken for CSV."""
-    if is_ods(start):
-        return "ods"
-    for format_, magic_number in _MAGIC_NUMBERS.items():
-        if start.startswith(magic_number):
-            return format_
-    for format_, is_format in (("camt", camt.is_camt), ("ofx", ofx.is_ofx), ("mt940", mt940.is_mt940)):
-        if is_format(start):
-            return format_
-    if is_html(start):
-        return "html"
-    text = start.removeprefix(codecs.BOM_UTF8).lstrip()
-    if re.match(rb"<[?!A-Za-z]", text):
-        return "xml"
-    if re.match(rb'\[\s*[{\]]|\{\s*["}]', text):
-        return "json"
-    return "csv"
 
 
 def _workbook(format_: str, sheets: list[Sheet], sheet: str | None) -> Parsing:
@@ -178,7 +155,7 @@ def _csv(stream: BinaryIO, encoding: str | None) -> Parsing:
     parsing = Parsing({"format": "csv"})
     if encoding:
         parsing.options["encoding"] = encoding
-    elif stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+    elif marked_encoding(stream.read(2)) == "utf-16":
         parsing.options["encoding"] = "utf-16"
     elif not _is_utf8(stream):
         parsing.add("encoding", _windows_encoding(stream), _GUESSED)

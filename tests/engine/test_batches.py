@@ -13,7 +13,7 @@ from noeva_dagster.formats.documents import json_reader
 from noeva_dagster.model.records import visible
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.steps.sort import batch_sort, spill
+from noeva_dagster.steps.sort import batch_sort, held_rows, spill
 from tests.support import refusal, step
 
 READ, PARSE = {"action": "read", "from": "in"}, {"action": "parse", "format": "csv"}
@@ -202,3 +202,11 @@ def test_a_function_that_changes_its_type_late_fails_in_batches_too(project):
     project.write("own.py", "def each(r): return r | {'y': 1 if r['_file'] == 'a.csv' else 1.5}")
     result = both_ways(project, READ, PARSE, {"action": "transform", "each": "own:each"})
     assert step(result, "transform").error == "field `y` holds values of several types: float, int"
+
+
+def test_fields_whose_names_look_like_patterns_are_sorted_in_batches(project, monkeypatch):
+    monkeypatch.setattr(held_rows, "_SAMPLE", 25)
+    rows = "".join(f"{n % 2},a text that is too long for a column {n % 7},{n}\n" for n in range(400))
+    project.write("odd/a.csv", "*,^a$,a\n" + rows)
+    result = both_ways(project, READ | {"from": "odd"}, PARSE, SORT | {"by": ["*", "^a$"]}, CSV, WRITE)
+    assert result.status == "success"

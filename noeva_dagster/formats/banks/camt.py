@@ -18,7 +18,7 @@ from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.documents.xml_fields import Values, fields_reader, local_name
 from noeva_dagster.formats.documents.xml_records import broken_xml, ended_elements
 from noeva_dagster.formats.options import TextOptions
-from noeva_dagster.formats.signatures import is_camt as is_camt
+from noeva_dagster.formats.signatures import is_camt
 
 _STATEMENTS = ("Stmt", "Rpt", "Ntfctn")
 _STATUS = {"BOOK": BOOKED, "": BOOKED, "PDNG": PENDING, "INFO": PENDING, "FUTR": PENDING}

@@ -16,7 +16,7 @@ from noeva_dagster.formats.banks.statements import (
     StatementSummary,
 )
 from noeva_dagster.formats.options import TextOptions
-from noeva_dagster.formats.signatures import is_mt940 as is_mt940
+from noeva_dagster.formats.signatures import is_mt940
 from noeva_dagster.model.errors import UnreadableFile, cut
 
 # Tags, without the letter that some have after their digits.

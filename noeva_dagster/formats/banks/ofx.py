@@ -16,8 +16,7 @@ from noeva_dagster.formats.banks.statements import (
 )
 from noeva_dagster.formats.limits import read_whole
 from noeva_dagster.formats.options import TextOptions
-from noeva_dagster.formats.signatures import STATEMENT_BYTES
-from noeva_dagster.formats.signatures import is_ofx as is_ofx
+from noeva_dagster.formats.signatures import STATEMENT_BYTES, is_ofx
 from noeva_dagster.model.errors import UnreadableFile, cut
 
 _DECLARED = re.compile(rb'encoding=["\']([\w-]+)|ENCODING:\s*(UTF-8)|CHARSET:\s*(?:(125\d)|(ISO-8859-\d+))')

@@ -18,7 +18,6 @@ from noeva_dagster.model.records import END, LINE, START
 BOOKED = "booked"
 PENDING = "pending"
 OF_STATEMENT = ("account", "statement", "opening", "closing")  # the fields that a row takes from its statement
-START_BYTES = STATEMENT_BYTES
 _BATCH = 20_000
 _THREE_DECIMALS = ["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"]  # by ISO 4217
 

@@ -1,6 +1,6 @@
 """Ordered rows that wait in memory, in a form that is small and quick to read in order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,12 +18,12 @@ class HeldRows:
 
     @classmethod
     def of(cls, records: pl.DataFrame, order: pl.Series) -> Self:
-        texts = [values for values in records if values.dtype == pl.String]
-        coded = [_as_codes(values) for values in texts if _repeats(values)]
-        rows = records.with_columns(coded).rechunk()[order]
+        coded = [values.name for values in records if _is_repeating_text(values)]
+        unordered = _with_changed(records, coded, _as_codes)
+        rows = unordered.rechunk()[order]
         # polars reorders only the pointers to long texts. A copy in the new order is written three times as fast.
-        copies = [values + "" for values in rows if values.dtype == pl.String and _has_long_text(values)]
-        return cls(rows.with_columns(copies), [values.name for values in coded])
+        scattered = [values.name for values in rows if _is_long_text(values)]
+        return cls(_with_changed(rows, scattered, lambda values: values + ""), coded)
 
     @property
     def height(self) -> int:
@@ -36,19 +36,34 @@ class HeldRows:
         return self._decoded(self._rows.gather_every(step))
 
     def _decoded(self, rows: pl.DataFrame) -> pl.DataFrame:
-        texts = [rows.get_column(name).cast(pl.String) for name in self._coded]
-        return rows.with_columns(texts) if texts else rows
+        return _with_changed(rows, self._coded, lambda values: values.cast(pl.String))
 
 
-def _repeats(values: pl.Series) -> bool:
-    if len(values) < _SAMPLE:
+def _with_changed(rows: pl.DataFrame, names: Sequence[str], change: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
+    if not names:
+        return rows
+    columns = {values.name: values for values in rows}
+    for name in names:
+        columns[name] = change(_plainly_named(columns[name]))
+    return pl.DataFrame(columns)
+
+
+def _plainly_named(values: pl.Series) -> pl.Series:
+    """polars would take a name such as `*` for a pattern."""
+    return values.alias("values")
+
+
+def _is_repeating_text(values: pl.Series) -> bool:
+    if values.dtype != pl.String or len(values) < _SAMPLE:
         return False
     return values.head(_SAMPLE).n_unique() * _LEAST_REPEATS < _SAMPLE
 
 
+def _is_long_text(values: pl.Series) -> bool:
+    if values.dtype != pl.String:
+        return False
+    return (_plainly_named(values).str.len_bytes() > _LONGEST_INLINE).any()
+
+
 def _as_codes(values: pl.Series) -> pl.Series:
     return values.cast(pl.Enum(values.unique().drop_nulls()))
-
-
-def _has_long_text(values: pl.Series) -> bool:
-    return (values.str.len_bytes() > _LONGEST_INLINE).any()
