@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from noeva_dagster import Parse
+from tests.formats.reading import parse, why_unreadable
 from tests.formats.statements import FACTS, WRITERS, as_camt, as_csv, as_mt940, as_ofx
 from tests.formats.workbooks import workbook
 from tests.support import letters, public
