@@ -39,9 +39,9 @@ class DatabaseOptions(Options):
         return f"vault:{self.url}" if self.is_in_vault else str(parsed_url(self.url, working_dir).set(query={}))
 
     def revealed_url(self, secrets: Secrets, working_dir: Path) -> sa.URL:
-        given = (self.auth or Auth()).revealed(secrets)
+        credentials = (self.auth or Auth()).revealed(secrets)
         try:
             url = parsed_url(secrets.get(self.url) if self.is_in_vault else self.url, working_dir)
         except OptionError as error:
             raise StepError(f"the vault's `{self.url}` is {error}") from None
-        return url.set(username=given.user, password=given.password)
+        return url.set(username=credentials.user, password=credentials.password)

@@ -106,10 +106,14 @@ def checked_url(url: str) -> httpx.URL:
     return parsed
 
 
-def signed_in(url: httpx.URL, given: Credentials) -> tuple[httpx.URL, dict[str, str]]:
+def signed_in(url: httpx.URL, credentials: Credentials) -> tuple[httpx.URL, dict[str, str]]:
     """The URL without its user, and the headers. httpx would let that user replace them, with no password."""
-    given = replace(given, user=given.user or url.username or None, password=given.password or url.password or None)
-    return url.copy_with(userinfo=b""), given.http_headers()
+    credentials = replace(
+        credentials,
+        user=credentials.user or url.username or None,
+        password=credentials.password or url.password or None,
+    )
+    return url.copy_with(userinfo=b""), credentials.http_headers()
 
 
 def with_query(url: httpx.URL, query: Mapping[str, Any]) -> httpx.URL:

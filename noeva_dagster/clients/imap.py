@@ -95,14 +95,20 @@ class ImapFolder:
 
 @contextmanager
 def opened(
-    host: str, port: int, given: Credentials, ca_file: Path | None, timeout: float | None, folder: str, address: str
+    host: str,
+    port: int,
+    credentials: Credentials,
+    ca_file: Path | None,
+    timeout: float | None,
+    folder: str,
+    address: str,
 ) -> Iterator[ImapFolder]:
     context = verifying_context(ca_file)  # imaplib's own verifies nothing
     with _errors_translated(address):
         box = imap_tools.MailBox(host, port, timeout, ssl_context=context)
     try:
         with _errors_translated(address):
-            _log_in(box, given, address)
+            _log_in(box, credentials, address)
             selected = ImapFolder(box, folder, address)
         yield selected
         with suppress(OSError, imaplib.IMAP4.error):
@@ -112,11 +118,11 @@ def opened(
             box.client.shutdown()
 
 
-def _log_in(box: imap_tools.MailBox, given: Credentials, address: str) -> None:
-    user, password = given.user or "", given.password or ""
+def _log_in(box: imap_tools.MailBox, credentials: Credentials, address: str) -> None:
+    user, password = credentials.user or "", credentials.password or ""
     try:
-        if given.token:
-            box.xoauth2(user, given.token, None)
+        if credentials.token:
+            box.xoauth2(user, credentials.token, None)
         elif (user + password).isascii() and (user + password).isprintable():
             box.login(user, password, None)
         else:

@@ -16,7 +16,7 @@ _AROUND_FEED, _AROUND_MESSAGE = 1000, 30  # bytes, at most: the header; a number
 _REPORT = {"includedData": ["issues"], "apiVersion": "2021-08-01"}
 
 
-class Processed(NamedTuple):
+class FeedReport(NamedTuple):
     feed: str
     issues: Mapping[int, list[Record]]  # by a message's position, or -1. One found after acceptance has `accepted`
 
@@ -43,7 +43,7 @@ def in_feeds(messages: Mapping[int, Record], most: int) -> Iterator[list[int]]:
     yield from filter(None, [feed])
 
 
-def submit(api: SellingPartner, messages: Sequence[Record], options: Any) -> Processed:
+def submit(api: SellingPartner, messages: Sequence[Record], options: Any) -> FeedReport:
     numbered = [{"messageId": number, **message} for number, message in enumerate(messages, 1)]
     header = {"sellerId": options.seller_id, "version": "2.0", "report": _REPORT}
     feed = api.finished_feed(json_text({"header": header, "messages": numbered}).encode(), options.marketplaces)
@@ -53,7 +53,7 @@ def submit(api: SellingPartner, messages: Sequence[Record], options: Any) -> Pro
     if feed["processingStatus"] != "DONE" or not result:
         errors = (issue["message"] for issue in report["issues"] if issue["severity"] == "ERROR")
         raise StepError(f"{name} ended {feed['processingStatus']}: {next(errors, 'it has no processing report')}")
-    return Processed(feed["feedId"], _issues(report, messages, name))
+    return FeedReport(feed["feedId"], _issues(report, messages, name))
 
 
 def _issues(report: Record, messages: Sequence[Record], name: str) -> dict[int, list[Record]]:

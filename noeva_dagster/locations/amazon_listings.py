@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from noeva_dagster.locations.amazon_feed import Processed, fits, in_feeds, size_of, submit
+from noeva_dagster.locations.amazon_feed import FeedReport, fits, in_feeds, size_of, submit
 from noeva_dagster.locations.amazon_messages import message_of
 from noeva_dagster.locations.location import RowsSent, Site
 from noeva_dagster.model.documents import json_text, read_json
@@ -109,7 +109,7 @@ class _Account:
     feeds: list[str] = field(default_factory=list)
     _warned: dict[str, list[str]] = field(default_factory=dict)  # by Amazon's code
 
-    def add(self, processed: Processed, positions: list[int], messages: Mapping[int, Record]) -> None:
+    def add(self, processed: FeedReport, positions: list[int], messages: Mapping[int, Record]) -> None:
         self.feeds.append(processed.feed)
         skus = [messages[position]["sku"] for position in positions]
         for at, position in enumerate(positions):

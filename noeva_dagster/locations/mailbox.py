@@ -111,9 +111,9 @@ class Mailbox:
 def connect(site: Site) -> Iterator[Mailbox]:
     from noeva_dagster.clients import imap
 
-    server, given = (site.url.hostname or "", site.url.port or 993), replace(site.credentials, user=site.user)
+    server, credentials = (site.url.hostname or "", site.url.port or 993), replace(site.credentials, user=site.user)
     name = _folder_name(site.location, site.location)
-    with imap.opened(*server, given, site.ca_file, site.timeout, name, site.address) as folder:
+    with imap.opened(*server, credentials, site.ca_file, site.timeout, name, site.address) as folder:
         yield Mailbox(site, folder)
 
 

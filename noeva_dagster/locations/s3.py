@@ -32,10 +32,10 @@ def connect(site: Site) -> Iterator["S3"]:
         from botocore import config, exceptions
     except ImportError:
         raise MissingExtra("S3", "s3") from None
-    given, timeout = site.credentials, site.timeout
+    credentials, timeout = site.credentials, site.timeout
     try:
         new_client = partial(
-            boto3.Session(given.user, given.password, given.token, site.options.region).client,
+            boto3.Session(credentials.user, credentials.password, credentials.token, site.options.region).client,
             "s3",
             endpoint_url=site.options.endpoint_url,
             verify=site.ca_file and str(site.ca_file),  # None leaves it to AWS_CA_BUNDLE

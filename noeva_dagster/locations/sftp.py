@@ -57,16 +57,16 @@ def _client(site: Site, trusted: HostKeys, without: list[str]) -> Any:
         def preferred_keys(self) -> list[str]:
             return trusted.algorithms(super().preferred_keys, without)
 
-    client, given = paramiko.SSHClient(), site.credentials
+    client, credentials = paramiko.SSHClient(), site.credentials
     client.set_missing_host_key_policy(trusted)  # type: ignore[arg-type]
-    is_anonymous = not (given.key or given.password)  # then the agent and ~/.ssh are tried, as `ssh` would
+    is_anonymous = not (credentials.key or credentials.password)  # then the agent and ~/.ssh are tried, as `ssh` would
     try:
         client.connect(
             site.url.hostname or "",
             site.url.port or 22,
             site.user,
-            password=None if given.key else given.password,
-            pkey=private_key(given.key, given.password) if given.key else None,
+            password=None if credentials.key else credentials.password,
+            pkey=private_key(credentials.key, credentials.password) if credentials.key else None,
             allow_agent=is_anonymous,
             look_for_keys=is_anonymous,
             timeout=site.timeout,

@@ -50,12 +50,12 @@ class PostgresTable(DatabaseTable):
     def _exists(self, table: str) -> bool:
         return bool(self.execute("select to_regclass($1)", table).fetchone()[0])
 
-    def make_own(self, name: str, columns: str) -> str:
+    def create_beside(self, name: str, columns: str) -> str:
         """`if not exists` alone needs the right to create, and fails where two do it at once."""
         if self._exists(own := f"{identifier(self.schema)}.{name}"):
             return own
         self._take_turns(own)
-        return super().make_own(name, columns)
+        return super().create_beside(name, columns)
 
     def inspect(self) -> None:
         if not self._exists(self.sql):
@@ -118,7 +118,7 @@ class PostgresTable(DatabaseTable):
                 positions = chosen.arg_true()
                 found |= {start + positions[at]: error for at, error in copy(section.filter(chosen), window).items()}
             kinds = list({(each.diag.constraint_name, each.diag.column_name): each for each in found.values()}.values())
-            self._require_given(map(self._refusal, kinds), rows.columns)
+            self._require_sent(map(self._refusal, kinds), rows.columns)
             start, size, errors = start + size, min(size * 4, _LARGEST_SECTION), errors | found
         return errors
 

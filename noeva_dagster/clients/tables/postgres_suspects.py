@@ -4,7 +4,7 @@ import polars as pl
 import psycopg
 
 from noeva_dagster.clients.tables.postgres_windows import is_of_a_row
-from noeva_dagster.clients.tables.table import DatabaseTable, of
+from noeva_dagster.clients.tables.table import DatabaseTable, qualified
 from noeva_dagster.model.records import pick
 from noeva_dagster.security.quoting.sql import identifier
 
@@ -40,10 +40,10 @@ def suspects(table: DatabaseTable, rows: pl.DataFrame, error: psycopg.Error) -> 
         )
         where = f"(select not ({check}) from (select {named}) r)"
     elif parent:
-        theirs = ", ".join(of("p", its_names))
+        theirs = ", ".join(qualified("p", its_names))
         where = f"({own}) is not null and not exists (select from {parent} p where ({theirs}) = ({own}))"
     else:
-        where = f"exists (select from {table.sql} t where ({', '.join(of('t', names))}) = ({own}))"
+        where = f"exists (select from {table.sql} t where ({', '.join(qualified('t', names))}) = ({own}))"
     repeats = [] if check or parent else (~values.to_struct().is_first_distinct()).arg_true().to_list()
     table.execute("savepoint guess")
     try:

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, Column, Refusals, RowRefusal, as_number
-from noeva_dagster.clients.tables.table import DatabaseTable, listed, of
+from noeva_dagster.clients.tables.table import DatabaseTable, listed, qualified
 from noeva_dagster.security.quoting.sql import identifier
 
 _SLICE = 20_000  # rows that are Python's objects at one time
@@ -60,7 +60,7 @@ class SqliteTable(DatabaseTable):
         """A deferred foreign key would fail the commit, and not say for which row."""
         for number, parts in groupby(self._pragma("foreign_key_list", self.name), itemgetter(0)):
             _, _, (parent, *_), own, named, *_ = zip(*parts, strict=True)
-            values, theirs = of("new", own), of("p", named if all(named) else self._primary_key(parent))
+            values, theirs = qualified("new", own), qualified("p", named if all(named) else self._primary_key(parent))
             found = f"select 1 from {identifier(parent)} p where ({', '.join(theirs)}) = ({', '.join(values)})"
             when = " and ".join([*(f"{value} is not null" for value in values), f"not exists ({found})"])
             for event in ("insert", "update"):
@@ -100,7 +100,7 @@ class SqliteTable(DatabaseTable):
                 )
                 failed = dict(self._each(start + row, alone))
                 refused |= {first + group * together + at: why for at, why in failed.items()}
-                self._require_given((why for why in failed.values() if why.cause.startswith("NOT NULL")), names)
+                self._require_sent((why for why in failed.values() if why.cause.startswith("NOT NULL")), names)
         return refused
 
     def _update(self, rows: pl.DataFrame, key: Sequence[str]) -> Refusals:

@@ -41,7 +41,7 @@ class DatabaseTable:
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self.driver.cursor().executemany(sql, rows)
 
-    def make_own(self, name: str, columns: str) -> str:
+    def create_beside(self, name: str, columns: str) -> str:
         """A table of Noeva's beside this one, and its name in SQL."""
         self.execute(f"create table if not exists {(own := f'{identifier(self.schema)}.{name}')} ({columns})")
         return own
@@ -115,7 +115,7 @@ class DatabaseTable:
         others = pl.repeat(True, rows.height, eager=True).scatter(list(refused), False).arg_true()
         return refused | {others[at]: why for at, why in (send(rows[others]) if len(others) else {}).items()}
 
-    def _require_given(self, refusals: Iterable[RowRefusal], names: Sequence[str]) -> None:
+    def _require_sent(self, refusals: Iterable[RowRefusal], names: Sequence[str]) -> None:
         """Every row would be refused for that, and no fix of one would help."""
         for why in (why for why in refusals if why.column and why.column not in names):
             raise StepError(f"{self.name} needs a value for `{why.column}`, which the rows lack: {why.cause}")
@@ -150,10 +150,10 @@ class DatabaseTable:
     def delete(self, rows: pl.DataFrame) -> int:
         """One row of the table for each of these, so that a twin stays. Says how many it found."""
         self.put_on_stage(rows)
-        ours, theirs = self._comparable(self.on_stage(rows.columns)), self._comparable(of("t", rows.columns))
+        ours, theirs = self._comparable(self.on_stage(rows.columns)), self._comparable(qualified("t", rows.columns))
         wanted = f"select {_aliased(ours, 'v')}, min(n) as n, count(*) as times from {self.stage} s"
         same = " and ".join(f"w.v{n} {self.equals} {value}" for n, value in enumerate(theirs))
-        ids = of("t", self._row_id)
+        ids = qualified("t", self._row_id)
         found = (
             f"select {_aliased(ids, 'i')}, times, row_number() over (partition by w.n order by {ids[-1]} desc) as nth "
             f"from {self.sql} t cross join ({wanted} group by {', '.join(ours)}) w where {same}"
@@ -164,7 +164,7 @@ class DatabaseTable:
     def holding(self, rows: pl.DataFrame) -> pl.Series:
         """The positions of the rows that the table has. Of twins, as many as it has."""
         self.put_on_stage(rows)
-        ours, theirs = self._comparable(self.on_stage(rows.columns)), self._comparable(of("t", rows.columns))
+        ours, theirs = self._comparable(self.on_stage(rows.columns)), self._comparable(qualified("t", rows.columns))
         twin = f"row_number() over (partition by {', '.join(ours)} order by n)"
         wanted = f"select n, {_aliased(ours, 'v')}, {twin} as nth from {self.stage} s"
         held = f"select {_aliased(theirs, 'v')}, count(*) as times from {self.sql} t group by {', '.join(theirs)}"
@@ -187,7 +187,7 @@ class DatabaseTable:
         """There they have the types of the table's columns. Those that the types refuse or change are left out."""
         self._staged = rows.columns
         self.execute(f"drop table if exists {self.stage}")
-        like = f"select cast(0 as bigint) as n, {_aliased(of('t', rows.columns), 'c')} from {self.sql} t limit 0"
+        like = f"select cast(0 as bigint) as n, {_aliased(qualified('t', rows.columns), 'c')} from {self.sql} t limit 0"
         self.execute(f"create temporary table {STAGE} as {like}")
         position = pl.int_range(rows.height, eager=True).alias(_POSITION)
         names = [*(f"c{n}" for n in range(rows.width)), "n"]
@@ -199,10 +199,10 @@ class DatabaseTable:
         return [f"s.c{self._staged.index(name)}" for name in names]
 
     def _keyed(self, key: Sequence[str]) -> str:
-        return f"({', '.join(of('t', key))}) = ({', '.join(self.on_stage(key))})"
+        return f"({', '.join(qualified('t', key))}) = ({', '.join(self.on_stage(key))})"
 
     def _same(self, names: Sequence[str]) -> str:
-        pairs = zip(self._comparable(self.on_stage(names)), self._comparable(of("t", names)), strict=True)
+        pairs = zip(self._comparable(self.on_stage(names)), self._comparable(qualified("t", names)), strict=True)
         return f"cast({' and '.join(f'{ours} {self.equals} {theirs}' for ours, theirs in pairs)} as integer)"
 
 
@@ -210,7 +210,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(map(identifier, names))
 
 
-def of(alias: str, names: Iterable[str]) -> list[str]:
+def qualified(alias: str, names: Iterable[str]) -> list[str]:
     return [f"{alias}.{identifier(name)}" for name in names]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from noeva_dagster.model.errors import StepError, counted
-from noeva_dagster.steps.load.given import AT, NTH, SOURCE, texts, unmarked
 from noeva_dagster.steps.load.ledger import LoadEntry, refused_places
+from noeva_dagster.steps.load.load_input import AT, NTH, SOURCE, texts, unmarked
 from noeva_dagster.steps.load.loading import Loading, files_of, home_is_older
 
 _HASH, _TWIN = "hash", "twin"
@@ -22,7 +22,7 @@ class Replace(Loading):
             raise home_is_older(self.table.name, changed, "To replace the table all the same")
         if not self.plan.later:
             self.figures["deleted"] = self.table.clear()
-            for rows in self.given.rows():
+            for rows in self.input.rows():
                 self.insert(rows)
 
 
@@ -33,15 +33,15 @@ class Append(Loading):
         wanted = None
         if self.plan.left or any(entry.loaded for entry in self.plan.earlier.values()):
             wanted = self._differences()
-        for rows in self.given.rows(wanted):
+        for rows in self.input.rows(wanted):
             self.insert(rows)
-            self.context.progress(rows[AT][-1] + 1, self.given.height)
+            self.context.progress(rows[AT][-1] + 1, self.input.height)
 
     def _differences(self) -> pl.Series:
         """Takes out what is no longer given, and gives the positions of the rows that the table lacks."""
         same = {source for source, entry in self.due.items() if self.is_same(entry)}
         old = [entry for source, entry in self.plan.earlier.items() if source not in same and entry.loaded]
-        lost = [entry for entry in old if not self.kept.has(entry)]
+        lost = [entry for entry in old if not self.copies.has(entry)]
         old = [entry for entry in old if entry not in lost]
         new = self.positions_of(self.due.keys() - same)
         if old:
@@ -49,14 +49,14 @@ class Append(Loading):
         if lost:
             new = self._lacking(new, lost)
         refused = refused_places({source: self.plan.earlier[source] for source in same})
-        again = self.given.index.join(refused, on=[SOURCE, NTH])[AT]
+        again = self.input.index.join(refused, on=[SOURCE, NTH])[AT]
         wanted = pl.concat([new, again])
         self.figures["unchanged"] = sum(entry.row_count for entry in self.due.values()) - len(wanted)
         return wanted
 
     def _lacking(self, new: pl.Series, lost: Sequence[LoadEntry]) -> pl.Series:
         """With no copy of the earlier rows, only the table can say which of these it has already."""
-        batches = list(self.given.rows(new))
+        batches = list(self.input.rows(new))
         held = new.clear()
         if batches:
             rows = pl.concat(batches)
@@ -70,12 +70,14 @@ class Append(Loading):
         return new.filter(~new.is_in(held.implode()))
 
     def _exchange(self, old: Sequence[LoadEntry], new: pl.Series) -> pl.Series:
-        names = list(self.given.fields) or [name for rows in self.kept.rows(old[:1]) for name in unmarked(rows).columns]
-        before = _twins([texts(rows, names).hash() for rows in self.kept.rows(old)])
-        now = _twins([texts(rows, names).hash() for rows in self.given.rows(new)]).with_columns(new.sort())
+        names = list(self.input.fields) or [
+            name for rows in self.copies.rows(old[:1]) for name in unmarked(rows).columns
+        ]
+        before = _twins([texts(rows, names).hash() for rows in self.copies.rows(old)])
+        now = _twins([texts(rows, names).hash() for rows in self.input.rows(new)]).with_columns(new.sort())
         going = before.with_row_index(AT).join(now, on=[_HASH, _TWIN], how="anti")[AT].implode()
         start = missing = 0
-        for rows in self.kept.rows(old):
+        for rows in self.copies.rows(old):
             start, rows = start + rows.height, rows.with_row_index(AT, start).filter(pl.col(AT).is_in(going))
             if rows.height:
                 self.figures["deleted"] += (found := self.table.delete(self.fitted(rows)))

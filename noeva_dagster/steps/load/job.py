@@ -14,9 +14,9 @@ from noeva_dagster.model.records import file_id_of
 from noeva_dagster.state.manifest import Manifest, Output, Presence
 from noeva_dagster.state.summary import Change
 from noeva_dagster.steps.load.append import Append, Replace
-from noeva_dagster.steps.load.given import LoadInput
-from noeva_dagster.steps.load.kept import LoadCopies
+from noeva_dagster.steps.load.copies import LoadCopies
 from noeva_dagster.steps.load.ledger import LoadEntry, LoadLedger
+from noeva_dagster.steps.load.load_input import LoadInput
 from noeva_dagster.steps.load.loading import Loading
 from noeva_dagster.steps.load.plan import ORIGINALS, LoadPlan
 from noeva_dagster.steps.load.upsert import Upsert
@@ -28,7 +28,7 @@ _MODES: dict[str, type[Loading]] = {"append": Append, "upsert": Upsert, "replace
 class Job:
     def __init__(
         self,
-        given: LoadInput,
+        load_input: LoadInput,
         mode: str,
         key: Sequence[str],
         shrink_limit: Decimal | None,
@@ -36,8 +36,8 @@ class Job:
         manifest: Manifest,
         context: StepContext,
     ) -> None:
-        self._given, self._mode, self._key, self._shrink_limit = given, mode, key, shrink_limit
-        self._target, self._context, self.kept = target, context, LoadCopies(context)
+        self.input, self._mode, self._key, self._shrink_limit = load_input, mode, key, shrink_limit
+        self._target, self._context, self.copies = target, context, LoadCopies(context)
         self._manifest = manifest
         self._noted: list[Output] = []  # what the home's manifest said before
         self.is_passed_over = False  # a later run has replaced the table, and its rows stay
@@ -45,7 +45,7 @@ class Job:
         self.needless: set[str] = set()  # the kept files that no entry names any more
 
     def load(self, table: DatabaseTable) -> Loading:
-        context, run, given = self._context, self._context.run, self._given
+        context, run, given = self._context, self._context.run, self.input
         ledger = LoadLedger(table, run.pipeline, run.home.profile, context.key)
         noted = [output for output in self._manifest.outputs() if output.step == context.key]
         plan = LoadPlan(self._entries(ledger, table), noted, {*given.files.values()}, self._mode, context)
@@ -57,7 +57,7 @@ class Job:
         given.assign(plan.sources)
         self._is_new = not table.columns
         key = self._fit(table)
-        loading = self._loading = _MODES[self._mode](table, given, plan, self.kept, context, self._target, key)
+        loading = self._loading = _MODES[self._mode](table, given, plan, self.copies, context, self._target, key)
         self._names = list(given.fields if given.height else table.columns)
         is_watched = run.is_dry and table.columns and (run.options.wants_diff or self._mode == "replace")
         with ExitStack() as stack:
@@ -128,7 +128,7 @@ class Job:
 
     def _fit(self, table: DatabaseTable) -> list[str]:
         """Makes the table, or gives the columns the names that it has for them. Returns those of the key."""
-        given = self._given
+        given = self.input
         if not given.height:
             given.fields = {}
             return [table.column_for(name) or name for name in self._key]
@@ -157,7 +157,7 @@ class Job:
         """What a dry run would have done."""
         figures = self._loading.figures
         is_changed = self._changes if self._mode == "replace" else figures.total() > figures["unchanged"]
-        records = self._given.height - len(self._loading.refused) - sum(map(len, self._loading.dropped.values()))
+        records = self.input.height - len(self._loading.refused) - sum(map(len, self._loading.dropped.values()))
         change: Change = "unchanged" if not is_changed else "new" if self._is_new else "changed"
         self._context.would_deliver(name, change, records, self._diff)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from noeva_dagster.clients.tables.table import DatabaseTable
-from noeva_dagster.steps.load.given import NTH, SOURCE
+from noeva_dagster.steps.load.load_input import NTH, SOURCE
 
 LEDGER = "noeva_loads"
 _COLUMNS = """
@@ -52,7 +52,7 @@ def refused_places(entries: Mapping[str, LoadEntry]) -> pl.DataFrame:
 class LoadLedger:
     def __init__(self, table: DatabaseTable, pipeline: str, profile: str | None, step: str) -> None:
         self._table, self._owner = table, (pipeline, profile or "", step, table.identity)
-        self._sql, self._names = table.make_own(LEDGER, _COLUMNS), [field.name for field in fields(LoadEntry)]
+        self._sql, self._names = table.create_beside(LEDGER, _COLUMNS), [field.name for field in fields(LoadEntry)]
         rows = table.execute(f"select {', '.join(self._names)} from {self._sql} where {self._where()}", *self._owner)
         self.entries: Mapping[str, LoadEntry] = {row[0]: LoadEntry(*row) for row in rows}
 

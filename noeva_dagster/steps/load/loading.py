@@ -13,9 +13,9 @@ from noeva_dagster.clients.tables.table import DatabaseTable
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.model.records import ORIGIN, digest
-from noeva_dagster.steps.load.given import AT, NTH, SOURCE, LoadInput, unmarked
-from noeva_dagster.steps.load.kept import LoadCopies
+from noeva_dagster.steps.load.copies import LoadCopies
 from noeva_dagster.steps.load.ledger import LoadEntry
+from noeva_dagster.steps.load.load_input import AT, NTH, SOURCE, LoadInput, unmarked
 from noeva_dagster.steps.load.plan import LoadPlan
 
 LATER = "a later run's delivery"
@@ -25,15 +25,15 @@ class Loading:
     def __init__(
         self,
         table: DatabaseTable,
-        given: LoadInput,
+        load_input: LoadInput,
         plan: LoadPlan,
-        kept: LoadCopies,
+        copies: LoadCopies,
         context: StepContext,
         target: str,
         key: Sequence[str],
     ) -> None:
         """`target` tells the table from those of other databases."""
-        self.table, self.given, self.plan, self.kept = table, given, plan, kept
+        self.table, self.input, self.plan, self.copies = table, load_input, plan, copies
         self.context, self.target, self.key = context, target, key
         self.figures = Counter(dict.fromkeys(("inserted", "updated", "deleted", "unchanged"), 0))
         self.refused: Refusals = {}
@@ -60,7 +60,7 @@ class Loading:
             keeping.result()
         self._settle_unknown_loads()
         at = pl.Series(sorted(self.refused), dtype=pl.UInt32)
-        refused = dict(self.given.index[at].group_by(SOURCE).agg(NTH).rows()) if len(at) else {}
+        refused = dict(self.input.index[at].group_by(SOURCE).agg(NTH).rows()) if len(at) else {}
         due = [replace(entry, refused=json.dumps(refused.get(source, []))) for source, entry in self.due.items()]
         return [*self.plan.others.values(), *due]
 
@@ -76,7 +76,7 @@ class Loading:
 
     def _is_answered(self) -> bool:
         question = self.plan.question()
-        first = next(records for _, records in self.given.records() if records.height).head(1)
+        first = next(records for _, records in self.input.records() if records.height).head(1)
         # The question stays with these files' totals, whatever files a later run has.
         waiting = first.with_columns(pl.lit(question.about, pl.Categorical).alias(ORIGIN))
         choice = self.context.answers.to(question, waiting.row(0, named=True))
@@ -91,12 +91,12 @@ class Loading:
         return self._described.result()[0]
 
     def _describe(self) -> tuple[dict[str, LoadEntry], str]:
-        prints, due = self.given.fingerprints(), dict(self.plan.due)
+        prints, due = self.input.fingerprints(), dict(self.plan.due)
         new = []
         for source in sorted(due.keys() & prints.keys()):
             due[source] = replace(due[source], fingerprint=prints[source][0], row_count=prints[source][1])
             earlier = self.plan.earlier[source] if self.is_same(due[source]) else None
-            if earlier and earlier.source == source and earlier.loaded and self.kept.has(earlier):
+            if earlier and earlier.source == source and earlier.loaded and self.copies.has(earlier):
                 due[source] = replace(due[source], kept=earlier.kept)
             else:
                 new.append(source)
@@ -106,16 +106,16 @@ class Loading:
     def _keep(self) -> None:
         due, name = self._described.result()
         if sources := [source for source, entry in due.items() if entry.kept == name]:
-            is_all = sum(due[source].row_count for source in sources) == self.given.height
-            batches = (rows if is_all else rows.filter(pl.col(SOURCE).is_in(sources)) for rows in self.given.indexed())
-            self.kept.save(name, (rows.drop(AT) for rows in batches))
+            is_all = sum(due[source].row_count for source in sources) == self.input.height
+            batches = (rows if is_all else rows.filter(pl.col(SOURCE).is_in(sources)) for rows in self.input.indexed())
+            self.copies.save(name, (rows.drop(AT) for rows in batches))
 
     def is_same(self, entry: LoadEntry) -> bool:
         """Whether the file gave the same rows when it was last loaded."""
         return entry.source in self.plan.earlier and self.plan.earlier[entry.source].fingerprint == entry.fingerprint
 
     def positions_of(self, sources: Collection[str]) -> pl.Series:
-        return self.given.index.filter(pl.col(SOURCE).is_in(list(sources)))[AT]
+        return self.input.index.filter(pl.col(SOURCE).is_in(list(sources)))[AT]
 
     def insert(self, rows: pl.DataFrame) -> None:
         self.refuse(rows, refused := self.table.insert(unmarked(rows)))

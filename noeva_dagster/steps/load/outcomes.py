@@ -18,7 +18,7 @@ def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[],
     if loading.question is not None:
         yield from _waiting(loading, figures)
         return
-    given, refused = loading.given, pl.Series(sorted(loading.refused), dtype=pl.UInt32)
+    given, refused = loading.input, pl.Series(sorted(loading.refused), dtype=pl.UInt32)
     for number, (start, records) in enumerate(given.records(), 1):
         end = start + records.height
         faults = {at - start: _fault(loading.refused[at], given.fields) for at in _between(refused, start, end)}
@@ -38,7 +38,7 @@ def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[],
 def _waiting(loading: Loading, figures: dict[str, Any]) -> Iterator[Outcome]:
     """The first row stands for them all."""
     assert loading.question is not None
-    for start, records in loading.given.records():
+    for start, records in loading.input.records():
         asked = [loading.question] if start == 0 and records.height else []
         others = identity_of(records.slice(len(asked))).with_columns(pl.lit("the open question").alias(WHY))
         own_figures = figures if asked else {}

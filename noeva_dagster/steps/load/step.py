@@ -25,9 +25,9 @@ from noeva_dagster.model.time_limit import TimeLimited
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.manifest import Manifest, Output
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.steps.load.given import LoadInput
 from noeva_dagster.steps.load.job import Job
 from noeva_dagster.steps.load.ledger import LEDGER
+from noeva_dagster.steps.load.load_input import LoadInput
 from noeva_dagster.steps.load.outcomes import outcomes_of
 from noeva_dagster.steps.load.plan import ADD, NEW_TOTALS, REPLACE
 from noeva_dagster.steps.write.guards import ShrinkLimit
@@ -141,7 +141,7 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
             given = LoadInput(batches, as_map(self.columns or []), context, stack)
             job = Job(given, self.mode, self.key, limit, f"{self.url}#{self.table}", self._manifest(run), context)
             undoing = stack.enter_context(ExitStack())
-            undoing.callback(job.kept.undo)
+            undoing.callback(job.copies.undo)
             makes_file = given.height > 0 and not run.is_dry
             transaction = stack.enter_context(closing(Transaction(url, self.table, self.limit_ms, makes_file)))
             loading = transaction.do(job.load)
@@ -155,4 +155,4 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
                 undoing.pop_all()  # a commit that fails may yet have been made
                 with job.noted():
                     transaction.commit()
-                job.kept.remove(job.needless)
+                job.copies.remove(job.needless)

@@ -10,8 +10,8 @@ import polars as pl
 from noeva_dagster.clients.tables.columns import Refusals, RowRefusal
 from noeva_dagster.model.keys import is_missing
 from noeva_dagster.model.records import digest, pick
-from noeva_dagster.steps.load.given import AT, NTH, SOURCE, marked, texts, unmarked
 from noeva_dagster.steps.load.ledger import LoadEntry
+from noeva_dagster.steps.load.load_input import AT, NTH, SOURCE, marked, texts, unmarked
 from noeva_dagster.steps.load.loading import LATER, Loading, home_is_older
 from noeva_dagster.steps.load.plan import ORIGINALS
 
@@ -24,13 +24,13 @@ class Upsert(Loading):
     def find_rivals(self) -> None:
         """A total that would take the place of another, which has the rows of other files."""
         plan = self.plan
-        if not (plan.of_other_files and self.given.height):
+        if not (plan.of_other_files and self.input.height):
             return
-        unmet = pl.concat(pl.DataFrame(self._described_rows(rows)) for rows in self.given.rows())
+        unmet = pl.concat(pl.DataFrame(self._described_rows(rows)) for rows in self.input.rows())
         earlier = (each for each in (*plan.others.values(), *plan.earlier.values()) if each.arrival != ORIGINALS)
-        known = (each for each in earlier if self.kept.has(each) and not plan.is_later(each))
+        known = (each for each in earlier if self.copies.has(each) and not plan.is_later(each))
         for entry in sorted(known, key=plan.order, reverse=True):  # the newest that has a key is what the table has
-            for rows in self.kept.rows([entry]):
+            for rows in self.copies.rows([entry]):
                 theirs = pl.DataFrame(self._described_rows(rows))
                 changed = unmet.join(theirs, on=_KEY, how="semi").join(theirs, on=[_KEY, _HASH], how="anti")
                 if changed.height and entry.source in plan.of_other_files:
@@ -42,13 +42,13 @@ class Upsert(Loading):
     def change_table(self) -> None:
         plan = self.plan
         changed = (each for source, each in plan.earlier.items() if not self._stays(source))
-        lost = [each for each in changed if not self.kept.has(each)]
+        lost = [each for each in changed if not self.copies.has(each)]
         if lost and not self.context.run.options.force:
             raise home_is_older(self.table.name, lost, "To set this run's rows, and take none back")
         self._originals: list[pl.DataFrame] = []
-        rows = self._candidates() if self.given.height else pl.DataFrame([_NO_KEYS])
-        since = [each for each in plan.others.values() if plan.is_later(each) and self.kept.has(each)]
-        later = pl.concat([_NO_KEYS, *map(self._keys, self.kept.rows(since))])
+        rows = self._candidates() if self.input.height else pl.DataFrame([_NO_KEYS])
+        since = [each for each in plan.others.values() if plan.is_later(each) and self.copies.has(each)]
+        later = pl.concat([_NO_KEYS, *map(self._keys, self.copies.rows(since))])
         before = self._given_before().filter(~pl.col(_KEY).is_in(later.implode()))
         # First, since such a row may hold a unique value that a new one needs.
         self._take_back(before.filter(~pl.col(_KEY).is_in(rows[_KEY].implode())))
@@ -66,12 +66,12 @@ class Upsert(Loading):
         return (parts.json_encode() if self.key[1:] else parts.field("0")).alias(_KEY)
 
     def _described_rows(self, rows: pl.DataFrame) -> list[pl.Series]:
-        return [self._keys(rows), texts(rows, list(self.given.fields) or self.key).hash().alias(_HASH)]
+        return [self._keys(rows), texts(rows, list(self.input.fields) or self.key).hash().alias(_HASH)]
 
     def _candidates(self) -> pl.DataFrame:
         """The key of each row that has one of its own in its file, in the order of the files."""
         parts = []
-        for rows in self.given.indexed():
+        for rows in self.input.indexed():
             rows = rows.filter(pl.col(SOURCE).is_in(list(self.plan.due)))
             for name in self.key:
                 lacks = is_missing(rows[marked(name)])
@@ -80,7 +80,7 @@ class Upsert(Loading):
                 rows = rows.filter(~lacks)
             parts.append(rows.select(AT, SOURCE, *self._described_rows(rows)))
         rows = pl.concat(parts)
-        is_first = rows.select(pl.struct(_KEY, self.given.origins.gather(rows[AT])).is_first_distinct()).to_series()
+        is_first = rows.select(pl.struct(_KEY, self.input.origins.gather(rows[AT])).is_first_distinct()).to_series()
         for at, key in rows.filter(~is_first).select(AT, _KEY).rows():
             shown = ", ".join(map(repr, json.loads(key).values() if self.key[1:] else [key]))
             self.refused[at] = RowRefusal(
@@ -95,7 +95,7 @@ class Upsert(Loading):
         names = list(map(marked, self.key))
         schema = {SOURCE: pl.Categorical, _KEY: pl.String, _HASH: pl.UInt64, **dict.fromkeys(names, pl.String)}
         parts = [pl.DataFrame(schema=schema)]
-        for rows in self.kept.rows(list(filter(self.kept.has, self.plan.earlier.values()))):
+        for rows in self.copies.rows(list(filter(self.copies.has, self.plan.earlier.values()))):
             key = texts(rows, self.key).struct.rename_fields(names).struct.unnest()
             parts.append(pl.DataFrame([rows[SOURCE], *self._described_rows(rows), *key]))
         return pl.concat(parts)
@@ -108,7 +108,7 @@ class Upsert(Loading):
             turn, waiting = waiting.filter(is_last), waiting.filter(~is_last)
             is_settled = turn[AT].is_in(settled.implode())
             self.figures["unchanged"] += int(is_settled.sum())
-            for batch in self.given.rows(turn[AT].filter(~is_settled)):
+            for batch in self.input.rows(turn[AT].filter(~is_settled)):
                 self.refuse(batch, self._send(batch, is_given=True))
             lost = turn.filter(pl.col(AT).is_in(list(self.refused)))[_KEY].implode()
             passed_over = waiting.filter(~pl.col(_KEY).is_in(lost))[AT]
@@ -146,10 +146,10 @@ class Upsert(Loading):
     def _take_back(self, gone: pl.DataFrame) -> None:
         """These keys get what an earlier file gave them, or what was there before, or are deleted."""
         gone = gone.unique(_KEY)
-        newest_first = sorted(filter(self.kept.has, self.plan.others.values()), key=self.plan.order, reverse=True)
+        newest_first = sorted(filter(self.copies.has, self.plan.others.values()), key=self.plan.order, reverse=True)
         for entries in (list(each) for _, each in groupby(newest_first, attrgetter("kept")) if gone.height):
             wanted = gone[_KEY].implode()
-            found = [rows.filter(self._keys(rows).is_in(wanted)) for rows in self.kept.rows(entries)]
+            found = [rows.filter(self._keys(rows).is_in(wanted)) for rows in self.copies.rows(entries)]
             by_source = pl.concat(found).partition_by(SOURCE, as_dict=True) if found else {}
             for entry in (entry for entry in entries if (entry.source,) in by_source):
                 keys = self._keys(rows := by_source[entry.source,])
@@ -164,12 +164,12 @@ class Upsert(Loading):
         """Of these rows of the table, those that no file of this step has given."""
         plan, keys = self.plan, self._keys(rows)
         ours = (each for each in (*plan.earlier.values(), *plan.others.values()) if each.arrival != ORIGINALS)
-        for given in self.kept.rows(sorted(filter(self.kept.has, ours), key=plan.order, reverse=True)):
+        for given in self.copies.rows(sorted(filter(self.copies.has, ours), key=plan.order, reverse=True)):
             is_foreign = ~keys.is_in(self._keys(given).implode())
             if (keys := keys.filter(is_foreign)).is_empty():
                 return
             rows = rows.filter(is_foreign)
-        names, found = list(self.given.fields), pick(rows, map(marked, self.key))
+        names, found = list(self.input.fields), pick(rows, map(marked, self.key))
         was = {
             at: json.dumps(dict(zip(names, row, strict=True)), default=_from_bytes)
             for at, row in self.table.read(unmarked(found), names)
@@ -181,7 +181,7 @@ class Upsert(Loading):
             run, rows = self.context.run, pl.concat(self._originals).with_row_index(NTH)
             name = digest(self.target, str(rows.hash_rows().sum()))
             source, place = f"originals-{name}", max((each.place for each in self.plan.others.values()), default=0) + 1
-            self.kept.save(name, [rows.with_columns(pl.lit(source, pl.Categorical).alias(SOURCE))])
+            self.copies.save(name, [rows.with_columns(pl.lit(source, pl.Categorical).alias(SOURCE))])
             entry = LoadEntry(source, "", "", run.folder.run_id, ORIGINALS, place, row_count=rows.height, kept=name)
             self.plan.others[source] = entry
 

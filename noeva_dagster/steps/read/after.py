@@ -26,7 +26,7 @@ _UNKNOWN_ARCHIVES = (
 class Folders(NamedTuple):
     """Each is a URL or a path, which is relative to the project where it can be, so that the project can move.
 
-    They are in the form in which the home keeps them, and `whole` makes a location of one.
+    They are in the form in which the home keeps them, and `as_location` makes a location of one.
     """
 
     source: str
@@ -75,7 +75,7 @@ def _resolved(step: LocationStep, folder: str, run: RunContext) -> str:
     return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
 
 
-def whole(folder: str, run: RunContext) -> str:
+def as_location(folder: str, run: RunContext) -> str:
     """One of `Folders`, as a location."""
     folder = revealed(folder)
     return folder if server_of(folder) else Path(os.path.realpath(run.paths.definition), folder).as_posix()
@@ -83,8 +83,8 @@ def whole(folder: str, run: RunContext) -> str:
 
 def subfolders(source: str, folders: Iterable[str | None], run: RunContext) -> set[str]:
     """Of these folders and all that the source's files went to, gives those inside it, as paths from there."""
-    start = whole(source, run).rstrip("/") + "/"
-    locations = [whole(each, run) for each in (*folders, *_former_targets(source, run)) if each]
+    start = as_location(source, run).rstrip("/") + "/"
+    locations = [as_location(each, run) for each in (*folders, *_former_targets(source, run)) if each]
     inside = {each.removeprefix(start) for each in locations if each.startswith(start)}
     return set(map(unquote, inside)) if server_of(start) else inside
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.locations.kept_source import KeptSource
 from noeva_dagster.locations.local_source import LocalSource
 from noeva_dagster.locations.source import Source
+from noeva_dagster.locations.stored_source import StoredSource
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.options import byte_count
 from noeva_dagster.model.records import DIALECT, LISTING_STREAM, ORIGIN
@@ -19,12 +19,12 @@ from noeva_dagster.steps.read.evidence import Evidence
 from noeva_dagster.steps.read.options import ReadOptions
 from noeva_dagster.steps.read.scan import SourceScan
 from noeva_dagster.steps.read.succession import Policy, Successions
-from noeva_dagster.steps.read.taking import Taken, take_each
+from noeva_dagster.steps.read.taking import TakenFile, take_each
 
 
 @dataclass
-class Found:
-    taken: list[Taken] = field(default_factory=list)
+class FoundFiles:
+    taken: list[TakenFile] = field(default_factory=list)
     origins: dict[str, str] = field(default_factory=dict)  # by name
     left: list[Left] = field(default_factory=list)  # an earlier run has finished with these
     untaken: int = 0  # those, and the files that are not ready
@@ -45,7 +45,7 @@ class Finder:
         self._context = context
         self._run = context.run
 
-    def in_source(self, source: Source, scan: SourceScan) -> Found:
+    def in_source(self, source: Source, scan: SourceScan) -> FoundFiles:
         detector = self._detector
         unchanged = [left for left in map(detector.unchanged, scan.ready) if left] if self._policy.only_new else []
         known = {left.file.name for left in unchanged}
@@ -61,7 +61,7 @@ class Finder:
         successions.settle(origins)
         successions.drop_questions_about_gone_copies(origins)
 
-        found = self._new_among(read, arriving) if self._policy.only_new else Found(read)
+        found = self._new_among(read, arriving) if self._policy.only_new else FoundFiles(read)
         found.left += unchanged
         found.origins = {name: file.version.origin for name, file in arriving.items()}
         found.untaken = len(present) - len(found.taken)
@@ -71,29 +71,29 @@ class Finder:
         self._claim(found)
         return found
 
-    def in_earlier_run(self) -> Found:
+    def in_earlier_run(self) -> FoundFiles:
         earlier = self._run.rerun.earlier
         assert earlier is not None
         name = earlier.name_of(self._context.key)
         if earlier.report(name) is None:
             self._context.warn(f"run {earlier.run_id[:8]} did not run this step, so it has no file to give")
-            return Found()
+            return FoundFiles()
         if not earlier.is_ok(name):
             raise StepError(f"run {earlier.run_id[:8]} kept no input for this step")
         listing = earlier.records(name + LISTING_STREAM)
         others = taken_by_others(listing[ORIGIN].to_list(), self._versions, self._policy.only_new, self._run.arrival)
         own = listing.filter(~listing[ORIGIN].is_in(others))
-        source, matched = KeptSource(own, self._run.home.blobs), self._step.matcher()
+        source, matched = StoredSource(own, self._run.home.blobs), self._step.matcher()
         matching = [file for file in source.listing(self._step.recursive) if matched(file) is not None]
         taken = list(take_each(matching, source, byte_count(self._step.max_size), self._context))
         origins = dict(own.select("name", ORIGIN).iter_rows())
         self._successions(taken).settle(set(origins.values()))
-        found = Found(taken, origins, untaken=listing.height - len(taken), note=earlier.note(name))
+        found = FoundFiles(taken, origins, untaken=listing.height - len(taken), note=earlier.note(name))
         self._claim(found)
         return found
 
     def _identified(
-        self, unchanged: Sequence[Left], read: Sequence[Taken], present: set[str]
+        self, unchanged: Sequence[Left], read: Sequence[TakenFile], present: set[str]
     ) -> dict[str, ArrivingFile]:
         # Of identical files the original is the first mail's, or has the shortest name: `a.csv`, not `a (1).csv`.
         in_order = sorted(read, key=lambda one: 0 if one.file.attached else len(one.file.name))
@@ -105,13 +105,13 @@ class Finder:
         inbox = Inbox(present, archived, self._detector.forgotten, self._policy.is_mirrored)
         return identify(self._versions, self._context.key, self._run.arrival, seen, inbox)
 
-    def _successions(self, read: Sequence[Taken]) -> Successions:
+    def _successions(self, read: Sequence[TakenFile]) -> Successions:
         told = {one.file.name: {DIALECT: one.record("")[DIALECT]} for one in read if one.file.dialect}
         evidence = Evidence(self._policy.onward, self._run.home.blobs, told)
         return Successions(self._versions, self._context.key, self._policy, evidence)
 
-    def _new_among(self, read: Sequence[Taken], arriving: dict[str, ArrivingFile]) -> Found:
-        found = Found()
+    def _new_among(self, read: Sequence[TakenFile], arriving: dict[str, ArrivingFile]) -> FoundFiles:
+        found = FoundFiles()
         again: list[Left] = []
         under_other_names: list[tuple[Left, FileVersion]] = []
         for one in read:
@@ -155,7 +155,7 @@ class Finder:
                 self._context.warn(f"{copy.name} was left, as a copy of {self._versions[str(copy.copy_of)].name}")
         return len(copies)
 
-    def _claim(self, found: Found) -> None:
+    def _claim(self, found: FoundFiles) -> None:
         """The files become this arrival's. Where every run reads every file, each stays with the first that took it."""
         for one in found.taken:
             origin = found.origins[one.file.name]

@@ -18,7 +18,7 @@ from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.security.concealed import OtherIdentity, is_concealed, revealed
 from noeva_dagster.state.moves import Move, Moves
 from noeva_dagster.steps.located import LocationStep
-from noeva_dagster.steps.read.after import whole
+from noeva_dagster.steps.read.after import as_location
 from noeva_dagster.steps.read.stored_folders import restate_folders
 
 _LATER = "the next run tries again"
@@ -32,7 +32,7 @@ def move_due_files(step: LocationStep, context: StepContext) -> None:
     _mask_folders(all_due, context)
     for folder, group in groupby(sorted(all_due, key=attrgetter("folder")), attrgetter("folder")):
         try:
-            location = whole(folder, run)
+            location = as_location(folder, run)
         except OtherIdentity:  # the run finds these files in the source, and notes their moves anew
             continue
         # The credentials are for the server that the step names now.
@@ -67,7 +67,7 @@ class _Mover:
     def __init__(self, source: MovableSource, moves: Moves, context: StepContext) -> None:
         self._source, self._moves, self._context = source, moves, context
         self._reserved: set[tuple[str, str]] = set()
-        self._location_of = cache(partial(whole, run=context.run))
+        self._location_of = cache(partial(as_location, run=context.run))
 
     def move(self, due: Sequence[Move]) -> None:
         listed = {file.name: file for file in self._source.listing(any("/" in move.name_there for move in due))}

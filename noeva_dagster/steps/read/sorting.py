@@ -21,7 +21,7 @@ _WHY = {
 
 @dataclass
 class SortedFiles:
-    given: pl.DataFrame
+    passed_on: pl.DataFrame
     questions: list[pl.DataFrame] = field(default_factory=list)
     dropped: list[pl.DataFrame] = field(default_factory=list)
     stand_ins: int = 0  # earlier versions that are given in place of one that waits
@@ -57,7 +57,7 @@ class FileSorter:
         again = self._earlier_stand_ins(files, withdrawn.values())
         if withdrawn or again:
             records = (withdrawn.get(at, record) for at, record in enumerate(files.iter_rows(named=True)))
-            result.given = pl.DataFrame([*again, *filter(None, records)], files.schema)
+            result.passed_on = pl.DataFrame([*again, *filter(None, records)], files.schema)
             result.stand_ins = len(again) + sum(record is not None for record in withdrawn.values())
         return result
 

@@ -10,9 +10,9 @@ from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.protocols import Asking, FileSource
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
-from noeva_dagster.locations.kept_source import attached_columns
 from noeva_dagster.locations.local_source import InlineSource
 from noeva_dagster.locations.source import Source
+from noeva_dagster.locations.stored_source import attached_columns
 from noeva_dagster.model.errors import StepError
 from noeva_dagster.model.patterns import SlowPattern
 from noeva_dagster.model.records import DIALECT, LISTING_STREAM, ORIGIN, Kind, Record, file_frame, file_record
@@ -27,13 +27,13 @@ from noeva_dagster.steps.read import questions
 from noeva_dagster.steps.read.after import subfolders
 from noeva_dagster.steps.read.detector import NewFileDetector, taken_versions
 from noeva_dagster.steps.read.due_moves import DueMoves, save_movable
-from noeva_dagster.steps.read.finding import Finder, Found, taken_by_others
+from noeva_dagster.steps.read.finding import Finder, FoundFiles, taken_by_others
 from noeva_dagster.steps.read.moving import move_due_files
 from noeva_dagster.steps.read.options import ReadOptions
 from noeva_dagster.steps.read.scan import SourceScan
 from noeva_dagster.steps.read.sorting import FileSorter
 from noeva_dagster.steps.read.succession import Policy
-from noeva_dagster.steps.read.taking import MAIL_FIELDS, Taken
+from noeva_dagster.steps.read.taking import MAIL_FIELDS, TakenFile
 
 _SOURCES = ".sources"  # what later steps must know of each file
 _SOURCES_SCHEMA = {
@@ -135,13 +135,13 @@ class Read(ReadOptions, FileSource, Asking):
         sorter = FileSorter(versions, policy, set(files[ORIGIN]), self._stood_in(context), context)
         sound = sorter.sorted(files.filter(~pl.int_range(pl.len()).is_in(list(faults))))
 
-        names = dict(pl.concat([files, sound.given]).select(ORIGIN, "name").iter_rows())
-        given = {*sound.given[ORIGIN], *files[ORIGIN].gather(list(faults))}
+        names = dict(pl.concat([files, sound.passed_on]).select(ORIGIN, "name").iter_rows())
+        given = {*sound.passed_on[ORIGIN], *files[ORIGIN].gather(list(faults))}
         sources = [(origin, *file) for origin, file in sorter.source_files(names, given).items()]
         run.folder.save_records(self.name + _SOURCES, pl.DataFrame(sources, _SOURCES_SCHEMA, orient="row"))
         counts = {"files_left": found.untaken, "copies_left": found.copies}
         return Outcome(
-            sound.given,
+            sound.passed_on,
             [refuse_each(files, faults), *sound.questions],
             filtered=len(sound.dropped),
             records_in=files.height + sound.stand_ins,
@@ -158,7 +158,7 @@ class Read(ReadOptions, FileSource, Asking):
             return set()
         return set(earlier.records(name + _SOURCES)[ORIGIN]) - set(earlier.records(name + LISTING_STREAM)[ORIGIN])
 
-    def _in_source(self, finder: Finder, context: StepContext) -> Found:
+    def _in_source(self, finder: Finder, context: StepContext) -> FoundFiles:
         with self.source(context) as source:
             scan = self.scan(source)
             if self.after and not (source.is_folder or self.kind.is_mailbox):
@@ -170,7 +170,11 @@ class Read(ReadOptions, FileSource, Asking):
             return finder.in_source(source, scan)
 
     def _listed(
-        self, found: Found, matches: list[Record | SlowPattern | None], detector: NewFileDetector, context: StepContext
+        self,
+        found: FoundFiles,
+        matches: list[Record | SlowPattern | None],
+        detector: NewFileDetector,
+        context: StepContext,
     ) -> pl.DataFrame:
         """The files as records. Their listing is stored, so that a replay can take them again."""
         taken = found.taken
@@ -189,7 +193,7 @@ class Read(ReadOptions, FileSource, Asking):
             save_movable([*taken, *found.left], context)
         return files
 
-    def _fault(self, taken: Taken, match: Record | SlowPattern | None) -> Record | None:
+    def _fault(self, taken: TakenFile, match: Record | SlowPattern | None) -> Record | None:
         if isinstance(match, SlowPattern):
             return one_fault("unreadable_file", match.cause, match.found)
         if not taken.sha256:

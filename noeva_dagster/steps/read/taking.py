@@ -20,7 +20,7 @@ _WORTH_COMPRESSING = 8_000_000  # bytes
 MAIL_FIELDS = {"sender": pl.String(), "subject": pl.String(), "received": FILE_FIELDS["modified"]}
 
 
-class Taken(NamedTuple):
+class TakenFile(NamedTuple):
     file: ListedFile
     size: int
     sha256: str | None  # None if it is too large to keep
@@ -40,15 +40,15 @@ class _TooLarge(Exception):
 
 def take_each(
     files: list[ListedFile], source: Source, limit: int, context: StepContext, known: Mapping[str, Any] = {}
-) -> Iterator[Taken]:
+) -> Iterator[TakenFile]:
     """`known` has the ledger's entries, where a file is cheap to read twice."""
     blobs = context.run.home.blobs
 
-    def take(file: ListedFile) -> Taken | FileChanged:
+    def take(file: ListedFile) -> TakenFile | FileChanged:
         if (entry := known.get(file.name)) and entry.sha256 and file.size == entry.size <= limit:
             with suppress(FileChanged):
                 if blobs.is_kept_as(source.chunks(file), entry.sha256, entry.size):
-                    return Taken(file, entry.size, entry.sha256)
+                    return TakenFile(file, entry.size, entry.sha256)
         return _take(file, source, limit, blobs)
 
     # Threads only slow small local files down.
@@ -61,7 +61,7 @@ def take_each(
         context.progress(done + 1, len(files))
 
 
-def _take(file: ListedFile, source: Source, limit: int, blobs: Blobs) -> Taken | FileChanged:
+def _take(file: ListedFile, source: Source, limit: int, blobs: Blobs) -> TakenFile | FileChanged:
     size = file.size or 0
 
     def within_limit() -> Iterator[bytes]:
@@ -81,4 +81,4 @@ def _take(file: ListedFile, source: Source, limit: int, blobs: Blobs) -> Taken |
         sha256 = None
     except FileChanged as changed:
         return changed
-    return Taken(file, size, sha256)
+    return TakenFile(file, size, sha256)

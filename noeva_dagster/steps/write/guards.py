@@ -81,8 +81,8 @@ def _refuse_to_drop_snapshots(plan: WritePlan, limit: Decimal | None) -> None:
     for change in plan.changes.values():
         now.update(dict.fromkeys(_inputs_of(change.new), change.new.records or 0))
     for old in removed:
-        for slot in _inputs_of(old):
-            _refuse(f"without {old.name}, its input's delivery", before[slot], now[slot], limit)
+        for file_id in _inputs_of(old):
+            _refuse(f"without {old.name}, its input's delivery", before[file_id], now[file_id], limit)
 
 
 def _inputs_of(output: Output) -> set[str]:

@@ -18,7 +18,7 @@ def attached_columns(files: Sequence[ListedFile]) -> list[pl.Series]:
     return [pl.Series(name, values, pl.String) for name, values in zip(Attached._fields, columns, strict=False)]
 
 
-class KeptSource:
+class StoredSource:
     is_folder, at_once = False, CORES
 
     def __init__(self, listing: pl.DataFrame, blobs: Blobs) -> None:

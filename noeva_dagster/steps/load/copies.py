@@ -10,8 +10,8 @@ import polars as pl
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.state import checksums
 from noeva_dagster.state.staging import temporary_path
-from noeva_dagster.steps.load.given import NTH, SOURCE
 from noeva_dagster.steps.load.ledger import LoadEntry, refused_places
+from noeva_dagster.steps.load.load_input import NTH, SOURCE
 
 _BATCH = 200_000  # rows
 _ADVICE = (
