@@ -31,11 +31,13 @@ class DatabaseOptions(Options):
                 parsed_url(self.url)
 
     def as_written(self) -> dict[str, Any]:
-        is_url = not (names_in(self.url) or self.is_in_vault)
-        return super().as_written() | ({"url": str(parsed_url(self.url))} if is_url else {})
+        written = super().as_written()
+        if names_in(self.url) or self.is_in_vault:
+            return written
+        return written | {"url": str(parsed_url(self.url))}  # which hides a password
 
     def address(self, working_dir: Path) -> str:
-        """With no credentials."""
+        """Returns where the database is, without credentials."""
         return f"vault:{self.url}" if self.is_in_vault else str(parsed_url(self.url, working_dir).set(query={}))
 
     def revealed_url(self, secrets: Secrets, working_dir: Path) -> sa.URL:

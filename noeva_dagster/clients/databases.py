@@ -37,11 +37,13 @@ def parsed_url(url: str, folder: Path | None = None) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         raise OptionError("not a SQLAlchemy URL, such as sqlite:///erp.db or postgresql://user@host/name") from None
     is_file = parsed.get_backend_name() == "sqlite" and not re.match("$|:memory:|file:", parsed.database or "")
-    return parsed.set(database=os.path.normpath(folder / str(parsed.database))) if folder and is_file else parsed
+    if folder and is_file:
+        return parsed.set(database=os.path.normpath(folder / str(parsed.database)))
+    return parsed
 
 
 def engine_for(url: sa.URL, timeout_ms: int) -> sa.Engine:
-    """With SQLite, the caller begins each transaction itself."""
+    """Makes an engine with no pool. With SQLite, the caller must begin each transaction itself."""
     sqlite = {"timeout": timeout_ms / 1000 or 86400, "isolation_level": None, "check_same_thread": False}
     options = sqlite if url.get_backend_name() == "sqlite" else {}
     try:
@@ -54,13 +56,14 @@ def engine_for(url: sa.URL, timeout_ms: int) -> sa.Engine:
 
 class Database:
     def __init__(self, url: sa.URL, timeout_ms: int) -> None:
-        self._url, self._timeout_ms = url, timeout_ms
+        self._url = url
+        self._timeout_ms = timeout_ms
         self._given_up = threading.Event()
         self._driver: Any = None
         self.is_sqlite = url.get_backend_name() == "sqlite"
 
     def query(self, sql: str, parameters: Mapping[str, Any], most: int) -> Sequence[sa.RowMapping] | int:
-        """The last statement's first rows, or how many rows it changed. All are one transaction."""
+        """Runs all statements in one transaction. Returns the last one's first rows, or how many rows it changed."""
         path = self._url.database if self.is_sqlite else None
         if path and Path(path).is_absolute() and not Path(path).exists() and not re.search(r"(?i)\bCREATE\b", sql):
             raise StepError(f"{path}: no such database")  # SQLite would make an empty one
@@ -76,31 +79,34 @@ class Database:
         return self._connected(work)
 
     def migrate(self, folder: Path) -> list[str]:
-        """The files that were applied now."""
+        """Applies the folder's files that have not been applied, and returns their names."""
         paths = [path for path in folder.iterdir() if path.suffix.lower() == ".sql" and not path.name.startswith(".")]
-        files = {path.name: _migration(path) for path in sorted(paths, key=_by_number)}
-        digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()}
+        scripts = {path.name: _migration(path) for path in sorted(paths, key=_by_number)}
 
         def work(connection: sa.Connection) -> list[str]:
-            with self._transaction(connection, writes=True):
-                _APPLIED.create(connection, checkfirst=True)
-                applied = {row.name: row.sha256 for row in connection.execute(_APPLIED.select())}
-            for name in files.keys() & applied.keys():
-                if digests[name] != applied[name]:
-                    raise StepError(
-                        f"{name} changed after it was applied. Restore it, and put the change in a new file"
-                    )
-            pending = [name for name in files if name not in applied]
+            pending = self._pending(connection, scripts)
             for name in pending:
-                with _errors_translated(name), self._transaction(connection, writes=True):
-                    # First, so that whoever else applies this file waits here and then fails.
-                    row = {"name": name, "sha256": digests[name], "applied_at": datetime.now(UTC)}
-                    connection.execute(_APPLIED.insert(), row)
-                    for statement in statements(files[name]):
-                        connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+                self._apply(connection, name, scripts[name])
             return pending
 
         return self._connected(work)
+
+    def _pending(self, connection: sa.Connection, scripts: Mapping[str, str]) -> list[str]:
+        with self._transaction(connection, writes=True):
+            _APPLIED.create(connection, checkfirst=True)
+            applied = {row.name: row.sha256 for row in connection.execute(_APPLIED.select())}
+        for name, script in scripts.items():
+            if name in applied and _sha256(script) != applied[name]:
+                raise StepError(f"{name} changed after it was applied. Restore it, and put the change in a new file")
+        return [name for name in scripts if name not in applied]
+
+    def _apply(self, connection: sa.Connection, name: str, script: str) -> None:
+        with _errors_translated(name), self._transaction(connection, writes=True):
+            # First, so that whoever else applies this file waits here and then fails.
+            row = {"name": name, "sha256": _sha256(script), "applied_at": datetime.now(UTC)}
+            connection.execute(_APPLIED.insert(), row)
+            for statement in statements(script):
+                connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
     def _connected(self, work: Callable[[sa.Connection], Result]) -> Result:
         engine = engine_for(self._url, self._timeout_ms)
@@ -124,7 +130,10 @@ class Database:
     def _give_up(self) -> None:
         self._given_up.set()
         with suppress(Exception):  # not connected yet, closed already, or a driver with neither
-            (getattr(self._driver, "interrupt", None) or self._driver.cancel)()
+            if hasattr(self._driver, "interrupt"):
+                self._driver.interrupt()
+            else:
+                self._driver.cancel()
 
 
 @contextmanager
@@ -134,12 +143,20 @@ def _errors_translated(what: str) -> Iterator[None]:
     except (sa.exc.StatementError, sqlite3.Error) as error:
         cause = getattr(error, "orig", error)
         reason = cause.args[0] if isinstance(cause, sa.exc.SQLAlchemyError) else str(cause)
-        raise StepError(f"{what}: {cut(reason.strip().partition(chr(10))[0], 500)}") from error
+        first_line = reason.strip().partition("\n")[0]
+        raise StepError(f"{what}: {cut(first_line, 500)}") from error
+
+
+def _sha256(script: str) -> str:
+    return hashlib.sha256(script.encode()).hexdigest()
 
 
 def _by_number(path: Path) -> list[int | str]:
-    """So that 2_b.sql comes before 10_a.sql."""
-    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path.name))]
+    """Returns a key that sorts 2_b.sql before 10_a.sql."""
+    parts = re.split(r"([0-9]+)", path.name)
+    key: list[int | str] = list(parts)
+    key[1::2] = map(int, parts[1::2])
+    return key
 
 
 def _migration(path: Path) -> str:

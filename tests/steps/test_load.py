@@ -5,12 +5,14 @@ from contextlib import closing
 from decimal import Decimal
 
 import pytest
+import sqlalchemy as sa
 
 from tests import databases
 from tests.databases import CHECK, PARSE, READ, loading, postgres_only, sqlite_only
 from tests.support import NASTY, letters, refusal, step
 
-database, server = databases.database, databases.server
+database = databases.database
+server = databases.server
 
 
 def load_text(project, text, *steps):
@@ -32,11 +34,13 @@ def test_it_makes_the_table_with_the_types_of_the_fields(project, database):
 @pytest.mark.parametrize("options", [{}, {"mode": "upsert", "key": "*"}, {"mode": "replace"}])
 def test_headings_and_values_stay_data(project, database, options):
     names = ["*", 'a"); drop table t; --', "50% :x $1 ?", "^a$", "select", "n", "source", "rowid"]
-    heading, table = ",".join('"' + name.replace('"', '""') + '"' for name in names), 'my "t" %s'
+    heading = ",".join('"' + name.replace('"', '""') + '"' for name in names)
+    table = 'my "t" %s'
     for value in ("first", NASTY.replace('"', "")):
         project.write("in/a.csv", f"{heading}\nk,{','.join([value] * 7)}\n")
         result = project.run(READ, PARSE, database.load(table=table, **options), answers={"new_version": "replace"})
-        assert (result.first_error, database.sql('select * from "my ""t"" %s"')) == (None, [("k", *[value] * 7)])
+        assert result.first_error is None
+        assert database.sql('select * from "my ""t"" %s"') == [("k", *[value] * 7)]
 
 
 def test_rows_that_constraints_refuse_are_dead_letters(project, database):
@@ -47,10 +51,13 @@ def test_rows_that_constraints_refuse_are_dead_letters(project, database):
     )
     project.write("in/a.csv", 'id,amount,parent\n"a\n\n",1,p\nb,500,p\nc,2,p\nc,3,p\nd,4,nobody\ne,5,p\n')
     result = project.run(READ, PARSE, database.load())
-    assert (result.status, database.rows("trim(id, '\n')")) == ("partial", ["a", "c", "e"])
+    assert result.status == "partial"
+    assert database.rows("trim(id, '\n')") == ["a", "c", "e"]
     found = {letter["row"]: letter["message"].lower() for letter in letters(result)}
     assert list(found) == [2, 4, 5]
-    assert "small" in found[2] and "unique" in found[4] and "foreign key" in found[5]
+    assert "small" in found[2]
+    assert "unique" in found[4]
+    assert "foreign key" in found[5]
     project.fix(project.letters()[0], amount="50")
     project.replay()
     assert database.rows("trim(id, '\n')") == ["a", "b", "c", "e"]
@@ -80,7 +87,8 @@ def test_many_refusals_among_many_rows(project, database, constraint, bad):
 def test_a_parent_may_come_after_its_child(project, database):
     database.sql("create table t (id text primary key, parent text references t)")
     result = load_text(project, "id,parent\na,b\nx,nobody\nb,c\nc,c\n", database.load())
-    assert (database.rows("id"), [letter["row"] for letter in letters(result)]) == (["a", "b", "c"], [2])
+    assert database.rows("id") == ["a", "b", "c"]
+    assert [letter["row"] for letter in letters(result)] == [2]
 
 
 @pytest.mark.parametrize("is_typed", [True, False])
@@ -88,22 +96,24 @@ def test_a_parent_may_come_after_its_child(project, database):
 def test_amounts_stay_exact_or_are_refused(project, database, kind, is_typed):
     amounts = ["2.000", "1.100", "1.005", "-0.001", "1234567.891", "123456789012345678.000", "12345678901234567.891"]
     database.sql(f"create table t (id integer, amount {kind})")
-    check = [
-        CHECK | {"fields": {"id": "integer", "amount": {"type": "decimal", "scale": 3, "decimal_mark": "."}}}
-    ] * is_typed
+    fields = {"id": "integer", "amount": {"type": "decimal", "scale": 3, "decimal_mark": "."}}
+    check = [CHECK | {"fields": fields}] if is_typed else []
     result = load_text(
         project, "id,amount\n" + "".join(f"{n},{x}\n" for n, x in enumerate(amounts)), *check, database.load()
     )
     stored = {n: Decimal(str(amount)) for n, amount in database.sql("select * from t")}
-    assert stored == {n: Decimal(amounts[n]) for n in stored} and 0 in stored
+    assert stored == {n: Decimal(amounts[n]) for n in stored}
+    assert 0 in stored
     assert sorted([*stored, *(letter["row"] - 1 for letter in letters(result))]) == list(range(len(amounts)))
-    assert kind != "text" or len(stored) == len(amounts)
+    if kind == "text":
+        assert len(stored) == len(amounts)
 
 
 def test_an_identifier_keeps_its_zeros(project, database):
     database.sql("create table t (id integer)")
     result = load_text(project, "id\n0017\n17\n0\n", database.load())
-    assert database.rows() == ["0", "17"] and "leading zeros" in letters(result)[0]["message"]
+    assert database.rows() == ["0", "17"]
+    assert "leading zeros" in letters(result)[0]["message"]
 
 
 @postgres_only
@@ -130,7 +140,8 @@ def test_a_table_that_would_ignore_a_conflict_loses_no_row_in_silence(project, d
 def test_a_step_that_fails_loads_nothing(project, database, options):
     database.sql("create table t (id text check (id = 'a'))")
     result = load_text(project, "id\na\nb\nc\n", database.load(**options))
-    assert (result.status, database.rows()) == ("failure", [])
+    assert result.status == "failure"
+    assert database.rows() == []
     assert not list(project.path.glob(".noeva/store/loads/*/*/*"))
 
 
@@ -150,7 +161,10 @@ def test_upsert_takes_the_last_file_and_the_first_row(project, database):
     assert database.rows() == ["a|1|theirs", "b|2|None", "c|1|None", "same|1|theirs"]
     assert [(letter["file"], letter["row"]) for letter in letters(result)] == [("b.csv", n) for n in (2, 3, 4)]
     report = step(result, "load")
-    assert (report.filtered, *map(report.figures.get, ("inserted", "updated", "unchanged"))) == (1, 2, 1, 1)
+    assert report.filtered == 1
+    assert report.figures["inserted"] == 2
+    assert report.figures["updated"] == 1
+    assert report.figures["unchanged"] == 1
 
 
 def test_upsert_needs_a_unique_key(project, database):
@@ -159,8 +173,35 @@ def test_upsert_needs_a_unique_key(project, database):
     assert load_text(project, "id,n\na,1\na,2\n", database.load(mode="upsert", key=["n", "id"])).status == "success"
 
 
+@pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
+@pytest.mark.parametrize("index", ["(id)where n > 0", "(lower(id))", "(id, lower(note))"])
+def test_a_partial_index_or_one_on_an_expression_is_no_key(project, database, index):
+    database.sql("create table t (id text, n integer, note text)", f"create unique index i on t {index}")
+    assert "unique index" in load_text(project, "id\na\n", database.load(mode="upsert", key="id")).first_error
+
+
+@sqlite_only
+@pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
+def test_sqlite_finds_tables_and_keys_whatever_their_case(project, database):
+    database.sql("create table Parent (id text primary key)", "insert into parent values ('p')")
+    database.sql(
+        "create table T (id text primary key, parent text, "
+        "foreign key (PARENT) references PARENT deferrable initially deferred)"
+    )
+    result = load_text(project, "id,parent\na,p\nb,nobody\n", database.load(mode="upsert", key="id"))
+    assert database.rows() == ["a|p"]
+    assert [letter["row"] for letter in letters(result)] == [2]
+
+
+def test_a_key_of_integers_gets_no_default(project, database):
+    load_text(project, "id,amount\na,1\n", CHECK, database.load(mode="upsert", key="amount"))
+    columns = sa.inspect(sa.create_engine(database.url, poolclass=sa.NullPool)).get_columns("t")
+    assert [column["default"] for column in columns] == [None, None]
+
+
 def test_replace_has_the_shrink_guard(project, database):
-    load_text(project, "id\na\nb\nc\nd\n", load := database.load(mode="replace"))
+    load = database.load(mode="replace")
+    load_text(project, "id\na\nb\nc\nd\n", load)
     assert "would shrink from 4 rows to 1" in load_text(project, "id\ne\n", load).first_error
     assert "would shrink from 4 rows to 0" in load_text(project, "id\n", load).first_error
     assert database.rows() == ["a", "b", "c", "d"]
@@ -172,7 +213,8 @@ def test_replace_keeps_rows_that_a_deferred_key_refers_to(project, database):
     database.sql("create table t (id text primary key)", "insert into t values ('a')")
     database.sql("create table child (id text references t deferrable initially deferred)")
     database.sql("insert into child values ('a')")
-    assert load_text(project, "id\na\nb\n", load := database.load(mode="replace")).status == "success"
+    load = database.load(mode="replace")
+    assert load_text(project, "id\na\nb\n", load).status == "success"
     assert "foreign key" in load_text(project, "id\nb\nc\n", load).first_error.lower()
     assert database.rows() == ["a", "b"]
 
@@ -202,14 +244,16 @@ def test_a_wrong_definition_is_refused(project, options, message):
 def test_a_url_in_the_vault_stays_there(project, database):
     project.keep(books=database.url)
     result = load_text(project, "id\na\n", loading("books"))
-    assert (step(result, "load").figures["destination"], database.rows()) == ("vault:books#t", ["a"])
+    assert step(result, "load").figures["destination"] == "vault:books#t"
+    assert database.rows() == ["a"]
 
 
 @postgres_only
 def test_a_password_is_in_no_message(project, database):
     url = database.url.replace("noeva@", "noeva:first-secret@") + "_gone?password=second-secret"
     result = load_text(project, "id\na\n", loading(url))
-    assert "does not exist" in result.first_error and b"-secret" not in project.stored_bytes()
+    assert "does not exist" in result.first_error
+    assert b"-secret" not in project.stored_bytes()
 
 
 @sqlite_only
@@ -218,7 +262,8 @@ def test_a_locked_database_times_out_and_is_tried_again(project, database):
     with closing(sqlite3.connect(project.path / "a.db")) as other:
         other.execute("begin immediate")
         result = load_text(project, "id\na\n", database.load(timeout="0.2s", retry={"attempts": 2, "delay": "0s"}))
-    assert result.status == "failure" and "attempt 1 of 2 failed" in step(result, "load").warnings[0]
+    assert result.status == "failure"
+    assert "attempt 1 of 2 failed" in step(result, "load").warnings[0]
     assert database.rows() == []
 
 
@@ -256,7 +301,8 @@ def test_a_discarded_row_does_not_fail_the_step(project, database):
     database.sql("create table t (id text check (id = 'a'))")
     load_text(project, "id\na\nb\n", {"action": "merge"}, database.load(max_dead_letters=0))
     assert project.command("dead-letters", "discard", ".", project.letters()[0]["id"]).exit_code == 0
-    assert (project.run().status, database.rows()) == ("success", ["a"])
+    assert project.run().status == "success"
+    assert database.rows() == ["a"]
 
 
 def test_a_list_is_loaded_as_json(project, database):
@@ -269,13 +315,15 @@ def test_two_fields_never_share_a_column(project, database):
     database.sql("create table t (id text)")
     project.write("in/a.json", '[{"Id": "a", "ID": "b"}]')
     result = project.run(READ, {"action": "parse", "format": "json"}, database.load())
-    assert ("would both go into the column `id`" in result.first_error, database.rows("id")) == (True, [])
+    assert "would both go into the column `id`" in result.first_error
+    assert database.rows("id") == []
 
 
 def test_what_a_param_or_the_vault_gives_is_checked_like_what_is_written(project):
     project.write("in/a.csv", "id,amount\na,1\n")
     load = {"action": "load", "url": "sqlite:///a.db", "table": "t"}
-    chosen, new = load | {"mode": "{{mode}}"}, READ | {"only_new": True}
+    chosen = load | {"mode": "{{mode}}"}
+    new = READ | {"only_new": True}
     assert (
         "only" in project.run(new, PARSE, chosen, defaults={"mode": "append"}, params={"mode": "replace"}).first_error
     )

@@ -9,7 +9,9 @@ import polars as pl
 
 _NUMBER = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,6})?\s*")
 _PADDED = r"^\s*[+-]?0[0-9]"
-DOUBLE_DIGITS, SINGLE_DIGITS = 15, 6  # any number with so many digits comes back from a float as it went in
+# Any number with so many digits comes back from a float as it went in.
+DOUBLE_DIGITS = 15
+SINGLE_DIGITS = 6
 
 
 class RowRefusal(NamedTuple):
@@ -34,27 +36,36 @@ class Column:
 
     def refusals(self, values: pl.Series) -> Refusals:
         """Expressions find the values that may change, and each distinct one of those gets an exact look."""
-        if not (self.is_number or self.is_date) or self._keeps_all(values):
+        if self._keeps_all(values):
             return {}
         texts = values.cast(pl.String)
-        at = self._may_change(texts).arg_true()
-        doubtful = texts.gather(at)
+        positions = self._may_change(texts).arg_true()
+        doubtful = texts.gather(positions)
         causes = {text: self._cause(text) for text in doubtful.unique()}
-        return {
-            position: RowRefusal(cause, repr(text), self.name)
-            for position, text in zip(at, doubtful, strict=True)
-            if (cause := causes[text])
-        }
+        refused = {}
+        for position, text in zip(positions, doubtful, strict=True):
+            cause = causes[text]
+            if cause:
+                refused[position] = RowRefusal(cause, repr(text), self.name)
+        return refused
 
     def _keeps_all(self, values: pl.Series) -> bool:
-        if self.is_date or not (values.dtype.is_numeric() or values.dtype == pl.String):
-            return values.dtype != pl.String
-        if values.dtype.is_float():
-            return self.digits == DOUBLE_DIGITS
-        if values.dtype == pl.String or (self.scale is not None and getattr(values.dtype, "scale", 0) > self.scale):
+        """Says whether the types alone, or the size of the numbers, show that no value would change."""
+        dtype = values.dtype
+        if not (self.is_number or self.is_date):
+            return True
+        if dtype == pl.String:
             return False
-        most = 10 ** (self.digits or 38)
-        return self.digits is None or bool((values.to_physical().cast(pl.Float64).abs() < most).all())
+        if self.is_date or not dtype.is_numeric():
+            return True
+        if dtype.is_float():
+            return self.digits == DOUBLE_DIGITS
+        if self.scale is not None and getattr(dtype, "scale", 0) > self.scale:
+            return False
+        if self.digits is None:
+            return True
+        sizes = values.to_physical().cast(pl.Float64).abs()
+        return bool((sizes < 10**self.digits).all())
 
     def _may_change(self, texts: pl.Series) -> pl.Series:
         if self.is_date:
@@ -85,11 +96,12 @@ class Column:
 
 
 def is_integer(number: Decimal) -> bool:
-    """Of 64 bits."""
+    """Says whether the number is whole and fits in 64 bits."""
     return -(2**63) <= number < 2**63 and number == number.to_integral_value()
 
 
 def as_number(text: str) -> int | float | str:
     if not _NUMBER.fullmatch(text):
         return text
-    return int(number) if is_integer(number := Decimal(text)) else float(number)
+    number = Decimal(text)
+    return int(number) if is_integer(number) else float(number)

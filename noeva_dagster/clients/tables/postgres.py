@@ -4,73 +4,103 @@ import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import psycopg
+import sqlalchemy as sa
 
 from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, SINGLE_DIGITS, Column, Refusals, RowRefusal
 from noeva_dagster.clients.tables.postgres_suspects import suspects
 from noeva_dagster.clients.tables.postgres_windows import Errors, Windows
-from noeva_dagster.clients.tables.table import DatabaseTable, listed
+from noeva_dagster.clients.tables.table import DatabaseTable, listed, positions_except
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.security.quoting.sql import identifier
 
-_FIRST_SECTION, _LARGEST_SECTION, _SLICE = 5_000, 320_000, 10_000  # rows
+_FIRST_SECTION = 5_000  # rows
+_LARGEST_SECTION = 320_000  # rows
+_SLICE = 10_000  # rows
 _LONGEST_NAME = 63  # bytes
 _INTEGERS = ("int2", "int4", "int8")
+_TYPES: dict[type, sa.types.TypeEngine[Any]] = {pl.Boolean: sa.Boolean(), pl.Date: sa.Date(), pl.Time: sa.Time()}
+_FIND = (
+    "select nspname, relname from pg_class c join pg_namespace n on n.oid = relnamespace where c.oid = to_regclass($1)"
+)
+
+
+class _FullName(NamedTuple):
+    schema: str
+    table: str
 
 
 class PostgresTable(DatabaseTable):
-    mark, equals, temporary = "$", "=", "pg_temp"
+    mark = "$"
+    equals = "="
+    temporary = "pg_temp"
 
-    def __init__(self, driver: "psycopg.Connection[Any]", name: str) -> None:
-        driver.rollback()
-        driver.autocommit, driver.prepare_threshold, self.driver = True, None, driver
-        driver.cursor_factory = psycopg.RawCursor  # so that a `%` in a name is no parameter
+    def __init__(self, connection: sa.Connection, name: str) -> None:
+        self.driver = connection.connection.driver_connection
+        self.driver.rollback()
+        self.driver.autocommit = True  # so that the transaction begins and ends only where we say
+        self.driver.prepare_threshold = None
         self.execute("begin isolation level read committed; set local client_encoding = 'UTF8'")
         schema, _, name = name.rpartition(".")
-        query = (
-            "select nspname from pg_class c join pg_namespace n on n.oid = relnamespace where c.oid = to_regclass($1)"
-        )
-        schema = (
-            schema
-            or self.execute(f"select coalesce(({query}), current_schema(), 'public')", identifier(name)).fetchone()[0]
-        )
-        super().__init__(driver, schema, name)
+        super().__init__(connection, schema or self._schema_for(name), name)
         self._take_turns(self.sql)  # also with a killed run, whose commit may still be on its way
         self.inspect()
 
     def execute(self, sql: str, *values: Any) -> Any:
-        return self.driver.execute(sql, values or None)
+        return self._cursor().execute(sql, values or None)
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._cursor().executemany(sql, rows)
+
+    def _cursor(self) -> "psycopg.RawCursor[Any]":
+        return psycopg.RawCursor(self.driver)  # so that a `%` in a name is no parameter
 
     def _take_turns(self, name: str) -> None:
         self.execute("select pg_advisory_xact_lock(hashtext('noeva'), hashtext($1))", name)
 
-    def _exists(self, table: str) -> bool:
-        return bool(self.execute("select to_regclass($1)", table).fetchone()[0])
+    def _find(self, sql_name: str) -> _FullName | None:
+        """Returns the table that a name in a statement would mean, if there is one."""
+        row = self.execute(_FIND, sql_name).fetchone()
+        return _FullName(*row) if row else None
 
-    def create_beside(self, name: str, columns: str) -> str:
-        """`if not exists` alone needs the right to create, and fails where two do it at once."""
-        if self._exists(own := f"{identifier(self.schema)}.{name}"):
-            return own
-        self._take_turns(own)
-        return super().create_beside(name, columns)
+    def _schema_for(self, name: str) -> str:
+        existing = self._find(identifier(name))
+        if existing:
+            return existing.schema
+        return str(self.execute("select coalesce(current_schema(), 'public')").fetchone()[0])
+
+    def create_beside(self, model: sa.Table) -> sa.Table:
+        sql_name = f"{identifier(self.schema)}.{model.name}"
+        if not self._find(sql_name):
+            self._take_turns(sql_name)  # of two that create it at once, one would fail
+        return super().create_beside(model)
 
     def inspect(self) -> None:
-        if not self._exists(self.sql):
+        stored = self._find(self.sql)
+        if stored is None:
             return
-        described = self.execute(f"select * from {self.sql} limit 0").description  # a domain shows as its base type
-        self.columns = {each.name: _column(each.name, each.type_display) for each in described}
-        indexes = self.execute(
-            "select array_agg(coalesce(attname::text, '')) from pg_index cross join unnest(indkey[:indnkeyatts - 1]) n "
-            "left join pg_attribute on (attrelid, attnum) = (indrelid, n) "
-            "where indrelid = to_regclass($1) and indisunique and indpred is null group by indexrelid",
-            self.sql,
-        )
-        self.unique_keys = [{*names} for (names,) in indexes]
-        own = "select 1 from pg_constraint where conrelid = confrelid and conrelid = to_regclass($1)"
-        self.refers_to_itself = self.execute(own, self.sql).fetchone() is not None
+        # A query's description gives a domain as its base type with its scale, which reflection does not.
+        described = self.execute(f"select * from {self.sql} limit 0").description
+        self.columns = {column.name: _column(column.name, column.type_display) for column in described}
+        with self._inspector() as inspector:
+            primary_key = inspector.get_pk_constraint(stored.table, stored.schema)
+            indexes = inspector.get_indexes(stored.table, stored.schema)
+            foreign_keys = inspector.get_foreign_keys(stored.table, stored.schema)
+        self.unique_keys = [set(primary_key["constrained_columns"])]
+        for index in indexes:
+            is_partial = "postgresql_where" in index.get("dialect_options", {})
+            names = index["column_names"]  # None stands for an expression
+            if index["unique"] and not is_partial and None not in names:
+                self.unique_keys.append(set(map(str, names)))
+        self.refers_to_itself = any(key["referred_table"] == stored.table for key in foreign_keys)
+        self._check_constraints_at_once()
+
+    def _check_constraints_at_once(self) -> None:
+        """A deferred constraint would fail the commit, and not say for which row."""
+        # Reflection tells this only of foreign keys.
         deferred = "select conname from pg_constraint where conrelid = to_regclass($1) and condeferred"
         for (name,) in self.execute(deferred, self.sql).fetchall():
             self.execute(f"set constraints {identifier(self.schema)}.{identifier(name)} immediate")
@@ -79,16 +109,21 @@ class PostgresTable(DatabaseTable):
         self.execute("set constraints all immediate")
 
     def create(self, types: Mapping[str, pl.DataType], key: Sequence[str]) -> None:
-        for name in (name for name in (self.name, *types) if len(name.encode()) > _LONGEST_NAME):
-            raise StepError(f"PostgreSQL would cut the name `{name}` to {_LONGEST_NAME} bytes; give a shorter one")
+        for name in (self.name, *types):
+            if len(name.encode()) > _LONGEST_NAME:
+                raise StepError(f"PostgreSQL would cut the name `{name}` to {_LONGEST_NAME} bytes; give a shorter one")
         super().create(types, key)
 
-    def type_for(self, dtype: pl.DataType) -> str:
+    def type_for(self, dtype: pl.DataType) -> sa.types.TypeEngine[Any]:
         if isinstance(dtype, pl.Datetime):
-            return "timestamptz" if dtype.time_zone else "timestamp"
+            return sa.DateTime(timezone=bool(dtype.time_zone))
+        if dtype.is_integer():
+            return sa.BigInteger()
+        if dtype.is_float():
+            return sa.Double()
         if dtype.is_numeric():
-            return "bigint" if dtype.is_integer() else "double precision" if dtype.is_float() else "numeric"
-        return {pl.Boolean: "boolean", pl.Date: "date", pl.Time: "time"}.get(type(dtype), "text")
+            return sa.Numeric()
+        return _TYPES.get(type(dtype), sa.Text())
 
     @property
     def _row_id(self) -> list[str]:
@@ -109,29 +144,41 @@ class PostgresTable(DatabaseTable):
         """A bad row costs the good ones before it a second trip. So once a constraint has refused some, the rows that
         it is likely to refuse go last, and one by one."""
         errors: Errors = {}
-        start, size, kinds = 0, _FIRST_SECTION, list[psycopg.Error]()
-        while (section := rows.slice(start, size)).height:
-            apart = sorted({at for error in kinds for at in suspects(self, section, error)})
-            is_apart = pl.repeat(False, section.height, eager=True).scatter(apart, True)
+        examples: list[psycopg.Error] = []  # one error for each constraint that refused rows of the last section
+        start = 0
+        size = _FIRST_SECTION
+        while start < rows.height:
+            section = rows.slice(start, size)
+            suspected = sorted({at for error in examples for at in suspects(self, section, error)})
+            others = positions_except(suspected, section.height)
             found: Errors = {}
-            for chosen, window in ((~is_apart, section.height), (is_apart, 1)):
-                positions = chosen.arg_true()
-                found |= {start + positions[at]: error for at, error in copy(section.filter(chosen), window).items()}
-            kinds = list({(each.diag.constraint_name, each.diag.column_name): each for each in found.values()}.values())
-            self._require_sent(map(self._refusal, kinds), rows.columns)
-            start, size, errors = start + size, min(size * 4, _LARGEST_SECTION), errors | found
+            for at, error in copy(section[others] if suspected else section, section.height).items():
+                found[start + others[at]] = error
+            if suspected:
+                for at, error in copy(section[suspected], 1).items():
+                    found[start + suspected[at]] = error
+            by_constraint = {(error.diag.constraint_name, error.diag.column_name): error for error in found.values()}
+            examples = list(by_constraint.values())
+            self._require_sent(map(self._refusal, examples), rows.columns)
+            errors |= found
+            start += size
+            size = min(size * 4, _LARGEST_SECTION)
         return errors
 
     def _copy(self, sql: str, rows: pl.DataFrame, window: int) -> Errors:
-        rows, cursor = pl.DataFrame([self._sendable(values) for values in rows]), self.driver.cursor()
+        if rows.is_empty():
+            return {}
+        rows = pl.DataFrame([self._sendable(values) for values in rows])
+        cursor = self._cursor()
 
         def attempt(start: int, end: int) -> None:
             with cursor.copy(sql) as copy:
                 for part in rows.slice(start, end - start).iter_slices(_SLICE):
-                    part.write_csv(text := io.BytesIO(), include_header=False, quote_style="non_numeric")
+                    text = io.BytesIO()
+                    part.write_csv(text, include_header=False, quote_style="non_numeric")
                     copy.write(text.getbuffer())
 
-        return Windows(self.execute, attempt).send(rows.height, window) if rows.height else {}
+        return Windows(self.execute, attempt).send(rows.height, window)
 
     def _sendable(self, values: pl.Series) -> pl.Series:
         """An integer column takes 2, and not 2.00."""
@@ -145,27 +192,44 @@ class PostgresTable(DatabaseTable):
         self.execute(f"create index on {self.stage} (n)")
         changes = (f"{identifier(name)} = s.c{n}" for n, name in enumerate(rows.columns))
         sql = f"update {self.sql} t set {', '.join(changes)} from {self.stage} s where {self._keyed(key)}"
-        errors = Windows(self.execute, partial(self.execute, f"{sql} and s.n >= $1 and s.n < $2")).send(rows.height)
+        attempt = partial(self.execute, f"{sql} and s.n >= $1 and s.n < $2")
+        errors = Windows(self.execute, attempt).send(rows.height)
         return unfit | {at: self._refusal(error) for at, error in errors.items()}
 
     def _refusal(self, error: psycopg.Error) -> RowRefusal:
-        """A message about a value ends with that value."""
-        cause, found = error.diag.message_primary or str(error), error.diag.message_detail
-        if (error.sqlstate or "").startswith("22") and (value := re.search(r'(?s):? (".*")', cause)):
-            cause, found = cause.replace(value[0], ""), value[1]
+        cause = error.diag.message_primary or str(error)
+        found = error.diag.message_detail
+        if (error.sqlstate or "").startswith("22"):
+            # A message about a value ends with that value, and a cause must hold no data.
+            value = re.search(r'(?s):? (".*")', cause)
+            if value:
+                cause = cause.replace(value[0], "")
+                found = value[1]
+        if found:
+            found = cut(found.removeprefix("Failing row contains ").rstrip("."))
+        lacks_parent = isinstance(error, psycopg.errors.ForeignKeyViolation)
+        return RowRefusal(cause, found, self._column_named_in(error), lacks_parent)
+
+    def _column_named_in(self, error: psycopg.Error) -> str | None:
         context = error.diag.context or ""
-        named = (name for name in self.columns if name == error.diag.column_name or f", column {name}: " in context)
-        return RowRefusal(
-            cause,
-            found and cut(found.removeprefix("Failing row contains ").rstrip(".")),
-            next(named, None),
-            isinstance(error, psycopg.errors.ForeignKeyViolation),
-        )
+        for name in self.columns:
+            if name == error.diag.column_name or f", column {name}: " in context:
+                return name
+        return None
 
 
 def _column(name: str, kind: str) -> Column:
-    fixed = re.fullmatch(r"numeric\([0-9]+(?:,(-?[0-9]+))?\)", kind)
-    scale = int(fixed[1] or 0) if fixed else 0 if kind in _INTEGERS else 2 if kind == "money" else None
+    scale = _scale_of(kind)
     digits = {"float4": SINGLE_DIGITS, "float8": DOUBLE_DIGITS}.get(kind)
     is_number = kind == "numeric" or scale is not None or digits is not None
-    return Column(name, kind, is_number, re.fullmatch(r"date|timestamp[^\[]*", kind) is not None, scale, digits)
+    is_date = re.fullmatch(r"date|timestamp[^\[]*", kind) is not None
+    return Column(name, kind, is_number, is_date, scale, digits)
+
+
+def _scale_of(kind: str) -> int | None:
+    fixed = re.fullmatch(r"numeric\([0-9]+(?:,(-?[0-9]+))?\)", kind)
+    if fixed:
+        return int(fixed[1] or 0)
+    if kind in _INTEGERS:
+        return 0
+    return 2 if kind == "money" else None

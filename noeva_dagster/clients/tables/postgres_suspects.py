@@ -1,5 +1,7 @@
 """Finds, in one query, the rows that a constraint is likely to refuse. It is only a guess, to keep them apart."""
 
+from typing import NamedTuple
+
 import polars as pl
 import psycopg
 
@@ -23,34 +25,55 @@ _CONSTRAINT = f"""
 """
 
 
+class _Constraint(NamedTuple):
+    """A check, a foreign key, or with neither of those a unique index."""
+
+    columns: list[str]
+    check: str | None
+    parent: str | None
+    parent_columns: list[str]
+
+    def condition_for_breach(self, table: DatabaseTable) -> str:
+        """Returns SQL that is true for a staged row that would be refused."""
+        values = table.on_stage(self.columns)
+        row = ", ".join(values)
+        if self.check:
+            pairs = zip(values, self.columns, strict=True)
+            named = ", ".join(f"{value} as {identifier(name)}" for value, name in pairs)
+            return f"(select not ({self.check}) from (select {named}) r)"
+        if self.parent:
+            parent_key = ", ".join(qualified("p", self.parent_columns))
+            return f"({row}) is not null and not exists (select from {self.parent} p where ({parent_key}) = ({row}))"
+        key = ", ".join(qualified("t", self.columns))
+        return f"exists (select from {table.sql} t where ({key}) = ({row}))"
+
+
 def suspects(table: DatabaseTable, rows: pl.DataFrame, error: psycopg.Error) -> list[int]:
-    """The positions of those that would meet with the same error."""
-    if isinstance(error, psycopg.errors.NotNullViolation) and (name := error.diag.column_name) in rows.columns:
-        return rows[name].is_null().arg_true().to_list()
+    """Returns the positions of the rows that would meet with the same error."""
+    column = error.diag.column_name
+    if isinstance(error, psycopg.errors.NotNullViolation) and column in rows.columns:
+        return rows[column].is_null().arg_true().to_list()
     found = table.execute(_CONSTRAINT, table.sql, error.diag.constraint_name).fetchone()
-    if not (found and found[0] and {*found[0]} <= {*rows.columns}):
+    if found is None:
         return []
-    names, check, parent, its_names = found
-    values = pick(rows, names)
+    constraint = _Constraint(*found)
+    if not constraint.columns or not set(constraint.columns) <= set(rows.columns):
+        return []
+    values = pick(rows, constraint.columns)
     table.put_on_stage(values)
-    own = ", ".join(table.on_stage(names))
-    if check:
-        named = ", ".join(
-            f"{value} as {identifier(name)}" for value, name in zip(table.on_stage(names), names, strict=True)
-        )
-        where = f"(select not ({check}) from (select {named}) r)"
-    elif parent:
-        theirs = ", ".join(qualified("p", its_names))
-        where = f"({own}) is not null and not exists (select from {parent} p where ({theirs}) = ({own}))"
-    else:
-        where = f"exists (select from {table.sql} t where ({', '.join(qualified('t', names))}) = ({own}))"
-    repeats = [] if check or parent else (~values.to_struct().is_first_distinct()).arg_true().to_list()
+    repeats = []
+    if not (constraint.check or constraint.parent):
+        repeats = (~values.to_struct().is_first_distinct()).arg_true().to_list()
+    return repeats + _staged_where(table, constraint.condition_for_breach(table))
+
+
+def _staged_where(table: DatabaseTable, condition: str) -> list[int]:
     table.execute("savepoint guess")
     try:
-        return repeats + [at for (at,) in table.execute(f"select s.n from {table.stage} s where {where}")]
+        return [at for (at,) in table.execute(f"select s.n from {table.stage} s where {condition}")]
     except psycopg.Error as failure:  # such as a check that divides by zero
         if not is_of_a_row(failure):
             raise
-        return repeats
+        return []
     finally:
         table.execute("rollback to guess; release guess")

@@ -14,25 +14,32 @@ Errors = dict[int, psycopg.Error]  # by a row's position
 class Windows:
     def __init__(self, execute: Callable[[str], object], attempt: Callable[[int, int], object]) -> None:
         """`attempt` sends the rows from one position up to another."""
-        self._execute, self._attempt = execute, attempt
+        self._execute = execute
+        self._attempt = attempt
 
     def send(self, count: int, size: int = _FIRST_WINDOW) -> Errors:
         """The window doubles while all goes well, and after a refusal nears twice the way between two of them."""
         errors: Errors = {}
-        start = last = 0
+        start = 0
+        last_refused = 0
         self._execute("savepoint noeva")
         while start < count:
             end = min(start + size, count)
-            if found := self._first_refused(start, end):
-                at, errors[found[0]] = found
-                start, size, last = at + 1, min(size // 2, _FIRST_WINDOW) + max(at - last, 1), at
-            else:
-                start, size = end, size * 2
+            refused = self._first_refused(start, end)
+            if refused is None:
+                start = end
+                size *= 2
+                continue
+            at, error = refused
+            errors[at] = error
+            start = at + 1
+            size = min(size // 2, _FIRST_WINDOW) + max(at - last_refused, 1)
+            last_refused = at
         self._execute("release noeva")
         return errors
 
     def _first_refused(self, start: int, end: int) -> tuple[int, psycopg.Error] | None:
-        """The rows before that one go in."""
+        """Sends rows until one is refused, and returns that one's position and error."""
         if start == end:
             return None
         try:
@@ -48,8 +55,10 @@ class Windows:
             return start, error
         # COPY names a line. That is past the row if a value has line breaks, and the rows before it then fail again.
         line = re.search(r"(?m)^COPY [^\n]*?, \w+ ([0-9]+)", error.diag.context or "")
-        if line and start <= (at := start + int(line[1]) - 1) < end:
-            return self._first_refused(start, at) or (at, error)
+        if line:
+            at = start + int(line[1]) - 1
+            if start <= at < end:
+                return self._first_refused(start, at) or (at, error)
         middle = (start + end) // 2
         return self._first_refused(start, middle) or self._first_refused(middle, end)
 

@@ -3,27 +3,32 @@
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from itertools import chain, groupby
-from operator import itemgetter, length_hint
+from contextlib import contextmanager
+from operator import length_hint
 from typing import Any
 
 import polars as pl
+import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import ReflectedForeignKeyConstraint
 
 from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, Column, Refusals, RowRefusal, as_number
 from noeva_dagster.clients.tables.table import DatabaseTable, listed, qualified
 from noeva_dagster.security.quoting.sql import identifier
 
 _SLICE = 20_000  # rows that are Python's objects at one time
-_TOGETHER, _MOST_PARAMETERS = 40, 999  # rows in a statement, and the least limit that SQLite has had
+_TOGETHER = 40  # rows in a statement
+_MOST_PARAMETERS = 999  # the least limit that SQLite has had
 _NO_PARENT = "FOREIGN KEY constraint failed"
 
 
 class SqliteTable(DatabaseTable):
-    mark, equals, temporary = "?", "is", "temp"
+    mark = "?"
+    equals = "is"
+    temporary = "temp"
 
-    def __init__(self, driver: sqlite3.Connection, name: str) -> None:
-        super().__init__(driver, "main", name.removeprefix("main."))
+    def __init__(self, connection: sa.Connection, name: str) -> None:
+        super().__init__(connection, "main", name.removeprefix("main."))
+        self._undoes_by_hand = False
         self.execute("pragma foreign_keys = on")
         self.execute("begin immediate")
         self.inspect()
@@ -32,100 +37,136 @@ class SqliteTable(DatabaseTable):
     def identity(self) -> str:
         return self.name.lower()
 
-    def _pragma(self, name: str, about: str) -> list[Any]:
-        return list(self.execute(f"select * from pragma_{name}(?, 'main')", about))
-
-    def _primary_key(self, table: str) -> list[str]:
-        return [row[1] for row in sorted(self._pragma("table_info", table), key=itemgetter(5)) if row[5]]
-
     def inspect(self) -> None:
-        self.columns = {
-            name: _column(name, declared) for _, name, declared, *_ in self._pragma("table_info", self.name)
-        }
-        indexes = (name for _, name, unique, _, partial in self._pragma("index_list", self.name) if unique > partial)
-        self.unique_keys = [{*self._primary_key(self.name)}]
-        self.unique_keys += ({name for _, _, name in self._pragma("index_info", index)} for index in indexes)
-        parents = {parent.lower() for _, _, parent, *_ in self._pragma("foreign_key_list", self.name)}
-        self.refers_to_itself = self.identity in parents
+        stored_name = self._stored_name(self.name)
+        if stored_name is None:
+            return
+        # Reflection replaces a declared type with its own, and a refusal quotes the declared one.
+        declared = self.execute("select name, type from pragma_table_info(?, 'main')", self.name)
+        self.columns = {name: _column(name, kind) for name, kind in declared}
+        self.unique_keys = [set(self._primary_key(self.name)), *self._unique_indexes()]
+        with self._inspector() as inspector:
+            foreign_keys = inspector.get_foreign_keys(stored_name, self.schema)
+        self.refers_to_itself = any(key["referred_table"].lower() == self.identity for key in foreign_keys)
         # A trigger's `raise(fail)` refuses a row, and leaves what its statement has done.
         self._undoes_by_hand = re.search(r"(?i)\bRAISE\s*\(\s*FAIL\b", self._definition("trigger")) is not None
-        if re.search(r"(?i)\bDEFERRED\b", self._definition()):
-            self._check_parents_at_once()
+        if re.search(r"(?i)\bDEFERRED\b", self._definition("table")):
+            for number, key in enumerate(foreign_keys):
+                self._check_parent_at_once(key, number)
 
-    def _definition(self, kind: str = "table") -> str:
+    def _stored_name(self, table: str) -> str | None:
+        """SQLite finds a table whatever the case of its name, and reflection does not."""
+        query = "select name from main.sqlite_master where type in ('table', 'view') and name = ? collate nocase"
+        row = self.execute(query, table).fetchone()
+        return row[0] if row else None
+
+    def _primary_key(self, table: str) -> list[str]:
+        stored_name = self._stored_name(table)
+        if stored_name is None:
+            return []
+        with self._inspector() as inspector:
+            return inspector.get_pk_constraint(stored_name, self.schema)["constrained_columns"]
+
+    def _unique_indexes(self) -> Iterator[set[str]]:
+        """Reflection finds an index's `where` by a pattern, and where that fails takes the index for a whole one."""
+        query = """select name from pragma_index_list(?, 'main') where "unique" and not partial"""
+        for (index,) in self.execute(query, self.name).fetchall():
+            yield {name for (name,) in self.execute("select name from pragma_index_info(?, 'main')", index)}
+
+    def _definition(self, kind: str) -> str:
         query = "select sql from main.sqlite_master where type = ? and tbl_name = ? collate nocase"
         return "".join(sql for (sql,) in self.execute(query, kind, self.name))
 
-    def _check_parents_at_once(self) -> None:
+    def _check_parent_at_once(self, key: ReflectedForeignKeyConstraint, number: int) -> None:
         """A deferred foreign key would fail the commit, and not say for which row."""
-        for number, parts in groupby(self._pragma("foreign_key_list", self.name), itemgetter(0)):
-            _, _, (parent, *_), own, named, *_ = zip(*parts, strict=True)
-            values, theirs = qualified("new", own), qualified("p", named if all(named) else self._primary_key(parent))
-            found = f"select 1 from {identifier(parent)} p where ({', '.join(theirs)}) = ({', '.join(values)})"
-            when = " and ".join([*(f"{value} is not null" for value in values), f"not exists ({found})"])
-            for event in ("insert", "update"):
-                self.execute(
-                    f"create temporary trigger noeva_{event}_{number} after {event} on {self.sql} when {when} "
-                    f"begin select raise(abort, '{_NO_PARENT}'); end"
-                )
+        parent = key["referred_table"]
+        parent_key = qualified("p", key["referred_columns"] or self._primary_key(parent))
+        values = qualified("new", key["constrained_columns"])
+        parent_row = f"select 1 from {identifier(parent)} p where ({', '.join(parent_key)}) = ({', '.join(values)})"
+        conditions = [f"{value} is not null" for value in values]
+        conditions.append(f"not exists ({parent_row})")
+        for event in ("insert", "update"):
+            self.execute(
+                f"create temporary trigger noeva_{event}_{number} after {event} on {self.sql} "
+                f"when {' and '.join(conditions)} begin select raise(abort, '{_NO_PARENT}'); end"
+            )
 
-    def type_for(self, dtype: pl.DataType) -> str:
+    def type_for(self, dtype: pl.DataType) -> sa.types.TypeEngine[Any]:
         """Amounts are text, since SQLite's only other way to keep them is a float."""
-        return "integer" if dtype.is_integer() or dtype == pl.Boolean else "real" if dtype.is_float() else "text"
+        if dtype.is_integer() or dtype == pl.Boolean:
+            return sa.Integer()
+        return sa.REAL() if dtype.is_float() else sa.Text()
 
     @property
     def _row_id(self) -> list[str]:
-        has_none = re.search(r"(?i)\bWITHOUT\s+ROWID\b[^)]*\Z", self._definition())
+        if re.search(r"(?i)\bWITHOUT\s+ROWID\b[^)]*\Z", self._definition("table")):
+            return self._primary_key(self.name)
         unused = [name for name in ("_rowid_", "rowid", "oid") if not self.column_for(name)]
-        return self._primary_key(self.name) if has_none else unused[:1]
+        return unused[:1]
 
     def _comparable(self, columns: Iterable[str]) -> list[str]:
         return list(columns)  # the stage stands on the left, so no collation of the table's applies
 
     def _insert(self, table: str, names: Sequence[str], rows: pl.DataFrame) -> Refusals:
         """Several rows to a statement are much quicker. Those of one that is refused go again, one by one."""
+        marks = f"({', '.join('?' * len(names))})"
         # `or abort`, since a table may say that a conflict drops a row in silence.
-        start, row = f"insert or abort into {table} ({listed(names)}) values ", f"({', '.join('?' * len(names))})"
-        together = max(1, min(_TOGETHER, _MOST_PARAMETERS // rows.width))
+        insert_one = f"insert or abort into {table} ({listed(names)}) values {marks}"
+        group_size = max(1, min(_TOGETHER, _MOST_PARAMETERS // rows.width))
+        insert_group = insert_one + f", {marks}" * (group_size - 1)
         refused: Refusals = {}
         for first, columns in self._slices(rows):
-            values, size = [None] * (len(columns[0]) * rows.width), together * rows.width
-            for n, column in enumerate(columns):
-                values[n :: rows.width] = column
-            whole = len(columns[0]) // together
-            groups = [values[n * size : (n + 1) * size] for n in range(whole)]
-            for group in chain((n for n, _ in self._each(start + ", ".join([row] * together), groups)), [whole]):
-                alone = list(
-                    zip(*(column[group * together : (group + 1) * together] for column in columns), strict=True)
-                )
-                failed = dict(self._each(start + row, alone))
-                refused |= {first + group * together + at: why for at, why in failed.items()}
+            for start in self._send_groups(insert_group, columns, group_size):
+                group = [column[start : start + group_size] for column in columns]
+                failed = dict(self._execute_each(insert_one, list(zip(*group, strict=True))))
+                refused |= {first + start + at: why for at, why in failed.items()}
                 self._require_sent((why for why in failed.values() if why.cause.startswith("NOT NULL")), names)
         return refused
+
+    def _send_groups(self, sql: str, columns: Sequence[list[Any]], group_size: int) -> Iterator[int]:
+        """Yields the position of each group that did not go in: those that are refused, and the incomplete last."""
+        width = len(columns)
+        height = len(columns[0])
+        row_by_row = [None] * (height * width)
+        for number, column in enumerate(columns):
+            row_by_row[number::width] = column
+        full_groups = height // group_size
+        length = group_size * width
+        groups = [row_by_row[number * length : (number + 1) * length] for number in range(full_groups)]
+        for number, _ in self._execute_each(sql, groups):
+            yield number * group_size
+        yield full_groups * group_size
 
     def _update(self, rows: pl.DataFrame, key: Sequence[str]) -> Refusals:
         marks = {name: f"{identifier(name)} = ?{n}" for n, name in enumerate(rows.columns, 1)}
         where = " and ".join(marks[name] for name in key)
         sql = f"update or abort {self.sql} set {', '.join(marks.values())} where {where}"
-        slices = ((first, list(zip(*columns, strict=True))) for first, columns in self._slices(rows))
-        return {first + at: why for first, values in slices for at, why in self._each(sql, values)}
+        refused: Refusals = {}
+        for first, columns in self._slices(rows):
+            for at, why in self._execute_each(sql, list(zip(*columns, strict=True))):
+                refused[first + at] = why
+        return refused
 
     def _slices(self, rows: pl.DataFrame) -> Iterator[tuple[int, list[list[Any]]]]:
-        """The position of each one's first row, and its columns."""
-        for n, part in enumerate(rows.iter_slices(_SLICE)):
-            yield n * _SLICE, list(map(self._bindable, part))
+        """Yields, for each slice, the position of its first row and its columns as lists."""
+        for number, part in enumerate(rows.iter_slices(_SLICE)):
+            yield number * _SLICE, list(map(self._bindable, part))
 
-    def _each(self, sql: str, parameters: Sequence[Sequence[Any]]) -> Iterator[tuple[int, RowRefusal]]:
-        """It pauses at each refusal, so that the caller can keep the rows in their order."""
+    def _execute_each(self, sql: str, parameters: Sequence[Sequence[Any]]) -> Iterator[tuple[int, RowRefusal]]:
+        """Yields each refusal before it goes on, so that the caller can keep the rows in their order."""
         waiting = iter(parameters)
         while length_hint(waiting):
             try:
-                with self._savepoint() if self._undoes_by_hand else nullcontext():
-                    self.driver.executemany(sql, [next(waiting)] if self._undoes_by_hand else waiting)
+                if self._undoes_by_hand:
+                    with self._savepoint():
+                        self.driver.executemany(sql, [next(waiting)])
+                else:
+                    self.driver.executemany(sql, waiting)
             except sqlite3.IntegrityError as error:
                 if not self.driver.in_transaction:  # a trigger has rolled everything back
                     raise
-                yield len(parameters) - length_hint(waiting) - 1, self._refusal(str(error))
+                taken = len(parameters) - length_hint(waiting)
+                yield taken - 1, self._refusal(str(error))
 
     @contextmanager
     def _savepoint(self) -> Iterator[None]:
@@ -144,7 +185,8 @@ class SqliteTable(DatabaseTable):
 
     def _bindable(self, values: pl.Series) -> list[Any]:
         """Numbers go as numbers: SQLite's own reading of their text can be off in the last digit."""
-        dtype, column = values.dtype, self.columns.get(values.name)
+        dtype = values.dtype
+        column = self.columns.get(values.name)
         if dtype.is_float() or dtype == pl.Boolean or dtype in (pl.Int64, pl.Int32, pl.UInt32):
             return values.to_list()
         texts = values.cast(pl.String)
@@ -159,7 +201,7 @@ class SqliteTable(DatabaseTable):
 
 
 def _column(name: str, declared: str) -> Column:
-    """By the rules of affinity, in their order: https://sqlite.org/datatype3.html"""
+    """Follows the rules of affinity, in their order: https://sqlite.org/datatype3.html"""
     kind = declared.upper()
     if "INT" not in kind and (not kind or re.search("CHAR|CLOB|TEXT|BLOB", kind)):
         return Column(name, declared)

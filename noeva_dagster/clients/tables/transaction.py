@@ -27,16 +27,21 @@ def require_supported(url: sa.URL) -> None:
 
 class Transaction:
     def __init__(self, url: sa.URL, table: str, timeout_ms: int, makes_file: bool) -> None:
-        self._shown, self._name, self._timeout_ms = str(url.set(query={})), table, timeout_ms
-        self._is_sqlite, self._deadline = url.get_backend_name() == "sqlite", time.monotonic() + timeout_ms / 1000
+        self._shown = str(url.set(query={}))
+        self._name = table
+        self._timeout_ms = timeout_ms
+        self._deadline = time.monotonic() + timeout_ms / 1000
+        self._is_sqlite = url.get_backend_name() == "sqlite"
         if not self._is_sqlite:
             url = url.set(drivername="postgresql+psycopg")
-        elif not makes_file and (path := Path(url.database or "")).is_absolute() and not path.exists():
-            url = sa.make_url("sqlite://")
+        elif not makes_file and _is_missing_file(url):
+            url = sa.make_url("sqlite://")  # as empty as that file would be
         self._engine = engine_for(url, timeout_ms)
-        self._connection: Any = None
+        self._connection: sa.Connection | None = None
+        self._driver: Any = None
         self._table: DatabaseTable | None = None
-        self._given_up, self._idle = threading.Event(), threading.Lock()
+        self._given_up = threading.Event()
+        self._idle = threading.Lock()
 
     def do(self, work: Callable[[DatabaseTable], Result]) -> Result:
         def attempt() -> Result:
@@ -64,24 +69,33 @@ class Transaction:
             self._disconnect()
 
     def _begin(self) -> DatabaseTable:
-        self._connection = self._engine.raw_connection()
-        driver = self._connection.driver_connection
+        self._connection = self._engine.connect()
+        self._driver = self._connection.connection.driver_connection
         if self._is_sqlite:
-            driver.set_progress_handler(self._given_up.is_set, 100_000)
-            self._table = SqliteTable(driver, self._name)
+            self._driver.set_progress_handler(self._given_up.is_set, 100_000)
+            self._table = SqliteTable(self._connection, self._name)
         else:
             from noeva_dagster.clients.tables.postgres import PostgresTable  # its driver is an extra
 
-            self._table = PostgresTable(driver, self._name)
+            self._table = PostgresTable(self._connection, self._name)
         return self._table
 
     def _give_up(self) -> None:
         self._given_up.set()
         with suppress(Exception):  # not connected yet, or closed already
-            driver = self._connection.driver_connection
-            driver.interrupt() if self._is_sqlite else driver.cancel_safe(timeout=5)
+            if self._is_sqlite:
+                self._driver.interrupt()
+            else:
+                self._driver.cancel_safe(timeout=5)
 
     def _disconnect(self) -> None:
-        if connection := self._connection:
-            self._connection = None
-            connection.close()
+        connection = self._connection
+        self._connection = None
+        if connection:
+            with suppress(sa.exc.DBAPIError):  # a lost connection cannot roll back, and the server does it
+                connection.close()
+
+
+def _is_missing_file(url: sa.URL) -> bool:
+    path = Path(url.database or "")
+    return path.is_absolute() and not path.exists()

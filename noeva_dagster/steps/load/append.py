@@ -9,21 +9,25 @@ from noeva_dagster.steps.load.ledger import LoadEntry, refused_places
 from noeva_dagster.steps.load.load_input import AT, NTH, SOURCE, texts, unmarked
 from noeva_dagster.steps.load.loading import Loading, files_of, home_is_older
 
-_HASH, _TWIN = "hash", "twin"
+_HASH = "hash"
+_TWIN = "twin"
 
 
 class Replace(Loading):
     def change_table(self) -> None:
+        if self.context.position.sourcing.is_cumulative and not self.context.run.options.force:
+            self._refuse_to_lose_unknown_rows()
+        if self.plan.later:
+            return
+        self.figures["deleted"] = self.table.clear()
+        for rows in self.input.rows():
+            self.insert(rows)
+
+    def _refuse_to_lose_unknown_rows(self) -> None:
         unknown = [entry for entry in self.plan.earlier.values() if entry.loaded and not self.plan.is_known(entry)]
-        changed = [
-            entry for entry in unknown if not (entry.source in self.due and self.is_same(self.due[entry.source]))
-        ]
-        if changed and self.context.position.sourcing.is_cumulative and not self.context.run.options.force:
+        changed = [entry for entry in unknown if not self.is_unchanged(entry.source)]
+        if changed:
             raise home_is_older(self.table.name, changed, "To replace the table all the same")
-        if not self.plan.later:
-            self.figures["deleted"] = self.table.clear()
-            for rows in self.input.rows():
-                self.insert(rows)
 
 
 class Append(Loading):
@@ -38,19 +42,19 @@ class Append(Loading):
             self.context.progress(rows[AT][-1] + 1, self.input.height)
 
     def _differences(self) -> pl.Series:
-        """Takes out what is no longer given, and gives the positions of the rows that the table lacks."""
-        same = {source for source, entry in self.due.items() if self.is_same(entry)}
-        old = [entry for source, entry in self.plan.earlier.items() if source not in same and entry.loaded]
-        lost = [entry for entry in old if not self.copies.has(entry)]
-        old = [entry for entry in old if entry not in lost]
-        new = self.positions_of(self.due.keys() - same)
-        if old:
-            new = self._exchange(old, new)
-        if lost:
-            new = self._lacking(new, lost)
-        refused = refused_places({source: self.plan.earlier[source] for source in same})
-        again = self.input.index.join(refused, on=[SOURCE, NTH])[AT]
-        wanted = pl.concat([new, again])
+        """Takes out what the files no longer have, and returns the positions of the rows that the table lacks."""
+        unchanged = set(filter(self.is_unchanged, self.due))
+        old = [entry for source, entry in self.plan.earlier.items() if source not in unchanged and entry.loaded]
+        without_copy = [entry for entry in old if not self.copies.has(entry)]
+        with_copy = [entry for entry in old if entry not in without_copy]
+        new = self.positions_of(self.due.keys() - unchanged)
+        if with_copy:
+            new = self._exchange(with_copy, new)
+        if without_copy:
+            new = self._lacking(new, without_copy)
+        refused_before = refused_places({source: self.plan.earlier[source] for source in unchanged})
+        tried_again = self.input.index.join(refused_before, on=[SOURCE, NTH])[AT]
+        wanted = pl.concat([new, tried_again])
         self.figures["unchanged"] = sum(entry.row_count for entry in self.due.values()) - len(wanted)
         return wanted
 
@@ -70,27 +74,35 @@ class Append(Loading):
         return new.filter(~new.is_in(held.implode()))
 
     def _exchange(self, old: Sequence[LoadEntry], new: pl.Series) -> pl.Series:
-        names = list(self.input.fields) or [
-            name for rows in self.copies.rows(old[:1]) for name in unmarked(rows).columns
-        ]
+        """Deletes the old rows that are not among the new, and returns the new that were not among the old."""
+        names = list(self.input.fields)
+        if not names:
+            names = [name for rows in self.copies.rows(old[:1]) for name in unmarked(rows).columns]
         before = _twins([texts(rows, names).hash() for rows in self.copies.rows(old)])
         now = _twins([texts(rows, names).hash() for rows in self.input.rows(new)]).with_columns(new.sort())
-        going = before.with_row_index(AT).join(now, on=[_HASH, _TWIN], how="anti")[AT].implode()
-        start = missing = 0
-        for rows in self.copies.rows(old):
-            start, rows = start + rows.height, rows.with_row_index(AT, start).filter(pl.col(AT).is_in(going))
+        going = before.with_row_index(AT).join(now, on=[_HASH, _TWIN], how="anti")[AT]
+        self._delete(old, going)
+        return now.join(before, on=[_HASH, _TWIN], how="anti")[AT]
+
+    def _delete(self, old: Sequence[LoadEntry], positions: pl.Series) -> None:
+        """`positions` count through the rows of all these entries."""
+        start = 0
+        missing = 0
+        for batch in self.copies.rows(old):
+            rows = batch.with_row_index(AT, start).filter(pl.col(AT).is_in(positions.implode()))
+            start += batch.height
             if rows.height:
-                self.figures["deleted"] += (found := self.table.delete(self.fitted(rows)))
-                missing += rows.height - found
+                deleted = self.table.delete(self.fitted(rows))
+                self.figures["deleted"] += deleted
+                missing += rows.height - deleted
         if missing and not self.context.run.options.force:
             raise StepError(
                 f"{counted(missing, 'row')} from {files_of(old)} must give way, and the table no longer has them as "
                 "they were loaded. If they were edited, they would be there twice. To go on, run once with --force"
             )
-        return now.join(before, on=[_HASH, _TWIN], how="anti")[AT]
 
 
 def _twins(hashes: Sequence[pl.Series]) -> pl.DataFrame:
-    """Each row as what it says, and which of its twins it is."""
+    """Numbers the rows of each hash, so that identical rows can be paired one to one."""
     rows = pl.DataFrame({_HASH: pl.concat([pl.Series([], dtype=pl.UInt64), *hashes])})
     return rows.with_columns(pl.int_range(pl.len()).over(_HASH).alias(_TWIN))

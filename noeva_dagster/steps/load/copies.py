@@ -1,4 +1,4 @@
-"""The rows that were loaded, kept in the store for as long as the ledger names them, so that they can be taken out."""
+"""Copies of loaded rows. They stay in the store for as long as the ledger names them, so that rows can be taken out."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -53,18 +53,20 @@ class LoadCopies:
                 pl.scan_parquet(parts, glob=False).sink_parquet(whole, compression="lz4")
 
     def rows(self, entries: Collection[LoadEntry]) -> Iterator[pl.DataFrame]:
-        """Those that the database took, in batches."""
-        by_file = defaultdict(list)
-        for entry in (entry for entry in entries if entry.loaded):
-            by_file[entry.kept].append(entry)
-        for name, own in by_file.items():
-            refused = refused_places({entry.source: entry for entry in own}).lazy()
+        """Yields, in batches, the entries' rows that the database took."""
+        by_copy: dict[str, dict[str, LoadEntry]] = defaultdict(dict)
+        for entry in entries:
+            if entry.loaded:
+                by_copy[entry.kept][entry.source] = entry
+        for name, by_source in by_copy.items():
+            refused = refused_places(by_source).lazy()
             path = self._path(name)
             checksums.require_intact(path, _ADVICE)
             with checksums.damage_reported(path, _ADVICE):
                 stored = pl.scan_parquet(path, glob=False)
-                for start in range(0, stored.select(pl.len()).collect().item(), _BATCH):
-                    rows = stored.slice(start, _BATCH).filter(pl.col(SOURCE).is_in([entry.source for entry in own]))
+                height = stored.select(pl.len()).collect().item()
+                for start in range(0, height, _BATCH):
+                    rows = stored.slice(start, _BATCH).filter(pl.col(SOURCE).is_in(list(by_source)))
                     found = rows.join(refused, on=[SOURCE, NTH], how="anti", maintain_order="left").collect()
                     if found.height:
                         yield found

@@ -2,23 +2,34 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 
 import polars as pl
+import sqlalchemy as sa
 
 from noeva_dagster.clients.tables.table import DatabaseTable
 from noeva_dagster.steps.load.load_input import NTH, SOURCE
 
 LEDGER = "noeva_loads"
-_COLUMNS = """
-    pipeline text not null, profile text not null, step text not null, table_name text not null,
-    source text not null, reader text not null, file text not null,
-    run_id text not null, arrival bigint not null, place bigint not null,
-    fingerprint text not null, row_count bigint not null, refused text not null, kept text not null,
-    primary key (pipeline, profile, step, table_name, source)
-"""
-_OWNER = ("pipeline", "profile", "step", "table_name")
+_MODEL = sa.Table(
+    LEDGER,
+    sa.MetaData(),
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("profile", sa.Text, primary_key=True),
+    sa.Column("step", sa.Text, primary_key=True),
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("source", sa.Text, primary_key=True),
+    sa.Column("reader", sa.Text, nullable=False),
+    sa.Column("file", sa.Text, nullable=False),
+    sa.Column("run_id", sa.Text, nullable=False),
+    sa.Column("arrival", sa.BigInteger, nullable=False),
+    sa.Column("place", sa.BigInteger, nullable=False),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("row_count", sa.BigInteger, nullable=False),
+    sa.Column("refused", sa.Text, nullable=False),
+    sa.Column("kept", sa.Text, nullable=False),
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,7 @@ class LoadEntry:
     fingerprint: str = ""
     row_count: int = 0
     refused: str = "[]"  # JSON: which of its rows are not in the table
-    kept: str = ""  # the file in the store that has its rows
+    kept: str = ""  # the name of the copy in the store that has its rows
 
     @cached_property
     def refused_rows(self) -> list[int]:
@@ -44,27 +55,27 @@ class LoadEntry:
 
 
 def refused_places(entries: Mapping[str, LoadEntry]) -> pl.DataFrame:
-    """Of these entries, by source, the rows that are not in the table."""
+    """Returns the source and position of each row that is not in the table. `entries` are by source."""
     places = [(source, nth) for source, entry in entries.items() for nth in entry.refused_rows]
     return pl.DataFrame(places, {SOURCE: pl.Categorical, NTH: pl.UInt32}, orient="row")
 
 
 class LoadLedger:
     def __init__(self, table: DatabaseTable, pipeline: str, profile: str | None, step: str) -> None:
-        self._table, self._owner = table, (pipeline, profile or "", step, table.identity)
-        self._sql, self._names = table.create_beside(LEDGER, _COLUMNS), [field.name for field in fields(LoadEntry)]
-        rows = table.execute(f"select {', '.join(self._names)} from {self._sql} where {self._where()}", *self._owner)
-        self.entries: Mapping[str, LoadEntry] = {row[0]: LoadEntry(*row) for row in rows}
+        self._connection = table.connection
+        self._owner = {"pipeline": pipeline, "profile": profile or "", "step": step, "table_name": table.identity}
+        self._table = table.create_beside(_MODEL)
+        columns = [self._table.c[field.name] for field in fields(LoadEntry)]
+        rows = self._connection.execute(sa.select(*columns).filter_by(**self._owner))
+        self.entries: Mapping[str, LoadEntry] = {row.source: LoadEntry(*row) for row in rows}
 
     def save(self, entries: Iterable[LoadEntry]) -> None:
-        """From now on these are all."""
-        table, before, now = self._table, {*self.entries.values()}, {*entries}
-        gone = [(*self._owner, entry.source) for entry in before - now]
-        table.execute_many(f"delete from {self._sql} where {self._where('source')}", gone)
-        names = [*_OWNER, *self._names]
-        marks = ", ".join(f"{table.mark}{n}" for n, _ in enumerate(names, 1))
-        new = [(*self._owner, *astuple(entry)) for entry in now - before]
-        table.execute_many(f"insert into {self._sql} ({', '.join(names)}) values ({marks})", new)
-
-    def _where(self, *more: str) -> str:
-        return " and ".join(f"{name} = {self._table.mark}{n}" for n, name in enumerate((*_OWNER, *more), 1))
+        """Replaces all the step's entries with these."""
+        before = set(self.entries.values())
+        now = set(entries)
+        gone = [{"gone": entry.source} for entry in before - now]
+        if gone:
+            self._connection.execute(self._table.delete().filter_by(**self._owner, source=sa.bindparam("gone")), gone)
+        new = [self._owner | asdict(entry) for entry in now - before]
+        if new:
+            self._connection.execute(self._table.insert(), new)

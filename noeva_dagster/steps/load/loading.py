@@ -1,10 +1,11 @@
-"""What every mode does: fits the rows to the table, keeps them, and brings the ledger up to date."""
+"""What every mode does: fits the rows to the table, stores a copy, and brings the ledger up to date."""
 
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,6 +22,11 @@ from noeva_dagster.steps.load.plan import LoadPlan
 LATER = "a later run's delivery"
 
 
+class _Described(NamedTuple):
+    entries: dict[str, LoadEntry]  # those that are due, by source
+    copy_name: str  # for the rows of which the store has no copy yet
+
+
 class Loading:
     def __init__(
         self,
@@ -33,8 +39,13 @@ class Loading:
         key: Sequence[str],
     ) -> None:
         """`target` tells the table from those of other databases."""
-        self.table, self.input, self.plan, self.copies = table, load_input, plan, copies
-        self.context, self.target, self.key = context, target, key
+        self.table = table
+        self.input = load_input
+        self.plan = plan
+        self.copies = copies
+        self.context = context
+        self.target = target
+        self.key = key
         self.figures = Counter(dict.fromkeys(("inserted", "updated", "deleted", "unchanged"), 0))
         self.refused: Refusals = {}
         self.question: pl.DataFrame | None = None  # as a refused record; all rows wait for the answer
@@ -47,22 +58,29 @@ class Loading:
         """Adds to the plan's `rivals`, where only the rows can show them."""
 
     def run(self) -> list[LoadEntry]:
-        """The ledger's entries from now on."""
+        """Changes the table, and returns the entries that the ledger should have from now on."""
         self.find_rivals()
         if self.plan.rivals and not self._is_answered():
             return list(self.plan.others.values())
-        if self.plan.left and len(left := self.positions_of(self.plan.left)):
-            self.dropped[LATER] = left
+        if self.plan.left:
+            left = self.positions_of(self.plan.left)
+            if len(left):
+                self.dropped[LATER] = left
         with ThreadPoolExecutor(1) as meanwhile:
             self._described = meanwhile.submit(self._describe)
-            keeping = meanwhile.submit(self._keep)
+            copying = meanwhile.submit(self._store_copy)
             self.change_table()
-            keeping.result()
+            copying.result()
         self._settle_unknown_loads()
-        at = pl.Series(sorted(self.refused), dtype=pl.UInt32)
-        refused = dict(self.input.index[at].group_by(SOURCE).agg(NTH).rows()) if len(at) else {}
+        refused = self._refused_by_source()
         due = [replace(entry, refused=json.dumps(refused.get(source, []))) for source, entry in self.due.items()]
         return [*self.plan.others.values(), *due]
+
+    def _refused_by_source(self) -> dict[str, list[int]]:
+        if not self.refused:
+            return {}
+        positions = pl.Series(sorted(self.refused), dtype=pl.UInt32)
+        return dict(self.input.index[positions].group_by(SOURCE).agg(NTH).rows())
 
     def _settle_unknown_loads(self) -> None:
         """A pass leaves them to its run, which may bring their files."""
@@ -87,45 +105,66 @@ class Loading:
 
     @property
     def due(self) -> dict[str, LoadEntry]:
-        """The plan's, with what their rows say. That is worked out while the first rows are sent."""
-        return self._described.result()[0]
+        """Gives the plan's due entries with their fingerprints, which are worked out while the first rows are sent."""
+        return self._described.result().entries
 
-    def _describe(self) -> tuple[dict[str, LoadEntry], str]:
-        prints, due = self.input.fingerprints(), dict(self.plan.due)
-        new = []
-        for source in sorted(due.keys() & prints.keys()):
-            due[source] = replace(due[source], fingerprint=prints[source][0], row_count=prints[source][1])
-            earlier = self.plan.earlier[source] if self.is_same(due[source]) else None
+    def _describe(self) -> _Described:
+        fingerprints = self.input.fingerprints()
+        due = dict(self.plan.due)
+        without_copy = []
+        for source in sorted(due.keys() & fingerprints.keys()):
+            found = fingerprints[source]
+            entry = replace(due[source], fingerprint=found.digest, row_count=found.row_count)
+            earlier = self._earlier_with_same_rows(entry)
             if earlier and earlier.source == source and earlier.loaded and self.copies.has(earlier):
-                due[source] = replace(due[source], kept=earlier.kept)
+                entry = replace(entry, kept=earlier.kept)
             else:
-                new.append(source)
-        name = digest(self.target, *(source + due[source].fingerprint for source in new))
-        return due | {source: replace(due[source], kept=name) for source in new}, name
+                without_copy.append(source)
+            due[source] = entry
+        copy_name = digest(self.target, *(source + due[source].fingerprint for source in without_copy))
+        for source in without_copy:
+            due[source] = replace(due[source], kept=copy_name)
+        return _Described(due, copy_name)
 
-    def _keep(self) -> None:
-        due, name = self._described.result()
-        if sources := [source for source, entry in due.items() if entry.kept == name]:
-            is_all = sum(due[source].row_count for source in sources) == self.input.height
-            batches = (rows if is_all else rows.filter(pl.col(SOURCE).is_in(sources)) for rows in self.input.indexed())
-            self.copies.save(name, (rows.drop(AT) for rows in batches))
+    def _store_copy(self) -> None:
+        due, copy_name = self._described.result()
+        sources = [source for source, entry in due.items() if entry.kept == copy_name]
+        if not sources:
+            return
+        batches = self.input.indexed()
+        if sum(due[source].row_count for source in sources) != self.input.height:
+            batches = (rows.filter(pl.col(SOURCE).is_in(sources)) for rows in batches)
+        self.copies.save(copy_name, (rows.drop(AT) for rows in batches))
 
-    def is_same(self, entry: LoadEntry) -> bool:
-        """Whether the file gave the same rows when it was last loaded."""
-        return entry.source in self.plan.earlier and self.plan.earlier[entry.source].fingerprint == entry.fingerprint
+    def is_unchanged(self, source: str) -> bool:
+        """Says whether the file is due, and gave the same rows when it was last loaded."""
+        return source in self.due and self._earlier_with_same_rows(self.due[source]) is not None
+
+    def _earlier_with_same_rows(self, entry: LoadEntry) -> LoadEntry | None:
+        earlier = self.plan.earlier.get(entry.source)
+        return earlier if earlier and earlier.fingerprint == entry.fingerprint else None
 
     def positions_of(self, sources: Collection[str]) -> pl.Series:
         return self.input.index.filter(pl.col(SOURCE).is_in(list(sources)))[AT]
 
     def insert(self, rows: pl.DataFrame) -> None:
-        self.refuse(rows, refused := self.table.insert(unmarked(rows)))
+        refused = self.table.insert(unmarked(rows))
+        self.refuse(rows, refused)
         self.figures["inserted"] += rows.height - len(refused)
 
     def refuse(self, rows: pl.DataFrame, refused: Refusals) -> None:
-        self.refused.update(zip(rows[AT].gather(list(refused)), refused.values(), strict=True) if refused else ())
+        """Notes refusals, which come by position in `rows`, by position in the whole input."""
+        if refused:
+            positions = rows[AT].gather(list(refused))
+            self.refused.update(zip(positions, refused.values(), strict=True))
+
+    def drop(self, positions: pl.Series, why: str) -> None:
+        if why in self.dropped:
+            positions = pl.concat([self.dropped[why], positions])
+        self.dropped[why] = positions
 
     def fitted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The values of kept rows, as far as the table still has their columns."""
+        """Returns the values of copied rows, as far as the table still has their columns."""
         named = ((values, self.table.column_for(values.name)) for values in unmarked(rows))
         return pl.DataFrame([values.alias(name) for values, name in named if name])
 
@@ -136,7 +175,9 @@ def files_of(entries: Sequence[LoadEntry]) -> str:
 
 def home_is_older(table: str, entries: Sequence[LoadEntry], with_force: str) -> StepError:
     has_totals = any(not entry.file for entry in entries)
-    by_hand = " If that does not help, the rows came out differently: delete the earlier ones by hand." * has_totals
+    by_hand = ""
+    if has_totals:
+        by_hand = " If that does not help, the rows came out differently: delete the earlier ones by hand."
     return StepError(
         f"{table} has rows from {files_of(entries)} that run {entries[0].run_id[:8]} loaded, and this home has no copy "
         "of them. It is older than the table, as after a restore, or was lost. Put back the input files that were "

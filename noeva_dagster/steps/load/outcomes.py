@@ -15,16 +15,17 @@ from noeva_dagster.steps.load.loading import Loading
 
 
 def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[], object]) -> Iterator[Outcome]:
+    """Yields one outcome for each batch. The engine confirms the last, unless the refusals fail the step."""
     if loading.question is not None:
         yield from _waiting(loading, figures)
         return
-    given, refused = loading.input, pl.Series(sorted(loading.refused), dtype=pl.UInt32)
-    for number, (start, records) in enumerate(given.records(), 1):
-        end = start + records.height
-        faults = {at - start: _fault(loading.refused[at], given.fields) for at in _between(refused, start, end)}
-        dropped = {why: _between(positions, start, end) - start for why, positions in loading.dropped.items()}
+    all_refused = pl.Series(sorted(loading.refused), dtype=pl.UInt32)
+    for number, (start, records) in enumerate(loading.input.records(), 1):
+        refused = _in_batch(all_refused, start, records.height)
+        faults = {at: _fault(loading.refused[start + at], loading.input.fields) for at in refused}
+        dropped = {why: _in_batch(positions, start, records.height) for why, positions in loading.dropped.items()}
         passes = pl.repeat(True, records.height, eager=True)
-        passes.scatter(pl.concat([_between(refused, start, end) - start, *dropped.values()]), False)
+        passes.scatter(pl.concat([refused, *dropped.values()]), False)
         parts: dict[str, Any] = {
             "records": records.filter(passes),
             "refused": [refuse_each(records, faults)],
@@ -32,11 +33,14 @@ def outcomes_of(loading: Loading, figures: dict[str, Any], confirm: Callable[[],
             "dropped": [identity_of(records)[at].with_columns(pl.lit(why).alias(WHY)) for why, at in dropped.items()],
             "selection": Selection(passes.arg_true()).after(start),
         }
-        yield Outcome(**parts) if number < len(given) else Provisional(**parts, figures=figures, confirm=confirm)
+        if number < loading.input.batch_count:
+            yield Outcome(**parts)
+        else:
+            yield Provisional(**parts, figures=figures, confirm=confirm)
 
 
 def _waiting(loading: Loading, figures: dict[str, Any]) -> Iterator[Outcome]:
-    """The first row stands for them all."""
+    """Holds all rows back. The first is refused with the question, and stands for the others."""
     assert loading.question is not None
     for start, records in loading.input.records():
         asked = [loading.question] if start == 0 and records.height else []
@@ -47,11 +51,13 @@ def _waiting(loading: Loading, figures: dict[str, Any]) -> Iterator[Outcome]:
         )
 
 
-def _between(positions: pl.Series, start: int, end: int) -> pl.Series:
-    return positions.filter(positions.is_between(start, end, closed="left"))
+def _in_batch(positions: pl.Series, start: int, height: int) -> pl.Series:
+    """Returns the positions that lie in a batch, counted from its first row."""
+    return positions.filter(positions.is_between(start, start + height, closed="left")) - start
 
 
 def _fault(refusal: RowRefusal, fields: Mapping[str, str]) -> Record:
-    if (field := fields.get(refusal.column or "")) is None:
+    field = fields.get(refusal.column or "")
+    if field is None:
         return one_fault("not_loaded", refusal.cause, refusal.found)
     return one_fault("not_loaded", f"{field}: {refusal.cause}", refusal.found, errors={field: refusal.cause})

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 import polars as pl
+import sqlalchemy as sa
 from pydantic import Field
 
 from noeva_dagster.clients.database_options import DatabaseOptions
@@ -30,7 +31,7 @@ from noeva_dagster.steps.load.ledger import LEDGER
 from noeva_dagster.steps.load.load_input import LoadInput
 from noeva_dagster.steps.load.outcomes import outcomes_of
 from noeva_dagster.steps.load.plan import ADD, NEW_TOTALS, REPLACE
-from noeva_dagster.steps.write.guards import ShrinkLimit
+from noeva_dagster.steps.write.guards import ShrinkLimit, per_cent
 
 _CHOICES = {NEW_TOTALS: (ADD, REPLACE)}
 _PASSED_OVER = "passed_over"  # in its note: the files whose rows a later run's table stood in the way of
@@ -83,10 +84,10 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
             require_supported(parsed_url(self.url))
         if self.table.rpartition(".")[2].lower() in (LEDGER, ""):
             raise OptionError(f"expected a name, other than Noeva's own `{LEDGER}`", "table")
-        if (self.mode == "upsert") != bool(self.key):
-            raise OptionError(
-                "is only for `mode: upsert`" if self.key else "`upsert` needs a `key`", "key" if self.key else "mode"
-            )
+        if self.key and self.mode != "upsert":
+            raise OptionError("is only for `mode: upsert`", "key")
+        if self.mode == "upsert" and not self.key:
+            raise OptionError("`upsert` needs a `key`", "mode")
         if len(set(self.key)) < len(self.key):
             raise OptionError("names a column twice", "key")
         if self.mode == "upsert" and "max_shrink" in self.model_fields_set:
@@ -113,7 +114,7 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
     def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
         """Totals are known by their step, and any other row by its file."""
         start = file_id_of(record[ORIGIN]) if record.get(KEY) else file_origin(record[ORIGIN])
-        return any(each.name.startswith(start) for each in outputs)
+        return any(output.name.startswith(start) for output in outputs)
 
     def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
         return list(folder.note(self.name).get(_PASSED_OVER, ()))
@@ -129,30 +130,43 @@ class Load(DatabaseOptions, TimeLimited, Delivery, Addressed, Linked, Stateful, 
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
         """The transaction stays open until the refusals are known not to fail the step."""
-        run, confirmed = context.run, threading.Event()
+        run = context.run
         if self.mode == "replace" and context.position.sourcing.only_new:  # which a param may have chosen
             raise StepError(f"its input is only what is new, so {ONLY_NEW_ROWS}")
-        try:
-            require_supported(url := self.revealed_url(run.secrets, run.paths.working))
-        except OptionError as error:
-            raise StepError(f"the vault's `{self.url}`: {error}") from None
-        limit = None if self.max_shrink == "off" or run.options.allow_shrink else Decimal(self.max_shrink[:-1])
+        url = self._supported_url(run)
+        target = f"{self.url}#{self.table}"
         with ExitStack() as stack:
-            given = LoadInput(batches, as_map(self.columns or []), context, stack)
-            job = Job(given, self.mode, self.key, limit, f"{self.url}#{self.table}", self._manifest(run), context)
+            load_input = LoadInput(batches, as_map(self.columns or []), context, stack)
+            job = Job(load_input, self.mode, self.key, self._shrink_limit(run), target, self._manifest(run), context)
             undoing = stack.enter_context(ExitStack())
             undoing.callback(job.copies.undo)
-            makes_file = given.height > 0 and not run.is_dry
+            makes_file = load_input.height > 0 and not run.is_dry
             transaction = stack.enter_context(closing(Transaction(url, self.table, self.limit_ms, makes_file)))
             loading = transaction.do(job.load)
+
+            confirmed = threading.Event()
             yield from outcomes_of(loading, self.places(run.paths.working) | loading.figures, confirmed.set)
             if job.is_passed_over:
                 run.folder.save_note(self.name, {_PASSED_OVER: list(context.source_files)})
-            if confirmed.is_set() and run.is_dry:
-                job.tell(self.table)
-            elif confirmed.is_set():
-                run.require_lock()
-                undoing.pop_all()  # a commit that fails may yet have been made
-                with job.noted():
-                    transaction.commit()
-                job.copies.remove(job.needless)
+            if not confirmed.is_set():
+                return
+            if run.is_dry:
+                job.report_dry_run(self.table)
+                return
+            run.require_lock()
+            undoing.pop_all()  # a commit that fails may yet have been made
+            with job.noted():
+                transaction.commit()
+            job.copies.remove(job.needless)
+
+    def _supported_url(self, run: RunContext) -> sa.URL:
+        """`check` cannot look at a URL that is in the vault."""
+        try:
+            url = self.revealed_url(run.secrets, run.paths.working)
+            require_supported(url)
+        except OptionError as error:
+            raise StepError(f"the vault's `{self.url}`: {error}") from None
+        return url
+
+    def _shrink_limit(self, run: RunContext) -> Decimal | None:
+        return None if run.options.allow_shrink else per_cent(self.max_shrink)
