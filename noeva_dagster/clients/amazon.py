@@ -17,8 +17,12 @@ from noeva_dagster.model.errors import NeverSent, StepError, TransientError, cut
 if TYPE_CHECKING:  # it is slow to import
     import httpx
 
-REPORTS, FEEDS = "/reports/2021-06-30", "/feeds/2021-06-30"
-_ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.5, 130  # createFeed may be called once in two minutes
+REPORTS = "/reports/2021-06-30"
+FEEDS = "/feeds/2021-06-30"
+_ATTEMPTS = 3
+_ATTEMPTS_IF_THROTTLED = 10
+_FIRST_PAUSE = 0.5  # seconds
+_LONGEST_PAUSE = 130  # createFeed may be called once in two minutes
 _FEED_TYPE = "application/json; charset=UTF-8"
 Result = TypeVar("Result")
 
@@ -37,7 +41,8 @@ class SellingPartner:
 
     def finished_report(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
         """`wanted` is a CreateReportSpecification."""
-        return self._ended(f"{REPORTS}/reports/{self._call('POST', f'{REPORTS}/reports', json=wanted)['reportId']}")
+        created = self._call("POST", f"{REPORTS}/reports", json=wanted)
+        return self._ended(f"{REPORTS}/reports/{created['reportId']}")
 
     def recent_report(self, wanted: Mapping[str, Any], seconds: float) -> dict[str, Any] | None:
         since = datetime.fromtimestamp(time.time() - seconds, UTC).isoformat(timespec="seconds")
@@ -57,18 +62,21 @@ class SellingPartner:
 
     def finished_feed(self, content: bytes, marketplaces: list[str]) -> dict[str, Any]:
         document = self._call("POST", f"{FEEDS}/documents", json={"contentType": _FEED_TYPE})
-        self._answer(
-            self.session.build_request("PUT", document["url"], content=content, headers={"Content-Type": _FEED_TYPE})
-        )
+        headers = {"Content-Type": _FEED_TYPE}
+        self._answer(self.session.build_request("PUT", document["url"], content=content, headers=headers))
         feed = {
             "feedType": "JSON_LISTINGS_FEED",
             "marketplaceIds": marketplaces,
             "inputFeedDocumentId": document["feedDocumentId"],
         }
-        return self._ended(f"{FEEDS}/feeds/{self._call('POST', f'{FEEDS}/feeds', json=feed)['feedId']}")
+        created = self._call("POST", f"{FEEDS}/feeds", json=feed)
+        return self._ended(f"{FEEDS}/feeds/{created['feedId']}")
 
     def download(self, api: str, name: str, target: IO[bytes]) -> str | None:
-        """A document, and its charset. Its address is signed for five minutes, so each attempt asks for a new one."""
+        """Writes a document to `target`, and returns its charset.
+
+        Its address is signed for five minutes, so each attempt asks for a new one.
+        """
 
         def attempt() -> str | None:
             document = self._call("GET", f"{api}/documents/{name}")
@@ -84,11 +92,15 @@ class SellingPartner:
         return self._retried(attempt, is_repeatable=True)
 
     def _ended(self, path: str) -> dict[str, Any]:
+        """Waits until a report or a feed has ended, and returns what Amazon says of it."""
         deadline = time.monotonic() + self.patience
-        while (found := self._call("GET", path))["processingStatus"] in ("IN_QUEUE", "IN_PROGRESS"):
+        while True:
+            found = self._call("GET", path)
+            status = found["processingStatus"]
+            if status not in ("IN_QUEUE", "IN_PROGRESS"):
+                return found
             if time.monotonic() > deadline or self.closed.wait(self.poll):
-                raise StepError(f"Amazon has not finished {path} within `patience`; it is {found['processingStatus']}")
-        return found
+                raise StepError(f"Amazon has not finished {path} within `patience`; it is {status}")
 
     def _call(self, method: str, path: str, **content: Any) -> dict[str, Any]:
         def request() -> httpx.Request:
@@ -113,7 +125,8 @@ class SellingPartner:
 
     def _answer(self, request: httpx.Request) -> str:
         """A 429 means that nothing was done. After other trouble, a feed may exist and is not created again."""
-        return self._retried(partial(self._answer_once, request), not request.url.path.endswith("/feeds"))
+        creates_feed = request.url.path.endswith("/feeds")
+        return self._retried(partial(self._answer_once, request), is_repeatable=not creates_feed)
 
     def _retried(self, call: Callable[[], Result], is_repeatable: bool) -> Result:
         attempt = 0
@@ -122,7 +135,8 @@ class SellingPartner:
                 return call()
             except TransientError as error:
                 is_safe = is_repeatable or isinstance(error, NeverSent | _Throttled)
-                is_spent = (attempt := attempt + 1) >= (_ATTEMPTS if isinstance(error, _Throttled) else 3)
+                attempt += 1
+                is_spent = attempt >= (_ATTEMPTS_IF_THROTTLED if isinstance(error, _Throttled) else _ATTEMPTS)
                 pause = min(max(error.wait, _FIRST_PAUSE * 2 ** (attempt - 1)), _LONGEST_PAUSE)
                 if not is_safe or is_spent or self.closed.wait(pause):
                     raise StepError(str(error)) from error
@@ -135,16 +149,23 @@ class SellingPartner:
         refusal = http.refusal(response)
         message = f"{refusal}: {cut(' '.join(text.split()), 300)}"
         if isinstance(refusal, TransientError):
-            raise (_Throttled if response.status_code == 429 else TransientError)(message, refusal.wait)
-        raise (_Unauthorized if response.status_code in (401, 403) else StepError)(message)
+            kind = _Throttled if response.status_code == 429 else TransientError
+            raise kind(message, refusal.wait)
+        if response.status_code in (401, 403):
+            raise _Unauthorized(message)
+        raise StepError(message)
 
 
 def _is_as_wanted(report: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
     """The search gives the reports that have any of the marketplaces, and of any period."""
-    times = [key for key in ("dataStartTime", "dataEndTime") if key in wanted]
-    return {*report.get("marketplaceIds", ())} == {*wanted["marketplaceIds"]} and all(
-        key in report and datetime.fromisoformat(report[key]) == datetime.fromisoformat(wanted[key]) for key in times
-    )
+    if set(report.get("marketplaceIds", ())) != set(wanted["marketplaceIds"]):
+        return False
+    for key in ("dataStartTime", "dataEndTime"):
+        if key not in wanted:
+            continue
+        if key not in report or datetime.fromisoformat(report[key]) != datetime.fromisoformat(wanted[key]):
+            return False
+    return True
 
 
 class _Throttled(TransientError):

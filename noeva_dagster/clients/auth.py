@@ -20,8 +20,10 @@ class Credentials:
     def http_headers(self) -> dict[str, str]:
         if self.token:
             return {"Authorization": f"Bearer {self.token}", **self.headers}
-        basic = b64encode(f"{self.user or ''}:{self.password or ''}".encode()).decode()
-        return {"Authorization": f"Basic {basic}", **self.headers} if self.user or self.password else self.headers
+        if self.user or self.password:
+            basic = b64encode(f"{self.user or ''}:{self.password or ''}".encode()).decode()
+            return {"Authorization": f"Basic {basic}", **self.headers}
+        return self.headers
 
 
 class Auth(Options):
@@ -39,6 +41,10 @@ class Auth(Options):
     """HTTP: header, then the vault name of its value."""
 
     def revealed(self, secrets: Secrets) -> Credentials:
-        password, token, key = (name and secrets.get(name) for name in (self.password, self.token, self.key))
-        user = self.user and secrets.read(SECRETS).get(self.user, self.user)
-        return Credentials(user, password, token, key, {name: secrets.get(kept) for name, kept in self.headers.items()})
+        return Credentials(
+            password=secrets.get(self.password) if self.password else None,
+            token=secrets.get(self.token) if self.token else None,
+            key=secrets.get(self.key) if self.key else None,
+            user=secrets.read(SECRETS).get(self.user, self.user) if self.user else None,
+            headers={header: secrets.get(name) for header, name in self.headers.items()},
+        )

@@ -17,7 +17,8 @@ Result = TypeVar("Result")
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_STARTING_MS, _CLOSING_MS = 60_000, 10_000
+_STARTING_MS = 60_000
+_CLOSING_MS = 10_000
 
 
 class Browser:
@@ -50,7 +51,8 @@ def open_browser() -> Iterator[Browser]:
         from playwright.async_api import async_playwright
     except ImportError:
         raise MissingExtra("a browser step", "browser") from None
-    if not (executable := next(filter(None, map(shutil.which, _NAMES)), None)):
+    executable = next(filter(None, map(shutil.which, _NAMES)), None)
+    if executable is None:
         raise StepError(f"no browser on PATH; looked for {', '.join(_NAMES)}")
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses root
     with _event_loop() as loop:

@@ -24,6 +24,12 @@ if TYPE_CHECKING:  # it is slow to import
 
 TRANSIENT_STATUSES = {408, 425, 429, 500, 502, 503, 504}
 _REDIRECTS = 10
+_CONTENT_TYPES = {
+    ".xml": "application/xml",
+    ".tsv": "text/tab-separated-values",
+    ".jsonl": "application/x-ndjson",
+    ".gz": "application/gzip",
+}
 
 
 def client(timeout_ms: int, ca_file: Path | None = None) -> httpx.Client:
@@ -35,17 +41,12 @@ def client(timeout_ms: int, ca_file: Path | None = None) -> httpx.Client:
 
 
 def content_type(name: str) -> str:
-    known = {
-        ".xml": "application/xml",
-        ".tsv": "text/tab-separated-values",
-        ".jsonl": "application/x-ndjson",
-        ".gz": "application/gzip",
-    }
-    return (
-        known.get(Path(name).suffix.lower())
-        or mimetypes.guess_type(f"a{Path(name).suffix}")[0]
-        or "application/octet-stream"
-    )
+    suffix = Path(name).suffix
+    known = _CONTENT_TYPES.get(suffix.lower())
+    if known:
+        return known
+    guessed, _ = mimetypes.guess_type(f"a{suffix}")
+    return guessed or "application/octet-stream"
 
 
 def whole_body(response: httpx.Response, is_gzip: bool = False) -> Iterator[bytes]:
@@ -75,7 +76,8 @@ def _unpacked(response: httpx.Response, is_gzip: bool) -> Iterator[bytes]:
 
 class _Pieces(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._rest = pieces, b""
+        self._pieces = pieces
+        self._rest = b""
 
     def readable(self) -> bool:
         return True
@@ -83,12 +85,13 @@ class _Pieces(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         data = self._rest or next(self._pieces, b"")
         size = min(len(buffer), len(data))
-        buffer[:size], self._rest = data[:size], data[size:]
+        buffer[:size] = data[:size]
+        self._rest = data[size:]
         return size
 
 
 def shown(url: httpx.URL | str) -> str:
-    """Without the parts that often hold a secret."""
+    """Returns the URL without the parts that often hold a secret."""
     import httpx
 
     return str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None))
@@ -107,7 +110,7 @@ def checked_url(url: str) -> httpx.URL:
 
 
 def signed_in(url: httpx.URL, credentials: Credentials) -> tuple[httpx.URL, dict[str, str]]:
-    """The URL without its user, and the headers. httpx would let that user replace them, with no password."""
+    """Returns the URL without its user, and the headers. httpx would let that user replace them, with no password."""
     credentials = replace(
         credentials,
         user=credentials.user or url.username or None,
@@ -117,18 +120,20 @@ def signed_in(url: httpx.URL, credentials: Credentials) -> tuple[httpx.URL, dict
 
 
 def with_query(url: httpx.URL, query: Mapping[str, Any]) -> httpx.URL:
-    """After the URL's own, which stays byte for byte. httpx would decode that, and drop the names that come again."""
+    """Adds a query after the URL's own, which stays byte for byte. httpx would decode that, and drop repeated names."""
     import httpx
 
     added = str(httpx.QueryParams(query)).encode()
-    return url.copy_with(query=b"&".join(filter(None, [url.query, added]))) if added else url
+    if not added:
+        return url
+    return url.copy_with(query=url.query + b"&" + added if url.query else added)
 
 
 @contextmanager
 def exchange(
     session: httpx.Client, request: httpx.Request, private: Collection[str] = (), sees_other: bool = False
 ) -> Iterator[httpx.Response]:
-    """The response, its body not yet read. The `private` headers follow no redirect to another server.
+    """Gives the response, its body not yet read. The `private` headers follow no redirect to another server.
 
     A redirect that would turn a change into a GET is itself the response, as the GET would pass for the change having
     been made. `sees_other` says that a 303 does mean that, and is to be followed.
@@ -185,23 +190,21 @@ def _as_step_error(error: httpx.HTTPError, what: str) -> StepError:
         return not_trusted(what, reason)
     if isinstance(error, httpx.LocalProtocolError):  # its text quotes the header, which may be a secret
         return StepError(f"{what}: a header's name or value is not allowed in HTTP")
-    return (NeverSent if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else TransientError)(
-        f"{what}: {reason}"
-    )
+    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+        return NeverSent(f"{what}: {reason}")
+    return TransientError(f"{what}: {reason}")
 
 
 def refusal(response: httpx.Response) -> StepError:
     request = response.request
     message = f"{request.method} {shown(request.url)} answered {response.status_code} {response.reason_phrase}".strip()
-    return (
-        TransientError(message, _retry_after(response))
-        if response.status_code in TRANSIENT_STATUSES
-        else StepError(message)
-    )
+    if response.status_code in TRANSIENT_STATUSES:
+        return TransientError(message, _retry_after(response))
+    return StepError(message)
 
 
 def _retry_after(response: httpx.Response) -> float:
-    """Seconds, or a date: RFC 9110, section 10.2.3."""
+    """Returns the seconds to wait. The header has seconds or a date: RFC 9110, section 10.2.3."""
     written = response.headers.get("Retry-After", "").strip()
     try:
         if written.isdecimal():

@@ -5,6 +5,7 @@ import re
 import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,22 @@ _AT_ONCE = 500  # mails in one command
 _TRANSIENT = re.compile(r"\[(UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]")  # RFC 5530
 
 
+@dataclass
+class _Fetched:
+    text: bytes  # what the server says of a mail, without the content
+    content: bytes | None = None
+
+
 class ImapFolder:
     def __init__(self, box: imap_tools.MailBox, name: str, address: str) -> None:
-        self._box, self._address = box, address
+        self._box = box
+        self._address = address
         # Most servers tell all that they can do only after the login, and imaplib asks only before it.
         box.client.capabilities = tuple(_answer(box.client.capability())[-1].decode().upper().split())
-        self._delimiter = next((each.delim[-1] for each in box.folder.list("", "") if each.delim != "NIL"), "/")
-        self._name, self._is_writable, self._made = self._on_server(name), False, set[str]()
+        self._delimiter = next((root.delim[-1] for root in box.folder.list("", "") if root.delim != "NIL"), "/")
+        self._name = self._on_server(name)
+        self._is_writable = False
+        self._made: set[str] = set()  # the folders that are known to exist
         self.uid_validity = self._select()
 
     def uids(self) -> set[int]:
@@ -33,7 +43,7 @@ class ImapFolder:
             return set(map(int, self._box.uids("UNDELETED", charset=None)))
 
     def headers(self, uids: Sequence[int]) -> Iterator[tuple[int, float, imap_tools.MailMessage]]:
-        """Each mail's UID, when the server received it, and its sender and subject."""
+        """Yields each mail's UID, when the server received it, and its sender and subject."""
         for start in range(0, len(uids), _AT_ONCE):
             wanted = "(UID INTERNALDATE BODY.PEEK[HEADER.FIELDS (FROM SUBJECT)])"
             for uid, said, content in self._fetch(uids[start : start + _AT_ONCE], wanted):
@@ -42,12 +52,14 @@ class ImapFolder:
                     yield uid, received, imap_tools.MailMessage.from_bytes(content or b"")
 
     def download(self, uid: int) -> bytes | None:
-        """None if the mail has gone."""
+        """Returns the whole mail, or None if it has gone."""
         answers = self._fetch([uid], "(UID BODY.PEEK[])")
         return next((content for found, _, content in answers if found == uid and content), None)
 
     def move(self, uids: Sequence[int], folder: str) -> None:
-        box, target, which = self._box, self._on_server(folder), ",".join(map(str, uids))
+        box = self._box
+        target = self._on_server(folder)
+        which = ",".join(map(str, uids))
         with _errors_translated(self._address):
             if not self._is_writable:
                 self._is_writable = True
@@ -73,24 +85,29 @@ class ImapFolder:
 
     def _select(self) -> int:
         self._box.folder.set(self._name, readonly=not self._is_writable)
-        if not (validity := self._box.client.response("UIDVALIDITY")[1][-1]):
+        _, values = self._box.client.response("UIDVALIDITY")
+        validity = values[-1]
+        if not validity:
             raise StepError(f"{self._address}: the server gives no UIDVALIDITY, so its mails cannot be told apart")
         return int(validity)
 
     def _fetch(self, uids: Sequence[int], items: str) -> Iterator[tuple[int, str, bytes | None]]:
         """imap-tools cannot ask for INTERNALDATE. Items come in any order, and news of other mails in between."""
-        said: list[bytes] = []
-        contents: dict[int, bytes] = {}
         with _errors_translated(self._address):
             pieces = _answer(self._box.client.uid("FETCH", ",".join(map(str, uids)), items))
+        mails: list[_Fetched] = []
         for piece in filter(None, pieces):
-            text = piece[0] if isinstance(piece, tuple) else piece
-            said.append(text if re.match(rb"\d+ \(", text) else said.pop() + text)
-            if isinstance(piece, tuple):
-                contents[len(said) - 1] = piece[1]
-        for position, text in enumerate(each.decode(errors="replace") for each in said):
+            start, content = piece if isinstance(piece, tuple) else (piece, None)
+            if re.match(rb"\d+ \(", start):
+                mails.append(_Fetched(start))
+            else:
+                mails[-1].text += start
+            if content is not None:
+                mails[-1].content = content
+        for mail in mails:
+            text = mail.text.decode(errors="replace")
             if uid := re.search(r"\bUID (\d+)", text):
-                yield int(uid[1]), text, contents.get(position)
+                yield int(uid[1]), text, mail.content
 
 
 @contextmanager
@@ -119,7 +136,8 @@ def opened(
 
 
 def _log_in(box: imap_tools.MailBox, credentials: Credentials, address: str) -> None:
-    user, password = credentials.user or "", credentials.password or ""
+    user = credentials.user or ""
+    password = credentials.password or ""
     try:
         if credentials.token:
             box.xoauth2(user, credentials.token, None)
@@ -136,9 +154,10 @@ def _log_in(box: imap_tools.MailBox, credentials: Credentials, address: str) -> 
 
 
 def _answer(result: tuple[str, list[Any]]) -> list[Any]:
-    if result[0] != "OK":
+    status, data = result
+    if status != "OK":
         raise imap_tools.UnexpectedCommandStatusError(result, "OK")
-    return result[1]
+    return data
 
 
 @contextmanager
@@ -148,11 +167,11 @@ def _errors_translated(address: str) -> Iterator[None]:
     except ssl.SSLCertVerificationError as error:
         raise not_trusted(address, error.verify_message) from None
     except imap_tools.UnexpectedCommandStatusError as error:
-        said = cut(printable(b" ".join(each for each in error.command_result[1] if each).decode(errors="replace")))
+        _, lines = error.command_result
+        said = cut(printable(b" ".join(filter(None, lines)).decode(errors="replace")))
         said = re.sub(r" \([\d.+ ]+ secs\)", "", said)  # so that one cause has one message
-        raise (TransientError if _TRANSIENT.search(said) else StepError)(
-            f"{address}: the server says: {said}"
-        ) from None
+        kind = TransientError if _TRANSIENT.search(said) else StepError
+        raise kind(f"{address}: the server says: {said}") from None
     except (imaplib.IMAP4.abort, OSError) as error:
         reason = "timed out" if isinstance(error, TimeoutError) else getattr(error, "strerror", None)
         raise TransientError(f"{address}: {reason or 'the connection was lost'}") from error

@@ -19,7 +19,7 @@ def is_change(request: httpx.Request) -> bool:
 
 
 def is_same_resource(asked: httpx.URL, offered: httpx.URL) -> bool:
-    """Whether only the server, the scheme or a closing slash differs, or the query has grown."""
+    """Says whether only the server, the scheme or a closing slash differs, or the query has grown."""
     path = asked.path.rstrip("/")
     if offered.path.rstrip("/") != path:
         return False
@@ -42,7 +42,7 @@ def pass_on_headers(request: httpx.Request, following: httpx.Request, private: C
 
 
 def is_page_elsewhere(response: httpx.Response) -> bool:
-    """Whether redirects have led to a web page that is not the one asked for."""
+    """Says whether redirects have led to a web page that is not the one asked for."""
     if not response.history or "html" not in response.headers.get("Content-Type", "").lower():
         return False
     return not is_same_resource(response.history[0].url, response.url)

@@ -29,7 +29,13 @@ def _iso_8601(written: str) -> str:
     return moment_of(written).isoformat(timespec="seconds")
 
 
-Moment = Annotated[str, AfterValidator(lambda written: _iso_8601(written) and written)]
+def _checked_moment(written: str) -> str:
+    """Leaves it as written, since `7d` means another moment in each run."""
+    moment_of(written)
+    return written
+
+
+Moment = Annotated[str, AfterValidator(_checked_moment)]
 
 
 class Amazon(Options):
@@ -86,7 +92,8 @@ def _check(location: str, options: AmazonOptions, option: str) -> None:
 
 @contextmanager
 def _api(site: Site) -> Iterator[SellingPartner]:
-    options, closed = site.options.amazon, threading.Event()
+    options = site.options.amazon
+    closed = threading.Event()
     grant = {key: site.secrets.get(getattr(options, key)) for key in ("client_id", "client_secret", "refresh_token")}
     endpoint = options.endpoint or f"https://sellingpartnerapi-{options.region}.amazon.com"
     with http.client(site.options.limit_ms, site.ca_file) as session:
@@ -111,10 +118,13 @@ def _reports(site: Site) -> Iterator["Reports"]:
 
 
 class Reports:
-    at_once, is_folder = 1, False
+    at_once = 1
+    is_folder = False
 
     def __init__(self, api: SellingPartner, options: Amazon, report_type: str) -> None:
-        self._api, self._options, self._report_type = api, options, report_type or "GET_MERCHANT_LISTINGS_ALL_DATA"
+        self._api = api
+        self._options = options
+        self._report_type = report_type or "GET_MERCHANT_LISTINGS_ALL_DATA"
 
     def listing(self, recursive: bool) -> list[ListedFile]:
         return [ListedFile(self._report_type, None, dialect={})]
@@ -158,4 +168,6 @@ def _dialect(charset: str | None, first_line: bytes) -> dict[str, str]:
     return dialect
 
 
-LOCATION = Location(_reports, None, partial(Listings, _api), _check, adds=lambda _: True, is_per_step=True)
+LOCATION = Location(
+    source=_reports, deliver_rows=partial(Listings, _api), check=_check, adds=lambda _: True, is_per_step=True
+)

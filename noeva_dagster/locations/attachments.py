@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 MALFORMED = (MessageError, ValueError, LookupError, TypeError, RecursionError)  # what `email` raises on bad mail
 _SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
 _ENCODINGS = ("", "7bit", "8bit", "binary", "base64", "quoted-printable", "x-uuencode", "uuencode", "uue", "x-uue")
-_LONGEST_NAME, _LONGEST_SUFFIX = 150, 12  # bytes; characters
+_LONGEST_NAME = 150  # bytes
+_LONGEST_SUFFIX = 12  # characters
 
 
 class Attachment(NamedTuple):
@@ -37,39 +38,55 @@ class Attachment(NamedTuple):
     damage: str | None
 
 
+class _File(NamedTuple):
+    name: str | None  # None if it stands for a whole mail that cannot be taken apart
+    content: bytes
+    damage: str | None
+
+
 def attachments_of(raw: bytes) -> dict[Attachment, bytes]:
     """A name is the day on which the mail was sent, a fingerprint of the mail, and the attachment's own name.
 
     It rests on nothing that a server assigns, so a mail keeps its names in another folder or on another server.
     """
-    from imap_tools import MailAttachment, MailMessage
+    from imap_tools import MailMessage
 
-    files: list[tuple[str | None, bytes, str | None]]
     try:
         mail = MailMessage.from_bytes(raw)
-        html = b"".join(
-            MailAttachment(part).payload for part in mail.obj.walk() if part.get_content_subtype() == "html"
-        )
-        files, day = list(_files(mail.obj, "", html, is_cut=False)), _day(mail)
-        headers = [header(lambda: str(mail.obj.get("Message-ID", ""))), header(lambda: mail.date_str), *heading(mail)]
+        files = list(_files(mail.obj, "", _html_of(mail), is_cut=False))
+        day = _day(mail)
+        message_id = header(lambda: str(mail.obj.get("Message-ID", "")))
+        headers = [message_id, header(lambda: mail.date_str), *heading(mail)]
     except MALFORMED:
-        files, day, headers = [(None, raw, "the mail cannot be taken apart")], "undated", []
-    sums = [hashlib.sha256(content).hexdigest() for _, content, _ in files]
-    prefix = f"{day}_{digest(*headers, *(name or '' for name, _, _ in files), *sums)}_"
-    found, used = {}, set[str]()
-    for (own_name, content, damage), sha256 in zip(files, sums, strict=True):
-        used.add((name := _unused(own_name or "mail.eml", used)).casefold())
-        found[Attachment(prefix + name, own_name, len(content), sha256, damage)] = content
+        files = [_File(None, raw, "the mail cannot be taken apart")]
+        day = "undated"
+        headers = []
+    hashes = [hashlib.sha256(file.content).hexdigest() for file in files]
+    fingerprint = digest(*headers, *(file.name or "" for file in files), *hashes)
+    found = {}
+    used: set[str] = set()
+    for file, sha256 in zip(files, hashes, strict=True):
+        name = _unused(file.name or "mail.eml", used)
+        used.add(name.casefold())
+        attachment = Attachment(f"{day}_{fingerprint}_{name}", file.name, len(file.content), sha256, file.damage)
+        found[attachment] = file.content
     return found
 
 
+def _html_of(mail: MailMessage) -> bytes:
+    from imap_tools import MailAttachment
+
+    parts = (part for part in mail.obj.walk() if part.get_content_subtype() == "html")
+    return b"".join(MailAttachment(part).payload for part in parts)
+
+
 def heading(mail: MailMessage) -> tuple[str, str]:
-    """Its sender's address, and its subject."""
+    """Returns the sender's address, and the subject."""
     return header(lambda: mail.from_).lower(), header(lambda: mail.subject, mail.obj.get("Subject", ""))
 
 
 def header(read: Callable[[], str], undecoded: object = "") -> str:
-    """On one line, with no control character."""
+    """Returns a header on one line, with no control character. If it cannot be decoded, `undecoded` stands for it."""
     try:
         text = read()
     except MALFORMED:
@@ -83,38 +100,51 @@ def _day(mail: MailMessage) -> str:
     return "undated"
 
 
-def _files(part: Message, within: str, html: bytes, is_cut: bool) -> Iterator[tuple[str, bytes, str | None]]:
-    """The name, the bytes and any damage of each, those of a forwarded mail included."""
-    from imap_tools import MailAttachment
-
-    file, encoding = MailAttachment(part), str(part.get("Content-Transfer-Encoding", "")).strip().lower()
-    if file.content_type in ("message/rfc822", "message/global") and encoding == "base64":  # which `email` leaves
+def _files(part: Message, within: str, html: bytes, is_cut: bool) -> Iterator[_File]:
+    """Yields the files in a part, those of a forwarded mail included. `within` is the subtype of its parent."""
+    is_mail = part.get_content_type() in ("message/rfc822", "message/global")
+    if is_mail and _encoding_of(part) == "base64":  # which `email` leaves
         text = str(part.get_payload(0).get_payload())  # type: ignore[union-attr]
         yield from _files(email.message_from_bytes(base64.b64decode(text)), "", html, is_cut)
     elif part.is_multipart():
-        inner = [each for each in part.get_payload() if isinstance(each, Message)]
+        children = [child for child in part.get_payload() if isinstance(child, Message)]
         if part.get_content_maintype() == "multipart":
             is_cut = _has(part, CloseBoundaryNotFoundDefect)
-        for each in inner:
-            yield from _files(each, part.get_content_subtype(), html, is_cut and each is inner[-1])
+        for child in children:
+            yield from _files(child, part.get_content_subtype(), html, is_cut and child is children[-1])
     elif part.get_content_maintype() == "multipart":
         raise MessageError  # its boundary is missing
     elif _is_attachment(part, within, html):
-        content, damage = file.payload, None
-        if is_cut:
-            damage = "the mail ends in the middle of this attachment"
-        elif encoding not in _ENCODINGS or _has(part, InvalidBase64LengthDefect):
-            damage = "the attachment's transfer encoding is broken or unknown"
-        name = _safe(header(lambda: file.filename, part.get_filename() or ""))
-        yield name or f"attachment{mimetypes.MimeTypes().guess_extension(file.content_type) or ''}", content, damage
+        yield _as_file(part, is_cut)
 
 
-def _has(part: Message, defect: type) -> bool:
-    return any(isinstance(each, defect) for each in part.defects)
+def _as_file(part: Message, is_cut: bool) -> _File:
+    from imap_tools import MailAttachment
+
+    attachment = MailAttachment(part)
+    content = attachment.payload  # first, since decoding is what finds a defect
+    damage = None
+    if is_cut:
+        damage = "the mail ends in the middle of this attachment"
+    elif _encoding_of(part) not in _ENCODINGS or _has(part, InvalidBase64LengthDefect):
+        damage = "the attachment's transfer encoding is broken or unknown"
+    name = _safe(header(lambda: attachment.filename, part.get_filename() or ""))
+    if not name:
+        suffix = mimetypes.MimeTypes().guess_extension(attachment.content_type) or ""
+        name = f"attachment{suffix}"
+    return _File(name, content, damage)
+
+
+def _encoding_of(part: Message) -> str:
+    return str(part.get("Content-Transfer-Encoding", "")).strip().lower()
+
+
+def _has(part: Message, kind: type) -> bool:
+    return any(isinstance(defect, kind) for defect in part.defects)
 
 
 def _is_attachment(part: Message, within: str, html: bytes) -> bool:
-    """Not the mail's text, a picture in that text, or a signature."""
+    """Gives False for the mail's text, a picture in that text, and a signature."""
     kind = part.get_content_type()
     if kind in _SIGNATURES and within == "signed":
         return False
@@ -122,19 +152,28 @@ def _is_attachment(part: Message, within: str, html: bytes) -> bool:
         return True
     if part.get_content_maintype() == "image":
         content_id = str(part.get("Content-ID", "")).strip("<> \r\n\t")
-        return within != "related" and not (content_id and f"cid:{content_id}".encode(errors="replace") in html)
-    return bool(part.get_filename()) or not (kind in ("text/plain", "text/html") or within in ("alternative", "report"))
+        is_in_text = content_id and f"cid:{content_id}".encode(errors="replace") in html
+        return within != "related" and not is_in_text
+    is_text = kind in ("text/plain", "text/html") or within in ("alternative", "report")
+    return bool(part.get_filename()) or not is_text
 
 
 def _safe(written: str) -> str:
-    """One part of a path, which any file system takes, and which shows what it is."""
+    """Returns one part of a path, which any file system takes, and which shows what it is."""
     last = unicodedata.normalize("NFC", re.split(r"[/\\]", written)[-1])
-    name = "".join("_" if each in ':*?"<>|' or unicodedata.category(each) == "Cf" else each for each in last)
-    if len((name := name.strip().rstrip(". ")).encode()) <= _LONGEST_NAME:
+    name = "".join(map(_safe_character, last)).strip().rstrip(". ")
+    if len(name.encode()) <= _LONGEST_NAME:
         return name
     suffix = posixpath.splitext(name)[1][:_LONGEST_SUFFIX]
-    return name.encode()[: _LONGEST_NAME - len(suffix.encode())].decode(errors="ignore") + suffix
+    room = _LONGEST_NAME - len(suffix.encode())
+    return name.encode()[:room].decode(errors="ignore") + suffix
+
+
+def _safe_character(character: str) -> str:
+    is_invisible = unicodedata.category(character) == "Cf"
+    return "_" if is_invisible or character in ':*?"<>|' else character
 
 
 def _unused(name: str, used: Collection[str]) -> str:
-    return next(each for each in chain([name], numbered_names(name)) if each.casefold() not in used)
+    candidates = chain([name], numbered_names(name))
+    return next(candidate for candidate in candidates if candidate.casefold() not in used)

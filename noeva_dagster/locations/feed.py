@@ -7,10 +7,13 @@ from noeva_dagster.state.feeds import Feed
 
 
 def _publish(site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> DeliveryResult:
-    feed, written = Feed(site.home, site.pipeline, site.step), []
+    feed = Feed(site.home, site.pipeline, site.step)
+    written = []
     for file in files:
-        written.append(((current := feed.current())["name"], current["sha256"]) != (file.name, file.sha256))
-        if written[-1]:
+        current = feed.current()
+        is_changed = current["name"] != file.name or current["sha256"] != file.sha256
+        written.append(is_changed)
+        if is_changed:
             feed.publish(file.name, site.home.blobs.keep(file.chunks()).sha256)
     return DeliveryResult(written)
 

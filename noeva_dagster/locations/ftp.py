@@ -24,7 +24,11 @@ class _Ftp(ftplib.FTP):
         return _from_latin_1(super().getline())
 
     def retrlines(self, cmd: str, callback: Callable[[str], object] | None = None) -> str:
-        return super().retrlines(cmd, lambda line: callback and callback(_from_latin_1(line)))
+        def convert(line: str) -> None:
+            if callback:
+                callback(_from_latin_1(line))
+
+        return super().retrlines(cmd, convert)
 
 
 def _from_latin_1(text: str) -> str:
@@ -62,30 +66,41 @@ def _errors_translated(site: Site) -> Iterator[None]:
     except (ftplib.error_perm, ValueError) as error:
         raise StepError(f"{site}: {ascii(str(error))[1:-1]}") from error
     except ftplib.all_errors as error:
-        raise TransientError(
-            f"{site}: {getattr(error, 'strerror', None) or str(error) or 'the connection was lost'}"
-        ) from error
+        reason = getattr(error, "strerror", None) or str(error) or "the connection was lost"
+        raise TransientError(f"{site}: {reason}") from error
 
 
 class Ftp(RemoteFolder):
     def __init__(self, site: Site, session: ftplib.FTP) -> None:
         super().__init__(site)
-        self._session, self._home = session, session.pwd()
+        self._session = session
+        self._home = session.pwd()
         self._tells_sizes = False
 
     def entry(self, path: str) -> FolderItem | None:
-        if (found := self._asked(path)) or self._tells_sizes:
+        found = self._asked(path)
+        if found or self._tells_sizes:
             return found
         # A server that denies SIZE answers as it does for a file that is not there.
         try:
-            facts = self._session.sendcmd(f"MLST {path}").split("\n")[1].strip().partition(" ")[0]
-            return _entry(dict(each.partition("=")[::2] for each in facts.lower().split(";")))
+            return _entry(self._facts_of(path))
         except (ftplib.error_perm, IndexError):
             with suppress(StepError):
                 return self.entries(posixpath.dirname(path) or ".").get(posixpath.basename(path))
         return None
 
+    def _facts_of(self, path: str) -> dict[str, str]:
+        """The answer's second line is like `type=file;size=12; name`."""
+        line = self._session.sendcmd(f"MLST {path}").split("\n")[1]
+        written, _, _ = line.strip().partition(" ")
+        facts = {}
+        for fact in written.lower().split(";"):
+            name, _, value = fact.partition("=")
+            facts[name] = value
+        return facts
+
     def _asked(self, path: str, is_listed: bool = False) -> FolderItem | None:
+        """Finds out about a path by the commands that every server has."""
         session = self._session
         with suppress(ftplib.error_perm):
             session.cwd(path)
@@ -94,7 +109,8 @@ class Ftp(RemoteFolder):
         size = modified = None
         session.voidcmd("TYPE I")
         with suppress(ftplib.error_perm):
-            size, self._tells_sizes = session.size(path), True
+            size = session.size(path)
+            self._tells_sizes = True
         if size is None and not is_listed:
             return None
         with suppress(ftplib.error_perm):
@@ -109,12 +125,15 @@ class Ftp(RemoteFolder):
             except ftplib.error_perm:  # vsftpd, for one, has no MLSD
                 names = map(posixpath.basename, self._session.nlst(folder))
                 found = {name: self._asked(posixpath.join(folder, name), is_listed=True) for name in names}
-                return {name: entry for name, entry in found.items() if entry}
-            found = {name: _entry(facts) for name, facts in listed}
-            for name in (name for name, facts in listed if _is_link(facts)):
-                target = self._asked(posixpath.join(folder, name), is_listed=not self._tells_sizes)
-                found[name] = None if target and target.is_folder else target
+            else:
+                found = {name: self._listed(posixpath.join(folder, name), facts) for name, facts in listed}
         return {name: entry for name, entry in found.items() if entry}
+
+    def _listed(self, path: str, facts: Mapping[str, str]) -> FolderItem | None:
+        if not _is_link(facts):
+            return _entry(facts)
+        target = self._asked(path, is_listed=not self._tells_sizes)
+        return None if target and target.is_folder else target
 
     def download(self, path: str) -> Iterator[bytes]:
         with self._transfer(f"RETR {path}") as channel:
@@ -156,17 +175,21 @@ def _is_link(facts: Mapping[str, str]) -> bool:
 
 
 def _entry(facts: Mapping[str, str]) -> FolderItem | None:
-    """From the facts of RFC 3659. Those of a link say nothing of its file."""
+    """Reads the facts of RFC 3659. Those of a link say nothing of its file."""
     if _is_link(facts):
         return FolderItem(is_folder=False)
-    if (kind := facts.get("type", "").lower()) not in ("file", "dir"):
+    kind = facts.get("type", "").lower()
+    if kind not in ("file", "dir"):
         return None
-    return FolderItem(kind == "dir", int(facts["size"]) if "size" in facts else None, _moment(facts.get("modify")))
+    size = int(facts["size"]) if "size" in facts else None
+    return FolderItem(kind == "dir", size, _moment(facts.get("modify")))
 
 
 def _moment(written: str | None) -> float | None:
-    """UTC, as RFC 3659 has it."""
-    return datetime.strptime(written.strip()[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp() if written else None
+    """Reads a time of RFC 3659, which is in UTC."""
+    if not written:
+        return None
+    return datetime.strptime(written.strip()[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC).timestamp()
 
 
 LOCATION = folder_location(connect)

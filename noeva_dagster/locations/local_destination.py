@@ -9,8 +9,10 @@ import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import compress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from noeva_dagster.locations.location import (
     DeliveryResult,
@@ -30,6 +32,11 @@ _LARGE = 100_000  # bytes
 Result = TypeVar("Result")
 
 
+class _Target(NamedTuple):
+    file: OutputFile
+    old: os.stat_result | None  # of the file that has its name now
+
+
 def deliver(site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> DeliveryResult:
     folder = site.local(site.location)
     result = _deliver(folder, files, site)
@@ -43,51 +50,68 @@ def existing(site: Site, names: Collection[str]) -> set[str]:
 
 
 def _deliver(folder: Path, files: Sequence[OutputFile], site: Site) -> DeliveryResult:
-    if_exists = site.options.if_exists
     staging, beside = clear_staging(folder, site.owner)
     is_new = files and not os.path.lexists(folder) and folder.name != ".."
     if is_new and _delivered_as_new_folder(folder, files, beside, site):
         return DeliveryResult([True] * len(files))
-    old = [_existing(f"{folder}/{file.name}") for file in files]
-    changed = [not same for same in _each(lambda at: _same(folder, files[at], old[at]), files)]
-    pending = [(file, found) for file, found, differs in zip(files, old, changed, strict=True) if differs]
-    checked = (file for file, found in pending if found and (file.is_guarded or if_exists != "replace"))
-    others = [file.name for file in checked if not _holds(folder / file.name, file.replaces)]
-    if others and if_exists == "replace":
-        raise UnknownFile(others[0])
-    if others and if_exists == "fail":
-        raise StepError(f"{folder / others[0]} exists with other content, and `if_exists` is `fail`")
+    targets = [_Target(file, _existing(f"{folder}/{file.name}")) for file in files]
+    changed = _each(partial(_differs, folder), targets)
+    pending = list(compress(targets, changed))
     if not pending:
         return DeliveryResult(changed)
-
+    to_keep = _names_to_keep(folder, pending, site.options.if_exists)
     try:
-        for subfolder in _subfolders(file for file, _ in pending):
-            _prepare(folder, staging, subfolder)
-        _stage_each(staging, pending, folder)
-        flush([f"{staging}/{file.name}" for file, _ in pending])
+        _stage_in_folder(folder, pending, staging)
         site.require_lock()
         names = {file.name for file in files}
-        versions = {name: _keep_version(folder, name, staging, names) for name in others}
-        for file, _ in pending:
-            os.replace(f"{staging}/{file.name}", f"{folder}/{file.name}")
-            site.delivered.add(file.name)
-        flush([folder, *(folder / subfolder for subfolder in _subfolders(file for file, _ in pending) if subfolder)])
+        versions = {name: _keep_version(folder, name, staging, names) for name in to_keep}
+        _rename_into_place(folder, pending, staging, site)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     return DeliveryResult(changed, versions)
 
 
+def _names_to_keep(folder: Path, targets: Sequence[_Target], if_exists: str) -> list[str]:
+    """Returns the files that `new_version` must keep. Raises where a file may not be replaced at all."""
+    names = []
+    for file, old in targets:
+        is_protected = old and (file.is_guarded or if_exists != "replace")
+        if is_protected and not _holds(folder / file.name, file.replaces):
+            names.append(file.name)
+    if names and if_exists == "replace":
+        raise UnknownFile(names[0])
+    if names and if_exists == "fail":
+        raise StepError(f"{folder / names[0]} exists with other content, and `if_exists` is `fail`")
+    return names
+
+
+def _stage_in_folder(folder: Path, targets: Sequence[_Target], staging: Path) -> None:
+    for subfolder in _subfolders(targets):
+        _prepare(folder, staging, subfolder)
+    _each(partial(_stage, staging, folder), targets)
+    flush([f"{staging}/{target.file.name}" for target in targets])
+
+
+def _rename_into_place(folder: Path, targets: Sequence[_Target], staging: Path, site: Site) -> None:
+    for file, _ in targets:
+        os.replace(f"{staging}/{file.name}", f"{folder}/{file.name}")
+        site.delivered.add(file.name)
+    flush([folder, *(folder / subfolder for subfolder in _subfolders(targets) if subfolder)])
+
+
 def _withdraw(folder: Path, name: str, forms: Collection[str]) -> bool:
-    """Removes a delivered file. False if someone has changed it, and it stays."""
+    """Removes a delivered file. Gives False if someone has changed it, and it stays."""
+    path = folder / name
     if not _existing(f"{folder}/{name}"):
         return True
-    if is_ours := _holds(folder / name, forms):
-        (folder / name).unlink()
-        flush([(folder / name).parent])
-        with suppress(OSError):
-            for above in Path(name).parents[:-1]:
-                (folder / above).rmdir()
-    return is_ours
+    if not _holds(path, forms):
+        return False
+    path.unlink()
+    flush([path.parent])
+    with suppress(OSError):  # at the first folder that is not empty
+        for above in Path(name).parents[:-1]:
+            (folder / above).rmdir()
+    return True
 
 
 def _holds(path: str | Path, forms: Collection[str]) -> bool:
@@ -98,7 +122,7 @@ def _holds(path: str | Path, forms: Collection[str]) -> bool:
 
 
 def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
-    """Where files are staged, for a folder that exists and for a new one. What a crashed run left there is removed."""
+    """Removes what a crashed run left, and returns where to stage: for a folder that exists, and for a new one."""
     places = folder / f".noeva-{owner}.tmp", folder.parent / f".noeva-{owner}.tmp"
     for place in places:
         shutil.rmtree(place, ignore_errors=True)
@@ -106,13 +130,16 @@ def clear_staging(folder: Path, owner: str) -> tuple[Path, Path]:
 
 
 def _delivered_as_new_folder(folder: Path, files: Sequence[OutputFile], staging: Path, site: Site) -> bool:
-    """One rename then delivers everything. False if another step has made the folder meanwhile."""
+    """Delivers everything by one rename. Gives False if another step has made the folder meanwhile."""
+    targets = [_Target(file, None) for file in files]
+    names = [file.name for file in files]
+    subfolders = _subfolders(targets)
     try:
         with _writing_to(folder):
-            for subfolder in _subfolders(files):
+            for subfolder in subfolders:
                 (staging / subfolder).mkdir(parents=True, exist_ok=True)
-        _stage_each(staging, [(file, None) for file in files], folder)
-        flush([f"{staging}/{name}" for name in (*(file.name for file in files), *_subfolders(files))])
+        _each(partial(_stage, staging, folder), targets)
+        flush([f"{staging}/{name}" for name in (*names, *subfolders)])
         site.require_lock()
         try:
             staging.rename(folder)
@@ -120,15 +147,15 @@ def _delivered_as_new_folder(folder: Path, files: Sequence[OutputFile], staging:
             if folder.is_dir():
                 return False
             raise
-        site.delivered.update(file.name for file in files)
+        site.delivered.update(names)
         flush([folder.parent])
         return True
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _subfolders(files: Iterable[OutputFile]) -> list[str]:
-    return sorted({file.name.rpartition("/")[0] for file in files})
+def _subfolders(targets: Iterable[_Target]) -> list[str]:
+    return sorted({target.file.name.rpartition("/")[0] for target in targets})
 
 
 @contextmanager
@@ -150,18 +177,20 @@ def _existing(path: str) -> os.stat_result | None:
     return found
 
 
-def _each(work: Callable[[int], Result], files: Sequence[OutputFile]) -> list[Result]:
+def _each(work: Callable[[_Target], Result], targets: Sequence[_Target]) -> list[Result]:
     """No work goes on once this has returned or raised."""
-    numbers = range(len(files))
-    is_large = sum(file.size for file in files) > _LARGE * len(files)
-    if not is_large:  # threads only slow small files down
-        return list(map(work, numbers))
+    are_large = sum(target.file.size for target in targets) > _LARGE * len(targets)
+    if not are_large:  # threads only slow small files down
+        return list(map(work, targets))
     with ThreadPoolExecutor(CORES) as pool:
-        return list(pool.map(work, numbers))
+        return list(pool.map(work, targets))
 
 
-def _same(folder: Path, file: OutputFile, found: os.stat_result | None) -> bool:
-    return found is not None and found.st_size == file.size and _holds(f"{folder}/{file.name}", [file.sha256])
+def _differs(folder: Path, target: _Target) -> bool:
+    file, old = target
+    if old is None or old.st_size != file.size:
+        return True
+    return not _holds(f"{folder}/{file.name}", [file.sha256])
 
 
 def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
@@ -175,21 +204,13 @@ def _prepare(folder: Path, staging: Path, subfolder: str) -> None:
         raise StepError(f"cannot write to {target}: Permission denied")
 
 
-def _stage_each(staging: Path, files: Sequence[tuple[OutputFile, os.stat_result | None]], folder: Path) -> None:
-    """Each file comes with the status of the one that it replaces."""
-
-    def stage(at: int) -> None:
-        file, replaced = files[at]
-        _stage(f"{staging}/{file.name}", file, replaced, folder)
-
-    _each(stage, [file for file, _ in files])
-
-
-def _stage(path: str, file: OutputFile, replaced: os.stat_result | None, folder: Path) -> None:
+def _stage(staging: Path, folder: Path, target: _Target) -> None:
+    file, old = target
+    path = f"{staging}/{file.name}"
+    mode = stat.S_IMODE(old.st_mode) if old else 0o666
     try:
-        mode = stat.S_IMODE(replaced.st_mode) if replaced else 0o666
         write_and_close(os.open(path, NEW_FILE, mode), file.chunks())
-        if replaced:
+        if old:
             os.chmod(path, mode)  # whatever the umask
     except OSError as error:
         if error.filename not in (None, path):
@@ -198,10 +219,10 @@ def _stage(path: str, file: OutputFile, replaced: os.stat_result | None, folder:
 
 
 def _keep_version(folder: Path, name: str, staging: Path, delivered: set[str]) -> str:
-    """Copy `report.csv` to the first free name of `report.1.csv`, `report.2.csv`, …"""
-    free = next(
-        other for other in numbered_names(name) if other not in delivered and not os.path.lexists(folder / other)
-    )
-    flush([copy := shutil.copy2(folder / name, staging / free)])
+    """Copies `report.csv` to the first free name of `report.1.csv`, `report.2.csv`, …, and returns that."""
+    candidates = (other for other in numbered_names(name) if other not in delivered)
+    free = next(other for other in candidates if not os.path.lexists(folder / other))
+    copy = shutil.copy2(folder / name, staging / free)
+    flush([copy])
     os.replace(copy, folder / free)
     return free

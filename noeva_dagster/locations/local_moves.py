@@ -13,7 +13,8 @@ from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.records import digest
 from noeva_dagster.state.staging import flush
 
-_AT_FDCWD, _RENAME_NOREPLACE = -100, 1
+_AT_FDCWD = -100
+_RENAME_NOREPLACE = 1
 _RENAMEAT2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None) if os.name == "posix" else None
 
 
@@ -42,9 +43,10 @@ def move(file: ListedFile, target: Path) -> None:
 
 
 def _renamed(file: ListedFile, target: Path) -> bool:
-    """False if that is on another file system."""
+    """Renames the file. Gives False if the target is on another file system."""
+    path = Path(file.handle)
     try:
-        _rename_to_new(path := Path(file.handle), target)
+        _rename_to_new(path, target)
     except OSError as error:
         if error.errno == errno.EXDEV:
             return False
@@ -58,11 +60,12 @@ def _renamed(file: ListedFile, target: Path) -> bool:
 
 
 def _copy(file: ListedFile, target: Path) -> None:
-    """Under a name that the next attempt uses too, so that a crash leaves nothing for good."""
+    """Copies by way of a name that the next attempt uses too, so that a crash leaves nothing for good."""
     temporary = target.with_name(f".noeva-{digest(target.name)}.tmp")
     try:
         temporary.unlink(missing_ok=True)
-        flush([shutil.copy2(file.handle, temporary)])
+        shutil.copy2(file.handle, temporary)
+        flush([temporary])
         _require_unchanged(file, Path(file.handle))
         _rename_to_new(temporary, target)
         flush([target.parent])
@@ -81,7 +84,8 @@ def _rename_to_new(old: Path, new: Path) -> None:
     if _RENAMEAT2:
         if not _RENAMEAT2(_AT_FDCWD, bytes(old), _AT_FDCWD, bytes(new), _RENAME_NOREPLACE):
             return
-        if (number := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS):
+        number = ctypes.get_errno()
+        if number not in (errno.EINVAL, errno.ENOSYS):
             raise OSError(number, os.strerror(number), str(new))
     if os.path.lexists(new):
         raise FileExistsError

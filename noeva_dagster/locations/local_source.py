@@ -16,7 +16,9 @@ class LocalSource:
     at_once = CORES
 
     def __init__(self, path: Path, skipped: Collection[str] = ()) -> None:
-        self._path, self._skipped, self.is_folder = path, skipped, not path.is_file()
+        self._path = path
+        self._skipped = skipped
+        self.is_folder = not path.is_file()
         self._changed: set[Path] = set()  # folders
 
     def listing(self, recursive: bool) -> list[ListedFile]:
@@ -42,7 +44,8 @@ class LocalSource:
         return os.path.lexists(f"{folder}/{name}")
 
     def move(self, file: ListedFile, folder: str, name: str) -> None:
-        local_moves.move(file, target := Path(folder, name))
+        target = Path(folder, name)
+        local_moves.move(file, target)
         self._changed.update((target.parent, Path(file.handle).parent))
 
     def flush(self) -> None:
@@ -51,7 +54,8 @@ class LocalSource:
 
 
 class InlineSource:
-    is_folder, at_once = False, 1
+    is_folder = False
+    at_once = 1
 
     def __init__(self, texts: Mapping[str, str]) -> None:
         self._texts = texts
@@ -83,6 +87,8 @@ def _listed(name: str, path: str, found: os.stat_result, now: float) -> ListedFi
     Within one tick of the file system's clock it could not show a second write, so until then there is no version.
     """
     changed = found.st_ctime
-    is_settled = now - changed > (0.02 if changed % 1 else 2)
+    tick = 0.02 if changed % 1 else 2  # a whole number of seconds points to a coarse clock
+    is_settled = now - changed > tick
     version = f"{found.st_ino}-{found.st_ctime_ns}-{found.st_mtime_ns}" if is_settled else None
-    return ListedFile(name, path, found.st_size, found.st_mtime, version, changed if changed < found.st_mtime else None)
+    quiet_since = changed if changed < found.st_mtime else None  # for a file that is dated in the future
+    return ListedFile(name, path, found.st_size, found.st_mtime, version, quiet_since)

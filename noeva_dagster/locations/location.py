@@ -33,6 +33,13 @@ class ServerOptions(TimeLimited):
     """HTTPS, FTPS, IMAPS and S3: the certificates to trust, in place of the usual ones."""
 
 
+class Remembered(NamedTuple):
+    """The file that a step last took under some name."""
+
+    version: str
+    chunks: Callable[[], Iterator[bytes]]
+
+
 @dataclass(frozen=True)
 class Site:
     """One step's location, in one run."""
@@ -47,8 +54,7 @@ class Site:
     step: str  # its key
     owner: str  # tells its temporary files from any other step's
     require_lock: Callable[[], None]
-    # From a file's name to the version and the bytes that were last taken under it, if those are still kept.
-    remembered: Callable[[str], tuple[str, Callable[[], Iterator[bytes]]] | None] = lambda _: None
+    remembered: Callable[[str], Remembered | None] = lambda _: None  # by name, if the store still has its bytes
     # In case a delivery fails midway: the files that may have got there, and those that are known to have.
     attempted: set[str] = field(default_factory=set)
     delivered: set[str] = field(default_factory=set)
@@ -69,7 +75,9 @@ class Site:
 
     @property
     def user(self) -> str | None:
-        return self.credentials.user or (self.url.username and unquote(self.url.username))
+        if self.credentials.user:
+            return self.credentials.user
+        return None if self.url.username is None else unquote(self.url.username)
 
     @property
     def timeout(self) -> float | None:
@@ -127,13 +135,13 @@ class RowDelivery(Protocol):
     def rows(self) -> pl.DataFrame: ...
 
     def as_one_file(self) -> pl.DataFrame:
-        """For the guards on deliveries. No rows are no file."""
+        """Describes the rows as one file, for the guards on deliveries. No rows are no file."""
 
     def send(self, stops_at_refusal: bool, progress: Callable[[int, int], None], is_dry: bool) -> RowsSent: ...
 
 
 def numbered_names(name: str) -> Iterator[str]:
-    """For `report.csv`: `report.1.csv`, `report.2.csv`, …"""
+    """Yields `report.1.csv`, `report.2.csv` and so on for `report.csv`."""
     stem, suffix = posixpath.splitext(name)
     return (f"{stem}.{number}{suffix}" for number in count(1))
 

@@ -14,7 +14,8 @@ from noeva_dagster.model.patterns import Pattern, SlowPattern
 
 
 def _since(written: Any) -> str:
-    moment_of(text := written.isoformat() if isinstance(written, date) else str(written))
+    text = written.isoformat() if isinstance(written, date) else str(written)
+    moment_of(text)  # raises unless it is one
     return text
 
 
@@ -35,12 +36,14 @@ class MailFilters(Options):
                 raise OptionError(f"`{address}` is neither an address nor an `@domain`", "sender")
 
     def mail_filter(self) -> Callable[[str, str, float], str | None]:
-        """From a mail's sender, subject and time of receipt to the option that it does not fit."""
-        senders, pattern = {each.lower() for each in self.sender or ()}, Pattern(self.subject or "", "`subject`")
+        """Returns a function from a mail's sender, subject and time of receipt to the option that it does not fit."""
+        senders = {address.lower() for address in self.sender or ()}
+        pattern = Pattern(self.subject or "", "`subject`")
         since = moment_of(self.received_since).timestamp() if self.received_since else None
 
         def misfit(sender: str, subject: str, received: float) -> str | None:
-            if senders and not {sender, f"@{sender.rpartition('@')[2]}"} & senders:
+            domain = "@" + sender.rpartition("@")[2]
+            if senders and sender not in senders and domain not in senders:
                 return "sender"
             if since is not None and received < since:
                 return "received_since"

@@ -38,18 +38,21 @@ class IgnoredMail(NamedTuple):
 class Mailbox:
     """It downloads the headers of each mail once, and the rest only if the step's filters want that mail."""
 
-    at_once, is_folder = 1, False
+    at_once = 1
+    is_folder = False
 
     def __init__(self, site: Site, folder: ImapFolder) -> None:
-        self._site, self._folder = site, folder
+        self._site = site
+        self._folder = folder
         mailbox = digest(_resolve(site.location, site.location), site.user or "")
         self._known = KnownMails(site.home.operations, site.pipeline, site.step, mailbox, folder.uid_validity)
         self._contents: dict[str, bytes] = {}
-        self._room, self._moved = _IN_MEMORY, set[int]()
+        self._room = _IN_MEMORY
+        self._moved: set[int] = set()
         self.ignored: list[IgnoredMail] = []
 
     def listing(self, recursive: bool) -> list[ListedFile]:
-        """In the order of receipt. A mail that is there twice is listed once, and its handle has both UIDs."""
+        """Lists in the order of receipt. A mail that is there twice is listed once, and its handle has both UIDs."""
         files: dict[str, ListedFile] = {}
         self.ignored = []
         for uid, mail, misfit in self._mails():
@@ -64,23 +67,35 @@ class Mailbox:
         return list(files.values())
 
     def _mails(self) -> list[tuple[int, Mail, str | None]]:
+        """Returns each mail after its UID, and with the option that it does not fit, if any."""
         uids = self._folder.uids()
         mails = {uid: Mail(*facts) for uid, facts in self._known.among(uids).items()}
-        learnt, misfit, found = {}, self._site.options.mail_filter(), []
+        misfit_of = self._site.options.mail_filter()
+        learnt = {}
+        found = []
         try:
             for uid, received, headers in self._folder.headers(sorted(uids - mails.keys())):
-                mails[uid] = learnt[uid] = Mail(*heading(headers), received)
-            for uid, mail in sorted(mails.items(), key=lambda each: (each[1].received, each[0])):
-                if not (option := misfit(*mail[:3])) and mail.attachments is None:
-                    if (contents := self._download(uid)) is None:
+                learnt[uid] = Mail(*heading(headers), received)
+            mails |= learnt
+            for uid in sorted(mails, key=lambda uid: (mails[uid].received, uid)):
+                mail = mails[uid]
+                misfit = misfit_of(mail.sender, mail.subject, mail.received)
+                if not misfit and mail.attachments is None:
+                    contents = self._download(uid)
+                    if contents is None:
                         continue
-                    mail = learnt[uid] = mail._replace(attachments=list(contents))
-                    self._room -= sum(file.size for file in contents)
-                    self._contents |= {file.name: contents[file] for file in contents if self._room >= 0}
-                found.append((uid, mail, option))
+                    mail = mail._replace(attachments=list(contents))
+                    learnt[uid] = mail
+                    self._hold_if_room(contents)
+                found.append((uid, mail, misfit))
         finally:  # so that a first look at a large mailbox gets further each time that it is cut
             self._known.put(learnt)
         return found
+
+    def _hold_if_room(self, contents: dict[Attachment, bytes]) -> None:
+        self._room -= sum(attachment.size for attachment in contents)
+        if self._room >= 0:
+            self._contents |= _by_name(contents)
 
     def _download(self, uid: int) -> dict[Attachment, bytes] | None:
         raw = self._folder.download(uid)
@@ -88,7 +103,7 @@ class Mailbox:
 
     def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         if file.name not in self._contents:
-            self._contents = {each.name: content for each, content in (self._download(file.handle[0]) or {}).items()}
+            self._contents = _by_name(self._download(file.handle[0]) or {})
         if file.name not in self._contents:
             self._known.forget(file.handle)
             raise FileChanged("left the mailbox before it was read")
@@ -98,7 +113,7 @@ class Mailbox:
         return False
 
     def move(self, file: ListedFile, folder: str, name: str) -> None:
-        """Its whole mail."""
+        """Moves the whole mail that the file came with."""
         if not self._moved.issuperset(file.handle):
             self._folder.move(file.handle, _folder_name(folder, folder))
             self._moved.update(file.handle)
@@ -107,19 +122,27 @@ class Mailbox:
         pass
 
 
+def _by_name(contents: dict[Attachment, bytes]) -> dict[str, bytes]:
+    return {attachment.name: content for attachment, content in contents.items()}
+
+
 @contextmanager
 def connect(site: Site) -> Iterator[Mailbox]:
     from noeva_dagster.clients import imap
 
-    server, credentials = (site.url.hostname or "", site.url.port or 993), replace(site.credentials, user=site.user)
+    host = site.url.hostname or ""
+    port = site.url.port or 993
+    credentials = replace(site.credentials, user=site.user)
     name = _folder_name(site.location, site.location)
-    with imap.opened(*server, credentials, site.ca_file, site.timeout, name, site.address) as folder:
+    with imap.opened(host, port, credentials, site.ca_file, site.timeout, name, site.address) as folder:
         yield Mailbox(site, folder)
 
 
 def _folder_name(location: str, folder: str) -> str:
     first, slash, rest = path_on_server(location, folder).strip("/").partition("/")
-    return ("INBOX" if first.upper() in ("", "INBOX") else first) + slash + rest
+    if first.upper() in ("", "INBOX"):  # the one name whose case does not count
+        first = "INBOX"
+    return first + slash + rest
 
 
 def _resolve(location: str, folder: str) -> str:
@@ -131,7 +154,9 @@ def _check(location: str, options: Any, option: str) -> None:
     if "?" in location or "#" in location:
         raise OptionError("write `?` as %3F and `#` as %23; the filters are options of the step", option)
     auth = options.auth
-    if not (auth and (auth.password or auth.token) and (auth.user or "@" in server_of(location))):
+    has_secret = auth and (auth.password or auth.token)
+    has_user = auth and (auth.user or "@" in server_of(location))
+    if not (has_secret and has_user):
         raise OptionError("a mailbox needs `auth` with `user`, and `password` or `token`", option)
     if options.recursive:
         raise OptionError("a step reads one folder of a mailbox", "recursive")

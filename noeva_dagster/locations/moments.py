@@ -7,7 +7,7 @@ from noeva_dagster.model.options import seconds
 
 
 def moment_of(written: str) -> datetime:
-    """A date, a date and a time (UTC unless it says), or how long ago."""
+    """Reads a date, a date and a time (UTC unless it says), or how long ago."""
     try:
         moment = datetime.fromisoformat(written)
     except ValueError:

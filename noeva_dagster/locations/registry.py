@@ -29,9 +29,8 @@ LOCAL = Location(
     resolve=local_moves.resolve,
     is_folder=True,
 )
-_SCHEME = re.compile(
-    rf"(?i)([a-z][a-z0-9+]+)://|({'|'.join(name for name, each in LOCATIONS.items() if each.is_per_step)}):"
-)
+_WITHOUT_ADDRESS = "|".join(name for name, kind in LOCATIONS.items() if kind.is_per_step)
+_SCHEME = re.compile(rf"(?i)([a-z][a-z0-9+]+)://|({_WITHOUT_ADDRESS}):")
 
 
 class SourceOptions(amazon.AmazonOptions, s3.S3Options, sftp.SftpOptions, ServerOptions):
@@ -43,13 +42,13 @@ class DestinationOptions(web.WebOutputOptions, SourceOptions):
 
 
 def scheme_of(location: str) -> str | None:
-    """None for a local path."""
+    """Gives None for a local path."""
     found = _SCHEME.match(location)
     return (found[1] or found[2]).lower() if found else None
 
 
 def address(location: str, working_dir: Path) -> str:
-    """For people and for records: a whole path, or a URL without its query, which often holds a key."""
+    """Returns a form for people and records: a whole path, or a URL without its query, which often holds a key."""
     if scheme_of(location):
         return location.partition("?")[0]
     return os.path.normpath(working_dir / Path(location).expanduser())

@@ -36,12 +36,19 @@ class FolderItem(NamedTuple):
     etag: str | None = None
 
 
+class _Upload(NamedTuple):
+    path: str
+    file: OutputFile
+    old: FolderItem | None  # what has that path now
+
+
 class NoReadAccess(StepError):
     """The credentials may put a file there, perhaps, but not ask about one."""
 
 
 class RemoteFolder(ABC):
-    at_once, is_folder = 1, True
+    at_once = 1
+    is_folder = True
     can_rename = True
 
     def __init__(self, site: Site) -> None:
@@ -52,7 +59,7 @@ class RemoteFolder(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> dict[str, FolderItem]:
-        """Its regular files and real folders. A folder's name may end in `/`, where a file can have that name too."""
+        """Returns regular files and real folders. A folder's name may end in `/`, where a file can have it too."""
 
     @abstractmethod
     def download(self, path: str) -> Iterator[bytes]: ...
@@ -64,11 +71,11 @@ class RemoteFolder(ABC):
     def remove(self, path: str) -> None: ...
 
     def rename(self, old: str, new: str) -> None:
-        """In one go, even over an existing file. This and the next two are for a place that `can_rename`."""
+        """Renames in one go, even over an existing file. This and the next two are for a place that `can_rename`."""
         raise NotImplementedError
 
     def rename_to_new(self, old: str, new: str) -> bool:
-        """`new` was free a moment ago. False if it may be on another file system."""
+        """Renames to a name that was free a moment ago. Gives False if that may be on another file system."""
         self.rename(old, new)
         return True
 
@@ -76,7 +83,9 @@ class RemoteFolder(ABC):
         raise NotImplementedError
 
     def listing(self, recursive: bool) -> list[ListedFile]:
-        if (found := self.entry(path := self.site.path)) is None:
+        path = self.site.path
+        found = self.entry(path)
+        if found is None:
             raise not_found(self.site)
         self.is_folder = found.is_folder
         if found.is_folder:
@@ -88,7 +97,8 @@ class RemoteFolder(ABC):
             raise StepError(f"{self.site}: folders are nested over the limit of {_DEEPEST} levels, at {cut(prefix)}")
         for key, entry in self.entries(folder).items():
             name = key.removesuffix("/")
-            path, written = posixpath.join(folder, name), name.encode(errors="surrogateescape")
+            path = posixpath.join(folder, name)
+            written = name.encode(errors="surrogateescape")
             # Such as `..`, which would lead out of the folder.
             if unsafe_name(written.decode(errors="replace")) or "/" in name:
                 continue
@@ -100,7 +110,10 @@ class RemoteFolder(ABC):
 
     def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         path, listed = file.handle
-        if (before := self.entry(path)) is None or (listed.size is not None and before.size not in (listed.size, None)):
+        before = self.entry(path)
+        if before is None:
+            raise FileChanged
+        if listed.size is not None and before.size not in (listed.size, None):
             raise FileChanged
         size = 0
         for chunk in self.download(path):
@@ -117,8 +130,10 @@ class RemoteFolder(ABC):
         return self.entry(posixpath.join(path_in(folder), name)) is not None
 
     def move(self, file: ListedFile, folder: str, name: str) -> None:
-        (path, listed), target = file.handle, posixpath.join(path_in(folder), name)
-        if self.entry(parent := posixpath.dirname(target)) is None:
+        (path, listed) = file.handle
+        target = posixpath.join(path_in(folder), name)
+        parent = posixpath.dirname(target)
+        if self.entry(parent) is None:
             self._make_folders(parent)
         if self.entry(path) != listed:
             raise FileChanged
@@ -128,7 +143,8 @@ class RemoteFolder(ABC):
         elif self.rename_to_new(path, target):
             return
         else:
-            self._copy(self.chunks(file), temporary := self._temporary(target, self.site.owner), target)
+            temporary = self._temporary(target)
+            self._copy(self.chunks(file), temporary, target)
             if not self.rename_to_new(temporary, target):
                 raise StepError(f"{self.site}: the server renames no file to {target}")
         if self.entry(path) != listed:
@@ -139,42 +155,63 @@ class RemoteFolder(ABC):
         """That is up to the server."""
 
     def deliver(self, files: Sequence[OutputFile]) -> DeliveryResult:
-        """All are uploaded before any is renamed."""
-        if_exists, owner, last_check = self.site.options.if_exists, self.site.owner, self.site.require_lock
-        paths = [posixpath.join(self.site.path, file.name) for file in files]
-        old = list(map(self._entry_if_allowed if if_exists == "replace" else self.entry, paths))
-        changed = [
-            not (found and found.size in (file.size, None) and self._holds(path, [file.sha256]))
-            for path, found, file in zip(paths, old, files, strict=True)
-        ]
-        pending = list(compress(zip(paths, old, files, strict=True), changed))
-        checked = (
-            (path, file) for path, found, file in pending if found and (file.is_guarded or if_exists != "replace")
-        )
-        others = {path: file.name for path, file in checked if not self._holds(path, file.replaces)}
-        if others and if_exists == "replace":
-            raise UnknownFile(next(iter(others.values())))
-        if others and if_exists == "fail":
-            raise StepError(f"{self.site}: {next(iter(others))} exists with other content, and `if_exists` is `fail`")
-        for folder in sorted({posixpath.dirname(path) for path, _, _ in pending if self.can_rename}):
-            self._prepare(folder, owner)
-        staged = {path: self._temporary(path, owner) for path, _, _ in pending}
-        for path, _, file in pending if self.can_rename else ():
-            self._upload_whole(staged[path], file)
-        last_check()
-        versions, delivered = {}, set(paths)
-        for path, _, file in pending:
-            if path in others:
-                kept = self._keep_version(path, owner, delivered)
-                versions[file.name] = posixpath.join(posixpath.dirname(file.name), kept)
-            self.site.attempted.add(file.name)
-            if self.can_rename:
-                self.rename(staged[path], path)
-            else:
-                last_check()
-                self._upload_whole(path, file)
-            self.site.delivered.add(file.name)
+        """Where files can be renamed, all are uploaded before any gets its name."""
+        uploads = [self._upload_of(file) for file in files]
+        changed = list(map(self._differs, uploads))
+        pending = list(compress(uploads, changed))
+        to_keep = self._paths_to_keep(pending)
+        if self.can_rename:
+            self._stage(pending)
+        self.site.require_lock()
+        paths = {upload.path for upload in uploads}
+        versions = {}
+        for path, file, _ in pending:
+            if path in to_keep:
+                version = self._keep_version(path, paths)
+                versions[file.name] = posixpath.join(posixpath.dirname(file.name), version)
+            self._put_in_place(path, file)
         return DeliveryResult(changed, versions)
+
+    def _upload_of(self, file: OutputFile) -> _Upload:
+        path = posixpath.join(self.site.path, file.name)
+        if self.site.options.if_exists == "replace":
+            return _Upload(path, file, self._entry_if_allowed(path))
+        return _Upload(path, file, self.entry(path))
+
+    def _differs(self, upload: _Upload) -> bool:
+        if upload.old is None or upload.old.size not in (upload.file.size, None):
+            return True
+        return not self._holds(upload.path, [upload.file.sha256])
+
+    def _paths_to_keep(self, uploads: Sequence[_Upload]) -> set[str]:
+        """Returns the files that `new_version` must keep. Raises where a file may not be replaced at all."""
+        if_exists = self.site.options.if_exists
+        paths = set()
+        for path, file, old in uploads:
+            is_protected = old and (file.is_guarded or if_exists != "replace")
+            if not is_protected or self._holds(path, file.replaces):
+                continue
+            if if_exists == "replace":
+                raise UnknownFile(file.name)
+            if if_exists == "fail":
+                raise StepError(f"{self.site}: {path} exists with other content, and `if_exists` is `fail`")
+            paths.add(path)
+        return paths
+
+    def _stage(self, uploads: Sequence[_Upload]) -> None:
+        for folder in sorted({posixpath.dirname(upload.path) for upload in uploads}):
+            self._prepare(folder)
+        for upload in uploads:
+            self._upload_whole(self._temporary(upload.path), upload.file)
+
+    def _put_in_place(self, path: str, file: OutputFile) -> None:
+        self.site.attempted.add(file.name)
+        if self.can_rename:
+            self.rename(self._temporary(path), path)
+        else:
+            self.site.require_lock()
+            self._upload_whole(path, file)
+        self.site.delivered.add(file.name)
 
     def may_have(self, name: str) -> bool:
         try:
@@ -183,15 +220,17 @@ class RemoteFolder(ABC):
             return True
 
     def withdraw(self, name: str, forms: Collection[str]) -> bool:
-        """Removes a delivered file. False if someone has changed it, and it stays."""
+        """Removes a delivered file. Gives False if someone has changed it, and it stays."""
+        path = posixpath.join(self.site.path, name)
         try:
-            if self.entry(path := posixpath.join(self.site.path, name)) is None:
+            if self.entry(path) is None:
                 return True
         except NoReadAccess:
             return False
-        if is_ours := self._holds(path, forms):
-            self.remove(path)
-        return is_ours
+        if not self._holds(path, forms):
+            return False
+        self.remove(path)
+        return True
 
     def _entry_if_allowed(self, path: str) -> FolderItem | None:
         with suppress(NoReadAccess):
@@ -203,44 +242,50 @@ class RemoteFolder(ABC):
             return bool(forms) and sha256_of(self.download(path)) in forms
         return False
 
-    def _prepare(self, folder: str, owner: str) -> None:
+    def _prepare(self, folder: str) -> None:
+        """Makes the folder, or removes what a crashed run of this step left in it."""
         if self.entry(folder) is None:
             self._make_folders(folder)
-        else:
-            with suppress(StepError):  # a drop box may allow neither listing nor removing
-                for name in filter(lambda name: name.startswith(f".noeva-{owner}-"), self.entries(folder)):
+            return
+        with suppress(StepError):  # a drop box may allow neither listing nor removing
+            for name in self.entries(folder):
+                if name.startswith(f".noeva-{self.site.owner}-"):
                     self.remove(posixpath.join(folder, name))
 
     def _make_folders(self, folder: str) -> None:
-        if (parent := posixpath.dirname(folder)).strip("/.") and self.entry(parent) is None:
+        parent = posixpath.dirname(folder)
+        if parent.strip("/.") and self.entry(parent) is None:
             self._make_folders(parent)
         self.make_folder(folder)
 
-    def _temporary(self, path: str, owner: str) -> str:
-        return (
-            posixpath.join(posixpath.dirname(path), f".noeva-{owner}-{digest(path)}.tmp") if self.can_rename else path
-        )
+    def _temporary(self, path: str) -> str:
+        if not self.can_rename:
+            return path
+        return posixpath.join(posixpath.dirname(path), f".noeva-{self.site.owner}-{digest(path)}.tmp")
 
     def _upload_whole(self, path: str, file: OutputFile) -> None:
         self.upload(path, file)
-        if (found := self._entry_if_allowed(path)) and found.size not in (file.size, None):
+        found = self._entry_if_allowed(path)
+        if found and found.size not in (file.size, None):
             raise TransientError(
                 f"{self.site}: the upload of {file.name} was cut at {found.size:,} of {file.size:,} bytes"
             )
 
-    def _keep_version(self, path: str, owner: str, delivered: Collection[str]) -> str:
-        """A copy, so that the name itself is never without a file."""
+    def _keep_version(self, path: str, delivered: Collection[str]) -> str:
+        """Copies the file to a numbered name, and returns that. A rename would leave its own name without a file."""
         free = next(name for name in numbered_names(path) if name not in delivered and self.entry(name) is None)
-        self._copy(self.download(path), temporary := self._temporary(free, owner), free)
+        temporary = self._temporary(free)
+        self._copy(self.download(path), temporary, free)
         if self.can_rename:
             self.rename(temporary, free)
         return posixpath.basename(free)
 
     def _copy(self, chunks: Iterator[bytes], path: str, name: str) -> None:
-        """Through a local file, since a connection may carry only one transfer at a time."""
+        """Goes through a local file, since a connection may carry only one transfer at a time."""
         with tempfile.TemporaryFile() as copy:
             copy.writelines(chunks)
-            size, _ = copy.tell(), copy.seek(0)
+            size = copy.tell()
+            copy.seek(0)
             self._upload_whole(path, OutputFile(name, size, "", partial(chunks_of, copy)))
 
 
@@ -261,5 +306,6 @@ def folder_location(connect: Callable[[Site], AbstractContextManager[RemoteFolde
 
 def _listed(name: str, path: str, entry: FolderItem) -> ListedFile:
     is_settled = entry.modified is not None and time.time() - entry.modified > _SAME_TICK
-    version = entry.etag or (f"{entry.size}-{entry.modified}" if is_settled else None)
+    stamp = f"{entry.size}-{entry.modified}" if is_settled else None
+    version = entry.etag or stamp
     return ListedFile(name, (path, entry), entry.size, entry.modified, version)

@@ -32,22 +32,25 @@ def connect(site: Site) -> Iterator["S3"]:
         from botocore import config, exceptions
     except ImportError:
         raise MissingExtra("S3", "s3") from None
-    credentials, timeout = site.credentials, site.timeout
+    credentials = site.credentials
+    timeout = site.timeout
     try:
         new_client = partial(
             boto3.Session(credentials.user, credentials.password, credentials.token, site.options.region).client,
             "s3",
             endpoint_url=site.options.endpoint_url,
-            verify=site.ca_file and str(site.ca_file),  # None leaves it to AWS_CA_BUNDLE
+            verify=str(site.ca_file) if site.ca_file else None,  # None leaves it to AWS_CA_BUNDLE
         )
         usual = config.Config(connect_timeout=timeout, read_timeout=timeout, retries={"total_max_attempts": 1})
-        if ".amazonaws.com" not in (client := new_client(config=usual)).meta.endpoint_url:
+        client = new_client(config=usual)
+        if ".amazonaws.com" not in client.meta.endpoint_url:
             client = new_client(config=usual.merge(config.Config(**_NO_CHECKSUMS)))
         with closing(client):
             yield S3(site, client)
     except exceptions.ClientError as error:
         is_transient = error.response["ResponseMetadata"].get("HTTPStatusCode", 0) in (429, 500, 502, 503, 504)
-        raise (TransientError if is_transient else StepError)(f"{site}: {error}") from error
+        kind = TransientError if is_transient else StepError
+        raise kind(f"{site}: {error}") from error
     except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError) as error:
         raise TransientError(f"{site}: {error}") from error
     except (exceptions.BotoCoreError, boto3.exceptions.Boto3Error) as error:
@@ -59,7 +62,8 @@ class S3(RemoteFolder):
 
     def __init__(self, site: Site, client: Any) -> None:
         super().__init__(site)
-        self._client, self._bucket = client, site.url.netloc
+        self._client = client
+        self._bucket = site.url.netloc
 
     def entry(self, path: str) -> FolderItem | None:
         """Any prefix of a bucket that exists is a folder, since one that was emptied cannot be told from a typo."""
@@ -78,16 +82,16 @@ class S3(RemoteFolder):
         return FolderItem(is_folder=True) if path == self.site.path else None
 
     def entries(self, folder: str) -> dict[str, FolderItem]:
-        prefix, found = f"{folder}/".lstrip("/"), {}
-        for page in self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=self._bucket, Prefix=prefix, Delimiter="/"
-        ):
-            for inner in page.get("CommonPrefixes", ()):
-                found[inner["Prefix"][len(prefix) :]] = FolderItem(is_folder=True)
+        prefix = f"{folder}/".lstrip("/")
+        paginator = self._client.get_paginator("list_objects_v2")
+        found = {}
+        for page in paginator.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
+            for subfolder in page.get("CommonPrefixes", ()):
+                name = subfolder["Prefix"][len(prefix) :]
+                found[name] = FolderItem(is_folder=True)
             for item in page.get("Contents", ()):
-                found[item["Key"][len(prefix) :]] = FolderItem(
-                    False, item["Size"], item["LastModified"].timestamp(), item["ETag"]
-                )
+                name = item["Key"][len(prefix) :]
+                found[name] = FolderItem(False, item["Size"], item["LastModified"].timestamp(), item["ETag"])
         return found
 
     def download(self, path: str) -> Iterator[bytes]:

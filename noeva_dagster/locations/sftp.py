@@ -35,10 +35,11 @@ def _signed_in(site: Site) -> Any:
     """A server shows one of its keys. Where only a fingerprint is known, it is asked for each kind in turn."""
     import paramiko
 
-    trusted, unknown = HostKeys(site), list[UnknownHostKey]()
+    trusted = HostKeys(site)
+    unknown: list[UnknownHostKey] = []
     while True:
         try:
-            return _client(site, trusted, [each.kind for each in unknown])
+            return _client(site, trusted, [key.kind for key in unknown])
         except UnknownHostKey as error:
             if not trusted.is_fingerprint:
                 raise
@@ -57,7 +58,8 @@ def _client(site: Site, trusted: HostKeys, without: list[str]) -> Any:
         def preferred_keys(self) -> list[str]:
             return trusted.algorithms(super().preferred_keys, without)
 
-    client, credentials = paramiko.SSHClient(), site.credentials
+    client = paramiko.SSHClient()
+    credentials = site.credentials
     client.set_missing_host_key_policy(trusted)  # type: ignore[arg-type]
     is_anonymous = not (credentials.key or credentials.password)  # then the agent and ~/.ssh are tried, as `ssh` would
     try:
@@ -129,13 +131,16 @@ class Sftp(RemoteFolder):
             for item in self._session.listdir_attr(folder):
                 if not stat.S_ISLNK(item.st_mode or 0):
                     found[item.filename] = _entry(item)
-                elif (target := self.entry(f"{folder}/{item.filename}")) and not target.is_folder:
+                    continue
+                target = self.entry(f"{folder}/{item.filename}")
+                if target and not target.is_folder:
                     found[item.filename] = target
         return {name: entry for name, entry in found.items() if entry}
 
     def download(self, path: str) -> Iterator[bytes]:
         with self._session.open(path, "rb") as file:
-            if (size := file.stat().st_size) is None:  # the protocol lets a server leave it out
+            size = file.stat().st_size
+            if size is None:  # the protocol lets a server leave it out
                 yield from iter(lambda: file.read(_WINDOW), b"")
                 return
             for start in range(0, size, _WINDOW):  # `prefetch` would hold all that the reader has not caught up with
@@ -156,7 +161,8 @@ class Sftp(RemoteFolder):
         except TimeoutError:
             raise
         except OSError:  # the server lacks OpenSSH's extension, which each says in its own words
-            self._session.rename(new, aside := f"{old}.old")
+            aside = f"{old}.old"
+            self._session.rename(new, aside)
             try:
                 self._session.rename(old, new)
             except OSError:
@@ -185,11 +191,9 @@ class Sftp(RemoteFolder):
 
 def _entry(found: Any) -> FolderItem | None:
     mode = found.st_mode or stat.S_IFREG
-    return (
-        FolderItem(stat.S_ISDIR(mode), found.st_size, found.st_mtime)
-        if stat.S_ISDIR(mode) or stat.S_ISREG(mode)
-        else None
-    )
+    if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+        return None
+    return FolderItem(stat.S_ISDIR(mode), found.st_size, found.st_mtime)
 
 
 LOCATION = folder_location(connect)

@@ -29,7 +29,7 @@ class ListedFile(NamedTuple):
 
     @property
     def unit(self) -> str:
-        """What is moved as one: the file, or its mail."""
+        """Names what is moved as one: the file, or its mail."""
         return self.attached.mail if self.attached else self.name
 
 
@@ -45,17 +45,17 @@ class Source(Protocol):
     at_once: int  # how many of its files can be read at the same time
 
     def listing(self, recursive: bool) -> list[ListedFile]:
-        """Every file, except those in hidden folders."""
+        """Returns every file, except those in hidden folders."""
 
     def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
-        """The whole file as it was listed, or an exception before the iterator ends."""
+        """Yields the whole file as it was listed, or raises before the iterator ends."""
 
 
 class MovableSource(Source, Protocol):
     """For `read.after`. A `folder` is a whole location of the source's own kind."""
 
     def has(self, folder: str, name: str) -> bool:
-        """Whether that name is in use."""
+        """Says whether that name is in use."""
 
     def move(self, file: ListedFile, folder: str, name: str) -> None:
         """Raises `FileChanged` unless it is as it was listed, and `FileExistsError` if other bytes have that name.

@@ -12,7 +12,8 @@ from noeva_dagster.locations.location import Site
 from noeva_dagster.model.errors import StepError
 
 _CERTIFIED = "-cert-v01@openssh.com"
-_AUTHORITY, _REVOKED = "@cert-authority", "@revoked"
+_AUTHORITY = "@cert-authority"
+_REVOKED = "@revoked"
 
 
 class _Line(NamedTuple):
@@ -31,16 +32,17 @@ class HostKeys:
     """paramiko's own reader knows neither patterns nor markers. This is its policy for every key."""
 
     def __init__(self, site: Site) -> None:
-        self._site, self._pinned = site, (site.options.host_key or "").split()
+        self._site = site
+        self._pinned = (site.options.host_key or "").split()
         self._lines = [] if self._pinned else list(_lines_for(site))
 
     @property
     def is_fingerprint(self) -> bool:
-        """Which does not say of which kind its key is."""
+        """Says whether `host_key` is a fingerprint, which does not tell the kind of its key."""
         return any(word.startswith("SHA256:") for word in self._pinned)
 
     def algorithms(self, usual: Sequence[str], without: Sequence[str]) -> list[str]:
-        """Those that can be verified come first, since a server shows only one of its keys."""
+        """Puts those that can be verified first, since a server shows only one of its keys."""
         known = {*self._pinned, *(line.kind for line in self._lines if not line.marker)}
         has_authority = any(line.marker == _AUTHORITY for line in self._lines)
 
@@ -49,26 +51,31 @@ class HostKeys:
                 return 1 if has_authority else 3
             return 0 if _kind(algorithm) in known else 2
 
-        return sorted((each for each in usual if _kind(each) not in without), key=rank)
+        return sorted((algorithm for algorithm in usual if _kind(algorithm) not in without), key=rank)
 
     def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+        problem = self._why_not_trusted(key)
+        if problem:
+            shown = f"The server shows {key.fingerprint}; check that with its owner"
+            raise UnknownHostKey(f"{self._site}: the host key {problem}. {shown}", key.get_name())
+
+    def _why_not_trusted(self, key: Any) -> str | None:
         markers = {line.marker for line in self._lines if line.key == key.get_base64()}
         file = self._site.options.known_hosts
         if _REVOKED in markers:
-            problem = f"is revoked in {file}"
-        elif "" in markers or {key.get_base64(), key.fingerprint} & {*self._pinned}:
-            return
-        elif self._pinned:
-            problem = "has changed: it is not `host_key`"
-        elif key.public_blob:
-            if not (problem := self._why_not_certified(key.public_blob)):
-                return
-        else:
-            problem = "has changed" if any(not line.marker for line in self._lines) else f"is not in {file}"
-        shown = f"The server shows {key.fingerprint}; check that with its owner"
-        raise UnknownHostKey(f"{self._site}: the host key {problem}. {shown}", key.get_name())
+            return f"is revoked in {file}"
+        is_listed = "" in markers
+        is_pinned = key.get_base64() in self._pinned or key.fingerprint in self._pinned
+        if is_listed or is_pinned:
+            return None
+        if self._pinned:
+            return "has changed: it is not `host_key`"
+        if key.public_blob:
+            return self._why_not_certified(key.public_blob)
+        has_other_key = any(not line.marker for line in self._lines)
+        return "has changed" if has_other_key else f"is not in {file}"
 
-    def _why_not_certified(self, blob: Any) -> str:
+    def _why_not_certified(self, blob: Any) -> str | None:
         from cryptography.exceptions import InvalidSignature
         from cryptography.hazmat.primitives import serialization as forms
 
@@ -86,7 +93,7 @@ class HostKeys:
             "that has expired, or is not valid yet": found.valid_after <= time.time() < found.valid_before,
             "for another host": not names or any(_fits(name, self._site.url.hostname or "") for name in names),
         }
-        return next((f"has a certificate {problem}" for problem, holds in checks.items() if not holds), "")
+        return next((f"has a certificate {problem}" for problem, holds in checks.items() if not holds), None)
 
 
 def _kind(algorithm: str) -> str:
@@ -94,22 +101,31 @@ def _kind(algorithm: str) -> str:
 
 
 def _lines_for(site: Site) -> Iterator[_Line]:
-    from paramiko import HostKeys as Hashing
-
-    host, port, path = site.url.hostname or "", site.url.port or 22, site.local(site.options.known_hosts)
+    """Yields the lines of `known_hosts` that are about the site's server."""
+    path = site.local(site.options.known_hosts)
+    if not path.exists():
+        return
+    host = site.url.hostname or ""
+    port = site.url.port or 22
     name = host if port == 22 else f"[{host}]:{port}"
-    for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines() if path.exists() else ():
+    for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines():
         if found := re.match(r"\s*(?:(@\S+)\s+)?([^#\s]\S*)\s+(\S+)\s+(\S+)", line):
             marker, hosts, kind, key = found.groups("")
-            if hosts.startswith("|1|"):
-                is_ours = False
-                with suppress(ValueError, AssertionError):  # a damaged line
-                    is_ours = Hashing.hash_host(name, hosts) == hosts
-            else:
-                fitting = [each for each in hosts.split(",") if _fits(each.removeprefix("!"), name)]
-                is_ours = bool(fitting) and not any(each.startswith("!") for each in fitting)
-            if is_ours:
+            if _is_among(name, hosts):
                 yield _Line(marker, kind, key)
+
+
+def _is_among(name: str, hosts: str) -> bool:
+    """`hosts` is one hashed name, or patterns, of which those with `!` exclude."""
+    from paramiko import HostKeys as Hashing
+
+    if hosts.startswith("|1|"):
+        try:
+            return Hashing.hash_host(name, hosts) == hosts
+        except (ValueError, AssertionError):  # a damaged line
+            return False
+    fitting = [pattern for pattern in hosts.split(",") if _fits(pattern.removeprefix("!"), name)]
+    return bool(fitting) and not any(pattern.startswith("!") for pattern in fitting)
 
 
 def _fits(pattern: str, name: str) -> bool:

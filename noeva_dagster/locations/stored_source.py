@@ -13,30 +13,34 @@ from noeva_dagster.state.blobs import Blobs
 
 
 def attached_columns(files: Sequence[ListedFile]) -> list[pl.Series]:
-    """What a listing keeps of the mails that its files came with."""
-    columns = zip(*(file.attached for file in files if file.attached), strict=True)
-    return [pl.Series(name, values, pl.String) for name, values in zip(Attached._fields, columns, strict=False)]
+    """Returns the columns that a stored listing has for the mails that its files came with."""
+    mails = [file.attached for file in files if file.attached]
+    if not mails:
+        return []
+    return [pl.Series(name, [getattr(mail, name) for mail in mails], pl.String) for name in Attached._fields]
 
 
 class StoredSource:
-    is_folder, at_once = False, CORES
+    is_folder = False
+    at_once = CORES
 
     def __init__(self, listing: pl.DataFrame, blobs: Blobs) -> None:
-        self._listing, self._blobs = listing, blobs
+        self._listing = listing
+        self._blobs = blobs
 
     def listing(self, recursive: bool) -> list[ListedFile]:
-        files = self._listing.select("name", "sha256", "size", "modified", "version").iter_rows()
-        listed = [
-            ListedFile(name, sha256, size, at and at.timestamp(), version if sha256 else None)
-            for name, sha256, size, at, version in files
-        ]
+        listed = []
+        files = self._listing.select("name", "sha256", "size", "modified", "version")
+        for name, sha256, size, modified, version in files.iter_rows():
+            timestamp = modified.timestamp() if modified else None
+            listed.append(ListedFile(name, sha256, size, timestamp, version if sha256 else None))
         if DIALECT in self._listing.columns:
-            told = (json.loads(each or "null") for each in self._listing[DIALECT])
-            listed = [file._replace(dialect=dialect) for file, dialect in zip(listed, told, strict=True)]
-        if "mail" not in self._listing.columns:
-            return listed
-        mails = self._listing.select(Attached._fields).iter_rows()
-        return [file._replace(attached=Attached(*mail)) for file, mail in zip(listed, mails, strict=True)]
+            dialects = (json.loads(text or "null") for text in self._listing[DIALECT])
+            listed = [file._replace(dialect=dialect) for file, dialect in zip(listed, dialects, strict=True)]
+        if "mail" in self._listing.columns:
+            mails = self._listing.select(Attached._fields).iter_rows()
+            listed = [file._replace(attached=Attached(*mail)) for file, mail in zip(listed, mails, strict=True)]
+        return listed
 
     def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         if file.handle is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Annotated, Literal
@@ -49,37 +49,41 @@ def _deliver(site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> D
 
 
 class Web:
-    at_once, is_folder = 1, False
+    at_once = 1
+    is_folder = False
 
     def __init__(self, site: Site, stack: ExitStack) -> None:
         self._url, self._headers = http.signed_in(http.checked_url(site.location), site.credentials)
-        self._stack, self._remembered = stack, site.remembered
+        self._stack = stack
+        self._remembered = site.remembered
         self.has_refused = False  # it answered the last delivery, and did not take it
         self._session = stack.enter_context(http.client(site.options.limit_ms, site.ca_file))
 
     def listing(self, recursive: bool) -> list[ListedFile]:
-        """The one request. Its body is read only if the file is wanted."""
-        name = unquote(self._url.raw_path.decode().partition("?")[0].rpartition("/")[2])
-        name = self._url.host if unsafe_name(name) else name
-        of_this_url, known = f"{digest(str(self._url))} ", self._remembered(name)
-        known = known if known and known[0].startswith(of_this_url) else None
-        condition = {"If-None-Match": known[0].removeprefix(of_this_url)} if known else {}
+        """Makes the one request. Its body is read only if the file is wanted."""
+        name = self._file_name()
+        prefix = f"{digest(str(self._url))} "  # of a version, since an ETag holds only for its own URL
+        known = self._remembered(name)
+        if known and not known.version.startswith(prefix):
+            known = None
+        condition = {"If-None-Match": known.version.removeprefix(prefix)} if known else {}
         request = self._session.build_request("GET", self._url, headers=self._headers | condition)
         response = self._stack.enter_context(http.exchange(self._session, request, self._headers))
         if known and response.status_code == 304:
-            return [ListedFile(name, known[1], version=known[0])]
+            return [ListedFile(name, known.chunks, version=known.version)]
         if response.status_code != 200:
             raise http.refusal(response)
-        headers, modified = response.headers, None
-        with suppress(ValueError):
-            modified = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
-        size = (
-            int(headers["Content-Length"])
-            if "Content-Length" in headers and "Content-Encoding" not in headers
-            else None
-        )
-        version = of_this_url + headers["ETag"] if "ETag" in headers else None
-        return [ListedFile(name, lambda: http.whole_body(response), size, modified, version)]
+        headers = response.headers
+        version = prefix + headers["ETag"] if "ETag" in headers else None
+        return [ListedFile(name, lambda: http.whole_body(response), _size(headers), _modified(headers), version)]
+
+    @property
+    def _raw_path(self) -> str:
+        return self._url.raw_path.decode().partition("?")[0]
+
+    def _file_name(self) -> str:
+        name = unquote(self._raw_path.rpartition("/")[2])
+        return self._url.host if unsafe_name(name) else name
 
     def chunks(self, file: ListedFile) -> Generator[bytes, None, None]:
         yield from file.handle()
@@ -87,9 +91,9 @@ class Web:
     def send(self, file: OutputFile, method: str, accepted: Collection[int]) -> None:
         """A PUT goes to the URL with the file's name added, unless it ends in that name. A POST goes to the URL."""
         self.has_refused = False
-        url, path = self._url, self._url.raw_path.decode().partition("?")[0]
+        url = self._url
         if method == "PUT" and not url.path.endswith(f"/{file.name}"):
-            url = url.copy_with(path=f"{path.rstrip('/')}/{quote(file.name)}")
+            url = url.copy_with(path=f"{self._raw_path.rstrip('/')}/{quote(file.name)}")
         headers = self._headers | {
             "Content-Type": http.content_type(file.name),
             "Content-Length": str(file.size),
@@ -106,6 +110,18 @@ class Web:
                 f"{http.refusal(response)}, and points to {http.shown(response.next_request.url)}, which may be a page "
                 f"to sign in. If it means that {file.name} arrived, say `accept: [{response.status_code}]`"
             )
+
+
+def _size(headers: Mapping[str, str]) -> int | None:
+    if "Content-Length" not in headers or "Content-Encoding" in headers:
+        return None
+    return int(headers["Content-Length"])
+
+
+def _modified(headers: Mapping[str, str]) -> float | None:
+    with suppress(ValueError):
+        return parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
+    return None
 
 
 class _RepeatableBody:

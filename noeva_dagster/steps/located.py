@@ -26,11 +26,10 @@ class LocationStep(Addressed, OwnRetries):
         return LOCATIONS.get(self.scheme or "", LOCAL)
 
     def check_location(self, option: str) -> None:
-        usable = [
-            name
-            for name, each in LOCATIONS.items()
-            if (each.deliver or each.deliver_rows if option == "to" else each.source)
-        ]
+        if option == "to":
+            usable = [name for name, kind in LOCATIONS.items() if kind.deliver or kind.deliver_rows]
+        else:
+            usable = [name for name, kind in LOCATIONS.items() if kind.source]
         if self.scheme and self.scheme not in usable:
             raise OptionError(f"`{self.scheme}` is no kind of location here; {nearest(self.scheme, usable)}", option)
         self.kind.check(self.location, self, option)
@@ -40,9 +39,21 @@ class LocationStep(Addressed, OwnRetries):
         return filled_url(written, values) if is_url else super().fill(option, written, values)
 
     def retrying(self) -> tuple[Retry | None, type[Exception]]:
-        """What may pass is tried three times unasked."""
-        return (self.retry, Exception) if self.retry else (Retry(attempts=3), TransientError)
+        """Without `retry`, a transient error still gets three attempts."""
+        if self.retry:
+            return self.retry, Exception
+        return Retry(attempts=3), TransientError
 
     def site(self, run: RunContext) -> Site:
-        where = self.location, address(self.location, run.paths.working), self, run.paths.working, run.home
-        return Site(*where, run.secrets, run.pipeline, run.key_of(self.name), run.owner_of(self.name), run.require_lock)
+        return Site(
+            location=self.location,
+            address=address(self.location, run.paths.working),
+            options=self,
+            working_dir=run.paths.working,
+            home=run.home,
+            secrets=run.secrets,
+            pipeline=run.pipeline,
+            step=run.key_of(self.name),
+            owner=run.owner_of(self.name),
+            require_lock=run.require_lock,
+        )

@@ -77,7 +77,6 @@ class Launches:
         self._numbers = count()
         self._input = self.step.input_template(self.records)
         self._merge = resolve(self.step.merge, folder, "merge")
-        secrets, stdin, stdout = self.context.run.secrets, self.step.stdin, self.step.printed_file
         # `merge` is applied anew to what is recalled, and `shards` changes no result.
         launching = self.step.model_copy(update={"merge": None, "shards": 1})
         values = {name: self.context.run.values.get(name) for name in sorted(launching.placeholders())}
@@ -88,19 +87,23 @@ class Launches:
             # A record that leaves no file for the next step would vanish.
             files_are_taken = self.step.name + FILES_STREAM in self.context.position.neighbours.readers
             self._min_files = 1 if files_are_taken else 0
+        secrets = self.context.run.secrets
+        stdin = self.step.stdin
+        stdout = self.step.printed_file
         self._masks = secrets.masks
         self._identity = None if isinstance(stdin, bool) else key_to_decrypt(secrets, stdin.key)
         self._recipient = key_to_encrypt(secrets, stdout.key) if stdout and stdout.key else None
         self._faults_of = self.step.summary.document_check(folder) if self.step.summary else None
 
     def process(self, position: int) -> Processed:
-        waits, record = pauses(self.step.retry), self._rows[position]
+        waits = pauses(self.step.retry)
+        record = self._rows[position]
         launch = self._launch_of(record)
         while True:
             try:
-                return (
-                    self._again(record, self._done[launch]) if launch in self._done else self._attempt(record, launch)
-                )
+                if launch in self._done:
+                    return self._again(record, self._done[launch])
+                return self._attempt(record, launch)
             except _Refused as refused:
                 pause = next(waits, None)
                 if pause is None or refused.fault["code"] in _NOT_RETRIED or self.cancelled.wait(pause):
@@ -121,24 +124,28 @@ class Launches:
         return launch_of(self._plan, unbranched | {BRANCH: branch})
 
     def _again(self, record: Record, done: Processed) -> Processed:
+        """Gives an earlier launch's result, once its files are known to be intact."""
         if not done.fault:
             self._require_enough_files(len(done.files))  # no step may have taken the files then
-        kept = {
+        stored = {
             name: {"name": name, "size": file.size, "sha256": file.sha256, BLOB: file.blob, OFFSET: file.offset}
             for name, file in done.files
         }
         blobs = self.context.run.home.blobs
         if not self._merge or done.fault:
-            for file in kept.values():
+            for file in stored.values():
                 blobs.check(file)
             return done
-        files = {name: b"".join(blobs.checked_chunks(file)) for name, file in kept.items()}
-        return replace(done, fields=self._merged(record, Produced(done.summary and read_json(done.summary), files)))
+        files = {name: b"".join(blobs.checked_chunks(file)) for name, file in stored.items()}
+        summary = read_json(done.summary) if done.summary else None
+        return replace(done, fields=self._merged(record, Produced(summary, files)))
 
     def _attempt(self, record: Record, launch: str) -> Processed:
-        step, values = self.step, {**self.context.run.values, **record}
+        step = self.step
+        values = {**self.context.run.values, **record}
         folder = f"{self.parent}/{next(self._numbers)}"
-        output, printed = f"{folder}/{step.output_dir}", f"{folder}.stdout"
+        output = f"{folder}/{step.output_dir}"
+        printed = f"{folder}.stdout"
         os.mkdir(folder)
         try:
             make_folders(folder, step.output_dir)
@@ -146,15 +153,11 @@ class Launches:
             arguments += self._lay_out(record, values, folder)
             ended = self._launch(record, arguments, folder, printed)
             summary, document = (None, None) if step.stdout else self._summary(ended)
-            made = [(name, f"{output}/{name}") for name in regular_files(output)]
-            if step.printed_file:
-                made.append((fill(step.printed_file.file, values, escape_file_name), printed))
-            self._require_enough_files(len(made), ended)
-            named = [(self._renamed(name, values, ended), path) for name, path in sorted(made)]
-            files = [(name, self._kept(path, output)) for name, path in named]
+            made = self._files_made(output, printed, values, ended)
+            files = [(name, self._store(path, output)) for name, path in made]
             if not self._merge:
                 return Processed(summary, files, launch=launch)
-            produced = Produced(document, {name: Path(path).read_bytes() for name, path in named})
+            produced = Produced(document, {name: Path(path).read_bytes() for name, path in made})
             return Processed(summary, files, self._merged(record, produced), launch=launch)
         finally:
             if step.printed_file:
@@ -162,47 +165,50 @@ class Launches:
             if reason := remove_folder(folder):
                 self.context.warn(f"could not remove the folder {folder}: {reason}")
 
+    def _files_made(self, output: str, printed: str, values: Record, ended: Finished) -> list[tuple[str, str]]:
+        """Returns the final name and the path of each file that the program made."""
+        made = [(name, f"{output}/{name}") for name in regular_files(output)]
+        if self.step.printed_file:
+            made.append((fill(self.step.printed_file.file, values, escape_file_name), printed))
+        self._require_enough_files(len(made), ended)
+        return [(self._renamed(name, values, ended), path) for name, path in sorted(made)]
+
     def _lay_out(self, record: Record, values: Record, folder: str) -> list[str]:
         """Puts the input files in place, and gives any further arguments."""
-        if (bundle := self.step.bundle) and not unsafe_name(to := bundle.to.removeprefix("./")):
-            os.makedirs(os.path.dirname(f"{folder}/{to}"), exist_ok=True)
-            os.symlink(self.context.path(to), f"{folder}/{to}")  # so that `args` find it where `executable` does
+        self._link_bundle(folder)
         if self._input:
             _put(folder, fill(self._input, values), self._content(record))
         if not callable(self.step.input):
             return []
-        given = _called(self.step.input, "input", self._shown(record))
-        given = Input(**given) if isinstance(given, Mapping) and given.keys() <= {"files", "args"} else given
-        if not isinstance(given, Input) or isinstance(given.args, str):
-            raise StepError("`input` must return an `Input`, with a map of `files` and a list of `args`")
-        for name, content in given.files.items():
-            content = _called(content.read_bytes, "input") if isinstance(content, Path) else content
-            _put(folder, name, [content.encode() if isinstance(content, str) else content])
-        return [str(argument) for argument in given.args]
+        wanted = _as_input(_called(self.step.input, "input", self._shown(record)))
+        for name, content in wanted.files.items():
+            _put(folder, name, [_as_bytes(content)])
+        return [str(argument) for argument in wanted.args]
+
+    def _link_bundle(self, folder: str) -> None:
+        """Links the bundle into the folder, so that `args` find it where `executable` does."""
+        if not self.step.bundle:
+            return
+        name = self.step.bundle.to.removeprefix("./")
+        if not unsafe_name(name):
+            os.makedirs(os.path.dirname(f"{folder}/{name}"), exist_ok=True)
+            os.symlink(self.context.path(name), f"{folder}/{name}")
 
     def _launch(self, record: Record, arguments: Sequence[str], folder: str, printed: str) -> Finished:
-        step, run = self.step, self.context.run
+        step = self.step
         try:
             with ExitStack() as stack:
-                stdin: Iterable[bytes] | None = self._content(record) if step.stdin else None
-                if self._identity:
-                    source = stack.enter_context(run.home.blobs.open(record))
-                    stdin = stack.enter_context(plain_pieces(source, self._identity))
-                stdout: Sink | None = (lambda _: None) if step.stdout == "ignore" else None
-                if step.printed_file:
-                    stdout = stack.enter_context(sink_into(stack.enter_context(open(printed, "wb")), self._recipient))
-                argv = [self.executable, *step.args, *arguments]
                 program = Program(
-                    argv,
+                    [self.executable, *step.args, *arguments],
                     self.environment,
                     step.limit_ms,
                     folder,
                     step.kill_after_ms,
-                    stdin,
-                    stdout,
+                    self._stdin(record, stack),
+                    self._stdout(printed, stack),
                     masks=self._masks,
                 )
-                ended = run.tasks.launcher.launch(program, self.cancelled)
+                ended = self.context.run.tasks.launcher.launch(program, self.cancelled)
         except StartFailed as error:
             raise _Refused("start_failed", str(error)) from None
         except NotDecrypted as error:
@@ -212,15 +218,36 @@ class Launches:
             raise _Refused(code, f"the program {cause}", ended.stderr_tail, ended)
         return ended
 
+    def _stdin(self, record: Record, stack: ExitStack) -> Iterable[bytes] | None:
+        if self._identity:
+            encrypted = stack.enter_context(self.context.run.home.blobs.open(record))
+            return stack.enter_context(plain_pieces(encrypted, self._identity))
+        return self._content(record) if self.step.stdin else None
+
+    def _stdout(self, printed: str, stack: ExitStack) -> Sink | None:
+        """Gives None where the launcher should collect it, as the summary."""
+        if self.step.printed_file:
+            file = stack.enter_context(open(printed, "wb"))  # noqa: SIM115
+            return stack.enter_context(sink_into(file, self._recipient))
+        if self.step.stdout == "ignore":
+            return lambda _: None
+        return None
+
     def _summary(self, ended: Finished) -> tuple[str, Any]:
         try:
             text = self._masks.text(ended.stdout.decode("utf-8-sig").strip())
             document = read_json(text)
         except ValueError as error:
-            reason = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error) if text else "it is empty"
+            if isinstance(error, UnicodeError):
+                reason = "it is not UTF-8"
+            elif text:
+                reason = str(error)
+            else:
+                reason = "it is empty"
             cause = "stdout is not one JSON document, and the step does not say `stdout: ignore`"
             raise _Refused("invalid_json", cause, reason, ended) from None
-        if self._faults_of and (faults := self._faults_of(text, document)):
+        faults = self._faults_of(text, document) if self._faults_of else None
+        if faults:
             cause = ". ".join(f"{name}: {message}" for name, message in faults.items())
             raise _Refused("invalid_summary", f"the summary breaks its contract. {cause}", None, ended, faults)
         return text, document
@@ -231,7 +258,7 @@ class Launches:
             raise _Refused("bad_output_name", "a produced file has a name that is not safe", ascii(name), ended)
         return name
 
-    def _kept(self, path: str, output: str) -> Stored:
+    def _store(self, path: str, output: str) -> Stored:
         try:
             return self.pack.add_file(path)
         except PermissionError:
@@ -265,6 +292,20 @@ def _called(function: Callable[..., Any], option: str, *arguments: Any) -> Any:
         return function(*arguments)
     except Exception as error:
         raise _Refused("invalid_record", f"`{option}` raised an exception", describe(error)) from None
+
+
+def _as_input(returned: Any) -> Input:
+    if isinstance(returned, Mapping) and returned.keys() <= {"files", "args"}:
+        returned = Input(**returned)
+    if not isinstance(returned, Input) or isinstance(returned.args, str):
+        raise StepError("`input` must return an `Input`, with a map of `files` and a list of `args`")
+    return returned
+
+
+def _as_bytes(content: bytes | str | Path) -> bytes:
+    if isinstance(content, Path):
+        return bytes(_called(content.read_bytes, "input"))
+    return content.encode() if isinstance(content, str) else content
 
 
 def _put(folder: str, name: str, chunks: Iterable[bytes]) -> None:

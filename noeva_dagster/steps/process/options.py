@@ -27,10 +27,10 @@ class Input:
     """Follow `record_args`."""
 
 
-def _template_or_function(given: Any) -> Any:
-    if not callable(given) and not (isinstance(given, str) and given):
+def _template_or_function(written: Any) -> Any:
+    if not callable(written) and not (isinstance(written, str) and written):
         raise OptionError("expected a path, such as ingresso/{{name}}")
-    return given
+    return written
 
 
 class Stdin(Options):
@@ -97,5 +97,8 @@ class ProcessOptions(TimeLimited, ProgramStep):
         return self.stdout if isinstance(self.stdout, Stdout) else None
 
     def input_template(self, records: pl.DataFrame) -> str | None:
+        """Returns where each record's file is put, or None if it is put nowhere."""
+        if not isinstance(self.input, str):
+            return None
         by_default = BLOB in records.columns and not self.stdin
-        return self.input if isinstance(self.input, str) and (by_default or "input" in self.model_fields_set) else None
+        return self.input if by_default or "input" in self.model_fields_set else None

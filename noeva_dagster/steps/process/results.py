@@ -27,14 +27,15 @@ from noeva_dagster.steps.process.reuse import Processed
 
 
 def refusals(records: pl.DataFrame, results: Mapping[int, Processed]) -> pl.DataFrame:
-    return refuse_each(records, {at: fault for at in sorted(results) if (fault := results[at].fault)})
+    return refuse_each(records, {at: result.fault for at, result in sorted(results.items()) if result.fault})
 
 
 def gathered(
     records: pl.DataFrame, results: Mapping[int, Processed], pack: str, step: str, unreached: int, merged: bool
 ) -> Outcome:
     positions = [at for at in sorted(results) if not results[at].fault]
-    parents, passed = records[pl.Series(positions, dtype=pl.UInt32)], [results[at] for at in positions]
+    parents = records[pl.Series(positions, dtype=pl.UInt32)]
+    passed = [results[at] for at in positions]
     if merged:
         fields = from_dicts([result.fields or {} for result in passed], {}, summarized=True)
         rows = fields.hstack(identity_of(parents))
@@ -45,9 +46,10 @@ def gathered(
             pl.lit(True).alias(SUMMARIZED),
         )
     files = _produced(parents, passed, pack, step)
-    figures = {"files_out": files.height} | (
-        {"not_launched_again": reused} if (reused := sum(result.is_reused for result in passed)) else {}
-    )
+    figures = {"files_out": files.height}
+    reused = sum(result.is_reused for result in passed)
+    if reused:
+        figures["not_launched_again"] = reused
     return Outcome(rows, [refusals(records, results)], files=files, unreached=unreached, figures=figures)
 
 
@@ -55,12 +57,14 @@ def _produced(parents: pl.DataFrame, passed: list[Processed], pack: str, step: s
     """A file's origin starts with its parent's, so its dead letters are closed when the parent is taken again."""
     carried = own_fields(parents) if BLOB in parents.columns else []
     carried += branch_schema(parents)
-    files = [
-        file_record(name, file.size, file.sha256, produced_origin(step, origin, row, name, file.sha256))
-        | {BLOB: file.blob or pack, OFFSET: file.offset, **dict(zip(carried, own, strict=True))}
-        for (origin, row, *own), result in zip(pick(parents, [ORIGIN, ROW, *carried]).iter_rows(), passed, strict=True)
-        for name, file in result.files
-    ]
+    parent_rows = pick(parents, [ORIGIN, ROW, *carried]).iter_rows()
+    files = []
+    for (parent_origin, row, *values), result in zip(parent_rows, passed, strict=True):
+        inherited = dict(zip(carried, values, strict=True))
+        for name, file in result.files:
+            origin = produced_origin(step, parent_origin, row, name, file.sha256)
+            record = file_record(name, file.size, file.sha256, origin)
+            files.append(record | {BLOB: file.blob or pack, OFFSET: file.offset, **inherited})
     return file_frame(files, {name: parents.schema[name] for name in carried})
 
 

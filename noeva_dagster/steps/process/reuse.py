@@ -25,34 +25,36 @@ class Processed:
 
 
 def launch_of(plan: str, record: Record) -> str:
-    described = repr([item for item in record.items() if item[0] not in (BLOB, OFFSET)])
+    """Returns an id that is the same for the same plan and record, wherever the record's bytes are stored."""
+    described = repr([(name, value) for name, value in record.items() if name not in (BLOB, OFFSET)])
     return digest(plan, described) + digest(described, plan)
 
 
 def remember(folder: RunFolder, step: str, results: Mapping[int, Processed], pack: str) -> None:
-    done = [
-        (
-            result.launch,
-            result.summary,
-            json.dumps([(name, blob or pack, *place) for name, (blob, *place) in result.files]),
-            result.fault and json.dumps(result.fault),
-            result.is_reused,
-        )
-        for result in results.values()
-    ]
-    folder.save_records(step + DONE_STREAM, pl.DataFrame(done, _SCHEMA, orient="row"))
+    rows = []
+    for result in results.values():
+        files = [(name, file.blob or pack, file.offset, file.size, file.sha256) for name, file in result.files]
+        fault = json.dumps(result.fault) if result.fault else None
+        rows.append((result.launch, result.summary, json.dumps(files), fault, result.is_reused))
+    folder.save_records(step + DONE_STREAM, pl.DataFrame(rows, _SCHEMA, orient="row"))
 
 
 def recall(folder: RunFolder, earlier: RunFolder | None, step: str, key: str) -> dict[str, Processed]:
-    """What succeeded in the earlier run, and whatever this run's shards or an earlier attempt came to."""
-    then = earlier.name_of(key) if earlier else step
-    done = (each for name in (*earlier.shards(then), then) for each in _stored(earlier, name)) if earlier else ()
-    successes = {each.launch: replace(each, is_reused=True) for each in done if not each.fault}
-    return successes | {each.launch: each for name in (*folder.shards(step), step) for each in _stored(folder, name)}
+    """Returns, by launch, what succeeded in the earlier run, and all that this run's shards or attempts came to."""
+    results = {}
+    if earlier:
+        for result in _stored(earlier, earlier.name_of(key)):
+            if not result.fault:
+                results[result.launch] = replace(result, is_reused=True)
+    for result in _stored(folder, step):
+        results[result.launch] = result
+    return results
 
 
-def _stored(folder: RunFolder, name: str) -> Iterator[Processed]:
-    rows = folder.records(name + DONE_STREAM).iter_rows() if folder.has_records(name + DONE_STREAM) else ()
-    for launch, summary, files, fault, is_reused in rows:
-        kept = [(name, Stored(*file)) for name, *file in json.loads(files)]
-        yield Processed(summary, kept, fault=fault and json.loads(fault), launch=launch, is_reused=is_reused)
+def _stored(folder: RunFolder, step: str) -> Iterator[Processed]:
+    streams = [name + DONE_STREAM for name in (*folder.shards(step), step)]
+    for stream in filter(folder.has_records, streams):
+        for launch, summary, files_json, fault_json, is_reused in folder.records(stream).iter_rows():
+            files = [(name, Stored(*file)) for name, *file in json.loads(files_json)]
+            fault = json.loads(fault_json) if fault_json else None
+            yield Processed(summary, files, fault=fault, launch=launch, is_reused=is_reused)

@@ -82,22 +82,29 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
             self.summary.verify(folder, "summary")
 
     def plan(self, folder: Path) -> dict[str, Any]:
-        return super().plan(folder) | ({"summary": self.summary.described(folder)} if self.summary else {})
+        plan = super().plan(folder)
+        if self.summary:
+            return plan | {"summary": self.summary.described(folder)}
+        return plan
 
     @property
     def pools_files(self) -> bool:
         """Whether a program names its files after its input shows only when it runs, and `write` checks that."""
-        printed = self.printed_file
-        named = {*names_in(self.output_name), *(names_in(printed.file) if printed else ())}
-        return not (named - {PRODUCED} if printed else named)
+        names = set(names_in(self.output_name))
+        if self.printed_file:
+            names.update(names_in(self.printed_file.file))
+            names.discard(PRODUCED)
+        return not names
 
     def _templates(self) -> list[tuple[str, str]]:
-        return [
-            *(("record_args", argument) for argument in self.record_args),
-            *([("input", self.input)] if "input" in self.model_fields_set and isinstance(self.input, str) else []),
-            *([("stdout", self.printed_file.file)] if self.printed_file else []),
-            ("output_name", self.output_name),
-        ]
+        """Returns each text that may hold a record's fields, after the name of its option."""
+        templates = [("record_args", argument) for argument in self.record_args]
+        if "input" in self.model_fields_set and isinstance(self.input, str):
+            templates.append(("input", self.input))
+        if self.printed_file:
+            templates.append(("stdout", self.printed_file.file))
+        templates.append(("output_name", self.output_name))
+        return templates
 
     @property
     def shard_count(self) -> int:
@@ -117,8 +124,10 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
         empty = [at for at in sorted(codes) if codes[at] == TOO_FEW_FILES]
         if not empty:
             return
-        places = records[empty[:20]].select(FILE, LINE).iter_rows()
-        named = cut(", ".join(f"{file}:{line}" if line else str(file) for file, line in places))
+        places = []
+        for file, line in records[empty[:20]].select(FILE, LINE).iter_rows():
+            places.append(f"{file}:{line}" if line else str(file))
+        named = cut(", ".join(places))
         context.warn(
             f"refused {counted(len(empty), 'record')} for which the program left no file in {self.output_dir}/ for the "
             f"next step: {named}. `min_files: 0` accepts that"
@@ -128,7 +137,8 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
         self.model_copy(update={"merge": None})._launch_each(records, context)
 
     def _launch_each(self, records: pl.DataFrame, context: StepContext) -> tuple[dict[int, Processed], str, int]:
-        run, cancelled = context.run, threading.Event()
+        run = context.run
+        cancelled = threading.Event()
         self._check_fields(records, context)
         environment = self.environment(run.tasks.env, context)
         base = context.path(self.base_dir) if self.base_dir else None
@@ -143,7 +153,8 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
             launches = Launches(self, records, executable, environment, parent, pack, context, cancelled)
 
             def process(position: int) -> bool:
-                results[position] = result = launches.process(position)
+                result = launches.process(position)
+                results[position] = result
                 return result.fault is None or not context.fails_on_refusal
 
             try:
@@ -152,29 +163,30 @@ class Process(ProcessOptions, Sharded, MakesFiles, Linked, OwnRetries):
                 if not isinstance(error, Exception):
                     context.refused_before_cancellation = [refusals(records, results)]
                 raise
-        remember(
-            run.folder, self.name if context.shard is None else shard_name(self.name, context.shard), results, pack.name
-        )
+        name = self.name if context.shard is None else shard_name(self.name, context.shard)
+        remember(run.folder, name, results, pack.name)
         return results, pack.name, unreached
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         yield self.name, same_record(folder.scan(self.name), record)
-        if folder.has_records(stream := self.name + FILES_STREAM):
-            key = (folder.inputs() or {}).get("keys", {}).get(self.name, self.name)
-            files = folder.records(stream).filter(pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN]))
-            own = [
-                produced_origin(key, record[ORIGIN], record[ROW], *file)
-                for file in files.select("name", "sha256").rows()
-            ]
-            files = files.filter(pl.col(ORIGIN).cast(pl.String).is_in(own))
-            if BRANCH in files.columns:
-                files = files.filter(pl.col(BRANCH).eq_missing(record.get(BRANCH)))
-            yield stream, files
+        stream = self.name + FILES_STREAM
+        if not folder.has_records(stream):
+            return
+        key = (folder.inputs() or {}).get("keys", {}).get(self.name, self.name)
+        origin = pl.col(ORIGIN).cast(pl.String)
+        files = folder.records(stream).filter(origin.str.starts_with(record[ORIGIN]))
+        contents = files.select("name", "sha256").rows()
+        of_record = [produced_origin(key, record[ORIGIN], record[ROW], name, sha256) for name, sha256 in contents]
+        files = files.filter(origin.is_in(of_record))
+        if BRANCH in files.columns:
+            files = files.filter(pl.col(BRANCH).eq_missing(record.get(BRANCH)))
+        yield stream, files
 
     def _check_fields(self, records: pl.DataFrame, context: StepContext) -> None:
         if BLOB not in records.columns and (self.stdin or self.input_template(records)):
             raise StepError("rows have no file to give as `input` or `stdin`; put a `serialize` step before this one")
-        if not self.merge and SUMMARIZED not in records.columns and (taken := {SUMMARY, FILES} & {*records.columns}):
+        taken = {SUMMARY, FILES}.intersection(records.columns)
+        if taken and not self.merge and SUMMARIZED not in records.columns:
             raise StepError(f"the records already have a field `{taken.pop()}`, which this step would replace")
         for option, template in self._templates():
             names = [name for name in names_in(template) if (option, name) != ("output_name", PRODUCED)]

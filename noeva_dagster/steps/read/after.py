@@ -34,8 +34,8 @@ class Folders(NamedTuple):
     refused: str | None
 
     def as_stored(self, run: RunContext) -> "Folders":
-        taken = self.taken and stored_form(self.taken, run)
-        refused = self.refused and stored_form(self.refused, run)
+        taken = stored_form(self.taken, run) if self.taken else None
+        refused = stored_form(self.refused, run) if self.refused else None
         return Folders(stored_form(self.source, run), taken, refused)
 
 
@@ -52,7 +52,8 @@ class After(Options):
             raise OptionError("give `taken`, `refused` or both")
 
     def check_against(self, step: LocationStep) -> None:
-        if not (step.location and (resolve := step.kind.resolve)):
+        resolve = step.kind.resolve
+        if not (step.location and resolve):
             raise OptionError("moves files only in a local folder, over SFTP or FTP, and in a mailbox", "after")
         for option in ("taken", "refused"):
             with about("after", option):
@@ -62,30 +63,36 @@ class After(Options):
 
     def folders(self, step: LocationStep, run: RunContext) -> Folders:
         source = _resolved(step, step.location, run)
-        found = Folders(source, *(each and _resolved(step, each, run) for each in (self.taken, self.refused)))
-        if source in found[1:]:
-            raise StepError(f"`after.{'taken' if found.taken == source else 'refused'}` {_IS_THE_SOURCE}")
-        return found.as_stored(run)
+        taken = _resolved(step, self.taken, run) if self.taken else None
+        refused = _resolved(step, self.refused, run) if self.refused else None
+        if taken == source:
+            raise StepError(f"`after.taken` {_IS_THE_SOURCE}")
+        if refused == source:
+            raise StepError(f"`after.refused` {_IS_THE_SOURCE}")
+        return Folders(source, taken, refused).as_stored(run)
 
 
 def _resolved(step: LocationStep, folder: str, run: RunContext) -> str:
     if step.scheme and step.kind.resolve:
         return step.kind.resolve(step.location, folder)
-    path, project = (Path(os.path.realpath(each)) for each in (run.path(folder), run.paths.definition))
-    return (path.relative_to(project) if path.is_relative_to(project) else path).as_posix()
+    path = Path(os.path.realpath(run.path(folder)))
+    project = Path(os.path.realpath(run.paths.definition))
+    if path.is_relative_to(project):
+        path = path.relative_to(project)
+    return path.as_posix()
 
 
 def as_location(folder: str, run: RunContext) -> str:
-    """One of `Folders`, as a location."""
+    """Turns one of `Folders` into a URL or an absolute path."""
     folder = revealed(folder)
     return folder if server_of(folder) else Path(os.path.realpath(run.paths.definition), folder).as_posix()
 
 
 def subfolders(source: str, folders: Iterable[str | None], run: RunContext) -> set[str]:
-    """Of these folders and all that the source's files went to, gives those inside it, as paths from there."""
+    """Returns, as paths from the source, those of these folders and of its former targets that lie inside it."""
     start = as_location(source, run).rstrip("/") + "/"
-    locations = [as_location(each, run) for each in (*folders, *_former_targets(source, run)) if each]
-    inside = {each.removeprefix(start) for each in locations if each.startswith(start)}
+    locations = [as_location(folder, run) for folder in (*folders, *_former_targets(source, run)) if folder]
+    inside = {location.removeprefix(start) for location in locations if location.startswith(start)}
     return set(map(unquote, inside)) if server_of(start) else inside
 
 

@@ -30,7 +30,7 @@ class NewFileDetector:
         self._clears_source = clears_source
         self.unmoved: dict[_Content, Move] = {(move.name, move.sha256): move for move in moves if not move.has_left}
         self.refused = {(move.name, move.sha256) for move in moves if move.has_left} - self.unmoved.keys()
-        self.ledger: dict[str, Any] = ledger.entries()
+        self.ledger: dict[str, Any] = ledger.entries()  # by name
         self.entries = self.ledger  # those that make a file not new
         if forgets_moved:
             self.entries = {name: entry for name, entry in self.ledger.items() if (name, entry.sha256) in self.unmoved}
@@ -41,7 +41,7 @@ class NewFileDetector:
 
     @property
     def forgotten(self) -> set[str]:
-        """The origins of files that were taken and moved away, and are new again if they come back."""
+        """Gives the origins of files that were taken and moved away, and are new again if they come back."""
         gone = (entry for name, entry in self.ledger.items() if name not in self.entries)
         return {entry.origin for entry in gone if (entry.name, entry.sha256) not in self.refused}
 
@@ -50,12 +50,12 @@ class NewFileDetector:
         return f"{file.version} over {self._max_size}" if too_large else file.version
 
     def unchanged(self, file: ListedFile) -> Left | None:
-        """As far as can be told without reading it."""
+        """Gives None unless the file is known to be unchanged without reading it."""
         entry = self.entries.get(file.name)
         if entry is None or file.version is None:
             return None
-        size, sha256, version = entry[1:4]
-        if file.size in (size, None) and version == self.version(file, sha256 is None):
+        size, sha256, version = entry[1:4]  # by name takes longer, and this runs for each file
+        if file.size in (size, None) and version == self.version(file, too_large=sha256 is None):
             return Left(file, size, sha256)
         return None
 
@@ -64,45 +64,57 @@ class NewFileDetector:
         return entry is not None and sha256 is not None and entry.sha256 == sha256
 
     def remember(self, files: Sequence[Left]) -> None:
-        """So that these unchanged files are not read a third time."""
+        """Notes the present versions of these unchanged files, so that they are not read a third time."""
         stamps = [(file.name, sha256, file.version) for file, _, sha256 in files if sha256 and file.version]
         self._ledger.seen_again(stamps)
 
     def remember_as(self, files: Sequence[tuple[Left, FileVersion]]) -> None:
-        """Each of these was taken under another name, as that version."""
-        takers = {entry.origin: entry for entry in self.ledger.values()}
+        """Notes that each of these files was taken under another name, as that version."""
+        if not files:
+            return
+        by_origin = {entry.origin: entry for entry in self.ledger.values()}
         entries = []
-        for (file, size, sha256), version in files:
-            taker = takers.get(version.origin)
-            taken = {"run_id": taker.run_id if taker else "", "as_of": taker.as_of if taker else 0}
-            own = {"name": file.name, "size": size, "sha256": sha256, "version": file.version}
-            entries.append({**own, **taken, "arrival": version.arrival, "origin": version.origin})
-        if entries:
-            self._ledger.note(entries)
+        for left, version in files:
+            original = by_origin.get(version.origin)
+            entry = {
+                "name": left.file.name,
+                "size": left.size,
+                "sha256": left.sha256,
+                "version": left.file.version,
+                "run_id": original.run_id if original else "",
+                "as_of": original.as_of if original else 0,
+                "arrival": version.arrival,
+                "origin": version.origin,
+            }
+            entries.append(entry)
+        self._ledger.note(entries)
 
     def sort_out(
         self, files: list[ListedFile], source: Source, originals: Collection[FileVersion] = ()
     ) -> tuple[list[ListedFile], list[Left]]:
-        """The files that are worth a run's look, and the others. A copy of one of `originals` is not."""
-        by_hash = {version.sha256: version for version in originals}
-        own_contents = {(version.name, version.sha256) for version in originals}
-        sizes = {version.size for version in originals}
-        new, left, again, copies = [], [], [], []
+        """Returns the files that are worth a run's look, and the others. A copy of one of `originals` is not."""
+        known = _Originals(originals)
+        new = []
+        unread = []
+        read_again = []
+        copies = []
         for file in files:
-            if known := self.unchanged(file):
-                left.append(known)
+            unchanged = self.unchanged(file)
+            if unchanged:
+                unread.append(unchanged)
                 continue
-            sha256 = self._hash_if_needed(file, source, sizes)
-            read = Left(file, file.size or 0, sha256)
+            sha256 = self._hash_if_needed(file, source, known.sizes)
+            left = Left(file, file.size or 0, sha256)
+            original = known.original_of(file.name, sha256)
             if self.has_taken(file.name, sha256):
-                again.append(read)
-            elif sha256 and sha256 in by_hash and (file.name, sha256) not in own_contents:
-                copies.append((read, by_hash[sha256]))
+                read_again.append(left)
+            elif original:
+                copies.append((left, original))
             else:
                 new.append(file._replace(version=file.version or sha256))
-        self.remember(again)
+        self.remember(read_again)
         self.remember_as(copies)
-        return new, [*left, *again, *(copy for copy, _ in copies)]
+        return new, [*unread, *read_again, *(copy for copy, _ in copies)]
 
     def _hash_if_needed(self, file: ListedFile, source: Source, sizes: Collection[int | None]) -> str | None:
         entry = self.entries.get(file.name)
@@ -116,16 +128,32 @@ class NewFileDetector:
     def new(
         self, files: list[ListedFile], source: Source, originals: Collection[FileVersion] = ()
     ) -> Iterator[ListedFile]:
-        """Those that are worth a run: the new ones, and those that a run would move away."""
-        new, left = self.sort_out(files, source, originals)
+        """Yields the files that are worth a run: the new ones, and those that a run would move away."""
+        new, others = self.sort_out(files, source, originals)
         yield from new
-        yield from (each.file for each in left if self.is_to_be_moved(each))
+        yield from (left.file for left in others if self.is_to_be_moved(left))
 
     def is_to_be_moved(self, left: Left) -> bool:
-        move = self.unmoved.get((left.file.name, left.sha256)) if self.unmoved else None
-        return bool(move.next_folder) if move else self._clears_source
+        move = self.unmoved.get((left.file.name, left.sha256))
+        if move is None:
+            return self._clears_source
+        return bool(move.next_folder)
+
+
+class _Originals:
+    def __init__(self, versions: Collection[FileVersion]) -> None:
+        self._by_hash = {version.sha256: version for version in versions}
+        self._contents = {(version.name, version.sha256) for version in versions}
+        self.sizes = {version.size for version in versions}
+
+    def original_of(self, name: str, sha256: str | None) -> FileVersion | None:
+        """Returns the version that has these bytes, unless one had them under this very name."""
+        if not sha256 or (name, sha256) in self._contents:
+            return None
+        return self._by_hash.get(sha256)
 
 
 def taken_versions(versions: FileVersions, step: str) -> list[FileVersion]:
-    """Those of which `only_new: content` leaves every copy."""
-    return [each for each in versions.of_step(step) if each.progress == Progress.TAKEN and not each.is_refused]
+    """Returns the versions of which `only_new: content` leaves every copy."""
+    taken = (version for version in versions.of_step(step) if version.progress == Progress.TAKEN)
+    return [version for version in taken if not version.is_refused]

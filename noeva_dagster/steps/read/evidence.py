@@ -42,7 +42,7 @@ class Evidence:
         self._tables = lru_cache(MOST_FILES + 2)(self._read_tables)  # a new file is compared with one after another
 
     def has_rows(self, version: FileVersion) -> bool:
-        """True also where that cannot be told."""
+        """Says whether the file has any row, or may have, where that cannot be told."""
         tables = self._tables(_Content.of(version))
         return not tables or any(len(table.whole) for table in tables)
 
@@ -61,7 +61,7 @@ class Evidence:
         return Overlap.UNCLEAR
 
     def share_in(self, earlier: FileVersion, later: FileVersion) -> float:
-        """How much of the earlier one's rows the later one has, from 0 to 1. It is 0 where either cannot be read."""
+        """Returns the share of the earlier one's rows that the later one has, or 0 if either cannot be read."""
         after = self._tables(_Content.of(later))
         before = self._tables(_Content.of(earlier))
         if not (before and after):
@@ -70,15 +70,15 @@ class Evidence:
         return found / max(1, sum(len(old.own) for old in before))
 
     def _read_tables(self, version: _Content) -> Sequence[RowHashes] | None:
-        """Its rows as each step after this one reads them. None if it is unreadable, or no longer kept."""
-        file = self._kept(version)
+        """Returns the rows as each step after this one reads them, or None if the file is unreadable or gone."""
+        file = self._stored(version)
         if file is None:
             return None
         tables = [read(file) for read in self._readers]
         readable = [table for table in tables if table is not None]
         return readable if len(readable) == len(tables) else None
 
-    def _kept(self, version: _Content) -> Record | None:
+    def _stored(self, version: _Content) -> Record | None:
         if version.sha256 is None or version.size is None or not self._blobs.holds(version.sha256, version.size):
             return None
         fields = self._fields.get(version.name, {})
@@ -86,7 +86,7 @@ class Evidence:
 
     def _only_has_more_lines(self, earlier: FileVersion, later: FileVersion) -> bool:
         """This needs only the hash of the earlier one. `1` that became `12` has not grown, so a line must end there."""
-        file = self._kept(_Content.of(later))
+        file = self._stored(_Content.of(later))
         if file is None or earlier.size is None:
             return False
         start = hashlib.sha256()
@@ -102,7 +102,7 @@ class Evidence:
 
 
 def _is_within(some: pl.Series, others: pl.Series) -> bool:
-    """Twins count."""
+    """Says whether `others` has each of these rows at least as often."""
     needed = some.alias("row").value_counts(name="needed")
     there = others.alias("row").value_counts(name="there")
     both = needed.join(there, on="row", how="left")

@@ -1,15 +1,15 @@
 """Does the moves that a commit noted. Doing them a second time, after a crash at any point, changes nothing."""
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import count, groupby
+from itertools import groupby
 from operator import attrgetter
 from typing import cast
 
 from noeva_dagster.engine.context import StepContext
+from noeva_dagster.locations.location import numbered_names
 from noeva_dagster.locations.registry import LOCAL, LOCATIONS, address, scheme_of
 from noeva_dagster.locations.source import FileChanged, ListedFile, MovableSource, sha256_of
 from noeva_dagster.locations.urls import server_of
@@ -58,14 +58,16 @@ def _mask_folders(due: Sequence[Move], context: StepContext) -> None:
 
 
 def _warn(message: str, context: StepContext) -> None:
-    """Once, though a run tries both before its steps and after them."""
+    """Warns only once, though a run tries to move files both before its steps and after them."""
     if not any(said.endswith(context.masks.text(message)) for said in context.run.folder.warnings()):
         context.warn(message)
 
 
 class _Mover:
     def __init__(self, source: MovableSource, moves: Moves, context: StepContext) -> None:
-        self._source, self._moves, self._context = source, moves, context
+        self._source = source
+        self._moves = moves
+        self._context = context
         self._reserved: set[tuple[str, str]] = set()
         self._location_of = cache(partial(as_location, run=context.run))
 
@@ -77,13 +79,15 @@ class _Mover:
         changed: list[Move] = []
         try:
             for move, file in planned:
-                changed += self._attempt(move, file)
+                after = self._attempt(move, file)
+                if after:
+                    changed.append(after)
             self._source.flush()
         finally:
             self._moves.put(changed)
 
     def _planned(self, due: Sequence[Move], listed: dict[str, ListedFile]) -> Iterator[tuple[Move, ListedFile]]:
-        """Each with its new name. The others are settled here."""
+        """Yields each move that can be made, with its new name, and settles the others."""
         self._reserved = {(self._target(move), move.next_name) for move in due if move.next_name}
         gone = []
         for move in due:
@@ -94,22 +98,23 @@ class _Mover:
                     gone.append(move.done())
                     continue
                 self._require_same(move, file)
-                yield move._replace(next_name=move.next_name or self._free_name(move), modified=file.modified), file
+                name = move.next_name or self._free_name(move)
+                yield move._replace(next_name=name, modified=file.modified), file
             except (FileChanged, NoevaError, OSError) as error:
                 self._not_moved(move, error)
         self._moves.put(gone)
 
-    def _attempt(self, move: Move, file: ListedFile) -> list[Move]:
-        """What there is to note of it."""
+    def _attempt(self, move: Move, file: ListedFile) -> Move | None:
+        """Tries the move, and returns it as it should be noted now, or None if nothing is to be noted."""
         try:
             self._source.move(file, self._target(move), move.next_name or move.name)
         except FileExistsError:
             _warn(f"{move.name} was not moved; {_LATER}: another file has taken its new name", self._context)
-            return [move._replace(next_name=None)]
+            return move._replace(next_name=None)
         except (FileChanged, NoevaError, OSError) as error:
             self._not_moved(move, error)
-            return []
-        return [move.done()]
+            return None
+        return move.done()
 
     def _not_moved(self, move: Move, error: Exception) -> None:
         if isinstance(error, TransientError | TimeoutError):  # each further file would wait as long
@@ -133,12 +138,12 @@ class _Mover:
             raise FileChanged
 
     def _free_name(self, move: Move) -> str:
-        """The first of `a.csv`, `a.1.csv`, `a.2.csv`…"""
-        folder, (stem, suffix) = self._target(move), posixpath.splitext(move.name)
-        names = (f"{stem}.{number}{suffix}" if number else move.name for number in count())
-        name = next(
-            each for each in names if (folder, each) not in self._reserved and not self._source.has(folder, each)
-        )
+        """Reserves and returns the first free name of `a.csv`, `a.1.csv`, `a.2.csv`…"""
+        folder = self._target(move)
+        name = move.name
+        numbered = numbered_names(name)
+        while (folder, name) in self._reserved or self._source.has(folder, name):
+            name = next(numbered)
         self._reserved.add((folder, name))
         return name
 

@@ -54,8 +54,9 @@ class ReadOptions(MailFilters, SourceOptions, LocationStep):
         for name in self.files or ():
             if unsafe_name(name):
                 raise OptionError("a file's name is a relative path, with no `..`", "files", name)
-        for group in {*self._pattern().names} & {*FILE_SCHEMA, *(MAIL_FIELDS if self.kind.is_mailbox else ())}:
-            raise OptionError(f"every file has a field `{group}`; give the group another name", "match")
+        for group in self._pattern().names:
+            if group in FILE_SCHEMA or (self.kind.is_mailbox and group in MAIL_FIELDS):
+                raise OptionError(f"every file has a field `{group}`; give the group another name", "match")
 
     def filled(self, values: Mapping[str, object], later: Collection[str] = ()) -> Self:
         step = super().filled(values, later)
@@ -73,24 +74,28 @@ class ReadOptions(MailFilters, SourceOptions, LocationStep):
         return isinstance(self.after, After) and self.after.taken is not None
 
     def wants(self, name: str) -> bool:
-        """Whether it would look at a file of this name in its folder."""
+        """Says whether the step would look at a file of this name in its folder."""
         return not TEMPORARY.search(name) and self._pattern().search(name) is not None
 
     def _pattern(self) -> Pattern:
         return Pattern(self.match or "", "`match`")
 
     def matcher(self) -> Callable[[ListedFile], Record | SlowPattern | None]:
-        """For a file: its named groups if it matches, or why that cannot be told."""
+        """Returns a function that gives a file's named groups, None if it does not match, or why that is unknown."""
+        if not self.match:
+            return lambda _: {}
         pattern = self._pattern()
 
         def matched(file: ListedFile) -> Record | SlowPattern | None:
             nonlocal pattern
-            if (name := file.attached.own_name if file.attached else file.name) is None:
+            name = file.attached.own_name if file.attached else file.name
+            if name is None:
                 return {}  # a mail that cannot be taken apart may hold anything
             try:
-                return found.groupdict() if (found := pattern.search(name)) else None
+                found = pattern.search(name)
             except SlowPattern as problem:
                 pattern = self._pattern()
                 return problem
+            return found.groupdict() if found else None
 
-        return matched if self.match else lambda _: {}
+        return matched

@@ -22,7 +22,7 @@ CHOICES = {NEW_VERSION: (Succession.ADD.value, Succession.REPLACE.value), COPY: 
 def questions_about(
     version: FileVersion, predecessors: Sequence[FileVersion], versions: FileVersions
 ) -> Iterator[Question]:
-    """Those that take someone's answer, whether or not it has been given, in the order in which they are asked."""
+    """Yields the questions that take someone's answer, answered or not, in the order in which they are asked."""
     if version.copy_of and version.copy_choice is None:
         yield _copy_question(version, versions[version.copy_of])
     if versions.copy_choice(version) == SKIP:
@@ -61,11 +61,9 @@ def _new_version_question(version: FileVersion, earlier: Sequence[FileVersion]) 
 
 def _described(version: FileVersion) -> str:
     """Files of one name are told apart by their time and size."""
-    saved = (
-        ""
-        if version.modified is None
-        else f"saved {datetime.fromtimestamp(version.modified, UTC):%Y-%m-%d %H:%M} UTC, "
-    )
+    saved = ""
+    if version.modified is not None:
+        saved = f"saved {datetime.fromtimestamp(version.modified, UTC):%Y-%m-%d %H:%M} UTC, "
     return f"{version.name} ({saved}{version.size or 0:,} bytes)"
 
 

@@ -9,7 +9,9 @@ from noeva_dagster.state.file_versions import FileVersion
 
 # What browsers and file managers add to the name of a second download or a copy.
 _REPEAT_MARK = re.compile(r"(?i)(?: ?\(\d+\)| (?:- )?copy(?: \d+)?)+(?=\.[^/]*$|$)")
-MOST_FILES, MOST_BYTES = 400, 200_000_000  # that one file is compared with, since each is read again
+# The most that one file is compared with, since each is read again.
+MOST_FILES = 400
+MOST_BYTES = 200_000_000
 
 
 class Relatives:
@@ -20,10 +22,13 @@ class Relatives:
             self._by_name[_REPEAT_MARK.sub("", version.name)].append(version)
 
     def before(self, version: FileVersion) -> list[FileVersion]:
-        """Newest first. Where one of them was a copy, its original is among them too."""
-        same_name = self._by_name[_REPEAT_MARK.sub("", version.name)]
-        earlier = [each for each in same_name if each.number < version.number]
-        origins = {each.origin for each in earlier} | {each.copy_of for each in earlier if each.copy_of}
+        """Returns the earlier files of that name, newest first. A copy brings its original along."""
+        origins = set()
+        for relative in self._by_name[_REPEAT_MARK.sub("", version.name)]:
+            if relative.number < version.number:
+                origins.add(relative.origin)
+                if relative.copy_of:
+                    origins.add(relative.copy_of)
         return sorted((self._by_origin[origin] for origin in origins), key=attrgetter("number"), reverse=True)
 
 

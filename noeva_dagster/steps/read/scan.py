@@ -24,19 +24,22 @@ class SourceScan:
     def of(
         cls, source: Source, matched: Callable[[ListedFile], object], recursive: bool, age: str | None
     ) -> "SourceScan":
-        scan, files = cls(), source.listing(recursive)
+        scan = cls()
+        files = source.listing(recursive)
         if isinstance(source, Mailbox):
             scan.ignored_mails = source.ignored
         else:
             files = sorted(files, key=lambda file: file.name)
-        min_age, now = seconds(age or "0s"), time.time()
+        min_age = seconds(age or "0s")
+        now = time.time()
         for file in files:
+            quiet_since = file.quiet_since or file.modified
             if source.is_folder and TEMPORARY.search(file.name):
                 scan.temporary.append(file)
             elif matched(file) is None:
                 scan.unmatched.append(file)
-            elif min_age and (since := file.quiet_since or file.modified) and since + min_age > now:
-                scan.young.append((file, since + min_age))
+            elif min_age and quiet_since and quiet_since + min_age > now:
+                scan.young.append((file, quiet_since + min_age))
             else:
                 scan.ready.append(file)
         return scan

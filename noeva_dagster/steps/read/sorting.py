@@ -41,7 +41,7 @@ class FileSorter:
 
     def sorted(self, files: pl.DataFrame) -> SortedFiles:
         result = SortedFiles(files)
-        withdrawn = {}
+        withdrawn: dict[int, Record | None] = {}  # by position, with what stands in for each
         for at, origin in enumerate(files[ORIGIN]):
             if origin not in self._versions:
                 continue
@@ -64,9 +64,15 @@ class FileSorter:
     def _earlier_stand_ins(self, files: pl.DataFrame, standing_in: Iterable[Record | None]) -> list[Record]:
         """A replay has again what stood in for a file that has since been added, or its rows would be lost."""
         wanted = set(self._stood_in) - {record[ORIGIN] for record in standing_in if record}
-        by_file_id = {file_id_of(record[ORIGIN]): record for record in files.iter_rows(named=True)} if wanted else {}
-        versions = (self._versions[origin] for origin in sorted(wanted) if file_id_of(origin) in by_file_id)
-        return list(filter(None, (self._in_place_of(by_file_id[file_id_of(each.origin)], each) for each in versions)))
+        if not wanted:
+            return []
+        by_file_id = {file_id_of(record[ORIGIN]): record for record in files.iter_rows(named=True)}
+        stand_ins = []
+        for origin in sorted(wanted):
+            record = by_file_id.get(file_id_of(origin))
+            if record:
+                stand_ins.append(self._in_place_of(record, self._versions[origin]))
+        return list(filter(None, stand_ins))
 
     def _open_question(self, version: FileVersion, files: pl.DataFrame, at: int) -> pl.DataFrame | None:
         predecessors = self._predecessors.get(version.origin, ())
@@ -80,8 +86,8 @@ class FileSorter:
         if self._policy.only_new:
             return None
         while self._standings[version.origin] is Standing.HELD:
-            displaced = (each for each in self._predecessors.get(version.origin, ()) if not each.has_name)
-            earlier = [each for each in displaced if each.has_arrived]
+            predecessors = self._predecessors.get(version.origin, ())
+            earlier = [before for before in predecessors if before.has_arrived and not before.has_name]
             if not earlier or self._versions.succession(earlier[-1]) == Succession.ADD:
                 return None
             version = earlier[-1]
@@ -94,10 +100,10 @@ class FileSorter:
             return None
         return record | {"size": version.size, "sha256": version.sha256, BLOB: version.sha256, ORIGIN: version.origin}
 
-    def source_files(self, names: Mapping[str, str], given: set[str]) -> dict[str, SourceFile]:
-        """`names` has the name of each of the step's files, by origin."""
+    def source_files(self, names: Mapping[str, str], counted: set[str]) -> dict[str, SourceFile]:
+        """`names` has the name of each of the step's files, by origin. `counted` were passed on or refused."""
         since = self._versions.stand_for_since()
         return {
-            origin: SourceFile(self._context.key, name, origin in since, since.get(origin, 0), origin in given)
+            origin: SourceFile(self._context.key, name, origin in since, since.get(origin, 0), origin in counted)
             for origin, name in names.items()
         }

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from noeva_dagster.engine.protocols import Asking, FileSource
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.locations.local_source import InlineSource
+from noeva_dagster.locations.location import Remembered
 from noeva_dagster.locations.source import Source
 from noeva_dagster.locations.stored_source import attached_columns
 from noeva_dagster.model.errors import StepError
@@ -73,21 +74,22 @@ class Read(ReadOptions, FileSource, Asking):
         if self.from_ is None or self.kind.source is None:
             return nullcontext(InlineSource(self.files or {}))
         run = context.run
-        return self.kind.source(
-            replace(self.site(run), remembered=partial(self._remembered, run), skipped=self._archives(run))
-        )
+        site = replace(self.site(run), remembered=partial(self._remembered, run), skipped=self._archives(run))
+        return self.kind.source(site)
 
     def _archives(self, run: RunContext) -> Collection[str]:
-        """The subfolders that files are moved to, or once were: a name such as `done/{{run_date}}` changes."""
+        """Returns the subfolders that files are moved to, or once were: a name such as `done/{{run_date}}` changes."""
         if not (self.after and self.recursive):
             return ()
-        source, *folders = self.after.folders(self, run)
-        return subfolders(source, [*folders, *self._moves(run).folders(source)], run)
+        folders = self.after.folders(self, run)
+        in_use = self._moves(run).folders(folders.source)
+        return subfolders(folders.source, [folders.taken, folders.refused, *in_use], run)
 
-    def _remembered(self, run: RunContext, name: str) -> tuple[str, Callable[[], Iterator[bytes]]] | None:
+    def _remembered(self, run: RunContext, name: str) -> Remembered | None:
         entry = self.detector(run).ledger.get(name)
         if entry and entry.version and entry.sha256 and run.home.blobs.holds(entry.sha256, entry.size):
-            return entry.version, partial(run.home.blobs.chunks, file_record(name, entry.size, entry.sha256, ""))
+            record = file_record(name, entry.size, entry.sha256, "")
+            return Remembered(entry.version, partial(run.home.blobs.chunks, record))
         return None
 
     def scan(self, source: Source) -> SourceScan:
@@ -103,7 +105,7 @@ class Read(ReadOptions, FileSource, Asking):
         )
 
     def originals(self, run: RunContext) -> list[FileVersion]:
-        """The files of which it leaves every copy."""
+        """Returns the files of which the step leaves every copy."""
         return taken_versions(run.file_versions(), run.key_of(self.name)) if self.only_new == "content" else []
 
     def _moves(self, run: RunContext) -> Moves:
@@ -111,14 +113,9 @@ class Read(ReadOptions, FileSource, Asking):
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run = context.run
-        detector, versions = self.detector(run), run.file_versions()
-        policy = Policy(
-            only_new=self.takes_only_new,
-            leaves_copies=self.only_new == "content",
-            snapshot=self.snapshot,
-            standing_answers=run.decisions.standing_answers,
-            onward=context.position.onward(),
-        )
+        detector = self.detector(run)
+        versions = run.file_versions()
+        policy = self._policy(context)
         note = {"folders": self.after.folders(self, run)} if self.after else {}
         finder = Finder(self, policy, detector, versions, context)
         found = finder.in_earlier_run() if self.name in run.rerun.kept_input else self._in_source(finder, context)
@@ -126,18 +123,17 @@ class Read(ReadOptions, FileSource, Asking):
         if note or found.note:
             run.folder.save_note(self.name, {**found.note, **note, "recursive": self.recursive})
 
-        matches = list(map(self.matcher(), (one.file for one in found.taken)))
-        files = self._listed(found, matches, detector, context)
-        faults = {}
-        for at, (taken, match) in enumerate(zip(found.taken, matches, strict=True)):
-            if fault := self._fault(taken, match):
-                faults[at] = fault
+        matched = self.matcher()
+        matches = [matched(taken.file) for taken in found.taken]
+        files = self._as_records(found, matches)
+        self._save_listing(files, found, detector, context)
+        faults = self._faults(found.taken, matches)
         sorter = FileSorter(versions, policy, set(files[ORIGIN]), self._stood_in(context), context)
         sound = sorter.sorted(files.filter(~pl.int_range(pl.len()).is_in(list(faults))))
 
         names = dict(pl.concat([files, sound.passed_on]).select(ORIGIN, "name").iter_rows())
-        given = {*sound.passed_on[ORIGIN], *files[ORIGIN].gather(list(faults))}
-        sources = [(origin, *file) for origin, file in sorter.source_files(names, given).items()]
+        counted = {*sound.passed_on[ORIGIN], *files[ORIGIN].gather(list(faults))}
+        sources = [(origin, *file) for origin, file in sorter.source_files(names, counted).items()]
         run.folder.save_records(self.name + _SOURCES, pl.DataFrame(sources, _SOURCES_SCHEMA, orient="row"))
         counts = {"files_left": found.untaken, "copies_left": found.copies}
         return Outcome(
@@ -149,7 +145,17 @@ class Read(ReadOptions, FileSource, Asking):
             figures={name: count for name, count in counts.items() if count},
         )
 
+    def _policy(self, context: StepContext) -> Policy:
+        return Policy(
+            only_new=self.takes_only_new,
+            leaves_copies=self.only_new == "content",
+            snapshot=self.snapshot,
+            standing_answers=context.run.decisions.standing_answers,
+            onward=context.position.onward(),
+        )
+
     def _stood_in(self, context: StepContext) -> set[str]:
+        """Returns the versions that the replayed run passed on, though they were no longer in its source."""
         earlier = context.run.rerun.earlier
         if earlier is None or self.name not in context.run.rerun.kept_input:
             return set()
@@ -166,41 +172,52 @@ class Read(ReadOptions, FileSource, Asking):
             is_cleared = self.clears_source and not scan.unmatched
             if not (scan.ready or scan.young or self.files or is_cleared):
                 where = self.places(context.run.paths.working).get("source", "`files`")
-                context.warn(f"{where} holds no file{f' that matches {self.match}' if self.match else ''}")
+                which = f" that matches {self.match}" if self.match else ""
+                context.warn(f"{where} holds no file{which}")
             return finder.in_source(source, scan)
 
-    def _listed(
-        self,
-        found: FoundFiles,
-        matches: list[Record | SlowPattern | None],
-        detector: NewFileDetector,
-        context: StepContext,
-    ) -> pl.DataFrame:
-        """The files as records. Their listing is stored, so that a replay can take them again."""
-        taken = found.taken
-        groups = (match if isinstance(match, dict) else {} for match in matches)
-        is_mail = self.kind.is_mailbox or any(one.file.attached for one in taken)
-        told = [DIALECT] if any(one.file.dialect for one in taken) else []
-        files = file_frame(
-            [one.record(found.origins[one.file.name]) | own for one, own in zip(taken, groups, strict=True)],
-            {**(MAIL_FIELDS if is_mail else {}), **dict.fromkeys([*self._pattern().names, *told], pl.String())},
-        )
-        stamps = pl.Series("version", [detector.version(file, not sha256) for file, _, sha256 in taken], pl.String)
-        listing = files.select("name", "size", "sha256", "modified", stamps, pl.col(ORIGIN).cast(pl.String), *told)
-        of_mails = attached_columns([one.file for one in taken])
-        context.run.folder.save_records(self.name + LISTING_STREAM, listing.hstack(of_mails))
-        if self.after:
-            save_movable([*taken, *found.left], context)
-        return files
+    def _as_records(self, found: FoundFiles, matches: Sequence[Record | SlowPattern | None]) -> pl.DataFrame:
+        records = []
+        for taken, groups in zip(found.taken, matches, strict=True):
+            record = taken.record(found.origins[taken.file.name])
+            if isinstance(groups, dict):
+                record |= groups
+            records.append(record)
+        fields: dict[str, pl.DataType] = {}
+        if self.kind.is_mailbox or any(taken.file.attached for taken in found.taken):
+            fields |= MAIL_FIELDS
+        fields |= dict.fromkeys(self._pattern().names, pl.String())
+        if found.has_dialects:
+            fields[DIALECT] = pl.String()
+        return file_frame(records, fields)
 
-    def _fault(self, taken: TakenFile, match: Record | SlowPattern | None) -> Record | None:
-        if isinstance(match, SlowPattern):
-            return one_fault("unreadable_file", match.cause, match.found)
-        if not taken.sha256:
-            too_large = f"the file is larger than the limit of {self.max_size}; raise `max_size` to take it"
-            return one_fault("unreadable_file", too_large, f"{taken.size:,} bytes")
-        damage = taken.file.attached and taken.file.attached.damage
-        return one_fault("unreadable_file", damage) if damage else None
+    def _save_listing(
+        self, files: pl.DataFrame, found: FoundFiles, detector: NewFileDetector, context: StepContext
+    ) -> None:
+        """A replay takes the files again by this listing."""
+        versions = [detector.version(taken.file, too_large=not taken.sha256) for taken in found.taken]
+        version = pl.Series("version", versions, pl.String)
+        listing = files.select("name", "size", "sha256", "modified", version, pl.col(ORIGIN).cast(pl.String))
+        if found.has_dialects:
+            listing = listing.with_columns(files[DIALECT])
+        listing = listing.hstack(attached_columns([taken.file for taken in found.taken]))
+        context.run.folder.save_records(self.name + LISTING_STREAM, listing)
+        if self.after:
+            save_movable([*found.taken, *found.left], context)
+
+    def _faults(self, files: Sequence[TakenFile], matches: Sequence[Record | SlowPattern | None]) -> dict[int, Record]:
+        """Returns, by position, why each file that cannot go on is refused."""
+        faults = {}
+        for at, (taken, match) in enumerate(zip(files, matches, strict=True)):
+            attached = taken.file.attached
+            if isinstance(match, SlowPattern):
+                faults[at] = one_fault("unreadable_file", match.cause, match.found)
+            elif not taken.sha256:
+                too_large = f"the file is larger than the limit of {self.max_size}; raise `max_size` to take it"
+                faults[at] = one_fault("unreadable_file", too_large, f"{taken.size:,} bytes")
+            elif attached and attached.damage:
+                faults[at] = one_fault("unreadable_file", attached.damage)
+        return faults
 
     def is_outdated(self, run: RunContext) -> bool:
         """The records of a run from a home of format 2 do not say what its files are to each other."""
@@ -219,15 +236,16 @@ class Read(ReadOptions, FileSource, Asking):
         return {origin: SourceFile(run.key_of(self.name), name, replaces=False) for origin, name in listing.iter_rows()}
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
-        if delivered:
-            listing = run.folder.records(self.name + LISTING_STREAM)
-            run.home.blobs.flush(listing["sha256"].drop_nulls())
-            run.folder.flush(self.name)
-            files = listing.select("name", "size", "sha256", "version", origin=ORIGIN).to_dicts()
-            Ledger(operations, run.pipeline, run.key_of(self.name)).take(files, run.folder.run_id, run.arrival)
-            self._note_taken(run, operations)
-            if self.after:
-                DueMoves(self.name, run, operations).note()
+        if not delivered:
+            return
+        listing = run.folder.records(self.name + LISTING_STREAM)
+        run.home.blobs.flush(listing["sha256"].drop_nulls())
+        run.folder.flush(self.name)
+        files = listing.select("name", "size", "sha256", "version", origin=ORIGIN).to_dicts()
+        Ledger(operations, run.pipeline, run.key_of(self.name)).take(files, run.folder.run_id, run.arrival)
+        self._note_taken(run, operations)
+        if self.after:
+            DueMoves(self.name, run, operations).note()
 
     def _note_taken(self, run: RunContext, operations: Operations) -> None:
         versions = FileVersions(operations, run.pipeline)

@@ -52,7 +52,7 @@ def _restate_notes(folder: RunFolder, run: RunContext) -> None:
         with suppress(Damaged, OtherIdentity):  # whatever needs such a note says so
             note = folder.note(step)
             if "folders" in note:
-                note["folders"] = [each and stored_form(each, run) for each in note["folders"]]
+                note["folders"] = [name and stored_form(name, run) for name in note["folders"]]
                 folder.save_note(step, note)
                 folder.flush(f"{step}.note")
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
 
 from noeva_dagster.engine.onward import Keeping, Onward
 from noeva_dagster.model.records import file_id_of
@@ -35,7 +34,7 @@ class Policy:
 
     @property
     def is_mirrored(self) -> bool:
-        """Whether the destinations show what is in the source now, and no more."""
+        """Says whether the destinations show what is in the source now, and no more."""
         return not (self.only_new or self.onward.keeps_versions)
 
     @property
@@ -54,9 +53,9 @@ class Successions:
         self._versions = versions
         self._policy = policy
         self._evidence = evidence
-        self._own = versions.of_step(step)
+        self._of_step = versions.of_step(step)
         took_snapshots = not policy.only_new if policy.snapshot is None else policy.snapshot
-        for version in self._own:
+        for version in self._of_step:
             if version.succession == Succession.AS_DEFINED:
                 version.succession = Succession.SUPERSEDE if took_snapshots else Succession.ADD
         self._standings = versions.standings()
@@ -79,12 +78,13 @@ class Successions:
             # What the destinations have is the version before it.
             for before in predecessors.get(earlier.origin, ()):
                 if self._was_delivered(before):
-                    before.successor, before.succession = file.version.origin, Succession.UNREAD
+                    before.successor = file.version.origin
+                    before.succession = Succession.UNREAD
 
     def settle(self, origins: Collection[str]) -> None:
         """Decides what is still open about the versions that a run has."""
         predecessors = self._versions.predecessors()
-        for version in self._own:
+        for version in self._of_step:
             if version.origin not in origins:
                 continue
             if version.copy_of:
@@ -94,12 +94,13 @@ class Successions:
                 version.succession = self._policy.standing_answers.get(NEW_VERSION, Succession.EARLIER_WAITS)
 
     def _settle_predecessors(self, later: FileVersion, linked: list[FileVersion], origins: Collection[str]) -> None:
-        is_compared = not later.has_arrived or any(each.succession == Succession.UNREAD for each in linked)
+        is_compared = not later.has_arrived or any(earlier.succession == Succession.UNREAD for earlier in linked)
         resembled = self._resembled_by(later, linked, origins) if is_compared else []
         # One that is itself in doubt cannot be given another successor, so the last under the name is asked about.
-        free = [each for each in resembled if self._versions.succession(each) in (None, Succession.ADD)]
+        free = [earlier for earlier in resembled if self._versions.succession(earlier) in (None, Succession.ADD)]
         for earlier in free:
-            earlier.successor, earlier.succession = later.origin, Succession.UNREAD
+            earlier.successor = later.origin
+            earlier.succession = Succession.UNREAD
         linked = [*linked, *free]
         for earlier in linked:
             if self._is_open(earlier, later):
@@ -110,26 +111,30 @@ class Successions:
     def _resembled_by(
         self, later: FileVersion, linked: Collection[FileVersion], origins: Collection[str]
     ) -> list[FileVersion]:
-        """Other files that count, and of whose rows it has most; or else the one of which it has the most."""
+        """Returns the other files of whose rows `later` has over half, or else the one of which it has the most."""
         if not self._policy.asks_about_versions or later.copy_of:
             return []
-        counting = (
-            each
-            for each in self._relatives.before(later)
-            if each not in linked and self._standings[each.origin] is Standing.LIVE
-            if self._was_delivered(each) or each.origin in origins
-        )
-        shares = [(self._evidence.share_in(each, later), each) for each in within_limits(counting)]
-        most = [each for share, each in shares if share > 0.5]
-        if most or not shares:
-            return most
-        best_share, best = max(shares, key=itemgetter(0))
-        of_linked = max((self._evidence.share_in(each, later) for each in linked), default=0)
-        return [best] if best_share > of_linked else []
+        others = (earlier for earlier in self._relatives.before(later) if earlier not in linked)
+        candidates = list(within_limits(earlier for earlier in others if self._counts(earlier, origins)))
+        if not candidates:
+            return []
+        shares = {earlier.origin: self._evidence.share_in(earlier, later) for earlier in candidates}
+        over_half = [earlier for earlier in candidates if shares[earlier.origin] > 0.5]
+        if over_half:
+            return over_half
+        best = max(candidates, key=lambda earlier: shares[earlier.origin])
+        best_of_linked = max((self._evidence.share_in(earlier, later) for earlier in linked), default=0)
+        return [best] if shares[best.origin] > best_of_linked else []
+
+    def _counts(self, version: FileVersion, origins: Collection[str]) -> bool:
+        """Says whether the version's rows are at the destinations, or on their way there in this run."""
+        if self._standings[version.origin] is not Standing.LIVE:
+            return False
+        return self._was_delivered(version) or version.origin in origins
 
     @cached_property
     def _relatives(self) -> Relatives:
-        return Relatives(self._own)
+        return Relatives(self._of_step)
 
     @property
     def _asked(self) -> str:
@@ -139,12 +144,12 @@ class Successions:
         """In a mirror, deleting the copy is an answer."""
         if not self._policy.is_mirrored:
             return
-        for version in self._own:
+        for version in self._of_step:
             if version.origin not in present and self._versions.copy_choice(version) is None:
                 version.copy_choice = SKIP
 
     def _was_delivered(self, version: FileVersion) -> bool:
-        """One that waits for an answer counts, since it may yet be."""
+        """A version that waits for an answer counts as delivered, since it may yet be."""
         is_skipped = self._standings.get(version.origin) is Standing.SKIPPED
         return version.has_arrived and not version.is_refused and not is_skipped
 
@@ -157,18 +162,23 @@ class Successions:
         is_answered = copy.copy_choice is None and self._versions.copy_choice(copy) is not None
         if is_answered or (copy.copy_choice and copy.has_arrived):
             return
-        is_here = original.origin in origins
+        is_original_here = original.origin in origins
+        if is_original_here or original.has_arrived:
+            copy.copy_choice = self._choice_for_copy(copy, original, is_original_here)
+        else:  # the original never came to anything, so this is no copy
+            copy.copy_of = None
+            copy.copy_choice = None
+
+    def _choice_for_copy(self, copy: FileVersion, original: FileVersion, is_original_here: bool) -> str | None:
+        """Gives None if someone must be asked."""
         is_own_past = file_id_of(copy.origin) == file_id_of(original.origin)
+        if self._policy.leaves_copies and not is_own_past:
+            return SKIP
         still_counts = self._standings[original.origin] in (Standing.LIVE, Standing.HELD)
-        comes_twice = is_here or (still_counts and not self._policy.is_mirrored)
-        if not (is_here or original.has_arrived):
-            copy.copy_of = copy.copy_choice = None
-        elif self._policy.leaves_copies and not is_own_past:
-            copy.copy_choice = SKIP
-        elif comes_twice and self._policy.onward.counts_copies and self._evidence.has_rows(copy):
-            copy.copy_choice = self._policy.standing_answers.get(COPY)
-        else:
-            copy.copy_choice = KEEP
+        comes_twice = is_original_here or (still_counts and not self._policy.is_mirrored)
+        if comes_twice and self._policy.onward.counts_copies and self._evidence.has_rows(copy):
+            return self._policy.standing_answers.get(COPY)
+        return KEEP
 
     def _after_delivered(self, earlier: FileVersion, later: FileVersion, has_other_kin: bool) -> str:
         policy = self._policy

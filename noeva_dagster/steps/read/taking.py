@@ -26,12 +26,18 @@ class TakenFile(NamedTuple):
     sha256: str | None  # None if it is too large to keep
 
     def record(self, origin: str) -> Record:
-        file, size, sha256 = self
+        file = self.file
         modified = None if file.modified is None else datetime.fromtimestamp(file.modified, UTC)
-        record = file_record(file.name, size, sha256, origin, modified=modified)
-        if mail := file.attached:
-            record |= {"sender": mail.sender, "subject": mail.subject, "received": modified}
-        return record | ({DIALECT: json.dumps(file.dialect)} if file.dialect else {})
+        record = file_record(file.name, self.size, self.sha256, origin, modified=modified)
+        if file.attached:
+            record |= {"sender": file.attached.sender, "subject": file.attached.subject, "received": modified}
+        if file.dialect:
+            record |= self.dialect_field
+        return record
+
+    @property
+    def dialect_field(self) -> Record:
+        return {DIALECT: json.dumps(self.file.dialect)}
 
 
 class _TooLarge(Exception):
@@ -45,7 +51,8 @@ def take_each(
     blobs = context.run.home.blobs
 
     def take(file: ListedFile) -> TakenFile | FileChanged:
-        if (entry := known.get(file.name)) and entry.sha256 and file.size == entry.size <= limit:
+        entry = known.get(file.name)
+        if entry and entry.sha256 and file.size == entry.size <= limit:
             with suppress(FileChanged):
                 if blobs.is_kept_as(source.chunks(file), entry.sha256, entry.size):
                     return TakenFile(file, entry.size, entry.sha256)
@@ -53,11 +60,12 @@ def take_each(
 
     # Threads only slow small local files down.
     are_small = isinstance(source, LocalSource) and sum(file.size or 0 for file in files) < _SMALL * len(files)
-    for done, taken in enumerate(map(take, files) if are_small else map_ahead(take, files, source.at_once)):
-        if not isinstance(taken, FileChanged):
-            yield taken
+    results = map(take, files) if are_small else map_ahead(take, files, source.at_once)
+    for done, result in enumerate(results):
+        if isinstance(result, FileChanged):
+            context.warn(f"{files[done].name} {result}")
         else:
-            context.warn(f"{files[done].name} {taken}")
+            yield result
         context.progress(done + 1, len(files))
 
 
@@ -69,7 +77,8 @@ def _take(file: ListedFile, source: Source, limit: int, blobs: Blobs) -> TakenFi
         size = 0
         chunks = source.chunks(file)
         for chunk in chunks:
-            if (size := size + len(chunk)) > limit:
+            size += len(chunk)
+            if size > limit:
                 chunks.close()
                 raise _TooLarge
             yield chunk

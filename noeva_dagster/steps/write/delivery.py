@@ -27,7 +27,7 @@ class FileDelivery:
         self._site = site
         self._context = context
         self._sending = {at: change for at, change in plan.changes.items() if self._must_be_sent(change)}
-        self._withdrawn = {each.old.name: plan.forms(each.old.name) for each in plan.removals}
+        self._withdrawn = {removal.old.name: plan.forms(removal.old.name) for removal in plan.removals}
 
     def _must_be_sent(self, change: Change) -> bool:
         """Someone may have collected a file, and would then get its rows again."""
@@ -44,16 +44,10 @@ class FileDelivery:
         if self._withdrawn and not (self._kind.is_folder or run.options.force):
             raise guards.cannot_remove(list(self._withdrawn), "this kind of destination lets nothing be removed")
         run.require_lock()
-        for at, change in self._plan.changes.items():
-            if run.is_dry and at not in self._sending:
-                self._context.would_deliver(change.new.name, "unchanged", change.new.records, tuple)
+        if run.is_dry:
+            self._report_unsent()
         mark = DeliveryMark(self._context)
-        changing = (change.new for change in self._sending.values() if not is_unchanged(change))
-        intended = [new._replace(presence=Presence.INTENDED) for new in changing]
-        if intended or self._withdrawn:
-            mark.set()
-            gone = [old._replace(presence=Presence.COLLECTED) for old in collected]
-            self._manifest.update(self._plan.as_stored(collected), [*gone, *intended])
+        intended = self._note_intent(mark, collected)
         try:
             result = self._send(records, deliver)
         except BaseException:
@@ -61,13 +55,30 @@ class FileDelivery:
             raise
 
         staying = [name for name in self._withdrawn if name not in result.removed]
-        self._confirm(intended, result, [] if run.options.force else staying)
-        if staying and not run.options.force:
+        if run.options.force:
+            staying = []  # they are left where they are, and forgotten
+        self._confirm(intended, result, staying)
+        if staying:
             raise guards.cannot_remove(staying, "someone has changed it since")
         if result.removed and not run.is_dry:
             self._context.say(f"delivered before and no longer made, so removed: {', '.join(result.removed)}")
             self._context.report.removed = len(result.removed)  # type: ignore[attr-defined]
         return sum(result.written)
+
+    def _report_unsent(self) -> None:
+        for at, change in self._plan.changes.items():
+            if at not in self._sending:
+                self._context.would_deliver(change.new.name, "unchanged", change.new.records, tuple)
+
+    def _note_intent(self, mark: DeliveryMark, collected: Collection[Output]) -> list[Output]:
+        """Notes in the manifest what is about to change, and returns those outputs."""
+        changing = [change.new for change in self._sending.values() if not is_unchanged(change)]
+        intended = [new._replace(presence=Presence.INTENDED) for new in changing]
+        if intended or self._withdrawn:
+            mark.set()
+            gone = [old._replace(presence=Presence.COLLECTED) for old in collected]
+            self._manifest.update(self._plan.as_stored(collected), [*gone, *intended])
+        return intended
 
     def _send(self, records: pl.DataFrame, deliver: Deliver) -> DeliveryResult:
         if not (self._sending or self._withdrawn):
@@ -91,11 +102,10 @@ class FileDelivery:
 
     def _is_guarded(self) -> bool:
         """A mirror can be made again from its inbox. Anything else may hold rows that are nowhere else."""
-        position = self._context.position
-        is_told = "if_exists" in self._site.options.model_fields_set
-        return (position.sourcing.only_new or position.sourcing.is_cumulative) and not (
-            is_told or self._context.run.options.force
-        )
+        if "if_exists" in self._site.options.model_fields_set or self._context.run.options.force:
+            return False
+        sourcing = self._context.position.sourcing
+        return sourcing.only_new or sourcing.is_cumulative
 
     def _replaced(self, change: Change) -> Collection[str]:
         if self._site.options.if_exists == "replace":
@@ -106,7 +116,7 @@ class FileDelivery:
         return ()
 
     def _note_failure(self, intended: Sequence[Output], mark: DeliveryMark) -> None:
-        """What was attempted stays intended, since it may have arrived."""
+        """Notes what arrived. A file that was only attempted stays intended, since it may have arrived."""
         site = self._site
         arrived = [change for change in self._sending.values() if change.new.name in site.delivered]
         settled = [new for new in intended if new.name in site.delivered or new.name not in site.attempted]
@@ -120,13 +130,14 @@ class FileDelivery:
         # An older run that delivers the same bytes again does not make the delivery older.
         done = [change for change in plan.changes.values() if change.action is not Action.LEAVE]
         removed = plan.as_stored([old for old in plan.going if old.name not in staying])
-        kept = [
+        versions = [
             old._replace(name=result.versions[old.name], version_of=old.own_name)
             for name in result.versions
             for old in plan.by_name.get(name, ())
         ]
         if done or removed:
-            self._manifest.update([*intended, *self._displaced(done), *removed], [*kept, *(each.new for each in done)])
+            delivered = [change.new for change in done]
+            self._manifest.update([*intended, *self._displaced(done), *removed], [*versions, *delivered])
 
     def _displaced(self, changes: Sequence[Change]) -> list[Output]:
         olds = [old for change in changes for old in self._plan.by_name.get(change.new.name, ())]

@@ -8,7 +8,8 @@ _SHOWN = 500  # lines each way
 
 def changed_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
     """Twins count. A line that only moved is no change."""
-    gone, come = _beyond(old, new), _beyond(new, old)
+    gone = _beyond(old, new)
+    come = _beyond(new, old)
     for sign, lines in (("-", gone), ("+", come)):
         yield from (sign + line for line in lines[:_SHOWN])
         if len(lines) > _SHOWN:
@@ -18,7 +19,9 @@ def changed_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
 
 
 def _beyond(lines: Sequence[str], others: Sequence[str]) -> list[str]:
-    unmatched, found = Counter(others), []
+    """Returns the lines that are left once each of `others` has cancelled one that is the same."""
+    unmatched = Counter(others)
+    found = []
     for line in lines:
         if unmatched[line]:
             unmatched[line] -= 1

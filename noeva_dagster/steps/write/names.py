@@ -34,13 +34,14 @@ class NameClashes:
             raise StepError("a feed is one file, and this step was given several")
         self._refuse_rivals()
         clashes = plan.with_action(Action.CLASH)
-        still_there = self._kind.existing(self._site, {each.new.name for each in clashes.values()}) if clashes else ()
-        for at, change in clashes.items():
-            self._settle(at, change, is_there=change.new.name in still_there)
+        if clashes:
+            still_there = self._kind.existing(self._site, {change.new.name for change in clashes.values()})
+            for at, change in clashes.items():
+                self._settle(at, change, is_there=change.new.name in still_there)
         return self._refused()
 
     def _refuse_rivals(self) -> None:
-        """Of this run's files with one name, it stays with the input that had it, or else with the first."""
+        """Where several files of this run have one name, it stays with the input that had it, or else the first."""
         rivals = defaultdict(list)
         for at, change in self._plan.changes.items():
             rivals[change.new.name].append(at)
@@ -52,7 +53,8 @@ class NameClashes:
         self._plan.take_out(list(self._faults))
 
     def _settle(self, at: int, change: Change, is_there: bool) -> None:
-        new, old = change.new, change.old
+        new = change.new
+        old = change.old
         assert old
         is_by_program = bool(member_of(self._plan.files[ORIGIN][at]))
         if not is_there:
@@ -70,20 +72,22 @@ class NameClashes:
 
     def _free_name(self, name: str) -> str:
         taken = {*self._plan.by_name, *(change.new.name for change in self._plan.changes.values())}
-        candidates = (each for each in numbered_names(name) if each not in taken)
+        candidates = (numbered for numbered in numbered_names(name) if numbered not in taken)
         while True:
-            some = list(islice(candidates, _TRIED_AT_ONCE))
-            there = self._kind.existing(self._site, some) if self._kind.is_folder else ()
-            free = [each for each in some if each not in there]
-            if free:
-                return free[0]
+            tried = list(islice(candidates, _TRIED_AT_ONCE))
+            existing = self._kind.existing(self._site, tried) if self._kind.is_folder else ()
+            for candidate in tried:
+                if candidate not in existing:
+                    return candidate
 
     def _refused(self) -> list[pl.DataFrame]:
         """A clash that no program caused is the definition's, and fails the step."""
-        files, positions = self._plan.files, sorted(self._faults)
+        files = self._plan.files
+        positions = sorted(self._faults)
         if not positions:
             return []
-        faults, inputs = {}, []
+        faults = {}
+        inputs = []
         for at in positions:
             origin = files[ORIGIN][at]
             if self._context.fails_on_refusal or not member_of(origin):

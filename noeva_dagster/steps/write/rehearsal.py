@@ -8,9 +8,10 @@ from typing import NamedTuple
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.locations.location import DeliveryResult, Location, OutputFile, Site, UnknownFile, Withdrawn
 from noeva_dagster.locations.registry import scheme_of
-from noeva_dagster.locations.source import sha256_of
+from noeva_dagster.locations.source import Source, sha256_of
 from noeva_dagster.model.errors import NoevaError, StepError
 from noeva_dagster.model.records import BLOB
+from noeva_dagster.state.manifest import Output
 from noeva_dagster.state.summary import Change
 from noeva_dagster.steps.write.line_diff import changed_lines
 from noeva_dagster.steps.write.plan import WritePlan
@@ -24,71 +25,106 @@ class _Existing(NamedTuple):
     chunks: Chunks | None  # None if its bytes are no longer kept
 
 
-def rehearse(
-    kind: Location,
-    plan: WritePlan,
-    context: StepContext,
-    site: Site,
-    files: Sequence[OutputFile],
-    withdrawn: Withdrawn,
-) -> DeliveryResult:
-    """In place of `kind.deliver`."""
-    counts = {change.new.name: change.new.records for change in plan.changes.values()}
-    known_as = {file.name: site.step if kind.has_one_file else file.name for file in files}
-    result = DeliveryResult([])
-    is_as_noted = not context.run.rerun.passes  # what those would have delivered is in the manifest alone
-    with ExitStack() as stack:
-        existing = _existing(kind, site, {*known_as.values(), *withdrawn}, plan, context, stack)
-        for file in files:
-            old = existing.get(known_as[file.name])
-            change: Change = "new" if not old else "unchanged" if old.sha256 == file.sha256 else "changed"
-            is_foreign = old is not None and change == "changed" and old.sha256 not in file.replaces
-            if is_foreign and file.is_guarded and kind.is_folder and is_as_noted:
+class Rehearsal:
+    """Stands in for a location's `deliver` in a dry run."""
+
+    def __init__(self, kind: Location, plan: WritePlan, context: StepContext) -> None:
+        self._kind = kind
+        self._plan = plan
+        self._context = context
+        self._counts = {change.new.name: change.new.records for change in plan.changes.values()}
+        # What earlier passes of this dry run would have delivered is in the manifest alone.
+        self._is_as_noted = not context.run.rerun.passes
+
+    def deliver(self, site: Site, files: Sequence[OutputFile], withdrawn: Withdrawn) -> DeliveryResult:
+        result = DeliveryResult([])
+        names = [self._name_in_manifest(file, site) for file in files]
+        with ExitStack() as stack:
+            existing = self._existing(site, {*names, *withdrawn}, stack)
+            for file, name in zip(files, names, strict=True):
+                old = existing.get(name)
+                change = self._change(file, old, site)
+                diff = partial(_diff, old.chunks if old else _nothing, file.chunks)
+                self._context.would_deliver(file.name, change, self._counts.get(name), diff)
+                result.written.append(change != "unchanged")
+            for name, forms in withdrawn.items():
+                if self._would_withdraw(name, existing.get(name), forms):
+                    result.removed.append(name)
+        return result
+
+    def _name_in_manifest(self, file: OutputFile, site: Site) -> str:
+        return site.step if self._kind.has_one_file else file.name
+
+    def _change(self, file: OutputFile, old: _Existing | None, site: Site) -> Change:
+        """Says what the file would do to the one that is there, or raises what the delivery would."""
+        if old is None:
+            return "new"
+        if old.sha256 == file.sha256:
+            return "unchanged"
+        if old.sha256 not in file.replaces:
+            if file.is_guarded and self._kind.is_folder and self._is_as_noted:
                 raise UnknownFile(file.name)
-            if is_foreign and site.options.if_exists == "fail":
+            if site.options.if_exists == "fail":
                 raise StepError(f"{site}/{file.name} exists with other content, and `if_exists` is `fail`")
-            diff = partial(_diff, old.chunks if old else tuple, file.chunks)
-            context.would_deliver(file.name, change, counts.get(known_as[file.name]), diff)
-            result.written.append(change != "unchanged")
-        for name, forms in withdrawn.items():
-            old = existing.get(name)
-            if old and old.sha256 in forms and kind.is_folder:
-                context.would_deliver(name, "removed", None, partial(_diff, old.chunks, tuple))
-            if not old or old.sha256 in forms or not is_as_noted:
-                result.removed.append(name)
-    return result
+        return "changed"
+
+    def _would_withdraw(self, name: str, old: _Existing | None, forms: Collection[str]) -> bool:
+        if old is None:
+            return True
+        if old.sha256 not in forms:
+            return not self._is_as_noted
+        if self._kind.is_folder:
+            self._context.would_deliver(name, "removed", None, partial(_diff, old.chunks, _nothing))
+        return True
+
+    def _existing(self, site: Site, names: Collection[str], stack: ExitStack) -> dict[str, _Existing]:
+        """Returns what is really there, where that can be seen, and otherwise what was last delivered."""
+        if self._kind.is_folder and self._kind.source:
+            if not scheme_of(site.location) and not site.local(site.location).exists():
+                return {}
+            try:
+                return _found_in(stack.enter_context(self._kind.source(site)), names)
+            except NoevaError as error:
+                self._context.warn(f"compared with the last delivery, since the destination cannot be read: {error}")
+        by_name = self._plan.by_name
+        last = [by_name[name][-1] for name in names if name in by_name]
+        return {old.name: _Existing(old.sha256, self._stored_chunks(old)) for old in last}
+
+    def _stored_chunks(self, old: Output) -> Chunks | None:
+        run = self._context.run
+        folder = run.home.run_folder(run.pipeline, old.run_id)
+        stream = folder.name_of(old.step)
+        if not folder.has_records(stream):
+            return None
+        files = folder.records(stream)
+        if BLOB not in files.columns:
+            return None
+        same = files.filter(sha256=old.sha256)
+        if same.is_empty():
+            return None
+        return partial(run.home.blobs.chunks, same.row(0, named=True))
 
 
-def _existing(
-    kind: Location, site: Site, names: Collection[str], plan: WritePlan, context: StepContext, stack: ExitStack
-) -> dict[str, _Existing]:
-    """What is really there, where that can be seen. Otherwise, what was last delivered."""
-    if kind.is_folder and kind.source:
-        if not scheme_of(site.location) and not site.local(site.location).exists():
-            return {}
-        try:
-            source = stack.enter_context(kind.source(site))
-            listed = source.listing(recursive=any("/" in name for name in names))
-            readers = {file.name: partial(source.chunks, file) for file in listed if file.name in names}
-            return {name: _Existing(sha256_of(chunks()), chunks) for name, chunks in readers.items()}
-        except NoevaError as error:
-            context.warn(f"compared with the last delivery, since the destination cannot be read: {error}")
-    last = (plan.by_name[name][-1] for name in names if name in plan.by_name)
-    return {old.name: _Existing(old.sha256, _kept(old.sha256, old.run_id, old.step, context)) for old in last}
+def _found_in(source: Source, names: Collection[str]) -> dict[str, _Existing]:
+    found = {}
+    for file in source.listing(recursive=any("/" in name for name in names)):
+        if file.name in names:
+            chunks = partial(source.chunks, file)
+            found[file.name] = _Existing(sha256_of(chunks()), chunks)
+    return found
 
 
-def _kept(sha256: str, run_id: str, step: str, context: StepContext) -> Chunks | None:
-    home = context.run.home
-    folder = home.run_folder(context.run.pipeline, run_id)
-    if not folder.has_records(stream := folder.name_of(step)) or BLOB not in (files := folder.records(stream)).columns:
-        return None
-    return next((partial(home.blobs.chunks, file) for file in files.filter(sha256=sha256).to_dicts()), None)
+def _nothing() -> Iterable[bytes]:
+    return ()
 
 
 def _diff(old: Chunks | None, new: Chunks) -> Iterator[str]:
     if old is None:
         yield "(what was delivered before is no longer kept)"
-    elif (before := _lines(old)) is None or (after := _lines(new)) is None:
+        return
+    before = _lines(old)
+    after = None if before is None else _lines(new)
+    if before is None or after is None:
         yield f"(it is not text, or is over {_LARGEST_COMPARED // 10**6} MB)"
     else:
         yield from changed_lines(before, after)

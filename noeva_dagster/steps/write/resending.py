@@ -10,7 +10,9 @@ from noeva_dagster.model.questions import Question
 from noeva_dagster.state.manifest import Presence
 from noeva_dagster.steps.write.plan import WritePlan, is_unchanged
 
-RESEND, SEND, SKIP = "resend", "send", "skip"
+RESEND = "resend"
+SEND = "send"
+SKIP = "skip"
 CHOICES = {RESEND: (SEND, SKIP)}
 
 
@@ -40,7 +42,8 @@ def ask_before_resending(plan: WritePlan, context: StepContext, may_repeat: bool
 
 
 def _question(change: Change) -> Question:
-    old, new = change.old, change.new
+    old = change.old
+    new = change.new
     assert old
     if old.presence == Presence.INTENDED:
         finding = f"run {old.run_id[:8]} was sending {old.name}, and no answer came, so it may have arrived"

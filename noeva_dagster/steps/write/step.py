@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import polars as pl
 
@@ -29,9 +29,19 @@ from noeva_dagster.steps.write.delivery import FileDelivery
 from noeva_dagster.steps.write.line_diff import changed_lines
 from noeva_dagster.steps.write.names import NameClashes
 from noeva_dagster.steps.write.plan import FileSources, Terms, WritePlan
-from noeva_dagster.steps.write.rehearsal import rehearse
+from noeva_dagster.steps.write.rehearsal import Rehearsal
 
-_PASSED_OVER = "passed_over"  # in its note: the name, SHA-256 and input files of each file that it held back
+_PASSED_OVER = "passed_over"  # in its note: the files that it held back
+
+
+class _HeldBack(NamedTuple):
+    name: str
+    sha256: str
+    sources: Sequence[str]  # the origins of its input files
+
+
+def _held_back_in(folder: RunFolder, step: str) -> list[_HeldBack]:
+    return [_HeldBack(*file) for file in folder.note(step).get(_PASSED_OVER, ())]
 
 
 class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Asking):
@@ -81,8 +91,13 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
 
     @property
     def replaces_deliveries(self) -> bool:
-        is_told = "if_exists" in self.model_fields_set or "run_id" in self.placeholders("to")
-        return not is_told and not self.kind.adds(self)
+        if self._says_if_exists or "run_id" in self.placeholders("to"):
+            return False
+        return not self.kind.adds(self)
+
+    @property
+    def _says_if_exists(self) -> bool:
+        return "if_exists" in self.model_fields_set
 
     def check(self) -> None:
         self.check_location("to")
@@ -91,7 +106,9 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
 
     def retrying(self) -> tuple[Retry | None, type[Exception]]:
         retry, retryable = super().retrying()
-        return retry, NeverSent if not self.retry and self.kind.adds(self) else retryable
+        if self.kind.adds(self) and not self.retry:  # what may have arrived would then be there twice
+            return retry, NeverSent
+        return retry, retryable
 
     def places(self, working_dir: Path) -> dict[str, str]:
         return {"destination": f"{self.scheme}:{self.name}"} if self.kind.is_per_step else super().places(working_dir)
@@ -101,56 +118,71 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
             return Keeping.LATEST
         if self.kind.adds(self) or "run_id" in way.placeholders:
             return Keeping.BESIDE
-        return Keeping.LATEST if "if_exists" in self.model_fields_set else Keeping.BY_NAME
+        return Keeping.LATEST if self._says_if_exists else Keeping.BY_NAME
 
     def absorbs_copies(self, path: Sequence[Step]) -> bool:
         return self.kind.deliver_rows is not None
 
     def can_take_back(self, origin: str, position: StepPosition, run: RunContext) -> bool:
-        outputs = self.manifest(run).outputs()
-        own = [each for each in outputs if each.sources is None or origin in each.sources]
+        outputs = self._outputs_from(origin, run)
+        if not outputs:
+            return True
+        if not self.kind.is_folder:
+            return False
+        for output in outputs:
+            has_other_inputs = len(output.sources or ()) > 1
+            # Someone who has collected a file would get its rows again.
+            if has_other_inputs or output.presence == Presence.COLLECTED:
+                return False
+        names = {output.name for output in outputs}
+        return names <= set(self.kind.existing(self.site(run), names))
+
+    def _outputs_from(self, origin: str, run: RunContext) -> list[Output]:
+        """Returns what was delivered from a file. A home of format 2 knew only the arrival."""
         arrival = run.file_versions()[origin].arrival
-        own = [each for each in own if each.sources or each.arrival == arrival]
-        if not self.kind.is_folder or any(len(each.sources or ()) > 1 for each in own):
-            return not own
-        # Someone who has collected a file would get its rows again.
-        names = {each.name for each in own}
-        is_collected = any(each.presence == Presence.COLLECTED for each in own)
-        return not is_collected and names <= {*self.kind.existing(self.site(run), names)}
+        outputs = []
+        for output in self.manifest(run).outputs():
+            is_from_it = output.arrival == arrival if output.sources is None else origin in output.sources
+            if is_from_it:
+                outputs.append(output)
+        return outputs
 
     def holds(self, record: Record, outputs: Sequence[Output]) -> bool:
-        return self.kind.deliver_rows is not None or any(each.sha256 == record["sha256"] for each in outputs)
+        return self.kind.deliver_rows is not None or any(output.sha256 == record["sha256"] for output in outputs)
 
     def passed_over(self, folder: RunFolder, since: RunFolder) -> Collection[str]:
-        held_back = folder.note(self.name).get(_PASSED_OVER, ())
+        held_back = _held_back_in(folder, self.name)
         if not held_back:
             return ()
-        name = since.name_of((folder.inputs() or {}).get("keys", {}).get(self.name, self.name))
-        made_then = {sha256 for _, sha256, _ in since.note(name).get(_PASSED_OVER, ())}
-        if since.has_records(name) and not self.kind.deliver_rows:
-            made_then.update(since.records(name)["sha256"])
-        return {origin for _, sha256, sources in held_back if sha256 not in made_then for origin in sources}
+        keys = (folder.inputs() or {}).get("keys", {})
+        name_then = since.name_of(keys.get(self.name, self.name))
+        made_then = {file.sha256 for file in _held_back_in(since, name_then)}
+        if since.has_records(name_then) and not self.kind.deliver_rows:
+            made_then.update(since.records(name_then)["sha256"])
+        return {origin for file in held_back if file.sha256 not in made_then for origin in file.sources}
 
     def manifest(self, run: RunContext) -> Manifest:
         if self.kind.is_per_step:
             return Manifest(run.home, run.pipeline, f"{self.scheme}:{run.key_of(self.name)}")
-        destination, path = self.places(run.paths.working)["destination"], run.path(self.to)
-        is_relative = not Path(self.to).expanduser().is_absolute() and run.paths.working.is_relative_to(
-            run.paths.definition
-        )
-        if self.scheme is None and (is_relative or path.is_relative_to(run.paths.definition)):
-            destination = Path(os.path.relpath(path, run.paths.definition)).as_posix()
+        destination = self.places(run.paths.working)["destination"]
+        if self.scheme is None and self._moves_with_project(run):
+            destination = Path(os.path.relpath(run.path(self.to), run.paths.definition)).as_posix()
         return Manifest(run.home, run.pipeline, destination)
 
+    def _moves_with_project(self, run: RunContext) -> bool:
+        project = run.paths.definition
+        is_relative = not Path(self.to).expanduser().is_absolute()
+        return (is_relative and run.paths.working.is_relative_to(project)) or run.path(self.to).is_relative_to(project)
+
     def preflight(self, position: StepPosition, run: RunContext) -> None:
-        """Whether it would refuse what it was given in the run that this one goes on from."""
+        """Raises if the step would refuse the files that it had in the run that this one goes on from."""
         earlier = run.rerun.earlier
         if not (self.kind.deliver and earlier) or run.rerun.leaves_later or position.sourcing.only_new:
             return
         if all(map(earlier.has_records, position.lineages)):
-            given = one_after_another({stream: earlier.records(stream) for stream in position.lineages})
+            files = one_after_another({stream: earlier.records(stream) for stream in position.lineages})
             context = StepContext(run, StepReport(name=self.name, action=self.action, status="running"), position)
-            guards.refuse_to_go_back(self._plan(given, context), run)
+            guards.refuse_to_go_back(self._plan(files, context), run)
 
     def clean_up(self, run: RunContext) -> None:
         self.kind.clean_up(self.site(run))
@@ -167,10 +199,9 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         run = context.run
         if self.kind.has_one_file:  # whatever its name
             files = files.with_columns(name=pl.lit(context.key))
-        is_told = "if_exists" in self.model_fields_set or self.kind.is_per_step
         terms = Terms(
             adds=self.kind.adds(self),
-            overwrites=is_told or not context.position.sourcing.only_new,
+            overwrites=self._says_if_exists or self.kind.is_per_step or not context.position.sourcing.only_new,
             keeps_versions=self.if_exists != "replace",
             goes_back=run.options.force and not self._leaves_later(context),
         )
@@ -185,7 +216,8 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
 
     def _guard(self, plan: WritePlan, context: StepContext) -> dict[int, Change]:
         """Takes out of the plan, and returns, the files that a later run's delivery stands in the way of."""
-        run, position = context.run, context.position
+        run = context.run
+        position = context.position
         if not self._leaves_later(context):
             guards.refuse_to_go_back(plan, run)
         if not (position.sourcing.only_new or run.rerun.is_replay):
@@ -197,19 +229,20 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         return plan.take_out(list(guards.later_in_the_way(plan)))
 
     def _shrink_limit(self, default: Decimal | None) -> Decimal | None:
-        """In per cent."""
-        if self.max_shrink is None:
-            return default
-        return None if self.max_shrink == "off" else Decimal(self.max_shrink[:-1])
+        return default if self.max_shrink is None else guards.per_cent(self.max_shrink)
 
     def _note(self, plan: WritePlan, held_back: dict[int, Change], context: StepContext) -> None:
-        sources = FileSources(context, context.position.sourcing.sound_steps() if held_back else ())
-        origins = plan.files[ORIGIN]
-        files = [(each.new.name, each.new.sha256, sources.of(origins[at])) for at, each in held_back.items()]
+        files = []
+        if held_back:
+            sources = FileSources(context, context.position.sourcing.sound_steps())
+            origins = plan.files[ORIGIN]
+            for at, change in held_back.items():
+                files.append(_HeldBack(change.new.name, change.new.sha256, sources.of(origins[at])))
         context.run.folder.save_note(self.name, {"destination": self.manifest(context.run).key, _PASSED_OVER: files})
 
     def _deliver_files(self, records: pl.DataFrame, destination: str, context: StepContext) -> Outcome:
-        run, site = context.run, self.site(context.run)
+        run = context.run
+        site = self.site(context.run)
         plan = self._plan(records, context)
         clashes = NameClashes(plan, self.kind, site, context)
         refused = clashes.settle()
@@ -219,7 +252,7 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
             resent = resending.ask_before_resending(plan, context, may_repeat=self.retry is not None)
 
         assert self.kind.deliver
-        deliver = partial(rehearse, self.kind, plan, context) if run.is_dry else self.kind.deliver
+        deliver = Rehearsal(self.kind, plan, context).deliver if run.is_dry else self.kind.deliver
         delivery = FileDelivery(plan, self.manifest(run), self.kind, site, context)
         written = delivery.carry_out(records, deliver, clashes.collected)
         self._note(plan, left | resent.waiting, context)
@@ -252,9 +285,8 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         if context.run.is_dry:
             lines = partial(changed_lines, [], visible(sent.applied).write_ndjson().splitlines())
             context.would_deliver("the listings", "changed", sent.applied.height, lines)
-        done = [
-            change.new._replace(sources=()) for change in plan.changes.values() if change.action is not Action.LEAVE
-        ]
+        changes = [change for change in plan.changes.values() if change.action is not Action.LEAVE]
+        done = [change.new._replace(sources=()) for change in changes]
         if done and not sent.failure:
             self.manifest(context.run).update(plan.as_stored(plan.delivered), done)
         outcome = Outcome(sent.applied, [sent.refused], records_in=batch.rows.height, unreached=sent.unreached)
