@@ -20,7 +20,9 @@ class Files(AbstractedFS):
 
 
 class Handler(FTPHandler):
-    abstracted_fs, authorizer, encoding = Files, DummyAuthorizer(), "latin-1"
+    abstracted_fs = Files
+    authorizer = DummyAuthorizer()
+    encoding = "latin-1"
 
     def process_command(self, command, *arguments, **options):
         if command in refused:

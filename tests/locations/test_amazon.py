@@ -24,9 +24,18 @@ def model(name):
 class Amazon:
     def __init__(self):
         self.apis = [model(f"{name}_2021-06-30") for name in ("reports", "feeds")]
-        self.ending, self.tokens, self.polls, self.feeds, self.upsets, self.violations = "DONE", 0, 0, [], [], []
-        self.endings, self.asked, self.downloads_lost = {}, [], 0  # `endings` are by a feed's number
-        self.report_body, self.charset, self.header = None, "UTF-8", None
+        self.ending = "DONE"
+        self.tokens = 0
+        self.polls = 0
+        self.feeds = []
+        self.upsets = []
+        self.violations = []
+        self.endings = {}  # by a feed's number
+        self.asked = []
+        self.downloads_lost = 0
+        self.report_body = None
+        self.charset = "UTF-8"
+        self.header = None
 
     def __call__(self, request):
         try:
@@ -54,17 +63,18 @@ class Amazon:
             if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template), path)
         )
         parameters = {parameter["name"]: parameter for parameter in operation["parameters"]}
-        assert query.keys() <= parameters.keys() and ("nextToken" not in query or len(query) == 1)
+        assert query.keys() <= parameters.keys()
+        assert "nextToken" not in query or len(query) == 1
         if "body" in parameters:
-            self.check(api, parameters["body"]["schema"], body := json.loads(request.body))
+            body = json.loads(request.body)
+            self.check(api, parameters["body"]["schema"], body)
             self.asked.append(body)
         if self.upsets:
-            status, reply = self.upsets.pop(0), {"errors": [{"code": "Upset", "message": "not now"}]}
+            status = self.upsets.pop(0)
+            reply = {"errors": [{"code": "Upset", "message": "not now"}]}
         else:
-            status, reply = (
-                int(next(iter(operation["responses"]))),
-                self.reply(operation["operationId"], path.rpartition("/")[2], query),
-            )
+            status = int(next(iter(operation["responses"])))
+            reply = self.reply(operation["operationId"], path.rpartition("/")[2], query)
         self.check(api, operation["responses"][str(status)]["schema"], reply)
         return status, {}, json.dumps(reply)
 
@@ -77,10 +87,8 @@ class Amazon:
             "processingStatus": "IN_PROGRESS" if self.polls % 2 else self.endings.get(len(self.feeds), self.ending),
             "createdTime": NOW,
         }
-        has_document, signed = (
-            state["processingStatus"] in ("DONE", "FATAL"),
-            {"url": f"{self.url}/signed/{name}", "compressionAlgorithm": "GZIP"},
-        )
+        has_document = state["processingStatus"] in ("DONE", "FATAL")
+        signed = {"url": f"{self.url}/signed/{name}", "compressionAlgorithm": "GZIP"}
         report = {
             "reportId": "1",
             "reportType": "T",
@@ -114,7 +122,8 @@ class Amazon:
 
     def document(self, request, name):
         if name == "in":
-            jsonschema.validate(feed := json.loads(request.body), model("listings-feed-schema-v2"))
+            feed = json.loads(request.body)
+            jsonschema.validate(feed, model("listings-feed-schema-v2"))
             assert len(request.body) <= amazon_feed.LARGEST_FEED
             for attributes in (message.get("attributes", {}) for message in feed["messages"]):
                 assert all(type(each["quantity"]) is int for each in attributes.get("fulfillment_availability", ()))
@@ -130,15 +139,16 @@ class Amazon:
             content = gzip.compress(self.report_body or f"sku\tfrom\n0017\t{name}\n".encode())
             return 200, {"Content-Type": f"text/plain;charset={self.charset}"}, content
         sent = self.feeds[-1]
+        severities = {"bad": "ERROR", "odd": "WARNING"}  # by SKU
         issues = [
             {
                 "messageId": message["messageId"],
                 "code": "90220",
-                "severity": severity,
+                "severity": severities[message["sku"]],
                 "message": "'brand' is required.",
             }
             for message in sent
-            if (severity := {"bad": "ERROR", "odd": "WARNING"}.get(message["sku"]))
+            if message["sku"] in severities
         ]
         errors = sum(issue["severity"] == "ERROR" for issue in issues)
         counts = {
@@ -163,7 +173,8 @@ KEYS = ("client_id", "client_secret", "refresh_token")
 def amazon(project):
     public(MODELS.name)
     project.keep(**{f"amazon_{key}": f"my-{key}" for key in KEYS})
-    with http_server(fake := Amazon()) as server:
+    fake = Amazon()
+    with http_server(fake) as server:
         fake.url = server.url
         fake.options = {
             "marketplaces": ["M"],
@@ -184,7 +195,8 @@ def report(project, amazon, **options):
 
 def test_a_report_is_requested_awaited_and_unpacked_through_throttling_and_a_withdrawn_token(project, amazon):
     amazon.upsets = [429, 403]
-    assert (report(project, amazon).records("parse").row(0)[:2], amazon.tokens) == (("0017", "report"), 2)
+    assert report(project, amazon).records("parse").row(0)[:2] == ("0017", "report")
+    assert amazon.tokens == 2
 
 
 def test_the_latest_recent_report_of_just_these_marketplaces_is_found_on_any_page(project, amazon):
@@ -207,11 +219,9 @@ def listed(project, amazon, *between):
 @pytest.mark.parametrize("between", [[], [{"action": "serialize", "format": "json"}]])
 def test_each_listing_that_amazon_refuses_is_a_dead_letter(project, amazon, between):
     result = listed(project, amazon, *between)
-    assert (step(result, "write").records_in, step(result, "write").records_out, list(map(len, amazon.feeds))) == (
-        3,
-        2,
-        [2, 1],
-    )
+    assert step(result, "write").records_in == 3
+    assert step(result, "write").records_out == 2
+    assert list(map(len, amazon.feeds)) == [2, 1]
     assert [(letter["record"]["sku"], letter["message"]) for letter in letters(result)] == [
         ("bad", "Amazon refused bad: 'brand' is required.")
     ]
@@ -235,7 +245,8 @@ def test_a_period_is_asked_for_and_a_report_of_another_is_not_reused(project, am
 
 @pytest.mark.parametrize(("charset", "codec", "word"), [("Cp1252", "cp1252", "café"), ("Windows-31J", "cp932", "①鍋")])
 def test_a_flat_file_is_read_in_its_charset_with_no_quoting_also_in_a_replay(project, amazon, charset, codec, word):
-    amazon.charset, amazon.downloads_lost = charset, 2
+    amazon.charset = charset
+    amazon.downloads_lost = 2
     amazon.report_body = f'sku\ttitle\n1\t"Big {word}\n2\tTV 32"\n'.encode(codec)
     for result in (report(project, amazon), project.replay()):
         assert result.records("parse").drop("_file", "_row", "_line").rows() == [("1", f'"Big {word}'), ("2", 'TV 32"')]
@@ -251,10 +262,8 @@ def test_a_listing_with_errors_after_its_acceptance_is_a_dead_letter_and_warning
     amazon.downloads_lost = 1
     result = sent(project, amazon, "sku,quantity\nlate,1\nodd,2\n")
     [letter] = letters(result)
-    assert (letter["message"], letter["errors"][0]["field"]) == (
-        "Amazon accepted the change, but has errors for late: No match.",
-        "brand",
-    )
+    assert letter["message"] == "Amazon accepted the change, but has errors for late: No match."
+    assert letter["errors"][0]["field"] == "brand"
     assert step(result, "write").warnings == ["Amazon gave 1 warning (90220), such as odd: 'brand' is required."]
 
 
@@ -262,7 +271,9 @@ def test_a_later_feed_that_is_fatal_keeps_the_account_of_the_earlier_ones(projec
     amazon.endings = {2: "FATAL"}
     result = sent(project, amazon, "sku,quantity\na,1\nbad,1\nc,1\nd,1\ne,1\n", messages_per_feed=2)
     write = step(result, "write")
-    assert (result.status, write.records_out, write.figures["feeds"]) == ("failure", 1, ["7"])
+    assert result.status == "failure"
+    assert write.records_out == 1
+    assert write.figures["feeds"] == ["7"]
     assert "took 1 listing (feed 7). It may have taken some of the next 2, and 1 more were not sent" in write.error
     assert [letter["line"] for letter in project.letters()] == [3]
 
@@ -270,7 +281,8 @@ def test_a_later_feed_that_is_fatal_keeps_the_account_of_the_earlier_ones(projec
 def test_feeds_are_split_by_size_too(project, amazon, monkeypatch):
     monkeypatch.setattr(amazon_feed, "LARGEST_FEED", 4000)
     result = sent(project, amazon, "sku,text\n" + "".join(f"{n},{'é' * n}\n" for n in (500, 501, 502, 2000)))
-    assert ([len(feed) for feed in amazon.feeds], letters(result)[0]["line"]) == ([2, 1], 5)
+    assert [len(feed) for feed in amazon.feeds] == [2, 1]
+    assert letters(result)[0]["line"] == 5
 
 
 def test_only_what_the_schema_allows_is_sent_and_a_dry_run_sends_nothing(project, amazon):
@@ -283,4 +295,5 @@ def test_only_what_the_schema_allows_is_sent_and_a_dry_run_sends_nothing(project
         "quantity",
         "requirements",
     ]
-    assert (run(project.path, dry_run=True).dead_letters, len(amazon.feeds)) == (4, 1)
+    assert run(project.path, dry_run=True).dead_letters == 4
+    assert len(amazon.feeds) == 1

@@ -56,7 +56,8 @@ def test_a_logo_is_no_attachment_and_an_inline_file_is_one():
 
 
 def test_a_forwarded_mail_gives_its_attachments():
-    inner, outer = mail("inner", {"a.csv": "1"}), mail("outer", {"a.csv": "2"})
+    inner = mail("inner", {"a.csv": "1"})
+    outer = mail("outer", {"a.csv": "2"})
     outer.add_attachment(inner, filename="inner.eml")
     assert files(outer) == {"a.csv": b"2", "a.1.csv": b"1"}
     headers = b"Content-Type: message/rfc822\r\nContent-Transfer-Encoding: base64"
@@ -87,7 +88,8 @@ def test_mails_without_a_message_id_are_told_apart():
 
     assert names("1") == names("1", Received="by another server")
     assert names("1") not in (names("2"), names("1", Date="Mon, 02 Mar 2026 10:00:01 +0100"))
-    assert (names("1")[0][:11], names("1", Date=None)[0][:8]) == ("2026-03-02_", "undated_")
+    assert names("1")[0][:11] == "2026-03-02_"
+    assert names("1", Date=None)[0][:8] == "undated_"
 
 
 PIECES = st.lists(st.sampled_from([*(bytes([n]) for n in b"\"';*=?/\\.\xff\0 %a<@"), b"=?utf-8?b?", b"?=", b"\r\n "]))
@@ -97,4 +99,5 @@ PIECES = st.lists(st.sampled_from([*(bytes([n]) for n in b"\"';*=?/\\.\xff\0 %a<
 def test_no_header_breaks_it(text, parameter):
     heading = b"".join(name + b": " + text + b"\r\n" for name in (b"From", b"Subject", b"Date", b"Message-ID"))
     (file,) = attachments_of(heading + with_part(b"Content-Disposition: attachment; " + parameter + text))
-    assert not unsafe_name(file.name) and "/" not in file.name
+    assert not unsafe_name(file.name)
+    assert "/" not in file.name

@@ -13,10 +13,12 @@ from tests.support import refusal
 
 pytestmark = pytest.mark.slow
 
-WRITE, PARSE = {"action": "write", "to": "out"}, {"action": "parse", "format": "csv"}
+WRITE = {"action": "write", "to": "out"}
+PARSE = {"action": "parse", "format": "csv"}
 CHECK = {"action": "validate", "fields": {"n": "integer", "sender": "text", "subject": "text"}}
 PER_FILE = {"action": "serialize", "format": "csv", "group_by": "_file", "file_name": "{{_file}}"}
-AFTER, ONCE = {"after": {"taken": "Done/Già", "refused": "Refused"}}, {"retry": {"attempts": 1}}
+AFTER = {"after": {"taken": "Done/Già", "refused": "Refused"}}
+ONCE = {"retry": {"attempts": 1}}
 MARCH = datetime(2026, 3, 2, 9, 30, tzinfo=UTC)
 
 
@@ -28,7 +30,8 @@ def dovecot():
 
 @pytest.fixture
 def account(dovecot, project):
-    project.keep(password=(account := dovecot()).password)
+    account = dovecot()
+    project.keep(password=account.password)
     return account
 
 
@@ -53,7 +56,8 @@ def reasons(project):
 def test_each_attachment_is_taken_once_and_nothing_is_marked(project, account):
     first = mail("one", {"a.csv": "1", "b.csv": "2"})
     account.send(first, mail("two", {"a.csv": "3"}), first)
-    assert (taken(project, read(account), WRITE), taken(project)) == (["a.csv", "b.csv", "a.csv"], [])
+    assert taken(project, read(account), WRITE) == ["a.csv", "b.csv", "a.csv"]
+    assert taken(project) == []
     account.send(mail("three", {"a.csv": "3"}))
     assert taken(project) == ["a.csv"]
     assert sorted(project.delivered().values()) == ["1", "2", "3", "3"]
@@ -74,7 +78,8 @@ def test_new_numbers_on_the_server_change_nothing(project, account):
     account.renumber()
     account.send(mail("new", {"c": "3"}))  # under the UID that `kept` had
     assert validity() != before
-    assert (taken(project), taken(project)) == (["c"], [])
+    assert taken(project) == ["c"]
+    assert taken(project) == []
 
 
 def test_a_check_downloads_no_mail_twice_and_none_that_is_filtered(project, account):
@@ -82,8 +87,10 @@ def test_a_check_downloads_no_mail_twice_and_none_that_is_filtered(project, acco
         mail("s", {"a.csv": "1"}), mail("s"), mail("s", {"a.pdf": ""}), mail("s", {"b.csv": ""}, "x@y.example")
     )
     project.define(read(account, match=r"^a\.csv$", sender="@Bank.example"), WRITE, trigger={"files": "read"})
-    assert (taken(project), account.downloads()) == (["a.csv"], 3)
-    assert (wants_a_run(project), taken(project)) == (False, [])
+    assert taken(project) == ["a.csv"]
+    assert account.downloads() == 3
+    assert not wants_a_run(project)
+    assert taken(project) == []
     assert [why[:27] for state, why in reasons(project) if state == "ignored"] == [
         "does not fit `match`",
         "the mail does not fit `send",
@@ -91,7 +98,9 @@ def test_a_check_downloads_no_mail_twice_and_none_that_is_filtered(project, acco
     ]
     assert account.downloads() == 3
     account.send(mail("s", {"a.csv": "2"}))
-    assert (wants_a_run(project), wants_a_run(project), account.downloads()) == (True, True, 4)
+    assert wants_a_run(project)
+    assert wants_a_run(project)
+    assert account.downloads() == 4
     assert taken(project) == ["a.csv"]
     assert taken(project, read(account, match="csv"), WRITE) == ["b.csv"]
 
@@ -126,7 +135,8 @@ def test_the_fields_reach_the_rows_and_survive_a_fix_and_a_replay(project, accou
     again = project.replay()
     assert again.records("parse").select(fields).equals(first.records("parse").select(fields))
     ((name, text),) = project.delivered().items()
-    assert name.startswith("2026-03-02_") and name.endswith("_conto_7.csv")
+    assert name.startswith("2026-03-02_")
+    assert name.endswith("_conto_7.csv")
     assert [line[:30] for line in text.splitlines()[1:]] == [f"{n},statements@bank.example,März" for n in (1, 2)]
 
 
@@ -135,9 +145,12 @@ def test_an_empty_mailbox_and_a_failed_run(project, account):
     assert taken(project) == []
     account.send(mail("s", {"a.csv": "n,k\n1,a\n"}))
     project.write("stop", "")
-    assert (project.run().status, account.subjects()) == ("failure", ["s"])
+    assert project.run().status == "failure"
+    assert account.subjects() == ["s"]
     (project.path / "stop").unlink()
-    assert (taken(project), account.subjects(), len(project.delivered())) == (["a.csv"], [], 1)
+    assert taken(project) == ["a.csv"]
+    assert account.subjects() == []
+    assert len(project.delivered()) == 1
 
 
 def test_what_is_too_large_or_damaged_is_refused_once(project, account):
@@ -149,7 +162,8 @@ def test_what_is_too_large_or_damaged_is_refused_once(project, account):
         "the mail ends in t",
         "the mail cannot be",
     ]
-    assert (project.run().status, project.replay(result.run_id).dead_letters) == ("success", 3)
+    assert project.run().status == "success"
+    assert project.replay(result.run_id).dead_letters == 3
     assert taken(project, read(account), WRITE) == ["large.csv"]
 
 
@@ -157,11 +171,14 @@ def test_a_copy_in_a_later_mail_is_left(project, account):
     account.send(mail("s", {"first.csv": "1"}), mail("s", {"b.csv": "1"}))
     assert taken(project, read(account, only_new="content", **AFTER), WRITE) == ["first.csv"]
     account.send(mail("s", {"c.csv": "1"}))
-    assert (taken(project), account.subjects(), account.subjects("Done.Già")) == ([], [], ["s"] * 3)
+    assert taken(project) == []
+    assert account.subjects() == []
+    assert account.subjects("Done.Già") == ["s"] * 3
 
 
 def test_a_mail_is_moved_once_all_its_attachments_are_done(project, account):
-    good, bad = "n,k\n1,a\n", "n,k\n?,a\n"
+    good = "n,k\n1,a\n"
+    bad = "n,k\n?,a\n"
     twice = mail("good", {"a.csv": good, "b.csv": good, "c.pdf": ""})
     account.send(twice, twice, mail("mixed", {"a.csv": good, "b.csv": bad, "c.csv": bad}), mail("chat"))
     project.run(read(account, match="csv", **AFTER), PARSE, CHECK, PER_FILE, WRITE)
@@ -172,38 +189,47 @@ def test_a_mail_is_moved_once_all_its_attachments_are_done(project, account):
     assert places() == [["chat"], ["good", "good"], ["mixed"]]
     with account.client("Refused") as box:
         box.move(box.uids(), "INBOX")
-    assert (taken(project), places()) == (["b.csv", "c.csv"], [["chat"], ["good", "good"], ["mixed"]])
+    assert taken(project) == ["b.csv", "c.csv"]
+    assert places() == [["chat"], ["good", "good"], ["mixed"]]
     project.fix(project.letters()[0], n="1")
     project.replay()
     assert places() == [["chat"], ["good", "good"], ["mixed"]]
     project.fix(project.letters()[0], n="1")
-    assert (project.replay().warnings, places()) == (None, [["chat"], ["good", "good", "mixed"], []])
+    assert project.replay().warnings is None
+    assert places() == [["chat"], ["good", "good", "mixed"], []]
     assert len(project.delivered()) == 5
 
 
 def test_a_refused_mail_with_no_folder_stays_and_starts_no_run(project, account):
     account.send(mail("mixed", {"a.csv": "n,k\n1,a\n", "b.csv": "n,k\n?,a\n"}))
     project.run(read(account, after={"taken": "Done"}), PARSE, CHECK, trigger={"files": "read"})
-    assert (wants_a_run(project), taken(project), account.subjects()) == (False, [], ["mixed"])
+    assert not wants_a_run(project)
+    assert taken(project) == []
+    assert account.subjects() == ["mixed"]
 
 
 @pytest.mark.parametrize("abilities", ["", "IMAP4rev1 UIDPLUS", "IMAP4rev1"])
 def test_a_move_expunges_no_other_mail(project, abilities):
     with servers.imap_server(f"imap_capability = {abilities}") as new_account:
-        project.keep(password=(account := new_account()).password)
+        account = new_account()
+        project.keep(password=account.password)
         account.send(mail("marked", {"a": "1"}), mail("new", {"b": "2"}))
         with account.client() as box:
             box.client.uid("STORE", "1", "+FLAGS", r"(\Deleted)")
-        assert (taken(project, read(account, **AFTER), WRITE), taken(project)) == (["b"], [])
+        assert taken(project, read(account, **AFTER), WRITE) == ["b"]
+        assert taken(project) == []
         only_marked = ["new"] * (abilities == "IMAP4rev1")
-        assert (account.subjects(), account.subjects("Done.Già")) == (["marked", *only_marked], ["new"])
+        assert account.subjects() == ["marked", *only_marked]
+        assert account.subjects("Done.Già") == ["new"]
 
 
 def test_a_move_that_the_server_refuses_is_a_warning(project, account):
     account.send(mail("s", {"a": "1"}))
     result = project.run(read(account, after={"taken": "~x//y"}), WRITE)
-    assert (result.status, "the server says" in result.warnings[0]) == ("success", True)
-    assert (taken(project, read(account, **AFTER), WRITE), account.subjects()) == ([], [])
+    assert result.status == "success"
+    assert "the server says" in result.warnings[0]
+    assert taken(project, read(account, **AFTER), WRITE) == []
+    assert account.subjects() == []
 
 
 @pytest.mark.parametrize("moment", [1, 2])
@@ -212,7 +238,9 @@ def test_the_next_run_finishes_the_moves_of_a_killed_one(project, account, momen
     project.define(read(account, **AFTER), WRITE)
     killed("clients.imap:ImapFolder", "move", moment)
     account.renumber()
-    assert (taken(project), account.subjects(), account.subjects("Done.Già")) == ([], [], ["one", "two"])
+    assert taken(project) == []
+    assert account.subjects() == []
+    assert account.subjects("Done.Già") == ["one", "two"]
 
 
 def test_a_mail_waits_for_every_step_that_reads_its_folder(project, account):
@@ -221,14 +249,16 @@ def test_a_mail_waits_for_every_step_that_reads_its_folder(project, account):
     project.run(read(account, match="csv", **AFTER), WRITE, second | {"min_age": "1h"})
     assert account.subjects() == ["both"]
     result = project.run(read(account, match="csv", **AFTER), WRITE, second)
-    assert ([step.records_in for step in result.steps], account.subjects()) == ([0, 0, 1], [])
+    assert [step.records_in for step in result.steps] == [0, 0, 1]
+    assert account.subjects() == []
 
 
 def test_a_dry_run_moves_nothing(project, account):
     account.send(mail("s", {"a": "1"}))
     project.define(read(account, **AFTER), WRITE)
     assert project.command("run", ".", "--dry-run").exit_code == 0
-    assert (account.subjects(), taken(project)) == (["s"], ["a"])
+    assert account.subjects() == ["s"]
+    assert taken(project) == ["a"]
 
 
 def test_each_failure_names_its_cause_and_no_secret(project, account):
@@ -246,7 +276,8 @@ def test_each_failure_names_its_cause_and_no_secret(project, account):
         assert f"refused the credentials of `{account.user}`" in error()
     assert "refused the credentials" in error(auth={"user": account.user, "token": "password"})
     stored = project.stored_bytes()
-    assert b"a-wrong-secret" not in stored and account.password.encode() not in stored
+    assert b"a-wrong-secret" not in stored
+    assert account.password.encode() not in stored
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ from tests.support import free_port, step
 pytestmark = pytest.mark.slow
 
 ONCE = {"retry": {"attempts": 1}}
-FILE, OUT = {"action": "read", "files": {"a.txt": "text"}}, {"action": "write", "to": "out"}
+FILE = {"action": "read", "files": {"a.txt": "text"}}
+OUT = {"action": "write", "to": "out"}
 
 
 def keygen(*arguments):
@@ -92,7 +93,8 @@ def test_a_key_may_be_pkcs8(project, sftp, lock):
 
 def test_a_file_is_replaced_without_the_rename_extension(project, sftp):
     project.write("there/a.txt", "old")
-    assert (put(project, sftp, host_key=sftp.host_key), project.delivered("there")) == (None, {"a.txt": "text"})
+    assert put(project, sftp, host_key=sftp.host_key) is None
+    assert project.delivered("there") == {"a.txt": "text"}
 
 
 def test_a_latin_1_name_over_sftp_is_taken_like_any_other(project, sftp):
@@ -107,7 +109,8 @@ def test_a_latin_1_name_over_sftp_is_taken_like_any_other(project, sftp):
 def test_ftp_with_latin_1_names_links_and_commands_that_are_denied(project, refused):
     project.write("there/in/café.txt", "one")  # which this server sends in Latin-1
     (project.path / "there/in/link.txt").symlink_to(project.write("there/elsewhere.txt", "two"))
-    command = [sys.executable, Path(__file__).with_name("strict_ftp.py"), project.path / "there", port := free_port()]
+    port = free_port()
+    command = [sys.executable, Path(__file__).with_name("strict_ftp.py"), project.path / "there", port]
     with servers.running([*command, *refused.split()], port):
         url = f"ftp://127.0.0.1:{port}"
         assert project.run({"action": "read", "from": f"{url}/in"}, OUT).first_error is None
@@ -115,7 +118,8 @@ def test_ftp_with_latin_1_names_links_and_commands_that_are_denied(project, refu
         unchanged = [step(project.run(FILE, write), "write").figures["unchanged"] for _ in range(2)]
         project.write("there/new/a.txt", "another's")
         assert "exists with other content" in project.run(FILE, write).first_error
-    assert (project.delivered(), unchanged) == ({"caf\\xe9.txt": "one", "link.txt": "two"}, [0, 1])
+    assert project.delivered() == {"caf\\xe9.txt": "one", "link.txt": "two"}
+    assert unchanged == [0, 1]
 
 
 S3 = {"auth": {"user": "id", "password": "secret"}, "region": "us-east-1"} | ONCE
@@ -140,7 +144,8 @@ def test_s3_with_a_key_that_may_only_put_at_a_service_without_checksums_and_with
 
 def test_an_archived_object_waits_until_it_is_restored_and_the_others_are_taken(project):
     project.keep(secret="s3-secret")
-    with servers.s3_server(port := free_port()):
+    port = free_port()
+    with servers.s3_server(port):
         endpoint = f"http://127.0.0.1:{port}"
         client = boto3.Session("id", "s3-secret", region_name="us-east-1").client("s3", endpoint_url=endpoint)
         client.create_bucket(Bucket="shop")
@@ -149,9 +154,7 @@ def test_an_archived_object_waits_until_it_is_restored_and_the_others_are_taken(
         result = project.run(
             {"action": "read", "from": "s3://shop", "endpoint_url": endpoint, "only_new": True} | S3, OUT
         )
-        assert ([*project.delivered()], result.steps[0].warnings) == (
-            ["warm"],
-            ["cold is archived, and waits until it has been restored"],
-        )
+        assert [*project.delivered()] == ["warm"]
+        assert result.steps[0].warnings == ["cold is archived, and waits until it has been restored"]
         client.restore_object(Bucket="shop", Key="cold", RestoreRequest={"Days": 1})
         assert project.run().records("read")["name"].to_list() == ["cold"]

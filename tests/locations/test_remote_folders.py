@@ -17,7 +17,8 @@ ONCE = {"retry": {"attempts": 1}}
 
 @pytest.fixture(scope="module")
 def sftp(tmp_path_factory):
-    with servers.sftp_server(folder := tmp_path_factory.mktemp("sftp")) as server:
+    folder = tmp_path_factory.mktemp("sftp")
+    with servers.sftp_server(folder) as server:
         options = {"auth": {"user": server.user, "key": "key"}, "host_key": server.host_key}
         yield SimpleNamespace(
             url=f"sftp://127.0.0.1:{server.port}{folder}",
@@ -29,7 +30,8 @@ def sftp(tmp_path_factory):
 
 
 def ftp_site(folder, scheme):
-    authority, port = trustme.CA(), free_port()
+    authority = trustme.CA()
+    port = free_port()
     authority.cert_pem.write_to_path(folder / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "own.pem")
     with servers.ftp_server(folder, port, scheme == "ftps" and folder / "own.pem"):
@@ -51,7 +53,8 @@ def ftps(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def s3():
-    with servers.s3_server(port := free_port()):
+    port = free_port()
+    with servers.s3_server(port):
         endpoint = f"http://127.0.0.1:{port}"
         boto3.Session("id", "s3-secret", region_name="us-east-1").client("s3", endpoint_url=endpoint).create_bucket(
             Bucket="shop"
@@ -63,7 +66,9 @@ def s3():
 class Place:
     def __init__(self, project, site):
         project.keep(**site.secrets)
-        self.project, self.options, self.url = project, site.options, f"{site.url}/{uuid.uuid4().hex}/a%20b"
+        self.project = project
+        self.options = site.options
+        self.url = f"{site.url}/{uuid.uuid4().hex}/a%20b"
 
     def put(self, files, **options):
         write = {"action": "write", "to": self.url} | self.options | options
@@ -73,9 +78,8 @@ class Place:
 
     def get(self, **options):
         read = {"action": "read", "from": self.url, "recursive": True} | self.options | options
-        result = self.project.run(
-            read, {"action": "write", "to": (out := f"out/{uuid.uuid4().hex}"), "if_exists": "replace"}
-        )
+        out = f"out/{uuid.uuid4().hex}"
+        result = self.project.run(read, {"action": "write", "to": out, "if_exists": "replace"})
         return result.steps[0].error or self.project.delivered(out)
 
 
@@ -86,15 +90,18 @@ def place(request, project):
 
 def test_files_go_there_and_back(place):
     files = {"é 1.csv": "x" * 5_000_000, "sub/b.txt": "", "c.part": "half"}
-    assert (place.put(files).figures["unchanged"], place.put(files).figures["unchanged"]) == (0, 3)
+    assert place.put(files).figures["unchanged"] == 0
+    assert place.put(files).figures["unchanged"] == 3
     assert place.get() == {"sub/b.txt": "", "é 1.csv": files["é 1.csv"]}
-    assert (list(place.get(match="txt$")), place.get(min_age="1h")) == (["sub/b.txt"], {})
+    assert list(place.get(match="txt$")) == ["sub/b.txt"]
+    assert place.get(min_age="1h") == {}
     assert place.get(**{"from": f"{place.url}/sub/b.txt"}) == {"b.txt": ""}
 
 
 def test_only_new_and_if_exists(place):
     place.put({"a.csv": "one"})
-    assert (place.get(only_new=True), place.get(only_new=True)) == ({"a.csv": "one"}, {})
+    assert place.get(only_new=True) == {"a.csv": "one"}
+    assert place.get(only_new=True) == {}
     assert "`if_exists` is `fail`" in place.put({"a.csv": "two"}, if_exists="fail").error
     place.put({"a.csv": "two"}, if_exists="new_version")
     assert place.get(only_new=True) == {"a.1.csv": "one", "a.csv": "two"}
@@ -102,7 +109,8 @@ def test_only_new_and_if_exists(place):
 
 def test_a_lost_connection_leaves_the_last_good_file_and_never_a_shorter_one(project, sftp):
     place = Place(project, sftp)
-    place.put({"a": (good := os.urandom(400_000).hex())})
+    good = os.urandom(400_000).hex()
+    place.put({"a": good})
     with servers.cutting_proxy(sftp.port, 300_000) as port:
         cut = place.url.replace(str(sftp.port), str(port), 1)
         assert place.put({"a": good[::-1]}, to=cut, **ONCE).error.startswith(cut)
@@ -113,7 +121,8 @@ def test_a_lost_connection_leaves_the_last_good_file_and_never_a_shorter_one(pro
 
 
 def test_a_host_key_that_is_unknown_or_changed_is_refused(project, sftp):
-    place, other = Place(project, sftp), servers.ssh_key(project.path / "other")
+    place = Place(project, sftp)
+    other = servers.ssh_key(project.path / "other")
     assert "host key has changed" in place.put({"a": ""}, host_key=other).error
     known = {"host_key": None, "known_hosts": "known"}
     assert "is not in known" in place.put({"a": ""}, **known).error

@@ -19,7 +19,8 @@ class InMemory(RemoteFolder):
     def __init__(self, files, if_exists):
         options = SimpleNamespace(if_exists=if_exists)
         site = SimpleNamespace(path="/", options=options, owner="test", require_lock=lambda: None)
-        site.attempted, site.delivered = set(), set()
+        site.attempted = set()
+        site.delivered = set()
         super().__init__(site)
         self.files = files
 
@@ -67,10 +68,8 @@ def test_an_s3_object_does_not_hide_the_prefix_of_the_same_name():
 def test_a_folder_that_holds_itself_is_an_error_and_not_a_shorter_listing():
     folder = InMemory({}, "replace")
     folder.site.skipped = ()
-    folder.entry, folder.entries = (
-        lambda _: FolderItem(True),
-        lambda _: {"a.csv": FolderItem(False, 1), "link": FolderItem(True)},
-    )
+    folder.entry = lambda _: FolderItem(True)
+    folder.entries = lambda _: {"a.csv": FolderItem(False, 1), "link": FolderItem(True)}
     assert [file.name for file in folder.listing(recursive=False)] == ["a.csv"]
     with pytest.raises(StepError, match="nested over the limit of 30 levels, at link/link/"):
         folder.listing(recursive=True)

@@ -6,7 +6,8 @@ import trustme
 
 from tests.servers import http_server
 
-WRITE, ONCE = {"action": "write", "to": "out"}, {"retry": {"attempts": 1}}
+WRITE = {"action": "write", "to": "out"}
+ONCE = {"retry": {"attempts": 1}}
 
 
 def read(url, **options):
@@ -25,7 +26,8 @@ def test_an_etag_saves_the_download_and_not_the_file(project):
         taken = [
             project.run(source | options).records("read")["size"].to_list() for options in ({}, {}, {"only_new": True})
         ]
-    assert (taken, [seen.headers["If-None-Match"] for seen in server.seen]) == ([[7], [7], []], [None, '"1"', '"1"'])
+    assert taken == [[7], [7], []]
+    assert [seen.headers["If-None-Match"] for seen in server.seen] == [None, '"1"', '"1"']
 
 
 @pytest.mark.parametrize(
@@ -59,23 +61,23 @@ def test_credentials_come_from_the_vault(project, auth, header, value):
 def test_a_cut_download_is_an_error(project, answer):
     with http_server(answer) as server:
         result = project.run(read(f"{server.url}/a", timeout_ms=300, **ONCE), WRITE)
-    assert (server.url in result.steps[0].error, project.delivered()) == (True, {})
+    assert server.url in result.steps[0].error
+    assert project.delivered() == {}
 
 
 def test_what_may_pass_is_retried_unasked_but_never_a_post(project):
     answers = iter([(503, {}, ""), "a", (503, {}, "")])
     with http_server(lambda _: next(answers)) as server:
         result = project.run(read(f"{server.url}/a"), {"action": "write", "to": server.url, "method": "post"})
-    assert ([step.status for step in result.steps], [seen.method for seen in server.seen]) == (
-        ["ok", "error"],
-        ["GET", "GET", "POST"],
-    )
+    assert [step.status for step in result.steps] == ["ok", "error"]
+    assert [seen.method for seen in server.seen] == ["GET", "GET", "POST"]
 
 
 def test_a_user_in_the_url_gets_the_vaults_password(project):
     project.keep(secret="opensesame")
     with http_server(lambda _: "a") as server:
-        url, auth = server.url.replace("//", "//me@") + "/a", {"auth": {"password": "secret"}}
+        url = server.url.replace("//", "//me@") + "/a"
+        auth = {"auth": {"password": "secret"}}
         project.run(read(url, **auth), {"action": "write", "to": url} | auth, {"action": "request", "url": url} | auth)
     assert [seen.headers["Authorization"] for seen in server.seen] == ["Basic bWU6b3BlbnNlc2FtZQ=="] * 3
 
@@ -105,7 +107,8 @@ def test_what_was_posted_is_not_posted_again_by_a_retry_or_by_the_run_after_a_fa
         for name in "ab":
             project.write(f"in/{name}", name)
         statuses = [project.run(read("in", only_new=True), post).status for _ in range(2)]
-    assert (statuses[0] == "success", [seen.body for seen in server.seen]) == (attempts == 2, [b"a", b"b", b"b"])
+    assert (statuses[0] == "success") == (attempts == 2)
+    assert [seen.body for seen in server.seen] == [b"a", b"b", b"b"]
 
 
 @pytest.mark.parametrize("says_its_size", [True, False])

@@ -16,16 +16,21 @@ from tests.kills import killed
 from tests.support import NOEVA, needs, program, refusal, without_root_powers
 
 AFTER = {"taken": "done", "refused": "bad"}
-READ, WRITE = {"action": "read", "from": "in", "after": AFTER}, {"action": "write", "to": "out"}
-PARSE, CHECK = {"action": "parse", "format": "csv"}, {"action": "validate", "fields": {"k": "text", "n": "integer"}}
+READ = {"action": "read", "from": "in", "after": AFTER}
+WRITE = {"action": "write", "to": "out"}
+PARSE = {"action": "parse", "format": "csv"}
+CHECK = {"action": "validate", "fields": {"k": "text", "n": "integer"}}
 ROWS = PARSE, CHECK, {"action": "serialize", "format": "csv", "group_by": "_file", "file_name": "{{_file}}"}, WRITE
-GOOD, MIXED, BAD = "k,n\na,1\n", "k,n\na,1\nb,?\n", "k,n\nb,?\n"
+GOOD = "k,n\na,1\n"
+MIXED = "k,n\na,1\nb,?\n"
+BAD = "k,n\nb,?\n"
 
 either_way = pytest.mark.parametrize("read", [READ, READ | {"only_new": True}], ids=["alone", "only_new"])
 
 
 def places(project, *folders):
-    return [list(project.delivered(folder)) for folder in folders or ("in", "done", "bad")]
+    """Returns the names of the files in each folder: by default the inbox and the two that `AFTER` names."""
+    return {folder: list(project.delivered(folder)) for folder in folders or ("in", "done", "bad")}
 
 
 def taken(project, *steps, **options):
@@ -58,8 +63,13 @@ def test_a_file_is_refused_only_as_a_whole(project, header):
     for name, content in (files | wholly | {"other.part": ""}).items():
         project.write(f"in/{name}", content)
     result = project.run(READ | {"recursive": True, "max_size": "100B"}, *ROWS, answers={"copy": "keep"}, **header)
-    assert (result.status, result.warnings) == ("partial", None)
-    assert places(project) == [["other.part"], ["empty", "good", "mixed", "sub/deep"], ["binary", "large", *wholly]]
+    assert result.status == "partial"
+    assert result.warnings is None
+    assert places(project) == {
+        "in": ["other.part"],
+        "done": ["empty", "good", "mixed", "sub/deep"],
+        "bad": ["binary", "large", *wholly],
+    }
     assert project.run().steps[0].warnings is None
 
 
@@ -79,14 +89,14 @@ def test_a_program_that_fails_refuses_its_file_unless_that_is_caught(project):
     project.run(READ, fussy)
     project.write("in/c", "bad")
     project.run(READ, fussy | {"on_error": "catch"}, WRITE | {"depends": "process.catch"})
-    assert places(project) == [[], ["a", "c"], ["b"]]
+    assert places(project) == {"in": [], "done": ["a", "c"], "bad": ["b"]}
 
 
 def test_a_statement_that_does_not_add_up_is_refused(project):
     project.write("in/right", as_mt940(0, 1, [(1, "x", 1)]))
     project.write("in/wrong", as_mt940(1, 5, [(2, "y", 1), (3, "z", 1)]))
     project.run(READ, {"action": "parse", "format": "mt940"}, {"action": "reconcile"})
-    assert places(project) == [[], ["right"], ["wrong"]]
+    assert places(project) == {"in": [], "done": ["right"], "bad": ["wrong"]}
 
 
 def test_nothing_is_overwritten(project):
@@ -107,7 +117,8 @@ def test_a_file_that_changed_meanwhile_stays_and_is_taken_again(project, read):
     }
     result = project.run(read | {"snapshot": True}, WRITE, change)
     assert result.warnings == ["`read`: a has changed since it was read, so it was not moved"]
-    assert (taken(project), project.delivered("done")) == (["a"], {"a": "two"})
+    assert taken(project) == ["a"]
+    assert project.delivered("done") == {"a": "two"}
 
 
 @either_way
@@ -117,14 +128,15 @@ def test_nothing_moves_before_the_commit_and_a_resume_or_a_replay_moves_it(proje
         project.write(f"in/{name}", name)
         stop = project.write("stop", "")
         failed = project.run()
-        assert (failed.status, places(project)[0]) == ("failure", [name])
+        assert failed.status == "failure"
+        assert places(project)["in"] == [name]
         stop.unlink()
         if name == "a":
             project.run(only=["last"], request={"resumes": failed.run_id})
         else:
             project.replay(failed.run_id)
-        assert places(project)[0] == []
-    assert places(project) == [[], ["a", "b"], []]
+        assert places(project)["in"] == []
+    assert places(project) == {"in": [], "done": ["a", "b"], "bad": []}
 
 
 def test_nor_in_a_dry_run_or_when_nothing_was_delivered(project):
@@ -132,7 +144,8 @@ def test_nor_in_a_dry_run_or_when_nothing_was_delivered(project):
     project.define(READ, WRITE)
     assert project.command("run", ".", "--dry-run").exit_code == 0
     project.run(READ, WRITE | {"enabled": False})
-    assert (places(project), (project.path / "done").exists()) == ([["a"], [], []], False)
+    assert places(project) == {"in": ["a"], "done": [], "bad": []}
+    assert not (project.path / "done").exists()
 
 
 @either_way
@@ -143,18 +156,24 @@ def test_a_move_that_fails_is_tried_again_and_nothing_is_delivered_twice(project
     for count in (1, 0):
         result = project.run()
         (warning,) = result.warnings
-        assert (result.status, result.steps[0].records_in) == ("success", count)
-        assert "a was not moved to done" in warning and "Not a directory" in warning
-    assert (wants_a_run(project), why(project)["a"].endswith("yet to be moved to done")) == (True, True)
+        assert result.status == "success"
+        assert result.steps[0].records_in == count
+        assert "a was not moved to done" in warning
+        assert "Not a directory" in warning
+    assert wants_a_run(project)
+    assert why(project)["a"].endswith("yet to be moved to done")
     obstacle.unlink()
-    assert (taken(project), places(project), wants_a_run(project)) == ([], [[], ["a"], []], False)
+    assert taken(project) == []
+    assert places(project) == {"in": [], "done": ["a"], "bad": []}
+    assert not wants_a_run(project)
 
 
 def test_a_move_that_fails_follows_a_mended_definition(project):
     project.write("in/a", "one")
     project.write("wrong", "a file")
     project.run(READ | {"after": {"taken": "wrong"}}, WRITE)
-    assert (taken(project, READ, WRITE), places(project)) == ([], [[], ["a"], []])
+    assert taken(project, READ, WRITE) == []
+    assert places(project) == {"in": [], "done": ["a"], "bad": []}
 
 
 @pytest.mark.parametrize(("only_new", "again"), [(False, ["a", "b"]), (True, ["b"]), ("content", [])])
@@ -164,15 +183,18 @@ def test_a_file_that_is_sent_again_leaves_the_inbox_too(project, only_new, again
     project.write("in/a", "one")
     project.write("in/b", "one")
     project.replay(first.run_id)
-    assert (places(project)[0], wants_a_run(project)) == (["a", "b"], True)
-    assert (taken(project), places(project)) == (again, [[], ["a", "a.1", "b"], []])
+    assert places(project)["in"] == ["a", "b"]
+    assert wants_a_run(project)
+    assert taken(project) == again
+    assert places(project) == {"in": [], "done": ["a", "a.1", "b"], "bad": []}
 
 
 def test_files_that_were_taken_before_there_was_an_after_are_sorted_too(project):
     project.write("in/a", GOOD)
     project.write("in/b", BAD)
     project.run(READ | {"only_new": True, "after": None}, *ROWS)
-    assert (taken(project, READ | {"only_new": True}, *ROWS), places(project)) == ([], [[], ["a"], ["b"]])
+    assert taken(project, READ | {"only_new": True}, *ROWS) == []
+    assert places(project) == {"in": [], "done": ["a"], "bad": ["b"]}
 
 
 @pytest.mark.parametrize("only_new", [False, True, "content"])
@@ -182,12 +204,14 @@ def test_a_refused_file_that_is_put_back_is_taken_again(project, only_new):
     project.run(READ | {"only_new": only_new, "snapshot": True}, *ROWS)
     project.write("bad/a", GOOD).rename("in/a")
     Path("bad/b").rename("in/b")
-    assert (taken(project), places(project)) == (["a", "b"], [[], ["a"], ["b"]])
+    assert taken(project) == ["a", "b"]
+    assert places(project) == {"in": [], "done": ["a"], "bad": ["b"]}
     Path("bad/b").rename("in/b")
     assert "refused it" in why(project)["b"]
     lenient = CHECK | {"fields": {"k": "text", "n": "decimal"}}
     assert taken(project, READ | {"only_new": only_new}, PARSE, lenient, *ROWS[2:]) == ["b"]
-    assert (places(project), project.letters()) == ([[], ["a", "b"], []], [])
+    assert places(project) == {"in": [], "done": ["a", "b"], "bad": []}
+    assert project.letters() == []
     project.write("in/b", "k,n\nb,1.5\n")
     assert taken(project) == []
     assert [letter["code"] for letter in project.letters()] == ([] if only_new else ["copy"])
@@ -204,17 +228,21 @@ def test_a_fix_and_a_replay_move_a_refused_file_on_to_the_taken_ones(project, re
     project.command("dead-letters", "discard", ".", letters["b"]["id"])
     project.write("in/a", GOOD)
     assert project.replay().fixes_delivered == 1
-    assert (project.delivered("done"), places(project)) == ({"a": BAD}, [["a"], ["a"], ["a", "b"]])
+    assert project.delivered("done") == {"a": BAD}
+    assert places(project) == {"in": ["a"], "done": ["a"], "bad": ["a", "b"]}
 
 
 def test_with_one_folder_the_other_files_stay(project):
     project.write("in/a", GOOD)
     project.write("in/b", BAD)
     project.run(READ | {"after": {"refused": "bad"}}, *ROWS)
-    assert (taken(project), places(project)) == (["a"], [["a"], [], ["b"]])
+    assert taken(project) == ["a"]
+    assert places(project) == {"in": ["a"], "done": [], "bad": ["b"]}
     project.write("in/c", BAD)
     project.run(READ | {"after": {"taken": "done"}}, *ROWS, trigger={"files": "read"})
-    assert (wants_a_run(project), taken(project), places(project)) == (False, [], [["c"], ["a"], ["b"]])
+    assert not wants_a_run(project)
+    assert taken(project) == []
+    assert places(project) == {"in": ["c"], "done": ["a"], "bad": ["b"]}
     assert "has no folder for that" in why(project)["c"]
 
 
@@ -223,7 +251,9 @@ def test_an_archive_inside_the_inbox_is_not_read_whatever_it_was_called(project)
     for name in ("a", "sub/b", "done/c"):
         project.write(f"in/{name}", name)
         assert taken(project) == [name]
-    assert (taken(project), why(project), len(project.delivered("in/done"))) == ([], {}, 3)
+    assert taken(project) == []
+    assert why(project) == {}
+    assert len(project.delivered("in/done")) == 3
 
 
 def test_the_inbox_under_another_name_is_no_archive(project):
@@ -241,7 +271,7 @@ def test_a_move_that_is_due_keeps_its_paths_under_other_params(project):
     project.run(read, WRITE, defaults={"base": "y"}, params={"base": "x"})
     obstacle.unlink()
     project.run()
-    assert places(project, "x", "y") == [["done/a"], ["done/other"]]
+    assert places(project, "x", "y") == {"x": ["done/a"], "y": ["done/other"]}
 
 
 def test_a_copy_of_the_project_moves_its_own_files(project):
@@ -252,7 +282,7 @@ def test_a_copy_of_the_project_moves_its_own_files(project):
     obstacle.unlink()
     shutil.copytree("one", "two")
     project.run(pipeline="two/pipeline.yaml")
-    assert places(project, "one/in", "two/in", "two/done") == [["a"], [], ["a"]]
+    assert places(project, "one/in", "two/in", "two/done") == {"one/in": ["a"], "two/in": [], "two/done": ["a"]}
 
 
 def test_to_another_file_system(project, elsewhere):
@@ -260,8 +290,10 @@ def test_to_another_file_system(project, elsewhere):
     Path("in/link").symlink_to("../kept")
     project.write("kept", "two")
     project.run(READ | {"recursive": True, "after": {"taken": elsewhere}}, WRITE)
-    assert (project.delivered(elsewhere), project.delivered("in")) == ({"link": "two", "sub/a": "one"}, {})
-    assert (Path(elsewhere, "sub/a").stat().st_mtime, Path("kept").exists()) == (5, True)
+    assert project.delivered(elsewhere) == {"link": "two", "sub/a": "one"}
+    assert project.delivered("in") == {}
+    assert Path(elsewhere, "sub/a").stat().st_mtime == 5
+    assert Path("kept").exists()
 
 
 @pytest.mark.parametrize("after", [None, AFTER])
@@ -275,9 +307,12 @@ def test_a_file_waits_for_every_step_that_reads_its_folder(project, after):
     project.write("in/b", BAD)
     run(min_age="1h")
     obstacle = project.write("rows", "a file")
-    assert (run().steps[0].records_in, places(project)) == (0, [["a", "b"], [], []])
+    assert run().steps[0].records_in == 0
+    assert places(project) == {"in": ["a", "b"], "done": [], "bad": []}
     obstacle.unlink()
-    assert (run().warnings, places(project), places(project, "rows")) == (None, [[], ["a"], ["b"]], [["a"]])
+    assert run().warnings is None
+    assert places(project) == {"in": [], "done": ["a"], "bad": ["b"]}
+    assert places(project, "rows") == {"rows": ["a"]}
 
 
 def test_each_run_has_only_new_files_and_the_guards_know_it(project):
@@ -326,8 +361,11 @@ def test_the_next_run_finishes_what_a_killed_one_began(project, elsewhere, owner
     project.define(READ | {"after": {"taken": "done", "refused": elsewhere}}, *ROWS)
     killed(owner, function, moment)
     result = project.run()
-    assert (result.status, result.steps[0].records_in, result.warnings) == ("success", 0, None)
-    assert (places(project, "in", "done"), project.delivered(elsewhere)) == ([[], ["a"]], {"b": "another", "b.1": BAD})
+    assert result.status == "success"
+    assert result.steps[0].records_in == 0
+    assert result.warnings is None
+    assert places(project, "in", "done") == {"in": [], "done": ["a"]}
+    assert project.delivered(elsewhere) == {"b": "another", "b.1": BAD}
 
 
 @pytest.mark.slow
@@ -336,7 +374,8 @@ def test_a_file_that_came_after_the_kill_is_not_the_one_that_was_moved(project):
     project.define(READ, WRITE)
     killed("locations.local_moves", "move", 2)
     project.write("in/a", "one")
-    assert (taken(project), places(project)) == (["a"], [[], ["a", "a.1"], []])
+    assert taken(project) == ["a"]
+    assert places(project) == {"in": [], "done": ["a", "a.1"], "bad": []}
 
 
 @pytest.fixture(params=["sftp", "ftp"])
@@ -344,7 +383,8 @@ def remote(request, project):
     """The options of a step that reads the project's `in` through a server."""
     if request.param == "ftp":
         project.keep(password="ftp-password")
-        with servers.ftp_server(project.path, port := servers.free_port()):
+        port = servers.free_port()
+        with servers.ftp_server(project.path, port):
             yield {"from": f"ftp://shop@127.0.0.1:{port}/in", "auth": {"password": "password"}}
         return
     (project.path / "server").mkdir()
@@ -361,12 +401,14 @@ def test_on_a_server(project, remote):
     read = READ | remote | {"recursive": True, "after": {"taken": "in/già fatto", "refused": "bad"}}
     result = project.run(read, *ROWS, {"command": "printf 'k,n\\nc,2\\n' > in/c"})
     assert result.warnings == ["`read`: c has changed since it was read, so it was not moved"]
-    assert places(project, "in", "bad") == [["c", "già fatto/a", "già fatto/a.1"], ["sub/b"]]
+    assert places(project, "in", "bad") == {"in": ["c", "già fatto/a", "già fatto/a.1"], "bad": ["sub/b"]}
     project.write("in/d", GOOD)
     project.define(read, *ROWS)
     killed("locations.remote_folder:RemoteFolder", "move", 2)
     project.fix(*project.letters(), n="1")
-    assert (project.replay().warnings, taken(project), places(project, "bad")) == (None, [], [[]])
+    assert project.replay().warnings is None
+    assert taken(project) == []
+    assert places(project, "bad") == {"bad": []}
     assert project.delivered("in/già fatto") == {"a": "old", "a.1": GOOD, "c": "k,n\nc,2\n", "d": GOOD, "sub/b": BAD}
 
 
@@ -377,7 +419,9 @@ def test_to_another_file_system_of_a_server(project, remote, elsewhere):
     project.write("in/b", "two")
     project.define(READ | remote | {"after": {"taken": elsewhere}}, WRITE)
     killed("locations.sftp:Sftp", "remove", 1)
-    assert (taken(project), project.delivered("in"), project.delivered(elsewhere)) == ([], {}, {"a": "one", "b": "two"})
+    assert taken(project) == []
+    assert project.delivered("in") == {}
+    assert project.delivered(elsewhere) == {"a": "one", "b": "two"}
 
 
 @pytest.mark.slow
@@ -387,9 +431,11 @@ def test_an_inbox_that_may_not_be_changed_fills_no_archive(project, elsewhere):
     for count in (1, 0):
         ran = subprocess.run([*without_root_powers(), NOEVA, "run", ".", "--json"], capture_output=True, check=True)
         summary = json.loads(ran.stdout)
-        assert (summary["steps"][0]["records_in"], "Permission denied" in summary["warnings"][0]) == (count, True)
+        assert summary["steps"][0]["records_in"] == count
+        assert "Permission denied" in summary["warnings"][0]
     Path("in").chmod(0o755)
-    assert (taken(project), places(project, "in", elsewhere)) == ([], [[], ["a"]])
+    assert taken(project) == []
+    assert places(project, "in", elsewhere) == {"in": [], elsewhere: ["a"]}
 
 
 @pytest.mark.slow
@@ -398,25 +444,30 @@ def test_a_path_that_is_set_on_the_command_line_starts_where_the_caller_is(proje
     read = READ | {"from": "{{base}}/in", "after": {"taken": "{{base}}/done"}}
     project.define(read, WRITE, file="sub/pipeline.yaml", params={"base": "y"})
     assert project.noeva("run", "sub", "--set", "base=x").returncode == 0
-    assert places(project, "x") == [["done/a"]]
+    assert places(project, "x") == {"x": ["done/a"]}
 
 
 def test_an_archive_that_cannot_be_made_is_a_warning_and_the_next_run_moves_the_file(project):
     project.write("in/a.csv", GOOD)
     project.write("done", "a file in the folder's place")
     result = project.run(READ | {"only_new": True}, *ROWS)
-    assert (result.status, "moved" in result.warnings[0], places(project, "in")) == ("success", True, [["a.csv"]])
+    assert result.status == "success"
+    assert "moved" in result.warnings[0]
+    assert places(project, "in") == {"in": ["a.csv"]}
     (project.path / "done").unlink()
-    assert (taken(project), places(project)) == ([], [[], ["a.csv"], []])
+    assert taken(project) == []
+    assert places(project) == {"in": [], "done": ["a.csv"], "bad": []}
 
 
 def test_a_file_that_has_grown_meanwhile_stays(project):
     project.write("in/a.csv", GOOD)
     result = project.run(READ, *ROWS, {"command": "echo b,2 >> in/a.csv"})
-    assert ("has changed since it was read" in result.warnings[0], places(project)) == (True, [["a.csv"], [], []])
+    assert "has changed since it was read" in result.warnings[0]
+    assert places(project) == {"in": ["a.csv"], "done": [], "bad": []}
 
 
 def test_an_inbox_that_is_gone_after_the_run_is_a_warning(project):
     project.write("in/a.csv", GOOD)
     result = project.run(READ, *ROWS, {"command": "mv in away"})
-    assert (result.status, "may not have been moved" in result.warnings[0]) == ("success", True)
+    assert result.status == "success"
+    assert "may not have been moved" in result.warnings[0]

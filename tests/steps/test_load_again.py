@@ -15,8 +15,10 @@ from tests.databases import CHECK, PARSE, READ, sqlite_only
 from tests.formats.workbooks import workbook
 from tests.support import letters, step
 
-database, server = databases.database, databases.server
-NEW, UPSERT = READ | {"only_new": True}, {"mode": "upsert", "key": "id"}
+database = databases.database
+server = databases.server
+NEW = READ | {"only_new": True}
+UPSERT = {"mode": "upsert", "key": "id"}
 SNAPSHOTS = READ | {"snapshot": True}
 TOTALS = {"action": "aggregate", "by": "id", "fields": {"amount": {"sum": "amount"}}}
 
@@ -26,8 +28,10 @@ def send(project, name, *rows):
 
 
 def figures(result):
+    """Returns the load's counts of rows, without those that are 0."""
     assert result.first_error is None
-    return tuple(step(result, "load").figures[name] for name in ("inserted", "updated", "deleted", "unchanged"))
+    counts = step(result, "load").figures
+    return {name: counts[name] for name in ("inserted", "updated", "deleted", "unchanged") if counts[name] != 0}
 
 
 def take_back(project, letter):
@@ -43,17 +47,21 @@ def run_without_commit(project):
 def dry_run(project):
     result = run(project.path, dry_run=True, diff=True)
     (planned,) = step(result, "load").would_deliver
-    return planned.change, planned.records, result.diff.splitlines()[2:], len(letters(result))
+    lines = result.diff.splitlines()[2:]  # after the table's name and its heading
+    return {"change": planned.change, "records": planned.records, "diff": lines, "refused": len(letters(result))}
 
 
 def test_a_fix_goes_in_and_out_and_leaves_its_twins(project, database):
     database.sql("create table t (id text, amount integer)", "insert into t values ('a', 1)")
     send(project, "a", "a,1", "a,1", "a,oops")
-    assert figures(project.run(READ, PARSE, CHECK, database.load())) == (2, 0, 0, 0)
-    assert figures(project.run()) == (0, 0, 0, 2)
-    project.fix(letter := project.letters()[0], amount=1)
-    assert (figures(project.replay()), database.rows()) == ((1, 0, 0, 2), ["a|1"] * 4)
-    assert (figures(take_back(project, letter)), database.rows()) == ((0, 0, 1, 2), ["a|1"] * 3)
+    assert figures(project.run(READ, PARSE, CHECK, database.load())) == {"inserted": 2}
+    assert figures(project.run()) == {"unchanged": 2}
+    letter = project.letters()[0]
+    project.fix(letter, amount=1)
+    assert figures(project.replay()) == {"inserted": 1, "unchanged": 2}
+    assert database.rows() == ["a|1"] * 4
+    assert figures(take_back(project, letter)) == {"deleted": 1, "unchanged": 2}
+    assert database.rows() == ["a|1"] * 3
 
 
 @pytest.mark.parametrize(("snapshot", "rows"), [(True, ["a|1", "c|3"]), (False, ["a|1", "a|1", "b|2", "c|3"])])
@@ -75,7 +83,8 @@ def test_a_file_that_is_renamed_removed_or_unreadable_keeps_its_rows(project, da
     project.write("in/b.csv", b"id,amount\n\xff\xfe\0,1")
     assert [letter["code"] for letter in letters(project.run())] == ["unreadable_file"]
     (project.path / "in/b.csv").unlink()
-    assert (project.run().status, database.rows()) == ("success", ["a|1"])
+    assert project.run().status == "success"
+    assert database.rows() == ["a|1"]
 
 
 @pytest.mark.parametrize("between", [[], [TOTALS], [{"action": "accumulate", "same": "id", "emit": "new"}]])
@@ -94,7 +103,8 @@ def test_a_replay_passes_over_a_run_that_read_nothing(project, database):
     send(project, "a", "a,1")
     project.run(READ, PARSE, database.load())
     shutil.rmtree(project.path / "in")
-    assert (project.run().status, figures(project.replay())) == ("failure", (0, 0, 0, 1))
+    assert project.run().status == "failure"
+    assert figures(project.replay()) == {"unchanged": 1}
 
 
 @pytest.mark.parametrize("options", [{}, UPSERT])
@@ -102,9 +112,11 @@ def test_a_replay_passes_over_a_run_that_read_nothing(project, database):
 def test_a_fix_is_taken_back_that_was_the_only_row(project, database, read, options):
     send(project, "a", "a,oops")
     project.run(read, PARSE, CHECK, database.load(**options))
-    project.fix(letter := project.letters()[0], amount=1)
+    letter = project.letters()[0]
+    project.fix(letter, amount=1)
     project.replay()
-    assert (figures(take_back(project, letter)), database.rows()) == ((0, 0, 1, 0), [])
+    assert figures(take_back(project, letter)) == {"deleted": 1}
+    assert database.rows() == []
 
 
 def test_a_lost_home_doubles_nothing(project, database):
@@ -116,9 +128,11 @@ def test_a_lost_home_doubles_nothing(project, database):
     shutil.rmtree(project.path / ".noeva")
     (project.path / "in/a.csv").rename(project.path / "in/c.csv")
     (project.path / "in/b.csv").unlink()
-    assert (figures(result := project.run()), len(letters(result))) == ((0, 0, 0, 1), 1)
+    result = project.run()
+    assert figures(result) == {"unchanged": 1}
+    assert len(letters(result)) == 1
     send(project, "c", "c,3")
-    assert figures(project.run()) == (1, 0, 1, 0)
+    assert figures(project.run()) == {"inserted": 1, "deleted": 1}
     send(project, "b", "b,4")
     assert "this home has no copy" in project.run().first_error
     assert database.rows() == ["b|2", "c|3"]
@@ -130,7 +144,8 @@ def test_a_new_home_knows_a_renamed_file_from_then_on(project, database):
     project.run(NEW, PARSE, database.load())
     shutil.rmtree(project.path / ".noeva")
     (project.path / "in/a.csv").rename(project.path / "in/b.csv")
-    assert figures(project.run()) == figures(project.replay()) == (0, 0, 0, 1)
+    assert figures(project.run()) == {"unchanged": 1}
+    assert figures(project.replay()) == {"unchanged": 1}
 
 
 @sqlite_only
@@ -205,7 +220,8 @@ def test_a_late_fix_never_beats_a_newer_value(project, database):
     send(project, "b", "newer,3")
     project.run()
     database.sql("update t set amount = 9 where id = 'edited'")
-    for letter in (fixed := project.letters()):
+    fixed = project.letters()
+    for letter in fixed:
         project.fix(letter, amount=2)
     project.replay()
     assert database.rows() == ["edited|9", "newer|3", "older|2", "only|2", "theirs|2"]
@@ -219,9 +235,11 @@ def test_a_fix_of_a_refused_row_is_taken_back(project, database):
     database.sql("insert into t values ('a', 0)")
     send(project, "a", "a,500", "b,500")
     project.run(NEW, PARSE, CHECK, database.load(**UPSERT))
-    for letter in (fixed := project.letters()):
+    fixed = project.letters()
+    for letter in fixed:
         project.fix(letter, amount=5)
-    assert (project.replay().status, database.rows()) == ("success", ["a|5", "b|5"])
+    assert project.replay().status == "success"
+    assert database.rows() == ["a|5", "b|5"]
     for letter in fixed:
         take_back(project, letter)
     assert database.rows() == ["a|0"]
@@ -233,7 +251,8 @@ def test_upsert_keeps_what_a_later_file_lacks(project, database, between):
     send(project, "a", "a,1", "b,1")
     project.run(READ, PARSE, CHECK, *between, database.load(**UPSERT))
     send(project, "a", "b,2")
-    assert (figures(project.run()), database.rows()) == ((0, 1, 0, 0), ["a|1", "b|2"])
+    assert figures(project.run()) == {"updated": 1}
+    assert database.rows() == ["a|1", "b|2"]
 
 
 @sqlite_only
@@ -254,7 +273,10 @@ def test_a_replay_of_an_old_run_leaves_a_later_one(project, database, options):
     send(project, "a", "a,2")
     project.run()
     report = step(project.replay(old.run_id), "load")
-    assert "a later" in report.error if options else report.filtered == 1
+    if options:
+        assert "a later" in report.error
+    else:
+        assert report.filtered == 1
     assert database.rows() == ["a|2"]
     project.run(request={"replays": old.run_id, "force": True})
     assert database.rows() == ["a|1" if options else "a|2"]
@@ -265,9 +287,11 @@ def test_gc_leaves_the_copy_that_is_needed_and_no_other_stays(project, database)
     for amount in range(3):
         send(project, "a", f"a,{amount}")
         project.run(SNAPSHOTS, PARSE, database.load())
-        for folder in retention.expired_runs(home := Home.of(project.path), "p", keep_days=-1, keep_runs=0):
+        home = Home.of(project.path)
+        for folder in retention.expired_runs(home, "p", keep_days=-1, keep_runs=0):
             retention.remove_run(home, "p", folder, keeps_input=False)
-    assert (database.rows(), len(list(project.path.glob(".noeva/store/loads/*/*/*.parquet")))) == (["a|2"], 1)
+    assert database.rows() == ["a|2"]
+    assert len(list(project.path.glob(".noeva/store/loads/*/*/*.parquet"))) == 1
 
 
 @pytest.mark.parametrize("options", [{}, UPSERT, {"mode": "replace"}])
@@ -278,10 +302,12 @@ def test_batches_are_one_transaction(project, database, options):
         send(project, name, *rows[name])
     with patch.object(MemoryBudget, "batch_size", 10_000):
         failed = project.run(READ, PARSE, CHECK, database.load(max_dead_letters=50, **options), memory_limit="1GB")
-        assert (failed.status, database.rows()) == ("failure", [])
+        assert failed.status == "failure"
+        assert database.rows() == []
         assert len(Home.of(project.path).run_folder("p", failed.run_id).batches("validate")) > 1
         project.run(READ, PARSE, CHECK, database.load(**options), memory_limit="1GB")
-        project.fix(letter := project.letters()[-1], amount=1)
+        letter = project.letters()[-1]
+        project.fix(letter, amount=1)
         project.replay()
         assert len(database.rows()) == 6000 - 57
         take_back(project, letter)
@@ -293,15 +319,16 @@ def test_batches_are_one_transaction(project, database, options):
 def test_a_dry_run_says_what_would_change(project, database, options):
     send(project, "a", "a,1", "b,2")
     project.define(SNAPSHOTS, PARSE, CHECK, database.load(**options))
-    assert dry_run(project) == ("new", 2, ["+a,1", "+b,2"], 0)
+    assert dry_run(project) == {"change": "new", "records": 2, "diff": ["+a,1", "+b,2"], "refused": 0}
     assert not (project.path / "a.db").exists()
     database.sql("create table t (id text primary key, amount integer check (amount < 100))")
     project.run()
-    assert dry_run(project) == ("unchanged", 2, [], 0)
+    assert dry_run(project) == {"change": "unchanged", "records": 2, "diff": [], "refused": 0}
     send(project, "a", "a,1", "b,3", "c,500")
     kept = list(project.path.glob(".noeva/store/loads/*/*/*"))
-    assert dry_run(project) == ("changed", 2, ["-b,2", "+b,3"], 1)
-    assert (database.rows(), list(project.path.glob(".noeva/store/loads/*/*/*"))) == (["a|1", "b|2"], kept)
+    assert dry_run(project) == {"change": "changed", "records": 2, "diff": ["-b,2", "+b,3"], "refused": 1}
+    assert database.rows() == ["a|1", "b|2"]
+    assert list(project.path.glob(".noeva/store/loads/*/*/*")) == kept
 
 
 @sqlite_only
@@ -309,7 +336,8 @@ def test_bytes_that_a_fix_overwrote_come_back_as_bytes(project, database):
     database.sql("create table t (id text primary key, amount)", "insert into t values ('a', x'00ff')")
     send(project, "a", "a,oops", "b,1")
     project.run(READ, PARSE, CHECK, database.load(**UPSERT))
-    project.fix(letter := project.letters()[0], amount=1)
+    letter = project.letters()[0]
+    project.fix(letter, amount=1)
     project.replay()
     take_back(project, letter)
     assert database.sql("select amount from t where id = 'a'") == [(b"\x00\xff",)]

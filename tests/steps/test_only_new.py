@@ -8,7 +8,8 @@ from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.home import Home
 from tests.support import program, refusal
 
-READ, WRITE = {"action": "read", "from": "in", "only_new": True}, {"action": "write", "to": "out"}
+READ = {"action": "read", "from": "in", "only_new": True}
+WRITE = {"action": "write", "to": "out"}
 PARSE = {"action": "parse", "format": "csv"}
 
 
@@ -26,7 +27,8 @@ def test_files_are_told_apart_by_content_and_not_by_time(project):
     project.define(READ | {"snapshot": True}, WRITE)
     first = project.write("in/a", "one")
     partial = project.write("in/c.filepart", "three")
-    assert (taken(project), taken(project)) == (["a"], [])
+    assert taken(project) == ["a"]
+    assert taken(project) == []
     os.utime(project.write("in/b", "two"), (0, 0))
     project.write("in/a", "one")
     assert taken(project) == ["b"]
@@ -109,11 +111,9 @@ def test_of_two_copies_in_one_run_the_shorter_name_is_taken(project):
         project.write(f"in/{name}", name[0])
     result = project.run(BY_CONTENT, WRITE)
     assert result.steps[0].warnings == ["a (1).csv was left, as a copy of a.csv"]
-    assert (result.steps[0].figures["copies_left"], taken(project), [*project.delivered()]) == (
-        1,
-        [],
-        ["a.csv", "b.csv"],
-    )
+    assert result.steps[0].figures["copies_left"] == 1
+    assert taken(project) == []
+    assert [*project.delivered()] == ["a.csv", "b.csv"]
     assert states(project)["a (1).csv"] == ("ignored", f"a copy of a.csv as run {result.run_id[:8]} took it")
 
 
@@ -129,7 +129,8 @@ def test_a_copy_is_known_after_its_original_has_changed_or_gone(project):
     (project.path / "in/a").unlink()
     project.write("in/c", "two")
     project.write("in/b", "three")
-    assert (taken(project), project.delivered()) == (["b"], {"a": "one", "b": "three"})
+    assert taken(project) == ["b"]
+    assert project.delivered() == {"a": "one", "b": "three"}
 
 
 def test_a_copy_is_read_once(project, monkeypatch):
@@ -139,7 +140,8 @@ def test_a_copy_is_read_once(project, monkeypatch):
     time.sleep(0.05)
     assert states(project)["b"][0] == "ignored"
     monkeypatch.delattr("noeva_dagster.locations.local_source.LocalSource.chunks")
-    assert (states(project)["b"][0], project.run().status) == ("ignored", "success")
+    assert states(project)["b"][0] == "ignored"
+    assert project.run().status == "success"
 
 
 def test_a_copy_counts_only_once_its_original_was_delivered_and_is_not_replayed_after_it(project):
@@ -148,5 +150,7 @@ def test_a_copy_counts_only_once_its_original_was_delivered_and_is_not_replayed_
     failed = project.run(BY_CONTENT, WRITE)
     (project.path / "out").unlink()
     project.write("in/a", "one")
-    assert (failed.status, taken(project)) == ("failure", ["copy"])
-    assert (project.replay(failed.run_id).status, project.delivered()) == ("success", {"copy": "one"})
+    assert failed.status == "failure"
+    assert taken(project) == ["copy"]
+    assert project.replay(failed.run_id).status == "success"
+    assert project.delivered() == {"copy": "one"}

@@ -35,10 +35,13 @@ def test_files_go_there_and_back_with_subfolders_in_name_order(project):
     result = project.run(READ, program(text, **options), WRITE)
 
     first = result.records("process").row(0, named=True)
-    assert (first["name"], first["summary"]) == ("a.txt", '{"n": 1.10}')
+    assert first["name"] == "a.txt"
+    assert first["summary"] == '{"n": 1.10}'
     assert first["files"] == ["a/.dot", "a/m.txt", "a/m/n/deep", "a/z/copy"]
-    assert (project.delivered()["b/z/copy"], len(project.delivered())) == ("two\n", 8)
-    assert (step(result, "process").records_out, step(result, "write").records_in) == (2, 8)
+    assert project.delivered()["b/z/copy"] == "two\n"
+    assert len(project.delivered()) == 8
+    assert step(result, "process").records_out == 2
+    assert step(result, "write").records_in == 8
 
 
 def test_an_input_in_the_output_folder_comes_back_untouched(project):
@@ -71,7 +74,8 @@ def test_parse_takes_the_produced_files_and_a_rerun_settles_their_dead_letters(p
     first = run("1,2\\n3\\n")
     assert first.records("parse").select("x", "shop", "_file").rows() == [("1", "a", "t.csv")]
     assert letters(first)[0]["state"] == "open"
-    assert (run("1,2\\n").status, letters(first)[0]["state"]) == ("success", "resolved")
+    assert run("1,2\\n").status == "success"
+    assert letters(first)[0]["state"] == "resolved"
 
 
 def test_a_second_program_takes_the_files_of_the_first(project):
@@ -107,9 +111,13 @@ def test_a_failure_keeps_the_end_of_stderr_and_none_of_its_files(project):
     text = 'echo SECRET; touch uscita/$0; [ $0 = b ] || { seq 2000 >&2; echo "it é broke" >&2; exit 3; }'
     result = project.run(READ, program(text, record_args=["{{stem}}"], stdout={"file": "printed"}), WRITE)
     [letter] = letters(result)
-    assert (letter["code"], letter["message"]) == ("exit_code", "the program exited with code 3: it é broke")
-    assert (letter["details"]["exit_code"], letter["details"]["signal"], letter["file"]) == (3, None, "a.txt")
-    assert (len(letter["details"]["stderr"]), list(project.delivered())) == (2000, ["b", "printed"])
+    assert letter["code"] == "exit_code"
+    assert letter["message"] == "the program exited with code 3: it é broke"
+    assert letter["details"]["exit_code"] == 3
+    assert letter["details"]["signal"] is None
+    assert letter["file"] == "a.txt"
+    assert len(letter["details"]["stderr"]) == 2000
+    assert list(project.delivered()) == ["b", "printed"]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +150,8 @@ def test_each_fault_has_its_code_and_stdout_never_shows(project, text, options, 
         "    @pydantic.field_validator('n')\n    def check(n): raise ValueError(n)",
     )
     letter = refusal(project, text, **options)
-    assert (letter["code"], said in letter["message"]) == (code, True), letter["message"]
+    assert letter["code"] == code, letter["message"]
+    assert said in letter["message"]
     assert "SECRET" not in str(letter)
 
 
@@ -155,12 +164,14 @@ def test_a_summary_that_meets_its_contract_passes(project):
 def test_a_file_that_is_no_program_is_start_failed(project):
     project.write("tool", "#!/bin/sh\r\necho 1\r\n").chmod(0o755)
     letter = refusal(project, "", executable="./tool")
-    assert (letter["code"], "CRLF" in letter["message"]) == ("start_failed", True)
+    assert letter["code"] == "start_failed"
+    assert "CRLF" in letter["message"]
 
 
 def test_a_missing_executable_is_said_once(project):
     result = project.run(READ, program("", executable="sh", pass_env=[]))
-    assert (result.status, result.dead_letters) == ("failure", 0)
+    assert result.status == "failure"
+    assert result.dead_letters == 0
     assert "pass_env: [PATH]" in step(result, "process").error
 
 
@@ -174,20 +185,23 @@ def test_retry_is_for_each_record_and_in_a_new_folder(project):
     text = '[ -e dirty ] && exit 9; touch dirty; echo $1 >> "$0"; [ $(grep -c $1 "$0") = 2 -o $1 = b ] && echo 1'
     log = project.path / "log"
     retried = program(text, str(log), record_args=["{{stem}}"], retry={"attempts": 3, "delay": "1ms"})
-    assert (project.run(READ, retried).status, log.read_text().split()) == ("success", ["a", "a", "b"])
+    assert project.run(READ, retried).status == "success"
+    assert log.read_text().split() == ["a", "a", "b"]
 
 
 def test_without_dead_letters_the_first_failure_stops_the_launches(project):
     log = project.path / "log"
     result = project.run(READ, program('echo x >> "$0"; exit 4', str(log)), WRITE, dead_letters=None)
-    assert (result.status, log.read_text()) == ("failure", "x\n")
+    assert result.status == "failure"
+    assert log.read_text() == "x\n"
     assert step(result, "process").error == "a.txt: the program exited with code 4"
 
 
 def test_caught_files_can_be_delivered_elsewhere(project):
     caught = program("[ $0 = a ] && echo 1", record_args=["{{stem}}"], on_error="catch")
     result = project.run(READ, caught, WRITE | {"depends": ["process.catch"]})
-    assert (result.status, project.delivered()) == ("success", {"b.txt": "two\n"})
+    assert result.status == "success"
+    assert project.delivered() == {"b.txt": "two\n"}
 
 
 def test_records_overlap_up_to_concurrency_and_keep_their_order(project):
@@ -217,7 +231,8 @@ def test_python_functions_give_the_input_and_make_the_next_record(project):
     result = project.run(pipeline=Pipeline(name="p", dead_letters="dead", steps=steps))
 
     assert result.records("joined").select("source", "lines", "text").rows() == [("a.txt", 2, "one\nand more\n")]
-    assert (project.delivered(), "not this one" in letters(result)[0]["message"]) == ({"both": "one\nand more\n"}, True)
+    assert project.delivered() == {"both": "one\nand more\n"}
+    assert "not this one" in letters(result)[0]["message"]
 
 
 @pytest.mark.parametrize(
@@ -252,9 +267,9 @@ def test_shards_give_what_one_gives_and_launch_each_record_once(project, options
         project.define({"action": "read", "files": dict.fromkeys("abcdefg", "")}, sharded, params={"shards": 1})
         result = run(project.path, {"shards": shards})
         report = result.steps[1].model_dump(exclude={"elapsed_ms", "progress"})
-        passed = result.status != "failure" and [
-            result.records(name).to_dicts() for name in ("process", "process.files")
-        ]
+        passed = None
+        if result.status != "failure":
+            passed = [result.records(name).to_dicts() for name in ("process", "process.files")]
         results.append((result.status, report, passed, result.refused().drop("run_id", "at").to_dicts()))
     assert results[0] == results[1]
     assert log.read_text().split()[:4] == list("adgb")
@@ -263,20 +278,33 @@ def test_shards_give_what_one_gives_and_launch_each_record_once(project, options
 
 def test_stdout_can_be_ignored_however_much_it_is(project):
     result = project.run(ONE, program("yes | head -c 3000000; echo x > uscita/x", stdout="ignore"), WRITE)
-    assert (result.status, project.delivered()) == ("success", {"x": "x\n"})
+    assert result.status == "success"
+    assert project.delivered() == {"x": "x\n"}
     assert result.records("process")["summary"].to_list() == [None]
 
 
-def test_a_program_that_leaves_nothing_for_the_next_step_is_refused(project):
-    def outcome(*after, **options):
-        text = 'grep -q one ingresso/* && echo x > uscita/x; echo "{}"'
-        result = project.run(READ, program(text, **options), *after)
-        return step(result, "process").warnings, [(each["file"], each["code"]) for each in letters(result)]
+def skips_the_second_file(**options):
+    return program('grep -q one ingresso/* && echo x > uscita/x; echo "{}"', **options)
 
-    [warning], refused = outcome(WRITE)
-    assert "b.txt. `min_files: 0` accepts that" in warning and refused == [("b.txt", "too_few_files")]
-    assert outcome() == outcome(WRITE, min_files=0) == (None, [])
-    assert outcome(WRITE, min_files=1) == (None, [("b.txt", "too_few_files")])
+
+def test_a_program_that_leaves_nothing_for_the_next_step_is_refused(project):
+    result = project.run(READ, skips_the_second_file(), WRITE)
+    [warning] = step(result, "process").warnings
+    assert "b.txt. `min_files: 0` accepts that" in warning
+    assert [(letter["file"], letter["code"]) for letter in letters(result)] == [("b.txt", "too_few_files")]
+
+
+@pytest.mark.parametrize("steps", [[skips_the_second_file()], [skips_the_second_file(min_files=0), WRITE]])
+def test_a_program_may_leave_nothing_if_no_step_takes_its_files_or_min_files_allows_it(project, steps):
+    result = project.run(READ, *steps)
+    assert step(result, "process").warnings is None
+    assert letters(result) == []
+
+
+def test_a_refusal_that_min_files_asks_for_needs_no_warning(project):
+    result = project.run(READ, skips_the_second_file(min_files=1), WRITE)
+    assert step(result, "process").warnings is None
+    assert [(letter["file"], letter["code"]) for letter in letters(result)] == [("b.txt", "too_few_files")]
 
 
 def test_a_timeout_is_a_duration_or_milliseconds_and_one_is_required(project):

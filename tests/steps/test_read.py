@@ -39,14 +39,17 @@ def test_named_groups_become_fields_of_the_file_and_its_rows(project):
 
 def test_a_missing_source_fails_and_an_empty_one_warns(project):
     result = project.run({"action": "read", "from": "in"})
-    assert (result.status, step(result, "read").error) == ("failure", f"{project.path / 'in'}: no such file or folder")
+    assert result.status == "failure"
+    assert step(result, "read").error == f"{project.path / 'in'}: no such file or folder"
     (project.path / "in").mkdir()
     result = project.run()
-    assert (result.status, step(result, "read").warnings) == ("success", [f"{project.path / 'in'} holds no file"])
+    assert result.status == "success"
+    assert step(result, "read").warnings == [f"{project.path / 'in'} holds no file"]
 
 
 def test_a_file_that_grows_while_it_is_read_waits(project, monkeypatch):
-    path, chunks_of = project.write("in/a.csv", "start"), local_source.chunks_of
+    path = project.write("in/a.csv", "start")
+    chunks_of = local_source.chunks_of
 
     def growing(stream):
         yield from chunks_of(stream)
@@ -64,5 +67,7 @@ def test_a_file_past_the_limit_is_refused_unread(project):
     project.write("in/small.csv", "x")
     result = project.run({"action": "read", "from": "in"})
     [letter] = letters(result)
-    assert (names(result), letter["file"], letter["code"]) == (["small.csv"], "huge.csv", "unreadable_file")
+    assert names(result) == ["small.csv"]
+    assert letter["file"] == "huge.csv"
+    assert letter["code"] == "unreadable_file"
     assert "`max_size`" in letter["message"]

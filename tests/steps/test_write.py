@@ -10,16 +10,17 @@ def write(project, files, **options):
 
 def test_only_changed_files_are_touched_and_they_keep_their_mode(project):
     write(project, {"a": "1", "sub/b": "2"})
-    same, changed = project.path / "out/a", project.path / "out/sub/b"
+    same = project.path / "out/a"
+    changed = project.path / "out/sub/b"
     changed.chmod(0o600)
     before = same.stat()
     report = write(project, {"a": "1", "sub/b": "3"})
-    assert (report.records_out, report.figures["unchanged"], project.delivered()) == (2, 1, {"a": "1", "sub/b": "3"})
-    assert (same.stat().st_ino, same.stat().st_mtime_ns, changed.stat().st_mode & 0o777) == (
-        before.st_ino,
-        before.st_mtime_ns,
-        0o600,
-    )
+    assert report.records_out == 2
+    assert report.figures["unchanged"] == 1
+    assert project.delivered() == {"a": "1", "sub/b": "3"}
+    assert same.stat().st_ino == before.st_ino
+    assert same.stat().st_mtime_ns == before.st_mtime_ns
+    assert changed.stat().st_mode & 0o777 == 0o600
 
 
 def test_new_version_keeps_each_old_file(project):
@@ -56,7 +57,8 @@ def test_a_destination_that_cannot_be_made_is_named(project):
 def test_two_files_with_one_name_fail_the_step(project):
     reads = ({"name": name, "action": "read", "files": {"a": name}} for name in ("one", "two"))
     result = project.run(*reads, {"action": "write", "to": "out", "depends": ["one", "two"]})
-    assert (step(result, "write").error, project.delivered()) == ("two files are named 'a'", {})
+    assert step(result, "write").error == "two files are named 'a'"
+    assert project.delivered() == {}
 
 
 def test_files_no_longer_delivered_stay_and_are_warned_of(project):
