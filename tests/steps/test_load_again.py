@@ -300,7 +300,10 @@ def test_batches_are_one_transaction(project, database, options):
     rows = {name: [f"{name}{n},{n % 101}" for n in range(3000)] for name in "ab"}
     for name in rows:
         send(project, name, *rows[name])
-    with patch.object(MemoryBudget, "batch_size", 10_000):
+    with (
+        patch.object(MemoryBudget, "batch_size", 10_000),
+        patch.object(MemoryBudget, "batch_size_for", return_value=10_000),
+    ):
         failed = project.run(READ, PARSE, CHECK, database.load(max_dead_letters=50, **options), memory_limit="1GB")
         assert failed.status == "failure"
         assert database.rows() == []
