@@ -13,6 +13,8 @@ from noeva_dagster.locations import amazon_feed
 from tests.servers import http_server
 from tests.support import PUBLIC, letters, public, step
 
+pytestmark = pytest.mark.slow
+
 MODELS = PUBLIC / "amazon-sp-api"
 NOW = "2026-01-01T00:00:00Z"
 

@@ -6,6 +6,8 @@ import trustme
 
 from tests.servers import http_server
 
+pytestmark = pytest.mark.slow
+
 WRITE = {"action": "write", "to": "out"}
 ONCE = {"retry": {"attempts": 1}}
 

@@ -56,6 +56,7 @@ def elsewhere(project):
         yield folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", [{}, {"memory_limit": "1GB"}])
 def test_a_file_is_refused_only_as_a_whole(project, header):
     files = {"good": GOOD, "mixed": MIXED, "empty": "k,n\n", "binary": b"\0\1\2", "large": GOOD * 99, "sub/deep": GOOD}
@@ -82,6 +83,7 @@ def test_an_archive_is_refused_only_if_every_member_is(project):
     assert sorted(map(str, Path().glob("*/*.zip"))) == ["bad/all.zip", "done/some.zip"]
 
 
+@pytest.mark.slow
 def test_a_program_that_fails_refuses_its_file_unless_that_is_caught(project):
     fussy = program("grep -q good ingresso/* && echo 0")
     project.write("in/a", "good")
@@ -92,6 +94,7 @@ def test_a_program_that_fails_refuses_its_file_unless_that_is_caught(project):
     assert places(project) == {"in": [], "done": ["a", "c"], "bad": ["b"]}
 
 
+@pytest.mark.slow
 def test_a_statement_that_does_not_add_up_is_refused(project):
     project.write("in/right", as_mt940(0, 1, [(1, "x", 1)]))
     project.write("in/wrong", as_mt940(1, 5, [(2, "y", 1), (3, "z", 1)]))
@@ -121,6 +124,7 @@ def test_a_file_that_changed_meanwhile_stays_and_is_taken_again(project, read):
     assert project.delivered("done") == {"a": "two"}
 
 
+@pytest.mark.slow
 @either_way
 def test_nothing_moves_before_the_commit_and_a_resume_or_a_replay_moves_it(project, read):
     project.define(read, WRITE, {"name": "last", "command": "test ! -e stop"})
@@ -168,6 +172,7 @@ def test_a_move_that_fails_is_tried_again_and_nothing_is_delivered_twice(project
     assert not wants_a_run(project)
 
 
+@pytest.mark.slow
 def test_a_move_that_fails_follows_a_mended_definition(project):
     project.write("in/a", "one")
     project.write("wrong", "a file")
@@ -176,6 +181,7 @@ def test_a_move_that_fails_follows_a_mended_definition(project):
     assert places(project) == {"in": [], "done": ["a"], "bad": []}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("only_new", "again"), [(False, ["a", "b"]), (True, ["b"]), ("content", [])])
 def test_a_file_that_is_sent_again_leaves_the_inbox_too(project, only_new, again):
     project.write("in/a", "one")
@@ -189,6 +195,7 @@ def test_a_file_that_is_sent_again_leaves_the_inbox_too(project, only_new, again
     assert places(project) == {"in": [], "done": ["a", "a.1", "b"], "bad": []}
 
 
+@pytest.mark.slow
 def test_files_that_were_taken_before_there_was_an_after_are_sorted_too(project):
     project.write("in/a", GOOD)
     project.write("in/b", BAD)
@@ -197,6 +204,7 @@ def test_files_that_were_taken_before_there_was_an_after_are_sorted_too(project)
     assert places(project) == {"in": [], "done": ["a"], "bad": ["b"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("only_new", [False, True, "content"])
 def test_a_refused_file_that_is_put_back_is_taken_again(project, only_new):
     project.write("in/a", BAD)
@@ -217,6 +225,7 @@ def test_a_refused_file_that_is_put_back_is_taken_again(project, only_new):
     assert [letter["code"] for letter in project.letters()] == ([] if only_new else ["copy"])
 
 
+@pytest.mark.slow
 @either_way
 def test_a_fix_and_a_replay_move_a_refused_file_on_to_the_taken_ones(project, read):
     project.write("bad/a", "another")
@@ -246,6 +255,7 @@ def test_with_one_folder_the_other_files_stay(project):
     assert "has no folder for that" in why(project)["c"]
 
 
+@pytest.mark.slow
 def test_an_archive_inside_the_inbox_is_not_read_whatever_it_was_called(project):
     project.define(READ | {"recursive": True, "after": {"taken": "in/done/{{run_id}}"}}, WRITE)
     for name in ("a", "sub/b", "done/c"):
@@ -263,6 +273,7 @@ def test_the_inbox_under_another_name_is_no_archive(project):
     assert "`from` is a folder" in project.run(READ | {"from": "in/a", "after": {"taken": "other"}}).first_error
 
 
+@pytest.mark.slow
 def test_a_move_that_is_due_keeps_its_paths_under_other_params(project):
     project.write("x/in/a", "one")
     project.write("y/in/other", "one")
@@ -274,6 +285,7 @@ def test_a_move_that_is_due_keeps_its_paths_under_other_params(project):
     assert places(project, "x", "y") == {"x": ["done/a"], "y": ["done/other"]}
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_project_moves_its_own_files(project):
     project.write("one/in/a", "one")
     obstacle = project.write("one/done", "a file")
@@ -285,6 +297,7 @@ def test_a_copy_of_the_project_moves_its_own_files(project):
     assert places(project, "one/in", "two/in", "two/done") == {"one/in": ["a"], "two/in": [], "two/done": ["a"]}
 
 
+@pytest.mark.slow
 def test_to_another_file_system(project, elsewhere):
     os.utime(project.write("in/sub/a", "one"), (5, 5))
     Path("in/link").symlink_to("../kept")
@@ -296,6 +309,7 @@ def test_to_another_file_system(project, elsewhere):
     assert Path("kept").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [None, AFTER])
 def test_a_file_waits_for_every_step_that_reads_its_folder(project, after):
     def run(**options):
@@ -315,6 +329,7 @@ def test_a_file_waits_for_every_step_that_reads_its_folder(project, after):
     assert places(project, "rows") == {"rows": ["a"]}
 
 
+@pytest.mark.slow
 def test_each_run_has_only_new_files_and_the_guards_know_it(project):
     assert "would replace the earlier one" in refusal(
         project, READ, PARSE, {"action": "serialize", "format": "csv"}, WRITE
@@ -447,6 +462,7 @@ def test_a_path_that_is_set_on_the_command_line_starts_where_the_caller_is(proje
     assert places(project, "x") == {"x": ["done/a"]}
 
 
+@pytest.mark.slow
 def test_an_archive_that_cannot_be_made_is_a_warning_and_the_next_run_moves_the_file(project):
     project.write("in/a.csv", GOOD)
     project.write("done", "a file in the folder's place")
@@ -466,6 +482,7 @@ def test_a_file_that_has_grown_meanwhile_stays(project):
     assert places(project) == {"in": ["a.csv"], "done": [], "bad": []}
 
 
+@pytest.mark.slow
 def test_an_inbox_that_is_gone_after_the_run_is_a_warning(project):
     project.write("in/a.csv", GOOD)
     result = project.run(READ, *ROWS, {"command": "mv in away"})

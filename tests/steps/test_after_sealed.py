@@ -53,6 +53,7 @@ def test_runs_moves_that_fail_and_replays_leave_no_text(project):
     assert b"HIDDEN" not in project.stored_bytes()
 
 
+@pytest.mark.slow
 def test_plain_moves_that_were_due_are_made_and_their_paths_go(project, monkeypatch):
     with monkeypatch.context() as as_released:
         as_released.setattr(stored_folders, "_is_sealed", lambda run: False)
@@ -65,6 +66,7 @@ def test_plain_moves_that_were_due_are_made_and_their_paths_go(project, monkeypa
     assert b"HIDDEN" not in project.stored_bytes()
 
 
+@pytest.mark.slow
 def test_archives_stay_known_when_the_seal_is_taken_off(project):
     run(project)
     Path("pipeline.yaml.age").unlink()
@@ -79,6 +81,7 @@ def with_new_identity(project, keeps_old):
     assert project.command("seal", "pipeline.yaml").exit_code == 0
 
 
+@pytest.mark.slow
 def test_one_run_with_both_identities_carries_the_folders_over(project):
     run(project)
     with_new_identity(project, keeps_old=True)
@@ -88,6 +91,7 @@ def test_one_run_with_both_identities_carries_the_folders_over(project):
     assert taken(run(project, "three")) == []
 
 
+@pytest.mark.slow
 def test_without_the_old_identity_no_file_is_taken_again_on_a_guess(project):
     project.write("HIDDEN_bad", "in the way")
     run(project)

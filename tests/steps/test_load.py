@@ -31,6 +31,7 @@ def test_it_makes_the_table_with_the_types_of_the_fields(project, database):
     assert step(result, "load").figures.items() >= {"inserted": 1, "updated": 0, "deleted": 0, "unchanged": 0}.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"mode": "upsert", "key": "*"}, {"mode": "replace"}])
 def test_headings_and_values_stay_data(project, database, options):
     names = ["*", 'a"); drop table t; --', "50% :x $1 ?", "^a$", "select", "n", "source", "rowid"]
@@ -63,6 +64,7 @@ def test_rows_that_constraints_refuse_are_dead_letters(project, database):
     assert database.rows("trim(id, '\n')") == ["a", "b", "c", "e"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("constraint", "bad"),
     [
@@ -91,6 +93,7 @@ def test_a_parent_may_come_after_its_child(project, database):
     assert [letter["row"] for letter in letters(result)] == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_typed", [True, False])
 @pytest.mark.parametrize("kind", ["numeric(10,2)", "numeric", "bigint", "real", "double precision", "text"])
 def test_amounts_stay_exact_or_are_refused(project, database, kind, is_typed):
@@ -219,6 +222,7 @@ def test_replace_keeps_rows_that_a_deferred_key_refers_to(project, database):
     assert database.rows() == ["a", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"mode": "upsert", "key": "id"}, {"mode": "replace"}])
 def test_no_rows_make_no_table(project, database, options):
     assert load_text(project, "id\n", database.load(**options)).status == "success"
@@ -256,6 +260,7 @@ def test_a_password_is_in_no_message(project, database):
     assert b"-secret" not in project.stored_bytes()
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_locked_database_times_out_and_is_tried_again(project, database):
     database.sql("create table t (id text)")
@@ -275,6 +280,7 @@ def test_a_load_that_times_out_is_undone(project, database):
     assert database.rows() == []
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_trace_ends_in_the_table(project, database):
     load_text(project, "id\na\n", database.load())
@@ -296,6 +302,7 @@ def test_a_row_that_a_trigger_refuses_stays_out(project, database, how):
     assert database.sql("select id from t") == [(n,) for n in range(100) if n != 7]
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_discarded_row_does_not_fail_the_step(project, database):
     database.sql("create table t (id text check (id = 'a'))")

@@ -73,6 +73,7 @@ def test_a_file_that_is_sent_again(project, database, snapshot, rows):
     assert database.rows() == rows
 
 
+@pytest.mark.slow
 @sqlite_only
 @pytest.mark.parametrize("read", [READ, NEW])
 def test_a_file_that_is_renamed_removed_or_unreadable_keeps_its_rows(project, database, read):
@@ -87,6 +88,7 @@ def test_a_file_that_is_renamed_removed_or_unreadable_keeps_its_rows(project, da
     assert database.rows() == ["a|1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("between", [[], [TOTALS], [{"action": "accumulate", "same": "id", "emit": "new"}]])
 def test_a_run_that_fails_after_the_databases_commit(project, database, between):
     send(project, "a", "a,1")
@@ -98,6 +100,7 @@ def test_a_run_that_fails_after_the_databases_commit(project, database, between)
     assert database.rows() == ["a|1", "b|2", "c|3"]
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_replay_passes_over_a_run_that_read_nothing(project, database):
     send(project, "a", "a,1")
@@ -107,6 +110,7 @@ def test_a_replay_passes_over_a_run_that_read_nothing(project, database):
     assert figures(project.replay()) == {"unchanged": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, UPSERT])
 @pytest.mark.parametrize("read", [READ, NEW])
 def test_a_fix_is_taken_back_that_was_the_only_row(project, database, read, options):
@@ -138,6 +142,7 @@ def test_a_lost_home_doubles_nothing(project, database):
     assert database.rows() == ["b|2", "c|3"]
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_new_home_knows_a_renamed_file_from_then_on(project, database):
     send(project, "a", "a,1")
@@ -148,6 +153,7 @@ def test_a_new_home_knows_a_renamed_file_from_then_on(project, database):
     assert figures(project.replay()) == {"unchanged": 1}
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_each_table_that_a_param_chooses_is_loaded(project, database):
     sheets = {"x": [["id", "n"], ["a", 1]], "y": [["id", "n"], ["b", 1]], "z": [["id", "n"]]}
@@ -159,6 +165,7 @@ def test_each_table_that_a_param_chooses_is_loaded(project, database):
     assert database.rows() == ["a", "b"]
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_new_field_in_the_definition_doubles_nothing(project, database):
     database.sql("create table t (id text, amount integer, note text)")
@@ -170,6 +177,7 @@ def test_a_new_field_in_the_definition_doubles_nothing(project, database):
     assert database.rows() == ["None|None|a"]
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_lost_home_doubles_no_totals(project, database):
     send(project, "a", "a,1")
@@ -191,6 +199,7 @@ def test_a_table_that_was_emptied_is_filled_again(project, database, statement):
     assert database.rows() == ["a|1"]
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_a_table_that_others_drain_gets_no_row_twice(project, database):
     send(project, "a", "a,1", "b,oops")
@@ -211,6 +220,7 @@ def test_a_row_that_was_edited_is_not_doubled(project, database):
     assert database.rows() == ["a|2", "a|5"]
 
 
+@pytest.mark.slow
 def test_a_late_fix_never_beats_a_newer_value(project, database):
     database.sql("create table t (id text primary key, amount integer)", "insert into t values ('theirs', 7)")
     send(project, "0", "older,1")
@@ -230,6 +240,7 @@ def test_a_late_fix_never_beats_a_newer_value(project, database):
     assert database.rows() == ["edited|9", "newer|3", "older|1", "theirs|7"]
 
 
+@pytest.mark.slow
 def test_a_fix_of_a_refused_row_is_taken_back(project, database):
     database.sql("create table t (id text primary key, amount integer check (amount < 100))")
     database.sql("insert into t values ('a', 0)")
@@ -255,6 +266,7 @@ def test_upsert_keeps_what_a_later_file_lacks(project, database, between):
     assert database.rows() == ["a|1", "b|2"]
 
 
+@pytest.mark.slow
 @sqlite_only
 @pytest.mark.parametrize("options", [{"max_shrink": "off"}, UPSERT, {"mode": "replace", "max_shrink": "off"}])
 def test_after_a_merge_the_table_follows_it(project, database, options):
@@ -265,6 +277,7 @@ def test_after_a_merge_the_table_follows_it(project, database, options):
     assert database.rows() == ["b|2"]
 
 
+@pytest.mark.slow
 @sqlite_only
 @pytest.mark.parametrize("options", [{}, {"mode": "replace"}])
 def test_a_replay_of_an_old_run_leaves_a_later_one(project, database, options):
@@ -282,6 +295,7 @@ def test_a_replay_of_an_old_run_leaves_a_later_one(project, database, options):
     assert database.rows() == ["a|1" if options else "a|2"]
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_gc_leaves_the_copy_that_is_needed_and_no_other_stays(project, database):
     for amount in range(3):
@@ -294,6 +308,7 @@ def test_gc_leaves_the_copy_that_is_needed_and_no_other_stays(project, database)
     assert len(list(project.path.glob(".noeva/store/loads/*/*/*.parquet"))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, UPSERT, {"mode": "replace"}])
 def test_batches_are_one_transaction(project, database, options):
     database.sql("create table t (id text primary key, amount integer check (amount < 100))")
@@ -318,6 +333,7 @@ def test_batches_are_one_transaction(project, database, options):
     assert not list(project.path.rglob("*.tmp"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, UPSERT, {"mode": "replace"}])
 def test_a_dry_run_says_what_would_change(project, database, options):
     send(project, "a", "a,1", "b,2")
@@ -334,6 +350,7 @@ def test_a_dry_run_says_what_would_change(project, database, options):
     assert list(project.path.glob(".noeva/store/loads/*/*/*")) == kept
 
 
+@pytest.mark.slow
 @sqlite_only
 def test_bytes_that_a_fix_overwrote_come_back_as_bytes(project, database):
     database.sql("create table t (id text primary key, amount)", "insert into t values ('a', x'00ff')")
@@ -346,6 +363,7 @@ def test_bytes_that_a_fix_overwrote_come_back_as_bytes(project, database):
     assert database.sql("select amount from t where id = 'a'") == [(b"\x00\xff",)]
 
 
+@pytest.mark.slow
 def test_an_upsert_in_a_new_home_says_what_it_cannot_take_back(project, database):
     send(project, "a", "a,1", "b,2")
     project.run(READ, PARSE, CHECK, database.load(**UPSERT))

@@ -71,6 +71,7 @@ def test_noeva_files_says_why(project):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "left_open"), [({}, 1), ({"snapshot": True}, 0), ({"only_new": False}, 0)])
 def test_only_a_snapshot_supersedes_the_dead_letters_of_its_name(project, options, left_open):
     project.write("in/a.csv", "a,b\n1\n")
@@ -117,6 +118,7 @@ def test_of_two_copies_in_one_run_the_shorter_name_is_taken(project):
     assert states(project)["a (1).csv"] == ("ignored", f"a copy of a.csv as run {result.run_id[:8]} took it")
 
 
+@pytest.mark.slow
 def test_a_copy_is_known_after_its_original_has_changed_or_gone(project):
     project.write("in/a", "one")
     project.run(READ, WRITE)
@@ -144,6 +146,7 @@ def test_a_copy_is_read_once(project, monkeypatch):
     assert project.run().status == "success"
 
 
+@pytest.mark.slow
 def test_a_copy_counts_only_once_its_original_was_delivered_and_is_not_replayed_after_it(project):
     project.write("in/copy", "one")
     project.write("out", "in the way")

@@ -54,6 +54,7 @@ def test_an_output_folder_that_became_a_link_gives_nothing(project):
     assert result.records("process")["files"].to_list() == [[]]
 
 
+@pytest.mark.slow
 def test_a_large_file_streams_through_stdin_and_stdout(project):
     project.write("in/big.txt", "abc\n" * 1_000_000)
     project.run(
@@ -101,6 +102,7 @@ def test_a_program_sees_the_header_env_its_own_and_what_is_passed(project, monke
     assert sorted(project.delivered()["env"].split()) == ["A=true", "B=2", "PASSED=p"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["../x", "/etc/x", "a\\b", "a//b", "a/../b", "a/", "x" * 300])
 def test_a_bad_input_name_refuses_the_record(project, name):
     result = project.run(ONE, program("echo 1", input="{{where}}"), params={"where": name}, defaults={"where": ""})
@@ -120,6 +122,7 @@ def test_a_failure_keeps_the_end_of_stderr_and_none_of_its_files(project):
     assert list(project.delivered()) == ["b", "printed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "options", "code", "said"),
     [
@@ -256,6 +259,7 @@ def test_a_wrong_configuration_is_refused_on_loading(project, options, message):
         load_pipeline(project.define(ONE, program("", **options), params={"tool": "x"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"on_error": "fail"}, {"merge": "own:merge"}], ids=str)
 def test_shards_give_what_one_gives_and_launch_each_record_once(project, options):
     project.write("own.py", "def merge(record, produced): return {'made': produced.files[record['name']].decode()}")
@@ -276,6 +280,7 @@ def test_shards_give_what_one_gives_and_launch_each_record_once(project, options
     assert len(set(log.read_text().split())) == len(log.read_text().split())
 
 
+@pytest.mark.slow
 def test_stdout_can_be_ignored_however_much_it_is(project):
     result = project.run(ONE, program("yes | head -c 3000000; echo x > uscita/x", stdout="ignore"), WRITE)
     assert result.status == "success"
