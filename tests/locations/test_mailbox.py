@@ -145,10 +145,13 @@ def test_an_empty_mailbox_and_a_failed_run(project, account):
     assert taken(project) == []
     account.send(mail("s", {"a.csv": "n,k\n1,a\n"}))
     project.write("stop", "")
-    assert project.run().status == "failure"
+    failed = project.run()
+    assert failed.status == "failure"
     assert account.subjects() == ["s"]
     (project.path / "stop").unlink()
-    assert taken(project) == ["a.csv"]
+    result = project.run()
+    assert result.status == "success"
+    assert result.replayed == [failed.run_id]
     assert account.subjects() == []
     assert len(project.delivered()) == 1
 
@@ -181,7 +184,7 @@ def test_a_mail_is_moved_once_all_its_attachments_are_done(project, account):
     bad = "n,k\n?,a\n"
     twice = mail("good", {"a.csv": good, "b.csv": good, "c.pdf": ""})
     account.send(twice, twice, mail("mixed", {"a.csv": good, "b.csv": bad, "c.csv": bad}), mail("chat"))
-    project.run(read(account, match="csv", **AFTER), PARSE, CHECK, PER_FILE, WRITE)
+    project.run(read(account, match="csv", **AFTER), PARSE, CHECK, PER_FILE, WRITE, answers={"copy": "keep"})
 
     def places():
         return [account.subjects(folder) for folder in ("INBOX", "Done.Già", "Refused")]

@@ -414,11 +414,11 @@ def test_on_a_server(project, remote):
     for name, text in {"in/a": GOOD, "in/sub/b": BAD, "in/c": GOOD, "in/già fatto/a": "old"}.items():
         project.write(name, text)
     read = READ | remote | {"recursive": True, "after": {"taken": "in/già fatto", "refused": "bad"}}
-    result = project.run(read, *ROWS, {"command": "printf 'k,n\\nc,2\\n' > in/c"})
+    result = project.run(read, *ROWS, {"command": "printf 'k,n\\nc,2\\n' > in/c"}, answers={"copy": "keep"})
     assert result.warnings == ["`read`: c has changed since it was read, so it was not moved"]
     assert places(project, "in", "bad") == {"in": ["c", "già fatto/a", "già fatto/a.1"], "bad": ["sub/b"]}
     project.write("in/d", GOOD)
-    project.define(read, *ROWS)
+    project.define(read, *ROWS, answers={"copy": "keep", "new_version": "replace"})
     killed("locations.remote_folder:RemoteFolder", "move", 2)
     project.fix(*project.letters(), n="1")
     assert project.replay().warnings is None
