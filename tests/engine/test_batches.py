@@ -78,6 +78,7 @@ def folder_of(project, result):
     ids=lambda options: options["format"],
 )
 @pytest.mark.parametrize("ordering", [[], [SORT]], ids=["unsorted", "sorted"])
+@pytest.mark.slow
 def test_files_are_the_same(project, ordering, serialize):
     assert both_ways(project, READ, PARSE, VALIDATE, *ordering, CSV | serialize, WRITE).status == "partial"
 
@@ -108,11 +109,13 @@ def test_json_lines_whose_field_becomes_a_list_are_the_same(project):
     both_ways(project, READ | {"match": "jsonl"}, PARSE | {"format": "jsonl"}, CSV | {"format": "jsonl"}, WRITE)
 
 
+@pytest.mark.slow
 def test_no_row_left_and_a_failing_step_are_the_same(project):
     assert both_ways(project, READ, PARSE, {"action": "rules", "rules": [{"exclude": True}]}, SORT, CSV, WRITE)
     assert both_ways(project, READ, PARSE, VALIDATE | {"on_error": "fail"}).status == "failure"
 
 
+@pytest.mark.slow
 def test_corrections_and_the_trace_work_in_batches(project):
     project.run(READ, PARSE, VALIDATE, CSV, WRITE, memory_limit="1GB")
     letters = project.letters()
@@ -161,6 +164,7 @@ def test_a_failure_inside_a_stage_names_its_own_step(project):
     assert step(result, "sort").error == f"{count} records are more than the `max_records` of 200"
 
 
+@pytest.mark.slow
 def test_a_later_file_may_bring_more_decimals(project):
     project.write("in/c.csv", "k,n,t\n" + "x,1.125,c\n" * 50)
     decimals = {"action": "validate", "fields": {"n": {"type": "decimal", "scale": 3}, "t": "text"}}
@@ -177,6 +181,7 @@ def test_totals_and_lookups_are_the_same(project):
 
 
 @pytest.mark.parametrize("by", [["t"], ["-t"], ["_file", "_row"], ["_file"], ["-_line", "k"]], ids=" ".join)
+@pytest.mark.slow
 def test_a_sort_is_the_same_whatever_order_its_input_has(project, by):
     both_ways(project, READ, PARSE, SORT | {"by": by})
 
@@ -185,7 +190,7 @@ def test_a_sort_is_the_same_whatever_order_its_input_has(project, by):
     "rules",
     [
         [{"set": {"y": "x * 1"}}, {"set": {"y": "y / 3"}}],
-        [{"set": {"y": "x * 1"}}, {"set": {"y": "concat(y, ' kg')"}}],
+        [{"set": {"y": "x * 1"}}, {"set": {"z": "concat(y, ' kg')"}}],
         [{"set": {"y": "x * 1"}}, {"keep": "x == '1'"}],
         [{"if": "x != '1'", "set": {"y": "x * 1"}}, {"if": "x == '1'", "set": {"y": 9}}],
         [{"set": {"y": "if(_row == 590, 'none', x * 1)"}}],

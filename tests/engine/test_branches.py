@@ -68,6 +68,7 @@ def folder_of(project, result):
 
 
 @each_pipeline
+@pytest.mark.slow
 def test_a_fix_and_a_discard_leave_the_good_branch_alone(project, steps):
     send(project, "B,3,oops,")
     project.run(*steps, *DELIVER)
@@ -84,6 +85,7 @@ def test_a_fix_and_a_discard_leave_the_good_branch_alone(project, steps):
 
 
 @each_pipeline
+@pytest.mark.slow
 def test_two_bad_branches_are_two_letters(project, steps):
     send(project, "B,oops,oops,")
     project.run(*steps, *DELIVER)

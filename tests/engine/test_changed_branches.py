@@ -20,6 +20,8 @@ from tests.branches import (
     waiting,
 )
 
+pytestmark = pytest.mark.slow
+
 START = (READ, PARSE, country("DE"))
 SAME_RECORDS = {
     "reordered": [*BRANCHES, meeting(CHECK, "fr", "de")],

@@ -7,6 +7,8 @@ from noeva_dagster.triage.trace import trace
 from tests.branches import BRANCHES, CHECK, DELIVER, PARSE, READ, country, decide, fix, meeting, passing, rows, send
 from tests.support import program
 
+pytestmark = pytest.mark.slow
+
 COPIES = [{"name": name, "action": "write", "to": name, "depends": "read"} for name in ("one", "two")]
 PARSE_BOTH = meeting(PARSE, "one", "two")
 LAYOUT = "parse: {format: csv}\nfields: {id: text, amount: integer}\n"

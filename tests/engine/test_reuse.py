@@ -174,6 +174,7 @@ def test_a_pack_with_a_changed_byte_is_made_anew(project):
 @either_damage
 @pytest.mark.parametrize("has_new_file", [False, True])
 @pytest.mark.parametrize("name", ["parse.parquet", "parse.dead.parquet", "parse.json", "validate.layout"])
+@pytest.mark.slow
 def test_a_damaged_result_is_worked_out_again(project, name, has_new_file, damage):
     project.run(*STEPS)
     letters = refusals(project)

@@ -39,6 +39,7 @@ def rehearsed(project, how=run, **options):
     return summary, diff
 
 
+@pytest.mark.slow
 def test_a_first_run_a_second_and_a_replay_are_each_foretold(project):
     project.define(*ROWS, {"action": "merge"}, ONE_FILE, WRITE)
     project.write("in/a.csv", "id,n\na,1\nb,x\n")

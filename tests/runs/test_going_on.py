@@ -11,6 +11,8 @@ from noeva_dagster.runs.steps import _reason_to_stop
 from noeva_dagster.state.home import Home
 from tests.support import HEADER, NOEVA
 
+pytestmark = pytest.mark.slow
+
 FLOW = [
     {"name": "first", "command": "echo >> counted; echo token", "output": "X"},
     {"action": "read", "from": "in"},

@@ -21,6 +21,8 @@ from tests.runs.pipelines import (
     status,
 )
 
+pytestmark = pytest.mark.slow
+
 ARCHIVE = READ_NEW | {"after": {"taken": "archive"}}
 
 

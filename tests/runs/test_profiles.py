@@ -7,6 +7,8 @@ import pytest
 from noeva_dagster import DefinitionError, load_pipeline, replay, run
 from tests.support import outputs, refusal
 
+pytestmark = pytest.mark.slow
+
 STEPS = [
     {"action": "read", "from": "in", "only_new": True},
     {"action": "parse", "format": "csv"},

@@ -11,6 +11,8 @@ from noeva_dagster.state.home import Home
 from tests.runs.failures import failing
 from tests.support import HEADER, ROOT, program, wait_for
 
+pytestmark = pytest.mark.slow
+
 ALL_BUT_ONE = ("gc", "--keep-days=0", "--keep-runs=1")
 
 
@@ -64,7 +66,6 @@ def test_snapshots_and_the_feed_stay(project):
     assert project.delivered() == catalogue
 
 
-@pytest.mark.slow
 def test_a_run_that_is_going_loses_nothing(project):
     project.write("in/a.txt", "old")
     wait = {"command": "touch waiting; while test -f hold; do sleep 0.05; done"}

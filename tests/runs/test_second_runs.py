@@ -13,6 +13,8 @@ from noeva_dagster.runs.replay_plan import ReplayPlan
 from tests.servers import http_server
 from tests.support import program, refusal, step
 
+pytestmark = pytest.mark.slow
+
 READ, PARSE = {"action": "read", "from": "in"}, {"action": "parse", "format": "csv"}
 READ_NEW, MERGE = READ | {"only_new": True}, {"action": "merge"}
 CHECK = {"action": "validate", "fields": {"id": "text", "amount": "integer"}}
@@ -92,7 +94,6 @@ def test_a_discarded_file_loses_no_row_once_it_can_be_read(project):
     assert rows(project) == ["x,1", "è,2"]
 
 
-@pytest.mark.slow
 def test_a_replay_through_dagster_covers_every_run_and_says_so(project, instance):
     project.define(READ_NEW, PARSE, CHECK, PER_FILE, WRITE, hooks={"on_partial": "echo once >> hooks"})
     runs = [send(project, name, f"{name},?", f"{name},left") or project.run().run_id for name in "abc"]
@@ -156,7 +157,6 @@ def test_the_history_says_who_changed_what(project, monkeypatch):
 
 
 @pytest.mark.parametrize("parallel", [1, 2])
-@pytest.mark.slow
 def test_a_resume_through_dagster_takes_the_fixes_made_since(project, parallel):
     send(project, "a", "a,?", "b,2")
     project.write("out", "in the way")

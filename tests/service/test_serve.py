@@ -63,7 +63,12 @@ def test_every_file_is_delivered_whole_though_serve_is_killed(workspace):
     project.keep(mutation_key=key)
 
     def runs(status="%"):
-        query = "select started_at, ended_at from executions where pipeline like 'mut%' and status like ? order by 1"
+        # A pass, which finishes a run that was killed, lies within the run that it belongs to.
+        query = (
+            "select started_at, ended_at from executions"
+            " where pipeline like 'mut%' and status like ? and json_extract(metrics, '$.records_from') is null"
+            " order by 1"
+        )
         return sqlite3.connect(".noeva/operations.db").execute(query, [status]).fetchall()
 
     def delivered():

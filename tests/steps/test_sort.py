@@ -4,7 +4,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from noeva_dagster import Sort
+from noeva_dagster.steps.sort.order import SortKey, stable_order
 from tests.support import step
 
 ROWS = st.lists(
@@ -26,8 +26,8 @@ def test_the_order_is_stable_with_missing_values_last(rows, keys, count, descend
             (row for row in expected if row[key] not in (None, "")), key=lambda row: row[key], reverse=reverse
         )
         expected = present + [row for row in expected if row[key] in (None, "")]
-    sort = Sort(name="sort", by=["-" * reverse + key for key, reverse in by], max_records=1000)
-    assert sort.run(frame, None).records.to_dicts() == expected
+    order = stable_order([SortKey(frame[key], is_descending) for key, is_descending in by])
+    assert frame[order].to_dicts() == expected
 
 
 def test_an_unknown_field_is_named_with_the_nearest(project):
@@ -36,6 +36,6 @@ def test_an_unknown_field_is_named_with_the_nearest(project):
 
 
 def test_text_with_many_different_values_sorts_the_same(project, monkeypatch):
-    monkeypatch.setattr("noeva_dagster.steps.sort.step._FEW_DISTINCT", 1)
+    monkeypatch.setattr("noeva_dagster.steps.sort.order._FEW_DISTINCT", 1)
     result = project.parse("k,n\nb,1\n,2\na,3\nb,4\n", {"action": "sort", "by": "k", "max_records": 9})
     assert result.records("sort")["n"].to_list() == ["3", "1", "4", "2"]
