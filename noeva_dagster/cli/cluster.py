@@ -12,7 +12,7 @@ from noeva_dagster.model.errors import NoevaError
 @click.option("--slots", type=click.IntRange(1), default=1, show_default=True, help="Steps or shards at once.")
 def worker(slots: int) -> None:
     """Run steps for the nearest workspace, as a Celery worker."""
-    from noeva_dagster.orchestration.step_processes import celery_module
+    from noeva_dagster.orchestration.inner_executor import celery_module
     from noeva_dagster.state.home import Home
 
     if not (broker := Home.of(workspace := nearest_workspace()).settings.broker):

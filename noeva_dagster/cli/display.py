@@ -15,7 +15,7 @@ from noeva_dagster.cli.balance import steps_table
 from noeva_dagster.cli.terminal import plain
 from noeva_dagster.model.errors import counted, cut, printable
 from noeva_dagster.orchestration.executor import Watcher
-from noeva_dagster.orchestration.launch import RunResult
+from noeva_dagster.orchestration.run_result import RunResult
 from noeva_dagster.runs.run import PipelineRun
 from noeva_dagster.state.summary import StepReport, Summary
 

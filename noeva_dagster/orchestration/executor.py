@@ -14,9 +14,9 @@ from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.connections import connections_open
 from noeva_dagster.orchestration.dagster_internals import RetryMode
+from noeva_dagster.orchestration.inner_executor import inner_executor
 from noeva_dagster.orchestration.run_status import fail_in_dagster, tag_status
 from noeva_dagster.orchestration.run_tags import request_of
-from noeva_dagster.orchestration.step_processes import inner_executor
 from noeva_dagster.runs.loop import finishing, locked_for, start
 from noeva_dagster.runs.run import PipelineRun, Services
 from noeva_dagster.security.vault import VaultAccess
