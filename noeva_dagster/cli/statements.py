@@ -8,7 +8,7 @@ import click
 from noeva_dagster.model.errors import NoevaError
 
 if TYPE_CHECKING:
-    from noeva_dagster.triage.statements import Line, StatementList
+    from noeva_dagster.triage.statements import StatementLine, StatementList
 
 _COLUMNS = ["account", "currency", "from", "to", "opening", "closing", "file", "state"]
 _STYLES = {"proved": "", "accepted": "dim", "ignored": "dim", "replaced": "dim"}
@@ -46,7 +46,7 @@ def statements(file: Path, ids: tuple[str, ...]) -> None:
     terminal.print_long_table(console, _COLUMNS, rows, ["opening", "closing"])
 
 
-def _cells(line: "Line", listed: "StatementList") -> tuple[str | None, ...]:
+def _cells(line: "StatementLine", listed: "StatementList") -> tuple[str | None, ...]:
     from noeva_dagster.state.gaps import Gap
 
     about = line.about

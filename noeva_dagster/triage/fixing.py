@@ -4,6 +4,7 @@ import getpass
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -39,6 +40,7 @@ _UNCORRECTED = "no fixed, discarded or answered record has this id; see `noeva d
 _NOT_KEPT = "no kept run has this record any more, so nothing can be replayed without its correction"
 _ANY: Versions = MappingProxyType({})
 _AT_ONCE = 10_000  # records that are held as Python's objects
+_MOST_ENTRY_DIGITS = 18  # a longer number may not fit the database's integers
 
 
 class Listing(NamedTuple):
@@ -52,35 +54,54 @@ Seen = Versions | Listing
 
 
 def version_of(record: str, entry: int) -> str:
-    """What someone saw: a letter's `record`, with the corrections up to this entry."""
+    """Returns a name for what someone saw: a letter's `record`, with the corrections up to this entry."""
     return f"v{entry}-{digest(record)[:6]}"
+
+
+@dataclass
+class _Selection:
+    """The dead letters that someone acts on. One that is turned down leaves `letters` for `problems`."""
+
+    letters: pl.DataFrame
+    corrections: Corrections
+    problems: dict[str, str]  # by id
+
+    def turn_down(self, problems: Mapping[str, str]) -> None:
+        if problems:
+            self.problems.update(problems)
+            self.letters = self.letters.filter(~_among(problems))
 
 
 class Triage:
     def __init__(self, pipeline: Pipeline, who: str | None = None) -> None:
-        self._pipeline, self._who, self._home = pipeline, who or getpass.getuser(), pipeline.home
+        self._pipeline = pipeline
+        self._who = who or getpass.getuser()
+        self._home = pipeline.home
         self.letters = DeadLetters(self._home, pipeline.name)
 
     def find(self, ids: Collection[str]) -> dict[str, Record]:
-        """Those of them that can still be worked on, as `shown`."""
+        """Returns those of these dead letters that can still be worked on, by id, in the form of `shown`."""
         return {letter["id"]: letter for letter in self.shown(self._found(ids))}
 
     def shown(self, letters: pl.DataFrame) -> list[Record]:
-        """Each with its `values` as they are corrected so far, its `version`, and whether it `is_fixable`."""
+        """Returns each letter with its `values` as corrected so far, its `version`, and whether it `is_fixable`."""
         corrections = self._corrections(letters["id"].to_list())
         shown = letters.with_columns(is_fixable=IS_FIXABLE).to_dicts()
         for letter, values in zip(shown, self._values(letters, corrections), strict=True):
-            last = correction.last if (correction := corrections.get(letter["id"])) else 0
+            correction = corrections.get(letter["id"])
+            last = correction.last if correction else 0
             letter |= {"values": values, "version": version_of(letter["record"], last)}
         return shown
 
     def values_at(self, letter: Record, version: str) -> Record:
-        """Of a letter that was `shown`: as that version had them, as far as that is still known."""
-        values: Record = letter["values"]
-        if (entry := _entry_of(version, letter["record"])) is not None:
-            then = corrections_of(self._home.operations, self._pipeline.name, entry, [letter["id"]])
-            values = _changed(json.loads(letter["record"], parse_float=str), *then[-1:])
-        return values
+        """Returns the values that a letter from `shown` had in that version, or today's if the version is unknown."""
+        entry = _entry_of(version, letter["record"])
+        if entry is None:
+            current: Record = letter["values"]
+            return current
+        values: Record = json.loads(letter["record"], parse_float=str)
+        corrections = corrections_of(self._home.operations, self._pipeline.name, entry, [letter["id"]])
+        return _changed(values, corrections[-1]) if corrections else values
 
     def fix(self, edits: Mapping[str, Mapping[str, str]], seen: Seen = _ANY) -> dict[str, str]:
         """Records each fix that passes the contract, and says of every other why not.
@@ -88,46 +109,45 @@ class Triage:
         `seen` has the version of each dead letter that was looked at, where a sheet or a page showed it.
         """
         with self._deciding():
-            letters, corrections, problems = self._as_seen(edits, seen)
-            letters = _without_questions(letters, problems)
-            checks, changes = FixChecks(self._pipeline), [pl.Series(dtype=pl.String)]
-            for some in letters.iter_slices(_AT_ONCE):
-                fixes = list(self._fixes(some, edits, corrections))
-                problems |= checks.problems(some, fixes)
+            selection = self._as_seen(edits, seen)
+            selection.turn_down(_questions_among(selection.letters))
+            checks = FixChecks(self._pipeline)
+            problems: dict[str, str] = {}
+            changes = [pl.Series(dtype=pl.String)]
+            for letters in selection.letters.iter_slices(_AT_ONCE):
+                fixes = list(self._fixes(letters, edits, selection.corrections))
+                problems |= checks.problems(letters, fixes)
                 changes.append(pl.Series([to_json(_changes(fix)) for fix in fixes]).cast(pl.String))
-            letters = letters.with_columns(changes=pl.concat(changes))
-            self._record(letters.filter(~_among(problems)) if problems else letters, FIXED, corrections)
-        return problems
+            selection.letters = selection.letters.with_columns(changes=pl.concat(changes))
+            selection.turn_down(problems)
+            self._record(selection, FIXED)
+        return selection.problems
 
     def discard(self, ids: Collection[str], seen: Seen = _ANY) -> dict[str, str]:
+        """Discards each of these dead letters that can be, and says of every other why not."""
         with self._deciding():
-            letters, corrections, problems = self._as_seen(ids, seen)
-            letters = _without_questions(letters, problems)
-            self._record(letters.with_columns(changes=pl.lit("{}")), DISCARDED, corrections)
-        return problems
+            selection = self._as_seen(ids, seen)
+            selection.turn_down(_questions_among(selection.letters))
+            selection.letters = selection.letters.with_columns(changes=pl.lit("{}"))
+            self._record(selection, DISCARDED)
+        return selection.problems
 
     def answer(self, choices: Mapping[str, str], seen: Seen = _ANY) -> dict[str, str]:
         """Records each answer that is among its question's choices, and says of every other why not."""
         with self._deciding():
-            letters, corrections, problems = self._as_seen(choices, seen)
-            changes = []
-            for name, offered in letters.select("id", "choices").iter_rows():
-                choice = choices[name]
-                if not offered:
-                    problems[name] = "it is no question; fix it or discard it"
-                elif choice not in offered:
-                    problems[name] = f"`{choice}` is not one of its choices; {nearest(choice, offered)}"
-                changes.append(json.dumps({ANSWER: {"old": None, "new": choice}}))
-            letters = letters.with_columns(changes=pl.Series(changes, dtype=pl.String))
-            self._record(letters.filter(~_among(problems)), ANSWERED, corrections)
-        return problems
+            selection = self._as_seen(choices, seen)
+            selection.turn_down(_wrong_answers(selection.letters, choices))
+            changes = [_answer_as_changes(choices[letter_id]) for letter_id in selection.letters["id"]]
+            selection.letters = selection.letters.with_columns(changes=pl.Series(changes, dtype=pl.String))
+            self._record(selection, ANSWERED)
+        return selection.problems
 
     def answer_unasked(self, question: Question, choice: str, record: Record) -> None:
-        """For a question that no run has made a dead letter of. `record` has the `letter`, `step` and `origin`."""
+        """Answers a question that no run has made a dead letter of. `record` has its `letter`, `step` and `origin`."""
         letter = question.fault | {"choices": list(question.choices), "record": "{}", "types": "{}"}
         known = {"run_id": "", "arrival": 0, "key": question.key, "code": question.code}
         entry = pl.DataFrame([known | record], RECORD_COLUMNS).with_columns(
-            changes=pl.lit(json.dumps({ANSWER: {"old": None, "new": choice}})), dead_letter=pl.lit(json.dumps(letter))
+            changes=pl.lit(_answer_as_changes(choice)), dead_letter=pl.lit(json.dumps(letter))
         )
         with self._deciding():
             self._add(entry, ANSWERED)
@@ -138,17 +158,19 @@ class Triage:
         if not self._home.exists():
             return dict.fromkeys(ids, _UNCORRECTED)
         with self._deciding():
-            kept = {
-                file_id_of(row["origin"]) for row in self._home.operations.find(batches, pipeline=self._pipeline.name)
-            }
-            corrections, problems, records = self._corrections(ids), {}, []
-            for name in ids:
-                if (correction := corrections.get(name)) and up_to and correction.last > up_to:
-                    problems[name] = OUTDATED
+            stored_batches = self._home.operations.find(batches, pipeline=self._pipeline.name)
+            stored_files = {file_id_of(batch["origin"]) for batch in stored_batches}
+            corrections = self._corrections(ids)
+            problems = {}
+            records = []
+            for letter_id in ids:
+                correction = corrections.get(letter_id)
+                if correction and up_to and correction.last > up_to:
+                    problems[letter_id] = OUTDATED
                 elif correction is None or correction.state == REOPENED:
-                    problems[name] = _UNCORRECTED
-                elif file_id_of(correction.origin) not in kept:
-                    problems[name] = _NOT_KEPT
+                    problems[letter_id] = _UNCORRECTED
+                elif file_id_of(correction.origin) not in stored_files:
+                    problems[letter_id] = _NOT_KEPT
                 else:
                     records.append(correction.record)
             self._add(pl.DataFrame(records, RECORD_COLUMNS).with_columns(changes=pl.lit("{}")), REOPENED)
@@ -156,8 +178,9 @@ class Triage:
 
     @contextmanager
     def _deciding(self) -> Iterator[None]:
-        """One person at a time, on the dead letters as they are now."""
-        with self._home.lock(f".corrections.{self._pipeline.name}") if self._home.exists() else nullcontext():
+        """Lets one person decide at a time, on the dead letters as they are now."""
+        lock = self._home.lock(f".corrections.{self._pipeline.name}") if self._home.exists() else nullcontext()
+        with lock:
             self._look_again()
             yield
         self._look_again()
@@ -172,29 +195,37 @@ class Triage:
         return self.letters.open(("open", FIXED, DISCARDED, ANSWERED)).filter(_among(ids)).collect()
 
     def _corrections(self, ids: Collection[str]) -> Corrections:
-        found = corrections_of(self._home.operations, self._pipeline.name, None, ids) if ids else []
-        return {each.letter: each for each in found}
+        if not ids or not self._home.exists():
+            return {}
+        corrections = corrections_of(self._home.operations, self._pipeline.name, None, ids)
+        return {correction.letter: correction for correction in corrections}
 
-    def _as_seen(self, ids: Collection[str], seen: Seen) -> tuple[pl.DataFrame, Corrections, dict[str, str]]:
-        """The letters that are still as they were seen, their corrections, and what is wrong with the other ids."""
-        letters, corrections = self._found(ids), self._corrections(ids if self._home.exists() else ())
-        problems = dict.fromkeys(
-            set(ids).difference(letters["id"]) if len(ids) > letters["id"].n_unique() else (), _UNKNOWN
-        )
+    def _as_seen(self, ids: Collection[str], seen: Seen) -> _Selection:
+        """Selects the letters that are still as they were seen, and turns down the other ids."""
+        letters = self._found(ids)
+        corrections = self._corrections(ids)
+        problems: dict[str, str] = {}
+        if len(ids) > letters["id"].n_unique():
+            problems |= dict.fromkeys(set(ids).difference(letters["id"]), _UNKNOWN)
         problems |= _shared_ids(letters)
         problems |= dict.fromkeys(_outdated(letters.select("id", "record"), corrections, seen), OUTDATED)
-        return letters.filter(~_among(problems)) if problems else letters, corrections, problems
+        selection = _Selection(letters, corrections, {})
+        selection.turn_down(problems)
+        return selection
 
     def _values(self, letters: pl.DataFrame, corrections: Corrections) -> list[Record]:
-        values: list[Record] = json.loads(f"[{letters['record'].str.join(',').item()}]", parse_float=str)
-        for at, name, state in (
-            letters.with_row_index().filter(_among(corrections)).select("index", "id", "state").rows()
-        ):
-            # One that is open has any fix that its run applied.
-            if state != "open" or corrections[name].state == REOPENED:
-                if (correction := corrections[name]).reopened and correction.said:
-                    values[at] = json.loads(json.loads(self._as_corrected[correction.first])["record"], parse_float=str)
-                values[at] = _changed(values[at], correction)
+        """Returns the values of each letter's record, as corrected so far."""
+        records_as_json = f"[{letters['record'].str.join(',').item()}]"
+        values: list[Record] = json.loads(records_as_json, parse_float=str)
+        corrected = letters.with_row_index().filter(_among(corrections)).select("index", "id", "state")
+        for position, letter_id, state in corrected.rows():
+            correction = corrections[letter_id]
+            if state == "open" and correction.state != REOPENED:
+                continue  # its record already has any fix that its run applied
+            if correction.reopened and correction.said:
+                first_letter = json.loads(self._as_corrected[correction.first])
+                values[position] = json.loads(first_letter["record"], parse_float=str)
+            values[position] = _changed(values[position], correction)
         return values
 
     @cached_property
@@ -205,40 +236,49 @@ class Triage:
         self, letters: pl.DataFrame, edits: Mapping[str, Mapping[str, str]], corrections: Corrections
     ) -> Iterator[Fix]:
         rows = letters.select("id", "types", TYPED).iter_rows()
-        for (name, types, cells), values in zip(rows, self._values(letters, corrections), strict=True):
-            fix = Fix(name, values, edits[name], ())
-            if cells or types != "{}" or name in corrections or Cell in map(type, fix.new.values()):
-                changes = (corrections[name].changes if name in corrections else {}) | _changes(fix)
-                untouched = [field for field in [*(cells or ()), *json.loads(types)] if field not in changes]
-                fix = fix._replace(cells=untouched + [field for field in changes if changes[field].get("typed")])
+        for (letter_id, types, cells), values in zip(rows, self._values(letters, corrections), strict=True):
+            fix = Fix(letter_id, values, edits[letter_id], ())
+            # Most fixes are of plain text, and are spared the look at their types.
+            if cells or types != "{}" or letter_id in corrections or Cell in map(type, fix.new.values()):
+                typed_fields = [*(cells or ()), *json.loads(types)]
+                fix = fix._replace(cells=_typed_after(fix, typed_fields, corrections.get(letter_id)))
             yield fix
 
-    def _record(self, letters: pl.DataFrame, state: str, corrections: Corrections) -> None:
-        """An entry says which record it is about, with what that said as it arrived."""
+    def _record(self, selection: _Selection, state: str) -> None:
+        """Adds an entry to the log for each letter, which must have its `changes`."""
+        letters = selection.letters
         if letters.is_empty():
             return
-        reopened = [name for name, each in corrections.items() if each.state == REOPENED]
-        is_known = _among(corrections) & (_among(reopened) | (pl.col("state") != "open"))
-        known = [corrections[name].record for name in letters.filter(is_known)["id"]]
-        streams = letters.filter(~is_known).select(
+        subjects = self._subjects(letters, selection.corrections)
+        decisions = letters.select("changes", dead_letter=pl.struct(KEPT_WITH_CORRECTION))
+        self._add(subjects.hstack(decisions), state)
+
+    def _subjects(self, letters: pl.DataFrame, corrections: Corrections) -> pl.DataFrame:
+        """Returns, for each letter in order, the columns by which an entry names the record that it is about."""
+        reopened = [letter_id for letter_id, correction in corrections.items() if correction.state == REOPENED]
+        is_in_log = _among(corrections) & (_among(reopened) | (pl.col("state") != "open"))
+        from_log = [corrections[letter_id].record for letter_id in letters.filter(is_in_log)["id"]]
+        others = letters.filter(~is_in_log).select(
             "id", "run_id", "step", ORIGIN, KEY, BRANCH, "file", "row", "line", "code", "record"
         )
-        records = (self._records(same) for _, same in streams.group_by("run_id", "step"))
-        about = pl.concat([pl.DataFrame(known, RECORD_COLUMNS), *records], how="vertical_relaxed")
-        if not about["letter"].equals(letters["id"]):
-            about = letters.select(letter="id").join(about, on="letter", maintain_order="left")
-        self._add(about.hstack(letters.select("changes", dead_letter=pl.struct(KEPT_WITH_CORRECTION))), state)
+        from_runs = [self._subjects_in_run(group) for _, group in others.group_by("run_id", "step")]
+        subjects = pl.concat([pl.DataFrame(from_log, RECORD_COLUMNS), *from_runs], how="vertical_relaxed")
+        if subjects["letter"].equals(letters["id"]):
+            return subjects
+        return letters.select(letter="id").join(subjects, on="letter", maintain_order="left")
 
-    def _records(self, letters: pl.DataFrame) -> pl.DataFrame:
-        """Of one step in one run."""
+    def _subjects_in_run(self, letters: pl.DataFrame) -> pl.DataFrame:
+        """Looks up what each record said as it arrived. The letters are all of one step in one run."""
         run_id, step = letters.select("run_id", "step").row(0)
         folder = self._home.run_folder(self._pipeline.name, run_id)
         arrival = self._home.operations.find(batches, pipeline=self._pipeline.name, run_id=run_id)[0]["arrival"]
         parsers = folder.parsers_before(step)
-        said = {each.first: each.said for each in self.letters.all_corrections if each.said} if step in parsers else {}
+        said = {}
+        if step in parsers:
+            said = {correction.first: correction.said for correction in self.letters.all_corrections if correction.said}
         content = with_branches(contents_of(folder, step, parsers, letters, said), letters[BRANCH])
-        own = letters.with_columns(letter="id", origin=ORIGIN, key=KEY, arrival=arrival, content=content)
-        return own.select(RECORD_COLUMNS.names())
+        subjects = letters.with_columns(letter="id", origin=ORIGIN, key=KEY, arrival=arrival, content=content)
+        return subjects.select(RECORD_COLUMNS.names())
 
     def _add(self, entries: pl.DataFrame, state: str) -> None:
         add_entries(self._home.operations, self._pipeline.name, self._who, entries.with_columns(state=pl.lit(state)))
@@ -248,16 +288,28 @@ def _among(ids: Collection[str]) -> pl.Expr:
     return pl.col("id").is_in(pl.Series(list(ids), dtype=pl.String).implode())
 
 
-def _without_questions(letters: pl.DataFrame, problems: dict[str, str]) -> pl.DataFrame:
-    """Only an answer settles a question, so each of these is added to the problems."""
-    is_question = letters["choices"].list.len() > 0
-    for name, offered in letters.filter(is_question).select("id", "choices").iter_rows():
-        problems[name] = f"it is a question; answer it with one of: {', '.join(offered)}"
-    return letters.filter(~is_question)
+def _questions_among(letters: pl.DataFrame) -> dict[str, str]:
+    """Returns a problem for each question, since only an answer settles one."""
+    questions = letters.filter(letters["choices"].list.len() > 0).select("id", "choices")
+    return {
+        letter_id: f"it is a question; answer it with one of: {', '.join(offered)}"
+        for letter_id, offered in questions.iter_rows()
+    }
+
+
+def _wrong_answers(letters: pl.DataFrame, choices: Mapping[str, str]) -> dict[str, str]:
+    problems = {}
+    for letter_id, offered in letters.select("id", "choices").iter_rows():
+        choice = choices[letter_id]
+        if not offered:
+            problems[letter_id] = "it is no question; fix it or discard it"
+        elif choice not in offered:
+            problems[letter_id] = f"`{choice}` is not one of its choices; {nearest(choice, offered)}"
+    return problems
 
 
 def _shared_ids(letters: pl.DataFrame) -> dict[str, str]:
-    """In format 2 the branches of a row had one id, which cannot say which of them is meant."""
+    """Returns a problem for each id that several letters have, as the branches of a row did in format 2."""
     shared = letters.filter(pl.col("id").is_duplicated()).select("id", "run_id")
     return {
         name: f"several branches of one row have this id; `noeva replay --run {run_id[:8]}` gives each an id of its own"
@@ -266,30 +318,51 @@ def _shared_ids(letters: pl.DataFrame) -> dict[str, str]:
 
 
 def _outdated(letters: pl.DataFrame, corrections: Corrections, seen: Seen) -> Iterator[str]:
+    """Yields the ids of the letters that have changed since they were seen."""
     if isinstance(seen, Listing):
         yield from letters.lazy().join(seen.letters, on=["id", "record"], how="anti").collect()["id"]
-        corrected_since = [name for name, each in corrections.items() if each.last > seen.last_entry]
+        corrected_since = [
+            letter_id for letter_id, correction in corrections.items() if correction.last > seen.last_entry
+        ]
         yield from letters.filter(_among(corrected_since))["id"]
         return
-    for name, record in letters.filter(_among(seen)).iter_rows():
-        if (entry := _entry_of(seen[name], record)) is None or (name in corrections and corrections[name].last > entry):
-            yield name
+    for letter_id, record in letters.filter(_among(seen)).iter_rows():
+        entry = _entry_of(seen[letter_id], record)
+        correction = corrections.get(letter_id)
+        if entry is None or (correction and correction.last > entry):
+            yield letter_id
 
 
 def _entry_of(version: str, record: str) -> int | None:
-    """None unless it is a version of this record."""
-    number = version[1:].partition("-")[0]
-    return (
-        int(number) if number.isdecimal() and len(number) < 19 and version == version_of(record, int(number)) else None
-    )
+    """Returns the entry that `version_of` was called with, or None if this is no version of the record."""
+    digits = version[1:].partition("-")[0]
+    if not digits.isdecimal() or len(digits) > _MOST_ENTRY_DIGITS:
+        return None
+    entry = int(digits)
+    return entry if version == version_of(record, entry) else None
 
 
-def _changed(values: Record, *corrections: Correction) -> Record:
-    return values | {name: change["new"] for each in corrections for name, change in each.changes.items()}
+def _changed(values: Record, correction: Correction) -> Record:
+    return values | {name: change["new"] for name, change in correction.changes.items()}
+
+
+def _typed_after(fix: Fix, typed_fields: list[str], earlier: Correction | None) -> list[str]:
+    """Returns the fields that hold a number or a date, and not text, once the fix is made."""
+    changes = _changes(fix)
+    if earlier:
+        changes = earlier.changes | changes
+    untouched = [name for name in typed_fields if name not in changes]
+    return untouched + [name for name, change in changes.items() if change.get("typed")]
+
+
+def _answer_as_changes(choice: str) -> str:
+    return json.dumps({ANSWER: {"old": None, "new": choice}})
 
 
 def _changes(fix: Fix) -> dict[str, dict[str, Any]]:
-    return {
-        name: {"old": fix.values.get(name), "new": new, **({"typed": True} if type(new) is Cell else {})}
-        for name, new in fix.new.items()
-    }
+    changes: dict[str, dict[str, Any]] = {}
+    for name, new in fix.new.items():
+        changes[name] = {"old": fix.values.get(name), "new": new}
+        if type(new) is Cell:
+            changes[name]["typed"] = True
+    return changes

@@ -1,9 +1,13 @@
 """The line of the kept input on which each dead letter starts."""
 
 import io
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.registry import READERS
@@ -16,30 +20,61 @@ from noeva_dagster.steps.parse.step import Parse
 _PACKED = (b"PK\x03\x04", b"\x1f\x8b")
 
 
+class _RefusedIn(NamedTuple):
+    """One file, and the step of one run that refused some of its rows."""
+
+    run_id: str
+    step: str
+    origin: str
+
+
 def source_lines(pipeline: Pipeline, letters: Sequence[Record]) -> dict[str, str]:
-    """By id, for files that have a record a line. The letters have `values`."""
-    home, graph = pipeline.home, pipeline.graph
-    by_file: dict[tuple[str, str, str], dict[int, str]] = {}
+    """Returns each letter's line by its id, for files that have a record a line. The letters must have `values`."""
+    ids_by_line: dict[_RefusedIn, dict[int, str]] = defaultdict(dict)
     for letter in letters:
-        if letter["line"] and letter["row"] and letter["step"] in graph.steps:
-            by_file.setdefault((letter["run_id"], letter["step"], letter[ORIGIN]), {})[letter["line"]] = letter["id"]
-    found: dict[str, str] = {}
-    for (run_id, step, origin), ids in by_file.items():
-        folder = home.run_folder(pipeline.name, run_id)
-        for parse in (graph.steps[name] for name in (*graph.lineage(step), step)):
-            if not isinstance(parse, Parse):
-                continue
-            kept = (folder.records(stream) for stream in graph.inputs(parse.name) if folder.has_records(stream))
-            for file in (file for files in kept for file in files.filter(**{ORIGIN: origin}).to_dicts()):
-                if encoding := _encoding(parse, file, home, pipeline.code_folder):
-                    with io.TextIOWrapper(home.blobs.open(file), encoding, "replace") as text:
-                        lines = enumerate(islice(text, max(ids)), 1)
-                        found |= {ids[number]: line.rstrip("\n") for number, line in lines if number in ids}
-    return found | {letter["id"]: letter["values"][TEXT] for letter in letters if TEXT in letter["values"]}
+        if letter["line"] and letter["row"] and letter["step"] in pipeline.graph.steps:
+            refused_in = _RefusedIn(letter["run_id"], letter["step"], letter[ORIGIN])
+            ids_by_line[refused_in][letter["line"]] = letter["id"]
+
+    lines = {}
+    for refused_in, ids in ids_by_line.items():
+        for parse, file in _parsed_files(pipeline, refused_in):
+            for number, line in _numbered_lines(pipeline, parse, file, ids):
+                lines[ids[number]] = line
+    for letter in letters:
+        if TEXT in letter["values"]:
+            lines[letter["id"]] = letter["values"][TEXT]
+    return lines
+
+
+def _parsed_files(pipeline: Pipeline, refused_in: _RefusedIn) -> Iterator[tuple[Parse, Record]]:
+    """Yields each `parse` step on the way to the refusing one that read the file, with the file as it got it."""
+    graph = pipeline.graph
+    folder = pipeline.home.run_folder(pipeline.name, refused_in.run_id)
+    for name in (*graph.lineage(refused_in.step), refused_in.step):
+        step = graph.steps[name]
+        if not isinstance(step, Parse):
+            continue
+        for stream in filter(folder.has_records, graph.inputs(name)):
+            for file in folder.records(stream).filter(pl.col(ORIGIN) == refused_in.origin).to_dicts():
+                yield step, file
+
+
+def _numbered_lines(
+    pipeline: Pipeline, parse: Parse, file: Record, numbers: Collection[int]
+) -> Iterator[tuple[int, str]]:
+    home = pipeline.home
+    encoding = _encoding(parse, file, home, pipeline.code_folder)
+    if not encoding:
+        return
+    with io.TextIOWrapper(home.blobs.open(file), encoding, "replace") as text:
+        for number, line in enumerate(islice(text, max(numbers)), 1):
+            if number in numbers:
+                yield number, line.rstrip("\n")
 
 
 def _encoding(parse: Parse, file: Record, home: Home, folder: Path) -> str | None:
-    """None for a file that has no lines to show."""
+    """Returns the encoding that `parse` read the file in, or None for a file that has no lines to show."""
     if next(home.blobs.chunks(file), b"").startswith(_PACKED):
         return None
     if not parse.layouts:

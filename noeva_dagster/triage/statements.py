@@ -26,7 +26,7 @@ from noeva_dagster.triage.fixing import Triage
 
 
 @dataclass(frozen=True)
-class Line:
+class StatementLine:
     """A statement, or a gap."""
 
     state: str
@@ -37,14 +37,18 @@ class StatementList:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._home = pipeline.home
-        self._by_step: dict[str, list[Account]] = {}
+        self._keys: dict[str, str] = {}
+        self._accounts_by_step: dict[str, list[Account]] = {}
         steps = [step.name for step in pipeline.steps if isinstance(step, Reconcile)]
-        self._keys = pipeline.step_keys(self._home).by_name if steps and self._home.exists() else {}
-        for name in steps if self._keys else ():
-            known = Statements(self._home.operations, pipeline.name, self._keys[name]).known()
-            waiting = waiting_files(self._home, pipeline.name, known)
-            self._by_step[name] = accounts_of(known, waiting, self._book_after(name))
-        self.accounts = [account for accounts in self._by_step.values() for account in accounts]
+        if steps and self._home.exists():
+            self._keys = pipeline.step_keys(self._home).by_name
+            self._accounts_by_step = {step: self._accounts_of(step) for step in steps}
+        self.accounts = [account for accounts in self._accounts_by_step.values() for account in accounts]
+
+    def _accounts_of(self, step: str) -> list[Account]:
+        known = Statements(self._home.operations, self._pipeline.name, self._keys[step]).known()
+        waiting = waiting_files(self._home, self._pipeline.name, known)
+        return accounts_of(known, waiting, self._book_after(step))
 
     def _book_after(self, step: str) -> BookFindings:
         graph = self._pipeline.graph
@@ -58,7 +62,7 @@ class StatementList:
 
     @cached_property
     def accepted(self) -> set[str]:
-        """The ids of the gaps."""
+        """The ids of the gaps that someone has accepted, or that the definition accepts."""
         gaps = [gap for account in self.accounts for gap in account.gaps]
         if not gaps or self._pipeline.answers.get(GAP) == ACCEPT:
             return {gap.id for gap in gaps}
@@ -68,50 +72,60 @@ class StatementList:
     def open_gaps(self) -> list[Gap]:
         return [gap for account in self.accounts for gap in account.gaps if gap.id not in self.accepted]
 
-    def lines(self, account: Account) -> Iterator[Line]:
+    def lines(self, account: Account) -> Iterator[StatementLine]:
         gaps_before = defaultdict(list)
         for gap in account.gaps:
             gaps_before[gap.after.id].append(gap)
         for listed in account.statements:
             for gap in gaps_before.pop(listed.statement.id, ()):
-                yield Line("accepted" if gap.id in self.accepted else "missing", gap)
-            yield Line(listed.state, listed.statement)
+                yield StatementLine("accepted" if gap.id in self.accepted else "missing", gap)
+            yield StatementLine(listed.state, listed.statement)
 
     @cached_property
-    def _fixes(self) -> dict[str, list[Correction]]:
+    def _balance_fixes(self) -> dict[str, list[Correction]]:
         by_origin = defaultdict(list)
-        for each in self._corrections:
-            if each.state == FIXED:
-                by_origin[each.origin].append(each)
+        for correction in self._corrections:
+            if correction.state == FIXED and correction.code == UNRECONCILED:
+                by_origin[correction.origin].append(correction)
         return by_origin
 
     def corrected_balances(self, statement: Statement) -> list[str]:
-        """In words: each balance that someone typed, with the bank's own figure."""
-        found = []
-        for fix in self._fixes.get(statement.origin, ()):
-            for name in ("opening", "closing") if fix.code == UNRECONCILED else ():
-                change, balance = fix.changes.get(name), getattr(statement, name)
-                is_its_own = (json.loads(fix.key or "{}").get("account") or "") == statement.account
-                if change and change["new"] and balance and is_its_own and Decimal(change["new"]) == Decimal(balance):
-                    found.append(f"{name} balance corrected to {balance}, where the bank has {change['old'] or 'none'}")
-        return found
+        """Describes each balance of the statement that someone typed, with the bank's own figure."""
+        descriptions = []
+        for fix in self._balance_fixes.get(statement.origin, ()):
+            account = json.loads(fix.key or "{}").get("account") or ""
+            if account != statement.account:
+                continue
+            for name, balance in (("opening", statement.opening), ("closing", statement.closing)):
+                change = fix.changes.get(name)
+                if change and change["new"] and balance and Decimal(change["new"]) == Decimal(balance):
+                    banks_figure = change["old"] or "none"
+                    descriptions.append(f"{name} balance corrected to {balance}, where the bank has {banks_figure}")
+        return descriptions
 
     def verdict(self, account: Account) -> str:
-        corrected = sum(bool(self.corrected_balances(each.statement)) for each in account.statements)
+        corrected = sum(1 for listed in account.statements if self.corrected_balances(listed.statement))
         return account.verdict(self.accepted, corrected)
 
     def accept(self, ids: Sequence[str], who: str | None = None) -> None:
-        gaps = {gap.id: (step, gap) for step, own in self._by_step.items() for each in own for gap in each.gaps}
-        for name in ids:
-            if name not in gaps:
-                raise NoevaError(f"no gap has the id `{name}`; see `noeva statements`")
+        """Answers `accept` to the question about each of these gaps."""
+        gaps = {}
+        for step, accounts in self._accounts_by_step.items():
+            for account in accounts:
+                gaps |= {gap.id: (step, gap) for gap in account.gaps}
+        for gap_id in ids:
+            if gap_id not in gaps:
+                raise NoevaError(f"no gap has the id `{gap_id}`; see `noeva statements`")
         triage = Triage(self._pipeline, who)
-        for name in set(ids) - self.accepted:
-            step, gap = gaps[name]
-            letters = triage.letters.open_questions().filter(pl.col(KEY) == gap.question.key)
-            if letters.height:
-                triage.answer(dict.fromkeys(letters["id"], ACCEPT))
-                continue
-            origin = inquiry_origin(self._keys[step])
-            letter = f"{digest(self._pipeline.name, self._keys[step], origin)}-{digest(gap.question.key)}"
-            triage.answer_unasked(gap.question, ACCEPT, {"letter": letter, "step": step, "origin": origin})
+        for gap_id in set(ids) - self.accepted:
+            step, gap = gaps[gap_id]
+            self._accept_gap(triage, step, gap)
+
+    def _accept_gap(self, triage: Triage, step: str, gap: Gap) -> None:
+        letters = triage.letters.open_questions().filter(pl.col(KEY) == gap.question.key)
+        if letters.height:
+            triage.answer(dict.fromkeys(letters["id"], ACCEPT))
+            return
+        origin = inquiry_origin(self._keys[step])
+        letter_id = f"{digest(self._pipeline.name, self._keys[step], origin)}-{digest(gap.question.key)}"
+        triage.answer_unasked(gap.question, ACCEPT, {"letter": letter_id, "step": step, "origin": origin})

@@ -1,5 +1,6 @@
 """Whether a pipeline's destinations are as they should be, and if not, what is open and what is due."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -28,22 +29,30 @@ class Status:
     @classmethod
     def of(cls, pipeline: Pipeline, looks_for_damage: bool = True) -> "Status":
         home = pipeline.home
-        last_run = next(iter(home.operations.executions(1, pipeline=pipeline.name)), None) if home.exists() else None
-        if last_run is None:
+        if not home.exists():
             return cls()
+        latest = home.operations.executions(1, pipeline=pipeline.name)
+        if not latest:
+            return cls()
+        last_run = latest[0]
         letters = DeadLetters(home, pipeline.name)
         questions = letters.open_questions().height
         corrections = corrections_for(pipeline, last_entry(home.operations, pipeline.name))
-        due = [each for each in what_is_due(pipeline, corrections, looks_for_damage) if each.is_pressing]
-        gaps = 0 if pipeline.dead_letters else len(StatementList(pipeline).open_gaps())
-        return cls(last_run, letters.counts()["open"] - questions, questions, gaps, due, _failures(pipeline, last_run))
+        return cls(
+            last_run=last_run,
+            refused=letters.counts()["open"] - questions,
+            questions=questions,
+            gaps=0 if pipeline.dead_letters else len(StatementList(pipeline).open_gaps()),
+            due=[due for due in what_is_due(pipeline, corrections, looks_for_damage) if due.is_pressing],
+            failures=_failures(pipeline, last_run),
+        )
 
     @property
     def is_running(self) -> bool:
         return self.last_run is not None and self.last_run["status"] == "running"
 
     def findings(self) -> list[str]:
-        """In words. With none, the destinations are as they should be."""
+        """Says in words what is open or due. If it says nothing, the destinations are as they should be."""
         if self.last_run is None:
             return ["It has not run yet"]
         if self.is_running:
@@ -59,19 +68,30 @@ class Status:
 
 
 def _failures(pipeline: Pipeline, last_run: sa.RowMapping) -> list[str]:
-    """Those of the last run. A replay of older files does not make up for a run that failed on newer ones."""
+    """Describes the last run's errors. A replay of older files does not make up for a run that failed on newer ones."""
+    runs = [*_failed_on_newer_files(pipeline, last_run["arrival"]), last_run]
+    return [f"Run {run['id'][:8]} failed: {error}" for run in runs for error in _errors_of(run)]
+
+
+def _failed_on_newer_files(pipeline: Pipeline, arrival: int) -> Sequence[sa.RowMapping]:
+    """Returns the last run of the newest arrival after this one, if it failed and no run has committed that arrival."""
     operations = pipeline.home.operations
-    runs = operations.runs(pipeline.name, executions.c.arrival > last_run["arrival"])
-    last_arrival = max((run["arrival"] for run in runs), default=None)
-    newest = [run for run in runs if run["arrival"] == last_arrival]
-    has_failed = newest and newest[0]["status"] == "failure" and all(run["committed"] is None for run in newest)
-    passed_by = operations.executions(1, id=newest[0]["id"], pipeline=pipeline.name) if has_failed else ()
-    return [f"Run {run['id'][:8]} failed: {error}" for run in (*passed_by, last_run) for error in _errors_of(run)]
+    later_runs = operations.runs(pipeline.name, executions.c.arrival > arrival)
+    if not later_runs:
+        return []
+    newest_arrival = max(run["arrival"] for run in later_runs)
+    attempts = [run for run in later_runs if run["arrival"] == newest_arrival]
+    is_committed = any(run["committed"] is not None for run in attempts)
+    if is_committed or attempts[0]["status"] != "failure":
+        return []
+    return operations.executions(1, id=attempts[0]["id"], pipeline=pipeline.name)
 
 
 def _errors_of(run: sa.RowMapping) -> list[str]:
     if not run["metrics"]:
         return []
     summary = Summary(**run["metrics"])
-    of_steps = [f"`{step.name}`: {step.error}" for step in summary.steps if step.error]
-    return [*of_steps, *filter(None, [summary.error])]
+    errors = [f"`{step.name}`: {step.error}" for step in summary.steps if step.error]
+    if summary.error:
+        errors.append(summary.error)
+    return errors

@@ -1,53 +1,34 @@
 """Follows a record through the steps of one run, by what the run stored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from itertools import islice
 
 import polars as pl
 
-from noeva_dagster.definition.graph import Graph
 from noeva_dagster.definition.meetings import branches_at
-from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.protocols import Delivery, Linked, Remembering
-from noeva_dagster.formats.text_writer import plain_text
 from noeva_dagster.model.branches import extended
-from noeva_dagster.model.documents import json_text, read_json
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
     BLOB,
     BRANCH,
     CATCH_STREAM,
-    CORRECTED_STREAM,
-    DEAD_STREAM,
     DESTINATION,
     DROPPED_STREAM,
     FILE,
     HELD_STREAM,
-    HIDDEN,
     KEY,
     LINE,
     ORIGIN,
-    PLACE,
     ROW,
     TEXT,
     WHY,
     Kind,
     Record,
-    column,
     same_record,
     step_of,
 )
-from noeva_dagster.state.corrections import corrections_of
-from noeva_dagster.state.dead_letters import DeadLetters
-from noeva_dagster.state.manifest import Output, all_outputs
-from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.state.shares import Shares
-from noeva_dagster.state.tables import executions
-from noeva_dagster.triage.as_it_was import graph_of_run
-
-_MOST_MATCHES = 100_000  # in one stream
+from noeva_dagster.triage.stored_run import RecordIdentity, StoredRun, identity_of
 
 
 @dataclass(frozen=True)
@@ -72,242 +53,153 @@ class Trace:
         return {"run_id": self.run_id, **asdict(self), "stops": stops}
 
 
-class _CachingRunFolder(RunFolder):
-    """Each stream is read once, however many records are followed."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        super().__init__(folder.path)
-        # Not `functools.cache`, whose cycle would keep each run's records in memory after its turn.
-        self._scans: dict[str, pl.LazyFrame] = {}
-        self._records: dict[str, pl.DataFrame] = {}
-
-    def scan(self, stream: str) -> pl.LazyFrame:
-        if stream not in self._scans:
-            self._scans[stream] = super().scan(stream)
-        return self._scans[stream]
-
-    def records(self, stream: str) -> pl.DataFrame:
-        if stream not in self._records:
-            self._records[stream] = super().records(stream)
-        return self._records[stream]
-
-
 class Tracer:
-    def __init__(self, pipeline: Pipeline, folder: RunFolder) -> None:
-        self._graph, self._folder = graph_of_run(pipeline, folder), _CachingRunFolder(folder)
-        self._pipeline, self._home = pipeline, pipeline.home
-        self.run_id = folder.run_id
-        giving = (name for name, step in self._graph.steps.items() if step.gives.is_records)
-        self._streams = list(filter(folder.has_records, giving))
-        self._met: set[tuple[object, ...]] = set()
-        self._traced: set[tuple[object, ...]] = set()  # the records that earlier traces went through
-        self.known_fields = set(PLACE)
-
-    @cached_property
-    def _fixes(self) -> dict[tuple[object, ...], Record]:
-        return dict(_fixes_applied(self._pipeline, self._graph, self._folder))
-
-    @cached_property
-    def _letters(self) -> pl.DataFrame:
-        letters = DeadLetters(self._home, self._pipeline.name).of_run(self.run_id)
-        return letters.collect().rename({"file": FILE, "row": ROW, "line": LINE})
-
-    def traces(self, where: Mapping[str, str]) -> Iterator[Trace]:
-        return (self.of(found) for found in self._matches(where) if _identity(found) not in self._met)
+    def __init__(self, run: StoredRun) -> None:
+        self._run = run
+        self._graph = run.graph
+        self._folder = run.folder
+        self.run_id = run.run_id
+        self._met: set[RecordIdentity] = set()  # by any trace, the current one too
+        self._met_earlier: set[RecordIdentity] = set()  # by the traces before the current one
 
     def of(self, found: Record) -> Trace:
+        """Follows a record from the first step that had it, at whichever step it was found."""
         step, record = self._first_sight(found)
         values = {name: as_text(value) for name, value in record.items() if not name.startswith("_") or name == TEXT}
-        stops = list(self._from(step, record))
-        self._traced |= self._met
+        self._met.add(identity_of(record))
+        ending = self._ending(step, record)
+        stops = [ending] if ending else list(self._onward_from(step, record))
+        self._met_earlier |= self._met
         return Trace(record[FILE], record.get(LINE), record[ROW], values, stops, self.run_id)
 
-    def settled_traces(self, where: Mapping[str, str], limit: int) -> tuple[list[Trace], list[Trace]]:
-        """Those that say where their record is, and those that only say how far this run took it."""
-        settled: list[Trace] = []
-        stopped: list[Trace] = []
-        for each in islice(self.traces(where), limit):
-            is_delivered = any(stop.step in self._deliveries and not stop.is_stop for stop in each.stops)
-            is_stopped = any(stop.is_stop for stop in each.stops) or (self._has_failed and not is_delivered)
-            (stopped if is_stopped else settled).append(each)
-        return settled, stopped
+    def has_met(self, record: Record) -> bool:
+        """Tells whether an earlier trace went through this record."""
+        return identity_of(record) in self._met
 
-    @cached_property
-    def _has_failed(self) -> bool:
-        (run,) = self._home.operations.runs(self._pipeline.name, executions.c.id == self.run_id)
-        return bool(run["status"] in ("failure", "running"))
-
-    @cached_property
-    def _deliveries(self) -> dict[str, list[Output]]:
-        """By step, what its destinations hold today."""
-        outputs = list(all_outputs(self._home, self._pipeline.name))
-        steps = (name for name, step in self._graph.steps.items() if isinstance(step, Delivery))
-        return {name: [each for each in outputs if each.step == self._step_keys[name]] for name in steps}
-
-    def holding(self, text: str) -> Iterator[Record]:
-        """The rows and refused files that have these words in any field, whatever their case."""
-        pattern = "(?i)" + r"\s+".join(map(pl.escape_regex, text.split()))
-        for step in self._graph.steps:
-            is_source = not self._graph.inputs(step)
-            for stream in (step, step + DROPPED_STREAM) if is_source or self._graph.kind(step) is Kind.ROWS else ():
-                if step in self._streams and self._folder.has_records(stream):
-                    schema = (records := self._folder.scan(stream)).collect_schema()
-                    names = [FILE] if BLOB in schema else [*_fields_in(schema), *{TEXT} & {*schema}]
-                    texts = (plain_text(column(name), schema[name]) for name in names)
-                    found = records.filter(pl.any_horizontal(False, *(each.str.contains(pattern) for each in texts)))
-                    yield from found.head(_MOST_MATCHES).collect().iter_rows(named=True)
-            if self._folder.has_records(step + DEAD_STREAM):
-                yield from _letters_holding(self._letters.filter(step=step), text)
-
-    def _matches(self, where: Mapping[str, str]) -> Iterator[Record]:
-        for step in self._graph.steps:
-            for stream in (step, step + DROPPED_STREAM):
-                if self._folder.has_records(stream) and self._graph.kind(step).is_records:
-                    schema = (records := self._folder.scan(stream)).collect_schema()
-                    self.known_fields.update(_fields_in(schema))
-                    if where.keys() <= schema.keys():
-                        texts = {name: plain_text(column(name), schema[name]).str.strip_chars() for name in where}
-                        found = records.filter(texts[name] == value for name, value in where.items())
-                        yield from found.head(_MOST_MATCHES).collect().iter_rows(named=True)
-            if not self._folder.has_records(step + DEAD_STREAM):
-                continue
-            for letter in self._letters.filter(step=step).iter_rows(named=True):
-                self.known_fields.update(
-                    record := read_json(letter["record"]) | {name: letter[name] for name in (*PLACE, ORIGIN, KEY)}
-                )
-                if all(as_text(record.get(name)).strip() == value for name, value in where.items()):
-                    yield record
+    def is_settled(self, trace: Trace) -> bool:
+        """Tells whether the trace says where its record is, and not only how far this run took it."""
+        if any(stop.is_stop for stop in trace.stops):
+            return False
+        is_delivered = any(stop.step in self._run.deliveries for stop in trace.stops)
+        return is_delivered or not self._run.is_incomplete
 
     def _first_sight(self, record: Record) -> tuple[str, Record]:
+        """Returns the first step that had the record, and the record as it was there."""
         for step in self._graph.steps:
-            if step in self._streams and not (same := same_record(self._folder.scan(step), record)).is_empty():
-                return step, same.row(0, named=True)
+            if step in self._run.steps_with_records:
+                same = self._run.same_in(step, record)
+                if same is not None:
+                    return step, same
             if self._ending(step, record):
                 return step, record
         raise AssertionError("a record that was found is somewhere")
 
-    def _from(self, step: str, record: Record) -> Iterator[TraceStep]:
-        self._met.add(_identity(record))
-        yield from [ending] if (ending := self._ending(step, record)) else self._given_by(step, record)
-
-    def _given_by(self, stream: str, record: Record) -> Iterator[TraceStep]:
-        self._met.add(_identity(record))
+    def _onward_from(self, stream: str, record: Record) -> Iterator[TraceStep]:
+        """Follows a record of this stream into each step that reads the stream."""
+        self._met.add(identity_of(record))
         readers = [name for name in self._graph.steps if stream in self._graph.inputs(name)]
-        yield TraceStep(step_of(stream), self._passage(stream, record) + self._since(stream, record), not readers)
+        what = self._passage(stream, record)
+        if self._is_no_longer_delivered(stream, record):
+            what += ", and no longer there: a later run replaced or removed it"
+        yield TraceStep(step_of(stream), what, is_end=not readers)
+
         for name in readers:
             arriving = record
             if stream in branches_at(self._graph, name).meeting:
                 arriving = record | {BRANCH: extended(record.get(BRANCH), stream)}
-            if ending := self._ending(name, arriving):
+            ending = self._ending(name, arriving)
+            if ending:
                 yield ending
-            elif not self._folder.is_ok(name):
-                report = self._folder.report(name)
-                yield TraceStep(name, f"stopped here: {report.error}" if report else "did not run", True, is_stop=True)
-            else:
+            elif self._folder.is_ok(name):
                 yield from self._through(name, arriving)
-
-    def _since(self, stream: str, record: Record) -> str:
-        """What the manifest says has become of a delivery."""
-        step, outputs = self._graph.steps[step_of(stream)], self._deliveries.get(stream)
-        if not (outputs and isinstance(step, Delivery)) or step.holds(record, outputs):
-            return ""
-        return ", and no longer there: a later run replaced or removed it"
+            else:
+                report = self._folder.report(name)
+                why = f"stopped here: {report.error}" if report else "did not run"
+                yield TraceStep(name, why, is_end=True, is_stop=True)
 
     def _through(self, name: str, record: Record) -> Iterator[TraceStep]:
-        step, caught = self._graph.steps[name], name + CATCH_STREAM
-        if self._folder.has_records(caught) and not (same := same_record(self._folder.scan(caught), record)).is_empty():
-            yield from self._given_by(caught, same.row(0, named=True))
-        elif step.takes is Kind.FILES and step.gives is Kind.ROWS:
-            is_own = pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN])
-            made = self._folder.scan(name).select(is_own.sum()).collect().item()
-            yield TraceStep(name, f"gave {made:,} rows; trace one by its fields", True)
-        elif found := [
-            (stream, each)
-            for stream, records in self._successors(name, record)
-            for each in records.iter_rows(named=True)
-        ]:
-            for stream, each in found:
-                if isinstance(step, Remembering) and _identity(each) in self._traced:
-                    yield TraceStep(
-                        name, f"the same record as above, delivered once: {self._passage(stream, each)}", True
-                    )
-                else:
-                    yield from self._given_by(stream, each)
-        elif isinstance(step, Remembering) and not step.gives_all:
-            yield TraceStep(name, f"not new: {self._provenance(step, record)}", True)
-        else:
-            yield TraceStep(name, "filtered", True)
+        """Follows a record that went into a step which ended well."""
+        step = self._graph.steps[name]
+        caught = self._run.same_in(name + CATCH_STREAM, record)
+        if caught is not None:
+            yield from self._onward_from(name + CATCH_STREAM, caught)
+            return
+        if step.takes is Kind.FILES and step.gives is Kind.ROWS:
+            is_from_file = pl.col(ORIGIN).cast(pl.String).str.starts_with(record[ORIGIN])
+            row_count = self._folder.scan(name).select(is_from_file.sum()).collect().item()
+            yield TraceStep(name, f"gave {row_count:,} rows; trace one by its fields", is_end=True)
+            return
 
-    def _successors(self, name: str, record: Record) -> Iterator[tuple[str, pl.DataFrame]]:
-        if isinstance(step := self._graph.steps[name], Linked):
-            yield from step.successors(record, self._folder)
+        successors = list(self._successors(name, record))
+        if not successors:
+            yield TraceStep(name, self._why_not_passed(name, record), is_end=True)
+        for stream, successor in successors:
+            if isinstance(step, Remembering) and identity_of(successor) in self._met_earlier:
+                what = f"the same record as above, delivered once: {self._passage(stream, successor)}"
+                yield TraceStep(name, what, is_end=True)
+            else:
+                yield from self._onward_from(stream, successor)
+
+    def _successors(self, name: str, record: Record) -> Iterator[tuple[str, Record]]:
+        """Yields each record that the step made of this one, with the stream that it is in."""
+        step = self._graph.steps[name]
+        if isinstance(step, Linked):
+            for stream, records in step.successors(record, self._folder):
+                for successor in records.iter_rows(named=True):
+                    yield stream, successor
         elif self._folder.has_records(name):
-            yield name, same_record(self._folder.scan(name), record)
+            for successor in same_record(self._folder.scan(name), record).iter_rows(named=True):
+                yield name, successor
 
     def _ending(self, step: str, record: Record) -> TraceStep | None:
-        for letter in same_record(self._letters.lazy().filter(step=step), record).iter_rows(named=True):
-            return TraceStep(step, f"dead letter {letter['id']} ({letter['state']}): {letter['message']}", True)
-        if self._folder.has_records(step + HELD_STREAM):
-            for key in same_record(self._folder.scan(step + HELD_STREAM), record)["statement"]:
-                ending = self._ending(step, {ORIGIN: record[ORIGIN], KEY: key, ROW: None})
-                return TraceStep(step, f"held with its statement: {ending.what if ending else 'discarded'}", True)
-        if self._folder.has_records(step + DROPPED_STREAM):
-            for why in same_record(self._folder.scan(step + DROPPED_STREAM), record)[WHY]:
-                return TraceStep(step, f"filtered by {why}", True)
+        """Returns the end of the trace if this step refused, held or dropped the record."""
+        letters = same_record(self._run.letters.lazy().filter(step=step), record)
+        if not letters.is_empty():
+            letter = letters.row(0, named=True)
+            return TraceStep(step, f"dead letter {letter['id']} ({letter['state']}): {letter['message']}", is_end=True)
+
+        held = self._run.same_in(step + HELD_STREAM, record)
+        if held is not None:
+            statement = {ORIGIN: record[ORIGIN], KEY: held["statement"], ROW: None}
+            statement_ending = self._ending(step, statement)
+            why = statement_ending.what if statement_ending else "discarded"
+            return TraceStep(step, f"held with its statement: {why}", is_end=True)
+
+        dropped = self._run.same_in(step + DROPPED_STREAM, record)
+        if dropped is not None:
+            return TraceStep(step, f"filtered by {dropped[WHY]}", is_end=True)
         return None
 
     def _passage(self, stream: str, record: Record) -> str:
+        """Says in words what the stream's step did with a record that it gave."""
         step = self._graph.steps[step_of(stream)]
         if stream.endswith(CATCH_STREAM):
             return f"caught: {record['error']}"
         if BLOB in record and step.takes is not Kind.NOTHING:
-            return (
-                f"delivered in {record['name']} to {record[DESTINATION]}"
-                if DESTINATION in record
-                else f"in {record['name']}"
-            )
-        if fixed := self._fixes.get((step.name, *_identity(record), record.get(BRANCH))):
-            return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in fixed.items())
-        if not isinstance(step, Remembering):
-            return step.passage(record) if isinstance(step, Linked) else "passed"
-        return self._provenance(step, record)
+            if DESTINATION in record:
+                return f"delivered in {record['name']} to {record[DESTINATION]}"
+            return f"in {record['name']}"
+        changes = self._run.fix_applied(step.name, record)
+        if changes:
+            return "passed, corrected: " + ", ".join(f"{name}={change['new']}" for name, change in changes.items())
+        if isinstance(step, Remembering):
+            return self._provenance(step, record)
+        if isinstance(step, Linked):
+            return step.passage(record)
+        return "passed"
 
-    @cached_property
-    def _step_keys(self) -> dict[str, str]:
-        keys_then: dict[str, str] = (self._folder.inputs() or {}).get("keys", {})
-        return self._pipeline.step_keys(self._home).by_name | keys_then
+    def _why_not_passed(self, name: str, record: Record) -> str:
+        step = self._graph.steps[name]
+        if isinstance(step, Remembering) and not step.gives_all:
+            return f"not new: {self._provenance(step, record)}"
+        return "filtered"
 
     def _provenance(self, step: Remembering, record: Record) -> str:
-        shares = Shares(self._home, self._pipeline.name, self._step_keys[step.name])
-        return step.provenance(record, self._folder, self._graph.inputs(step.name), shares)
+        return step.provenance(record, self._folder, self._graph.inputs(step.name), self._run.shares_of(step.name))
 
-
-def _fixes_applied(pipeline: Pipeline, graph: Graph, folder: RunFolder) -> Iterator[tuple[tuple[object, ...], Record]]:
-    """By step and record, as they were when the run began."""
-    operations = pipeline.home.operations
-    if steps := [name for name in graph.steps if folder.has_records(name + CORRECTED_STREAM)]:
-        (run,) = operations.runs(pipeline.name, executions.c.id == folder.run_id)
-        changes = {
-            each.first: each.changes for each in corrections_of(operations, pipeline.name, run["corrections_seen"])
-        }
-        for step in steps:
-            for each in folder.records(step + CORRECTED_STREAM).iter_rows(named=True):
-                yield (step, each[ORIGIN], each[KEY] or each["row"], each.get(BRANCH)), changes[each["correction"]]
-
-
-def _letters_holding(letters: pl.DataFrame, text: str) -> Iterator[Record]:
-    words = text.lower().split()
-    # The JSON of a record has its fields' names too, so this only narrows the search.
-    likely = pl.col("record").str.to_lowercase().str.contains(json_text(max(words, key=len))[1:-1], literal=True)
-    for letter in letters.filter(likely).head(_MOST_MATCHES).iter_rows(named=True):
-        record = read_json(letter["record"])
-        if any(" ".join(words) in " ".join(as_text(value).lower().split()) for value in record.values()):
-            yield record | {name: letter[name] for name in (*PLACE, ORIGIN, KEY)}
-
-
-def _fields_in(schema: pl.Schema) -> list[str]:
-    return [name for name in schema if name not in HIDDEN]
-
-
-def _identity(record: Record) -> tuple[str, str | int | None]:
-    return record[ORIGIN], record.get(KEY) or record[ROW]
+    def _is_no_longer_delivered(self, stream: str, record: Record) -> bool:
+        step = self._graph.steps[step_of(stream)]
+        outputs = self._run.deliveries.get(stream)
+        if not outputs or not isinstance(step, Delivery):
+            return False
+        return not step.holds(record, outputs)

@@ -2,7 +2,7 @@ import gc
 import json
 import shutil
 
-from noeva_dagster.triage import tracer
+from noeva_dagster.triage import stored_run
 from tests.support import HEADER, ROOT, program
 
 
@@ -70,6 +70,6 @@ def test_a_trace_lets_go_of_each_run_before_the_next(project):
     gc.disable()
     try:
         assert stops(project, "conto=none") == []
-        assert [each for each in gc.get_objects() if type(each) is tracer._CachingRunFolder] == []
+        assert [each for each in gc.get_objects() if type(each) is stored_run._CachingRunFolder] == []
     finally:
         gc.enable()
