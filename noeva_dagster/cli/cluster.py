@@ -12,13 +12,17 @@ from noeva_dagster.model.errors import NoevaError
 @click.option("--slots", type=click.IntRange(1), default=1, show_default=True, help="Steps or shards at once.")
 def worker(slots: int) -> None:
     """Run steps for the nearest workspace, as a Celery worker."""
-    from noeva_dagster.orchestration.inner_executor import celery_module
+    from noeva_dagster.orchestration.inner_executor import needing_cluster_extra
     from noeva_dagster.state.home import Home
 
-    if not (broker := Home.of(workspace := nearest_workspace()).settings.broker):
+    workspace = nearest_workspace()
+    broker = Home.of(workspace).settings.broker
+    if not broker:
         raise NoevaError("name the `broker` in resources/noeva.yaml first")
     os.chdir(workspace)
-    celery_module().work(broker, slots)
+    with needing_cluster_extra():
+        from noeva_dagster.orchestration.workers import work
+    work(broker, slots)
 
 
 @click.command("copy-state")

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
-from noeva_dagster.model.errors import NoevaError, OptionError, nearest, printable
+from noeva_dagster.model.errors import OptionError, printable
 
 _ANSWERS_WAIT = " `noeva replay` acts on the answers."
+_TABLE_LIMIT = 50
 
 
 @click.group("dead-letters")
@@ -47,47 +48,37 @@ def list_letters(
     delimiter: str,
 ) -> None:
     """List the open dead letters of FILE's pipeline."""
-    import polars as pl
-
     from noeva_dagster.cli import letter_exports as exports
+    from noeva_dagster.cli.letter_listing import LetterQuery
     from noeva_dagster.definition.loading import load_pipeline
-    from noeva_dagster.state.dead_letters import WHOLE
     from noeva_dagster.triage.fixing import Triage
     from noeva_dagster.triage.sheets import as_sheet
 
-    form = form or (output.suffix.lower()[1:] if output else "table")
-    if form not in (("jsonl", "csv", "xlsx") if output else ("table", "jsonl", "csv", "xlsx")):
-        raise click.UsageError("--output needs --format jsonl, csv or xlsx, or a name that ends in one")
-    if form == "xlsx" and not output and sys.stdout.isatty():
-        raise click.UsageError("a workbook cannot be shown here; give --output FILE.xlsx")
+    form = _listing_format(form, output)
     pipeline = load_pipeline(definition)
-    if step and step not in pipeline.graph.steps:
-        raise NoevaError(f"unknown step `{step}`; {nearest(step, pipeline.graph.steps)}")
-    home, triage, letters = pipeline.home, Triage(pipeline), pl.LazyFrame(schema=WHOLE)
-    limit = limit or (50 if form == "table" else None)
-    is_plain = not (run_id or step or source or code or state)
-    if run_id:
-        letters = triage.letters.of_run(home.find_run(pipeline.name, run_id))
-    elif home.exists():
-        letters = triage.letters.open([state or "open"], limit if is_plain else None)
-    for name, wanted in (("state", state), ("step", step), ("file", source), ("code", code)):
-        letters = letters.filter(pl.col(name) == wanted) if wanted else letters
-
+    triage = Triage(pipeline)
+    query = LetterQuery(pipeline, triage.letters, run_id=run_id, state=state, step=step, file=source, code=code)
     if form == "table":
-        counts = (
-            triage.letters.counts()
-            if is_plain and home.exists()
-            else {"open": letters.select(pl.len()).collect().item()}
-        )
-        exports.print_table(letters, limit or 0, counts["open"])
-        for waiting in ("fixed", "answered"):
-            if counts.get(waiting):
-                click.echo(f"{counts[waiting]:,} more are {waiting}, and wait for `noeva replay`.", err=True)
+        exports.print_table(query, limit or _TABLE_LIMIT)
         return
-    chosen = (letters.head(limit) if limit else letters).collect()
+    letters = query.letters(limit)
+    if limit:
+        letters = letters.head(limit)
+    chosen = letters.collect()
     chunks = exports.as_jsonl(chosen) if form == "jsonl" else as_sheet(triage, chosen, form, delimiter)
     with click.open_file(output or "-", "wb", atomic=bool(output)) as file:
         file.writelines(chunks)
+
+
+def _listing_format(form: str | None, output: Path | None) -> str:
+    if output:
+        form = form or output.suffix.lower().removeprefix(".")
+        if form not in ("jsonl", "csv", "xlsx"):
+            raise click.UsageError("--output needs --format jsonl, csv or xlsx, or a name that ends in one")
+        return form
+    if form == "xlsx" and sys.stdout.isatty():
+        raise click.UsageError("a workbook cannot be shown here; give --output FILE.xlsx")
+    return form or "table"
 
 
 @dead_letters.command()
@@ -104,24 +95,25 @@ def fix(definition: Path, ids: tuple[str, ...], settings: tuple[str, ...], sheet
     from noeva_dagster.triage.fixing import Triage
     from noeva_dagster.triage.sheets import SheetEdits, edits_in
 
-    if bool(sheet) == bool(ids) or bool(ids) != bool(settings):
+    is_by_sheet = sheet and not ids and not settings
+    is_by_id = ids and settings and not sheet
+    if not (is_by_sheet or is_by_id):
         raise click.UsageError("give an ID with --set FIELD=VALUE, or --from SHEET")
     try:
         check_encoding(encoding)
     except OptionError as mistake:
         raise click.BadParameter(str(mistake), param_hint="--encoding") from None
     triage = Triage(load_pipeline(definition))
-    returned = (
-        edits_in(triage, sheet.read_bytes(), encoding)
-        if sheet
-        else SheetEdits(dict.fromkeys(ids, assignments(settings)))
-    )
+    if sheet:
+        returned = edits_in(triage, sheet.read_bytes(), encoding)
+    else:
+        returned = SheetEdits(edits=dict.fromkeys(ids, assignments(settings)))
     fixed, answered = returned.record(triage)
     if returned.closed:
         click.echo(f"{returned.closed:,} rows of the sheet are no open dead letters, and were passed over.", err=True)
     if answered:
-        _said("Answered", answered, {}, _ANSWERS_WAIT)
-    return _said("Fixed", fixed, returned.problems, " `noeva replay` delivers them.")
+        _report("Answered", answered, {}, _ANSWERS_WAIT)
+    return _report("Fixed", fixed, returned.problems, " `noeva replay` delivers them.")
 
 
 @dead_letters.command()
@@ -135,7 +127,7 @@ def answer(definition: Path, ids: tuple[str, ...], choice: str) -> int:
 
     choices = dict.fromkeys(ids, choice)
     problems = Triage(load_pipeline(definition)).answer(choices)
-    return _said("Answered", len(choices) - len(problems), problems, _ANSWERS_WAIT)
+    return _report("Answered", len(choices) - len(problems), problems, _ANSWERS_WAIT)
 
 
 @dead_letters.command()
@@ -147,7 +139,7 @@ def discard(definition: Path, ids: tuple[str, ...]) -> int:
     from noeva_dagster.triage.fixing import Triage
 
     problems = Triage(load_pipeline(definition)).discard(set(ids))
-    return _said("Discarded", len(set(ids)) - len(problems), problems, "")
+    return _report("Discarded", len(set(ids)) - len(problems), problems, "")
 
 
 @dead_letters.command()
@@ -159,7 +151,9 @@ def reopen(definition: Path, ids: tuple[str, ...]) -> int:
     from noeva_dagster.triage.fixing import Triage
 
     problems = Triage(load_pipeline(definition)).reopen(set(ids))
-    return _said("Reopened", len(set(ids)) - len(problems), problems, " `noeva replay` brings the deliveries in line.")
+    return _report(
+        "Reopened", len(set(ids)) - len(problems), problems, " `noeva replay` brings the deliveries in line."
+    )
 
 
 @dead_letters.command()
@@ -177,12 +171,14 @@ def history(definition: Path, ids: tuple[str, ...], form: str) -> None:
     entries = corrections.history(home.operations, pipeline.name, ids) if home.exists() else []
     if form == "table":
         print_history(entries)
-    for entry in entries if form == "jsonl" else ():
+        return
+    for entry in entries:
         click.echo(json.dumps(entry | {"at": f"{entry['at']:%Y-%m-%dT%H:%M:%SZ}"}, ensure_ascii=False))
 
 
-def _said(done: str, count: int, problems: dict[str, str], advice: str) -> int:
+def _report(done: str, count: int, problems: dict[str, str], advice: str) -> int:
+    """Prints each problem and what was done, and returns the exit code."""
     for name, problem in problems.items():
         click.echo(printable(f"{name}: {problem}"), err=True)
     click.echo(f"{done} {count:,}.{advice if count else ''}", err=True)
-    return int(bool(problems))
+    return 1 if problems else 0

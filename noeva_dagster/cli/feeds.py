@@ -20,12 +20,15 @@ def feeds(file: Path, rotate: bool, base: str | None) -> None:
 
     pipeline = load_pipeline(file).bind()
     home = pipeline.home
-    if not (steps := pipeline.feed_steps):
+    steps = pipeline.feed_steps
+    if not steps:
         raise NoevaError(f"`{pipeline.name}` has no step with `to: feed:`")
     keys = pipeline.step_keys(home).by_name
     for step in steps:
         feed = Feed(home, pipeline.name, keys[step])
         if rotate:
             feed.rotate()
-        current, start = feed.current(), (base or last_address(home) or f"http://127.0.0.1:{CONSOLE_PORT}").rstrip("/")
-        click.echo(f"{step}  {start}/api/feeds/{current['token']}  {current['name'] or '(nothing published yet)'}")
+        current = feed.current()
+        address = base or last_address(home) or f"http://127.0.0.1:{CONSOLE_PORT}"
+        link = f"{address.rstrip('/')}/api/feeds/{current['token']}"
+        click.echo(f"{step}  {link}  {current['name'] or '(nothing published yet)'}")

@@ -35,9 +35,8 @@ def inspect(file: Path, encoding: str | None, sheet: str | None, rows: int, layo
         click.echo(as_steps(findings, rows))
         return
     write_layout(findings, layout)
-    click.echo(
-        "\n".join(map(printable, [*comments(findings, rows), f"Wrote {layout}.", *remarks(findings, file, layout)]))
-    )
+    lines = [*comments(findings, rows), f"Wrote {layout}.", *remarks(findings, file, layout)]
+    click.echo("\n".join(map(printable, lines)))
 
 
 def _ask(field: str, meanings: list[str]) -> int | None:

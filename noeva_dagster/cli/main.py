@@ -55,7 +55,7 @@ def noeva() -> None:
 
 
 def _choose_profile(context: click.Context, _: click.Parameter, name: str | None) -> None:
-    """Through the environment, so that every process which the command starts has it too."""
+    """Sets the profile in the environment, so that every process which the command starts has it too."""
     if name:
         before = os.environ.get("NOEVA_PROFILE", "")
         os.environ["NOEVA_PROFILE"] = name

@@ -27,5 +27,7 @@ def plan(file: Path, as_json: bool, markdown: bool, record: bool) -> None:
         click.echo(f"Version {lock.pipeline.version} of {lock.pipeline.name} {done} in {lock.path}", err=True)
     if as_json:
         click.echo(json.dumps(overview(lock), indent=2))
-    elif markdown or not record:
-        click.echo("\n".join((as_markdown if markdown else as_text)(overview(lock))))
+    elif markdown:
+        click.echo("\n".join(as_markdown(overview(lock))))
+    elif not record:
+        click.echo("\n".join(as_text(overview(lock))))

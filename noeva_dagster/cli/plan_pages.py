@@ -10,57 +10,75 @@ from noeva_dagster.definition.plan import Plan, plan_of
 from noeva_dagster.model.errors import printable
 from noeva_dagster.model.records import Kind
 
-_OF_PIPELINE = ("name", "version", "description", "steps", "versions", "differs_from_lock")
-_OF_STEP = ("name", "action", "description", "takes", "gives", "depends", "dead_letters")
+# These keys have their own place on a page, and are not listed among the options.
+_PIPELINE_HEADINGS = ("name", "version", "description", "steps", "versions", "differs_from_lock")
+_STEP_HEADINGS = ("name", "action", "description", "takes", "gives", "depends", "dead_letters")
 
 
 def overview(lock: Lock) -> Plan:
-    pipeline, plan = lock.pipeline, plan_of(lock.pipeline)
+    pipeline = lock.pipeline
+    plan = plan_of(pipeline)
     if pipeline.is_sealed:
-        names_only = [{key: step[key] for key in ("name", "action", "depends")} for step in plan["steps"]]
-        plan = {key: plan[key] for key in ("dead_letters", "schedule") if key in plan} | {
-            "sealed": True,
-            "steps": names_only,
-        }
+        plan = _outline(plan)
     for step, shown in zip(pipeline.steps, plan["steps"], strict=True):
-        keeps = step.refuses is not Kind.NOTHING and pipeline.on_error(step) == "dead_letter"
         shown |= {"description": pipeline.purpose(step), "takes": step.takes, "gives": step.gives}
-        shown |= {"dead_letters": pipeline.dead_letters} if keeps else {}
-    prose = pipeline.shown_prose
-    versions = {"versions": [] if pipeline.is_sealed else lock.history(), "differs_from_lock": lock.broken_by()}
-    return {"name": pipeline.name, "version": pipeline.version, **prose, **plan, **versions}
+        if step.refuses is not Kind.NOTHING and pipeline.on_error(step) == "dead_letter":
+            shown["dead_letters"] = pipeline.dead_letters
+    return {
+        "name": pipeline.name,
+        "version": pipeline.version,
+        **pipeline.shown_prose,
+        **plan,
+        "versions": [] if pipeline.is_sealed else lock.history(),
+        "differs_from_lock": lock.broken_by(),
+    }
+
+
+def _outline(plan: Plan) -> Plan:
+    """Returns as much of a plan as a sealed pipeline shows."""
+    outline: Plan = {key: plan[key] for key in ("dead_letters", "schedule") if key in plan}
+    outline["sealed"] = True
+    outline["steps"] = [{key: step[key] for key in ("name", "action", "depends")} for step in plan["steps"]]
+    return outline
 
 
 def as_text(plan: Plan) -> Iterator[str]:
     return map(printable, _text_lines(plan))
 
 
-def _text_lines(plan: Plan) -> Iterator[str]:
-    yield f"{plan['name']}, version {plan['version']}"
-    yield from plan.get("description", "").splitlines()
-    yield from (f"  {key}: {value}" for key, value in _options(plan, _OF_PIPELINE))
+def _text_lines(plan: Plan) -> list[str]:
+    lines = [f"{plan['name']}, version {plan['version']}"]
+    lines += plan.get("description", "").splitlines()
+    lines += [f"  {key}: {value}" for key, value in _options(plan, _PIPELINE_HEADINGS)]
     for step in plan["steps"]:
-        yield from ("", f"{step['name']} ({step['action']}): {_flow(step)}")
-        yield from (f"  {line}" for line in step["description"].splitlines())
-        yield from (f"    {key}: {value}" for key, value in _options(step, _OF_STEP))
-    yield from ("", "Versions")
+        lines += ["", f"{step['name']} ({step['action']}): {_flow(step)}"]
+        lines += [f"  {line}" for line in step["description"].splitlines()]
+        lines += [f"    {key}: {value}" for key, value in _options(step, _STEP_HEADINGS)]
+    lines += ["", "Versions"]
     for title, differences in _versions(plan):
-        yield f"  {title}"
-        yield from (f"    {difference}" for difference in differences)
+        lines.append(f"  {title}")
+        lines += [f"    {difference}" for difference in differences]
+    return lines
 
 
-def as_markdown(plan: Plan) -> Iterator[str]:
-    yield from (f"# {plan['name']}, version {plan['version']}", "")
-    yield from (_prose(plan["description"]), "") if "description" in plan else ()
-    yield from _table(plan, _OF_PIPELINE)
-    yield from ("```mermaid", "flowchart TD", *(f"    {line}" for line in _graph(plan)), "```", "", "## Steps", "")
+def as_markdown(plan: Plan) -> list[str]:
+    lines = [f"# {plan['name']}, version {plan['version']}", ""]
+    if "description" in plan:
+        lines += [_prose(plan["description"]), ""]
+    lines += _table(plan, _PIPELINE_HEADINGS)
+    lines += ["```mermaid", "flowchart TD"]
+    lines += [f"    {line}" for line in _graph(plan)]
+    lines += ["```", "", "## Steps", ""]
     for step in plan["steps"]:
-        yield from (f"### {step['name']}", "", _prose(step["description"]), "")
-        yield from (f"`{step['action']}`: {_flow(step)}.", "", *_table(step, _OF_STEP))
-    yield from ("## Versions", "")
+        lines += [f"### {step['name']}", ""]
+        lines += [_prose(step["description"]), ""]
+        lines += [f"`{step['action']}`: {_flow(step)}.", ""]
+        lines += _table(step, _STEP_HEADINGS)
+    lines += ["## Versions", ""]
     for title, differences in _versions(plan):
-        yield f"- {_prose(title)}"
-        yield from (f"  - {_code(difference)}" for difference in differences)
+        lines.append(f"- {_prose(title)}")
+        lines += [f"  - {_code(difference)}" for difference in differences]
+    return lines
 
 
 def _graph(plan: Plan) -> Iterator[str]:
@@ -71,16 +89,23 @@ def _graph(plan: Plan) -> Iterator[str]:
     if "dead_letters" in plan:
         yield f'refused[("{plan["dead_letters"]}")]'
     for step in plan["steps"]:
-        for earlier, _, caught in (stream.partition(".") for stream in step["depends"]):
-            yield f"{nodes[earlier]} -->{'|catch|' if caught else ''} {nodes[step['name']]}"
+        for stream in step["depends"]:
+            upstream, _, ending = stream.partition(".")
+            arrow = "-->|catch|" if ending else "-->"
+            yield f"{nodes[upstream]} {arrow} {nodes[step['name']]}"
         if "dead_letters" in step:
             yield f"{nodes[step['name']]} -.-> refused"
 
 
 def _flow(step: Plan) -> str:
-    parts = {"follows": ", ".join(step["depends"]), "takes": step["takes"], "gives": step["gives"]}
-    parts["refuses to"] = step.get("dead_letters")
-    return "; ".join(f"{verb} {what}" for verb, what in parts.items() if what and what != Kind.NOTHING) or "a start"
+    parts = {
+        "follows": ", ".join(step["depends"]),
+        "takes": step["takes"],
+        "gives": step["gives"],
+        "refuses to": step.get("dead_letters"),
+    }
+    phrases = [f"{verb} {what}" for verb, what in parts.items() if what and what != Kind.NOTHING]
+    return "; ".join(phrases) or "a start"
 
 
 def _versions(plan: Plan) -> Iterator[tuple[str, list[str]]]:
@@ -93,25 +118,39 @@ def _versions(plan: Plan) -> Iterator[tuple[str, list[str]]]:
 
 
 def _options(options: Mapping[str, Any], without: tuple[str, ...] = (), depth: int = 0) -> Iterator[tuple[str, str]]:
-    """A line for each option, and for each field of a contract."""
+    """Yields a name and a text for each option, and for each field of a contract."""
     for key, value in options.items():
         if key in without:
             continue
         if isinstance(value, dict) and value and (depth == 0 or key == "fields"):
-            yield from ((f"{key}.{inner}", text) for inner, text in _options(value, depth=depth + 1))
+            for inner_key, text in _options(value, depth=depth + 1):
+                yield f"{key}.{inner_key}", text
         else:
             yield key, _shown(value)
 
 
 def _shown(value: Any) -> str:
     if isinstance(value, dict) and "type" in value:
-        return ", ".join(_shown(item) if key == "type" else f"{key}: {_shown(item)}" for key, item in value.items())
-    return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+        return ", ".join(_shown_term(key, term) for key, term in value.items())
+    if isinstance(value, str) and value:
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _table(options: Plan, without: tuple[str, ...]) -> Iterator[str]:
-    if rows := [[_code(cell).replace("|", r"\|") for cell in row] for row in _options(options, without)]:
-        yield from ("| Option | Value |", "|---|---|", *(f"| {key} | {value} |" for key, value in rows), "")
+def _shown_term(key: str, value: Any) -> str:
+    """A field's type speaks for itself, and its other terms need their names."""
+    return _shown(value) if key == "type" else f"{key}: {_shown(value)}"
+
+
+def _table(options: Plan, without: tuple[str, ...]) -> list[str]:
+    rows = [f"| {_cell(key)} | {_cell(value)} |" for key, value in _options(options, without)]
+    if not rows:
+        return []
+    return ["| Option | Value |", "|---|---|", *rows, ""]
+
+
+def _cell(text: str) -> str:
+    return _code(text).replace("|", r"\|")
 
 
 def _prose(text: str) -> str:
@@ -119,5 +158,8 @@ def _prose(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {printable(text)} {fence}" if len(fence) > 1 else f"`{printable(text)}`"
+    if "`" not in text:
+        return f"`{printable(text)}`"
+    longest_run = max(len(run) for run in re.findall("`+", text))
+    fence = "`" * (longest_run + 1)
+    return f"{fence} {printable(text)} {fence}"

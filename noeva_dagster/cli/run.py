@@ -15,6 +15,8 @@ import click
 from noeva_dagster.model.errors import NoevaError, describe
 
 if TYPE_CHECKING:
+    from noeva_dagster.cli.display import Display
+    from noeva_dagster.definition.pipeline import Pipeline
     from noeva_dagster.state.summary import Summary
 
 
@@ -50,11 +52,13 @@ def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet
     definition = file or script
     if definition is None or (file and script):
         raise click.UsageError("give the definition once, as FILE or with --script")
-    return _reported(
-        definition,
-        quiet,
-        lambda launch, pipeline, display: launch.run(pipeline, assignments(settings), watcher=display, **options),
-    )
+
+    def start(pipeline: "Pipeline", display: "Display") -> "Summary":
+        from noeva_dagster.orchestration import launch
+
+        return launch.run(pipeline, assignments(settings), watcher=display, **options)
+
+    return _run_and_report(definition, quiet, start)
 
 
 @click.command()
@@ -69,18 +73,25 @@ def run(file: Path | None, script: Path | None, settings: tuple[str, ...], quiet
 @_options_of_any_run
 def replay(file: Path, quiet: bool, **options: Any) -> int:
     """Run again on kept input, with today's definition and the corrections."""
-    return _reported(file, quiet, lambda launch, pipeline, display: launch.replay(pipeline, watcher=display, **options))
+
+    def start(pipeline: "Pipeline", display: "Display") -> "Summary":
+        from noeva_dagster.orchestration import launch
+
+        return launch.replay(pipeline, watcher=display, **options)
+
+    return _run_and_report(file, quiet, start)
 
 
-def _reported(definition: Path, quiet: bool, start: Callable[[Any, Any, Any], "Summary"]) -> int:
-    """`start` gets the module that launches, which is imported only once the process is set up."""
-    started_at, name = datetime.now(UTC), None
+def _run_and_report(definition: Path, quiet: bool, start: Callable[["Pipeline", "Display"], "Summary"]) -> int:
+    """Sets the process up before the heavy imports, calls `start`, prints its summary and returns the exit code."""
+    started_at = datetime.now(UTC)
+    name = None
     with _streams_claimed(quiet) as stdout:
         _tune_process()
         gc.disable()  # imports make many objects, and next to no garbage
         from noeva_dagster.cli.display import Display
         from noeva_dagster.definition.loading import load_pipeline
-        from noeva_dagster.orchestration import launch
+        from noeva_dagster.orchestration import launch  # noqa: F401  (for `start`, while the collector is off)
         from noeva_dagster.state.summary import Summary
 
         gc.freeze()
@@ -91,7 +102,7 @@ def _reported(definition: Path, quiet: bool, start: Callable[[Any, Any, Any], "S
             with display:
                 pipeline = load_pipeline(definition)
                 name = pipeline.name
-                summary = start(launch, pipeline, display)
+                summary = start(pipeline, display)
         except (NoevaError, OSError, KeyboardInterrupt) as error:
             reason = "cancelled" if isinstance(error, KeyboardInterrupt) else describe(error)
             summary = Summary.of(name, None, "failure", started_at, [], reason)
@@ -111,15 +122,17 @@ def _tune_process() -> None:
 
 
 def assignments(settings: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [setting for setting in settings if "=" not in setting]:
-        raise NoevaError(f"expected NAME=VALUE, not `{wrong[0]}`")
+    for setting in settings:
+        if "=" not in setting:
+            raise NoevaError(f"expected NAME=VALUE, not `{setting}`")
     return dict(setting.split("=", 1) for setting in settings)
 
 
 @contextmanager
 def _streams_claimed(quiet: bool) -> Iterator[TextIO]:
-    """The real stdout. Meanwhile, whatever a user's code prints goes to stderr, and with `quiet` nowhere."""
-    stdout, stderr = os.dup(1), os.dup(2)
+    """Yields the real stdout. Meanwhile, whatever a user's code prints goes to stderr, and with `quiet` nowhere."""
+    stdout = os.dup(1)
+    stderr = os.dup(2)
     if quiet:
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)

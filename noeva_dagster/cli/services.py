@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -46,27 +47,30 @@ def serve(port: int, console_port: int | None, console_url: str | None) -> int:
 
     if console_url and not re.fullmatch(r"https?://[\w.-]+(:[0-9]+)?/?", console_url):
         raise click.BadParameter("expected one such as https://feeds.example", param_hint="--console-url")
-    workspace, console_port = nearest_workspace(), console_port or port % 65535 + 1
+    workspace = nearest_workspace()
+    console_port = console_port or port % 65535 + 1
     local = f"http://127.0.0.1:{console_port}"
-    served = Workspace(workspace, (console_url or local).rstrip("/").lower(), f"http://127.0.0.1:{port}")
+    console_workspace = Workspace(workspace, (console_url or local).rstrip("/").lower(), f"http://127.0.0.1:{port}")
+    home = console_workspace.home
     try:
-        with (
-            served.home.lock(".serve").acquire(timeout=2),
-            _listening_on(console_port, "--console-port") as listener,
-            serving(console_app(served, token := console_token(served.home)), listener),
-            listening(definitions_folder(workspace)),
-            background_upkeep(workspace),
-        ):
-            _listening_on(port, "--port").close()
-            keep_address(served.home, served.address)
-            click.echo(
-                f"The console is at {local}/sign-in{'' if TOKEN_VARIABLE in os.environ else f'#{token}'}", err=True
-            )
-            click.echo(f"Dagster's UI will be at {served.dagster}", err=True)
+        with ExitStack() as stack:
+            stack.enter_context(home.lock(".serve").acquire(timeout=2))
+            listener = stack.enter_context(_listening_on(console_port, "--console-port"))
+            token = console_token(home)
+            stack.enter_context(serving(console_app(console_workspace, token), listener))
+            stack.enter_context(listening(definitions_folder(workspace)))
+            stack.enter_context(background_upkeep(workspace))
+            _listening_on(port, "--port").close()  # only to learn at once whether Dagster's port is free
+            keep_address(home, console_workspace.address)
+            sign_in = f"{local}/sign-in"
+            if TOKEN_VARIABLE not in os.environ:
+                sign_in += f"#{token}"
+            click.echo(f"The console is at {sign_in}", err=True)
+            click.echo(f"Dagster's UI will be at {console_workspace.dagster}", err=True)
             click.echo(f"This is process {os.getpid()}. Ctrl-C stops it", err=True)
             serve_dagster(workspace, port)
     except Timeout:
-        raise NoevaError(f"another `noeva serve` is using {served.home.path}") from None
+        raise NoevaError(f"another `noeva serve` is using {home.path}") from None
     except KeyboardInterrupt:
         return 0
     raise NoevaError("Dagster stopped by itself; its output above says why")
@@ -86,8 +90,8 @@ def poke(name: str, delay: str) -> None:
         found = {name: load_pipeline(name)}
     else:
         pipelines, _ = load_each(definitions_folder(find_workspace(Path.cwd()) or Path.cwd()))
-        found = {each.name: each for each in pipelines}
-    services = {key: each for key, each in found.items() if each.trigger}
+        found = {pipeline.name: pipeline for pipeline in pipelines}
+    services = {key: pipeline for key, pipeline in found.items() if pipeline.trigger}
     if name not in services:
         raise NoevaError(f"`{name}` is no pipeline with a `trigger`; {nearest(name, services)}")
     try:

@@ -51,7 +51,9 @@ def _cells(line: "StatementLine", listed: "StatementList") -> tuple[str | None, 
 
     about = line.about
     if isinstance(about, Gap):
-        what = f"gap {about.id} of {about.amount:f}" + (", accepted" if line.state == "accepted" else "")
+        what = f"gap {about.id} of {about.amount:f}"
+        if line.state == "accepted":
+            what += ", accepted"
         return None, None, about.before.closing, about.after.opening, what, "missing"
     state = "; ".join([line.state, *listed.corrected_balances(about)])
     return about.first_day, about.last_day, about.opening, about.closing, about.file, state

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.table import Column, Table
@@ -16,10 +16,10 @@ _STYLES = {"ok": "green", "success": "green", "partial": "yellow", "error": "red
 
 
 def console(*, stderr: bool = False) -> Console:
-    plain = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    if not plain.is_terminal:
-        plain.width = 500  # a log has no right edge
-    return plain
+    output = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not output.is_terminal:
+        output.width = 500  # a log has no right edge
+    return output
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -37,15 +37,18 @@ def duration(milliseconds: int | None) -> str:
 
 
 def table(titles: Iterable[str], numbers: Iterable[str] = ()) -> Table:
-    right = set(numbers)
-    columns = (Column(plain(title), justify="right" if title in right else "left", overflow="fold") for title in titles)
+    right_aligned = set(numbers)
+    columns = []
+    for title in titles:
+        justify: JustifyMethod = "right" if title in right_aligned else "left"
+        columns.append(Column(plain(title), justify=justify, overflow="fold"))
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
 def print_long_table(
     output: Console, titles: Sequence[str], rows: Iterable[Sequence[Text]], numbers: Collection[str] = ()
 ) -> None:
-    """It looks like `table`, but folds no cell to fit the terminal, since that takes over a millisecond a row."""
+    """Prints what looks like `table`, but folds no cell to fit the terminal, which takes over a millisecond a row."""
     rule = "-" if output.options.ascii_only else "─"
     heading = [plain(title, "bold") for title in titles]
     lines = [heading, *rows]

@@ -81,10 +81,10 @@ def remove(name: str) -> None:
     """Forget a value, or an exported variable."""
     from noeva_dagster.security.vault import EXPORTS, SECRETS
 
-    known = {known: kind for kind in (EXPORTS, SECRETS) for known in _secrets().read(kind)}
-    if name not in known:
-        raise NoevaError(f"the vault has no `{name}`; {nearest(name, known)}")
-    with _secrets().changing(known[name]) as values:
+    kinds = {stored_name: kind for kind in (EXPORTS, SECRETS) for stored_name in _secrets().read(kind)}
+    if name not in kinds:
+        raise NoevaError(f"the vault has no `{name}`; {nearest(name, kinds)}")
+    with _secrets().changing(kinds[name]) as values:
         values.pop(name, None)
 
 

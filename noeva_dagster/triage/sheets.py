@@ -129,7 +129,7 @@ class _ReturnedSheet:
         options = ParseOptions(format="xlsx") if is_workbook else ParseOptions(format="csv", encoding=encoding)
         found = options.read_rows(io.BytesIO(content))
         if found.problem:
-            problem = found.problem.replace("set `encoding` to", "give --encoding")
+            problem = str(found.problem).replace("set `encoding` to", "give --encoding")
             raise NoevaError(f"the sheet cannot be read: {problem}")
         rows = [row for part in found.passed for row in part.iter_rows(named=True)]
         unreadable_lines = {}

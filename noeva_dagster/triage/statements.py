@@ -109,7 +109,7 @@ class StatementList:
 
     def accept(self, ids: Sequence[str], who: str | None = None) -> None:
         """Answers `accept` to the question about each of these gaps."""
-        gaps = {}
+        gaps: dict[str, tuple[str, Gap]] = {}
         for step, accounts in self._accounts_by_step.items():
             for account in accounts:
                 gaps |= {gap.id: (step, gap) for gap in account.gaps}
