@@ -43,35 +43,11 @@ def next_scheduled(schedule: Schedule) -> datetime:
 
 
 def sensor_of(loaded: Pipeline, supervisor: RunSupervisor) -> dg.SensorDefinition:
-    """It ticks as often as Dagster allows. Most ticks only find that no check is due."""
-    current = _Current(loaded)
+    """Returns a sensor that ticks as often as Dagster allows. Most ticks only find that no check is due."""
+    trigger = _TriggerSensor(loaded, supervisor)
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        pipeline = current.get()
-        if pipeline.trigger is None:
-            return dg.SkipReason("the definition has no `trigger` any more")
-        if _is_about_to_run(pipeline, context.instance) or not close_abandoned(
-            pipeline, supervisor.services(), context.instance
-        ):
-            return dg.SkipReason("a run is going; what was asked meanwhile is checked after it")
-        cursor = Cursor.read(context.cursor)
-        failed_at = current.failed_at
-        service = Service(pipeline, supervisor.services(), cursor)
-        if failed_at > cursor.checked_at:  # Dagster keeps no cursor from a tick that raised
-            cursor.checked_at, cursor.recheck_at = failed_at, failed_at + _AFTER_FAILURE
-            cursor.reason = "the last check failed"
-        if service.is_due():
-            try:
-                wanted = service.wants_a_run()
-            except NoevaError:
-                current.failed_at = time.time()
-                raise
-            context.update_cursor(str(cursor))
-            if wanted:
-                return dg.RunRequest()
-        return dg.SkipReason(
-            f"{cursor.reason}. The next check is at {clock(service.next_check)}, or when one is asked for"
-        )
+        return trigger.tick(context)
 
     return dg.SensorDefinition(
         f"{names.job_name(loaded)}_trigger",
@@ -82,32 +58,63 @@ def sensor_of(loaded: Pipeline, supervisor: RunSupervisor) -> dg.SensorDefinitio
     )
 
 
-class _Current:
-    """The definition as it is on disk now, which is what a run would load."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
+class _TriggerSensor:
+    def __init__(self, pipeline: Pipeline, supervisor: RunSupervisor) -> None:
         self._pipeline = pipeline
+        self._supervisor = supervisor
         self._modified = pipeline.file.stat().st_mtime_ns if pipeline.file else None
-        self.failed_at = 0.0
+        self._failed_at = 0.0  # held here, since Dagster keeps no cursor from a tick that raised
 
-    def get(self) -> Pipeline:
-        if (file := self._pipeline.file) and (modified := file.stat().st_mtime_ns) != self._modified:
-            self._pipeline, self._modified = load_pipeline(file), modified
-        return self._pipeline
+    def tick(self, context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        self._reload_if_changed()
+        if self._pipeline.trigger is None:
+            return dg.SkipReason("the definition has no `trigger` any more")
+        if self._is_busy(context.instance):
+            return dg.SkipReason("a run is going; what was asked meanwhile is checked after it")
+        cursor = Cursor.read(context.cursor)
+        service = Service(self._pipeline, self._supervisor.services(), cursor)
+        if self._failed_at > cursor.checked_at:
+            cursor.checked_at = self._failed_at
+            cursor.recheck_at = self._failed_at + _AFTER_FAILURE
+            cursor.reason = "the last check failed"
+        if service.is_due():
+            try:
+                wants_a_run = service.wants_a_run()
+            except NoevaError:
+                self._failed_at = time.time()
+                raise
+            context.update_cursor(str(cursor))
+            if wants_a_run:
+                return dg.RunRequest()
+        next_check = clock(service.next_check)
+        return dg.SkipReason(f"{cursor.reason}. The next check is at {next_check}, or when one is asked for")
+
+    def _reload_if_changed(self) -> None:
+        """A check must go by the definition as it is on disk now, which is what a run would load."""
+        file = self._pipeline.file
+        if not file:
+            return
+        modified = file.stat().st_mtime_ns
+        if modified != self._modified:
+            self._pipeline = load_pipeline(file)
+            self._modified = modified
+
+    def _is_busy(self, instance: dg.DagsterInstance) -> bool:
+        if _is_about_to_run(self._pipeline, instance):
+            return True
+        is_free = close_abandoned(self._pipeline, self._supervisor.services(), instance)
+        return not is_free
 
 
 def _is_about_to_run(pipeline: Pipeline, instance: dg.DagsterInstance, waiting_counts: bool = False) -> bool:
-    """Whether a run is launched and has no lock yet. One that died on its way there must not block for ever."""
+    """Tells whether a run is launched and has no lock yet. One that died on its way must not block for ever."""
     operations = pipeline.home.operations
     for record in instance.get_run_records(dg.RunsFilter(job_name=names.job_name(pipeline), statuses=_UNFINISHED)):
         run = record.dagster_run
         if operations.executions(pipeline=pipeline.name, id=run.run_id):
             continue
         is_waiting = waiting_counts and operations.executions(pipeline=pipeline.name, status="running")
-        if (
-            is_waiting
-            or run.status is dg.DagsterRunStatus.QUEUED
-            or time.time() - record.update_timestamp.timestamp() < _STARTING
-        ):
+        is_starting = time.time() - record.update_timestamp.timestamp() < _STARTING
+        if is_waiting or is_starting or run.status is dg.DagsterRunStatus.QUEUED:
             return True
     return False

@@ -11,33 +11,44 @@ from noeva_dagster.orchestration import names
 
 
 def clash(pipeline: Pipeline, others: Sequence[Pipeline]) -> DefinitionError | None:
-    """Why it cannot be loaded beside those, if so."""
-    own = Counter(claimed_names(pipeline))
-    for name in (name for name in own if own[name] > 1 or name == names.START_OP):
-        return DefinitionError(f"in Dagster, `{pipeline.name}` would use the name `{name}` twice; rename it or a step")
+    """Returns why the pipeline cannot be loaded beside the others, or None if it can."""
+    problem = _repeated_name(pipeline, others) or _cycle(pipeline, others)
+    return DefinitionError(problem) if problem else None
+
+
+def _repeated_name(pipeline: Pipeline, others: Sequence[Pipeline]) -> str | None:
+    uses = Counter(claimed_names(pipeline))
+    for name, count in uses.items():
+        if count > 1 or name == names.START_OP:
+            return f"in Dagster, `{pipeline.name}` would use the name `{name}` twice; rename it or a step"
     for other in others:
         if dagster_name(other.name) == dagster_name(pipeline.name):
-            return DefinitionError(
-                f"two pipelines are named `{pipeline.name}`: in {other.folder} and {pipeline.folder}"
-            )
-        for name in filter(own.__contains__, claimed_names(other)):
-            return DefinitionError(f"in Dagster, `{pipeline.name}` and `{other.name}` would both use the name `{name}`")
-    if any(step.upstream for step in pipeline.steps):
-        order = {
-            names.asset_key(each, step.name): names.keys_before(each, step)
-            for each in (*others, pipeline)
-            for step in each.steps
-        }
-        try:
-            TopologicalSorter(order).prepare()
-        except CycleError as error:
-            cycle = " -> ".join(key.to_user_string() for key in error.args[1])
-            return DefinitionError(f"`upstream` in `{pipeline.name}` makes a cycle: {cycle}")
+            return f"two pipelines are named `{pipeline.name}`: in {other.folder} and {pipeline.folder}"
+        for name in claimed_names(other):
+            if name in uses:
+                return f"in Dagster, `{pipeline.name}` and `{other.name}` would both use the name `{name}`"
+    return None
+
+
+def _cycle(pipeline: Pipeline, others: Sequence[Pipeline]) -> str | None:
+    if not any(step.upstream for step in pipeline.steps):
+        return None
+    dependencies = {}
+    for owner in (*others, pipeline):
+        for step in owner.steps:
+            dependencies[names.asset_key(owner, step.name)] = names.keys_before(owner, step)
+    try:
+        TopologicalSorter(dependencies).prepare()
+    except CycleError as error:
+        cycle = " -> ".join(key.to_user_string() for key in error.args[1])
+        return f"`upstream` in `{pipeline.name}` makes a cycle: {cycle}"
     return None
 
 
 def claimed_names(pipeline: Pipeline) -> Iterator[str]:
-    """Jobs, graphs and ops have one set of names."""
-    yield from (names.job_name(pipeline), f"resources.{names.params_key(pipeline)}")
-    for name in (names.op_name(pipeline, step.name) for step in pipeline.steps):
+    """Yields the names that the pipeline takes in Dagster, where jobs, graphs and ops share one set of names."""
+    yield names.job_name(pipeline)
+    yield f"resources.{names.params_key(pipeline)}"
+    for step in pipeline.steps:
+        name = names.op_name(pipeline, step.name)
         yield from (name, f"{name}__step", f"{name}__split", f"{name}__shard")

@@ -22,7 +22,7 @@ _ROWS_AT_ONCE = 5000
 
 
 def copy_state(workspace: Path) -> tuple[int, int]:
-    """How many rows, and how many of Dagster's runs. If it is interrupted, it can be run again."""
+    """Returns how many rows it copied, and how many of Dagster's runs. If it is interrupted, it can be run again."""
     home = Home.of(workspace)
     if not home.settings.database:
         raise NoevaError("name the `database` in resources/noeva.yaml first")
@@ -70,7 +70,7 @@ def _copy(source: sa.Connection, target: sa.Connection, tables: Sequence[sa.Tabl
     for table in tables:
         columns = [column for column in table.c if column is not table.autoincrement_column]
         rows = iter(source.execute(sa.select(*columns).order_by(*table.primary_key)).mappings())
-        while some := [dict(row) for row in islice(rows, _ROWS_AT_ONCE)]:
-            target.execute(insert(table).on_conflict_do_nothing(), some)
-            copied += len(some)
+        while batch := [dict(row) for row in islice(rows, _ROWS_AT_ONCE)]:
+            target.execute(insert(table).on_conflict_do_nothing(), batch)
+            copied += len(batch)
     return copied

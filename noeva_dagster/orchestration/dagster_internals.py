@@ -29,7 +29,7 @@ def with_executor(plan_context: Any, executor: Any) -> Any:
 
 
 def run_handing_on(context: dg.InputContext) -> str | None:
-    """The Dagster run whose output this input is, or None if the asset was not among those chosen."""
+    """Returns the Dagster run whose output this input is, or None if the asset was not among those chosen."""
     assert context.upstream_output is not None
     run_id = context.upstream_output.run_id
     return None if run_id == RUN_ID_PLACEHOLDER else run_id
@@ -48,7 +48,7 @@ def note_input_version(context: dg.InputContext, taken: dg.EventLogRecord) -> No
 
 
 def resolving_as(alone: dg.Definitions, *parts: Any) -> dg.Definitions:
-    """`Definitions(*parts)` to whatever merges them, and `alone` to Dagster when it loads them as they are."""
+    """Returns what is `Definitions(*parts)` to code that merges it, and `alone` to Dagster if loaded as it is."""
 
     class Definitions(dg.Definitions):
         def get_repository_def(self) -> dg.RepositoryDefinition:
@@ -64,20 +64,20 @@ def dev_command() -> Any:
 
 
 def storage_tables() -> list[tuple[Callable[[Any], Any], list[Any]]]:
-    """For each storage of an instance: how to connect to it, and its tables apart from the events."""
+    """Returns, for each storage of an instance, how to connect to it and its tables apart from the events."""
     from dagster._core.storage.event_log.schema import DynamicPartitionsTable
     from dagster._core.storage.runs.schema import BulkActionsTable, RunsTable, RunTagsTable, SnapshotsTable
     from dagster._core.storage.schedules.schema import InstigatorsTable, JobTable, JobTickTable
 
     return [
-        (lambda each: each.run_storage.connect(), [SnapshotsTable, RunsTable, RunTagsTable, BulkActionsTable]),
-        (lambda each: each.schedule_storage.connect(), [JobTable, InstigatorsTable, JobTickTable]),
-        (lambda each: each.event_log_storage.index_connection(), [DynamicPartitionsTable]),
+        (lambda instance: instance.run_storage.connect(), [SnapshotsTable, RunsTable, RunTagsTable, BulkActionsTable]),
+        (lambda instance: instance.schedule_storage.connect(), [JobTable, InstigatorsTable, JobTickTable]),
+        (lambda instance: instance.event_log_storage.index_connection(), [DynamicPartitionsTable]),
     ]
 
 
 def event_files(instance: dg.DagsterInstance) -> dict[str, Path]:
-    """By run, the SQLite file of its events. Other storages have none."""
+    """Returns the SQLite file of each run's events, by run id. Other storages have no such files."""
     from dagster._core.storage.event_log import SqliteEventLogStorage
 
     events = instance.event_log_storage
@@ -89,7 +89,7 @@ def event_files(instance: dg.DagsterInstance) -> dict[str, Path]:
 def connect_to_sqlite_with(
     instance: dg.DagsterInstance, engine_for: Callable[[str], AbstractContextManager[sa.Engine]]
 ) -> None:
-    """Those of its storages that are SQLite files then get their engines from this function, which takes a URL."""
+    """Makes the instance's SQLite storages get their engines from `engine_for`, which takes a URL."""
     from dagster._core.storage.event_log import SqlEventLogStorageMetadata, SqliteEventLogStorage
     from dagster._core.storage.runs import SqliteRunStorage
 

@@ -41,6 +41,7 @@ def report_dead_letters(run: PipelineRun, name: str, instance: dg.DagsterInstanc
     metadata = {
         "dagster/partition_row_count": sum(report.dead_letters for report in reports),
         **refusal_metadata(reports),
-        **({} if run.pipeline.is_sealed else {"preview": table(preview)}),
     }
+    if not run.pipeline.is_sealed:
+        metadata["preview"] = table(preview)
     return dg.AssetMaterialization(names.asset_key(run.pipeline, name), partition=partition, metadata=metadata)

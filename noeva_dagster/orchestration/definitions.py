@@ -4,8 +4,7 @@ import logging
 import os
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -67,29 +66,30 @@ def build_definitions(
 
     They bind the resources `launcher` and `vault`. Give None for either in `resources` to leave that key to other code.
     """
-    every = list(pipelines)
-    for position, pipeline in enumerate(every):
-        if error := clash(pipeline, every[:position]):
+    checked: list[Pipeline] = []
+    for pipeline in pipelines:
+        if error := clash(pipeline, checked):
             raise error
-    return _definitions(every, resources or {}, watcher or Watcher(), [])
+        checked.append(pipeline)
+    return _definitions(checked, resources or {}, watcher or Watcher(), [])
 
 
 def _definitions(
     pipelines: list[Pipeline], resources: Mapping[str, Any], watcher: Watcher, notices: list[dg.AssetSpec]
 ) -> dg.Definitions:
-    bound, keys = _bound(resources)
-    supervisor = RunSupervisor(pipelines, {name: bound[key] for name, key in keys.items()}, watcher)
-    executor, taken = supervisor.executor(), {name for each in pipelines for name in claimed_names(each)}
+    bound, service_keys = _bind_resources(resources)
+    supervisor = RunSupervisor(pipelines, {name: bound[key] for name, key in service_keys.items()}, watcher)
+    executor = supervisor.executor()
+    taken_names = {name for pipeline in pipelines for name in claimed_names(pipeline)}
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = [*notices]
     jobs = []
     for pipeline in pipelines:
-        steps = [step_asset(pipeline, step, keys) for step in pipeline.steps]
-        assets += [*steps, *([dead_letter_spec(pipeline, pipeline.dead_letters)] if pipeline.dead_letters else [])]
-        job = partial(dg.define_asset_job, executor_def=executor)
-        jobs.append(job(names.job_name(pipeline), steps, description=pipeline.shown_prose.get("description")))
-        if of_records := [asset for asset, step in zip(steps, pipeline.steps, strict=True) if step.gives.is_records]:
-            taken.add(name := names.replay_job_name(pipeline, taken))
-            jobs.append(job(name, of_records, description=_REPLAY, tags={names.REPLAY_TAG: names.DEFAULT_RUN}))
+        step_assets = {step.name: step_asset(pipeline, step, service_keys) for step in pipeline.steps}
+        assets += step_assets.values()
+        if pipeline.dead_letters:
+            assets.append(dead_letter_spec(pipeline, pipeline.dead_letters))
+        jobs += _jobs(pipeline, step_assets, executor, taken_names)
+        taken_names.update(job.name for job in jobs)
         bound[names.params_key(pipeline)] = params_resource(pipeline, supervisor)
     schedules = [schedule_of(pipeline) for pipeline in pipelines if pipeline.schedule]
     sensors = [sensor_of(pipeline, supervisor) for pipeline in pipelines if pipeline.trigger]
@@ -98,8 +98,37 @@ def _definitions(
     return resolving_as(alone, assets, schedules, [*sensors, status_sensor(pipelines)], jobs, bound)
 
 
-def _bound(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The resources by key, and the key of each service."""
-    bound = {key: each for key, each in (_DEFAULTS | dict(given)).items() if each is not None}
-    keys = {name: name if name in bound else names.OWN + name for name in names.SERVICES}
-    return {key: _DEFAULTS[name] for name, key in keys.items()} | bound, keys
+def _jobs(
+    pipeline: Pipeline,
+    step_assets: Mapping[str, dg.AssetsDefinition],
+    executor: dg.ExecutorDefinition,
+    taken_names: Collection[str],
+) -> list[Any]:
+    """Returns the pipeline's job, and its replay job unless it has only tasks."""
+    description = pipeline.shown_prose.get("description")
+    job = dg.define_asset_job(
+        names.job_name(pipeline), list(step_assets.values()), description=description, executor_def=executor
+    )
+    record_assets = [step_assets[step.name] for step in pipeline.steps if step.gives.is_records]
+    if not record_assets:
+        return [job]
+    replay_job = dg.define_asset_job(
+        names.replay_job_name(pipeline, taken_names),
+        record_assets,
+        description=_REPLAY,
+        tags={names.REPLAY_TAG: names.DEFAULT_RUN},
+        executor_def=executor,
+    )
+    return [job, replay_job]
+
+
+def _bind_resources(resources: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the resources by key, and the key of each service."""
+    bound = {key: resource for key, resource in (_DEFAULTS | dict(resources)).items() if resource is not None}
+    service_keys = {}
+    for name in names.SERVICES:
+        # A key that was left to other code is not ours to bind, so the service gets one with a prefix.
+        key = name if name in bound else names.KEY_PREFIX + name
+        service_keys[name] = key
+        bound.setdefault(key, _DEFAULTS[name])
+    return bound, service_keys

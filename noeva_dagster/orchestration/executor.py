@@ -20,6 +20,7 @@ from noeva_dagster.orchestration.run_tags import request_of
 from noeva_dagster.runs.loop import finishing, locked_for, start
 from noeva_dagster.runs.run import PipelineRun, Services
 from noeva_dagster.security.vault import VaultAccess
+from noeva_dagster.state.summary import RunStatus
 
 ACTIVE: dict[tuple[str, str], PipelineRun] = {}  # in this process, by run id and pipeline
 
@@ -35,9 +36,11 @@ class Watcher:
 
 
 def services_among(resources: Mapping[str, Any], **more: Any) -> Services:
-    usable: dict[str, Any] = {
-        key: found for key in names.SERVICES if isinstance(found := resources.get(key), Launcher | VaultAccess)
-    }
+    usable: dict[str, Any] = {}
+    for key in names.SERVICES:
+        resource = resources.get(key)
+        if isinstance(resource, Launcher | VaultAccess):
+            usable[key] = resource
     return Services(**usable, **more)
 
 
@@ -53,7 +56,7 @@ class RunSupervisor:
         return dg.executor(name="noeva")(lambda context: _SupervisingExecutor(context, self))
 
     def services(self, **more: Any) -> Services:
-        """For hooks and checks, which run outside any step and so get no resources from Dagster."""
+        """Returns the services for hooks and checks, which run outside any step and get no resources from Dagster."""
         return services_among(self.resources, **more)
 
     @contextmanager
@@ -62,14 +65,17 @@ class RunSupervisor:
     ) -> Iterator[list[PipelineRun]]:
         """A run may span several pipelines. Their locks are taken in name order, so none can deadlock."""
         services = self.services(log=partial(instance.report_engine_event, dagster_run=dagster_run))
-        requests = ((pipeline, request_of(pipeline, dagster_run, step_keys)) for pipeline in self.pipelines)
-        runs = [PipelineRun(pipeline, request, services) for pipeline, request in requests if request.steps]
+        runs = []
+        for pipeline in self.pipelines:
+            request = request_of(pipeline, dagster_run, step_keys)
+            if request.steps:
+                runs.append(PipelineRun(pipeline, request, services))
         with ExitStack() as stack:
-            statuses = (run.summary.status if run.summary else "failure" for run in runs)
-            stack.callback(tag_status, statuses, dagster_run.run_id, instance)
+            stack.callback(_tag_final_status, runs, dagster_run.run_id, instance)
             for run in sorted(runs, key=lambda run: run.pipeline.name):
+                say_waiting_once = cache(partial(self._say_waiting, run))
                 with dg.raise_execution_interrupts():
-                    abandoned = stack.enter_context(locked_for(run, cache(partial(self._say_waiting, run))))
+                    abandoned = stack.enter_context(locked_for(run, say_waiting_once))
                 fail_in_dagster(abandoned, instance)
             for run in runs:
                 self.watcher.begun(run)
@@ -83,7 +89,8 @@ class RunSupervisor:
 
 class _SupervisingExecutor(dg.Executor):
     def __init__(self, context: dg.InitExecutorContext, supervisor: RunSupervisor) -> None:
-        self._context, self._supervisor = context, supervisor
+        self._context = context
+        self._supervisor = supervisor
 
     @property
     def retries(self) -> Any:
@@ -101,6 +108,13 @@ class _SupervisingExecutor(dg.Executor):
             yield from inner.execute(plan_context, execution_plan)
 
 
+def _tag_final_status(runs: Sequence[PipelineRun], run_id: str, instance: dg.DagsterInstance) -> None:
+    statuses: list[RunStatus] = []
+    for run in runs:
+        statuses.append(run.summary.status if run.summary else "failure")
+    tag_status(statuses, run_id, instance)
+
+
 @contextmanager
 def _active(run: PipelineRun) -> Iterator[None]:
     key = run.request.run_id, run.pipeline.name
@@ -114,5 +128,6 @@ def _active(run: PipelineRun) -> Iterator[None]:
             del ACTIVE[key]
     if run.late_error:  # so that Dagster's run fails too
         raise NoevaError(run.late_error)
-    if run.request.strict and run.summary and run.summary.status == "failure" and not run.folder.aborted():
+    has_failed = run.summary is not None and run.summary.status == "failure"
+    if run.request.strict and has_failed and not run.folder.aborted():
         raise NoevaError("the run is partial, which `strict` makes a failure")

@@ -3,9 +3,8 @@
 import multiprocessing
 import multiprocessing.forkserver
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -24,19 +23,36 @@ from noeva_dagster.tasks.task import Task
 
 @contextmanager
 def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun]) -> Iterator[dg.Executor]:
-    steps = (step for run in runs for step in run.steps.values())
-    parallel = {run.pipeline.name: run.bound.max_parallel if run.context else 1 for run in runs}
-    most = max(parallel.values(), default=1)
-    is_one_process = any(isinstance(step, Task) and step.one_process for step in steps)
-    if runs and uses_workers(runs[0].home) and not is_one_process:
-        yield celery_module().OnWorkers(runs)
-        return
-    if most == 1 or is_one_process:
+    limits = {run.pipeline.name: _max_parallel(run) for run in runs}
+    is_parallel = any(limit != 1 for limit in limits.values())
+    may_spread = bool(runs) and not any(_needs_one_process(run) for run in runs)
+    if may_spread and uses_workers(runs[0].home):
+        with needing_cluster_extra():
+            from noeva_dagster.orchestration.workers import OnWorkers
+        yield OnWorkers(runs)
+    elif may_spread and is_parallel:
+        with _multiprocess_executor(context, limits) as executor:
+            yield executor
+    else:
         for run in runs:
             form_stages(run)
         yield executor_of(dg.in_process_executor, context)
-        return
-    limits = [{"key": names.PIPELINE_TAG, "value": name, "limit": limit} for name, limit in parallel.items()]
+
+
+def _max_parallel(run: PipelineRun) -> int:
+    if run.context is None:  # it failed as it began, so its steps only say that
+        return 1
+    return run.bound.max_parallel
+
+
+def _needs_one_process(run: PipelineRun) -> bool:
+    return any(isinstance(step, Task) and step.one_process for step in run.steps.values())
+
+
+@contextmanager
+def _multiprocess_executor(context: dg.InitExecutorContext, limits: Mapping[str, int]) -> Iterator[dg.Executor]:
+    """Runs each step in a process of its own. `limits` says how many at once, by pipeline."""
+    tag_limits = [{"key": names.PIPELINE_TAG, "value": name, "limit": limit} for name, limit in limits.items()]
     # Forking a server that has the imports takes a sixth of the time of a new interpreter.
     start: dict[str, Any] = {"spawn": {}} if sys.platform == "win32" else {"forkserver": {"preload_modules": PRELOADED}}
     with _without_main_script():
@@ -44,8 +60,8 @@ def inner_executor(context: dg.InitExecutorContext, runs: Sequence[PipelineRun])
             yield executor_of(
                 dg.multiprocess_executor,
                 context,
-                max_concurrent=most,
-                tag_concurrency_limits=limits,
+                max_concurrent=max(limits.values()),
+                tag_concurrency_limits=tag_limits,
                 start_method=start,
             )
         finally:
@@ -60,9 +76,11 @@ def uses_workers(home: Home) -> bool:
     return home.settings.broker is not None and not is_nested()
 
 
-def celery_module() -> Any:
+@contextmanager
+def needing_cluster_extra() -> Iterator[None]:
+    """Surrounds an import of `workers`, whose libraries are optional."""
     try:
-        return import_module("noeva_dagster.orchestration.workers")
+        yield
     except ImportError:
         raise MissingExtra("`broker`", "cluster") from None
 

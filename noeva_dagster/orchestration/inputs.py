@@ -54,13 +54,13 @@ def load_input(context: dg.InputContext) -> pl.DataFrame:
         raise NoevaError(f"`{source.step}` is a task, and gives no records. To come after it, name it in `deps`")
 
     materialization = _materialization(context)
-    folder = _kept_run(home, source.pipeline, _storing_run(materialization))
+    folder = _run_folder(home, source.pipeline, _storing_run(materialization))
     _wait_until_stored(home, source.pipeline, folder, source.step)
     return visible(folder.records(source.step))
 
 
 def _materialization(context: dg.InputContext) -> dg.EventLogRecord:
-    """The one that this Dagster run made, or took over from the run that it re-executes. Otherwise the latest."""
+    """Returns the one that this Dagster run made or took over from the run that it re-executes, else the latest."""
     key = context.asset_key
     dagster_run_id = run_handing_on(context)
     if dagster_run_id is not None:
@@ -71,7 +71,7 @@ def _materialization(context: dg.InputContext) -> dg.EventLogRecord:
 
 
 def _latest(instance: dg.DagsterInstance, key: dg.AssetKey) -> dg.EventLogRecord:
-    """Not from the event log, in which an older one comes first once the latest one's run is deleted."""
+    """Asks the asset's record. In the event log an older one comes first, once the latest one's run is deleted."""
     assets = instance.get_asset_records([key])
     latest = assets[0].asset_entry.last_materialization_record if assets else None
     if latest is None:
@@ -98,7 +98,7 @@ def _made_by(instance: dg.DagsterInstance, key: dg.AssetKey, dagster_run_id: str
 
 
 def _storing_run(materialization: dg.EventLogRecord) -> str:
-    """The id of the pipeline's run. Under another executor, one Dagster run may hold several of those."""
+    """Returns the id of the pipeline's run. Under another executor, one Dagster run may hold several of those."""
     assert materialization.asset_materialization is not None
     noted = materialization.asset_materialization.metadata.get(names.RUN_METADATA)
     if noted is not None:
@@ -108,8 +108,8 @@ def _storing_run(materialization: dg.EventLogRecord) -> str:
     return materialization.run_id  # a materialization that release 0.2 stored names no run
 
 
-def _kept_run(home: Home, pipeline: str, start: str) -> RunFolder:
-    """The folder of the run whose id starts like this."""
+def _run_folder(home: Home, pipeline: str, start: str) -> RunFolder:
+    """Returns the folder of the run whose id starts like this."""
     run_ids = home.operations.run_ids(pipeline) if home.exists() else []
     if not any(run_id.startswith(start) for run_id in run_ids):
         raise NoevaError(
@@ -139,10 +139,10 @@ def _is_going(home: Home, pipeline: str, run_id: str) -> bool:
 
 
 def _dead_letters(home: Home, pipeline: str, partition: str) -> pl.DataFrame:
-    """Those of the partition's run. An asset with other partitions, or none, gets the open ones."""
+    """Returns the dead letters of the partition's run, or the open ones to an asset without such partitions."""
     ours = _DEAD_LETTER_PARTITION.fullmatch(partition)
     if ours:
-        folder = _kept_run(home, pipeline, ours["run"])
+        folder = _run_folder(home, pipeline, ours["run"])
         letters = DeadLetters(home, pipeline).of_run(folder.run_id)
     else:
         letters = DeadLetters(home, pipeline).open()

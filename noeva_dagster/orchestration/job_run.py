@@ -33,6 +33,8 @@ _JOBS: dict[str, dg.JobDefinition] = {}
 
 @dataclass
 class _RunCatcher(Watcher):
+    """Holds on to the run that the executor makes, and passes all that it hears on to the caller's watcher."""
+
     inner: Watcher
     run: PipelineRun | None = None
 
@@ -50,28 +52,28 @@ def execute_as_job(
     home = pipeline.home
     parallel = pipeline.max_parallel != 1 or uses_workers(home)
     home.operations  # noqa: B018  (a database that is down is named at once, whereas Dagster would wait for it)
-    watching = _RunCatcher(watcher)
+    catcher = _RunCatcher(watcher)
     config = {
         "resources": {names.params_key(pipeline): {"config": request.params}},
         "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
     }
-    is_some = 0 < len(request.steps) < len(pipeline.steps)
-    chosen = [names.asset_key(pipeline, name) for name in request.steps] if is_some else None
+    is_subset = 0 < len(request.steps) < len(pipeline.steps)
+    selection = [names.asset_key(pipeline, name) for name in request.steps] if is_subset else None
     try:
         with (
-            _findable(pipeline, resources, watching, parallel) as job,
+            _reconstructable_job(pipeline, resources, catcher, parallel) as job,
             open_instance(home) as instance,
             nullcontext() if parallel else connections_reused(instance),
             _sigterm_restored(),
         ):
-            result = dg.execute_job(job, instance, run_config=config, tags=tags_of(request), asset_selection=chosen)
+            result = dg.execute_job(job, instance, run_config=config, tags=tags_of(request), asset_selection=selection)
     except (sa.exc.DatabaseError, sqlite3.Error) as error:
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
         place = "its database down," if home.settings.database else f"the disk of {home.path}"
         raise NoevaError(f"Dagster cannot use its storage; is {place} full or read-only? ({cause})") from error
-    if watching.run is None or watching.run.summary is None:
+    if catcher.run is None or catcher.run.summary is None:
         raise NoevaError(_why_unfinished(result))
-    return RunResult.of_run(watching.run)
+    return RunResult.of_run(catcher.run)
 
 
 @contextmanager
@@ -87,12 +89,15 @@ def _sigterm_restored() -> Iterator[None]:
 
 
 @contextmanager
-def _findable(pipeline: Pipeline, resources: Mapping[str, Any], watcher: Watcher, parallel: bool) -> Iterator[Any]:
+def _reconstructable_job(
+    pipeline: Pipeline, resources: Mapping[str, Any], watcher: Watcher, parallel: bool
+) -> Iterator[Any]:
     """Dagster runs only a job that it can ask for by name, and with `parallel` it asks from other processes."""
     with ExitStack() as stack:
         token = uuid.uuid4().hex
         if parallel:
-            token = str(stack.enter_context(Launcher().folder(pipeline.home.create().path / "jobs")) / "job.pickle")
+            folder = stack.enter_context(Launcher().folder(pipeline.home.create().path / "jobs"))
+            token = str(folder / "job.pickle")
             source = pipeline.file or pipeline
             try:
                 Path(token).write_bytes(cloudpickle.dumps((source, pipeline.home_finder, resources)))
@@ -104,6 +109,7 @@ def _findable(pipeline: Pipeline, resources: Mapping[str, Any], watcher: Watcher
 
 
 def job_for(token: str) -> dg.JobDefinition:
+    """Gives Dagster the job. In another process than the caller's, the token is the path of the pickled pipeline."""
     if token not in _JOBS:
         source, find_home, resources = cloudpickle.loads(Path(token).read_bytes())
         pipeline = source if isinstance(source, Pipeline) else load_pipeline(source)
@@ -120,5 +126,8 @@ def _why_unfinished(result: dg.JobExecutionResult) -> str:
     for event in reversed(result.all_events):
         if error := getattr(event.event_specific_data, "error", None):
             cancelled = error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
-            return "cancelled" if cancelled else error.message.strip().partition(": ")[2].partition("\n")[0]
+            if cancelled:
+                return "cancelled"
+            _class_name, _, message = str(error.message).strip().partition(": ")
+            return message.partition("\n")[0]
     return "the run ended before it began"

@@ -50,22 +50,44 @@ def run(
     With `resume`, a run's id or its start, it goes on from that run's failed step. `home` is the folder for its state.
     """
     pipeline = _loaded(pipeline_or_path, home, profile)
-    given = {name: _like(value, pipeline.params.get(name)) for name, value in (params or {}).items()}
-    asked: dict[str, Any] = {"steps": list(pipeline.graph.steps), "caller": Path.cwd() if given else None}
+    typed_params = {name: _as_param(value, pipeline.params.get(name)) for name, value in (params or {}).items()}
+    request = RunRequest(
+        run_id="",
+        steps=list(pipeline.graph.steps),
+        params=typed_params,
+        caller=Path.cwd() if typed_params else None,
+        strict=strict,
+        allow_shrink=allow_shrink,
+        force=force,
+        no_cache=no_cache,
+        is_dry=dry_run,
+        wants_diff=diff,
+    )
     if resume:
-        earlier = EarlierRun.named(pipeline, resume)
-        given, was = earlier.request.params | given, earlier.request
-        earlier.require_same(pipeline, was.model_copy(update={"params": given}))
-        if not (steps := earlier.unfinished(pipeline)):
-            raise NoevaError(f"every step of run {earlier.folder.run_id[:8]} ended well, so there is nothing to resume")
-        asked = {
-            "steps": steps if was.replays is None else [name for name in steps if name in was.steps],
-            "caller": was.caller,
+        request = _resuming(EarlierRun.named(pipeline, resume), pipeline, request)
+    return _start(pipeline, request, resources, watcher)
+
+
+def _resuming(earlier: EarlierRun, pipeline: Pipeline, request: RunRequest) -> RunRequest:
+    """Narrows the request to the steps that the earlier run left unfinished, with that run's params and input."""
+    params = earlier.request.params | request.params
+    earlier.require_same(pipeline, earlier.request.model_copy(update={"params": params}))
+    steps = earlier.unfinished(pipeline)
+    if not steps:
+        raise NoevaError(f"every step of run {earlier.folder.run_id[:8]} ended well, so there is nothing to resume")
+    replays = None
+    if earlier.request.replays is not None:
+        steps = [name for name in steps if name in earlier.request.steps]
+        replays = earlier.stored["records_from"]
+    return request.model_copy(
+        update={
+            "steps": steps,
+            "params": params,
+            "caller": earlier.request.caller,
             "resumes": earlier.folder.run_id,
-            "replays": None if was.replays is None else earlier.stored["records_from"],
+            "replays": replays,
         }
-    asked |= {"params": given, "strict": strict, "allow_shrink": allow_shrink, "force": force, "no_cache": no_cache}
-    return _start(pipeline, RunRequest(run_id="", is_dry=dry_run, wants_diff=diff, **asked), resources, watcher)
+    )
 
 
 def replay(
@@ -90,7 +112,8 @@ def replay(
     """
     pipeline = _loaded(pipeline_or_path, home, profile)
     earlier = EarlierRun.named(pipeline, run_id) if run_id else EarlierRun.last(pipeline, NOTHING_TO_REPLAY)
-    if not (steps := [step.name for step in pipeline.steps if with_tasks or step.gives.is_records]):
+    steps = [step.name for step in pipeline.steps if with_tasks or step.gives.is_records]
+    if not steps:
         raise NoevaError(f"`{pipeline.name}` has only tasks, which a replay leaves out unless given --with-tasks")
     request = RunRequest(
         run_id="",
@@ -109,8 +132,10 @@ def replay(
 
 def _loaded(definition: Definition, home: str | os.PathLike[str] | None, profile: str | None) -> Pipeline:
     pipeline = definition if isinstance(definition, Pipeline) else load_pipeline(definition)
+    if home is None and not profile:
+        return pipeline
     path = None if home is None else Path(home).expanduser().absolute()
-    return pipeline.in_home(partial(Home.of, path=path, profile=profile)) if path or profile else pipeline
+    return pipeline.in_home(partial(Home.of, path=path, profile=profile))
 
 
 def _start(
@@ -118,30 +143,32 @@ def _start(
 ) -> RunResult:
     if request.wants_diff and not request.is_dry:
         raise NoevaError("a diff is that of a dry run; give --dry-run too")
-    pipeline.bind(request.params)
+    pipeline.bind(request.params)  # only to refuse wrong params before there is a run
     Lock.of(pipeline).check()
     refuse_to_wait_for_caller(pipeline.home, pipeline.name)
-    return (_execute_dry if request.is_dry else execute_as_job)(
-        pipeline, request, resources or {}, watcher or Watcher()
-    )
+    execute = _execute_dry if request.is_dry else execute_as_job
+    return execute(pipeline, request, resources or {}, watcher or Watcher())
 
 
 def _execute_dry(pipeline: Pipeline, request: RunRequest, resources: Mapping[str, Any], watcher: Watcher) -> RunResult:
-    """Without Dagster, which would keep a record of it."""
+    """Runs without Dagster, which would keep a record of the run."""
     services = services_among({**workspace_resources(pipeline.folder), **resources})
     request = request.model_copy(update={"run_id": str(uuid.uuid4())})
     with ExitStack() as stack:
-        waiting = cache(partial(watcher.waiting, pipeline.name))
-        result = RunResult.of_run(
-            stack.enter_context(on_copy_of_state(pipeline, request, services, waiting, watcher.begun))
-        )
+        say_waiting_once = cache(partial(watcher.waiting, pipeline.name))
+        finished = stack.enter_context(on_copy_of_state(pipeline, request, services, say_waiting_once, watcher.begun))
+        result = RunResult.of_run(finished)
         weakref.finalize(result, stack.pop_all().close)  # its records last as long as the result
     return result
 
 
-def _like(value: Any, default: Param | None) -> Param:
-    """A param as its default's type where that loses nothing, so that equal params compare equal."""
+def _as_param(value: Any, default: Param | None) -> Param:
+    """Gives the value its default's type where that loses nothing, so that equal params compare equal."""
     text = as_text(value)
     if isinstance(default, bool) and text in ("true", "false"):
         return text == "true"
-    return int(text) if type(default) is int and text.removeprefix("-").isdecimal() and str(int(text)) == text else text
+    if type(default) is int and text.removeprefix("-").isdecimal():
+        number = int(text)
+        if str(number) == text:  # 007 stays a text
+            return number
+    return text

@@ -15,21 +15,25 @@ _PREVIEW_COLUMNS = 30
 
 
 def step_metadata(result: Result, sealed: bool) -> dict[str, Any]:
-    report, preview = result.report, result.first_records
+    report = result.report
+    preview = result.first_records
     if sealed:
         return report.model_dump(include=set(COUNTS)) if preview is not None else {}
     if preview is None:
         return report.figures | report.model_dump(include={"exit_code", "function_id", "output"}, exclude_none=True)
     columns = [dg.TableColumn(name, _type_name(dtype)) for name, dtype in preview.schema.items()]
-    return {
+    metadata = {
         **refusal_metadata([report]),
         "dagster/row_count": result.count,
         "dagster/column_schema": dg.TableSchema(columns),
         **report.model_dump(include={*COUNTS, "reused"}, exclude_none=True),
         **report.figures,
-        **({"warnings": _table([{"warning": text} for text in report.warnings])} if report.warnings else {}),
-        **({} if preview.is_empty() else {"preview": table(preview)}),
     }
+    if report.warnings:
+        metadata["warnings"] = _table([{"warning": text} for text in report.warnings])
+    if not preview.is_empty():
+        metadata["preview"] = table(preview)
+    return metadata
 
 
 def refusal_metadata(reports: Sequence[StepReport]) -> dict[str, Any]:

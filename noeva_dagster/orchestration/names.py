@@ -10,13 +10,21 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.records import step_of
 
-STATUS_TAG, CALLER_TAG, STRICT_TAG = "noeva/status", "noeva/caller", "noeva/strict"
-SHRINK_TAG, FORCE_TAG, NO_CACHE_TAG = "noeva/allow_shrink", "noeva/force", "noeva/no_cache"
-REPLAY_TAG, RESUME_TAG, DEFAULT_RUN = "noeva/replay", "noeva/resume", "latest"
+STATUS_TAG = "noeva/status"
+CALLER_TAG = "noeva/caller"
+STRICT_TAG = "noeva/strict"
+SHRINK_TAG = "noeva/allow_shrink"
+FORCE_TAG = "noeva/force"
+NO_CACHE_TAG = "noeva/no_cache"
+RESUME_TAG = "noeva/resume"
+REPLAY_TAG = "noeva/replay"
+DEFAULT_RUN = "latest"  # the value of REPLAY_TAG that names no run
 SOURCE_METADATA = "noeva/source"  # of an asset: where its records are
 RUN_METADATA = "noeva/run_id"  # of a materialization: the run that stored its records
-STORE, LAUNCHER, VAULT = "noeva_store", "launcher", "vault"
-OWN = "noeva_"  # before a resource's key, where other code may have the plain one
+STORE = "noeva_store"
+LAUNCHER = "launcher"
+VAULT = "vault"
+KEY_PREFIX = "noeva_"  # before a resource's key, where other code may have the plain one
 START_OP = "noeva_start"
 SERVICES = (LAUNCHER, VAULT)  # the resources that actions use
 PIPELINE_TAG = "noeva/pipeline"
@@ -41,7 +49,8 @@ def op_name(pipeline: Pipeline, step: str) -> str:
 
 def params_key(pipeline: Pipeline) -> str:
     """A resource's key must be a Python identifier."""
-    return f"{'p_' if pipeline.name[0].isdigit() else ''}{dagster_name(pipeline.name)}_params"
+    prefix = "p_" if pipeline.name[0].isdigit() else ""
+    return f"{prefix}{dagster_name(pipeline.name)}_params"
 
 
 def replay_job_name(pipeline: Pipeline, taken: Collection[str]) -> str:
@@ -56,6 +65,10 @@ def upstream_keys(step: Step) -> list[dg.AssetKey]:
 
 
 def keys_before(pipeline: Pipeline, step: Step) -> list[dg.AssetKey]:
-    """Also where its records come from, so that the order holds in a run that leaves out the tasks between."""
+    """Returns the assets that the step comes after.
+
+    Those that give it records are among them, so that the order holds in a run that leaves out the tasks between.
+    """
     steps = [*pipeline.graph.follows(step.name), *map(step_of, pipeline.graph.inputs(step.name))]
-    return list(dict.fromkeys([*(asset_key(pipeline, name) for name in steps), *upstream_keys(step)]))
+    keys = [asset_key(pipeline, name) for name in steps] + upstream_keys(step)
+    return list(dict.fromkeys(keys))

@@ -56,12 +56,8 @@ class Vault(dg.ConfigurableResource[Any], VaultAccess):
 
 
 def params_resource(pipeline: Pipeline, supervisor: RunSupervisor) -> dg.ResourceDefinition:
-    """Its config is what the launchpad shows. Its value is the run that the pipeline's steps belong to."""
-    schema = {
-        # A text stays one: the launchpad's YAML would otherwise read 0042 as a number.
-        name: dg.Field(str if isinstance(default, str) else dg.Any, **_shown_default(pipeline, default))
-        for name, default in pipeline.defaults.items()
-    }
+    """Returns a resource whose config is the params, and whose value is the run that the steps belong to."""
+    schema = {name: _launchpad_field(pipeline, default) for name, default in pipeline.defaults.items()}
 
     @dg.resource(config_schema=schema, description=f"The params of {pipeline.name}.")
     def params(context: dg.InitResourceContext) -> Iterator[PipelineRun | UnderForeignExecutor]:
@@ -70,7 +66,8 @@ def params_resource(pipeline: Pipeline, supervisor: RunSupervisor) -> dg.Resourc
         if active := ACTIVE.get((run.run_id, pipeline.name)):
             yield active
             return
-        if (joined := PipelineRun.joined(pipeline, run.run_id)) and not joined.request.in_one_step:
+        joined = PipelineRun.joined(pipeline, run.run_id)
+        if joined and not joined.request.in_one_step:
             die_with_parent()  # this is the process of one step
             with interrupted_with(joined):
                 yield joined
@@ -83,9 +80,10 @@ def params_resource(pipeline: Pipeline, supervisor: RunSupervisor) -> dg.Resourc
     return params
 
 
-def _shown_default(pipeline: Pipeline, default: Any) -> dict[str, Any]:
-    return (
-        {"is_required": False}
-        if pipeline.is_sealed
-        else {"default_value": str(default) if isinstance(default, str) else default}
-    )
+def _launchpad_field(pipeline: Pipeline, default: Any) -> dg.Field:
+    # A text stays one: the launchpad's YAML would otherwise read 0042 as a number.
+    is_text = isinstance(default, str)
+    kind = str if is_text else dg.Any
+    if pipeline.is_sealed:
+        return dg.Field(kind, is_required=False)
+    return dg.Field(kind, default_value=str(default) if is_text else default)

@@ -29,21 +29,21 @@ class RunResult(Summary):
 
     @property
     def diff(self) -> str:
-        """Of a dry run with `diff=True`: for each file or table, the lines that would go and come."""
-        return "".join(each.folder.diff() for each in (*self._run.reported_passes, self._run))
+        """The lines that would go and come in each file or table, after a dry run with `diff=True`."""
+        return "".join(run.folder.diff() for run in self._passes_and_run())
 
     def records(self, step: str) -> pl.DataFrame:
-        """What a step gave, with `<step>.catch` what it caught, and with `<step>.files` what its program made."""
+        """Returns what a step gave. `<step>.catch` names what it caught, and `<step>.files` what its program made."""
         steps = self._run.pipeline.graph.steps
         if step.partition(".")[0] not in steps:
             raise NoevaError(f"unknown step `{step}`; {nearest(step, steps)}")
         return visible(self._run.folder.records(step))
 
     def refused(self) -> pl.DataFrame:
-        """This run's dead letters. `record` and `details` are JSON."""
+        """Returns this run's dead letters. `record` and `details` are JSON."""
         letters = DeadLetters(self._run.home, self._run.pipeline.name)
-        return (
-            pl.concat(letters.of_run(each.request.run_id) for each in (*self._run.reported_passes, self._run))
-            .select(SCHEMA.names())
-            .collect()
-        )
+        of_each_run = [letters.of_run(run.request.run_id) for run in self._passes_and_run()]
+        return pl.concat(of_each_run).select(SCHEMA.names()).collect()
+
+    def _passes_and_run(self) -> list[PipelineRun]:
+        return [*self._run.reported_passes, self._run]

@@ -14,17 +14,19 @@ from noeva_dagster.state.summary import RunStatus, worst
 
 
 def tag_status(statuses: Iterable[RunStatus], run_id: str, instance: dg.DagsterInstance) -> None:
-    """The worst of its pipelines', and a failure if any of its steps failed, ours or not."""
-    if known := list(statuses):
-        failed = instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.STEP_FAILURE, limit=1).records
-        instance.add_run_tags(run_id, {STATUS_TAG: "failure" if failed else worst(known)})
+    """Tags the run with the worst of its pipelines' statuses, or as a failure if any step failed, ours or not."""
+    known = list(statuses)
+    if not known:
+        return
+    failed_steps = instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.STEP_FAILURE, limit=1).records
+    instance.add_run_tags(run_id, {STATUS_TAG: "failure" if failed_steps else worst(known)})
 
 
 def status_sensor(pipelines: Iterable[Pipeline]) -> dg.SensorDefinition:
     """Under another executor, a run can fail after the last of our code has ended."""
 
     @dg.run_failure_sensor(
-        name=f"noeva_status_{digest(*sorted(each.name for each in pipelines))[:6]}",
+        name=f"noeva_status_{digest(*sorted(pipeline.name for pipeline in pipelines))[:6]}",
         description=f"Sets `{STATUS_TAG}` to `failure` where a run failed after its pipelines had ended.",
         default_status=dg.DefaultSensorStatus.RUNNING,
         minimum_interval_seconds=5,
@@ -37,7 +39,7 @@ def status_sensor(pipelines: Iterable[Pipeline]) -> dg.SensorDefinition:
 
 
 def close_abandoned(pipeline: Pipeline, services: Services, instance: dg.DagsterInstance) -> bool:
-    """Finishes runs whose worker died. False while a run is really going."""
+    """Finishes runs whose worker died. Returns False, and does nothing, while a run is really going."""
     with locked_if_free(pipeline.home, pipeline.name) as is_free:
         if is_free:
             fail_in_dagster(close_abandoned_runs(pipeline, services), instance)

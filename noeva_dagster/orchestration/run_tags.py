@@ -28,12 +28,15 @@ def tags_of(request: RunRequest) -> dict[str, str]:
 def request_of(pipeline: Pipeline, run: dg.DagsterRun, step_keys: Sequence[str]) -> RunRequest:
     ops = {key.partition(".")[0] for key in step_keys}
     config: Any = run.run_config
-    caller, replayed = run.tags.get(names.CALLER_TAG), run.tags.get(names.REPLAY_TAG)
+    resources_config = config.get("resources") or {}
+    params_resource = resources_config.get(names.params_key(pipeline)) or {}
+    caller = run.tags.get(names.CALLER_TAG)
+    replayed = run.tags.get(names.REPLAY_TAG)
     switched_on = {tag for tag, value in run.tags.items() if value.lower() != "false"}
     return RunRequest(
         run_id=run.run_id,
         steps=[step.name for step in pipeline.steps if names.op_name(pipeline, step.name) in ops],
-        params=((config.get("resources") or {}).get(names.params_key(pipeline)) or {}).get("config") or {},
+        params=params_resource.get("config") or {},
         caller=Path(caller) if caller else None,
         strict=names.STRICT_TAG in switched_on,
         allow_shrink=names.SHRINK_TAG in switched_on,

@@ -18,8 +18,9 @@ STOPPING_MS = 30_000  # for a run to be cancelled, and for its hooks
 
 
 def serve_dagster(workspace: Path, port: int) -> Finished:
-    """Until interrupted. It is one process group under the watchdog, so none of it outlives even a `kill -9`."""
-    open_instance(home := Home.of(workspace)).dispose()
+    """Serves until interrupted, as one process group under the watchdog, so none of it outlives even a `kill -9`."""
+    home = Home.of(workspace)
+    open_instance(home).dispose()  # its tables are made before several processes can try to at once
     env = os.environ | {"DAGSTER_HOME": str(dagster_home(home)), **home.variables}
 
     def show(piece: bytes) -> None:
@@ -31,7 +32,7 @@ def serve_dagster(workspace: Path, port: int) -> Finished:
 
 
 def reload_dagster(address: str) -> bool:
-    """Whether it has loaded the definitions again."""
+    """Asks Dagster to load the definitions again, and tells whether it has."""
     query = {"query": "mutation { reloadWorkspace { __typename } }"}
     try:
         answer = httpx.post(f"{address}/graphql", json=query, timeout=120, trust_env=False).raise_for_status()

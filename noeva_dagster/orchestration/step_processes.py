@@ -20,13 +20,15 @@ PRELOADED = ["noeva_dagster.orchestration.launch", *STORAGE_MODULES]
 @cache
 def die_with_parent() -> None:
     """A step must not go on, and perhaps deliver, once its run has lost the lock."""
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent is None:
+        return
 
-        def wait() -> None:
-            parent.join()
-            os._exit(1)
+    def wait() -> None:
+        parent.join()
+        os._exit(1)
 
-        threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=wait, daemon=True).start()
 
 
 @contextmanager
@@ -37,8 +39,10 @@ def interrupted_with(run: PipelineRun) -> Iterator[None]:
     def watch() -> None:
         while not done.wait(_WATCH_EVERY):
             with suppress(NoevaError):  # the database is away, and will tell when it is back
-                is_heard = signal.getsignal(signal.SIGINT) != signal.SIG_IGN
-                if is_heard and (run.folder.is_cancelled() or run.has_lost_lock()) and not done.is_set():
+                if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+                    continue
+                must_stop = run.folder.is_cancelled() or run.has_lost_lock()
+                if must_stop and not done.is_set():
                     os.kill(os.getpid(), signal.SIGINT)
                     return
 

@@ -1,6 +1,6 @@
 """Steps on Celery's workers, through dagster-celery's own task and loop. Only this file uses its internals.
 
-That loop knows neither `max_parallel` nor of a host that has died, so each task is handed to it inside a `_Task`.
+That loop knows neither `max_parallel` nor of a host that has died, so it gets each task inside a `_CeleryTask`.
 """
 
 import re
@@ -34,7 +34,8 @@ from noeva_dagster.runs.run import PipelineRun
 
 _QUEUE = "dagster"
 _ALIVE = "noeva-alive:"  # a key in Redis while any worker lives, and with its name one for each
-_BEAT_EVERY, _PATIENCE = 2, 15  # seconds
+_BEAT_EVERY = 2  # seconds
+_PATIENCE = 15  # seconds
 _PASSWORD = re.compile(r"://[^/@\s]*:[^/@\s]+@|password: *[^\s{]|password=")
 _CONFIG = {
     "worker_max_tasks_per_child": 1,  # so that each step loads the definition and the user's code afresh
@@ -53,10 +54,11 @@ def _celery(broker: str | None) -> Any:
 
 
 def work(broker: str, slots: int) -> None:
-    """Until it is stopped."""
+    """Runs a worker until it is stopped."""
     for module in (*PRELOADED, "dagster_postgres", "sqlalchemy.dialects.postgresql", "psycopg"):
         import_module(module)
-    create_task(app := make_app(_celery(broker).app_args()))
+    app = make_app(_celery(broker).app_args())
+    create_task(app)
     name = f"noeva-{uuid.uuid4().hex[:8]}@{socket.gethostname()}"
     threading.Thread(target=_beat, args=(Redis.from_url(broker), name), daemon=True).start()
     alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
@@ -75,7 +77,7 @@ def _beat(redis: Redis, name: str) -> None:
 class OnWorkers(dg.Executor):
     def __init__(self, runs: Sequence[PipelineRun]) -> None:
         self.runs = {run.pipeline.name: run for run in runs}
-        self.tasks: list[_Task] = []
+        self.tasks: list[_CeleryTask] = []
         self.failure: str | None = None
 
     @property
@@ -85,36 +87,46 @@ class OnWorkers(dg.Executor):
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
         if any(_PASSWORD.search(getattr(part, "config_yaml", "")) for part in plan_context.instance.get_ref()):
             raise NoevaError("the database's password would pass through the broker; put it in PGPASSWORD or ~/.pgpass")
-        celery = _celery(broker := next(iter(self.runs.values())).home.settings.broker)
-        context = with_executor(plan_context, celery)
+        any_run = next(iter(self.runs.values()))
+        broker = any_run.home.settings.broker
+        context = with_executor(plan_context, _celery(broker))
         try:
             Redis.from_url(str(broker), socket_connect_timeout=_PATIENCE).ping()
-            yield from core_execution_loop.core_celery_execution_loop(context, execution_plan, partial(_Task, self))
+            yield from core_execution_loop.core_celery_execution_loop(
+                context, execution_plan, partial(_CeleryTask, self)
+            )
         except DagsterUnknownStepStateError as error:
             raise NoevaError(f"a worker failed: {self.failure}") from error
         except (OperationalError, RedisError) as error:
             raise NoevaError(f"the broker cannot be reached: {error}") from error
 
-    def has_its_turn(self, task: "_Task") -> bool:
+    def has_its_turn(self, task: "_CeleryTask") -> bool:
         """Steps start in the order written, `max_parallel` at once. The shards of one step count as one."""
-        if (run := self.runs.get(task.pipeline)) is None:
+        run = self.runs.get(task.pipeline)
+        if run is None:
             return True
-        own = [other for other in self.tasks if other.pipeline == task.pipeline]
-        going = {other.position for other in own if other.result}
-        first = min(other.position for other in own if not other.result)
-        return task.position in going or (task.position == first and len(going) < run.bound.max_parallel)
+        of_pipeline = [other for other in self.tasks if other.pipeline == task.pipeline]
+        positions_sent = {other.position for other in of_pipeline if other.result}
+        if task.position in positions_sent:
+            return True
+        next_position = min(other.position for other in of_pipeline if not other.result)
+        return task.position == next_position and len(positions_sent) < run.bound.max_parallel
 
 
-class _Task:
+class _CeleryTask:
     """Stands in for Celery's result, and sends the task once it has its turn."""
 
     def __init__(self, owner: OnWorkers, app: Celery, context: Any, step: Any, *more: Any) -> None:
-        self._owner, self._app, self._send = owner, app, partial(_submit_task, app, context, step, *more)
-        self.pipeline, self.position = step.tags.get(names.PIPELINE_TAG), -int(step.tags.get("dagster/priority", 0))
-        self.result: Any = None
-        self.looks = 0
+        self._owner = owner
+        self._app = app
+        self._send = partial(_submit_task, app, context, step, *more)
+        self.pipeline = step.tags.get(names.PIPELINE_TAG)
+        self.position = -int(step.tags.get("dagster/priority", 0))
+        self.result: Any = None  # Celery's own, once the task is sent
+        self.looks = 0  # how often the loop has asked whether it is ready, since any task last ended
         self._is_given_up = False
-        self._asked_at = self._seen_at = 0.0
+        self._asked_at = 0.0  # when the broker was last asked about it
+        self._seen_at = 0.0  # when it was last known to be running, or queued for a live worker
         owner.tasks.append(self)
 
     def ready(self) -> bool:
@@ -125,7 +137,8 @@ class _Task:
             self._is_given_up = True
         # By the second look, the loop has offered every step that the last one to end has freed.
         if not self._is_given_up and self.looks > 1 and self._owner.has_its_turn(self):
-            self.result, self._asked_at, self._seen_at = self._send(), time.monotonic(), time.monotonic()
+            self.result = self._send()
+            self._asked_at = self._seen_at = time.monotonic()
         return self._is_given_up
 
     def get(self) -> Any:
@@ -159,11 +172,12 @@ class _Task:
     def _is_lost(self) -> bool:
         if self._is_given_up or time.monotonic() - self._asked_at < _BEAT_EVERY:
             return self._is_given_up
-        self._asked_at, redis = time.monotonic(), self._app.backend.client
-        about = self._app.backend.get_task_meta(self.result.id)
-        if about["status"] == STARTED and not redis.exists(_ALIVE + about["result"]["hostname"]):
+        self._asked_at = time.monotonic()
+        redis = self._app.backend.client
+        task_meta = self._app.backend.get_task_meta(self.result.id)
+        if task_meta["status"] == STARTED and not redis.exists(_ALIVE + task_meta["result"]["hostname"]):
             self._fail("it stopped answering")
-        elif about["status"] != PENDING or (redis.exists(_ALIVE) and self._queue_length()):
+        elif task_meta["status"] != PENDING or (redis.exists(_ALIVE) and self._queue_length()):
             self._seen_at = self._asked_at
         elif self._asked_at - self._seen_at > _PATIENCE:
             self._fail("none takes the step; start one with `noeva worker`")

@@ -41,26 +41,38 @@ def workspace_resources(folder: Path) -> Mapping[str, Any]:
 
 
 def dagster_home(home: Home) -> Path:
-    """DAGSTER_HOME, else a folder in the home that has the workspace's `resources/dagster.yaml`."""
-    if (chosen := os.environ.get("DAGSTER_HOME")) and not home.is_apart:
-        if not Path(chosen).expanduser().is_dir():
+    """Returns DAGSTER_HOME, or else a folder in the home, whose `dagster.yaml` it brings up to date."""
+    chosen = os.environ.get("DAGSTER_HOME")
+    if chosen and not home.is_apart:
+        folder = Path(chosen).expanduser()
+        if not folder.is_dir():
             raise NoevaError(f"DAGSTER_HOME is {chosen}, which is not a folder")
-        return Path(chosen).expanduser().absolute()
+        return folder.absolute()
     target = home.create().path / "dagster" / "dagster.yaml"
-    source = (home.workspace or home.folder) / "resources" / "dagster.yaml"
-    own = (yaml.load(source.read_bytes(), BoundedLoader) if source.is_file() else None) or {}
-    if home.is_apart or home.profile:
-        own = {key: value for key, value in own.items() if not key.endswith("storage")}
-    if database := home.settings.database:
-        # dagster-postgres fails on psycopg 3, which SQLAlchemy takes by default.
-        own = {"storage": {"postgres": {"postgres_url": database.replace("://", "+psycopg2://", 1)}}} | own
-    settings = yaml.safe_dump(
-        {**_DEFAULTS, **({} if "run_coordinator" in own else _PROMPT_QUEUE), **own, **_NO_TELEMETRY}
-    )
+    settings = yaml.safe_dump(_instance_settings(home))
     if not target.is_file() or target.read_text(encoding="utf-8") != settings:
         with staged(target) as file:
             file.write_text(settings, encoding="utf-8")
     return target.parent
+
+
+def _instance_settings(home: Home) -> dict[str, Any]:
+    """Returns the workspace's `resources/dagster.yaml`, laid over our defaults."""
+    source = (home.workspace or home.folder) / "resources" / "dagster.yaml"
+    from_workspace: dict[str, Any] = {}
+    if source.is_file():
+        from_workspace = yaml.load(source.read_bytes(), BoundedLoader) or {}
+    if home.is_apart or home.profile:
+        from_workspace = {key: value for key, value in from_workspace.items() if not key.endswith("storage")}
+
+    defaults: dict[str, Any] = dict(_DEFAULTS)
+    if "run_coordinator" not in from_workspace:
+        defaults |= _PROMPT_QUEUE
+    if home.settings.database:
+        # dagster-postgres fails on psycopg 3, which SQLAlchemy takes by default.
+        url = home.settings.database.replace("://", "+psycopg2://", 1)
+        defaults["storage"] = {"postgres": {"postgres_url": url}}
+    return {**defaults, **from_workspace, **_NO_TELEMETRY}
 
 
 def open_instance(home: Home) -> dg.DagsterInstance:
