@@ -8,12 +8,10 @@ from tests.support import HEADER, PUBLIC, ROOT, letters, needs, step
 ROW = "C1;2026-01-05;Affitto;-950.00\n"
 
 
-def test_the_sample(project):
+def test_the_sample_gives_a_file_for_each_account_and_one_dead_letter(project):
     result = project.sample().run()
-    assert (result.status, [(letter["file"], letter["line"]) for letter in letters(result)]) == (
-        "partial",
-        [("2026-02.csv", 3)],
-    )
+    assert result.status == "partial"
+    assert [(letter["file"], letter["line"]) for letter in letters(result)] == [("2026-02.csv", 3)]
     assert list(project.delivered()) == ["movimenti-IT001.csv", "movimenti-IT002.csv"]
     assert project.delivered()["movimenti-IT001.csv"] == (
         f'{HEADER}IT001;2026-01-05;"Cancelleria; toner";-84.90\n'
@@ -50,7 +48,8 @@ def test_a_file_that_cannot_be_decoded_gives_none_of_its_rows(project):
 
 def test_too_many_rows_deliver_nothing(project):
     result = project.sample().run(params={"max_records": 6})
-    assert (result.status, project.delivered()) == ("failure", {})
+    assert result.status == "failure"
+    assert project.delivered() == {}
     assert step(result, "ordina").error == "7 records are more than the `max_records` of 6"
 
 

@@ -34,9 +34,11 @@ def test_each_channel_gets_its_own_cut(feed):
         ("0018", "90.75"),
         ("0042", "31.00"),
     ]
-    assert ("Salt &amp; pepper" in made["google"], "<g:price>90.75 EUR</g:price>" in made["google"]) == (True, True)
+    assert "Salt &amp; pepper" in made["google"]
+    assert "<g:price>90.75 EUR</g:price>" in made["google"]
 
 
+# For each fault: what it makes of the source's text, or None if the file is gone, and words of the reported cause.
 FAULTS = {
     "down": (None, "no such file"),
     "empty": (lambda _: "", "empty"),
@@ -52,11 +54,18 @@ FAULTS = {
 @pytest.mark.parametrize("source", ["products.csv", "prices.json", "stock.xml"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_faulty_source_changes_no_export_and_is_named(feed, source, fault):
-    good, (spoil, cause), path = exports(feed), FAULTS[fault], feed.path / "sources" / source
-    path.write_text(spoil(path.read_text())) if spoil else path.unlink()
+    good = exports(feed)
+    spoil, cause = FAULTS[fault]
+    path = feed.path / "sources" / source
+    if spoil:
+        path.write_text(spoil(path.read_text()))
+    else:
+        path.unlink()
     result = feed.run()
     ((named, why),) = step(result, "catalogue").figures["snapshots_kept"].items()
-    assert (result.status, exports(feed), named) == ("partial", good, source.partition(".")[0])
+    assert result.status == "partial"
+    assert exports(feed) == good
+    assert named == source.partition(".")[0]
     assert cause in why
 
 
@@ -71,5 +80,8 @@ def test_a_catalogue_that_shrinks_is_delivered_only_when_allowed(feed):
 
 
 def test_the_link_stays_until_it_is_rotated(feed):
-    links = [feed.command("feeds", ".", *flag).stdout for flag in ([], [], ["--rotate"])]
-    assert (links[0] == links[1] != links[2], "/api/feeds/" in links[2]) == (True, True)
+    link = feed.command("feeds", ".").stdout
+    assert feed.command("feeds", ".").stdout == link
+    rotated = feed.command("feeds", ".", "--rotate").stdout
+    assert rotated != link
+    assert "/api/feeds/" in rotated

@@ -1,10 +1,12 @@
 import shutil
 
 import openpyxl
+import pytest
 
 from tests.support import ROOT, letters, step
 
 
+@pytest.mark.slow
 def test_two_exports_give_reports_and_a_new_sheet_and_one_is_refused(project):
     shutil.copytree(ROOT / "assets/report_mensili", project.path / "p", ignore=shutil.ignore_patterns("out"))
     result = project.run(pipeline="p")

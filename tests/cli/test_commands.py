@@ -24,6 +24,7 @@ def listed(project, *options):
     return [json.loads(line) for line in lines.splitlines()]
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     code = "import sys, noeva_dagster.cli.main; print({'dagster', 'polars', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
@@ -58,7 +59,10 @@ def test_runs_lists_the_newest_first(project, refused):
 def test_dead_letters_as_json_lines_with_filters(project, refused):
     [letter] = listed(project, "--step", "movimenti", "--file", "a.csv")
     assert letter["record"] == {"conto": "A", "data": "2026-01-01", "descrizione": "=cmd()", "importo": "x"}
-    assert (letter["row"], letter["line"], letter["state"], letter["errors"][0]["field"]) == (1, 2, "open", "importo")
+    assert letter["row"] == 1
+    assert letter["line"] == 2
+    assert letter["state"] == "open"
+    assert letter["errors"][0]["field"] == "importo"
     assert [letter["line"] for letter in listed(project, "--code", "ragged_row")] == [4]
     assert len(listed(project, "--run", refused.run_id[:8])) == 3
 
@@ -73,10 +77,13 @@ def test_exports_keep_text_as_text(project, refused):
     for name in ("sheet.csv", "sheet.xlsx"):
         project.command("dead-letters", "list", "pipeline.yaml", "--step", "movimenti", "-o", name)
     first, _ = csv.DictReader(io.StringIO((project.path / "sheet.csv").read_text("utf-8-sig")))
-    assert (first["file"], first["line"], first["descrizione"]) == ("a.csv", "2", "'=cmd()")
+    assert first["file"] == "a.csv"
+    assert first["line"] == "2"
+    assert first["descrizione"] == "'=cmd()"
     titles, cells, _ = openpyxl.load_workbook(project.path / "sheet.xlsx").active.rows
     cell = cells[[title.value for title in titles].index("descrizione")]
-    assert (cell.value, cell.data_type) == ("=cmd()", "s")
+    assert cell.value == "=cmd()"
+    assert cell.data_type == "s"
 
 
 def test_asking_before_any_run_makes_no_home(project):

@@ -40,7 +40,9 @@ def test_a_change_is_refused_until_it_is_a_new_version(locked, change, differenc
     locked.define(READ, TOOL | change, env={"SHARED": "x"})
     for command in (["check", "."], ["plan", ".", "--lock"]):
         refused = locked.command(*command)
-        assert (refused.exit_code, difference in refused.stderr, "version: 2" in refused.stderr) == (1, True, True)
+        assert refused.exit_code == 1
+        assert difference in refused.stderr
+        assert "version: 2" in refused.stderr
     with pytest.raises(DefinitionError, match="locked"):
         run(locked.path)
     assert difference in locked.run().error  # as from the UI
@@ -48,10 +50,13 @@ def test_a_change_is_refused_until_it_is_a_new_version(locked, change, differenc
     locked.define(READ, TOOL | change, env={"SHARED": "x"}, version=2, changes={2: "Why."})
     assert "not locked yet" in locked.command("check", ".").stdout
     first, second = json.loads(locked.command("plan", ".", "--lock", "--json").stdout)["versions"]
-    assert (first["locked"], second["locked"], second["changes"]) == (True, True, "Why.")
+    assert first["locked"] is True
+    assert second["locked"] is True
+    assert second["changes"] == "Why."
     assert difference in "\n".join(second["differences"])
 
 
+@pytest.mark.slow
 def test_words_order_of_keys_and_spelt_out_defaults_are_no_change(locked):
     def versions():
         return {spec.key.path[1]: spec.code_version for spec in load_definitions(locked.path).resolve_all_asset_specs()}
@@ -59,11 +64,13 @@ def test_words_order_of_keys_and_spelt_out_defaults_are_no_change(locked):
     before = versions()
     same = dict(reversed(TOOL.items())) | {"description": "New words.", "concurrency": 1, "depends": ["read"]}
     locked.define(READ, same, env={"SHARED": "other"}, description="More words.")
-    assert (locked.command("check", ".").exit_code, versions()) == (0, before)
+    assert locked.command("check", ".").exit_code == 0
+    assert versions() == before
     locked.define(READ, TOOL | {"version": "3"}, env={"SHARED": "other"})
     assert [name for name, version in versions().items() if version != before[name]] == ["process"]
 
 
+@pytest.mark.slow
 def test_a_models_fields_and_a_params_default_are_part_of_the_plan(locked):
     locked.write("own.py", MODEL.format(10))
     locked.define(READ, TOOL, env={"SHARED": "x"}, params={"mode": "fast"})
@@ -80,4 +87,5 @@ def test_a_damaged_lock_is_refused(locked):
 def test_words_in_the_page_stay_words(project):
     project.define(READ | {"name": "end", "description": "<script>x</script>", "match": "a|`b`"})
     page = project.command("plan", ".", "--markdown").stdout
-    assert ("<script>" not in page, r"`` a\|`b` ``" in page) == (True, True)
+    assert "<script>" not in page
+    assert r"`` a\|`b` ``" in page

@@ -44,7 +44,10 @@ def held(project):
 def test_the_sample_ends_partial_and_says_why(project):
     ran = project.sample().noeva("run", "pipeline.yaml")
     summary = json.loads(ran.stdout)
-    assert (ran.returncode, summary["status"], summary["exit_code"], summary["dead_letters"]) == (2, "partial", 2, 1)
+    assert ran.returncode == 2
+    assert summary["status"] == "partial"
+    assert summary["exit_code"] == 2
+    assert summary["dead_letters"] == 1
     assert summary["steps"][2].items() >= {"name": "movimenti", "records_in": 8, "records_out": 7}.items()
     assert "movimenti refused 1 record: importo" in ran.stderr
     assert "Delivered 2 files" in ran.stderr
@@ -56,7 +59,9 @@ def test_strict_and_quiet_with_a_path_from_the_callers_folder(project):
     ran = project.noeva(
         "run", "--script", "../pipeline.yaml", "--quiet", "--strict", "--set", "output=o", cwd=elsewhere
     )
-    assert (ran.returncode, json.loads(ran.stdout)["status"], ran.stderr) == (1, "failure", "")
+    assert ran.returncode == 1
+    assert json.loads(ran.stdout)["status"] == "failure"
+    assert ran.stderr == ""
     assert len(project.delivered("elsewhere/o")) == 2
 
 
@@ -66,7 +71,8 @@ def test_strict_and_quiet_with_a_path_from_the_callers_folder(project):
 )
 def test_a_failure_is_one_document_and_a_message(project, setting, said, steps):
     ran = project.sample().noeva("run", "pipeline.yaml", "--set", setting)
-    assert (ran.returncode, len(json.loads(ran.stdout)["steps"])) == (1, steps)
+    assert ran.returncode == 1
+    assert len(json.loads(ran.stdout)["steps"]) == steps
     assert said in ran.stdout
     assert said in ran.stderr
     assert "Traceback" not in ran.stderr
@@ -81,7 +87,9 @@ def test_a_second_run_waits_for_the_first(project, held):
     with project.start("run", "pipeline.yaml") as second:
         assert "Waiting for another run of p" in second.stderr.readline()
         project.write("go", "")
-        assert [json.loads(process.communicate()[0])["status"] for process in (held, second)] == ["success"] * 2
+        for process in (held, second):
+            stdout, _ = process.communicate()
+            assert json.loads(stdout)["status"] == "success"
     later, earlier = Home.of(project.path).operations.executions()
     assert later["started_at"] >= earlier["ended_at"]
 
@@ -91,7 +99,9 @@ def test_a_cancelled_run_fails_and_delivers_nothing(project, held, stop):
     held.send_signal(stop)
     stdout, stderr = held.communicate()
     summary = json.loads(stdout)
-    assert (held.returncode, summary["status"], summary["steps"][2]["error"]) == (1, "failure", "cancelled")
+    assert held.returncode == 1
+    assert summary["status"] == "failure"
+    assert summary["steps"][2]["error"] == "cancelled"
     assert "Traceback" not in stderr
     assert project.delivered() == {}
     assert Home.of(project.path).operations.executions()[0]["status"] == "failure"
@@ -103,6 +113,7 @@ def test_the_next_run_closes_one_whose_worker_was_killed(project, held):
     project.write("go", "")
     assert project.noeva("run", "pipeline.yaml").returncode == 0
     _, killed = Home.of(project.path).operations.executions()
-    assert (killed["status"], killed["metrics"]["error"]) == ("failure", "the run's worker died")
+    assert killed["status"] == "failure"
+    assert killed["metrics"]["error"] == "the run's worker died"
     with open_instance(Home.of(project.path)) as instance:
         assert instance.get_run_by_id(killed["id"]).is_failure

@@ -25,17 +25,18 @@ from tests.support import ROOT, Project, free_port, is_alive, pids_in, program
 
 pytestmark = pytest.mark.slow
 
-READ, WRITE = {"action": "read", "from": "in", "only_new": True}, {"action": "write", "to": "out"}
+READ = {"action": "read", "from": "in", "only_new": True}
+WRITE = {"action": "write", "to": "out"}
 HOLD = {"name": "hold", "command": "echo $$ $PPID >> pids; while test -f hold; do sleep 0.05; done", "timeout_ms": 0}
 
 
 class Cluster(Project):
     def pipeline(self, name, *steps, **header):
-        """In a folder of its own, with one input file."""
-        own = Project(self.path / "assets" / name)
-        own.write("in/a.txt", "a")
-        own.define(*steps, name=name, **header)
-        return own
+        """Defines it in a folder of its own, with one input file."""
+        pipeline = Project(self.path / "assets" / name)
+        pipeline.write("in/a.txt", "a")
+        pipeline.define(*steps, name=name, **header)
+        return pipeline
 
     def rows(self, name):
         return Home.of(self.path).operations.executions(pipeline=name)
@@ -49,7 +50,8 @@ def cluster(tmp_path_factory):
             patch.delenv(name, raising=False)
         patch.setenv("NOEVA_VAULT_IDENTITY_FILE", f"{cluster.path}-identity")
         cluster.database = cluster.stack.enter_context(postgres())
-        cluster.stack.enter_context(redis_server(port := free_port()))
+        port = free_port()
+        cluster.stack.enter_context(redis_server(port))
         cluster.broker = f"redis://127.0.0.1:{port}/0"
         cluster.write("workspace.yaml", "")
         configure(cluster.path, cluster.database.url, cluster.broker)
@@ -59,9 +61,9 @@ def cluster(tmp_path_factory):
 
 def held(cluster, name, **header):
     """A run that is in the middle of a step, and would deliver next."""
-    own = cluster.pipeline(name, READ, HOLD, WRITE | {"depends": ["read", "hold"]}, **header)
-    own.write("hold", "")
-    return own, own.start("run", ".", "--json"), pids_in(own.path / "pids", 2)
+    pipeline = cluster.pipeline(name, READ, HOLD, WRITE | {"depends": ["read", "hold"]}, **header)
+    pipeline.write("hold", "")
+    return pipeline, pipeline.start("run", ".", "--json"), pids_in(pipeline.path / "pids", 2)
 
 
 def ended(process):
@@ -79,12 +81,14 @@ def balance(summary):
 def test_an_example_gives_the_same_bytes_as_on_one_machine(cluster, tmp_path, example):
     results = []
     for folder in (tmp_path / example, cluster.path / "assets" / example):
-        own = Project(shutil.copytree(ROOT / "assets" / example, folder, ignore=shutil.ignore_patterns("out")))
-        summary = ended(own.start("run", ".", "--json"))
+        pipeline = Project(shutil.copytree(ROOT / "assets" / example, folder, ignore=shutil.ignore_patterns("out")))
+        summary = ended(pipeline.start("run", ".", "--json"))
         assert summary["status"] != "failure", summary.get("error")
         files = {path.relative_to(folder): path.read_bytes() for path in folder.glob("out/**/*") if path.is_file()}
         results.append((balance(summary), files))
-    assert results[0][1] and results[0] == results[1]
+        assert files
+    on_one_machine, on_workers = results
+    assert on_workers == on_one_machine
     with open_instance(Home.of(cluster.path)) as instance:
         assert any("in celery worker" in (event.message or "") for event in instance.all_logs(summary["run_id"]))
 
@@ -101,21 +105,21 @@ def test_shards_the_ledger_hooks_the_console_and_replay_work_and_no_secret_reach
         WRITE,
         {"command": "echo $T", "secrets": {"T": "token"}, "output": "X"},
     )
-    own = cluster.pipeline("sharded", *steps, hooks={"on_partial": "echo >> hooked"})
-    own.write("in/a.txt", "word,n\na,1\nbad,2\nc,3\nd,4\n")
+    pipeline = cluster.pipeline("sharded", *steps, hooks={"on_partial": "echo >> hooked"})
+    pipeline.write("in/a.txt", "word,n\na,1\nbad,2\nc,3\nd,4\n")
     with (
         (cluster.path / "broker.log").open("w") as log,
         subprocess.Popen(["redis-cli", "-u", cluster.broker, "monitor"], stdout=log) as monitor,
     ):
-        summary = ended(own.start("run", ".", "--json"))
+        summary = ended(pipeline.start("run", ".", "--json"))
         monitor.terminate()
 
-    assert (summary["status"], list(own.delivered()), (own.path / "hooked").read_text()) == (
-        "partial",
-        list("acd"),
-        "\n",
-    )
-    assert (len(launched := pids.read_text().split()), len(set(launched))) == (4, 2)
+    assert summary["status"] == "partial"
+    assert list(pipeline.delivered()) == list("acd")
+    assert (pipeline.path / "hooked").read_text() == "\n"
+    launching_processes = pids.read_text().split()
+    assert len(launching_processes) == 4
+    assert len(set(launching_processes)) == 2
     said = (cluster.path / "broker.log").read_text()
     bodies = "".join(base64.b64decode(body).decode() for body in re.findall(r'body\\": \\"([\w+/=]+)', said))
     assert "sharded__process" in bodies
@@ -123,39 +127,41 @@ def test_shards_the_ledger_hooks_the_console_and_replay_work_and_no_secret_reach
 
     with console_of(cluster.path) as console:
         name = lxml.html.fromstring(console.get("/projects/sharded/triage").text).xpath("//*[@name='ticked']/@value")[0]
-        assert (
-            "Fixed 1" in console.post("/projects/sharded/triage", data={"do": f"fix {name}", f"{name} word": "b"}).text
-        )
-    assert ended(own.start("replay", ".", "--json"))["status"] == "success"
-    assert (list(own.delivered()), len(pids.read_text().split())) == (list("abcd"), 5)
+        answer = console.post("/projects/sharded/triage", data={"do": f"fix {name}", f"{name} word": "b"})
+        assert "Fixed 1" in answer.text
+    assert ended(pipeline.start("replay", ".", "--json"))["status"] == "success"
+    assert list(pipeline.delivered()) == list("abcd")
+    assert len(pids.read_text().split()) == 5
     workspace = Workspace(cluster.path, "", "")
-    assert {stage["state"] for stage in ProgressReader(workspace, workspace.pipeline("sharded")).state()["stages"]} == {
-        "done"
-    }
-    assert json.loads(own.noeva("files", ".", "--json").stdout)[0]["state"] == "taken"
+    progress = ProgressReader(workspace, workspace.pipeline("sharded")).state()
+    assert {stage["state"] for stage in progress["stages"]} == {"done"}
+    assert json.loads(pipeline.noeva("files", ".", "--json").stdout)[0]["state"] == "taken"
 
 
 def test_independent_steps_go_one_at_a_time_in_the_order_written(cluster):
     steps = [{"command": f"echo {n} >> order; sleep 0.3; echo {n} >> order"} for n in "abc"]
-    own = cluster.pipeline("ordered", steps[0], steps[1], steps[2] | {"depends": "none"})
-    assert ended(own.start("run", ".", "--json"))["status"] == "success"
-    assert (own.path / "order").read_text().split() == list("aabbcc")
+    pipeline = cluster.pipeline("ordered", steps[0], steps[1], steps[2] | {"depends": "none"})
+    assert ended(pipeline.start("run", ".", "--json"))["status"] == "success"
+    assert (pipeline.path / "order").read_text().split() == list("aabbcc")
 
 
 def test_of_two_hosts_that_start_one_pipeline_one_waits_and_a_cancelled_step_ends(cluster):
-    own, first, (pid, _) = held(cluster, "serial")
+    pipeline, first, (pid, _) = held(cluster, "serial")
     shutil.rmtree(cluster.path / ".noeva/locks")  # so that only the database can tell
-    second = own.start("run", ".")
+    second = pipeline.start("run", ".")
     assert "Waiting for another run" in second.stderr.readline()
     first.send_signal(signal.SIGINT)
-    assert (ended(first)["status"], is_alive(pid), own.delivered()) == ("failure", False, {})
-    (own.path / "hold").unlink()
-    assert (ended(second)["status"], own.delivered()) == ("success", {"a.txt": "a"})
+    assert ended(first)["status"] == "failure"
+    assert is_alive(pid) is False
+    assert pipeline.delivered() == {}
+    (pipeline.path / "hold").unlink()
+    assert ended(second)["status"] == "success"
+    assert pipeline.delivered() == {"a.txt": "a"}
 
 
 @pytest.mark.parametrize("what", ["process", "host"])
 def test_a_worker_that_is_killed_in_a_step_fails_the_run_and_the_next_delivers(cluster, what):
-    own, run, (pid, step_process) = held(cluster, what, hooks={"on_failure": "echo >> failed"})
+    pipeline, run, (pid, step_process) = held(cluster, what, hooks={"on_failure": "echo >> failed"})
     if what == "host":
         with pytest.raises(subprocess.TimeoutExpired):  # a long step is not taken for a dead one
             run.wait(20)
@@ -164,18 +170,23 @@ def test_a_worker_that_is_killed_in_a_step_fails_the_run_and_the_next_delivers(c
     else:
         os.kill(step_process, signal.SIGKILL)
     summary = ended(run)
-    assert (summary["steps"][1]["error"], own.delivered()) == ("the step's worker died", {})
-    assert ((own.path / "failed").read_text(), is_alive(pid)) == ("\n", False)
-    (own.path / "hold").unlink()
-    assert (ended(own.start("run", ".", "--json"))["status"], own.delivered()) == ("success", {"a.txt": "a"})
+    assert summary["steps"][1]["error"] == "the step's worker died"
+    assert pipeline.delivered() == {}
+    assert (pipeline.path / "failed").read_text() == "\n"
+    assert is_alive(pid) is False
+    (pipeline.path / "hold").unlink()
+    assert ended(pipeline.start("run", ".", "--json"))["status"] == "success"
+    assert pipeline.delivered() == {"a.txt": "a"}
 
 
 def test_a_run_that_lost_its_lock_delivers_nothing(cluster):
-    own, run, _ = held(cluster, "restarted")
+    pipeline, run, _ = held(cluster, "restarted")
     cluster.database.restart()
-    (own.path / "hold").unlink()
-    assert ("lost its lock" in ended(run)["error"], own.delivered()) == (True, {})
-    assert (ended(own.start("run", ".", "--json"))["status"], own.delivered()) == ("success", {"a.txt": "a"})
+    (pipeline.path / "hold").unlink()
+    assert "lost its lock" in ended(run)["error"]
+    assert pipeline.delivered() == {}
+    assert ended(pipeline.start("run", ".", "--json"))["status"] == "success"
+    assert pipeline.delivered() == {"a.txt": "a"}
     assert [row["status"] for row in cluster.rows("restarted")] == ["success", "failure"]
 
 
@@ -203,18 +214,17 @@ def test_a_password_in_dagsters_settings_is_not_sent(cluster, project):
 def test_one_command_copies_a_home_whole(project):
     def everything():
         operations = Home.of(project.path).operations
+        tables = {}
+        for name, table in metadata.tables.items():
+            rows = [dict(row) for row in operations.find(table)]
+            tables[name] = repr(rows).replace(", tzinfo=datetime.timezone.utc", "")  # SQLite's times have no zone
         with open_instance(Home.of(project.path)) as instance:
-            return (
-                {
-                    name: repr([dict(row) for row in operations.find(table)]).replace(
-                        ", tzinfo=datetime.timezone.utc", ""
-                    )
-                    for name, table in metadata.tables.items()
-                },
-                [(run, len(instance.all_logs(run.run_id))) for run in instance.get_runs()],
-                instance.get_dynamic_partitions("movimenti_per_conto__scarti"),
-                instance.get_latest_materialization_event(dg.AssetKey(["movimenti_per_conto", "ordina"])),
-            )
+            return {
+                "tables": tables,
+                "runs": [(run, len(instance.all_logs(run.run_id))) for run in instance.get_runs()],
+                "partitions": instance.get_dynamic_partitions("movimenti_per_conto__scarti"),
+                "latest": instance.get_latest_materialization_event(dg.AssetKey(["movimenti_per_conto", "ordina"])),
+            }
 
     project.write("workspace.yaml", "")
     project.sample().noeva("run", ".")
@@ -230,14 +240,15 @@ def test_one_command_copies_a_home_whole(project):
     gap = re.search(r"gap (\w+) of", project.command("statements", ".").stdout)[1]
     project.command("statements", ".", "--accept", gap)
     with imap_server() as new_account:
-        project.keep(password=(account := new_account()).password)
+        account = new_account()
+        project.keep(password=account.password)
         account.send(mail("one", {"a": "1"}), mail("its copy", {"a": "1"}))
         read = {"action": "read", "from": account.url, "only_new": "content", **account.options}
         project.run(read, name="mail")
         project.run(read | {"after": {"taken": "Done"}}, name="mail")
     project.sample().fix(project.letters()[0], importo="1")
     before = everything()
-    assert "[]" not in before[0].values()
+    assert "[]" not in before["tables"].values()
     with postgres() as database:
         configure(project.path, database.url)
         assert "noeva copy-state" in project.command("runs").stderr

@@ -12,6 +12,8 @@ from noeva_dagster.orchestration.workspace import workspace_resources
 from noeva_dagster.state.home import Home
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 READ = {"action": "read", "from": "in", "only_new": True}
 PARSE = {"action": "parse", "format": "csv"}
 CHECK = {"action": "validate", "fields": {"n": "integer"}}
@@ -20,7 +22,7 @@ WRITE = {"action": "write", "to": "out"}
 HOOKS = {f"on_{status}": f"echo {status} >> notes" for status in ("success", "partial", "failure")}
 
 
-def all_of(project, instance, *assets, **options):
+def materialize_all(project, instance, *assets, **options):
     merged = dg.Definitions.merge(dg.Definitions(assets), load_definitions(project.path))
     return merged.resolve_implicit_global_asset_job_def().execute_in_process(
         instance=instance, raise_on_error=False, **options
@@ -31,7 +33,7 @@ def statuses(project):
     return [row["status"] for row in reversed(Home.of(project.path).operations.executions())]
 
 
-def tag(instance, result):
+def status_tag(instance, result):
     return instance.get_run_by_id(result.run_id).tags["noeva/status"]
 
 
@@ -79,10 +81,13 @@ def test_an_asset_between_two_steps_sees_the_first_and_holds_back_the_second(pro
 
     project.write("in/a.csv", "n,k\n1,k\nx,v\n")
     project.define(READ, PARSE, CHECK, FILES, WRITE | {"upstream": "between"}, hooks=HOOKS)
-    result = all_of(project, instance, between)
+    result = materialize_all(project, instance, between)
 
-    assert (result.success, tag(instance, result), notes(project)) == (True, "partial", ["saw-1", "partial"])
-    assert (project.delivered(), len(project.letters())) == ({"a.csv": "n\n1\n"}, 1)
+    assert result.success is True
+    assert status_tag(instance, result) == "partial"
+    assert notes(project) == ["saw-1", "partial"]
+    assert project.delivered() == {"a.csv": "n\n1\n"}
+    assert len(project.letters()) == 1
     assert result.asset_materializations_for_node("p__validate")[-1].metadata["dagster/row_count"].value == 1
     assert project.run().steps[0].records_out == 0  # the file counts as taken
 
@@ -92,30 +97,37 @@ def test_a_failed_upstream_asset_starts_nothing_and_takes_nothing(project, insta
     project.write("in/a.csv", "n,k\n1,k\n")
     project.define(READ | first | {"upstream": ["their/export"]}, WRITE, params={"on": True})
     export = dg.asset(key=["their", "export"])(lambda: 1 / 0)
-    assert not all_of(project, instance, export).success
-    assert (statuses(project), project.delivered()) == ([], {})
-    assert all_of(project, instance, dg.asset(key=["their", "export"])(lambda: 1)).success
-    assert (statuses(project), [*project.delivered()]) == (["success"], ["a.csv"])
+    assert not materialize_all(project, instance, export).success
+    assert statuses(project) == []
+    assert project.delivered() == {}
+    assert materialize_all(project, instance, dg.asset(key=["their", "export"])(lambda: 1)).success
+    assert statuses(project) == ["success"]
+    assert [*project.delivered()] == ["a.csv"]
 
 
 def test_the_tag_says_failure_when_their_asset_fails_and_ours_did_not(project, instance):
     project.define({"command": "true"})
-    result = all_of(project, instance, dg.asset(name="late", deps=[["p", "s1"]])(lambda: 1 / 0))
-    assert (result.success, tag(instance, result), statuses(project)) == (False, "failure", ["success"])
+    result = materialize_all(project, instance, dg.asset(name="late", deps=[["p", "s1"]])(lambda: 1 / 0))
+    assert result.success is False
+    assert status_tag(instance, result) == "failure"
+    assert statuses(project) == ["success"]
 
 
 def test_a_failed_step_shows_as_that_step_and_the_hook_runs_once(project, instance):
     project.define({"command": "true"}, {"command": "exit 3"}, {"command": "true", "depends": "none"}, hooks=HOOKS)
-    result = all_of(project, instance)
+    result = materialize_all(project, instance)
     errors = {event.step_key: event.step_failure_data.error.message for event in result.get_step_failure_events()}
-    assert "exited with code 3" in errors.pop("p__s2") and "not started: s2 failed" in errors.pop("p__s3")
-    assert (errors, notes(project), tag(instance, result)) == ({}, ["failure"], "failure")
+    assert "exited with code 3" in errors.pop("p__s2")
+    assert "not started: s2 failed" in errors.pop("p__s3")
+    assert errors == {}
+    assert notes(project) == ["failure"]
+    assert status_tag(instance, result) == "failure"
 
 
 def test_names_that_dagster_would_refuse_load_or_are_set_aside_alone(project, instance):
     for name, step in {"2026-orders": "s", "x": "s", "x_replay": "s", "a": "b__c", "a__b": "c"}.items():
         project.define({"name": step, "action": "read", "files": {"a": ""}}, name=name, file=f"{name}/pipeline.yaml")
-    for name, other in ("yz", "zy"):
+    for name, other in (("y", "z"), ("z", "y")):
         project.define({"command": "true", "upstream": f"{other}/s1"}, name=name, file=f"{name}/pipeline.yaml")
     definitions = load_definitions(".")
     dg.Definitions.validate_loadable(definitions)
@@ -135,7 +147,8 @@ def test_the_replay_job_refuses_other_params_and_takes_the_launchpads_defaults(p
     def replayed(to):
         return execute("p_replay", run_config={"resources": {"p_params": {"config": {"to": to}}}}).success
 
-    assert (replayed("out"), replayed("other")) == (True, False)
+    assert replayed("out") is True
+    assert replayed("other") is False
     assert "`to` cannot be set" in Home.of(project.path).operations.executions()[0]["metrics"]["error"]
     assert [project.delivered(folder) for folder in ("first", "out", "other")] == [{"a": ""}, {}, {}]
 
@@ -148,7 +161,6 @@ def test_going_on_from_a_failure_says_that_the_input_is_the_kept_one(project):
     assert f"from run {failed.run_id[:8]}, with the files as" in run(project.path, resume=failed.run_id).first_error
 
 
-@pytest.mark.slow
 def test_materialize_all_in_their_processes_locks_commits_and_keeps_their_values(project):
     project.write("dagster.yaml", (ROOT / "dagster.yaml").read_text())
     project.write("pipes/in/a.csv", "n,k\n1,k\nx,v\n")
@@ -163,7 +175,8 @@ defs = dg.Definitions.merge(own, noeva_dagster.load_definitions("pipes"))"""
         patch.setenv("DAGSTER_HOME", str(project.path))
         dg.DagsterInstance.get().get_runs()
         both = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
-        assert [(each.communicate()[1][-2000:], each.returncode)[1] for each in both] == [0, 0]
+        errors = [process.communicate()[1] for process in both]
+        assert [process.returncode for process in both] == [0, 0], errors
         tags = sorted(each.tags["noeva/status"] for each in dg.DagsterInstance.get().get_runs())
     assert tags == sorted((project.path / "pipes/notes").read_text().split()) == ["partial", "success"]
     assert project.delivered("pipes/out") == {"a.csv": "n\n1\n"}

@@ -9,6 +9,8 @@ import pytest
 from noeva_dagster import run
 from tests.support import wait_for
 
+pytestmark = pytest.mark.slow
+
 OPEN_FILES = """
 from pathlib import Path
 
@@ -54,7 +56,6 @@ def test_none_is_open_while_a_users_code_runs_or_after_the_run(project):
     assert list(project.path.glob(".noeva/dagster/**/*.db-wal")) == []
 
 
-@pytest.mark.slow
 def test_the_ui_is_told_of_a_step_while_it_works(project, instance):
     def waits_for(name):
         return {"name": name, "command": f"touch at_{name}; until test -f {name}; do sleep 0.05; done"}

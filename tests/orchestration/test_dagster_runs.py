@@ -10,25 +10,29 @@ from noeva_dagster import Parse, Pipeline, Read, Serialize, Transform, Write, bu
 from noeva_dagster.state.home import Home
 from tests.support import HEADER
 
+pytestmark = pytest.mark.slow
+
 NAME = "movimenti_per_conto"
 READ = {"action": "read", "files": {"a.csv": "n\n1\n"}}
 
 
-def rows(project):
+def executions(project):
     return Home.of(project.path).operations.executions()
 
 
-def tag(instance, run_id):
+def status_tag(instance, run_id):
     return instance.get_run_by_id(run_id).tags["noeva/status"]
 
 
 def test_a_partial_run_has_a_tag_a_warning_and_a_partition_with_its_reason(project, instance):
     result = run(project.sample().path)
 
-    assert (result.status, tag(instance, result.run_id)) == ("partial", "partial")
+    assert result.status == "partial"
+    assert status_tag(instance, result.run_id) == "partial"
     key = dg.AssetKey([NAME, "movimenti"])
     check = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, "nothing_refused")).evaluation
-    assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert check.passed is False
+    assert check.severity == dg.AssetCheckSeverity.WARN
     shown = instance.get_latest_materialization_event(key).asset_materialization.metadata
     assert shown["dagster/row_count"].value == len(shown["preview"].records) == 7
     assert ("importo", "decimal(2)") in [(c.name, c.type) for c in shown["dagster/column_schema"].schema.columns]
@@ -40,7 +44,7 @@ def test_a_partial_run_has_a_tag_a_warning_and_a_partition_with_its_reason(proje
 
 def test_a_clean_run_makes_no_partition(project, instance):
     result = run(project.sample(a=HEADER + "A;2026-01-01;x;1\n").path)
-    assert tag(instance, result.run_id) == "success"
+    assert status_tag(instance, result.run_id) == "success"
     assert instance.get_dynamic_partitions(f"{NAME}__scarti") == []
 
 
@@ -59,8 +63,8 @@ def test_every_way_of_launching_gives_the_same_files_status_and_row(project, ins
 
     assert len(project.delivered("python")) == 2
     assert all(project.delivered(folder) == project.delivered("python") for folder in ("job", "all", "in_process"))
-    assert [tag(instance, run_id) for run_id in run_ids] == ["partial"] * 4
-    assert [(row["id"], row["status"], row["records_in"], row["records_out"]) for row in rows(project)[::-1]] == [
+    assert [status_tag(instance, run_id) for run_id in run_ids] == ["partial"] * 4
+    assert [(row["id"], row["status"], row["records_in"], row["records_out"]) for row in executions(project)[::-1]] == [
         (run_id, "partial", 6, 6) for run_id in run_ids
     ]
 
@@ -72,8 +76,9 @@ def test_materialize_all_gives_each_pipeline_its_own_status_and_the_run_the_wors
 
     result = execute("__ASSET_JOB")
 
-    assert {row["pipeline"]: row["status"] for row in rows(project)} == {"a": "failure", "b": "success"}
-    assert (result.success, tag(instance, result.run_id)) == (False, "failure")
+    assert {row["pipeline"]: row["status"] for row in executions(project)} == {"a": "failure", "b": "success"}
+    assert result.success is False
+    assert status_tag(instance, result.run_id) == "failure"
     assert project.delivered() == {"a.csv": "n\n1\n"}
 
 
@@ -102,7 +107,8 @@ def test_a_step_runs_after_one_that_gave_nothing_unless_it_needs_its_records(
         {"action": "write", "to": "out"},
     )
     result = run(project.path)
-    assert ([report.status for report in result.steps], result.status) == (statuses, status)
+    assert [report.status for report in result.steps] == statuses
+    assert result.status == status
     assert instance.get_run_by_id(result.run_id).is_success
     assert instance.get_latest_materialization_event(dg.AssetKey(["p", "first"])) is None
     assert project.delivered() == {"a.csv": "n\n1\n"}
@@ -112,8 +118,8 @@ def test_a_wrong_param_from_the_launchpad_fails_before_the_first_step(project, e
     project.sample()
     result = execute(NAME, run_config={"resources": {f"{NAME}_params": {"config": {"max_records": "many"}}}})
     assert not result.success
-    assert "max_records" in rows(project)[0]["metrics"]["error"]
-    assert rows(project)[0]["records_out"] == 0
+    assert "max_records" in executions(project)[0]["metrics"]["error"]
+    assert executions(project)[0]["records_out"] == 0
 
 
 def test_some_steps_alone_go_on_from_the_last_run(project, execute):
@@ -126,7 +132,8 @@ def test_some_steps_alone_go_on_from_the_last_run(project, execute):
     assert execute(NAME, asset_selection=last_two).success
 
     assert project.delivered() == whole
-    assert (rows(project)[0]["metrics"]["records_from"], rows(project)[0]["status"]) == (first.run_id, "partial")
+    assert executions(project)[0]["metrics"]["records_from"] == first.run_id
+    assert executions(project)[0]["status"] == "partial"
 
 
 def test_anyones_asset_can_take_a_step_as_a_frame(project, instance):

@@ -16,6 +16,8 @@ from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 from tests.support import wait_for
 
+pytestmark = pytest.mark.slow
+
 READ = {"action": "read", "from": "in", "only_new": True}
 PARSE = {"action": "parse", "format": "csv"}
 CHECK = {"action": "validate", "fields": {"month": "text", "n": "integer"}}
@@ -50,7 +52,7 @@ executors = {
 jobs = [dg.define_asset_job(name, executor_def=executor) for name, executor in executors.items()]
 defs = dg.Definitions.merge(dg.Definitions([report], jobs=jobs), ours)
 """
-EXECUTORS = ["ours", "in_process", pytest.param("multiprocess", marks=pytest.mark.slow)]
+EXECUTORS = ["ours", "in_process", "multiprocess"]
 
 
 @pytest.fixture
@@ -142,7 +144,6 @@ def test_a_run_that_failed_before_the_step_leaves_the_earlier_materialization(pr
     assert months(instance) == ["january"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("max_parallel", [1, 2])
 def test_an_asset_alone_gets_the_records_of_a_run_that_goes_on(project, instance, max_parallel):
     waiting = {"command": "touch waiting; until test -e go; do sleep 0.1; done", "timeout_ms": 120_000}

@@ -30,7 +30,8 @@ def workspace(project, page):
 
 @contextmanager
 def serving(*command):
-    address = f"http://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    address = f"http://127.0.0.1:{port}"
 
     def answers():
         with suppress(OSError), urllib.request.urlopen(f"{address}/server_info"):
@@ -56,11 +57,13 @@ def finished(project):
 
 
 def test_a_run_launched_in_the_ui_shows_its_lineage_and_its_dead_letter(project, page):
-    with serving(NOEVA, "serve", f"--console-port={(console := free_port())}") as address:
+    console = free_port()
+    with serving(NOEVA, "serve", f"--console-port={console}") as address:
         page.goto(f"{address}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
         [row] = wait_for(lambda: finished(project), 120)
-        assert (row["status"], len(project.delivered(f"assets/{NAME}/out"))) == ("partial", 2)
+        assert row["status"] == "partial"
+        assert len(project.delivered(f"assets/{NAME}/out")) == 2
 
         page.goto(f"{address}/locations/assets/asset-groups/{NAME}")
         for asset in ("estratti", "righe", "movimenti", "ordina", "componi_file", "file_per_conto", "scarti"):
@@ -86,7 +89,8 @@ def test_a_run_launched_in_the_ui_shows_its_lineage_and_its_dead_letter(project,
         definition = project.path / f"assets/{NAME}/pipeline.yaml"
         page.get_by_role("button", name="Save").click()
         expect(page.locator("#saved")).to_contain_text("Saved.")
-        saved, query = load_pipeline(definition), {"query": "{ assetNodes { opVersion } }"}
+        saved = load_pipeline(definition)
+        query = {"query": "{ assetNodes { opVersion } }"}
         assert code_version(saved, saved.graph.steps["movimenti"]) in httpx.post(f"{address}/graphql", json=query).text
 
 

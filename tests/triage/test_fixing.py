@@ -19,7 +19,8 @@ def right(tmp_path_factory):
     return other.delivered()
 
 
-def refused(project, wrong):
+def run_with_wrong_row(project, wrong):
+    """Runs the sample with `wrong` in place of the end of its second row, and returns the run and its dead letter."""
     first = project.sample(a=RIGHT.replace("two;2.00", wrong)).run()
     (letter,) = project.letters()
     return first, letter
@@ -34,14 +35,17 @@ def refused(project, wrong):
     ],
 )
 def test_a_fixed_record_is_replayed_into_its_place_after_the_source_has_gone(project, right, wrong, values):
-    first, letter = refused(project, wrong)
+    first, letter = run_with_wrong_row(project, wrong)
     shutil.rmtree("estratti")
 
     assert project.fix(letter, **values).exit_code == 0
-    assert (project.letters(), project.letters("--state", "fixed")[0]["id"]) == ([], letter["id"])
+    assert project.letters() == []
+    assert project.letters("--state", "fixed")[0]["id"] == letter["id"]
     replayed = project.replay()
 
-    assert (replayed.status, replayed.records_from, project.delivered()) == ("success", first.run_id, right)
+    assert replayed.status == "success"
+    assert replayed.records_from == first.run_id
+    assert project.delivered() == right
     assert step(replayed, letter["step"]).corrected == 1
     assert project.letters("--run", first.run_id)[0]["state"] == "resolved"
     assert replayed.records("movimenti")["importo"].sum() == Decimal(10)
@@ -49,10 +53,12 @@ def test_a_fixed_record_is_replayed_into_its_place_after_the_source_has_gone(pro
 
 
 def test_a_correction_is_recorded_with_who_when_old_and_new(project):
-    project.fix(refused(project, "two;n.d.")[1], importo="2")
+    _, letter = run_with_wrong_row(project, "two;n.d.")
+    project.fix(letter, importo="2")
     (said,) = Home.of(project.path).operations.find(corrections)
     assert said["changes"] == {"importo": {"old": "n.d.", "new": "2"}}
-    assert said["who"] and said["at"]
+    assert said["who"]
+    assert said["at"]
 
 
 @pytest.mark.parametrize(
@@ -65,32 +71,39 @@ def test_a_correction_is_recorded_with_who_when_old_and_new(project):
     ],
 )
 def test_a_correction_that_breaks_the_contract_is_not_recorded(project, wrong, values, message):
-    answer = project.fix(refused(project, wrong)[1], **values)
+    _, letter = run_with_wrong_row(project, wrong)
+    answer = project.fix(letter, **values)
     assert answer.exit_code == 1
     assert message in answer.stderr
     assert len(project.letters()) == 1
 
 
 def test_a_correction_holds_when_its_file_is_read_or_sent_again_but_not_for_another(project, right):
-    project.fix(refused(project, "two;n.d.")[1], importo="2")
-    assert (project.run().status, project.delivered()) == ("success", right)
+    _, letter = run_with_wrong_row(project, "two;n.d.")
+    project.fix(letter, importo="2")
+    assert project.run().status == "success"
+    assert project.delivered() == right
     assert project.sample(a=RIGHT.replace("2.00", "n.d.") + "C;2026-01-01;new;5\n").run().dead_letters == 0
     assert project.sample(b=RIGHT.replace("2.00", "n.d.")).run().dead_letters == 1
 
 
 @pytest.mark.parametrize("wrong", ["two;n.d.", "two"])
 def test_a_discarded_record_counts_as_filtered(project, wrong):
-    first, letter = refused(project, wrong)
+    first, letter = run_with_wrong_row(project, wrong)
     project.command("dead-letters", "discard", ".", letter["id"])
     again = project.run()
     report = step(again, letter["step"])
-    assert (again.status, report.records_in, report.filtered, report.discarded) == ("success", 4, 1, 1)
+    assert again.status == "success"
+    assert report.records_in == 4
+    assert report.filtered == 1
+    assert report.discarded == 1
     assert again.records("ordina")["descrizione"].to_list() == ["one", "four", "three"]
-    assert (project.letters(), project.letters("--run", first.run_id)[0]["state"]) == ([], "discarded")
+    assert project.letters() == []
+    assert project.letters("--run", first.run_id)[0]["state"] == "discarded"
 
 
 def test_a_fixed_record_is_resolved_only_once_it_is_delivered(project):
-    first, letter = refused(project, "two;n.d.")
+    first, letter = run_with_wrong_row(project, "two;n.d.")
     project.fix(letter, importo="2")
     shutil.rmtree("out")
     project.write("out", "in the way")
@@ -118,6 +131,7 @@ def test_a_typed_field_is_corrected_for_a_later_step(project):
     assert project.replay().records("rules").select("n", "share").rows() == [(2, 3), (3, 2)]
 
 
+@pytest.mark.slow
 def test_a_replay_launches_only_the_records_that_had_not_succeeded(project):
     script = 'echo "$1" >> "$0/launched"; test "$1" != bad && echo "$1" > "uscita/$1" && echo {}'
     launch = program(script, str(project.path), record_args=["{{word}}"])
@@ -139,7 +153,8 @@ def test_the_whole_loop_from_the_command_line(project):
     project.sample().noeva("run", ".")
     project.fix(project.letters()[0], importo="45.00")
     replayed = project.noeva("replay", ".")
-    assert (replayed.returncode, json.loads(replayed.stdout)["steps"][2]["corrected"]) == (0, 1)
+    assert replayed.returncode == 0
+    assert json.loads(replayed.stdout)["steps"][2]["corrected"] == 1
     assert "Rimborso spese;45.00" in project.delivered()["movimenti-IT001.csv"]
     assert "2 files in, 2 out" in project.command("runs", ".").stdout
 

@@ -23,6 +23,7 @@ def changes(project):
 
 
 def saved_as_csv(project, edits, delimiter=",", encoding="utf-8"):
+    """Exports the dead letters, makes one edit in each row, saves the rows in reverse, and hands the sheet back."""
     rows = list(csv.DictReader(io.StringIO(project.command("dead-letters", "list", ".", "--format=csv").stdout[1:])))
     with (project.path / "sheet.csv").open("w", encoding=encoding, newline="") as file:
         writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
@@ -58,7 +59,8 @@ def test_retyped_headings_and_decomposed_accents_are_no_edits(project):
 
 def test_a_date_with_two_readings_is_refused_and_the_other_rows_are_applied(project):
     answer = saved_as_csv(project, [{"importo": "1"}, {"data": "03/02/2026"}, {}])
-    assert (answer.exit_code, changes(project)) == (1, [{"importo": "1"}])
+    assert answer.exit_code == 1
+    assert changes(project) == [{"importo": "1"}]
     assert "data" in answer.stderr
 
 
@@ -67,8 +69,10 @@ def test_a_workbooks_number_and_date_cells_need_no_format(project):
     book = openpyxl.load_workbook("sheet.xlsx")
     titles, first, second, _ = book.active.rows
     at = {cell.value: cell.column - 1 for cell in titles}
-    first[at["importo"]].value, first[at["conto"]].value = 1234.5, 42
-    second[at["data"]].value, second[at["data"]].number_format = datetime.datetime(2026, 2, 3), "dd/mm/yyyy"
+    first[at["importo"]].value = 1234.5
+    first[at["conto"]].value = 42
+    second[at["data"]].value = datetime.datetime(2026, 2, 3)
+    second[at["data"]].number_format = "dd/mm/yyyy"
     book.save("sheet.xlsx")
 
     assert project.command("dead-letters", "fix", ".", "--from", "sheet.xlsx").exit_code == 0
@@ -91,13 +95,15 @@ def test_a_change_from_an_outdated_sheet_is_reported_and_an_untouched_row_undoes
         "old.csv", (project.path / "old.csv").read_text().replace("n.d.,", "9,").replace(",2026-02-30,", ",2026-02-28,")
     )
     answer = project.command("dead-letters", "fix", ".", "--from", "old.csv")
-    assert (answer.exit_code, answer.stderr.count("has changed since you saw it")) == (1, 1)
+    assert answer.exit_code == 1
+    assert answer.stderr.count("has changed since you saw it") == 1
     assert changes(project) == [{"importo": "1"}, {"importo": "3"}, {"data": "2026-02-28"}]
 
 
 def test_an_edit_with_three_long_numbers_is_not_taken_for_a_date(project):
     edit = {"descrizione": "0039 02 12345678901", "importo": "1"}
-    assert (saved_as_csv(project, [edit, {}, {}]).exit_code, changes(project)) == (0, [edit])
+    assert saved_as_csv(project, [edit, {}, {}]).exit_code == 0
+    assert changes(project) == [edit]
 
 
 @pytest.mark.parametrize("headings", ["id,n,code", " ID , N , CODE "])
