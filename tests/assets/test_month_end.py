@@ -19,6 +19,7 @@ def test_the_month_is_proved_and_each_movement_counted_once(project):
     assert ("2026-01", "GBP", "Meals", -6.4, 2) in totals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", init.params[1].type.choices)
 def test_each_example_can_be_started_from(project, example):
     assert project.command("init", ".", "--example", example).exit_code == 0

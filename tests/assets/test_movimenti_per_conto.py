@@ -62,6 +62,7 @@ def cases():
             yield pytest.param(case, listing.parent / case["file"], id=case["name"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "path"), list(cases()))
 def test_statements_as_banks_write_them(project, case, path):
     needs(case, "../shared/public/banks")

@@ -51,6 +51,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["products.csv", "prices.json", "stock.xml"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_faulty_source_changes_no_export_and_is_named(feed, source, fault):
@@ -79,6 +80,7 @@ def test_a_catalogue_that_shrinks_is_delivered_only_when_allowed(feed):
     assert len(feed.delivered()["marketplace.csv"].splitlines()) == 2
 
 
+@pytest.mark.slow
 def test_the_link_stays_until_it_is_rotated(feed):
     link = feed.command("feeds", ".").stdout
     assert feed.command("feeds", ".").stdout == link

@@ -78,6 +78,7 @@ def test_a_correction_that_breaks_the_contract_is_not_recorded(project, wrong, v
     assert len(project.letters()) == 1
 
 
+@pytest.mark.slow
 def test_a_correction_holds_when_its_file_is_read_or_sent_again_but_not_for_another(project, right):
     _, letter = run_with_wrong_row(project, "two;n.d.")
     project.fix(letter, importo="2")
@@ -102,6 +103,7 @@ def test_a_discarded_record_counts_as_filtered(project, wrong):
     assert project.letters("--run", first.run_id)[0]["state"] == "discarded"
 
 
+@pytest.mark.slow
 def test_a_fixed_record_is_resolved_only_once_it_is_delivered(project):
     first, letter = run_with_wrong_row(project, "two;n.d.")
     project.fix(letter, importo="2")
@@ -111,6 +113,7 @@ def test_a_fixed_record_is_resolved_only_once_it_is_delivered(project):
     assert project.letters("--run", first.run_id)[0]["state"] == "fixed"
 
 
+@pytest.mark.slow
 def test_a_refused_file_cannot_be_fixed_and_is_mended_by_a_new_definition(project):
     first = project.sample(a=(HEADER + "A;2026-01-01;caffè;1\n").encode("cp1252")).run()
     assert "change the definition and replay" in project.fix(project.letters()[0], importo="1").stderr

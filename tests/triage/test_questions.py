@@ -68,6 +68,7 @@ def test_a_replay_acts_on_the_answer(project, question):
     assert project.letters("--state=answered") == []
 
 
+@pytest.mark.slow
 def test_an_answer_can_be_undone_and_given_anew(project, question):
     project.answer(question, "turn")
     project.replay()
@@ -88,6 +89,7 @@ def test_only_one_of_its_choices_settles_a_question(project, question):
     assert len(project.letters()) == 1
 
 
+@pytest.mark.slow
 def test_a_sheet_takes_answers(project, question):
     project.command("dead-letters", "list", ".", "-o", "sheet.csv")
     with (project.path / "sheet.csv").open(encoding="utf-8-sig", newline="") as file:

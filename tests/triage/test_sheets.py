@@ -64,6 +64,7 @@ def test_a_date_with_two_readings_is_refused_and_the_other_rows_are_applied(proj
     assert "data" in answer.stderr
 
 
+@pytest.mark.slow
 def test_a_workbooks_number_and_date_cells_need_no_format(project):
     project.command("dead-letters", "list", ".", "-o", "sheet.xlsx")
     book = openpyxl.load_workbook("sheet.xlsx")
@@ -106,6 +107,7 @@ def test_an_edit_with_three_long_numbers_is_not_taken_for_a_date(project):
     assert changes(project) == [edit]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("headings", ["id,n,code", " ID , N , CODE "])
 def test_a_deleted_column_is_not_read_from_one_whose_title_differs_only_in_case(project, headings):
     project.parse("Code,n\nA7,x\n", {"action": "validate", "fields": {"Code": "text", "n": "integer"}})

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.runs.failures import failing
 from tests.runs.pipelines import (
     BOOK,
@@ -46,6 +48,7 @@ def test_a_refused_record_is_open_until_it_is_discarded(project):
     assert status(project).exit_code == 0
 
 
+@pytest.mark.slow
 def test_an_undone_fix_is_due_until_a_replay_takes_it_out(project):
     letter = delivered_fix(project, READ_NEW, PARSE, CHECK, PER_FILE, WRITE)
     assert status(project).exit_code == 0
@@ -58,6 +61,7 @@ def test_an_undone_fix_is_due_until_a_replay_takes_it_out(project):
     assert status(project).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_replay_of_older_files_does_not_hide_that_a_later_run_failed(project):
     project.define(READ_NEW, PARSE, CHECK, PER_FILE, WRITE)
     send(project, "a.csv", "good,1", "bad,x")
@@ -70,6 +74,7 @@ def test_a_replay_of_older_files_does_not_hide_that_a_later_run_failed(project):
     assert status(project).exit_code == 0
 
 
+@pytest.mark.slow
 def test_the_file_of_an_emptied_group_goes(project):
     letter = delivered_fix(project, READ_NEW, PARSE, CHECK, BOOK, BY_ID, WRITE)
     send(project, "b.csv", "later,3")
@@ -78,6 +83,7 @@ def test_the_file_of_an_emptied_group_goes(project):
     assert list(project.delivered()) == ["good.csv", "later.csv"]
 
 
+@pytest.mark.slow
 def test_a_fix_whose_delivery_a_later_run_replaced_stays_due(project):
     project.define(READ, PARSE, CHECK, CSV, WRITE)
     send(project, "january.csv", "good,1", "bad,x")
@@ -92,6 +98,7 @@ def test_a_fix_whose_delivery_a_later_run_replaced_stays_due(project):
     assert in_files(project) == ["bad,2", "good,1", "later,3"]
 
 
+@pytest.mark.slow
 def test_a_trace_looks_past_a_run_that_failed(project):
     project.define(READ, PARSE, BY_ID, WRITE)
     send(project, "a.csv", "rent,1")
@@ -109,6 +116,7 @@ def test_a_trace_knows_the_steps_that_the_run_had(project):
     assert "delivered in a.csv" in trace(project, "id=rent")
 
 
+@pytest.mark.slow
 def test_a_row_that_was_sent_twice_is_traced_to_one_delivery(project):
     project.define(READ, PARSE, BOOK, CSV, WRITE)
     send(project, "a.csv", "rent,1")
@@ -123,6 +131,7 @@ def test_a_trace_says_that_a_delivery_was_replaced(project):
     assert "no longer there" in trace(project, "id=rent")
 
 
+@pytest.mark.slow
 def test_totals_that_lack_an_earlier_refused_row_are_not_green_until_it_is_delivered(project):
     project.define(READ_NEW, PARSE, CHECK, BOOK, TOTALS, CSV, WRITE)
     send(project, "export.csv", "a,1", "b,1.5")

@@ -62,6 +62,7 @@ def test_a_record_is_followed_through_a_program(project):
     assert last_stop(project, "x=b")["what"].startswith("delivered in b.txt")
 
 
+@pytest.mark.slow
 def test_a_product_is_followed_through_the_merge_to_every_channel(project):
     shutil.copytree(ROOT / "assets/product_feed", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("out"))
     project.run()
@@ -80,6 +81,7 @@ def test_an_unknown_value_finds_nothing(project):
     assert traces(project, "conto=none") == []
 
 
+@pytest.mark.slow
 def test_a_trace_lets_go_of_each_run_before_the_next(project):
     for _ in range(3):
         project.sample().run()
