@@ -216,6 +216,7 @@ class Accumulate(Remembering, Asking):
         arrival = "" if self.gives_all else str(context.run.arrival)
         return {
             "files": listing.files,
+            "same": self.same,
             "origin": origin_of(context.key, arrival, digest("book")),
             "base": self._version(context.run),
             inherited.INHERITED: inherited.inherited_fields(earlier) if earlier else None,
@@ -300,11 +301,21 @@ class Accumulate(Remembering, Asking):
             file, row = repeats[tracing.ENTRY_FILE][-1], repeats[tracing.ENTRY_ROW][-1]
         there = book.filter(pl.col(FILE) == file, pl.col(ROW) == row).collect()
         # Two versions of a file have the same name, and so may have different rows in one place.
-        if there.height != 1 and self.same:
-            same = tracing.same_as(record, book, self.same)
+        same_fields = self._same_in(folder)
+        if there.height != 1 and same_fields:
+            same = tracing.same_as(record, book, same_fields)
             itself = same.filter(pl.col(FILE) == file, pl.col(ROW) == row)
             there = itself if itself.height else same
         yield self.name, there.tail(1)
+
+    def _same_in(self, folder: RunFolder) -> list[str] | None:
+        """Returns the `same` that the step had in this run, which may not be today's."""
+        note = folder.note(self.name)
+        if "same" in note:
+            same: list[str] | None = note["same"]
+            return same
+        # A run of home format 2 did not note it, but stored just those fields of its new rows.
+        return folder.scan(self.name + NEW).collect_schema().names()
 
     def _repeats(self, folder: RunFolder, *conditions: pl.Expr) -> pl.DataFrame:
         stream = self.name + REPEATS
@@ -325,10 +336,11 @@ class Accumulate(Remembering, Asking):
         places = []
         if as_repeat.height and record.get(KEY) is None:
             file, row = as_repeat[tracing.ENTRY_FILE][-1], as_repeat[tracing.ENTRY_ROW][-1]
-        if self.same:
-            holders = each_once(Bundles(shares.bundles_path, shares.by_arrival(), self.same).folders())
+        same_fields = self._same_in(folder)
+        if same_fields:
+            holders = each_once(Bundles(shares.bundles_path, shares.by_arrival(), same_fields).folders())
             stored = [*(each.scan(STEP + ROWS) for each in holders), folder.scan(self.name + ROWS)]
-            places += [tracing.same_as(record, rows, self.same).select(PLACE) for rows in stored]
+            places += [tracing.same_as(record, rows, same_fields).select(PLACE) for rows in stored]
         if (file, row) != (record[FILE], record[ROW]):
             places.insert(0, pl.DataFrame([{FILE: file, ROW: row}], IDENTITY))
         places.append(pl.DataFrame([{name: record.get(name) for name in PLACE}], IDENTITY))

@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -41,6 +42,7 @@ from noeva_dagster.steps.aggregate.batch_totals import BatchTotals
 from noeva_dagster.steps.reconcile.proving import UNRECONCILED
 
 _FIRST = "first row"
+_KEY_OF_ALL = "all"  # the key of the one group that there is without `by`
 
 
 def _total(written: Any) -> Any:
@@ -159,7 +161,7 @@ class Aggregate(StartsRecords, Linked, Pure):
         # With `only_new`, each arrival has totals of its own, which no later one replaces.
         origin = origin_of(context.key, str(context.run.arrival) * context.position.sourcing.only_new, digest("totals"))
         context.run.folder.save_note(self.name, {"origin": origin})
-        key = pl.struct(self._keys).struct.json_encode() if self.by else pl.lit("all")
+        key = pl.struct(self._keys).struct.json_encode() if self.by else pl.lit(_KEY_OF_ALL)
         identity = groups.with_columns(key.alias(KEY), pl.lit(origin, pl.Categorical).alias(ORIGIN))
         places = [name for name in PLACE if name not in self.by]
         return pl.DataFrame([*by, *made, *identity.select(*places, ORIGIN, KEY)])
@@ -168,17 +170,32 @@ class Aggregate(StartsRecords, Linked, Pure):
         return {run.folder.note(self.name)["origin"]: SourceFile(run.key_of(self.name), "", replaces=True)}
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
-        if folder.has_records(self.name):
-            schema = (groups := folder.scan(self.name)).collect_schema()
-            same = (
-                column(name).eq_missing(pl.lit(pl.Series([record.get(name)], dtype=schema[name])).first())
-                for name in self.by
-            )
-            yield self.name, groups.filter(pl.lit(True), *same).collect()
+        if not folder.has_records(self.name):
+            return
+        groups = folder.scan(self.name)
+        first_group = groups.head(1).collect()
+        if first_group.is_empty():
+            return
+        for name in _grouped_by(first_group.row(0, named=True)):
+            value = pl.Series([record.get(name)], dtype=first_group.schema[name])
+            groups = groups.filter(column(name).eq_missing(pl.lit(value).first()))
+        yield self.name, groups.collect()
 
     def passage(self, successor: Record) -> str:
-        names = (*self.by, *self.fields)
+        by = _grouped_by(successor)
+        names = [name for name in successor if name in by or name not in HIDDEN]
         return "counted in " + ", ".join(f"{name}={as_text(successor[name])}" for name in names)
+
+
+def _grouped_by(group: Record) -> list[str]:
+    """Returns the `by` of the run that stored this group, which may not be today's.
+
+    Those fields come first in its row, and its key has a value for each.
+    """
+    if group[KEY] == _KEY_OF_ALL:
+        return []
+    count = len(json.loads(group[KEY]))
+    return list(group)[:count]
 
 
 def _refused_earlier(context: StepContext) -> Counter[str]:

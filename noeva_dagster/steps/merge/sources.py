@@ -20,6 +20,7 @@ from noeva_dagster.model.records import (
     ORIGIN,
     ROW,
     alike,
+    digest,
     fields_of,
     file_id_of,
     member_of,
@@ -31,6 +32,11 @@ from noeva_dagster.steps.merge import rows as merge_rows
 
 Missing = Literal["keep", "drop", "drop_by_file"]
 NO_ROWS = pl.DataFrame(schema={KEY: pl.String(), **IDENTITY})
+
+
+def alias_of(stream: str, key_fields: Sequence[str]) -> str:
+    """Returns the digest by which a later run knows a source again."""
+    return digest(stream, *key_fields)
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import SNAPSHOT, STEP, Shares
 from noeva_dagster.steps.merge import rows as merge_rows
+from noeva_dagster.steps.merge import tracing
 from noeva_dagster.steps.merge.doubts import CHOICES, EMPTY_SOURCE, OTHER_FILES, Doubts
-from noeva_dagster.steps.merge.sources import NO_ROWS, Missing, Share, SourceInput
+from noeva_dagster.steps.merge.sources import NO_ROWS, Missing, Share, SourceInput, alias_of
 
 
 def _one_or_more_names(written: Any) -> str | list[str]:
@@ -95,7 +96,7 @@ class Merge(Remembering, Preflight, Asking):
             figures = merge_rows.differences(last.records(STEP) if last and last.has_records(STEP) else NO_ROWS, rows)
             for each in stored:
                 each.result()
-        run.folder.save_note(self.name, {"sources": noted, "base": shares.version(run.arrival)})
+        run.folder.save_note(self.name, {"sources": noted, "key": self.key_fields, "base": shares.version(run.arrival)})
         kept = {"snapshots_kept": troubles} if troubles else {}
         refused += doubts.refused
         taken += len(doubts.refused)
@@ -146,27 +147,34 @@ class Merge(Remembering, Preflight, Asking):
 
     def successors(self, record: Record, folder: RunFolder) -> Iterator[tuple[str, pl.DataFrame]]:
         if folder.has_records(self.name):
-            key = key_of([pl.Series([as_text(record.get(name))]) for name in self.key_fields])
+            key_fields = tracing.key_fields_in(folder, self.name, self.key_fields)
+            key = key_of([pl.Series([as_text(record.get(name))]) for name in key_fields])
             yield self.name, folder.scan(self.name).filter(pl.col(KEY).is_in(key.implode())).collect()
 
     def merged_rows(self, given: pl.LazyFrame, folder: RunFolder) -> pl.LazyFrame:
-        return given.filter(~pl.struct(map(column, self.key_fields)).is_first_distinct())
+        key_fields = tracing.key_fields_in(folder, self.name, self.key_fields)
+        return given.filter(~pl.struct(map(column, key_fields)).is_first_distinct())
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
-        found: dict[str, tuple[str, Record]] = {}
-        for stream, source in zip(
-            streams, folder.note(self.name).get("sources") or map(self._alias, streams), strict=False
-        ):
-            row = folder.scan(f"{self.name}{SNAPSHOT}-{source}").filter(pl.col(KEY) == record[KEY]).collect()
-            given = (name for name in fields_of(row) if row.height and not is_missing(row[name])[0])
-            found |= {name: (stream, row.row(0, named=True)) for name in given}
-        by_source: dict[str, list[str]] = {}
-        for name, (stream, giver) in found.items():
-            by_source.setdefault(f"`{stream}` ({giver[FILE]}, row {giver[ROW]})", []).append(name)
-        return "merged: " + "; ".join(f"{', '.join(names)} from {source}" for source, names in by_source.items())
+        key_fields = tracing.key_fields_in(folder, self.name, self.key_fields)
+        place_by_field: dict[str, str] = {}
+        for source, stream in tracing.sources_in(folder, self.name, key_fields, streams).items():
+            stored = f"{self.name}{SNAPSHOT}-{source}"
+            if not folder.has_records(stored):
+                continue
+            row = folder.scan(stored).filter(pl.col(KEY) == record[KEY]).collect()
+            if row.is_empty():
+                continue
+            for name in fields_of(row):
+                if not is_missing(row[name])[0]:
+                    place_by_field[name] = f"`{stream}` ({row[FILE][0]}, row {row[ROW][0]})"
+        fields_by_place: dict[str, list[str]] = {}
+        for name, place in place_by_field.items():
+            fields_by_place.setdefault(place, []).append(name)
+        return "merged: " + "; ".join(f"{', '.join(names)} from {place}" for place, names in fields_by_place.items())
 
     def _origin(self, run: RunContext) -> str:
         return origin_of(run.key_of(self.name), "", digest("merged"))
 
     def _alias(self, stream: str) -> str:
-        return digest(stream, *self.key_fields)
+        return alias_of(stream, self.key_fields)
