@@ -11,9 +11,9 @@ import polars as pl
 import pytest
 
 from noeva_dagster.model.records import BLOB, OFFSET
-from noeva_dagster.state import blobs as blobs_module
 from noeva_dagster.state import checksums
 from noeva_dagster.state.blobs import BlobReader, Blobs
+from noeva_dagster.state.blobs import folder as blob_folder
 from noeva_dagster.state.checksums import Damaged, add_checksums, is_intact, require_intact, write_checked
 from noeva_dagster.state.named_blobs import blobs_named_by
 from noeva_dagster.state.run_folder import RunFolder
@@ -264,7 +264,7 @@ def test_a_damaged_blob_is_never_given_and_keeping_it_again_mends_it(tmp_path, k
 
 def test_a_blob_that_was_just_kept_or_compared_is_not_hashed_again(tmp_path, monkeypatch):
     blobs = Blobs(tmp_path)
-    monkeypatch.setattr(blobs_module, "_sha256_of", pytest.fail)
+    monkeypatch.setattr(blob_folder, "_sha256_of", pytest.fail)
     (file,) = kept_files(blobs, "whole")
     assert opened(blobs, file) == b"amount\n100\n"
     os.utime(blobs.path(file[BLOB]), (0, 0))
