@@ -70,7 +70,7 @@ class _Identifier:
         self._standings = versions.standings()
         own = versions.of_step(step)
         self._by_name = {version.name: version for version in own if version.has_name}
-        self._slots = {file_id_of(version.origin) for version in own}
+        self._file_ids = {file_id_of(version.origin) for version in own}
         self._here: set[str] = set()  # the origins that have been found among the files
         self._by_content: dict[str, list[FileVersion]] = defaultdict(list)
         for version in own:
@@ -133,9 +133,9 @@ class _Identifier:
 
     def added(self, file: SeenFile) -> ArrivingFile:
         displaced = self._free_name(file.name)
-        slot = file_id_of(displaced.origin) if displaced else self._free_file_id(file.name)
+        file_id = file_id_of(displaced.origin) if displaced else self._free_file_id(file.name)
         original = self._original_of(file)
-        origin = self._free_origin(f"{slot}-{file.content}")
+        origin = self._free_origin(f"{file_id}-{file.content}")
         version = FileVersion(origin, self._step, 0, file.name, file.sha256, file.size, file.modified, self._arrival)
         version.copy_of = original.origin if original else None
         self._versions.add(version)
@@ -168,11 +168,11 @@ class _Identifier:
         return version
 
     def _free_file_id(self, name: str) -> str:
-        """A file takes its slot along when it is renamed, so the next one under its first name needs another."""
+        """A file takes its file id along when it is renamed, so the next one under its first name needs another."""
         candidates = (digest(self._step, name, str(n)) if n else digest(self._step, name) for n in count())
-        slot = next(each for each in candidates if each not in self._slots)
-        self._slots.add(slot)
-        return slot
+        file_id = next(each for each in candidates if each not in self._file_ids)
+        self._file_ids.add(file_id)
+        return file_id
 
     def _free_origin(self, origin: str) -> str:
         candidates = (f"{origin}.{number}" if number > 1 else origin for number in count(1))

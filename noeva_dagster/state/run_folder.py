@@ -41,7 +41,7 @@ class RunFolder(RunJournal):
         if selection and not selection.is_sparse:
             layout = {_SELECTION: {"inputs": list(inputs), "columns": records.columns}}
             records = pl.DataFrame([selection.positions.alias(_POSITION), *pick(records, selection.changed)])
-        # Not for shares and snapshots, whose searches would then have to read every row.
+        # Not for shares and checkpoints, whose searches would then have to read every row.
         if records.height >= _LONG and stream == step_of(stream):
             records = _with_differences(records)
         self._save(stream if part is None else f"{stream}.{part}", records, layout)

@@ -1,6 +1,6 @@
-"""What a remembering step keeps: each arrival's share, in order, and snapshots of what they add up to.
+"""What a remembering step keeps: each arrival's share, in order, and checkpoints of what they add up to.
 
-A replay replaces one share in its old place. The snapshots after it are then out of date, and the step adds the later
+A replay replaces one share in its old place. The checkpoints after it are then out of date, and the step adds the later
 shares up again.
 """
 
@@ -19,9 +19,9 @@ from noeva_dagster.state.share_folder import STEP as STEP
 from noeva_dagster.state.share_folder import ShareFolder
 from noeva_dagster.state.tables import shares
 
-SNAPSHOT = ".snapshot"  # starts the ending of each stream that a snapshot is made of
+CHECKPOINT = ".snapshot"  # starts the ending of each stream that a checkpoint is made of
 REPEATS = ".repeats"  # the rows for which another one stands, in the whole result
-LASTING = "lasting"  # in the note of a share that no snapshot stands for, and that is therefore never removed
+LASTING = "lasting"  # in the note of a share that no checkpoint stands for, and that is therefore never removed
 DEPENDENT = "dependent"  # in the note of a share whose run gave rows that only other arrivals still have
 
 
@@ -36,7 +36,7 @@ class Pass:
 @dataclass
 class _Share:
     run_id: str
-    has_snapshot: bool
+    has_checkpoint: bool
 
 
 class Shares:
@@ -68,11 +68,11 @@ class Shares:
         return {arrival: self._folder(share.run_id) for arrival, share in self._shares().items()}
 
     def before(self, arrival: int) -> tuple[RunFolder | None, list[RunFolder]]:
-        """The last snapshot before this arrival, and the shares between the two."""
+        """The last checkpoint before this arrival, and the shares between the two."""
         earlier = [share for number, share in self._shares().items() if number < arrival]
         between: list[RunFolder] = []
         for share in reversed(earlier):
-            if share.has_snapshot:
+            if share.has_checkpoint:
                 return self._folder(share.run_id), between
             between.insert(0, self._folder(share.run_id))
         return None, between
@@ -98,19 +98,19 @@ class Shares:
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival > arrival, **self._key)
 
     def prune(self, replayable: Collection[int]) -> None:
-        """Keeps what a replay of any of these arrivals needs: one snapshot before them all, and the shares since."""
+        """Keeps what a replay of any of these arrivals needs: one checkpoint before them all, and the shares since."""
         operations = self._home.operations
         every = self._shares()
-        snapshots = [arrival for arrival, share in every.items() if share.has_snapshot]
-        first = max((each for each in snapshots if all(each < other for other in replayable)), default=-1)
+        checkpoints = [arrival for arrival, share in every.items() if share.has_checkpoint]
+        first = max((each for each in checkpoints if all(each < other for other in replayable)), default=-1)
         if self.is_lasting():
             first = -1
-        needless = set(snapshots[:-1]) - {first, *replayable}
+        needless = set(checkpoints[:-1]) - {first, *replayable}
         operations.delete(shares, shares.c.arrival < first, **self._key)
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival.in_(needless), **self._key)
         kept = {share.run_id: arrival for arrival, share in every.items() if arrival >= first}
-        # A snapshot that a replay has outdated is still on the disk. The last share says what the step last gave.
-        whole = {*snapshots} - needless | {max(every, default=-1)}
+        # A checkpoint that a replay has outdated is still on the disk. The last share says what the step last gave.
+        whole = {*checkpoints} - needless | {max(every, default=-1)}
         for path in self._path.glob("*"):
             if path.name not in kept:
                 shutil.rmtree(path)
@@ -128,10 +128,10 @@ class Shares:
         for each in self._passes:
             if not self._folder(each.run_id).path.exists():
                 continue
-            found[each.arrival] = _Share(each.run_id, has_snapshot=True)
+            found[each.arrival] = _Share(each.run_id, has_checkpoint=True)
             for arrival, share in found.items():
                 if arrival > each.arrival:
-                    share.has_snapshot = False
+                    share.has_checkpoint = False
         if self._redone in found and not self._folder(found[self._redone].run_id).is_intact(STEP):
             del found[self._redone]
         return dict(sorted(found.items()))
@@ -144,7 +144,7 @@ class Shares:
 def _remove_sums(share: Path) -> None:
     """Leaves what its own arrival gave, and removes what all the shares up to it added up to."""
     result = (f"{STEP}.parquet", f"{STEP}.layout", f"{STEP}.[0-9]*")
-    for pattern in (*result, f"{STEP}{REPEATS}.*", f"{STEP}{SNAPSHOT}*"):
+    for pattern in (*result, f"{STEP}{REPEATS}.*", f"{STEP}{CHECKPOINT}*"):
         for file in checksums.stored_files(share, pattern):
             checksums.remove_checked(file)
 

@@ -40,7 +40,9 @@ class Book:
             self.movements += [entry.first for entry in result.entries]
             self.stretch_of |= {export.file: stretch for stretch in result.stretches for export in stretch.exports}
         self.codes = [question.code for question in self.questions]
-        self.texts = " ".join(each.wording for each in sorted(self.movements, key=lambda each: (each.day, each.at)))
+        self.texts = " ".join(
+            each.wording for each in sorted(self.movements, key=lambda each: (each.day, each.position))
+        )
 
     def gaps(self):
         chain = chain_of(map(_statement, self.exports))

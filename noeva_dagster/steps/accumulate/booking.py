@@ -12,17 +12,17 @@ from noeva_dagster.state.gaps import Gap
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
 from noeva_dagster.state.statements import Statement
-from noeva_dagster.steps.accumulate import conflicts, given
+from noeva_dagster.steps.accumulate import conflicts, emitted
 from noeva_dagster.steps.accumulate.by_evidence import LinedBook
 from noeva_dagster.steps.accumulate.by_key import with_entries_by_key
 from noeva_dagster.steps.accumulate.columns import AT, ENTRY, keys_of, with_fields
 from noeva_dagster.steps.accumulate.exports import day_as_number, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
-from noeva_dagster.steps.accumulate.files import ASKED, File, Narrowing, fields_by_file, shares_of, stored_rows
+from noeva_dagster.steps.accumulate.files import ASKED, BookFile, Narrowing, fields_by_file, shares_of, stored_rows
 from noeva_dagster.steps.accumulate.inherited import INHERITED, inherited_fields, with_inherited_kept
 from noeva_dagster.steps.accumulate.scope import (
     Days,
-    Span,
+    DaySpan,
     days_with_ids_of,
     overlaps,
     spans_by_file,
@@ -40,7 +40,7 @@ class Booking:
     def __init__(
         self,
         fields: BookFields,
-        files: Mapping[str, File],
+        files: Mapping[str, BookFile],
         own: pl.DataFrame,
         shares: Mapping[int, RunFolder],
         statements: Sequence[Statement],
@@ -64,7 +64,7 @@ class Booking:
         same = self._fields.same
         parts = [share.records(STEP + ASKED) for share in self._shares.values() if share.has_records(STEP + ASKED)]
         earlier = self._shares.get(self._context.run.arrival)
-        parts += [given.given_by(earlier, self._fields.identifying, None)] if earlier else []
+        parts += [emitted.emitted_by(earlier, self._fields.identifying, None)] if earlier else []
         names = self._fields.identifying
         like = pl.concat(alike([pick(with_fields(rows, names), names) for rows in (self._own, withdrawn, *parts)]))
         if self._fields.date is None:
@@ -76,10 +76,10 @@ class Booking:
         stored = stored_spans(self._files, self._fields)
         spans = with_stated_periods(stored, self._statements)
         own_spans = with_stated_periods(spans_by_file(self._own.lazy(), self._fields), self._statements)
-        wanted = [*own_spans.values(), *(Span(*map(day_as_number, gap.days)) for gap in gaps if all(gap.days))]
+        wanted = [*own_spans.values(), *(DaySpan(*map(day_as_number, gap.days)) for gap in gaps if all(gap.days))]
         wanted += days_with_ids_of(self._own, self._files, self._fields)
         if like.height:
-            wanted += [Span(day, day) for day in days_of(like, self._fields).drop_nulls().unique()]
+            wanted += [DaySpan(day, day) for day in days_of(like, self._fields).drop_nulls().unique()]
         if not any(INHERITED in share.note(STEP) for share in self._shares.values()):
             wanted += overlaps(stored.values())  # this is the first run that proves them
         days, spans = Days(wanted), spans | own_spans
@@ -95,7 +95,7 @@ class Booking:
         self.rows = self.rows.filter("_matters").drop("_matters")
 
     def keyed(
-        self, files: Mapping[str, File], like: pl.DataFrame | None = None, within: Narrowing = pl.LazyFrame.lazy
+        self, files: Mapping[str, BookFile], like: pl.DataFrame | None = None, within: Narrowing = pl.LazyFrame.lazy
     ) -> pl.DataFrame:
         rows = stored_rows(files, self._own, like, within).drop(_FORMER_COLUMNS, strict=False)
         filled = with_fields(rows, self._fields.same)

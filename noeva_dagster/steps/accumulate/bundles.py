@@ -15,8 +15,8 @@ from noeva_dagster.model.records import ORIGIN, digest
 from noeva_dagster.state.checksums import Damaged
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
+from noeva_dagster.steps.accumulate.emitted import RUN
 from noeva_dagster.steps.accumulate.files import NEW, ROWS, listed_in
-from noeva_dagster.steps.accumulate.given import RUN
 
 SHARES_A_BUNDLE = 32
 _SMALL = 10_000  # rows; for a larger share, opening it costs little beside reading it

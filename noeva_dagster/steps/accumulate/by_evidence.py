@@ -13,7 +13,7 @@ from noeva_dagster.state.statements import Statement, statement_id
 from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, place_of, with_values
 from noeva_dagster.steps.accumulate.exports import Exports, day_as_number, day_as_text
 from noeva_dagster.steps.accumulate.fields import BookFields
-from noeva_dagster.steps.accumulate.files import File
+from noeva_dagster.steps.accumulate.files import BookFile
 from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.accumulate.lining.account import line_up
 from noeva_dagster.steps.accumulate.lining.breaks import breaks
@@ -34,7 +34,7 @@ class LinedBook:
         self,
         rows: pl.DataFrame,
         fields: BookFields,
-        files: Mapping[str, File],
+        files: Mapping[str, BookFile],
         statements: Sequence[Statement],
         ask: Ask,
     ) -> None:
@@ -57,7 +57,7 @@ class LinedBook:
             self.kept[account] += result.kept
             for entry in result.entries:
                 if entry.movements[1:]:
-                    entries |= dict.fromkeys((movement.at for movement in entry.movements), entry.first.at)
+                    entries |= dict.fromkeys((movement.position for movement in entry.movements), entry.first.position)
             self._note(result.stretches, result.set_aside)
         rows = rows.with_columns(pl.col(AT).alias(ENTRY), pl.lit(None, pl.String).alias(WHY))
         rows = with_values(with_values(rows, ENTRY, entries), WHY, left_out)
@@ -93,10 +93,12 @@ class LinedBook:
         if self._fields.is_proved:
             self._stretch_of |= {self._id(export): stretch for stretch in stretches for export in stretch.exports}
             for found in breaks(stretches):
-                self._breaks.append((found.after.movements[0].at, [self._id(found.before), self._id(found.after)]))
+                self._breaks.append(
+                    (found.after.movements[0].position, [self._id(found.before), self._id(found.after)])
+                )
         for each in set_aside:
             self._set_aside[self._id(each.export)] = each
-            self.disputed.update(movement.at for movement in (*each.export.movements, *each.because_of.movements))
+            self.disputed.update(movement.position for movement in (*each.export.movements, *each.because_of.movements))
 
     def _id(self, export: Export) -> str:
         assert export.opening is not None

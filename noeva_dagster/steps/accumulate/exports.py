@@ -12,7 +12,7 @@ from noeva_dagster.state.gaps import NEAR
 from noeva_dagster.state.statements import Statement, sole_currencies, statement_id
 from noeva_dagster.steps.accumulate.columns import AT, as_comparable
 from noeva_dagster.steps.accumulate.fields import BookFields
-from noeva_dagster.steps.accumulate.files import File
+from noeva_dagster.steps.accumulate.files import BookFile
 from noeva_dagster.steps.accumulate.lining.account import clusters
 from noeva_dagster.steps.accumulate.lining.exports import Export, Movement
 from noeva_dagster.steps.parse.layouts import LAYOUT
@@ -29,7 +29,7 @@ class Exports:
     """The exports in `rows`, which are those of all files with their positions and keys."""
 
     def __init__(
-        self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, File], statements: Sequence[Statement]
+        self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, BookFile], statements: Sequence[Statement]
     ) -> None:
         self._rows, self._fields, self._files = rows, fields, files
         self._with_period = {each.id: each for each in statements if each.opening_day or each.closing_day}
@@ -161,7 +161,7 @@ class Exports:
         table = table.filter(~pl.col("_is_proved").all().over("_account", ID))
         if table.is_empty():
             return []
-        by_position = {movement.at: movement for own in self._movements(table).values() for movement in own}
+        by_position = {movement.position: movement for own in self._movements(table).values() for movement in own}
         groups = table.group_by("_account", ID, maintain_order=True).agg(pl.first(ACCOUNT), AT)
         return [
             (account or "", [by_position[position] for position in positions])
@@ -212,7 +212,7 @@ class Exports:
         return Decimal(self._table.filter(counted, pl.col(NUMBER).is_in(numbers), is_in_time)[AMOUNT].sum())
 
 
-def _versions(files: Mapping[str, File]) -> dict[str, int]:
+def _versions(files: Mapping[str, BookFile]) -> dict[str, int]:
     """By origin, the number of each file among those that came under one name, if there are several."""
     by_file_id: dict[str, list[str]] = defaultdict(list)
     for origin in files:

@@ -20,7 +20,7 @@ ASKED = ".asked"  # the rows that questions were about
 Narrowing = Callable[[pl.LazyFrame], pl.LazyFrame]  # leaves out stored rows that cannot be among those wanted
 
 
-class Listed(NamedTuple):
+class ListedFile(NamedTuple):
     """What a share says of one file."""
 
     origin: str
@@ -29,40 +29,40 @@ class Listed(NamedTuple):
     is_stored: bool  # in this share. Otherwise an earlier one has the same rows
 
 
-class File(NamedTuple):
+class BookFile(NamedTuple):
     fingerprint: str
     share: RunFolder | None  # or its copy in a bundle; none for the run that is going
     arrival: int  # the first that brought it
     is_whole: bool
 
 
-def listed_in(share: RunFolder) -> list[Listed]:
-    return [Listed(*each) for each in share.note(STEP)["files"]]
+def listed_in(share: RunFolder) -> list[ListedFile]:
+    return [ListedFile(*each) for each in share.note(STEP)["files"]]
 
 
 @dataclass(frozen=True)
-class Listing:
+class ArrivalListing:
     """The files of one arrival."""
 
     arrival: int
     share: RunFolder | None
-    files: Sequence[Listed]
+    files: Sequence[ListedFile]
 
 
-def stored_files(listings: Iterable[Listing]) -> dict[str, File]:
+def stored_files(listings: Iterable[ArrivalListing]) -> dict[str, BookFile]:
     """By origin, in the order in which they first came."""
-    stored: dict[str, File] = {}
+    stored: dict[str, BookFile] = {}
     for listing in listings:
         for file in listing.files:
             if file.is_stored:
                 arrival = stored[file.origin].arrival if file.origin in stored else listing.arrival
-                stored[file.origin] = File(file.fingerprint, listing.share, arrival, file.is_whole)
+                stored[file.origin] = BookFile(file.fingerprint, listing.share, arrival, file.is_whole)
             elif file.origin in stored:
                 stored[file.origin] = stored[file.origin]._replace(is_whole=file.is_whole)
     return stored
 
 
-def replaced_in(listings: Iterable[Listing]) -> set[str]:
+def replaced_in(listings: Iterable[ArrivalListing]) -> set[str]:
     return replaced_files(Arrived(file.origin, file.is_whole) for listing in listings for file in listing.files)
 
 
@@ -72,12 +72,12 @@ def file_origins(rows: pl.DataFrame) -> pl.Series:
     return rows[ORIGIN].replace_strict(origins, [file_origin(each) for each in origins], return_dtype=pl.Categorical)
 
 
-def shares_of(files: Mapping[str, File]) -> list[RunFolder]:
+def shares_of(files: Mapping[str, BookFile]) -> list[RunFolder]:
     """Each once."""
     return list({file.share.path: file.share for file in files.values() if file.share}.values())
 
 
-def fields_by_file(files: Mapping[str, File], own: pl.DataFrame) -> dict[str, Collection[str]]:
+def fields_by_file(files: Mapping[str, BookFile], own: pl.DataFrame) -> dict[str, Collection[str]]:
     """By origin, the fields that its rows had when they were stored."""
     by_share = {share.path: set(share.scan(STEP + ROWS).collect_schema()) for share in shares_of(files)}
     own_fields = set(own.columns)
@@ -85,7 +85,7 @@ def fields_by_file(files: Mapping[str, File], own: pl.DataFrame) -> dict[str, Co
 
 
 def stored_rows(
-    files: Mapping[str, File], own: pl.DataFrame, like: pl.DataFrame | None, within: Narrowing
+    files: Mapping[str, BookFile], own: pl.DataFrame, like: pl.DataFrame | None, within: Narrowing
 ) -> pl.DataFrame:
     """Of these files, in their order. With `like`, at least those that are the same as one of its rows."""
     parts = [

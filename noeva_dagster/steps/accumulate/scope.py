@@ -15,12 +15,12 @@ from noeva_dagster.state.statements import Statement
 from noeva_dagster.steps.accumulate.columns import as_comparable
 from noeva_dagster.steps.accumulate.exports import ID, day_as_number, day_as_text, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
-from noeva_dagster.steps.accumulate.files import ROWS, File, Narrowing, shares_of
+from noeva_dagster.steps.accumulate.files import ROWS, BookFile, Narrowing, shares_of
 from noeva_dagster.steps.reconcile.proof import AMOUNT
 
 
 @dataclass(frozen=True, order=True)
-class Span:
+class DaySpan:
     first_day: int
     last_day: int
 
@@ -28,7 +28,7 @@ class Span:
 class Days:
     """Some days, as spans that do not touch."""
 
-    def __init__(self, spans: Iterable[Span]) -> None:
+    def __init__(self, spans: Iterable[DaySpan]) -> None:
         self._firsts: list[int] = []
         self._lasts: list[int] = []
         for span in sorted(spans):
@@ -38,7 +38,7 @@ class Days:
                 self._firsts.append(span.first_day)
                 self._lasts.append(span.last_day)
 
-    def are_near(self, span: Span) -> bool:
+    def are_near(self, span: DaySpan) -> bool:
         at = bisect_left(self._lasts, span.first_day - NEAR)
         return at < len(self._lasts) and self._firsts[at] <= span.last_day + NEAR
 
@@ -47,21 +47,21 @@ class Days:
         return (pl.Series([*self._firsts, None], dtype=pl.Int64).gather(at) <= days).fill_null(False)
 
 
-def spans_by_file(rows: pl.LazyFrame, fields: BookFields) -> dict[str, Span]:
+def spans_by_file(rows: pl.LazyFrame, fields: BookFields) -> dict[str, DaySpan]:
     name = fields.date or ""
     if rows.collect_schema().get(name) not in (pl.Date, pl.Datetime):
         return {}
     ends = rows.group_by(ORIGIN).agg(_first=column(name).min(), _last=column(name).max()).drop_nulls().collect()
     firsts, lasts = (days_of(ends[end].to_frame(name), fields) for end in ("_first", "_last"))
-    spans: dict[str, Span] = {}
+    spans: dict[str, DaySpan] = {}
     for origin, first_day, last_day in zip(map(file_origin, ends[ORIGIN]), firsts, lasts, strict=True):
-        known = spans.get(origin, Span(first_day, last_day))
-        spans[origin] = Span(min(first_day, known.first_day), max(last_day, known.last_day))
+        known = spans.get(origin, DaySpan(first_day, last_day))
+        spans[origin] = DaySpan(min(first_day, known.first_day), max(last_day, known.last_day))
     return spans
 
 
-def stored_spans(files: Mapping[str, File], fields: BookFields) -> dict[str, Span]:
-    spans: dict[str, Span] = {}
+def stored_spans(files: Mapping[str, BookFile], fields: BookFields) -> dict[str, DaySpan]:
+    spans: dict[str, DaySpan] = {}
     for share in shares_of(files):
         for origin, span in spans_by_file(share.scan(STEP + ROWS), fields).items():
             stored_in = files[origin].share if origin in files else None
@@ -70,7 +70,7 @@ def stored_spans(files: Mapping[str, File], fields: BookFields) -> dict[str, Spa
     return spans
 
 
-def with_stated_periods(spans: Mapping[str, Span], statements: Iterable[Statement]) -> dict[str, Span]:
+def with_stated_periods(spans: Mapping[str, DaySpan], statements: Iterable[Statement]) -> dict[str, DaySpan]:
     """A statement also says that nothing happened on the days of its period for which it has no row."""
     widened = dict(spans)
     for statement in statements:
@@ -78,11 +78,11 @@ def with_stated_periods(spans: Mapping[str, Span], statements: Iterable[Statemen
         origin = file_origin(statement.origin) if days else ""
         if origin in widened:
             span = widened[origin]
-            widened[origin] = Span(min(span.first_day, *days), max(span.last_day, *days))
+            widened[origin] = DaySpan(min(span.first_day, *days), max(span.last_day, *days))
     return widened
 
 
-def days_with_ids_of(own: pl.DataFrame, files: Mapping[str, File], fields: BookFields) -> list[Span]:
+def days_with_ids_of(own: pl.DataFrame, files: Mapping[str, BookFile], fields: BookFields) -> list[DaySpan]:
     """The days of the stored rows that have an id of these rows with its amount, however far off they lie."""
     names = [ID, fields.proof[AMOUNT]]
     if not fields.is_proved or not set(names) <= set(own.columns) or own.schema[ID].is_nested() or not own[ID].count():
@@ -97,10 +97,10 @@ def days_with_ids_of(own: pl.DataFrame, files: Mapping[str, File], fields: BookF
             rows = stored.filter(has_id).collect()
             found = pl.DataFrame([*(as_comparable(rows[name]) for name in names), days_of(rows, fields).alias("_day")])
             days.update(found.join(wanted, on=names, how="semi")["_day"].drop_nulls())
-    return [Span(day, day) for day in days]
+    return [DaySpan(day, day) for day in days]
 
 
-def within(fields: BookFields, spans: Sequence[Span]) -> Narrowing:
+def within(fields: BookFields, spans: Sequence[DaySpan]) -> Narrowing:
     """A share may hold years. A range of dates lets most of its file stay unread."""
 
     def narrowed(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -113,12 +113,12 @@ def within(fields: BookFields, spans: Sequence[Span]) -> Narrowing:
     return narrowed
 
 
-def overlaps(spans: Iterable[Span]) -> list[Span]:
+def overlaps(spans: Iterable[DaySpan]) -> list[DaySpan]:
     """The days that several of them have."""
     found = []
     reached = None
     for before, span in pairwise(sorted(spans)):
         reached = before.last_day if reached is None else max(reached, before.last_day)
         if span.first_day <= reached:
-            found.append(Span(span.first_day, min(reached, span.last_day)))
+            found.append(DaySpan(span.first_day, min(reached, span.last_day)))
     return found

@@ -41,7 +41,7 @@ from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import DEPENDENT, LASTING, REPEATS, STEP, Shares
-from noeva_dagster.steps.accumulate import conflicts, given, inherited, tracing
+from noeva_dagster.steps.accumulate import conflicts, emitted, inherited, tracing
 from noeva_dagster.steps.accumulate.balances import Balances
 from noeva_dagster.steps.accumulate.booking import Booking
 from noeva_dagster.steps.accumulate.bundles import Bundles, each_once
@@ -52,8 +52,8 @@ from noeva_dagster.steps.accumulate.files import (
     ASKED,
     NEW,
     ROWS,
-    Listed,
-    Listing,
+    ArrivalListing,
+    ListedFile,
     file_origins,
     listed_in,
     replaced_in,
@@ -89,7 +89,7 @@ class Accumulate(Remembering, Asking):
     questions: ClassVar = {
         **doubts.CHOICES,
         conflicts.CONFLICT: conflicts.CHOICES,
-        given.WITHDRAWN: given.CHOICES,
+        emitted.WITHDRAWN: emitted.CHOICES,
         inherited.DOUBLED: inherited.CHOICES,
     }
     fixed = Remembering.fixed | {"emit"}
@@ -123,7 +123,7 @@ class Accumulate(Remembering, Asking):
 
         others = Bundles(run.shares_of(self.name).bundles_path, shares, fields.same).updated_folders(run.arrival)
         others.pop(run.arrival, None)
-        listings = [Listing(arrival, folder, listed_in(shares[arrival])) for arrival, folder in others.items()]
+        listings = [ArrivalListing(arrival, folder, listed_in(shares[arrival])) for arrival, folder in others.items()]
         listing = self._listing(own, listings, context)
         listings = sorted([*listings, listing], key=lambda each: each.arrival)
         files = stored_files(listings)
@@ -138,11 +138,11 @@ class Accumulate(Remembering, Asking):
         else:
             withdrawn = booking.keyed(replaced)
             booking.load_near(withdrawn, balances.narrow_gaps if balances else ())
-            rows = given.with_replaced(booking.rows, withdrawn, booking.compared)
-        comparison = given.compared_with_given(rows, each_once(others), fields.same, booking.like)
+            rows = emitted.with_replaced(booking.rows, withdrawn, booking.compared)
+        comparison = emitted.compared_with_emitted(rows, each_once(others), fields.same, booking.like)
         new, questions, asked = comparison.new, [booking.inquiry.refused()], [booking.asked_rows()]
         if not self.gives_all:
-            new, question_records = given.without_replacements(comparison, context)
+            new, question_records = emitted.without_replacements(comparison, context)
             questions.append(question_records)
             asked.append(comparison.withdrawn)
         note = self._note(listing, shares.get(run.arrival), context)
@@ -209,10 +209,10 @@ class Accumulate(Remembering, Asking):
             has_holds=reconcile is not None or _file_fields(context) >= set(OF_STATEMENT),
         )
 
-    def _replaced(self, listings: Sequence[Listing]) -> list[str]:
+    def _replaced(self, listings: Sequence[ArrivalListing]) -> list[str]:
         return sorted(replaced_in(listings)) if self.replace == "file" else []
 
-    def _note(self, listing: Listing, earlier: RunFolder | None, context: StepContext) -> Record:
+    def _note(self, listing: ArrivalListing, earlier: RunFolder | None, context: StepContext) -> Record:
         arrival = "" if self.gives_all else str(context.run.arrival)
         return {
             "files": listing.files,
@@ -248,7 +248,7 @@ class Accumulate(Remembering, Asking):
         entries = entries.with_columns(pl.format("{}#{}", KEY, pl.int_range(1, pl.len() + 1).over(KEY)).alias(KEY))
         return (entries if self.gives_all else entries.filter(pl.col(AT).is_in(new[AT].implode()))).drop(WORKING)
 
-    def _listing(self, own: pl.DataFrame, others: Sequence[Listing], context: StepContext) -> Listing:
+    def _listing(self, own: pl.DataFrame, others: Sequence[ArrivalListing], context: StepContext) -> ArrivalListing:
         """What this run says of its own files."""
         arrival = context.run.arrival
         before = stored_files(each for each in others if each.arrival < arrival)
@@ -269,8 +269,8 @@ class Accumulate(Remembering, Asking):
             if origin in prints or origin not in flawed:
                 fingerprint = prints.get(origin, "")
                 is_stored = origin not in before or before[origin].fingerprint != fingerprint
-                files.append(Listed(origin, origin not in flawed, fingerprint, is_stored))
-        return Listing(arrival, None, files)
+                files.append(ListedFile(origin, origin not in flawed, fingerprint, is_stored))
+        return ArrivalListing(arrival, None, files)
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         super().commit(run, operations, delivered)

@@ -13,7 +13,7 @@ Kind = Literal["count", "sum", "min", "max", "mean", "first", "last", "count_dis
 Aggregation = Callable[[pl.Expr], pl.Expr]
 
 
-class Part(NamedTuple):
+class Subtotal(NamedTuple):
     of_values: Aggregation
     of_parts: Aggregation
     adds: bool = False
@@ -23,16 +23,16 @@ def _sum(values: pl.Expr) -> pl.Expr:
     return values.sum()
 
 
-def _itself(aggregation: Aggregation) -> Part:
-    return Part(aggregation, aggregation)
+def _itself(aggregation: Aggregation) -> Subtotal:
+    return Subtotal(aggregation, aggregation)
 
 
 def _items(lists: pl.Expr) -> pl.Expr:
     return lists.explode().drop_nulls()
 
 
-_COUNT, _SUM = Part(lambda values: values.count().cast(pl.Int64), _sum), Part(_sum, _sum, adds=True)
-PARTS: dict[Kind, Sequence[Part]] = {
+_COUNT, _SUM = Subtotal(lambda values: values.count().cast(pl.Int64), _sum), Subtotal(_sum, _sum, adds=True)
+PARTS: dict[Kind, Sequence[Subtotal]] = {
     "count": [_COUNT],
     "sum": [_SUM, _COUNT],
     "mean": [_SUM, _COUNT],
@@ -40,8 +40,8 @@ PARTS: dict[Kind, Sequence[Part]] = {
     "max": [_itself(pl.Expr.max)],
     "first": [_itself(lambda values: values.first(ignore_nulls=True))],
     "last": [_itself(lambda values: values.last(ignore_nulls=True))],
-    "count_distinct": [Part(lambda values: values.drop_nulls().unique(), lambda lists: _items(lists).unique())],
-    "list": [Part(lambda values: values.cast(pl.String).drop_nulls(), _items)],
+    "count_distinct": [Subtotal(lambda values: values.drop_nulls().unique(), lambda lists: _items(lists).unique())],
+    "list": [Subtotal(lambda values: values.cast(pl.String).drop_nulls(), _items)],
 }
 
 

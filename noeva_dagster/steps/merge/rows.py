@@ -1,4 +1,4 @@
-"""The work of `merge` on rows: one source's new snapshot, and the join of all."""
+"""The work of `merge` on rows: one source's new checkpoint, and the join of all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -61,15 +61,15 @@ def positions_in(keys: pl.Series, known: pl.Series) -> pl.Series:
     return keys.to_frame(KEY).join(index, on=KEY, how="left", maintain_order="left")[_AT]
 
 
-def aligned(snapshots: Sequence[pl.DataFrame]) -> tuple[pl.Series, list[pl.Series], int]:
-    """Every key in order of first appearance, where each snapshot has it, and how many rows joined an earlier one."""
-    keys, places, joined = snapshots[0][KEY], [pl.int_range(snapshots[0].height, dtype=pl.UInt32, eager=True)], 0
-    for snapshot in snapshots[1:]:
-        place = positions_in(snapshot[KEY], keys)
+def aligned(checkpoints: Sequence[pl.DataFrame]) -> tuple[pl.Series, list[pl.Series], int]:
+    """Every key in order of first appearance, where each checkpoint has it, and how many rows joined an earlier one."""
+    keys, places, joined = checkpoints[0][KEY], [pl.int_range(checkpoints[0].height, dtype=pl.UInt32, eager=True)], 0
+    for checkpoint in checkpoints[1:]:
+        place = positions_in(checkpoint[KEY], keys)
         joined += place.count()
         added = place.is_null()
         places.append(place.fill_null(added.cum_sum() + len(keys) - 1) if len(keys) else added.cum_sum() - 1)
-        keys = pl.concat([keys, snapshot[KEY].filter(added)])
+        keys = pl.concat([keys, checkpoint[KEY].filter(added)])
     nowhere = pl.repeat(None, len(keys), dtype=pl.UInt32, eager=True)
     return (
         keys,
@@ -78,10 +78,10 @@ def aligned(snapshots: Sequence[pl.DataFrame]) -> tuple[pl.Series, list[pl.Serie
     )
 
 
-def combined(snapshots: Sequence[pl.DataFrame], positions: Sequence[pl.Series]) -> pl.DataFrame:
+def combined(checkpoints: Sequence[pl.DataFrame], positions: Sequence[pl.Series]) -> pl.DataFrame:
     """On a shared field the later source wins, unless its value is missing. A row's place is its first source's."""
-    snapshots = alike(snapshots)
-    pairs = list(zip(snapshots, positions, strict=True))
+    checkpoints = alike(checkpoints)
+    pairs = list(zip(checkpoints, positions, strict=True))
 
     def latest(name: str) -> pl.Series:
         first, *later = (_spread(rows[name], at) for rows, at in pairs if name in rows.columns)
@@ -89,11 +89,11 @@ def combined(snapshots: Sequence[pl.DataFrame], positions: Sequence[pl.Series]) 
             first = first.zip_with(is_missing(values), values)
         return first
 
-    names = dict.fromkeys(name for rows in snapshots for name in fields_of(rows))
-    every_place = pl.concat(pick(rows, PLACE) for rows in snapshots).rechunk()
-    starts = pl.Series([0, *(rows.height for rows in snapshots)]).cum_sum()
+    names = dict.fromkeys(name for rows in checkpoints for name in fields_of(rows))
+    every_place = pl.concat(pick(rows, PLACE) for rows in checkpoints).rechunk()
+    starts = pl.Series([0, *(rows.height for rows in checkpoints)]).cum_sum()
     first = pl.select(pl.coalesce(at + start for at, start in zip(positions, starts, strict=False))).to_series()
-    typed = [_typed_marks(pairs)] if any(TYPED in rows.columns for rows in snapshots) else []
+    typed = [_typed_marks(pairs)] if any(TYPED in rows.columns for rows in checkpoints) else []
     return pl.DataFrame([*map_ahead(latest, names), *every_place[first], *typed])
 
 

@@ -1,4 +1,4 @@
-"""One source of a `merge`: what an arrival gave it, and what that does to its snapshot."""
+"""One source of a `merge`: what an arrival gave it, and what that does to its checkpoint."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -54,21 +54,21 @@ class Share:
         return cls(rows, noted["missing"] or missing, spared, corrected)
 
     def added_to(self, old: pl.LazyFrame) -> tuple[pl.DataFrame, int, pl.DataFrame]:
-        """The new snapshot, how many of the old one's rows this share lacks, and which of those are dropped."""
+        """The new checkpoint, how many of the old one's rows this share lacks, and which of those are dropped."""
         keys = old.select(KEY).collect().to_series()
         gone = merge_rows.positions_in(keys, self.rows[KEY]).is_null() if len(keys) else keys.is_null()
         if not gone.any():
             return self.rows, 0, NO_ROWS
         places = old.select(KEY, *IDENTITY).collect()
         dropped = gone & self._drops(places)
-        snapshot = self.rows
+        checkpoint = self.rows
         if self.rows.is_empty():
-            snapshot = old.collect().filter(~dropped)
+            checkpoint = old.collect().filter(~dropped)
         elif (gone & ~dropped).any():
-            kept = old.collect().filter(~dropped).select(pl.selectors.by_name(snapshot.columns, require_all=False))
-            every = pl.concat(alike([snapshot.clear(), kept, snapshot]), how="diagonal")
-            snapshot = merge_rows.latest_in_first_place(every)
-        return snapshot, int(gone.sum()), places.filter(dropped)
+            kept = old.collect().filter(~dropped).select(pl.selectors.by_name(checkpoint.columns, require_all=False))
+            every = pl.concat(alike([checkpoint.clear(), kept, checkpoint]), how="diagonal")
+            checkpoint = merge_rows.latest_in_first_place(every)
+        return checkpoint, int(gone.sum()), places.filter(dropped)
 
     def is_of_its_files(self, places: pl.DataFrame) -> pl.Series:
         """Whether each is from an earlier version of one of this share's files, under that name or a former one."""
@@ -94,7 +94,7 @@ class SourceInput:
         self._stream, self._key, self._missing, self._context = stream, key, missing, context
         self._steps, self._folder = context.position.lineages[stream], context.run.folder
         self.rows = context.inputs.get(stream, NO_ROWS)
-        self.trouble = next(self._troubles(), None)  # why its whole snapshot is kept
+        self.trouble = next(self._troubles(), None)  # why its whole checkpoint is kept
         self.keyed = merge_rows.KeyedRows(NO_ROWS, [], 0)
         if self.rows.is_empty():
             self.trouble = self.trouble or "it gave no rows"

@@ -17,7 +17,7 @@ from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, column, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.state.shares import SNAPSHOT, STEP, Shares
+from noeva_dagster.state.shares import CHECKPOINT, STEP, Shares
 from noeva_dagster.steps.merge import rows as merge_rows
 from noeva_dagster.steps.merge import tracing
 from noeva_dagster.steps.merge.doubts import CHOICES, EMPTY_SOURCE, OTHER_FILES, Doubts
@@ -71,7 +71,7 @@ class Merge(Remembering, Preflight, Asking):
             for stream, source in ids.items():
                 arrived, saved = (
                     SourceInput(stream, self.key_fields, self.missing, context),
-                    f"{STEP}{SNAPSHOT}-{source}",
+                    f"{STEP}{CHECKPOINT}-{source}",
                 )
                 base = checkpoint if checkpoint and checkpoint.has_records(saved) else None
                 old = base.scan(saved) if base else NO_ROWS.lazy()
@@ -105,9 +105,9 @@ class Merge(Remembering, Preflight, Asking):
     def _store(
         self, folder: RunFolder, source: str, share: Share, snapshot: pl.DataFrame, unchanged: RunFolder | None
     ) -> None:
-        name = f"{self.name}{SNAPSHOT}-{source}"
+        name = f"{self.name}{CHECKPOINT}-{source}"
         if unchanged:
-            folder.link(name, unchanged, f"{STEP}{SNAPSHOT}-{source}")
+            folder.link(name, unchanged, f"{STEP}{CHECKPOINT}-{source}")
         else:
             folder.save_records(name, snapshot)
         for part, records in (("share", share.rows), ("spared", share.spared), ("corrected", share.corrected)):
@@ -159,7 +159,7 @@ class Merge(Remembering, Preflight, Asking):
         key_fields = tracing.key_fields_in(folder, self.name, self.key_fields)
         place_by_field: dict[str, str] = {}
         for source, stream in tracing.sources_in(folder, self.name, key_fields, streams).items():
-            stored = f"{self.name}{SNAPSHOT}-{source}"
+            stored = f"{self.name}{CHECKPOINT}-{source}"
             if not folder.has_records(stored):
                 continue
             row = folder.scan(stored).filter(pl.col(KEY) == record[KEY]).collect()

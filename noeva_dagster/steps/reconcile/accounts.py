@@ -34,7 +34,7 @@ class BookFindings:
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedStatement:
     statement: Statement
     state: str
 
@@ -43,7 +43,7 @@ class Listed:
 class Account:
     name: str
     currency: str
-    statements: list[Listed]  # in order
+    statements: list[ListedStatement]  # in order
     gaps: list[Gap]  # the accepted ones too
     is_in_doubt: bool
     kept: int  # the rows that answers keep against a statement
@@ -119,12 +119,12 @@ def _account(
         state = book.set_aside.get(statement.id) if book.set_aside else None
         state = HELD if statement.is_held else state
         if state or not statement.has_balances:
-            others.append(Listed(statement, state or UNPROVED))
+            others.append(ListedStatement(statement, state or UNPROVED))
         else:
             linked.append(statement)
     chain = chain_of(linked)
     listed = [
-        Listed(each, UNPROVED if each.is_unproved and each.id not in chain.continuing else PROVED)
+        ListedStatement(each, UNPROVED if each.is_unproved and each.id not in chain.continuing else PROVED)
         for each in chain.statements
     ]
     if others:

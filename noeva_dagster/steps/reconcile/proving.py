@@ -121,7 +121,7 @@ class Proving:
             flaw = proof.flaw_of(statement, own) or self._unproved_row(statement, own)
             if flaw:
                 faults[at], lines[at] = self._fault(flaw, statement, rows), flaw.line or lines[at]
-            sums = _Sums(day_totals.get(statement[NUMBER], []), last_sums.get(statement[NUMBER], []))
+            sums = _StatementSums(day_totals.get(statement[NUMBER], []), last_sums.get(statement[NUMBER], []))
             self._remember(statement, own, sums, is_held=flaw is not None)
         shown = statements.select(
             ACCOUNT,
@@ -184,7 +184,9 @@ class Proving:
         fault = one_fault(UNRECONCILED, flaw.cause, ". ".join(sentences), details=details)
         return fault | {"message": f"{flaw.cause}: {fault['found']}"}
 
-    def _remember(self, statement: Record, running: proof.Running | None, sums: "_Sums", is_held: bool) -> None:
+    def _remember(
+        self, statement: Record, running: proof.Running | None, sums: "_StatementSums", is_held: bool
+    ) -> None:
         opening, closing = proof.balances_of(statement, running)
         day_balances, last_balances = set(), set()
         if opening is not None and closing is not None:
@@ -211,7 +213,7 @@ class Proving:
 
 
 @dataclass(frozen=True)
-class _Sums:
+class _StatementSums:
     by_day: list[Decimal]
     of_last_day: list[Decimal | None]
 

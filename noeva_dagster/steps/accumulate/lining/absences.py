@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from noeva_dagster.state.gaps import NEAR
-from noeva_dagster.steps.accumulate.lining.by_day import Part, part_of, periods_by_day
+from noeva_dagster.steps.accumulate.lining.by_day import DayPart, part_of, periods_by_day
 from noeva_dagster.steps.accumulate.lining.exports import BookEntry, Export
 from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 
@@ -46,18 +46,18 @@ def absences(
         for period in periods[day]:
             part = part_of(day, period)
             if isinstance(period, Stretch):
-                if part is Part.WHOLE:
+                if part is DayPart.WHOLE:
                     yield _from_proved(entry, period)
                     break
                 continue
             if period in having or not period.is_whole:
                 continue
             if any(_is_older(period, export) for export in having):
-                if part is Part.WHOLE and _may_be_redated(entry, period, on_day):
+                if part is DayPart.WHOLE and _may_be_redated(entry, period, on_day):
                     yield Absence(entry, period, was_delivered=False, look_alike=None)
                     break
                 continue
-            if part is Part.WHOLE or any(
+            if part is DayPart.WHOLE or any(
                 part_of(day, each) is part and is_not_within(period, each, day) for each in having
             ):
                 was_delivered = entry.first.export.arrival < period.arrival
@@ -98,7 +98,7 @@ class _ProvedDays:
             if not only_proved:
                 continue
             part = part_of(day, export)
-            has_same_part = part is not Part.SOME and part_of(day, stretch) is part
+            has_same_part = part is not DayPart.SOME and part_of(day, stretch) is part
             total = sum(entry.amount for entry in self._unproved[day] if export in _exports_of(entry))
             amounts = [entry.amount for entry in only_proved]
             is_batch = total in (*amounts, sum(amounts)) and len(self._unproved[day]) + len(amounts) > 2

@@ -27,10 +27,10 @@ class LineUp:
     def entries(self) -> list[BookEntry]:
         """Those of the book."""
         every = [*(entry for stretch in self.stretches for entry in stretch.entries), *self.unproved]
-        return [entry for entry in every if entry.movements[0].at not in self.left_out]
+        return [entry for entry in every if entry.movements[0].position not in self.left_out]
 
     def leave_out(self, entry: BookEntry, why: str) -> None:
-        self.left_out |= {movement.at: why for movement in entry.movements}
+        self.left_out |= {movement.position: why for movement in entry.movements}
 
 
 def clusters(exports: Sequence[Export]) -> Iterator[list[Export]]:
@@ -84,10 +84,10 @@ def line_up(exports: Sequence[Export], ask: Ask) -> LineUp:
         remaining = {movement for part in each.remainders for movement in part.movements}
         because = f"the answer `{each.choice}` to" if each.choice else f"{WAITING} about"
         why = f"{because} a contradiction with {each.because_of.name}"
-        result.left_out |= {movement.at: why for movement in each.export.movements if movement not in remaining}
+        result.left_out |= {movement.position: why for movement in each.export.movements if movement not in remaining}
     for absence in absences(unproved, others, proved.stretches):
         movement = absence.entry.first
-        choice = ask(doubts.absence(movement, absence.lacking), movement.at)
+        choice = ask(doubts.absence(movement, absence.lacking), movement.position)
         if choice == doubts.DROP:
             result.leave_out(absence.entry, f"the answer `{choice}`, since {absence.lacking.name} lacks it")
         elif choice == doubts.KEEP and absence.lacking.adds_up:

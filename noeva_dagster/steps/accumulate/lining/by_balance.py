@@ -102,7 +102,7 @@ class _Joining:
         self.has_doubts = True
         known = [earlier.entries[pairs[position]].first for position in sorted(pairs)]
         coming = [later.entries[position].first for position in sorted(pairs)]
-        if self._ask(doubts.twins(known, coming), coming[0].at) == doubts.TWO:
+        if self._ask(doubts.twins(known, coming), coming[0].position) == doubts.TWO:
             self._apart.add(both)
         return both in self._apart
 
@@ -136,7 +136,7 @@ class _Joining:
         in_doubt = [position for position in sorted(widest) if position not in narrowest]
         known = [earlier.entries[widest[position]].first for position in in_doubt]
         coming = [later.entries[position].first for position in in_doubt]
-        choice = self._ask(doubts.twins(known, coming), coming[0].at)
+        choice = self._ask(doubts.twins(known, coming), coming[0].position)
         return narrowest if choice == doubts.TWO else widest
 
 
@@ -225,7 +225,7 @@ def _settled(earlier_ones: Sequence[Export], later: Export, ask: Ask) -> list[Se
     question = doubts.contradiction(earlier, later)
     shared = [movement for movement in later.movements if earlier.first_day <= movement.day <= earlier.last_day]
     shown = doubts.rows_in_dispute(later, earlier) or shared or later.movements
-    choice = ask(question, shown[0].at)
+    choice = ask(question, shown[0].position)
     if choice != doubts.REPLACE:
         return [SetAside(later, earlier, choice)]
     return [SetAside(export, later, choice, _remainders(export, later)) for export in earlier_ones]

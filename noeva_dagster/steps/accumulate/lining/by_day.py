@@ -17,7 +17,7 @@ _SURE: Sequence[Trait] = (by_id, lambda movement: movement.balance)
 _LIKELY: Sequence[Trait] = (lambda movement: movement.wording, lambda movement: True)
 
 
-class Part(Enum):
+class DayPart(Enum):
     """How much of a day a period has. A download may start or end in the middle of one."""
 
     WHOLE = auto()
@@ -26,10 +26,10 @@ class Part(Enum):
     SOME = auto()  # the period is that day alone
 
 
-def part_of(day: int, period: Period) -> Part:
+def part_of(day: int, period: Period) -> DayPart:
     if period.first_day < day:
-        return Part.WHOLE if day < period.last_day else Part.START
-    return Part.END if day < period.last_day else Part.SOME
+        return DayPart.WHOLE if day < period.last_day else DayPart.START
+    return DayPart.END if day < period.last_day else DayPart.SOME
 
 
 def periods_by_day(days: Iterable[int], periods: Iterable[Period]) -> dict[int, list[Period]]:
@@ -58,10 +58,10 @@ class DayBook:
                     self._entries[group].append(entry)
         groups = self._grouped(exports)
         periods = periods_by_day((day for day, _ in groups), [*exports, *stretches])
-        covered = {day for day, own in periods.items() if any(part_of(day, period) is Part.WHOLE for period in own)}
+        covered = {day for day, own in periods.items() if any(part_of(day, period) is DayPart.WHOLE for period in own)}
         for (day, likeness), by_export in groups.items():
             # Those that have the whole day say best how many such movements it had.
-            for export in sorted(by_export, key=lambda export: part_of(day, export) is not Part.WHOLE):
+            for export in sorted(by_export, key=lambda export: part_of(day, export) is not DayPart.WHOLE):
                 coming = [BookEntry([movement]) for movement in by_export[export]]
                 self._add(coming, self._entries[day, likeness], day, day in covered)
 
@@ -91,14 +91,14 @@ class DayBook:
         )
         if is_covered and not has_its_like:
             return True
-        return self._ask(doubts.twins([known], [movement]), movement.at) != doubts.TWO
+        return self._ask(doubts.twins([known], [movement]), movement.position) != doubts.TWO
 
     def _add(self, coming: list[BookEntry], known: list[BookEntry], day: int, is_covered: bool) -> None:
         export = coming[0].movements[0].export
         part = part_of(day, export)
         # An entry that was re-dated is known on two days, and may have a row of this export already.
         free = [entry for entry in known if all(movement.export is not export for movement in entry.movements)]
-        if part is Part.END:
+        if part is DayPart.END:
             free.reverse()
         if free:
             coming, free = _join(coming, free, free, _SURE)
@@ -122,7 +122,7 @@ class DayBook:
         for movement in entry.movements:
             if content_of(movement.export.origin) == content_of(export.origin):
                 return True
-            if part is not Part.SOME and part_of(day, self._period_of.get(movement.export, movement.export)) is part:
+            if part is not DayPart.SOME and part_of(day, self._period_of.get(movement.export, movement.export)) is part:
                 return True
         return False
 
@@ -137,7 +137,7 @@ class DayBook:
         is_proved = any(each.export.adds_up for each in entry.movements)
         is_sure = entry in overlapping and (is_proved or not entry.has_other_id(coming))
         is_sure = is_sure or _balances_overlap(entry.first.export, movement.export)
-        if not is_sure and self._ask(doubts.twins([entry.first], [movement]), movement.at) == doubts.TWO:
+        if not is_sure and self._ask(doubts.twins([entry.first], [movement]), movement.position) == doubts.TWO:
             return False
         entry.movements.append(movement)
         return True

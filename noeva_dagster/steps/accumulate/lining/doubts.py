@@ -70,7 +70,7 @@ def twins(known: Sequence[Movement], coming: Sequence[Movement]) -> Question:
     more = f", with {counted(len(coming) - 1, 'further row')}" if coming[1:] else ""
     return Question(
         TWIN,
-        about=_about(max(known[0], coming[0], key=lambda movement: movement.at)),
+        about=_about(max(known[0], coming[0], key=lambda movement: movement.position)),
         cause="nothing tells whether two files have one movement or two",
         finding=f"{known[0].place} and {coming[0].place} are alike{more}. No balance or id tells if that is one or two",
         choices=CHOICES[TWIN],

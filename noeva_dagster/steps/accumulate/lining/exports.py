@@ -61,7 +61,7 @@ class Export:
 @dataclass(eq=False, slots=True)
 class Movement:
     export: Export
-    at: int  # its position among all rows. An earlier one came first
+    position: int  # among all rows. An earlier one came first
     line: int
     day: int
     amount: Decimal
@@ -92,7 +92,7 @@ class BookEntry:
     @property
     def first(self) -> Movement:
         """The one that came first, whose wording the book keeps."""
-        return min(self.movements, key=lambda movement: movement.at)
+        return min(self.movements, key=lambda movement: movement.position)
 
     @property
     def latest(self) -> list[Movement]:

@@ -23,7 +23,7 @@ class RepeatedIds:
         standing: list[Movement] = []
         for coming in sharing:
             for known in reversed(standing[-_MOST_COMPARED:]):
-                if known.at in self.left_out or (known.export.adds_up and coming.export.adds_up):
+                if known.position in self.left_out or (known.export.adds_up and coming.export.adds_up):
                     continue
                 is_near = abs(known.day - coming.day) <= NEAR
                 if known.amount == coming.amount and not is_near:
@@ -32,20 +32,22 @@ class RepeatedIds:
                 if known.amount != coming.amount and is_near and known.wording == coming.wording:
                     self._ask_if_changed(known, coming)
                     break
-            if coming.at not in self.merged and coming.at not in self.left_out:
+            if coming.position not in self.merged and coming.position not in self.left_out:
                 standing.append(coming)
 
     def _ask_if_moved(self, known: Movement, coming: Movement) -> None:
-        self.asked |= {known.at, coming.at}
-        if self.ask(doubts.one_id(known, coming), coming.at) != doubts.TWO:
-            self.merged[coming.at] = known.at
+        self.asked |= {known.position, coming.position}
+        if self.ask(doubts.one_id(known, coming), coming.position) != doubts.TWO:
+            self.merged[coming.position] = known.position
 
     def _ask_if_changed(self, known: Movement, coming: Movement) -> None:
         """The row in doubt is the earlier one, unless balances prove it."""
-        self.asked |= {known.at, coming.at}
+        self.asked |= {known.position, coming.position}
         doubted, other = (coming, known) if known.export.adds_up else (known, coming)
-        choice = self.ask(doubts.other_amount(doubted, other), doubted.at)
+        choice = self.ask(doubts.other_amount(doubted, other), doubted.position)
         if choice == doubts.DROP:
-            self.left_out[doubted.at] = f"the answer `{choice}`, since {other.place} has its id with another amount"
+            self.left_out[doubted.position] = (
+                f"the answer `{choice}`, since {other.place} has its id with another amount"
+            )
         elif choice is None and not coming.export.adds_up:
-            self.left_out[coming.at] = f"{WAITING} about {known.place}, which has its id with another amount"
+            self.left_out[coming.position] = f"{WAITING} about {known.place}, which has its id with another amount"

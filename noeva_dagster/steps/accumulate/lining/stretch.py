@@ -162,7 +162,7 @@ def _by_day(earlier: Stretch, later: Stretch, traits: Sequence[Trait]) -> Iterat
     in_doubt = {position: later.entries[position].amount for position in (*redated, *on_edge_days)}
     for apart in _subsets_adding_up_to(surplus, in_doubt):
         shared = {position: at for position, at in pairs.items() if position not in apart}
-        if shared and _may_go_on(earlier, later, shared):
+        if shared and _may_continue(earlier, later, shared):
             yield shared
     are_known = all(_is_unmistakable(earlier, at, later.entries[position]) for position, at in redated.items())
     if are_known and len(pairs) == len(later.entries) and _may_lie_within(earlier, later, pairs):
@@ -205,7 +205,7 @@ def _subsets_adding_up_to(total: Decimal, amounts: Mapping[int, Decimal]) -> Ite
             yield amounts.keys() - subset
 
 
-def _may_go_on(earlier: Stretch, later: Stretch, pairs: Pairs) -> bool:
+def _may_continue(earlier: Stretch, later: Stretch, pairs: Pairs) -> bool:
     """A row may be posted late. If that is all that a statement adds, it was issued again, and that needs a look."""
     if earlier.opening == later.opening and _skipped(earlier, later, pairs):
         return False

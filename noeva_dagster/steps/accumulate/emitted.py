@@ -26,7 +26,7 @@ class Comparison:
     withdrawn: pl.DataFrame  # rows that were given and have left the book, each with its RUN
 
 
-def given_by(share: RunFolder, same: Sequence[str], like: pl.DataFrame | None) -> pl.DataFrame:
+def emitted_by(share: RunFolder, same: Sequence[str], like: pl.DataFrame | None) -> pl.DataFrame:
     """The rows that were new in that run, with their identity. With `like`, at least those that are the same.
 
     `share` may also be a part of a bundle, which has those of several runs.
@@ -50,11 +50,11 @@ def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.int_range(pl.len()).over(KEY).alias(_TWIN))
 
 
-def compared_with_given(
+def compared_with_emitted(
     rows: pl.DataFrame, others: Collection[RunFolder], same: Sequence[str], like: pl.DataFrame | None
 ) -> Comparison:
     """`rows` are those of the files, with their entries."""
-    parts = [given_by(share, same, like) for share in others]
+    parts = [emitted_by(share, same, like) for share in others]
     if not any(part.height for part in parts):
         return Comparison(rows.filter(STANDS), rows.clear().with_columns(pl.lit("").alias(RUN)))
     given = pl.concat(alike(parts))
