@@ -54,7 +54,7 @@ class LinedBook:
             self._account = account
             result = line_up(cluster, self._ask)
             left_out |= result.left_out
-            self.kept[account] += result.kept
+            self.kept[account] += result.kept_by_answer
             for entry in result.entries:
                 if entry.movements[1:]:
                     entries |= dict.fromkeys((movement.position for movement in entry.movements), entry.first.position)

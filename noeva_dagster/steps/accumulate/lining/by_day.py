@@ -13,8 +13,9 @@ from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 
 Period = Export | Stretch
 _Group = tuple[int, Hashable]  # a day and a likeness
-_SURE: Sequence[Trait] = (by_id, lambda movement: movement.balance)
-_LIKELY: Sequence[Trait] = (lambda movement: movement.wording, lambda movement: True)
+_BY_ID_OR_BALANCE: Sequence[Trait] = (by_id, lambda movement: movement.balance)
+_BY_WORDING: Sequence[Trait] = (lambda movement: movement.wording,)
+_IN_ORDER: Sequence[Trait] = (lambda movement: True,)
 
 
 class DayPart(Enum):
@@ -33,7 +34,7 @@ def part_of(day: int, period: Period) -> DayPart:
 
 
 def periods_by_day(days: Iterable[int], periods: Iterable[Period]) -> dict[int, list[Period]]:
-    """For each of these days, the periods of several days that have any of it."""
+    """Gives, for each of these days, the periods of several days that have any of it."""
     ordered = sorted(set(days))
     found: dict[int, list[Period]] = {day: [] for day in ordered}
     for period in periods:
@@ -58,7 +59,7 @@ class DayBook:
                     self._entries[group].append(entry)
         groups = self._grouped(exports)
         periods = periods_by_day((day for day, _ in groups), [*exports, *stretches])
-        covered = {day for day, own in periods.items() if any(part_of(day, period) is DayPart.WHOLE for period in own)}
+        covered = {day for day in periods if any(part_of(day, period) is DayPart.WHOLE for period in periods[day])}
         for (day, likeness), by_export in groups.items():
             # Those that have the whole day say best how many such movements it had.
             for export in sorted(by_export, key=lambda export: part_of(day, export) is not DayPart.WHOLE):
@@ -70,14 +71,14 @@ class DayBook:
         groups: dict[_Group, dict[Export, list[Movement]]] = defaultdict(lambda: defaultdict(list))
         with_id: dict[Hashable, Movement] = {}
         for entries in self._entries.values():
-            with_id |= {by_id(each): each for entry in entries for each in entry.movements if each.id}
+            with_id |= {by_id(proved): proved for entry in entries for proved in entry.movements if proved.id}
         for export in exports:
-            own_groups = {(movement.day, movement.likeness) for movement in export.movements}
+            groups_of_export = {(movement.day, movement.likeness) for movement in export.movements}
             for movement in export.movements:
                 group = (movement.day, movement.likeness)
                 known = with_id.setdefault(by_id(movement), movement) if movement.id else movement
                 known_group = (known.day, known.likeness)
-                if known_group != group and self._is_redated(known, movement, known_group in own_groups):
+                if known_group != group and self._is_redated(known, movement, known_group in groups_of_export):
                     group = known_group
                 groups[group][export].append(movement)
         return groups
@@ -94,27 +95,36 @@ class DayBook:
         return self._ask(doubts.twins([known], [movement]), movement.position) != doubts.TWO
 
     def _add(self, coming: list[BookEntry], known: list[BookEntry], day: int, is_covered: bool) -> None:
+        """Joins one export's entries of a group to the `known` ones, the surest first, and adds the rest."""
         export = coming[0].movements[0].export
-        part = part_of(day, export)
         # An entry that was re-dated is known on two days, and may have a row of this export already.
         free = [entry for entry in known if all(movement.export is not export for movement in entry.movements)]
-        if part is DayPart.END:
+        if part_of(day, export) is DayPart.END:
             free.reverse()
         if free:
-            coming, free = _join(coming, free, free, _SURE)
+            coming, free = _join(coming, free, free, _BY_ID_OR_BALANCE)
         if coming and free:
             overlapping = [entry for entry in free if is_covered or self._overlaps(entry, export, day)]
-            coming, free = _join(coming, overlapping, free, _LIKELY[:1])
-            overlapping = [entry for entry in overlapping if entry in free]
-            if not any(each.movements[0].id for each in coming):
-                coming, free = _join(coming, overlapping, free, _LIKELY[1:])
-            for entry in coming:
-                if not self._is_repeated(entry, free, overlapping):
-                    known.append(entry)
-                    self.unproved.append(entry)
-        else:
-            known += coming
-            self.unproved += coming
+            coming = self._join_by_likelihood(coming, free, overlapping)
+        known += coming
+        self.unproved += coming
+
+    def _join_by_likelihood(
+        self, coming: list[BookEntry], free: list[BookEntry], overlapping: list[BookEntry]
+    ) -> list[BookEntry]:
+        """Joins entries that no id or balance pairs, and returns those that are new.
+
+        `overlapping` are the free entries from a part of the day that the coming ones' export has too.
+        """
+        coming, free = _join(coming, overlapping, free, _BY_WORDING)
+        overlapping = [entry for entry in overlapping if entry in free]
+        if not any(entry.movements[0].id for entry in coming):
+            coming, free = _join(coming, overlapping, free, _IN_ORDER)
+        new = []
+        for entry in coming:
+            if not self._join_if_repeated(entry, free, overlapping):
+                new.append(entry)
+        return new
 
     def _overlaps(self, entry: BookEntry, export: Export, day: int) -> bool:
         """Two exports that both have the start of a day, or both its end, share what the shorter one has of it."""
@@ -122,24 +132,24 @@ class DayBook:
         for movement in entry.movements:
             if content_of(movement.export.origin) == content_of(export.origin):
                 return True
-            if part is not DayPart.SOME and part_of(day, self._period_of.get(movement.export, movement.export)) is part:
+            period = self._period_of.get(movement.export, movement.export)
+            if part is not DayPart.SOME and part_of(day, period) is part:
                 return True
         return False
 
-    def _is_repeated(self, coming: BookEntry, free: list[BookEntry], overlapping: Sequence[BookEntry]) -> bool:
-        """Joins it to one of the free entries, if the evidence or an answer says that it is the same."""
+    def _join_if_repeated(self, coming: BookEntry, free: list[BookEntry], overlapping: Sequence[BookEntry]) -> bool:
+        """Joins the entry to a free one, if the evidence or an answer says that it is the same. Says whether it did."""
         movement = coming.movements[0]
         possible = [entry for entry in free if entry in overlapping or not _are_apart(entry, coming)]
         if not possible:
             return False
-        entry = next((entry for entry in possible if entry.shares_wording(coming)), possible[0])
-        free.remove(entry)
-        is_proved = any(each.export.adds_up for each in entry.movements)
-        is_sure = entry in overlapping and (is_proved or not entry.has_other_id(coming))
-        is_sure = is_sure or _balances_overlap(entry.first.export, movement.export)
-        if not is_sure and self._ask(doubts.twins([entry.first], [movement]), movement.position) == doubts.TWO:
-            return False
-        entry.movements.append(movement)
+        known = next((entry for entry in possible if entry.shares_wording(coming)), possible[0])
+        free.remove(known)
+        if not _are_surely_one(known, coming, do_overlap=known in overlapping):
+            choice = self._ask(doubts.twins([known.first], [movement]), movement.position)
+            if choice == doubts.TWO:
+                return False
+        known.movements.append(movement)
         return True
 
 
@@ -156,7 +166,7 @@ def _join(
 
 
 def _are_apart(known: BookEntry, coming: BookEntry) -> bool:
-    """Of two exports that only meet on a day: whether the bank's evidence makes these two movements."""
+    """Says whether the bank's evidence makes two movements of these entries, whose exports only meet on a day."""
     movement = coming.movements[0]
     if movement.balance is not None and any(each.balance is not None for each in known.movements):
         return True
@@ -170,6 +180,12 @@ def _follows(first: Export, second: Export) -> bool:
     return first.opening != first.closing or first.first_day < second.last_day
 
 
-def _balances_overlap(one: Export, other: Export) -> bool:
-    """Both state their balances, and neither starts where the other ends."""
+def _are_surely_one(known: BookEntry, coming: BookEntry, do_overlap: bool) -> bool:
+    """Says whether two entries that are not apart can be joined without a question."""
+    is_proved = any(movement.export.adds_up for movement in known.movements)
+    if do_overlap and (is_proved or not known.has_other_id(coming)):
+        return True
+    # Where both state their balances and neither starts where the other ends, they overlap.
+    one = known.first.export
+    other = coming.movements[0].export
     return None not in (one.opening, one.closing, other.opening, other.closing)

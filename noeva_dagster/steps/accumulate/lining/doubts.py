@@ -20,13 +20,15 @@ def contradiction(earlier: Export, later: Export) -> Question:
     balances = [f"{export.name} goes from {export.opening} to {export.closing}" for export in (earlier, later)]
     finding = f"{balances[0]}, but for days that they share {balances[1]}"
     for export, other in ((earlier, later), (later, earlier)):
-        own = rows_in_dispute(export, other)
-        if own:
-            more = f" and {counted(len(own) - 1, 'other row')}" if own[1:] else ""
-            finding += f". Only {export.name} has {own[0].amount} on line {own[0].line}{more}"
+        disputed = rows_in_dispute(export, other)
+        if disputed:
+            more = f" and {counted(len(disputed) - 1, 'other row')}" if len(disputed) > 1 else ""
+            finding += f". Only {export.name} has {disputed[0].amount} on line {disputed[0].line}{more}"
     return Question(
         CONTRADICTION,
-        about=digest(later.origin, *(f"{each.normalize():f}" for each in (later.opening, later.closing) if each)),
+        about=digest(
+            later.origin, *(f"{balance.normalize():f}" for balance in (later.opening, later.closing) if balance)
+        ),
         cause="a statement contradicts an earlier one",
         finding=finding,
         choices=CHOICES[CONTRADICTION],
@@ -34,14 +36,15 @@ def contradiction(earlier: Export, later: Export) -> Question:
 
 
 def reach(export: Export, other: Export) -> int:
-    """The last day that it speaks for. A new version that states no period speaks for all of the old one's."""
+    """Returns the last day that the export speaks for. A new version that states no period speaks for all of the old
+    one's."""
     if export.closing_day is None and export.is_reissue_of(other):
         return max(export.last_day, other.last_day)
     return export.covers_to
 
 
 def rows_in_dispute(export: Export, other: Export) -> list[Movement]:
-    """Those on the other's days for which it has no row."""
+    """Lists the export's rows that lie on the other's days, and for which the other has no row."""
     unmatched: dict[object, list[Movement]] = {}
     for movement in export.movements:
         if other.covers_from <= movement.day <= reach(other, export):
@@ -54,8 +57,8 @@ def rows_in_dispute(export: Export, other: Export) -> list[Movement]:
 
 
 def absence(movement: Movement, lacking: Export) -> Question:
-    lines = [other.line for other in lacking.movements if other.day <= movement.day][-1:]
-    where = f" after line {lines[0]}" if lines else ""
+    lines_before = [other.line for other in lacking.movements if other.day <= movement.day]
+    where = f" after line {lines_before[-1]}" if lines_before else ""
     return Question(
         ABSENT,
         about=_about(movement),
@@ -67,7 +70,7 @@ def absence(movement: Movement, lacking: Export) -> Question:
 
 def twins(known: Sequence[Movement], coming: Sequence[Movement]) -> Question:
     """Several rows are asked about together where the balances allow only all of them or none."""
-    more = f", with {counted(len(coming) - 1, 'further row')}" if coming[1:] else ""
+    more = f", with {counted(len(coming) - 1, 'further row')}" if len(coming) > 1 else ""
     return Question(
         TWIN,
         about=_about(max(known[0], coming[0], key=lambda movement: movement.position)),

@@ -39,7 +39,7 @@ class Export:
 
     @property
     def covers_from(self) -> int:
-        """An opening balance is often dated on the day before the period."""
+        """Returns its first day, stated or not. An opening balance is often dated on the day before the period."""
         return self.first_day if self.opening_day is None else min(self.first_day, self.opening_day + 1)
 
     @property
@@ -47,7 +47,7 @@ class Export:
         return self.last_day if self.closing_day is None else max(self.last_day, self.closing_day)
 
     def states_day(self, day: int) -> bool:
-        """Whether that day is in the period that it states."""
+        """Says whether that day is in the period that the export states."""
         if self.opening_day is None or self.closing_day is None:
             return False
         is_started = day > self.opening_day or day == self.opening_day >= self.first_day
@@ -91,12 +91,12 @@ class BookEntry:
 
     @property
     def first(self) -> Movement:
-        """The one that came first, whose wording the book keeps."""
+        """Returns the movement that came first, whose wording the book keeps."""
         return min(self.movements, key=lambda movement: movement.position)
 
     @property
     def latest(self) -> list[Movement]:
-        """Enough to recognise it by. Daily downloads of a long period bring one movement very many times."""
+        """Returns enough movements to recognise the entry by. Daily downloads of a long period bring very many."""
         return self.movements[-_MOST_COMPARED:]
 
     def shares_id(self, other: "BookEntry") -> bool:
@@ -118,7 +118,7 @@ Trait = Callable[[Movement], Hashable]  # None where the movement lacks it
 
 
 def pair_up(known: Mapping[int, BookEntry], coming: Sequence[BookEntry], traits: Iterable[Trait]) -> dict[int, int]:
-    """By the position of a coming entry, the number of the known one that shares a trait with it.
+    """Gives, by the position of a coming entry, the number of the known one that shares a trait with it.
 
     The first trait is the strongest, and among equals the first known entry is taken.
     """
@@ -151,24 +151,33 @@ def forget_unstable_ids(exports: Sequence[Export]) -> None:
     numbered = [export for export in exports if export.has_ids and _is_numbered(export)]
     if len(numbered) > 1:
         unstable.update(numbered)
-    by_text: dict[str, list[Movement]] = defaultdict(list)
+    for sharing in _movements_by_id(exports).values():
+        owners = {movement.export for movement in sharing}
+        amounts = {movement.amount for movement in sharing}
+        if len(owners) < len(sharing):  # such as NONREF, which says nothing against the file's other ids
+            _forget_ids(sharing)
+        elif len(amounts) > 1:
+            unstable |= owners
+    for export in unstable:
+        _forget_ids(export.movements)
+
+
+def _movements_by_id(exports: Sequence[Export]) -> dict[str, list[Movement]]:
+    found: dict[str, list[Movement]] = defaultdict(list)
     for export in exports:
         for movement in export.movements:
             if movement.id:
-                by_text[movement.id].append(movement)
-    for sharing in by_text.values():
-        owners = {movement.export for movement in sharing}
-        if len(owners) < len(sharing):  # such as NONREF, which says nothing against the file's other ids
-            for movement in sharing:
-                movement.id = None
-        elif len({movement.amount for movement in sharing}) > 1:
-            unstable |= owners
-    for export in unstable:
-        for movement in export.movements:
-            movement.id = None
+                found[movement.id].append(movement)
+    return found
+
+
+def _forget_ids(movements: Iterable[Movement]) -> None:
+    for movement in movements:
+        movement.id = None
 
 
 def _is_numbered(export: Export) -> bool:
+    """Says whether the export's ids only count its rows, from 0 or from 1."""
     ids = {(movement.id or "?").lstrip("0") or "0" for movement in export.movements}
     count = len(export.movements)
     return any(ids == set(map(str, range(start, start + count))) for start in (0, 1))

@@ -19,11 +19,12 @@ class RepeatedIds:
     asked: set[int] = field(default_factory=set)  # the positions of both rows of each question
 
     def add(self, sharing: Sequence[Movement]) -> None:
-        """The rows of one id, in the order in which they came. Where balances prove both of two, both are right."""
+        """Settles the rows of one id, which are in the order in which they came."""
         standing: list[Movement] = []
         for coming in sharing:
             for known in reversed(standing[-_MOST_COMPARED:]):
-                if known.position in self.left_out or (known.export.adds_up and coming.export.adds_up):
+                are_both_proved = known.export.adds_up and coming.export.adds_up
+                if are_both_proved or known.position in self.left_out:
                     continue
                 is_near = abs(known.day - coming.day) <= NEAR
                 if known.amount == coming.amount and not is_near:
