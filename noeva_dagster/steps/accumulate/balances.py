@@ -21,7 +21,9 @@ class Balances:
         own = noted_statements(run.folder, reconcile) if run.folder.is_ok(reconcile) else None
         self._known = statements_as_of(run, reconcile, own)
         self._waiting = waiting_files_as_of(run, self._known)
-        self._replaced = {each.id: REPLACED for each in self._known if file_origin(each.origin) in replaced_files}
+        self._replaced = {
+            statement.id: REPLACED for statement in self._known if file_origin(statement.origin) in replaced_files
+        }
         self._asked: set[str] = set()  # by `reconcile`
         self.narrow_gaps: list[Gap] = []
         for account in accounts_of(self._known, self._waiting, BookFindings()):
@@ -33,27 +35,30 @@ class Balances:
 
     @property
     def statements(self) -> list[Statement]:
-        return [each for each in self._known if not each.is_held]
+        return [statement for statement in self._known if not statement.is_held]
 
     def _old_versions(self) -> list[str]:
         """`reconcile` forgets a statement that comes again under its name. The book keeps its rows."""
         current = without_replaced(self._known)
         if len(current) == len(self._known):
             return []
-        return sorted({each.id for each in self.statements} - {each.id for each in current})
+        return sorted({statement.id for statement in self.statements} - {statement.id for statement in current})
+
+    def _findings_of(self, book: LinedBook | None) -> BookFindings:
+        if book is None:
+            return BookFindings(set_aside=self._replaced)
+        return BookFindings(
+            set_aside=self._replaced | book.states(),
+            remainders=book.remainders(self._known),
+            in_doubt=sorted(book.in_doubt),
+            kept={account: count for account, count in book.kept_by_answer.items() if count},
+            breaks=book.breaks(),
+            old_versions=self._old_versions(),
+        )
 
     def checked(self, book: LinedBook | None) -> tuple[BookFindings, pl.DataFrame]:
-        """What was found, and the records of the open questions."""
-        findings = BookFindings(self._replaced)
-        if book:
-            findings = BookFindings(
-                set_aside=self._replaced | book.states(),
-                remainders=book.remainders(self._known),
-                in_doubt=sorted(book.in_doubt),
-                kept=dict(+book.kept),
-                breaks=book.breaks(),
-                old_versions=self._old_versions(),
-            )
+        """Returns what was found, and the records of the open questions."""
+        findings = self._findings_of(book)
         gaps = self.narrow_gaps
         if findings.set_aside or findings.old_versions or findings.breaks:
             accounts = accounts_of(self._known, self._waiting, findings)

@@ -7,7 +7,7 @@ import polars as pl
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.inquiry import Inquiry
 from noeva_dagster.model.questions import Question
-from noeva_dagster.model.records import KEY, WHY, alike, fields_of, pick
+from noeva_dagster.model.records import KEY, WHY, fields_of
 from noeva_dagster.state.gaps import Gap
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
@@ -15,7 +15,7 @@ from noeva_dagster.state.statements import Statement
 from noeva_dagster.steps.accumulate import conflicts, emitted
 from noeva_dagster.steps.accumulate.by_evidence import LinedBook
 from noeva_dagster.steps.accumulate.by_key import with_entries_by_key
-from noeva_dagster.steps.accumulate.columns import AT, ENTRY, keys_of, with_fields
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, identifying_values, keys_of, with_fields
 from noeva_dagster.steps.accumulate.exports import day_as_number, days_of
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import ASKED, BookFile, Narrowing, fields_by_file, shares_of, stored_rows
@@ -46,7 +46,11 @@ class Booking:
         statements: Sequence[Statement],
         context: StepContext,
     ) -> None:
-        self._fields, self._files, self._own, self._shares, self._context = fields, files, own, shares, context
+        self._fields = fields
+        self._files = files
+        self._own = own
+        self._shares = shares
+        self._context = context
         self._statements = statements
         self.rows = own.clear()
         self.lined: LinedBook | None = None
@@ -55,44 +59,62 @@ class Booking:
 
     def load_all(self) -> None:
         notes = [share.note(STEP) for share in shares_of(self._files)]
-        height, size = (sum(note[name] for note in notes) for name in ("height", "size"))
+        height = sum(note["height"] for note in notes)
+        size = sum(note["size"] for note in notes)
         self._context.run.memory.require_room_for_all(height, size)
         self._book(self.keyed(self._files).with_row_index(AT))
 
     def load_near(self, withdrawn: pl.DataFrame, gaps: Sequence[Gap]) -> None:
-        """Besides its own rows, a run answers for those that were asked about, and for what its arrival gave before."""
-        same = self._fields.same
-        parts = [share.records(STEP + ASKED) for share in self._shares.values() if share.has_records(STEP + ASKED)]
-        earlier = self._shares.get(self._context.run.arrival)
-        parts += [emitted.emitted_by(earlier, self._fields.identifying, None)] if earlier else []
-        names = self._fields.identifying
-        like = pl.concat(alike([pick(with_fields(rows, names), names) for rows in (self._own, withdrawn, *parts)]))
+        """Loads and books only the rows that can bear on those which this run answers for."""
+        like = self._answered_for(withdrawn)
         if self._fields.date is None:
             rows = self.keyed(self._files, like)
+            keys = keys_of(like, self._fields.same)
+            self._book(rows.filter(pl.col(KEY).is_in(keys.implode())).with_row_index(AT))
             self.like = like
-            self._book(rows.filter(pl.col(KEY).is_in(keys_of(like, same).implode())).with_row_index(AT))
             return
 
         stored = stored_spans(self._files, self._fields)
-        spans = with_stated_periods(stored, self._statements)
         own_spans = with_stated_periods(spans_by_file(self._own.lazy(), self._fields), self._statements)
-        wanted = [*own_spans.values(), *(DaySpan(*map(day_as_number, gap.days)) for gap in gaps if all(gap.days))]
-        wanted += days_with_ids_of(self._own, self._files, self._fields)
+        wanted = [*own_spans.values(), *self._days_in_question(like, gaps)]
+        is_first_proof = not any(INHERITED in share.note(STEP) for share in self._shares.values())
+        if is_first_proof:  # of a book from a home of format 2
+            wanted += overlaps(stored.values())
+        days = Days(wanted)
+        rows = self._rows_near(days, with_stated_periods(stored, self._statements) | own_spans)
+        self._matters = days.have(days_of(rows, self._fields)) if rows.height else rows[AT].is_null()
+        self._book(rows)
+
+        entries = self.rows[ENTRY].filter(self._matters)
+        self.rows = self.rows.filter(pl.col(ENTRY).is_in(entries.implode()))
+        self.like = identifying_values([like, self.rows], self._fields)
+
+    def _answered_for(self, withdrawn: pl.DataFrame) -> pl.DataFrame:
+        """Besides its own rows, a run answers for those that were asked about, and for what its arrival gave before."""
+        parts = [self._own, withdrawn]
+        for share in self._shares.values():
+            if share.has_records(STEP + ASKED):
+                parts.append(share.records(STEP + ASKED))
+        earlier = self._shares.get(self._context.run.arrival)
+        if earlier:
+            parts.append(emitted.emitted_by(earlier, self._fields.identifying, None))
+        return identifying_values(parts, self._fields)
+
+    def _days_in_question(self, like: pl.DataFrame, gaps: Sequence[Gap]) -> list[DaySpan]:
+        """Lists the days of the gaps, of stored rows that have a new row's id, and of the rows in `like`."""
+        spans = [DaySpan(*map(day_as_number, gap.days)) for gap in gaps if all(gap.days)]
+        spans += days_with_ids_of(self._own, self._files, self._fields)
         if like.height:
-            wanted += [DaySpan(day, day) for day in days_of(like, self._fields).drop_nulls().unique()]
-        if not any(INHERITED in share.note(STEP) for share in self._shares.values()):
-            wanted += overlaps(stored.values())  # this is the first run that proves them
-        days, spans = Days(wanted), spans | own_spans
+            spans += [DaySpan(day, day) for day in days_of(like, self._fields).drop_nulls().unique()]
+        return spans
+
+    def _rows_near(self, days: Days, spans: Mapping[str, DaySpan]) -> pl.DataFrame:
+        """Loads each file whose span comes near these days. `spans` is by origin."""
         near = {
             origin: file for origin, file in self._files.items() if origin in spans and days.are_near(spans[origin])
         }
-        rows = self.keyed(near, within=within(self._fields, [spans[origin] for origin in near])).with_row_index(AT)
-        self._matters = days.have(days_of(rows, self._fields)) if rows.height else rows[AT].is_null()
-        self._book(rows)
-        entries = self.rows[ENTRY].filter(self._matters)
-        self.rows = self.rows.with_columns(_matters=pl.col(ENTRY).is_in(entries.implode()))
-        self.like = pl.concat(alike([like, pick(with_fields(self.rows.filter("_matters"), names), names)]))
-        self.rows = self.rows.filter("_matters").drop("_matters")
+        narrowing = within(self._fields, [spans[origin] for origin in near])
+        return self.keyed(near, within=narrowing).with_row_index(AT)
 
     def keyed(
         self, files: Mapping[str, BookFile], like: pl.DataFrame | None = None, within: Narrowing = pl.LazyFrame.lazy
@@ -124,12 +146,19 @@ class Booking:
         return self.inquiry.answer_to(question, position)
 
     def _inherited(self) -> dict[str, Sequence[str]]:
+        """Gives by origin, for each file that was booked in format 2, the fields that told its rows apart."""
         arrivals = {file.arrival for file in self._files.values()} & self._shares.keys()
-        same = {arrival: inherited_fields(self._shares[arrival]) for arrival in arrivals}
-        return {origin: names for origin, file in self._files.items() if (names := same.get(file.arrival))}
+        same_by_arrival = {arrival: inherited_fields(self._shares[arrival]) for arrival in arrivals}
+        same_by_file: dict[str, Sequence[str]] = {}
+        for origin, file in self._files.items():
+            same = same_by_arrival.get(file.arrival)
+            if same:
+                same_by_file[origin] = same
+        return same_by_file
 
     def asked_rows(self) -> pl.DataFrame:
         """Every later run looks at these again, since an answer may be given or taken back at any time."""
-        positions = self.inquiry.positions | (self.lined.disputed if self.lined else set())
+        disputed = self.lined.disputed if self.lined else set()
+        positions = self.inquiry.positions | disputed
         left_out = self.rows.filter(pl.col(WHY).is_not_null())[AT]
         return self._loaded.filter(pl.col(AT).is_in(sorted(positions.union(left_out))))

@@ -25,7 +25,7 @@ Block = Mapping[int, RunFolder]  # shares that follow each other, by arrival
 
 
 class Bundles:
-    """Those of one book. A bundle has a part for each set of fields and types, which is read just as a share is."""
+    """The bundles of one book. Each has a part for each set of fields and types, which is read as a share is."""
 
     def __init__(self, path: Path, shares: Mapping[int, RunFolder], same: Sequence[str]) -> None:
         self._path = path
@@ -33,14 +33,14 @@ class Bundles:
         self._same = same
 
     def folders(self) -> dict[int, RunFolder]:
-        """By arrival, where its rows are best read. It writes nothing, and so needs no lock."""
+        """Gives by arrival the folder where its rows are best read. It writes nothing, and so needs no lock."""
         found = dict(self._shares)
         for block in self._blocks():
             found |= self._stored(block) or {}
         return found
 
     def updated_folders(self, redone: int) -> dict[int, RunFolder]:
-        """The same, once the missing bundles are made. None is used that holds the arrival being taken again."""
+        """Like `folders`, once the missing bundles are made. None is used that holds the `redone` arrival."""
         blocks = self._blocks()
         self._remove_all_but({self._folder_of(block).path for block in blocks})
         found = dict(self._shares)
@@ -64,7 +64,7 @@ class Bundles:
             shutil.rmtree(path)
 
     def _stored(self, block: Block) -> dict[int, RunFolder] | None:
-        """The part for each arrival that is in the bundle, or None if there is no sound bundle."""
+        """Gives the part for each arrival that is in the bundle, or None if there is no sound bundle."""
         bundle = self._folder_of(block)
         try:
             parts = bundle.note(STEP).get("parts")
@@ -93,7 +93,7 @@ class Bundles:
         return found
 
     def _alike(self, block: Block) -> list[list[int]]:
-        """The arrivals whose shares can be bundled, in groups that have the same fields and types."""
+        """Lists the arrivals whose shares can be bundled, in groups that have the same fields and types."""
         stored = {
             arrival: [file.origin for file in listed_in(share) if file.is_stored] for arrival, share in block.items()
         }

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -27,6 +27,12 @@ from noeva_dagster.steps.reconcile.proof import ACCOUNT
 _STATES = {None: DISPUTED, doubts.IGNORE: IGNORED, doubts.REPLACE: REPLACED}
 
 
+@dataclass(frozen=True)
+class _PlacedBreak:
+    position: int  # of the first row after it
+    statement_ids: list[str]  # of the two statements that it lies between
+
+
 class LinedBook:
     """`rows` has each row's entry. The rest is what was learnt of the statements on the way."""
 
@@ -44,8 +50,8 @@ class LinedBook:
         self._exports = Exports(rows, fields, files, statements)
         self._stretch_of: dict[str, Stretch] = {}  # by a statement's id
         self._set_aside: dict[str, SetAside] = {}  # likewise
-        self.kept: Counter[str] = Counter()  # by account, the rows that an answer keeps against a statement
-        self._breaks: list[tuple[int, list[str]]] = []  # a row's position, and the ids of the two statements
+        self.kept_by_answer: Counter[str] = Counter()  # by account, the rows that stay against a statement
+        self._breaks: list[_PlacedBreak] = []
         self.in_doubt: set[str] = set()  # accounts
         self.disputed: set[int] = set()  # the positions of the rows of statements that contradict each other
         entries: dict[int, object] = {}
@@ -54,9 +60,9 @@ class LinedBook:
             self._account = account
             result = line_up(cluster, self._ask)
             left_out |= result.left_out
-            self.kept[account] += result.kept_by_answer
+            self.kept_by_answer[account] += result.kept_by_answer
             for entry in result.entries:
-                if entry.movements[1:]:
+                if len(entry.movements) > 1:
                     entries |= dict.fromkeys((movement.position for movement in entry.movements), entry.first.position)
             self._note(result.stretches, result.set_aside)
         rows = rows.with_columns(pl.col(AT).alias(ENTRY), pl.lit(None, pl.String).alias(WHY))
@@ -93,12 +99,13 @@ class LinedBook:
         if self._fields.is_proved:
             self._stretch_of |= {self._id(export): stretch for stretch in stretches for export in stretch.exports}
             for found in breaks(stretches):
-                self._breaks.append(
-                    (found.after.movements[0].position, [self._id(found.before), self._id(found.after)])
-                )
-        for each in set_aside:
-            self._set_aside[self._id(each.export)] = each
-            self.disputed.update(movement.position for movement in (*each.export.movements, *each.because_of.movements))
+                statement_ids = [self._id(found.before), self._id(found.after)]
+                self._breaks.append(_PlacedBreak(found.after.movements[0].position, statement_ids))
+        for loser in set_aside:
+            self._set_aside[self._id(loser.export)] = loser
+            self.disputed.update(
+                movement.position for movement in (*loser.export.movements, *loser.because_of.movements)
+            )
 
     def _id(self, export: Export) -> str:
         assert export.opening is not None
@@ -133,20 +140,23 @@ class LinedBook:
 
     def keep_breaks_at(self, matters: pl.Series | None) -> None:
         """At the rim of what was loaded, a file further off may join the two. Later runs look at the others again."""
-        self._breaks = [(at, ids) for at, ids in self._breaks if matters is None or matters[at]]
-        self.disputed.update(at for at, _ in self._breaks)
+        if matters is not None:
+            self._breaks = [found for found in self._breaks if matters[found.position]]
+        self.disputed.update(found.position for found in self._breaks)
 
     def breaks(self) -> list[list[str]]:
-        return [ids for _, ids in self._breaks]
+        return [found.statement_ids for found in self._breaks]
 
     def states(self) -> dict[str, str]:
-        """By id, of the statements that are set aside."""
-        return {name: _STATES[each.choice] for name, each in self._set_aside.items()}
+        """Gives by id the state of each statement that is set aside."""
+        return {name: _STATES[set_aside.choice] for name, set_aside in self._set_aside.items()}
 
     def remainders(self, known: Sequence[Statement]) -> list[Statement]:
-        """What is left of the statements that were replaced in part."""
+        """Lists what is left of the statements that were replaced in part."""
         found: list[Statement] = []
-        whole = [each for each in known if self._set_aside and each.id in self._set_aside]
+        if not self._set_aside:  # spares working out each statement's id
+            return found
+        whole = [statement for statement in known if statement.id in self._set_aside]
         while whole:
             statement = whole.pop()
             for part in self._set_aside[statement.id].remainders:
@@ -160,12 +170,16 @@ class LinedBook:
                     opening_day=None,
                     closing_day=None,
                 )
-                (whole if rest.id in self._set_aside else found).append(rest)
+                if rest.id in self._set_aside:
+                    whole.append(rest)
+                else:
+                    found.append(rest)
         return found
 
     def bridges(self, gap: Gap) -> bool:
-        """Whether the two statements overlap after all, or files without balances have what lies between them."""
-        before, after = self._stretch_of.get(gap.before.id), self._stretch_of.get(gap.after.id)
+        """Says whether the two statements overlap after all, or files without balances have what lies between."""
+        before = self._stretch_of.get(gap.before.id)
+        after = self._stretch_of.get(gap.after.id)
         if before and before is after:
             return True
         if not all(gap.days):
@@ -182,7 +196,5 @@ class LinedBook:
             return False
         is_proved = self._exports.is_in_a_statement()
         in_no_statement = ~self.rows[ENTRY].is_in(self.rows[ENTRY].filter(is_proved).implode())
-        return (
-            self._exports.total_between(others, range(first, last + 1), self.rows[STANDS] & in_no_statement)
-            == gap.amount
-        )
+        total = self._exports.total_between(others, range(first, last + 1), self.rows[STANDS] & in_no_statement)
+        return total == gap.amount

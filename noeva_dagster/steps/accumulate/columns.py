@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from noeva_dagster.model.keys import key_of
-from noeva_dagster.model.records import FILE, LINE, ROW, WHY, Record
+from noeva_dagster.model.records import FILE, LINE, ROW, WHY, Record, alike, pick
+from noeva_dagster.steps.accumulate.fields import BookFields
 
 AT = "_at"  # the row's position among them all, in the order in which their files came
 ENTRY = "_entry"  # the same for all rows that tell of one thing: the position of the first of them
@@ -14,12 +15,18 @@ WORKING = (AT, ENTRY, STANDS, WHY)
 
 
 def with_fields(rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    """Earlier rows may lack a field that is new."""
+    """Adds an empty column for each of these fields that the rows lack, as earlier ones may."""
     return rows.with_columns(pl.lit(None, pl.String).alias(name) for name in names if name not in rows.columns)
 
 
+def identifying_values(parts: Sequence[pl.DataFrame], fields: BookFields) -> pl.DataFrame:
+    """Joins these rows into one table, with only the fields by which a stored row is found again."""
+    names = fields.identifying
+    return pl.concat(alike([pick(with_fields(rows, names), names) for rows in parts]))
+
+
 def as_comparable(values: pl.Series) -> pl.Series:
-    """As text, in which 1.2 is 1.20 whatever the scale becomes, and a missing value is one like any other."""
+    """Turns values into text, in which 1.2 is 1.20 whatever the scale, and a missing value is one like any other."""
     if values.dtype.is_nested():
         return values.to_frame().to_struct(values.name).struct.json_encode()
     text = values.cast(pl.String)
@@ -42,5 +49,5 @@ def with_values(rows: pl.DataFrame, name: str, values: Mapping[int, object]) -> 
 
 
 def place_of(row: Record) -> str:
-    """In words."""
+    """Says in words where the row is in its file."""
     return f"{row[FILE]}, line {row[LINE]}" if row[LINE] else f"{row[FILE]}, row {row[ROW]}"

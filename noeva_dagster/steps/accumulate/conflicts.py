@@ -14,7 +14,8 @@ from noeva_dagster.steps.accumulate.lining.account import WAITING
 from noeva_dagster.steps.accumulate.lining.exports import Ask
 
 CONFLICT = "conflict"
-REPLACE, IGNORE = "replace", "ignore"
+REPLACE = "replace"
+IGNORE = "ignore"
 CHOICES = {REPLACE: "puts the later row in the earlier one's place", IGNORE: "keeps the earlier row"}
 
 
@@ -33,8 +34,8 @@ def with_conflicts_settled(
     suspects = rows.filter(pl.col(KEY).is_in(keys.implode()), pl.col(WHY).is_null()).sort(KEY, AT)
     records = suspects.select(AT, ENTRY, KEY, ORIGIN, FILE, ROW, LINE).to_dicts()
     for record, content in zip(records, _contents(suspects, compared).iter_rows(named=True), strict=True):
-        own_fields = fields_of_file[file_origin(record[ORIGIN])]
-        record["content"] = {name: value for name, value in content.items() if name in own_fields}
+        stored_fields = fields_of_file[file_origin(record[ORIGIN])]
+        record["content"] = {name: value for name, value in content.items() if name in stored_fields}
 
     settling = _Settling(ask)
     for _, same in groupby(records, itemgetter(KEY)):
@@ -60,7 +61,7 @@ class _Settling:
         self.standing: set[int] = set()
 
     def add(self, same: Sequence[Record]) -> None:
-        """All rows of one key, file by file."""
+        """Settles all rows of one key, file by file."""
         book: dict[int, Record] = {}  # by entry
         for _, of_file in groupby(same, itemgetter(ORIGIN)):
             self._add_file(list(of_file), book)
@@ -96,7 +97,8 @@ class _Settling:
 
 def _question(earlier: Record, later: Record) -> Question:
     names = sorted(_differences(earlier, later))
-    old, new = (", ".join(f"{name} {_shown(row['content'][name])}" for name in names) for row in (earlier, later))
+    old = ", ".join(f"{name} {_shown(earlier['content'][name])}" for name in names)
+    new = ", ".join(f"{name} {_shown(later['content'][name])}" for name in names)
     values = [row["content"][name] for row in (earlier, later) for name in names]
     return Question(
         CONFLICT,

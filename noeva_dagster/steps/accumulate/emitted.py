@@ -1,4 +1,4 @@
-"""Which of a book's rows other runs have given, and which of the rows that they gave it no longer has."""
+"""Which of a book's rows other runs have emitted, and which of the rows that they emitted it no longer has."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,8 @@ from noeva_dagster.state.shares import STEP
 from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, keys_of, place_of, with_fields
 from noeva_dagster.steps.accumulate.files import NEW, ROWS, candidates
 
-WITHDRAWN, LEAVE = "withdrawn", "leave"
+WITHDRAWN = "withdrawn"
+LEAVE = "leave"
 CHOICES = {LEAVE: "leaves it where it was delivered"}
 RUN = "_run"  # that gave the row
 _TWIN = "_twin"  # which of the rows with one key, from 0
@@ -22,28 +23,28 @@ _TWIN = "_twin"  # which of the rows with one key, from 0
 
 @dataclass(frozen=True)
 class Comparison:
-    new: pl.DataFrame  # the book's rows that no other run has given
-    withdrawn: pl.DataFrame  # rows that were given and have left the book, each with its RUN
+    new: pl.DataFrame  # the book's rows that no other run has emitted
+    withdrawn: pl.DataFrame  # rows that were emitted and have left the book, each with its RUN
 
 
 def emitted_by(share: RunFolder, same: Sequence[str], like: pl.DataFrame | None) -> pl.DataFrame:
-    """The rows that were new in that run, with their identity. With `like`, at least those that are the same.
+    """Loads the rows that were new in that run, with their identity. With `like`, at least those that are the same.
 
     `share` may also be a part of a bundle, which has those of several runs.
     """
-    given = candidates(share.scan(STEP + NEW), like)
-    if ORIGIN not in given.columns or not set(same) <= set(given.columns):
-        given = _completed(given, candidates(share.scan(STEP + ROWS), like))
-    runs = given[RUN] if RUN in given.columns else pl.lit(share.run_id).alias(RUN)
-    return pick(with_fields(given, same), dict.fromkeys([*same, *IDENTITY])).with_columns(runs)
+    emitted = candidates(share.scan(STEP + NEW), like)
+    if ORIGIN not in emitted.columns or not set(same) <= set(emitted.columns):
+        emitted = _completed(emitted, candidates(share.scan(STEP + ROWS), like))
+    runs = emitted[RUN] if RUN in emitted.columns else pl.lit(share.run_id).alias(RUN)
+    return pick(with_fields(emitted, same), dict.fromkeys([*same, *IDENTITY])).with_columns(runs)
 
 
-def _completed(given: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """`given` has only the fields that `same` named at the time. The rows of its run's files have the others."""
-    known = [name for name in given.columns if name in stored.columns]
-    given = _numbered(given.with_columns(keys_of(given, known)))
+def _completed(emitted: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
+    """`emitted` has only the fields that `same` named at the time. The rows of its run's files have the others."""
+    known = [name for name in emitted.columns if name in stored.columns]
+    emitted = _numbered(emitted.with_columns(keys_of(emitted, known)))
     stored = _numbered(stored.with_columns(keys_of(stored, known)))
-    return given.join(stored.drop(known), on=[KEY, _TWIN], how="left", maintain_order="left")
+    return emitted.join(stored.drop(known), on=[KEY, _TWIN], how="left", maintain_order="left")
 
 
 def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
@@ -57,21 +58,22 @@ def compared_with_emitted(
     parts = [emitted_by(share, same, like) for share in others]
     if not any(part.height for part in parts):
         return Comparison(rows.filter(STANDS), rows.clear().with_columns(pl.lit("").alias(RUN)))
-    given = pl.concat(alike(parts))
-    given = given.select(keys_of(given, same), ORIGIN, ROW, RUN)
+    emitted = pl.concat(alike(parts))
+    emitted = emitted.select(keys_of(emitted, same), ORIGIN, ROW, RUN)
 
-    # Most rows that were given are still among those of their file, which tells their entry.
-    found = rows.join(given, on=[KEY, ORIGIN, ROW], maintain_order="left")
+    # Most rows that were emitted are still among those of their file, which tells their entry.
+    found = rows.join(emitted, on=[KEY, ORIGIN, ROW], maintain_order="left")
     left_out = found.filter(pl.col(WHY).is_not_null())
     booked = found.filter(pl.col(WHY).is_null())
     new = rows.filter(STANDS, ~pl.col(ENTRY).is_in(booked[ENTRY].implode()))
 
     # Any other was corrected since, or has changed places with a twin. It counts for a row that is the same.
     repeated = booked.filter(~pl.col(ENTRY).is_first_distinct())
-    lost = given.join(rows, on=[KEY, ORIGIN, ROW], how="anti", maintain_order="left")
+    lost = emitted.join(rows, on=[KEY, ORIGIN, ROW], how="anti", maintain_order="left")
     if repeated.is_empty() and lost.is_empty():
         return Comparison(new, left_out)
-    new, repeated = _numbered(new), _numbered(repeated)
+    new = _numbered(new)
+    repeated = _numbered(repeated)
     doubled = repeated.join(new, on=[KEY, _TWIN], how="anti", maintain_order="left").drop(_TWIN)
     doubled = doubled.with_columns(pl.lit("evidence that another row is the same").alias(WHY))
     moved = _numbered(pl.concat([repeated.select(KEY), lost.select(KEY)]))
@@ -101,14 +103,16 @@ def with_replaced(rows: pl.DataFrame, replaced: pl.DataFrame, compared: Sequence
 
 
 def without_replacements(comparison: Comparison, context: StepContext) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The new rows that may be given, and the records of the open questions about those that were withdrawn.
+    """Returns the new rows that may be emitted, and the records of the open questions about withdrawn ones.
 
     A row that takes the place of a delivered one waits, since the destination would otherwise have both.
     """
     withdrawn = comparison.withdrawn
     inquiry = Inquiry(context, withdrawn.drop(*WORKING, RUN))
-    rows = enumerate(withdrawn.iter_rows(named=True))
-    waiting = [row[KEY] for position, row in rows if inquiry.ask(_withdrawal(row), position) is None]
+    waiting = []
+    for position, row in enumerate(withdrawn.iter_rows(named=True)):
+        if inquiry.ask(_withdrawal(row), position) is None:
+            waiting.append(row[KEY])
     return comparison.new.filter(~pl.col(KEY).is_in(waiting)), inquiry.refused()
 
 

@@ -31,8 +31,11 @@ class Exports:
     def __init__(
         self, rows: pl.DataFrame, fields: BookFields, files: Mapping[str, BookFile], statements: Sequence[Statement]
     ) -> None:
-        self._rows, self._fields, self._files = rows, fields, files
-        self._with_period = {each.id: each for each in statements if each.opening_day or each.closing_day}
+        self._rows = rows
+        self._fields = fields
+        self._files = files
+        with_period = (statement for statement in statements if statement.opening_day or statement.closing_day)
+        self._with_period = {statement.id: statement for statement in with_period}
         self._versions = _versions(files)
         self._table = proof.numbered(self._for_proof())
         self._running = proof.running_balances(self._table) if self._table[BALANCE].count() else {}
@@ -41,12 +44,13 @@ class Exports:
         self._add_exports()
 
     def _for_proof(self) -> pl.DataFrame:
-        rows, fields = self._rows, self._fields
+        rows = self._rows
+        fields = self._fields
         assert fields.date
-        named = {
-            name: "" if name in MONEY and field in rows.columns and not is_exact(rows[field]) else field
-            for name, field in fields.proof.items()
-        }
+        named = dict(fields.proof)
+        for name, field in fields.proof.items():
+            if name in MONEY and field in rows.columns and not is_exact(rows[field]):
+                named[name] = ""  # an amount that is still text proves nothing
         table = for_proof(rows if fields.is_proved else rows.drop(LAYOUT, strict=False), named)
         ids = rows[ID].cast(pl.String).str.strip_chars().replace("", None) if self._has_ids else pl.lit(None, pl.String)
         return table.with_columns(rows[AT], ids.alias(ID), days_of(rows, fields).alias(_DAY), is_booked=True)
@@ -82,17 +86,6 @@ class Exports:
             self.of_number[statement[NUMBER]] = whole
 
     def _export(self, statement: Record) -> Export:
-        running = self._running.get(statement[NUMBER])
-        opening, closing = statement[OPENING], statement[CLOSING]
-        has_days = self._fields.is_proved or self._rows.schema[self._fields.date or ""] == pl.Date
-        adds_up = False
-        if has_days and not statement["lacking"] and not (running and running.breaks):
-            opening, closing = proof.balances_of(statement, running)
-            adds_up = opening is not None and opening + statement["total"] == closing
-            # One balance is evidence only where `reconcile` holds it against the next.
-            adds_up &= self._fields.is_proved or proof.proves_itself(statement, running)
-        if not adds_up:
-            opening, closing = statement[OPENING], statement[CLOSING]
         origin = file_origin(statement[ORIGIN])
         file = self._files[origin]
         export = Export(
@@ -102,23 +95,41 @@ class Exports:
             order=statement["first"],
             first_day=statement["first_day"],
             last_day=statement["last_day"],
-            opening=opening,
-            closing=closing,
-            adds_up=adds_up,
+            opening=statement[OPENING],
+            closing=statement[CLOSING],
             is_whole=file.is_whole,
             has_ids=statement["has_ids"],
             version=self._versions.get(origin),
         )
-        if adds_up and self._with_period:
-            known = self._with_period.get(statement_id(export.origin, statement[ACCOUNT], opening, closing))
+        balances = self._proving_balances(statement)
+        if balances is None:
+            return export
+        export.adds_up = True
+        export.opening, export.closing = balances
+        if self._with_period:
+            known = self._with_period.get(statement_id(export.origin, statement[ACCOUNT], *balances))
             if known and known.opening_day:
                 export.opening_day = day_as_number(known.opening_day)
             if known and known.closing_day:
                 export.closing_day = day_as_number(known.closing_day)
         return export
 
+    def _proving_balances(self, statement: Record) -> tuple[Decimal, Decimal] | None:
+        """Returns the opening and closing balance if the rows lead from one to the other, and that is evidence."""
+        running = self._running.get(statement[NUMBER])
+        has_days = self._fields.is_proved or self._rows.schema[self._fields.date or ""] == pl.Date
+        if not has_days or statement["lacking"] or (running and running.breaks):
+            return None
+        opening, closing = proof.balances_of(statement, running)
+        if opening is None or closing is None or opening + statement["total"] != closing:
+            return None
+        # One balance is evidence only where `reconcile` holds it against the next.
+        if self._fields.is_proved or proof.proves_itself(statement, running):
+            return opening, closing
+        return None
+
     def overlapping(self) -> list[tuple[str, list[Export]]]:
-        """Each account's groups of exports that may share a movement, with those movements."""
+        """Lists each account's groups of exports that may share a movement, and gives them their movements."""
         groups = [
             (account, cluster)
             for (account, _), exports in self.by_account.items()
@@ -129,9 +140,9 @@ class Exports:
         numbers = [number for number, export in self.of_number.items() if export in alone]
         if not numbers:
             return []
-        own_days = [alone[self.of_number[number]] for number in numbers]
+        days_alone = [alone[self.of_number[number]] for number in numbers]
         bounds = pl.DataFrame(
-            {NUMBER: numbers, "start": [days.start for days in own_days], "stop": [days.stop for days in own_days]},
+            {NUMBER: numbers, "start": [days.start for days in days_alone], "stop": [days.stop for days in days_alone]},
             {NUMBER: pl.UInt32, "start": pl.Int64, "stop": pl.Int64},
         )
         table = self._table.join(bounds, on=NUMBER, maintain_order="left")
@@ -141,14 +152,17 @@ class Exports:
     def _add_movements(self, table: pl.DataFrame) -> None:
         for number, movements in self._movements(table).items():
             running = self._running.get(number)
-            is_newest_first = running.is_newest_first if running and running.balances > 1 else None
-            if is_newest_first or (is_newest_first is None and movements[0].day > movements[-1].day):
+            if running and running.balances > 1:
+                is_newest_first = running.is_newest_first
+            else:
+                is_newest_first = movements[0].day > movements[-1].day
+            if is_newest_first:
                 movements.reverse()
             self.of_number[number].movements += movements
 
     def sharing_ids(self, entries: pl.Series, is_in_book: pl.Series) -> list[tuple[str, list[Movement]]]:
-        """Each account's groups of rows that have one id and are different entries, of which not all are proved."""
-        if not self._has_ids or len(self.of_number) < 2 or all(each.adds_up for each in self.of_number.values()):
+        """Lists each account's groups of rows that have one id and are different entries, not all proved."""
+        if not self._has_ids or len(self.of_number) < 2 or all(export.adds_up for export in self.of_number.values()):
             return []
         table = self._table.with_columns(
             _account=self.accounts(), _entry=entries, _is_in_book=is_in_book, _is_proved=self.is_in_a_statement()
@@ -161,7 +175,9 @@ class Exports:
         table = table.filter(~pl.col("_is_proved").all().over("_account", ID))
         if table.is_empty():
             return []
-        by_position = {movement.position: movement for own in self._movements(table).values() for movement in own}
+        by_position = {
+            movement.position: movement for movements in self._movements(table).values() for movement in movements
+        }
         groups = table.group_by("_account", ID, maintain_order=True).agg(pl.first(ACCOUNT), AT)
         return [
             (account or "", [by_position[position] for position in positions])
@@ -169,7 +185,7 @@ class Exports:
         ]
 
     def _movements(self, table: pl.DataFrame) -> dict[int, list[Movement]]:
-        """By the number of their statement."""
+        """Makes the movements of these rows, by the number of their statement."""
         table = table.sort(NUMBER, ROW, maintain_order=True)
         rows = self._rows[table[AT]]
         is_by_amount = self._fields.is_proved and not table[AMOUNT].has_nulls()
@@ -185,27 +201,27 @@ class Exports:
             BALANCE,
         )
         of_number: dict[int, list[Movement]] = defaultdict(list)
-        for number, *own in values.iter_rows():
-            of_number[number].append(Movement(self.of_number[number], *own))
+        for number, *facts in values.iter_rows():
+            of_number[number].append(Movement(self.of_number[number], *facts))
         return of_number
 
     def _wordings(self, rows: pl.DataFrame) -> pl.Series:
-        """The same for two rows that have the same texts, whatever their dates and ids."""
+        """Gives a value that is the same for rows with the same texts, whatever their dates and ids."""
         names = wording_fields(rows, self._fields)
         return pl.DataFrame([as_comparable(rows[name]) for name in names]).hash_rows() if names else rows[KEY]
 
     def accounts(self) -> pl.Series:
-        """For each row, which account it was lined up in."""
+        """Gives for each row the number of the account that it was lined up in."""
         numbers = {export: number for number, exports in enumerate(self.by_account.values()) for export in exports}
         accounts = {number: numbers[export] for number, export in self.of_number.items()}
         return self._table[NUMBER].replace_strict(accounts, return_dtype=pl.UInt32)
 
     def is_in_a_statement(self) -> pl.Series:
-        """For each row, whether its export adds up."""
+        """Says of each row whether its export adds up."""
         return self._table[NUMBER].is_in([number for number, export in self.of_number.items() if export.adds_up])
 
     def total_between(self, exports: Sequence[Export], days: range, counted: pl.Series) -> Decimal:
-        """Of those rows of these exports that are `counted`."""
+        """Adds up the amounts of those rows of these exports that lie on these days and are `counted`."""
         wanted = set(exports)
         numbers = [number for number, export in self.of_number.items() if export in wanted]
         is_in_time = pl.col(_DAY).is_between(days.start, days.stop, closed="left")
@@ -213,11 +229,12 @@ class Exports:
 
 
 def _versions(files: Mapping[str, BookFile]) -> dict[str, int]:
-    """By origin, the number of each file among those that came under one name, if there are several."""
+    """Gives by origin the number of each file among those that came under one name, if there are several."""
     by_file_id: dict[str, list[str]] = defaultdict(list)
     for origin in files:
         by_file_id[file_id_of(origin)].append(origin)
-    return {origin: number for own in by_file_id.values() if own[1:] for number, origin in enumerate(own, 1)}
+    several = [origins for origins in by_file_id.values() if len(origins) > 1]
+    return {origin: number for origins in several for number, origin in enumerate(origins, 1)}
 
 
 def wording_fields(rows: pl.DataFrame, fields: BookFields) -> list[str]:
@@ -226,7 +243,7 @@ def wording_fields(rows: pl.DataFrame, fields: BookFields) -> list[str]:
 
 
 def days_of(rows: pl.DataFrame, fields: BookFields) -> pl.Series:
-    """As numbers. Where a time is part of what makes two rows the same, each moment counts as a day."""
+    """Gives each row's day as a number. Where a time helps to tell rows apart, each moment counts as a day."""
     moments = rows[fields.date or ""]
     return (moments.cast(pl.Date) if fields.is_proved else moments).to_physical().cast(pl.Int64)
 
@@ -240,7 +257,7 @@ def day_as_text(day: int) -> str:
 
 
 def _days_alone(cluster: Sequence[Export]) -> Iterator[tuple[Export, range]]:
-    """For each export, days that no other comes near. `cluster` is in the order of their first days."""
+    """Yields each export with the days that no other comes near. `cluster` is in the order of first days."""
     if any(export.adds_up for export in cluster):
         yield from ((export, range(0)) for export in cluster)
         return

@@ -15,5 +15,6 @@ class BookFields:
 
     @property
     def identifying(self) -> list[str]:
-        """Those by which a stored row is found again."""
-        return list(dict.fromkeys([*self.same, *filter(None, [self.date])]))
+        """Lists the fields by which a stored row is found again."""
+        names = [*self.same, self.date] if self.date else self.same
+        return list(dict.fromkeys(names))

@@ -30,14 +30,20 @@ class ListedFile(NamedTuple):
 
 
 class BookFile(NamedTuple):
+    """A file whose rows the book has."""
+
     fingerprint: str
     share: RunFolder | None  # or its copy in a bundle; none for the run that is going
     arrival: int  # the first that brought it
     is_whole: bool
 
+    @property
+    def share_path(self) -> Path | None:
+        return self.share.path if self.share else None
+
 
 def listed_in(share: RunFolder) -> list[ListedFile]:
-    return [ListedFile(*each) for each in share.note(STEP)["files"]]
+    return [ListedFile(*noted) for noted in share.note(STEP)["files"]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class ArrivalListing:
 
 
 def stored_files(listings: Iterable[ArrivalListing]) -> dict[str, BookFile]:
-    """By origin, in the order in which they first came."""
+    """Gives the files by origin, in the order in which they first came."""
     stored: dict[str, BookFile] = {}
     for listing in listings:
         for file in listing.files:
@@ -67,54 +73,65 @@ def replaced_in(listings: Iterable[ArrivalListing]) -> set[str]:
 
 
 def file_origins(rows: pl.DataFrame) -> pl.Series:
-    """For each row, that of the file which arrived."""
+    """Gives for each row the origin of the file that arrived, such as an archive."""
     origins = rows[ORIGIN].unique().cast(pl.String)
-    return rows[ORIGIN].replace_strict(origins, [file_origin(each) for each in origins], return_dtype=pl.Categorical)
+    return rows[ORIGIN].replace_strict(
+        origins, [file_origin(origin) for origin in origins], return_dtype=pl.Categorical
+    )
 
 
 def shares_of(files: Mapping[str, BookFile]) -> list[RunFolder]:
-    """Each once."""
+    """Lists the shares that store these files, each once."""
     return list({file.share.path: file.share for file in files.values() if file.share}.values())
 
 
 def fields_by_file(files: Mapping[str, BookFile], own: pl.DataFrame) -> dict[str, Collection[str]]:
-    """By origin, the fields that its rows had when they were stored."""
-    by_share = {share.path: set(share.scan(STEP + ROWS).collect_schema()) for share in shares_of(files)}
-    own_fields = set(own.columns)
-    return {origin: by_share[file.share.path] if file.share else own_fields for origin, file in files.items()}
+    """Gives by origin the fields that each file's rows had when they were stored."""
+    by_share: dict[Path | None, set[str]] = {None: set(own.columns)}
+    for share in shares_of(files):
+        by_share[share.path] = set(share.scan(STEP + ROWS).collect_schema())
+    return {origin: by_share[file.share_path] for origin, file in files.items()}
 
 
 def stored_rows(
     files: Mapping[str, BookFile], own: pl.DataFrame, like: pl.DataFrame | None, within: Narrowing
 ) -> pl.DataFrame:
-    """Of these files, in their order. With `like`, at least those that are the same as one of its rows."""
-    parts = [
-        (share, candidates(within(share.scan(STEP + ROWS)), like))
-        for share in shares_of(files)
-        if share.has_records(STEP + ROWS)
-    ]
+    """Loads the rows of these files, in their order. With `like`, it may leave out those that are like none of it."""
+    rows_by_share: dict[Path | None, pl.DataFrame] = {}
+    for share in shares_of(files):
+        if share.has_records(STEP + ROWS):
+            rows_by_share[share.path] = candidates(within(share.scan(STEP + ROWS)), like)
+    rows_by_share[None] = own
     places: dict[Path | None, dict[str, int]] = defaultdict(dict)  # by share, then by origin
     for number, (origin, file) in enumerate(files.items()):
-        places[file.share.path if file.share else None][origin] = number
-    found = []
-    for share, rows in (*parts, (None, own)):
-        wanted = places[share.path if share else None]
-        place = file_origins(rows).cast(pl.String).replace_strict(wanted, default=None, return_dtype=pl.UInt32)
-        found.append(rows.with_columns(_place=place).drop_nulls("_place"))
+        places[file.share_path][origin] = number
+
+    parts = []
+    for path, rows in rows_by_share.items():
+        place = file_origins(rows).cast(pl.String).replace_strict(places[path], default=None, return_dtype=pl.UInt32)
+        parts.append(rows.with_columns(_place=place).drop_nulls("_place"))
     # Today's fields come first, in today's order.
-    every = pl.concat(alike([found[-1].clear(), *found]), how="diagonal")
-    return (every if every["_place"].is_sorted() else every.sort("_place", maintain_order=True)).drop("_place")
+    found = pl.concat(alike([parts[-1].clear(), *parts]), how="diagonal")
+    if not found["_place"].is_sorted():
+        found = found.sort("_place", maintain_order=True)
+    return found.drop("_place")
 
 
 def candidates(stored: pl.LazyFrame, like: pl.DataFrame | None) -> pl.DataFrame:
-    """So that adding to a large book reads little of it."""
-    return (stored if like is None else stored.filter(pl.lit(True), *_likely(stored.collect_schema(), like))).collect()
+    """Loads at least the stored rows that are the same as one in `like`, and reads little of a large book for it."""
+    if like is None:
+        return stored.collect()
+    return stored.filter(pl.lit(True), *_likely(stored.collect_schema(), like)).collect()
 
 
 def _likely(schema: pl.Schema, like: pl.DataFrame) -> Iterator[pl.Expr]:
-    typed = [values for values in like if values.dtype == schema.get(values.name) != pl.String]
-    for values in typed:
-        yield column(values.name).is_in(values.unique().implode(), nulls_equal=True)
-    for values in (values for values in like if not typed and values.dtype == schema.get(values.name)):
+    """Yields cheap conditions that each such row meets. Texts are compared only where there is nothing else."""
+    comparable = [values for values in like if values.dtype == schema.get(values.name)]
+    typed = [values for values in comparable if values.dtype != pl.String]
+    if typed:
+        for values in typed:
+            yield column(values.name).is_in(values.unique().implode(), nulls_equal=True)
+        return
+    for values in comparable:
         texts = key_of([values]).fill_null("").unique()
         yield column(values.name).str.strip_chars().fill_null("").is_in(texts.implode())

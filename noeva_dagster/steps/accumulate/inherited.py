@@ -20,7 +20,7 @@ INHERITED = "inherited"  # in a share's note: the fields of `same` when the arri
 
 
 def inherited_fields(share: RunFolder) -> list[str] | None:
-    """None unless the share's arrival was first booked in format 2."""
+    """Returns the `same` with which the share's arrival was first booked in format 2, or None if it was not."""
     note = share.note(STEP)
     return note[INHERITED] if INHERITED in note else share.scan(STEP + NEW).collect_schema().names()
 
@@ -39,11 +39,12 @@ def with_inherited_kept(rows: pl.DataFrame, same_by_file: Mapping[str, Sequence[
     leaving = old.with_columns(_lost=lost).filter(pl.col("_was_booked"), ~pl.col(STANDS))
     leaving = leaving.filter(pl.int_range(pl.len()).reverse().over(KEY) < pl.col("_lost"))
 
-    kept: list[int] = []
+    staying: list[int] = []
     left_out: dict[int, object] = {}
     for row in leaving.iter_rows(named=True):
         if row[WHY] is not None:
-            kept += [row[AT]] if row[WHY].startswith(WAITING) else []
+            if row[WHY].startswith(WAITING):
+                staying.append(row[AT])
             continue
         first = rows.row(row[ENTRY], named=True)
         question = Question(
@@ -56,7 +57,7 @@ def with_inherited_kept(rows: pl.DataFrame, same_by_file: Mapping[str, Sequence[
         if ask(question, row[AT]) == ONE:
             left_out[row[AT]] = f"the answer `{ONE}`, as a copy of {place_of(first)}"
         else:
-            kept.append(row[AT])
-    rows = with_values(rows, WHY, left_out | dict.fromkeys(kept))
-    rows = with_values(rows, ENTRY, {position: position for position in kept})
-    return with_values(rows, STANDS, dict.fromkeys(kept, True))
+            staying.append(row[AT])
+    rows = with_values(rows, WHY, left_out | dict.fromkeys(staying))
+    rows = with_values(rows, ENTRY, {position: position for position in staying})
+    return with_values(rows, STANDS, dict.fromkeys(staying, True))

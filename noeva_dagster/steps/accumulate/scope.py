@@ -39,12 +39,12 @@ class Days:
                 self._lasts.append(span.last_day)
 
     def are_near(self, span: DaySpan) -> bool:
-        at = bisect_left(self._lasts, span.first_day - NEAR)
-        return at < len(self._lasts) and self._firsts[at] <= span.last_day + NEAR
+        index = bisect_left(self._lasts, span.first_day - NEAR)
+        return index < len(self._lasts) and self._firsts[index] <= span.last_day + NEAR
 
     def have(self, days: pl.Series) -> pl.Series:
-        at = pl.Series(self._lasts, dtype=pl.Int64).search_sorted(days, side="left")
-        return (pl.Series([*self._firsts, None], dtype=pl.Int64).gather(at) <= days).fill_null(False)
+        index = pl.Series(self._lasts, dtype=pl.Int64).search_sorted(days, side="left")
+        return (pl.Series([*self._firsts, None], dtype=pl.Int64).gather(index) <= days).fill_null(False)
 
 
 def spans_by_file(rows: pl.LazyFrame, fields: BookFields) -> dict[str, DaySpan]:
@@ -52,7 +52,8 @@ def spans_by_file(rows: pl.LazyFrame, fields: BookFields) -> dict[str, DaySpan]:
     if rows.collect_schema().get(name) not in (pl.Date, pl.Datetime):
         return {}
     ends = rows.group_by(ORIGIN).agg(_first=column(name).min(), _last=column(name).max()).drop_nulls().collect()
-    firsts, lasts = (days_of(ends[end].to_frame(name), fields) for end in ("_first", "_last"))
+    firsts = days_of(ends["_first"].to_frame(name), fields)
+    lasts = days_of(ends["_last"].to_frame(name), fields)
     spans: dict[str, DaySpan] = {}
     for origin, first_day, last_day in zip(map(file_origin, ends[ORIGIN]), firsts, lasts, strict=True):
         known = spans.get(origin, DaySpan(first_day, last_day))
@@ -75,7 +76,9 @@ def with_stated_periods(spans: Mapping[str, DaySpan], statements: Iterable[State
     widened = dict(spans)
     for statement in statements:
         days = [day_as_number(day) for day in (statement.opening_day, statement.closing_day) if day]
-        origin = file_origin(statement.origin) if days else ""
+        if not days:
+            continue
+        origin = file_origin(statement.origin)
         if origin in widened:
             span = widened[origin]
             widened[origin] = DaySpan(min(span.first_day, *days), max(span.last_day, *days))
@@ -83,9 +86,11 @@ def with_stated_periods(spans: Mapping[str, DaySpan], statements: Iterable[State
 
 
 def days_with_ids_of(own: pl.DataFrame, files: Mapping[str, BookFile], fields: BookFields) -> list[DaySpan]:
-    """The days of the stored rows that have an id of these rows with its amount, however far off they lie."""
+    """Lists the days of the stored rows that have the id and amount of one of these, however far off they lie."""
     names = [ID, fields.proof[AMOUNT]]
-    if not fields.is_proved or not set(names) <= set(own.columns) or own.schema[ID].is_nested() or not own[ID].count():
+    if not fields.is_proved or not set(names) <= set(own.columns):
+        return []
+    if own.schema[ID].is_nested() or not own[ID].count():
         return []
     wanted = pl.DataFrame([as_comparable(own[name]) for name in names])
     has_id = column(ID).cast(pl.String).is_in(own[ID].drop_nulls().cast(pl.String).implode())
@@ -106,15 +111,15 @@ def within(fields: BookFields, spans: Sequence[DaySpan]) -> Narrowing:
     def narrowed(rows: pl.LazyFrame) -> pl.LazyFrame:
         if not spans or rows.collect_schema().get(fields.date or "") != pl.Date:
             return rows
-        days = (min(span.first_day for span in spans), max(span.last_day for span in spans))
-        first, last = (date.fromisoformat(day_as_text(day)) for day in days)
+        first = date.fromisoformat(day_as_text(min(span.first_day for span in spans)))
+        last = date.fromisoformat(day_as_text(max(span.last_day for span in spans)))
         return rows.filter(column(fields.date or "").is_between(first, last))
 
     return narrowed
 
 
 def overlaps(spans: Iterable[DaySpan]) -> list[DaySpan]:
-    """The days that several of them have."""
+    """Lists the days that several of these spans have."""
     found = []
     reached = None
     for before, span in pairwise(sorted(spans)):

@@ -1,5 +1,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Annotated, ClassVar, Literal
 
 import polars as pl
@@ -10,10 +11,9 @@ from noeva_dagster.engine.inquiry import close_earlier_inquiries
 from noeva_dagster.engine.protocols import Asking, Remembering
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Inflow, Outcome
-from noeva_dagster.formats.banks.statements import OF_STATEMENT, is_pending
+from noeva_dagster.formats.banks.statements import OF_STATEMENT
 from noeva_dagster.model.errors import OptionError, StepError
 from noeva_dagster.model.field_references import Reference
-from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.options import Names, Text
 from noeva_dagster.model.questions import IS_QUESTION
 from noeva_dagster.model.records import (
@@ -30,14 +30,13 @@ from noeva_dagster.model.records import (
     Record,
     alike,
     digest,
-    file_origin,
     identity_of,
     origin_of,
     pick,
     require_fields,
 )
-from noeva_dagster.model.refusals import fault
 from noeva_dagster.state.closing import SourceFile
+from noeva_dagster.state.gaps import Gap
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import DEPENDENT, LASTING, REPEATS, STEP, Shares
@@ -45,7 +44,7 @@ from noeva_dagster.steps.accumulate import conflicts, emitted, inherited, tracin
 from noeva_dagster.steps.accumulate.balances import Balances
 from noeva_dagster.steps.accumulate.booking import Booking
 from noeva_dagster.steps.accumulate.bundles import Bundles, each_once
-from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, with_fields
+from noeva_dagster.steps.accumulate.columns import AT, ENTRY, STANDS, WORKING, identifying_values, with_fields
 from noeva_dagster.steps.accumulate.exports import wording_fields
 from noeva_dagster.steps.accumulate.fields import BookFields
 from noeva_dagster.steps.accumulate.files import (
@@ -53,15 +52,26 @@ from noeva_dagster.steps.accumulate.files import (
     NEW,
     ROWS,
     ArrivalListing,
-    ListedFile,
+    BookFile,
     file_origins,
     listed_in,
     replaced_in,
     stored_files,
 )
+from noeva_dagster.steps.accumulate.intake import Intake, listing_of
 from noeva_dagster.steps.accumulate.lining import doubts
 from noeva_dagster.steps.reconcile.proof import ACCOUNT, AMOUNT, BALANCE, CLOSING, CURRENCY, DATE, OPENING, STATEMENT
 from noeva_dagster.steps.reconcile.step import KNOWN_BY_NAME, Reconcile
+
+
+@dataclass(frozen=True)
+class _Book:
+    """The book as one run has made it."""
+
+    rows: pl.DataFrame  # of all files that the run looked at, each with its entry
+    new: pl.DataFrame  # those that stand in the book, and that no other run has emitted
+    questions: list[pl.DataFrame]  # the records of the open ones
+    asked: list[pl.DataFrame]  # rows that every later run must look at again
 
 
 class Accumulate(Remembering, Asking):
@@ -115,63 +125,61 @@ class Accumulate(Remembering, Asking):
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
         run = context.run
         shares = self._usable_shares(run)
-        inputs = alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
-        arrived = pl.concat(inputs, how="diagonal").drop(KEY, strict=False)
-        arrived = require_fields(arrived, self.same or (), "same")
+        arrived = self._arrived(context)
         fields = self._fields(arrived, shares.values(), context)
-        own, refused, pending = _booked(arrived, fields)
+        intake = Intake.of(arrived, fields)
 
         others = Bundles(run.shares_of(self.name).bundles_path, shares, fields.same).updated_folders(run.arrival)
         others.pop(run.arrival, None)
         listings = [ArrivalListing(arrival, folder, listed_in(shares[arrival])) for arrival, folder in others.items()]
-        listing = self._listing(own, listings, context)
-        listings = sorted([*listings, listing], key=lambda each: each.arrival)
+        listing = listing_of(intake.rows, listings, context)
+        listings = sorted([*listings, listing], key=attrgetter("arrival"))
         files = stored_files(listings)
         replaced = {origin: files.pop(origin) for origin in self._replaced(listings) if origin in files}
         reconcile = _reconcile_before(context)
         balances = Balances(reconcile.name, replaced, context) if reconcile else None
 
-        booking = Booking(fields, files, own, shares, balances.statements if balances else (), context)
+        booking = Booking(fields, files, intake.rows, shares, balances.statements if balances else (), context)
         if self.gives_all:
-            booking.load_all()
-            rows = booking.rows
+            book = _whole_book(booking, each_once(others), fields)
         else:
-            withdrawn = booking.keyed(replaced)
-            booking.load_near(withdrawn, balances.narrow_gaps if balances else ())
-            rows = emitted.with_replaced(booking.rows, withdrawn, booking.compared)
-        comparison = emitted.compared_with_emitted(rows, each_once(others), fields.same, booking.like)
-        new, questions, asked = comparison.new, [booking.inquiry.refused()], [booking.asked_rows()]
-        if not self.gives_all:
-            new, question_records = emitted.without_replacements(comparison, context)
-            questions.append(question_records)
-            asked.append(comparison.withdrawn)
+            gaps = balances.narrow_gaps if balances else []
+            book = _book_near_new_rows(booking, each_once(others), fields, replaced, gaps, context)
+
         note = self._note(listing, shares.get(run.arrival), context)
         if balances:
-            findings, question_records = balances.checked(booking.lined)
+            findings, questions = balances.checked(booking.lined)
             note["findings"] = findings.as_note()
-            questions.append(question_records)
-
-        own_places = own.select(ORIGIN, ROW)
+            book.questions.append(questions)
         if run.arrival in shares and not self.gives_all:
-            note[DEPENDENT] = new.join(own_places, on=[ORIGIN, ROW], how="anti").height > 0
-        stored = own.filter(file_origins(own).is_in([each.origin for each in listing.files if each.is_stored]))
-        run.folder.save_note(self.name, note | {"height": stored.height, "size": int(stored.estimated_size())})
-        self._store(run.folder, fields, stored, rows, new, asked)
+            of_other_arrivals = book.new.join(intake.rows.select(ORIGIN, ROW), on=[ORIGIN, ROW], how="anti")
+            note[DEPENDENT] = not of_other_arrivals.is_empty()
+        self._store(run.folder, fields, _rows_to_store(intake.rows, listing), book, note)
+        return self._outcome(intake, book, note["origin"])
 
-        passed = self._passed(rows, new)
-        brought = passed.select(ORIGIN, ROW).join(own_places, on=[ORIGIN, ROW], how="semi").height
-        left_out = rows.filter(pl.col(WHY).is_not_null()).join(own_places, on=[ORIGIN, ROW], how="semi")
+    def _arrived(self, context: StepContext) -> pl.DataFrame:
+        inputs = alike([*context.inputs.values(), pl.DataFrame(schema=IDENTITY)])
+        arrived = pl.concat(inputs, how="diagonal").drop(KEY, strict=False)
+        return require_fields(arrived, self.same or (), "same")
+
+    def _outcome(self, intake: Intake, book: _Book, origin: str) -> Outcome:
+        """Accounts for every row. Those of earlier runs that pass count as having come in, and so do questions."""
+        passed = self._passed(book.rows, book.new)
+        own_places = intake.rows.select(ORIGIN, ROW)
+        own_passed = passed.select(ORIGIN, ROW).join(own_places, on=[ORIGIN, ROW], how="semi").height
+        left_out = book.rows.filter(pl.col(WHY).is_not_null()).join(own_places, on=[ORIGIN, ROW], how="semi")
+        question_count = sum(part.height for part in book.questions)
         return Outcome(
-            passed.with_columns(pl.lit(note["origin"], pl.Categorical).alias(ORIGIN)),
-            [*refused, *questions],
-            filtered=pending.height + left_out.height,
-            merged=own.height - brought - left_out.height,
-            records_in=arrived.height + passed.height - brought + sum(part.height for part in questions),
+            passed.with_columns(pl.lit(origin, pl.Categorical).alias(ORIGIN)),
+            [*intake.refused, *book.questions],
+            filtered=intake.pending.height + left_out.height,
+            merged=intake.rows.height - own_passed - left_out.height,
+            records_in=intake.height + passed.height - own_passed + question_count,
             dropped=[
-                identity_of(pending).with_columns(pl.lit("being pending").alias(WHY)),
+                identity_of(intake.pending).with_columns(pl.lit("being pending").alias(WHY)),
                 pick(left_out, [*IDENTITY, WHY]),
             ],
-            figures={"new": new.height},
+            figures={"new": book.new.height},
         )
 
     def _usable_shares(self, run: RunContext) -> dict[int, RunFolder]:
@@ -181,19 +189,21 @@ class Accumulate(Remembering, Asking):
             return shares
         return {arrival: share for arrival, share in shares.items() if arrival <= run.arrival or share.is_intact(STEP)}
 
+    @property
+    def _proof_fields(self) -> dict[str, str]:
+        """Gives the field for each of the proof's columns, where no `reconcile` step names them."""
+        usual = {name: name for name in (ACCOUNT, AMOUNT, OPENING, CLOSING)}
+        return usual | {BALANCE: self.running, DATE: "", CURRENCY: "", STATEMENT: ""}
+
     def _fields(self, arrived: pl.DataFrame, shares: Iterable[RunFolder], context: StepContext) -> BookFields:
         reconcile = _reconcile_before(context)
-        proof = {name: name for name in (ACCOUNT, AMOUNT, OPENING, CLOSING)}
-        proof |= {BALANCE: self.running, DATE: "", CURRENCY: "", STATEMENT: ""}
-        proof = reconcile.proof_fields if reconcile else proof
+        proof = reconcile.proof_fields if reconcile else self._proof_fields
         same = self.same or [proof[ACCOUNT], CURRENCY, proof[DATE], proof[AMOUNT], "description"]
         for name in same:
             if name in arrived.columns and arrived.schema[name].is_nested():
                 raise StepError(f"`{name}` is a list, which cannot tell whether two rows are the same")
 
-        # A run without rows does not show the fields' types, and must still make the same book.
-        schemas = chain([arrived.schema] if arrived.height else [], _stored_schemas(shares))
-        schema = next(schemas, arrived.schema)
+        schema = _latest_schema(arrived, shares)
         date = next((name for name in (proof[DATE], *same) if schema.get(name) in (pl.Date, pl.Datetime)), None)
         if date is None and self.same is None and arrived.height:
             raise StepError(
@@ -223,70 +233,40 @@ class Accumulate(Remembering, Asking):
             LASTING: True,
         }
 
-    def _store(
-        self,
-        folder: RunFolder,
-        fields: BookFields,
-        stored: pl.DataFrame,
-        rows: pl.DataFrame,
-        new: pl.DataFrame,
-        asked: Sequence[pl.DataFrame],
-    ) -> None:
+    def _store(self, folder: RunFolder, fields: BookFields, own: pl.DataFrame, book: _Book, note: Record) -> None:
+        folder.save_note(self.name, note | {"height": own.height, "size": int(own.estimated_size())})
+        folder.save_records(self.name + ROWS, own)
         names = fields.identifying
-        folder.save_records(self.name + ROWS, stored)
-        folder.save_records(self.name + NEW, pick(with_fields(new, names), dict.fromkeys([*names, *IDENTITY])))
-        if any(part.height for part in asked):
-            parts = alike([pick(with_fields(part, names), names) for part in asked])
-            folder.save_records(self.name + ASKED, pl.concat(parts))
-        if not rows[STANDS].all():
-            folder.save_records(self.name + REPEATS, tracing.repeats(rows, wording_fields(rows, fields)))
+        folder.save_records(self.name + NEW, pick(with_fields(book.new, names), dict.fromkeys([*names, *IDENTITY])))
+        if any(part.height for part in book.asked):
+            folder.save_records(self.name + ASKED, identifying_values(book.asked, fields))
+        if not book.rows[STANDS].all():
+            folder.save_records(self.name + REPEATS, tracing.repeats(book.rows, wording_fields(book.rows, fields)))
 
     def _passed(self, rows: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-        """Each with a key that stays with it from run to run."""
+        """Returns the rows that the step gives, each with a key that stays with it from run to run."""
         entries = rows.filter(STANDS)
-        entries = entries if entries[ENTRY].is_sorted() else entries.sort(ENTRY)
-        entries = entries.with_columns(pl.format("{}#{}", KEY, pl.int_range(1, pl.len() + 1).over(KEY)).alias(KEY))
-        return (entries if self.gives_all else entries.filter(pl.col(AT).is_in(new[AT].implode()))).drop(WORKING)
-
-    def _listing(self, own: pl.DataFrame, others: Sequence[ArrivalListing], context: StepContext) -> ArrivalListing:
-        """What this run says of its own files."""
-        arrival = context.run.arrival
-        before = stored_files(each for each in others if each.arrival < arrival)
-        hashes = pl.DataFrame(
-            {"file": file_origins(own), "hash": own.with_columns(pl.col(pl.Categorical).cast(pl.String)).hash_rows()}
-        )
-        prints = {
-            file: f"{count}-{total}"
-            for file, count, total in hashes.group_by("file").agg(pl.len(), pl.sum("hash")).iter_rows()
-        }
-        letters = context.letters_upstream().values()
-        flawed = {
-            file_origin(origin) for each in letters for origin in each.select(pl.col(ORIGIN).unique()).collect()[ORIGIN]
-        }
-        arrived = context.source_files if context.inputs.keys() == context.position.lineages.keys() else ()
-        files = []
-        for origin in dict.fromkeys([*hashes["file"].unique(maintain_order=True), *arrived]):
-            if origin in prints or origin not in flawed:
-                fingerprint = prints.get(origin, "")
-                is_stored = origin not in before or before[origin].fingerprint != fingerprint
-                files.append(ListedFile(origin, origin not in flawed, fingerprint, is_stored))
-        return ArrivalListing(arrival, None, files)
+        if not entries[ENTRY].is_sorted():
+            entries = entries.sort(ENTRY)
+        twin_number = pl.int_range(1, pl.len() + 1).over(KEY)
+        entries = entries.with_columns(pl.format("{}#{}", KEY, twin_number).alias(KEY))
+        if not self.gives_all:
+            entries = entries.filter(pl.col(AT).is_in(new[AT].implode()))
+        return entries.drop(WORKING)
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         super().commit(run, operations, delivered)
         close_earlier_inquiries(run, operations, self.name)
 
     def is_outdated(self, run: RunContext) -> bool:
-        return (run.rerun.earlier and run.rerun.earlier.note(self.name).get("base")) != self._version(run)
+        earlier = run.rerun.earlier
+        base = earlier.note(self.name).get("base") if earlier else None
+        return base != self._version(run)
 
     def _version(self, run: RunContext) -> str:
-        return digest(
-            *(
-                share.run_id
-                for arrival, share in run.shares_of(self.name).by_arrival().items()
-                if arrival != run.arrival
-            )
-        )
+        """Returns a digest that changes with the share of any other arrival."""
+        shares = run.shares_of(self.name).by_arrival()
+        return digest(*(share.run_id for arrival, share in shares.items() if arrival != run.arrival))
 
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
         return {run.folder.note(self.name)["origin"]: SourceFile(run.key_of(self.name), "", replaces=True)}
@@ -295,10 +275,12 @@ class Accumulate(Remembering, Asking):
         if not folder.has_records(self.name):
             return
         book = folder.scan(self.name)
-        file, row = record[FILE], record[ROW]
+        file = record[FILE]
+        row = record[ROW]
         repeats = self._repeats(folder, pl.col(FILE) == file, pl.col(ROW) == row)
         if repeats.height:
-            file, row = repeats[tracing.ENTRY_FILE][-1], repeats[tracing.ENTRY_ROW][-1]
+            file = repeats[tracing.ENTRY_FILE][-1]
+            row = repeats[tracing.ENTRY_ROW][-1]
         there = book.filter(pl.col(FILE) == file, pl.col(ROW) == row).collect()
         # Two versions of a file have the same name, and so may have different rows in one place.
         same_fields = self._same_in(folder)
@@ -331,15 +313,17 @@ class Accumulate(Remembering, Asking):
         return given
 
     def provenance(self, record: Record, folder: RunFolder, streams: Sequence[str], shares: Shares) -> str:
-        file, row = record[FILE], record[ROW]
+        file = record[FILE]
+        row = record[ROW]
         as_repeat = self._repeats(folder, pl.col(FILE) == file, pl.col(ROW) == row)
         places = []
         if as_repeat.height and record.get(KEY) is None:
-            file, row = as_repeat[tracing.ENTRY_FILE][-1], as_repeat[tracing.ENTRY_ROW][-1]
+            file = as_repeat[tracing.ENTRY_FILE][-1]
+            row = as_repeat[tracing.ENTRY_ROW][-1]
         same_fields = self._same_in(folder)
         if same_fields:
             holders = each_once(Bundles(shares.bundles_path, shares.by_arrival(), same_fields).folders())
-            stored = [*(each.scan(STEP + ROWS) for each in holders), folder.scan(self.name + ROWS)]
+            stored = [*(holder.scan(STEP + ROWS) for holder in holders), folder.scan(self.name + ROWS)]
             places += [tracing.same_as(record, rows, same_fields).select(PLACE) for rows in stored]
         if (file, row) != (record[FILE], record[ROW]):
             places.insert(0, pl.DataFrame([{FILE: file, ROW: row}], IDENTITY))
@@ -348,27 +332,44 @@ class Accumulate(Remembering, Asking):
         return f"in the book, from {tracing.in_words(pl.concat(places, how='diagonal'))}"
 
 
-def _booked(arrived: pl.DataFrame, fields: BookFields) -> tuple[pl.DataFrame, list[pl.DataFrame], pl.DataFrame]:
-    """The rows for the book, the refused ones, and a bank's holds."""
-    pending = is_pending(arrived) & fields.has_holds
-    rows, refused = arrived.filter(~pending), list[pl.DataFrame]()
-    required = [fields.date] if fields.date else fields.same
-    for name in required if rows.height else ():
-        lacks = is_missing(key_of([rows[name]]) if rows.schema[name] == pl.String else rows[name])
-        if lacks.any():
-            cause = "missing, and `accumulate` needs it"
-            errors = pl.concat_list(pl.struct(field=pl.lit(name), message=pl.lit(cause)))
-            why = fault("invalid_record", pl.lit(f"{name}: {cause}"), pl.lit(None), errors=errors)
-            refused.append(rows.filter(lacks).with_columns(why))
-            rows = rows.filter(~lacks)
-    return rows, refused, arrived.filter(pending)
+def _whole_book(booking: Booking, others: Sequence[RunFolder], fields: BookFields) -> _Book:
+    booking.load_all()
+    comparison = emitted.compared_with_emitted(booking.rows, others, fields.same, like=None)
+    return _Book(booking.rows, comparison.new, questions=[booking.inquiry.refused()], asked=[booking.asked_rows()])
 
 
-def _stored_schemas(shares: Iterable[RunFolder]) -> Iterator[pl.Schema]:
-    """Of the shares that have rows, the latest first."""
+def _book_near_new_rows(
+    booking: Booking,
+    others: Sequence[RunFolder],
+    fields: BookFields,
+    replaced: Mapping[str, BookFile],
+    gaps: Sequence[Gap],
+    context: StepContext,
+) -> _Book:
+    """Makes as much of the book as `emit: new` needs, and asks about emitted rows that have left it."""
+    of_replaced_files = booking.keyed(replaced)
+    booking.load_near(of_replaced_files, gaps)
+    rows = emitted.with_replaced(booking.rows, of_replaced_files, booking.compared)
+    comparison = emitted.compared_with_emitted(rows, others, fields.same, booking.like)
+    questions = booking.inquiry.refused()
+    asked = booking.asked_rows()
+    new, withdrawals = emitted.without_replacements(comparison, context)
+    return _Book(rows, new, questions=[questions, withdrawals], asked=[asked, comparison.withdrawn])
+
+
+def _rows_to_store(rows: pl.DataFrame, listing: ArrivalListing) -> pl.DataFrame:
+    origins = [file.origin for file in listing.files if file.is_stored]
+    return rows.filter(file_origins(rows).is_in(origins))
+
+
+def _latest_schema(arrived: pl.DataFrame, shares: Iterable[RunFolder]) -> pl.Schema:
+    """A run without rows does not show the fields' types, and must still make the same book."""
+    if arrived.height:
+        return arrived.schema
     for share in reversed(list(shares)):
         if share.note(STEP)["height"]:
-            yield share.scan(STEP + ROWS).collect_schema()
+            return share.scan(STEP + ROWS).collect_schema()
+    return arrived.schema
 
 
 def _reconcile_before(context: StepContext) -> Reconcile | None:

@@ -9,11 +9,12 @@ from noeva_dagster.steps.accumulate.columns import ENTRY, STANDS, keys_of, with_
 from noeva_dagster.steps.accumulate.files import candidates
 
 WORDING = "wording"  # a repeated row's texts, where they are not its entry's
-ENTRY_FILE, ENTRY_ROW = "entry_file", "entry_row"
+ENTRY_FILE = "entry_file"
+ENTRY_ROW = "entry_row"
 
 
 def repeats(rows: pl.DataFrame, wording_fields: Sequence[str]) -> pl.DataFrame:
-    """The place of each row for which another one stands, with that one's."""
+    """Returns the place of each row for which another one stands, with the place of that one."""
     repeated = rows.filter(~pl.col(STANDS), pl.col(WHY).is_null())
     standing = rows.filter(pl.col(STANDS), pl.col(ENTRY).is_in(repeated[ENTRY].implode()))
 

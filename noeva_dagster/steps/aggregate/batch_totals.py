@@ -9,23 +9,28 @@ from noeva_dagster.engine.memory import MemoryBudget
 from noeva_dagster.engine.step import BatchWork, Outcome
 
 
+@dataclass(frozen=True)
+class TotalledBatch:
+    row_count: int
+    subtotals: pl.DataFrame
+
+
 @dataclass
-class BatchTotals(BatchWork[tuple[int, pl.DataFrame]]):
+class BatchTotals(BatchWork[TotalledBatch]):
     subtotals_of: Callable[[pl.DataFrame], pl.DataFrame]
     added_up: Callable[[Sequence[pl.DataFrame]], pl.DataFrame]
     outcome_of: Callable[[pl.DataFrame, int], Outcome]  # from the groups, and the number of their rows
     memory: MemoryBudget
     _subtotals: list[pl.DataFrame] = field(default_factory=list)
-    _count: int = 0
+    _row_count: int = 0
 
-    def prepare(self, records: pl.DataFrame) -> tuple[int, pl.DataFrame]:
-        return records.height, self.subtotals_of(records)
+    def prepare(self, records: pl.DataFrame) -> TotalledBatch:
+        return TotalledBatch(records.height, self.subtotals_of(records))
 
-    def add(self, prepared: tuple[int, pl.DataFrame]) -> Iterable[Outcome]:
-        count, subtotals = prepared
-        self._count += count
-        self._subtotals.append(subtotals)
-        so_far, *later = (each.estimated_size() for each in self._subtotals)
+    def add(self, prepared: TotalledBatch) -> Iterable[Outcome]:
+        self._row_count += prepared.row_count
+        self._subtotals.append(prepared.subtotals)
+        so_far, *later = (subtotals.estimated_size() for subtotals in self._subtotals)
         # Waiting until the later ones are as large keeps the work linear.
         if sum(later) > max(so_far, self.memory.batch_size):
             groups = self.added_up(self._subtotals)
@@ -35,4 +40,4 @@ class BatchTotals(BatchWork[tuple[int, pl.DataFrame]]):
 
     def finish(self) -> Iterable[Outcome]:
         groups = self.added_up(self._subtotals) if len(self._subtotals) > 1 else self._subtotals[0]
-        return [self.outcome_of(groups, self._count)]
+        return [self.outcome_of(groups, self._row_count)]

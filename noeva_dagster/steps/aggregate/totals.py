@@ -1,6 +1,7 @@
 """Each kind of total, in parts that can be added up batch by batch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -13,7 +14,23 @@ Kind = Literal["count", "sum", "min", "max", "mean", "first", "last", "count_dis
 Aggregation = Callable[[pl.Expr], pl.Expr]
 
 
+@dataclass(frozen=True)
+class Total:
+    """One entry of the step's `fields`."""
+
+    name: str
+    kind: Kind
+    field: str | None  # None for the number of rows
+
+    @property
+    def subtotals(self) -> dict[str, "Subtotal"]:
+        """Gives what the total is made from, by the name of the column that holds it."""
+        return {f"{self.name} {number}": subtotal for number, subtotal in enumerate(PARTS[self.kind])}
+
+
 class Subtotal(NamedTuple):
+    """How to work out one part of a total from a batch's values, and from the parts of several batches."""
+
     of_values: Aggregation
     of_parts: Aggregation
     adds: bool = False
@@ -31,7 +48,8 @@ def _items(lists: pl.Expr) -> pl.Expr:
     return lists.explode().drop_nulls()
 
 
-_COUNT, _SUM = Subtotal(lambda values: values.count().cast(pl.Int64), _sum), Subtotal(_sum, _sum, adds=True)
+_COUNT = Subtotal(lambda values: values.count().cast(pl.Int64), _sum)
+_SUM = Subtotal(_sum, _sum, adds=True)
 PARTS: dict[Kind, Sequence[Subtotal]] = {
     "count": [_COUNT],
     "sum": [_SUM, _COUNT],
@@ -66,20 +84,29 @@ def _are_numbers(texts: pl.Series) -> bool:
     return texts.str.contains(r"^[-+]?[\d.,]+$").all() and not is_code
 
 
-def addable(values: pl.Series) -> tuple[pl.Series, bool]:
-    """In a type that their sum fits, and whether even that may be too small. polars would wrap around."""
+class Addable(NamedTuple):
+    values: pl.Series
+    may_overflow: bool
+
+
+def addable(values: pl.Series) -> Addable:
+    """Casts the values to a type that their sum fits, as far as there is one. polars would wrap around."""
     if not values.dtype.is_numeric():
-        return values.cast(pl.Int64), False
+        return Addable(values.cast(pl.Int64), may_overflow=False)
     if values.dtype.is_float():
-        return values, False
+        return Addable(values, may_overflow=False)
     counts = values.to_physical()
-    most = max(abs(int(end or 0)) for end in (counts.min(), counts.max())) * len(values)  # type: ignore[arg-type]
+    largest = max(abs(int(end or 0)) for end in (counts.min(), counts.max()))  # type: ignore[arg-type]
+    largest_sum = largest * len(values)
     if values.dtype.is_integer():
-        return values.cast(pl.Int64 if most < 2**63 else pl.Int128), most >= 10**38
-    return values.cast(pl.Decimal(38, getattr(values.dtype, "scale", 0))), most >= 10**38
+        widened = values.cast(pl.Int64 if largest_sum < 2**63 else pl.Int128)
+    else:
+        widened = values.cast(pl.Decimal(38, getattr(values.dtype, "scale", 0)))
+    return Addable(widened, may_overflow=largest_sum >= 10**38)
 
 
 def finished(name: str, kind: Kind, parts: Sequence[pl.Series]) -> pl.Series:
+    """Makes a total from its subtotals, once those cover all rows."""
     if kind == "count_distinct":
         return parts[0].list.len().cast(pl.Int64)
     if kind not in ("sum", "mean"):
@@ -91,7 +118,8 @@ def finished(name: str, kind: Kind, parts: Sequence[pl.Series]) -> pl.Series:
             return table["total"].cast(pl.Int64) if total.dtype.is_integer() else table["total"]
         if total.dtype.is_float():
             return table["total"] / table["count"]
-        sums, counts = field(table["total"]), field(table["count"])
+        sums = field(table["total"])
+        counts = field(table["count"])
         mean = counted(sums.expr, sums.unit, sums.bound, None, Divisor(counts.expr, counts.bound))
         return table.select(as_decimal(mean, max(QUOTIENT_SCALE, sums.scale or 0))).to_series()
     except (NotCompiled, pl.exceptions.InvalidOperationError):

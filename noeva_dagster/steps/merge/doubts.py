@@ -10,8 +10,10 @@ from noeva_dagster.model.questions import Question
 from noeva_dagster.model.records import FILE, IDENTITY, KEY, ORIGIN, ROW, Record, digest, file_id_of
 from noeva_dagster.steps.merge.sources import Missing, Share, SourceInput
 
-EMPTY_SOURCE, OTHER_FILES = "empty_source", "other_files"
-KEEP, DROP = "keep", "drop"
+EMPTY_SOURCE = "empty_source"
+OTHER_FILES = "other_files"
+KEEP = "keep"
+DROP = "drop"
 CHOICES = {KEEP: "keeps them", DROP: "drops them"}
 
 
@@ -31,7 +33,7 @@ class Doubts:
         self.refused: list[pl.DataFrame] = []
 
     def settled(self, stream: str, arrived: SourceInput, old: pl.LazyFrame) -> Share:
-        """What the source gave in this run. The rows in doubt stay until someone says otherwise."""
+        """Returns the source's share of this run. The rows in doubt stay until someone says otherwise."""
         share = arrived.share()
         doubt = None
         if self._missing != "keep" and arrived.is_empty:
@@ -54,13 +56,14 @@ class Doubts:
         places = old.select(KEY, *IDENTITY).collect()
         dropping = replace(share, missing="drop")
         if self._missing == "drop_by_file":
-            slots = set(map(file_id_of, files))
-            origins = [origin for origin in places[ORIGIN].unique() if file_id_of(origin) in slots]
+            file_ids = set(map(file_id_of, files))
+            origins = [origin for origin in places[ORIGIN].unique() if file_id_of(origin) in file_ids]
             places = places.filter(pl.col(ORIGIN).is_in(origins))
             dropping = replace(share, corrected=places.select(ORIGIN, ROW))
         if places.is_empty():
             return None
-        origin, name = next(iter(files.items()), (self._own_origin, places[FILE][0]))
+        origin = next(iter(files), self._own_origin)
+        name = files[origin] if files else places[FILE][0]
         question = Question(
             EMPTY_SOURCE,
             about=_about(origin, places),
@@ -76,7 +79,8 @@ class Doubts:
         others = places.filter(~share.is_of_its_files(places), ~pl.col(KEY).is_in(known_keys.implode()))
         if others.is_empty():
             return None
-        origin, name = share.rows[ORIGIN][0], share.rows[FILE][0]
+        origin = share.rows[ORIGIN][0]
+        name = share.rows[FILE][0]
         question = Question(
             OTHER_FILES,
             about=origin,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import permutations
 
 import polars as pl
 
@@ -26,21 +25,30 @@ class KeyedRows:
 
     @classmethod
     def of(cls, rows: pl.DataFrame, key: Sequence[str]) -> "KeyedRows":
-        text = key_of([rows[name] for name in key])
-        keyed, missing, refused = rows.with_columns(text), is_missing(text), []
-        keyless = rows.filter(missing)
-        for name in key:
-            lacks = is_missing(key_of([keyless[name]]))
-            refused.append(keyless.filter(lacks).with_columns(_fault([name], "missing, and `merge` needs it", None)))
-            keyless = keyless.filter(~lacks)
-        keyed = keyed.filter(~missing) if missing.any() else keyed
+        keys = key_of([rows[name] for name in key])
+        has_no_key = is_missing(keys)
+        refused = _refused_as_keyless(rows.filter(has_no_key), key)
+        keyed = rows.with_columns(keys)
+        if has_no_key.any():
+            keyed = keyed.filter(~has_no_key)
         if _all_differ(keyed[KEY]):
-            return cls(keyed, refused, 0)
-        repeated = ~keyed.select(pl.struct(ORIGIN, KEY).is_first_distinct()).to_series()
-        again = _fault(key, "repeats an earlier row of its file, which stays", quoted(pl.col(KEY)))
-        refused.append(keyed.filter(repeated).with_columns(again).drop(KEY))
-        keyed = keyed.filter(~repeated)
-        return cls(latest_in_first_place(keyed), refused, int((~keyed[KEY].is_last_distinct()).sum()))
+            return cls(keyed, refused, merged=0)
+        is_repeated = ~keyed.select(pl.struct(ORIGIN, KEY).is_first_distinct()).to_series()
+        why = _fault(key, "repeats an earlier row of its file, which stays", quoted(pl.col(KEY)))
+        refused.append(keyed.filter(is_repeated).with_columns(why).drop(KEY))
+        keyed = keyed.filter(~is_repeated)
+        latest = latest_in_first_place(keyed)
+        return cls(latest, refused, merged=keyed.height - latest.height)
+
+
+def _refused_as_keyless(keyless: pl.DataFrame, key: Sequence[str]) -> list[pl.DataFrame]:
+    """Refuses each row for the first field of the key that it lacks."""
+    refused = []
+    for name in key:
+        lacks = is_missing(key_of([keyless[name]]))
+        refused.append(keyless.filter(lacks).with_columns(_fault([name], "missing, and `merge` needs it", None)))
+        keyless = keyless.filter(~lacks)
+    return refused
 
 
 def _fault(key: Sequence[str], cause: str, found: pl.Expr | None) -> pl.Expr:
@@ -50,32 +58,45 @@ def _fault(key: Sequence[str], cause: str, found: pl.Expr | None) -> pl.Expr:
 
 
 def latest_in_first_place(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows[rows.select(KEY).with_row_index(_AT).group_by(KEY, maintain_order=True).agg(pl.col(_AT).last())[_AT]]
+    """Keeps the last row of each key, in the order in which the keys first appear."""
+    numbered = rows.select(KEY).with_row_index(_AT)
+    last_positions = numbered.group_by(KEY, maintain_order=True).agg(pl.col(_AT).last())[_AT]
+    return rows[last_positions]
+
+
+def _counting(length: int) -> pl.Series:
+    return pl.int_range(length, dtype=pl.UInt32, eager=True)
 
 
 def positions_in(keys: pl.Series, known: pl.Series) -> pl.Series:
-    """Where each key stands among the known ones; null if it does not."""
+    """Gives the position of each key among the known ones, or null."""
     if keys.equals(known):
-        return pl.int_range(len(keys), dtype=pl.UInt32, eager=True)
+        return _counting(len(keys))
     index = known.to_frame(KEY).with_row_index(_AT)
     return keys.to_frame(KEY).join(index, on=KEY, how="left", maintain_order="left")[_AT]
 
 
-def aligned(checkpoints: Sequence[pl.DataFrame]) -> tuple[pl.Series, list[pl.Series], int]:
-    """Every key in order of first appearance, where each checkpoint has it, and how many rows joined an earlier one."""
-    keys, places, joined = checkpoints[0][KEY], [pl.int_range(checkpoints[0].height, dtype=pl.UInt32, eager=True)], 0
+@dataclass(frozen=True)
+class Alignment:
+    keys: pl.Series  # those of all checkpoints, in order of first appearance
+    positions: list[pl.Series]  # for each checkpoint, where it has each of these keys, or null
+    joined: int  # rows whose key an earlier checkpoint has too
+
+
+def aligned(checkpoints: Sequence[pl.DataFrame]) -> Alignment:
+    keys = checkpoints[0][KEY]
+    places = [_counting(len(keys))]  # for each checkpoint, where its rows stand among all keys
+    joined = 0
     for checkpoint in checkpoints[1:]:
         place = positions_in(checkpoint[KEY], keys)
         joined += place.count()
-        added = place.is_null()
-        places.append(place.fill_null(added.cum_sum() + len(keys) - 1) if len(keys) else added.cum_sum() - 1)
-        keys = pl.concat([keys, checkpoint[KEY].filter(added)])
+        is_added = place.is_null()
+        place_if_added = is_added.cum_sum() + len(keys) - 1
+        places.append(place.fill_null(place_if_added) if len(keys) else place_if_added)
+        keys = pl.concat([keys, checkpoint[KEY].filter(is_added)])
     nowhere = pl.repeat(None, len(keys), dtype=pl.UInt32, eager=True)
-    return (
-        keys,
-        [nowhere.clone().scatter(place, pl.int_range(len(place), dtype=pl.UInt32, eager=True)) for place in places],
-        joined,
-    )
+    positions = [nowhere.clone().scatter(place, _counting(len(place))) for place in places]
+    return Alignment(keys, positions, joined)
 
 
 def combined(checkpoints: Sequence[pl.DataFrame], positions: Sequence[pl.Series]) -> pl.DataFrame:
@@ -97,30 +118,39 @@ def combined(checkpoints: Sequence[pl.DataFrame], positions: Sequence[pl.Series]
     return pl.DataFrame([*map_ahead(latest, names), *every_place[first], *typed])
 
 
-def _spread(values: pl.Series, at: pl.Series) -> pl.Series:
-    if at.head(len(values)).equals(pl.int_range(len(values), dtype=pl.UInt32, eager=True)):  # as the first source's are
-        return pl.concat([values, values.clear(len(at) - len(values))])
-    return values.rechunk().gather(at)
+def _spread(values: pl.Series, positions: pl.Series) -> pl.Series:
+    """Picks the values at these positions, and null where there is no position."""
+    if positions.head(len(values)).equals(_counting(len(values))):  # as the first source's are
+        return pl.concat([values, values.clear(len(positions) - len(values))])
+    return values.rechunk().gather(positions)
 
 
 def _typed_marks(pairs: Sequence[tuple[pl.DataFrame, pl.Series]]) -> pl.Series:
-    """Which fields were numbers in the source that gave them."""
+    """Lists, for each merged row, the fields that were numbers in the source that gave them."""
     marks: dict[str, pl.Series] = {}
-    for rows, at in pairs:
+    for rows, positions in pairs:
         for name in fields_of(rows):
             mark = rows[TYPED].list.contains(name).fill_null(False) if TYPED in rows.columns else rows[KEY].is_null()
-            given = mark.set(is_missing(rows[name]), None).gather(at)
-            marks[name] = given.fill_null(marks[name]) if name in marks else given
+            source_marks = mark.set(is_missing(rows[name]), None).gather(positions)
+            marks[name] = source_marks.fill_null(marks[name]) if name in marks else source_marks
     names = pl.concat_list(pl.when(mark).then(pl.lit(name)) for name, mark in marks.items())
     return pl.select(names.list.drop_nulls().alias(TYPED)).to_series()
 
 
 def differences(before: pl.DataFrame, now: pl.DataFrame) -> dict[str, int]:
-    at = positions_in(now[KEY], before[KEY])
+    """Counts the rows that were added, changed and removed."""
+    earlier_positions = positions_in(now[KEY], before[KEY])
     names = dict.fromkeys([*fields_of(before), *fields_of(now)])
-    before, now = (
-        pl.concat([rows, other.clear()], how="diagonal") for rows, other in permutations(alike([before, now]))
+    before, now = alike([before, now])
+    before = pl.concat([before, now.clear()], how="diagonal")
+    now = pl.concat([now, before.clear()], how="diagonal")
+    differs = pl.DataFrame(
+        [now[name].ne_missing(_spread(before[name], earlier_positions)) for name in names]
+        or [earlier_positions.is_null()]
     )
-    differs = pl.DataFrame([now[name].ne_missing(_spread(before[name], at)) for name in names] or [at.is_null()])
-    changed = differs.max_horizontal() & at.is_not_null()
-    return {"added": at.null_count(), "changed": int(changed.sum()), "removed": before.height - at.count()}
+    changed = differs.max_horizontal() & earlier_positions.is_not_null()
+    return {
+        "added": earlier_positions.null_count(),
+        "changed": int(changed.sum()),
+        "removed": before.height - earlier_positions.count(),
+    }

@@ -1,5 +1,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import polars as pl
@@ -17,18 +18,26 @@ from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, KEY, ORIGIN, ROW, Kind, Record, column, digest, fields_of, origin_of
 from noeva_dagster.state.closing import SourceFile
 from noeva_dagster.state.run_folder import RunFolder
-from noeva_dagster.state.shares import CHECKPOINT, STEP, Shares
+from noeva_dagster.state.shares import STEP, Shares
 from noeva_dagster.steps.merge import rows as merge_rows
 from noeva_dagster.steps.merge import tracing
 from noeva_dagster.steps.merge.doubts import CHOICES, EMPTY_SOURCE, OTHER_FILES, Doubts
-from noeva_dagster.steps.merge.sources import NO_ROWS, Missing, Share, SourceInput, alias_of
+from noeva_dagster.steps.merge.sources import NO_ROWS, Missing, SourceInput, alias_of
+from noeva_dagster.steps.merge.updates import EarlierArrivals, SourceUpdate, checkpoint_stream
 
 
 def _one_or_more_names(written: Any) -> str | list[str]:
     names = list(written) if isinstance(written, list | tuple) else [written]
-    if not names or not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+    are_names = all(isinstance(name, str) and name for name in names)
+    if not names or not are_names or len(set(names)) < len(names):
         raise OptionError("expected the name of a field, or a list of different names")
     return written if isinstance(written, str) else names
+
+
+@dataclass(frozen=True)
+class _SourceIds:
+    by_stream: dict[str, str]  # what each stream's state is stored under
+    starting_empty: str | None  # a new stream, if the state of a source that is gone is left over beside it
 
 
 class Merge(Remembering, Preflight, Asking):
@@ -60,86 +69,76 @@ class Merge(Remembering, Preflight, Asking):
         return [self.merge_key] if isinstance(self.merge_key, str) else self.merge_key
 
     def run(self, records: pl.DataFrame, context: StepContext) -> Outcome:
-        run, shares = context.run, context.run.shares_of(self.name)
-        checkpoint, between = shares.before(run.arrival)
-        ids, _ = self._source_ids(context.position, run)
-        tables, noted, refused, troubles = [], {}, [], {}
+        run = context.run
+        shares = run.shares_of(self.name)
+        with_checkpoints, since = shares.before(run.arrival)
+        earlier = EarlierArrivals(with_checkpoints, since, self.missing)
         doubts = Doubts(self.missing, self._origin(run), context)
-        taken = filtered = merged = 0
-        with ThreadPoolExecutor(1) as storing:
-            stored = []
-            for stream, source in ids.items():
-                arrived, saved = (
-                    SourceInput(stream, self.key_fields, self.missing, context),
-                    f"{STEP}{CHECKPOINT}-{source}",
-                )
-                base = checkpoint if checkpoint and checkpoint.has_records(saved) else None
-                old = base.scan(saved) if base else NO_ROWS.lazy()
-                for folder in between:
-                    old, base = Share.stored(folder, source, self.missing).added_to(old)[0].lazy(), None
-                share = doubts.settled(stream, arrived, old)
-                snapshot, lacking, dropped = share.added_to(old)
-                unchanged = base if share.rows.is_empty() and dropped.is_empty() else None
-                stored.append(storing.submit(self._store, run.folder, source, share, snapshot, unchanged))
-                tables.append(snapshot.clone())
-                noted[source] = {"alias": self._alias(stream), "missing": share.missing}
-                refused += arrived.keyed.refused
-                taken, filtered = taken + arrived.rows.height + lacking, filtered + dropped.height
-                merged += arrived.keyed.merged
-                if arrived.trouble and not (arrived.is_empty and dropped.height):
-                    troubles[stream] = arrived.trouble
-                    context.warn(f"`{stream}` keeps its whole snapshot: {arrived.trouble}")
-            keys, positions, joined = merge_rows.aligned(tables)
+        updates: dict[str, SourceUpdate] = {}
+        checkpoints = []
+        # One thread stores each source while the others are worked on.
+        with ThreadPoolExecutor(1) as thread:
+            storing = []
+            for stream, source in self._source_ids(context.position, run).by_stream.items():
+                arrived = SourceInput(stream, self.key_fields, self.missing, context)
+                update = earlier.updated(stream, source, arrived, doubts)
+                updates[stream] = update
+                checkpoints.append(update.addition.checkpoint.clone())
+                storing.append(thread.submit(update.store, run.folder, self.name))
+                if update.trouble:
+                    context.warn(f"`{stream}` keeps its whole snapshot: {update.trouble}")
+            alignment = merge_rows.aligned(checkpoints)
             origin = pl.lit(self._origin(run), pl.Categorical).alias(ORIGIN)
-            rows = merge_rows.combined(tables, positions).with_columns(keys, origin)
-            last = shares.latest()
-            figures = merge_rows.differences(last.records(STEP) if last and last.has_records(STEP) else NO_ROWS, rows)
-            for each in stored:
-                each.result()
-        run.folder.save_note(self.name, {"sources": noted, "key": self.key_fields, "base": shares.version(run.arrival)})
-        kept = {"snapshots_kept": troubles} if troubles else {}
-        refused += doubts.refused
-        taken += len(doubts.refused)
-        return Outcome(rows, refused, filtered, joined + merged, records_in=taken, figures={**figures, **kept})
+            rows = merge_rows.combined(checkpoints, alignment.positions).with_columns(alignment.keys, origin)
+            differences = merge_rows.differences(_last_result(shares), rows)
+            for future in storing:
+                future.result()
 
-    def _store(
-        self, folder: RunFolder, source: str, share: Share, snapshot: pl.DataFrame, unchanged: RunFolder | None
-    ) -> None:
-        name = f"{self.name}{CHECKPOINT}-{source}"
-        if unchanged:
-            folder.link(name, unchanged, f"{STEP}{CHECKPOINT}-{source}")
-        else:
-            folder.save_records(name, snapshot)
-        for part, records in (("share", share.rows), ("spared", share.spared), ("corrected", share.corrected)):
-            if records is snapshot:
-                folder.link(f"{self.name}.{part}-{source}", folder, name)
-            elif records.height:
-                folder.save_records(f"{self.name}.{part}-{source}", records)
+        sources = {
+            update.source: {"alias": self._alias(stream), "missing": update.share.missing}
+            for stream, update in updates.items()
+        }
+        run.folder.save_note(
+            self.name, {"sources": sources, "key": self.key_fields, "base": shares.version(run.arrival)}
+        )
+        return _outcome(rows, updates, doubts.refused, alignment.joined, differences)
 
     def preflight(self, position: StepPosition, run: RunContext) -> None:
-        if (new := self._source_ids(position, run)[1]) and not run.options.force:
+        stream = self._source_ids(position, run).starting_empty
+        if stream and not run.options.force:
             raise StepError(
-                f"`{self.name}` would start empty for `{new}`, and forget the rows that it has from a source that is "
-                "gone, or under another `merge_key`. If that source was renamed, give it `renamed_from`. To start "
+                f"`{self.name}` would start empty for `{stream}`, and forget the rows that it has from a source that "
+                "is gone, or under another `merge_key`. If that source was renamed, give it `renamed_from`. To start "
                 "empty, run once with --force"
             )
 
-    def _source_ids(self, position: StepPosition, run: RunContext) -> tuple[dict[str, str], str | None]:
-        """What each stream's snapshot is kept under, and any stream that starts empty beside one left over."""
+    def _source_ids(self, position: StepPosition, run: RunContext) -> _SourceIds:
         latest = run.shares_of(self.name).latest()
         known = latest.note(STEP).get("sources", {}) if latest else {}
-        left, ids = {each["alias"]: source for source, each in known.items()}, {}
-        for names in ({stream: [stream] for stream in position.lineages}, position.names.of_inputs):
-            for stream, aliases in names.items():
-                if stream not in ids and (alias := next(filter(left.get, map(self._alias, aliases)), None)):
-                    ids[stream] = left.pop(alias)
+        ids = self._recognised(position, known)
+        has_left_over = len(ids) < len(known)
         new = [stream for stream in position.lineages if stream not in ids]
         for stream in new:
-            ids[stream] = digest(stream, *known) if self._alias(stream) in known else self._alias(stream)
-        return {stream: ids[stream] for stream in position.lineages}, new[0] if new and left else None
+            alias = self._alias(stream)
+            ids[stream] = digest(stream, *known) if alias in known else alias
+        in_order = {stream: ids[stream] for stream in position.lineages}
+        return _SourceIds(in_order, starting_empty=new[0] if new and has_left_over else None)
+
+    def _recognised(self, position: StepPosition, known: Mapping[str, Record]) -> dict[str, str]:
+        """Pairs streams with the ids of the last run's sources, by today's names first and then by former ones."""
+        unclaimed = {facts["alias"]: source for source, facts in known.items()}
+        claims = [(stream, stream) for stream in position.lineages]
+        for stream, names in position.names.of_inputs.items():
+            claims += [(stream, name) for name in names]
+        ids: dict[str, str] = {}
+        for stream, name in claims:
+            if stream not in ids and self._alias(name) in unclaimed:
+                ids[stream] = unclaimed.pop(self._alias(name))
+        return ids
 
     def is_outdated(self, run: RunContext) -> bool:
-        base = run.rerun.earlier and run.rerun.earlier.note(self.name).get("base")
+        earlier = run.rerun.earlier
+        base = earlier.note(self.name).get("base") if earlier else None
         return base != run.shares_of(self.name).version(run.arrival)
 
     def source_files(self, run: RunContext) -> Mapping[str, SourceFile]:
@@ -159,7 +158,7 @@ class Merge(Remembering, Preflight, Asking):
         key_fields = tracing.key_fields_in(folder, self.name, self.key_fields)
         place_by_field: dict[str, str] = {}
         for source, stream in tracing.sources_in(folder, self.name, key_fields, streams).items():
-            stored = f"{self.name}{CHECKPOINT}-{source}"
+            stored = checkpoint_stream(self.name, source)
             if not folder.has_records(stored):
                 continue
             row = folder.scan(stored).filter(pl.col(KEY) == record[KEY]).collect()
@@ -178,3 +177,32 @@ class Merge(Remembering, Preflight, Asking):
 
     def _alias(self, stream: str) -> str:
         return alias_of(stream, self.key_fields)
+
+
+def _last_result(shares: Shares) -> pl.DataFrame:
+    last = shares.latest()
+    return last.records(STEP) if last and last.has_records(STEP) else NO_ROWS
+
+
+def _outcome(
+    rows: pl.DataFrame,
+    updates: Mapping[str, SourceUpdate],
+    questions: Sequence[pl.DataFrame],
+    joined: int,
+    differences: Mapping[str, int],
+) -> Outcome:
+    """Accounts for every row. Those that only a checkpoint still has count as having come in, and so do questions."""
+    refused: list[pl.DataFrame] = []
+    records_in = len(questions)
+    filtered = 0
+    merged = joined
+    for update in updates.values():
+        refused += update.arrived.keyed.refused
+        records_in += update.arrived.rows.height + update.addition.lacking
+        filtered += update.addition.dropped.height
+        merged += update.arrived.keyed.merged
+    figures: Record = dict(differences)
+    troubles = {stream: update.trouble for stream, update in updates.items() if update.trouble}
+    if troubles:
+        figures["snapshots_kept"] = troubles
+    return Outcome(rows, [*refused, *questions], filtered, merged, records_in=records_in, figures=figures)

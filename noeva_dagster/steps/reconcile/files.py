@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
+from operator import attrgetter
 
 import polars as pl
 
@@ -60,7 +61,8 @@ class RefusedRow:
 
 class FileFacts:
     def __init__(self, context: StepContext) -> None:
-        folder, position = context.run.folder, context.position
+        folder = context.run.folder
+        position = context.position
         self._contracts = [
             step.fields for step in position.neighbours.before if isinstance(step, Contract) and step.fields
         ]
@@ -71,27 +73,33 @@ class FileFacts:
                 table = as_far_as_typed(table, fields)
             for section in table.iter_rows(named=True):
                 self.sections[section[ORIGIN]].append(section)
-        self._starts = {origin: [each[ROW] for each in own] for origin, own in self.sections.items()}
+        self._starts = {origin: [section[ROW] for section in self.sections[origin]] for origin in self.sections}
         self._letters = context.letters_upstream()
         self._refused_by_origin: dict[str, list[RefusedRow]] = {}  # of the last file that was asked for
 
     def section_at(self, origin: str, row: int | None) -> Record | None:
-        at = bisect_right(self._starts.get(origin, ()), row or 0)
-        return self.sections[origin][at - 1] if at else None
+        started = bisect_right(self._starts.get(origin, ()), row or 0)
+        return self.sections[origin][started - 1] if started else None
 
     def refused_in(self, origin: str, row: int | None) -> list[RefusedRow]:
-        """Those in the section that has this row."""
+        """Lists the refused rows of the section that has this row."""
+        if origin not in self._flawed:
+            return []
         starts = self._starts.get(origin, [])
-        at = bisect_right(starts, row or 0)
-        first, end = starts[at - 1] if at else 0, starts[at] if at < len(starts) else _END
-        refused = self._refused(origin) if origin in self._flawed else []
-        start, stop = (bisect_left(refused, bound, key=lambda each: each.row) for bound in (first, end))
+        started = bisect_right(starts, row or 0)
+        first_row = starts[started - 1] if started else 0
+        end_row = starts[started] if started < len(starts) else _END
+        refused = self._refused(origin)
+        start = bisect_left(refused, first_row, key=attrgetter("row"))
+        stop = bisect_left(refused, end_row, key=attrgetter("row"))
         return refused[start:stop]
 
     @cached_property
     def _flawed(self) -> set[str]:
-        origins = (letters.select(pl.col(ORIGIN).unique()).collect()[ORIGIN] for letters in self._letters.values())
-        return {origin for own in origins for origin in own}
+        origins: set[str] = set()
+        for letters in self._letters.values():
+            origins.update(letters.select(pl.col(ORIGIN).unique()).collect()[ORIGIN])
+        return origins
 
     def _refused(self, origin: str) -> list[RefusedRow]:
         if origin not in self._refused_by_origin:
@@ -101,15 +109,16 @@ class FileFacts:
                 for step, letters in self._letters.items()
                 for values in letters.filter(wanted).select("row", "line", "record").collect().iter_rows()
             ]
-            self._refused_by_origin = {origin: sorted(found, key=lambda each: each.row)}
+            self._refused_by_origin = {origin: sorted(found, key=attrgetter("row"))}
         return self._refused_by_origin[origin]
 
     def number_in(self, refused: RefusedRow, field: str) -> Decimal | None:
-        """That field of a refused row, if it can be read."""
+        """Reads this field of a refused row as a number. Gives None if that cannot be done."""
         values = {name: as_text(value) for name, value in read_json(refused.record).items()}
         table = pl.DataFrame([values])
         for fields in self._contracts:
-            table = as_far_as_typed(table, {field: fields[field]}) if field in fields and table.width else table
+            if field in fields and table.width:
+                table = as_far_as_typed(table, {field: fields[field]})
         value = table[field][0] if field in table.columns else None
         if isinstance(value, str):
             return Decimal(value) if re.fullmatch(r"-?\d+\.\d\d", value) else None

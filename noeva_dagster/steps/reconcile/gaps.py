@@ -18,39 +18,40 @@ from noeva_dagster.steps.reconcile.proving import UNRECONCILED
 
 
 def noted_statements(folder: RunFolder, step: str) -> list[Statement]:
-    return [Statement(**each) for each in folder.note(step).get("statements", ())]
+    return [Statement(**noted) for noted in folder.note(step).get("statements", ())]
 
 
 def statements_as_of(run: RunContext, step: str, own: Sequence[Statement] | None) -> list[Statement]:
-    """With what this run has not committed yet. `own` is None if the step has not run in it."""
-    folders = {each.arrival: run.home.run_folder(run.pipeline, each.run_id) for each in run.rerun.passes}
-    uncommitted: dict[int, Sequence[Statement]] = {
-        arrival: noted_statements(folder, step) for arrival, folder in folders.items() if folder.is_ok(step)
-    }
+    """Lists the step's statements, with this run's uncommitted ones. `own` is None if it has not run in this one."""
+    uncommitted: dict[int, Sequence[Statement]] = {}
+    run_ids = {one_pass.arrival: one_pass.run_id for one_pass in run.rerun.passes}
+    for arrival, run_id in run_ids.items():
+        folder = run.home.run_folder(run.pipeline, run_id)
+        if folder.is_ok(step):
+            uncommitted[arrival] = noted_statements(folder, step)
     if own is not None:
         uncommitted[run.arrival] = own
     return Statements(run.home.operations, run.pipeline, run.key_of(step)).known(uncommitted)
 
 
 def waiting_files(home: Home, pipeline: str, known: Iterable[Statement]) -> set[str]:
-    """The origins of those whose held statements nobody has discarded."""
-    if not any(each.is_held for each in known):
+    """Returns the origins of the files whose held statements nobody has discarded."""
+    if not any(statement.is_held for statement in known):
         return set()
     letters = DeadLetters(home, pipeline).open(("open", "fixed")).filter(code=UNRECONCILED)
     return set(letters.select(ORIGIN).collect()[ORIGIN])
 
 
 def waiting_files_as_of(run: RunContext, known: Sequence[Statement]) -> set[str]:
-    """This run's own dead letters are not stored yet."""
-    discarded = {
-        each.origin for each in run.decisions.corrections() if each.code == UNRECONCILED and each.state == DISCARDED
-    }
-    own = {each.origin for each in known if each.is_held and each.arrival == run.arrival}
-    return waiting_files(run.home, run.pipeline, known) | (own - discarded)
+    """Like `waiting_files`, with this run's files too, whose dead letters are not stored yet."""
+    corrections = [correction for correction in run.decisions.corrections() if correction.code == UNRECONCILED]
+    discarded = {correction.origin for correction in corrections if correction.state == DISCARDED}
+    held_now = {statement.origin for statement in known if statement.is_held and statement.arrival == run.arrival}
+    return waiting_files(run.home, run.pipeline, known) | (held_now - discarded)
 
 
 def ask_about(gaps: Sequence[Gap], context: StepContext, left_to_book: Sequence[Gap] = ()) -> pl.DataFrame:
-    """The records of the open questions. A gap holds nothing back, so it needs no dead letter to be reported."""
+    """Returns the records of the open questions. A gap holds nothing back, so it is reported even without them."""
     every = [*gaps, *left_to_book]
     places = pl.DataFrame(
         {

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -32,7 +33,7 @@ from noeva_dagster.state.statements import Statement
 from noeva_dagster.steps.parse.layouts import LAYOUT
 from noeva_dagster.steps.reconcile import proof
 from noeva_dagster.steps.reconcile.columns import for_proof
-from noeva_dagster.steps.reconcile.files import FileFacts
+from noeva_dagster.steps.reconcile.files import FileFacts, RefusedRow
 from noeva_dagster.steps.reconcile.proof import (
     ACCOUNT,
     BALANCE,
@@ -47,16 +48,20 @@ UNRECONCILED = "unreconciled"
 
 
 class Proving:
-    """It is given whole files."""
+    """Proves the statements of one run, a batch of whole files at a time."""
 
     def __init__(self, fields: Mapping[str, str], context: StepContext, empty: pl.DataFrame) -> None:
         """`fields` has the field for each of the proof's columns."""
-        self._fields, self._context, self._empty, self._files = dict(fields), context, empty, FileFacts(context)
+        self._fields = dict(fields)
+        self._context = context
+        self._empty = empty
+        self._files = FileFacts(context)
         self._met: set[tuple[str, int, int]] = set()  # sections
         self.held = StreamWriter(context.run, context.report.name + HELD_STREAM)
         self.known: list[Statement] = []
         self._rows_before = 0
-        self._sections = {_place(each): each for own in self._files.sections.values() for each in own}
+        self._all_sections = list(chain.from_iterable(self._files.sections.values()))
+        self._sections = {_place(section): section for section in self._all_sections}
 
     def outcome(self, records: pl.DataFrame) -> Outcome:
         if records.is_empty():
@@ -70,9 +75,9 @@ class Proving:
         balances = {self._fields[OPENING]: OPENING, self._fields[CLOSING]: CLOSING}
         changed = [name for name in balances if name in records.columns and self._context.report.corrected]
         if changed:
-            own = rows.select(NUMBER).join(statements, on=NUMBER, how="left", maintain_order="left")
+            statement_of_row = rows.select(NUMBER).join(statements, on=NUMBER, how="left", maintain_order="left")
             records = records.with_columns(
-                own[balances[name]].cast(records.schema[name]).alias(name) for name in changed
+                statement_of_row[balances[name]].cast(records.schema[name]).alias(name) for name in changed
             )
         selection = Selection(passes.arg_true(), changed).after(self._rows_before)
         self._rows_before += records.height
@@ -86,9 +91,9 @@ class Proving:
         )
 
     def of_statements_without_rows(self) -> Iterator[Outcome]:
-        """It gives no outcome but for a dead letter, which then counts as a record."""
-        sections = (each for own in self._files.sections.values() for each in own if _place(each) not in self._met)
-        wanted = [each for each in sections if _is_amount(each.get(self._fields[CLOSING]))]
+        """Proves the sections that no row came from. Each dead letter of these counts as a record."""
+        unmet = [section for section in self._all_sections if _place(section) not in self._met]
+        wanted = [section for section in unmet if _is_amount(section.get(self._fields[CLOSING]))]
         if not wanted:
             return
         names = [
@@ -97,7 +102,7 @@ class Proving:
             if name in wanted[0]
         ]
         table = pl.DataFrame(
-            [{name: each.get(name) for name in (*names, *IDENTITY)} for each in wanted],
+            [{name: section.get(name) for name in (*names, *IDENTITY)} for section in wanted],
             schema_overrides=IDENTITY,
             infer_schema_length=None,
         )
@@ -106,6 +111,7 @@ class Proving:
         yield Outcome(self._empty, outcome.refused, records_in=sum(map(len, outcome.refused)))
 
     def _judged(self, statements: pl.DataFrame, rows: pl.DataFrame) -> tuple[pl.DataFrame, Outcome]:
+        """Returns the statements, each with `is_held`, and an outcome that refuses the held ones."""
         statements = statements.with_columns(
             pl.struct(ACCOUNT, STATEMENT, OPENING, CLOSING, currency=pl.col("currencies").list.first())
             .struct.json_encode()
@@ -113,16 +119,19 @@ class Proving:
         )
         statements = self._context.corrected(statements)
         running = proof.running_balances(rows) if rows[BALANCE].count() else {}
-        last_sums, faults, lines = proof.last_balances(rows, statements), {}, statements[LINE].to_list()
+        last_sums = proof.last_balances(rows, statements)
+        faults = {}
+        lines = statements[LINE].to_list()
         day_totals = proof.day_totals(rows)
-        for at, statement in enumerate(statements.iter_rows(named=True)):
+        for position, statement in enumerate(statements.iter_rows(named=True)):
             self._add_section(statement)
-            own = running.get(statement[NUMBER])
-            flaw = proof.flaw_of(statement, own) or self._unproved_row(statement, own)
+            running_balance = running.get(statement[NUMBER])
+            flaw = proof.flaw_of(statement, running_balance) or self._unproved_row(statement, running_balance)
             if flaw:
-                faults[at], lines[at] = self._fault(flaw, statement, rows), flaw.line or lines[at]
+                faults[position] = self._fault(flaw, statement, rows)
+                lines[position] = flaw.line or lines[position]
             sums = _StatementSums(day_totals.get(statement[NUMBER], []), last_sums.get(statement[NUMBER], []))
-            self._remember(statement, own, sums, is_held=flaw is not None)
+            self._remember(statement, running_balance, sums, is_held=flaw is not None)
         shown = statements.select(
             ACCOUNT,
             STATEMENT,
@@ -140,36 +149,39 @@ class Proving:
     def _unproved_row(self, statement: Record, running: proof.Running | None) -> proof.Verdict | None:
         """Without a balance on either side of it, a refused row breaks no sum. The statement lacks it all the same."""
         stated = [statement[name] is not None for name in (OPENING, CLOSING)]
-        if all(stated) or not (running or any(stated)):
+        has_a_balance = running is not None or any(stated)
+        if all(stated) or not has_a_balance:
             return None
-        refused = self._files.refused_in(statement[ORIGIN], statement[ROW])
-        if running:
-            refused = [each for each in refused if not statement[ROW] < each.row < statement["last_row"]]
-        accounts = (None, "", statement[ACCOUNT])
-        refused = [each for each in refused if read_json(each.record).get(self._fields[ACCOUNT]) in accounts]
+        refused = self._refused_outside_balances(statement, running)
         if not refused:
             return None
-        row = refused[0]
-        found = (
-            f"`{row.step}` refused the row on line {row.line}" if row.line else f"`{row.step}` refused row {row.row}"
-        )
-        balance = self._files.number_in(row, self._fields[BALANCE])
-        if (
-            running
-            and balance is not None
-            and len(refused) == 1
-            and running.is_newest_first == (row.row < statement[ROW])
-        ):
-            found += f". By its balance it must have the amount {balance - running.closing}"
-        return proof.Verdict("a refused row lies outside what the balances prove", found, line=row.line)
+        first = refused[0]
+        where = f"the row on line {first.line}" if first.line else f"row {first.row}"
+        found = f"`{first.step}` refused {where}"
+        if running and len(refused) == 1:
+            balance = self._files.number_in(first, self._fields[BALANCE])
+            is_newest = running.is_newest_first == (first.row < statement[ROW])
+            if is_newest and balance is not None:
+                found += f". By its balance it must have the amount {balance - running.closing}"
+        return proof.Verdict("a refused row lies outside what the balances prove", found, line=first.line)
+
+    def _refused_outside_balances(self, statement: Record, running: proof.Running | None) -> list[RefusedRow]:
+        """Lists the refused rows that may be of the statement's account, and that no running balance spans."""
+        refused = self._files.refused_in(statement[ORIGIN], statement[ROW])
+        if running:
+            refused = [row for row in refused if not statement[ROW] < row.row < statement["last_row"]]
+        accounts = (None, "", statement[ACCOUNT])
+        return [row for row in refused if read_json(row.record).get(self._fields[ACCOUNT]) in accounts]
 
     def _add_section(self, statement: Record) -> None:
-        """What its file says of it."""
+        """Adds to the statement what its file says of it: its period and its currency."""
         is_empty = statement["first_day"] is None and statement["total"] == 0
         exact = self._sections.get(_place(statement)) if is_empty else None
-        if section := exact or self._files.section_at(statement[ORIGIN], statement[ROW]):
+        section = exact or self._files.section_at(statement[ORIGIN], statement[ROW])
+        if section:
             self._met.add(_place(section))
-            statement[START], statement[END] = section.get(START), section.get(END)
+            statement[START] = section.get(START)
+            statement[END] = section.get(END)
             statement["currencies"] = sorted({*statement["currencies"], *as_text(section.get(CURRENCY)).split()})
             statement["first_day"] = statement["first_day"] or section.get(END) or section.get(START) or None
             statement["last_day"] = statement["last_day"] or statement["first_day"]
@@ -177,7 +189,7 @@ class Proving:
     def _fault(self, flaw: proof.Verdict, statement: Record, rows: pl.DataFrame) -> Record:
         sentences = {flaw.found: [flaw.line]}
         if flaw.difference is not None:
-            refused = [(each.step, each.line) for each in self._files.refused_in(statement[ORIGIN], statement[ROW])]
+            refused = [(row.step, row.line) for row in self._files.refused_in(statement[ORIGIN], statement[ROW])]
             sentences |= proof.explanations(flaw.difference, rows.filter(pl.col(NUMBER) == statement[NUMBER]), refused)
         details: Record = {"difference": as_text(flaw.difference) or None, "movements": as_text(statement["total"])}
         details["lines"] = sorted({line for lines in sentences.values() for line in lines if line})
@@ -188,7 +200,8 @@ class Proving:
         self, statement: Record, running: proof.Running | None, sums: "_StatementSums", is_held: bool
     ) -> None:
         opening, closing = proof.balances_of(statement, running)
-        day_balances, last_balances = set(), set()
+        day_balances = set()
+        last_balances = set()
         if opening is not None and closing is not None:
             day_balances = {str(opening + total) for total in sums.by_day}
             last_balances = {str(closing - total) for total in sums.of_last_day if total is not None}
@@ -196,7 +209,7 @@ class Proving:
             origin=statement[ORIGIN],
             file=statement[FILE],
             account=statement[ACCOUNT] or "",
-            currency="".join(statement["currencies"][:1]),
+            currency=next(iter(statement["currencies"]), ""),
             first_day=_as_day(statement["first_day"]),
             last_day=_as_day(statement["last_day"]),
             opening=None if opening is None else str(opening),

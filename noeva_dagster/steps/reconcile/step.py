@@ -17,7 +17,7 @@ from noeva_dagster.state import gaps
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.statements import Statement, Statements
-from noeva_dagster.steps.reconcile.accounts import HELD, PROVED, BookFindings, accounts_of, may_be_bridged
+from noeva_dagster.steps.reconcile.accounts import HELD, PROVED, Account, BookFindings, accounts_of, may_be_bridged
 from noeva_dagster.steps.reconcile.columns import is_exact
 from noeva_dagster.steps.reconcile.files import whole_files
 from noeva_dagster.steps.reconcile.gaps import ask_about, noted_statements, statements_as_of, waiting_files_as_of
@@ -77,59 +77,75 @@ class Reconcile(Stateful, Asking):
 
     @property
     def proof_fields(self) -> dict[str, str]:
-        """The field for each of the proof's columns."""
+        """Gives the field for each of the proof's columns."""
         fields = {AMOUNT: self.amount, OPENING: self.opening, CLOSING: self.closing, BALANCE: self.running or ""}
         return fields | {ACCOUNT: self.account, DATE: self.date, CURRENCY: CURRENCY, STATEMENT: STATEMENT}
 
     def outcomes(self, batches: Batches, context: StepContext) -> Iterator[Outcome]:
         fields = self.proof_fields
         running = batches.empty.get_column(fields[BALANCE], default=None)
-        if "running" not in self.model_fields_set and not (running is not None and is_exact(running)):
+        has_running_balance = running is not None and is_exact(running)
+        if "running" not in self.model_fields_set and not has_running_balance:
             fields[BALANCE] = ""
         work = Proving(fields, context, batches.empty)
+        required_options = {"amount", *self.model_fields_set} & {"running", *fields}
         for records in whole_files(batches, context):
-            for option in {"amount", *self.model_fields_set} & {"running", *fields}:
+            for option in required_options:
                 require_fields(records, filter(None, [getattr(self, option)]), option)
             yield work.outcome(records)
         yield from work.of_statements_without_rows()
         work.held.close()
-        context.run.folder.save_note(self.name, {"statements": [vars(each) for each in work.known]})
-        questions = self._check_accounts(work.known, context)
+        context.run.folder.save_note(self.name, {"statements": [vars(statement) for statement in work.known]})
+
+        known = statements_as_of(context.run, self.name, work.known)
+        accounts = accounts_of(known, waiting_files_as_of(context.run, known), BookFindings())
+        questions = _ask_about_gaps(accounts, context)
+        _report_held_earlier(accounts, context)
+        _report_proved(work.known, accounts, context)
         if questions.height:
             yield Outcome(batches.empty, [questions], records_in=questions.height)
-
-    def _check_accounts(self, own: Sequence[Statement], context: StepContext) -> pl.DataFrame:
-        """Reports what only all statements together can show, and gives the records of the open questions.
-
-        A book that follows has the rows, and so decides the close cases.
-        """
-        known = statements_as_of(context.run, self.name, own)
-        accounts = accounts_of(known, waiting_files_as_of(context.run, known), BookFindings())
-        has_book = any(
-            isinstance(step, Step) and step.action == "accumulate" for step in context.position.neighbours.after
-        )
-        certain: list[gaps.Gap] = []
-        left_to_book: list[gaps.Gap] = []
-        for account in accounts:
-            for gap in account.gaps:
-                (left_to_book if has_book and may_be_bridged(gap, account) else certain).append(gap)
-        questions = ask_about(certain, context, left_to_book)
-        held = [each for account in accounts for each in account.in_state(HELD) if each.arrival != context.run.arrival]
-        if held and not context.run.rerun.is_pass:
-            context.report.incomplete = True
-            context.warn(f"{counted(len(held), 'statement')} of earlier runs still held, such as one in {held[0].file}")
-
-        passed = [each for each in own if not each.is_held]
-        confirmed = {each.id for account in accounts for each in account.in_state(PROVED) if each.is_unproved}
-        unproved = Counter(each.file for each in passed if each.is_unproved and each.id not in confirmed)
-        for file, count in unproved.items():
-            context.warn(f"{file}: {counted(count, 'statement')} passed unproved, for lack of two balances")
-        figures = {"proved": len(passed) - unproved.total(), "unproved": unproved.total()}
-        for name, figure in figures.items():
-            setattr(context.report, name, figure)
-        return questions
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         own = noted_statements(run.folder, self.name)
         Statements(operations, run.pipeline, run.key_of(self.name)).commit(run.arrival, own, self.name)
         close_earlier_inquiries(run, operations, self.name)
+
+
+def _ask_about_gaps(accounts: Sequence[Account], context: StepContext) -> pl.DataFrame:
+    """Returns the records of the open questions. A book that follows has the rows, and so decides the close cases."""
+    has_book = any(isinstance(step, Step) and step.action == "accumulate" for step in context.position.neighbours.after)
+    certain: list[gaps.Gap] = []
+    left_to_book: list[gaps.Gap] = []
+    for account in accounts:
+        for gap in account.gaps:
+            if has_book and may_be_bridged(gap, account):
+                left_to_book.append(gap)
+            else:
+                certain.append(gap)
+    return ask_about(certain, context, left_to_book)
+
+
+def _report_held_earlier(accounts: Sequence[Account], context: StepContext) -> None:
+    held = [statement for statement in _in_state(HELD, accounts) if statement.arrival != context.run.arrival]
+    if held and not context.run.rerun.is_pass:
+        context.report.incomplete = True
+        context.warn(f"{counted(len(held), 'statement')} of earlier runs still held, such as one in {held[0].file}")
+
+
+def _report_proved(arrived: Sequence[Statement], accounts: Sequence[Account], context: StepContext) -> None:
+    """A statement with one balance counts as proved where the one before it confirms that."""
+    passed = [statement for statement in arrived if not statement.is_held]
+    confirmed = {statement.id for statement in _in_state(PROVED, accounts) if statement.is_unproved}
+    unproved: Counter[str] = Counter()
+    for statement in passed:
+        if statement.is_unproved and statement.id not in confirmed:
+            unproved[statement.file] += 1
+    for file, count in unproved.items():
+        context.warn(f"{file}: {counted(count, 'statement')} passed unproved, for lack of two balances")
+    figures = {"proved": len(passed) - unproved.total(), "unproved": unproved.total()}
+    for name, figure in figures.items():
+        setattr(context.report, name, figure)
+
+
+def _in_state(state: str, accounts: Sequence[Account]) -> list[Statement]:
+    return [statement for account in accounts for statement in account.in_state(state)]

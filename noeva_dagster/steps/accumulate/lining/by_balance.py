@@ -203,6 +203,7 @@ def _remainders(replaced: Export, later: Export) -> list[Export]:
 
 
 def _part(whole: Export, movements: list[Movement], opening: Decimal, closing: Decimal) -> Export:
-    first_day, last_day = movements[0].day, movements[-1].day
+    first_day = movements[0].day
+    last_day = movements[-1].day
     part = replace(whole, movements=movements, opening=opening, closing=closing, first_day=first_day, last_day=last_day)
     return replace(part, opening_day=None, closing_day=None)

@@ -170,7 +170,8 @@ def _are_apart(known: BookEntry, coming: BookEntry) -> bool:
     movement = coming.movements[0]
     if movement.balance is not None and any(each.balance is not None for each in known.movements):
         return True
-    one, other = known.first.export, movement.export
+    one = known.first.export
+    other = movement.export
     return known.has_other_id(coming) or _follows(one, other) or _follows(other, one)
 
 

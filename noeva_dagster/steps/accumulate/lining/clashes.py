@@ -26,7 +26,8 @@ def clashes_among(stretches: Sequence[Stretch]) -> dict[Export, list[Export]]:
     suspects = list(_suspects(stretches))
     clashes: dict[Export, list[Export]] = defaultdict(list)
     for earlier, later in suspects:
-        one, other = Stretch(earlier), Stretch(later)
+        one = Stretch(earlier)
+        other = Stretch(later)
         if not (best_fits(one, other) or best_fits(other, one)):
             clashes[later].append(earlier)
     if suspects and not clashes:

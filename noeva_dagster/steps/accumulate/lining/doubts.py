@@ -7,8 +7,15 @@ from noeva_dagster.model.questions import Question
 from noeva_dagster.model.records import digest
 from noeva_dagster.steps.accumulate.lining.exports import Export, Movement
 
-CONTRADICTION, ABSENT, TWIN = "contradiction", "absent", "twin"
-REPLACE, IGNORE, KEEP, DROP, ONE, TWO = "replace", "ignore", "keep", "drop", "one", "two"
+CONTRADICTION = "contradiction"
+ABSENT = "absent"
+TWIN = "twin"
+REPLACE = "replace"
+IGNORE = "ignore"
+KEEP = "keep"
+DROP = "drop"
+ONE = "one"
+TWO = "two"
 CHOICES = {
     CONTRADICTION: {REPLACE: "takes the later statement for its period", IGNORE: "leaves the later statement out"},
     ABSENT: {KEEP: "keeps the row in the book", DROP: "takes it out"},

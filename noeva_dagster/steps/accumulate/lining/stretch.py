@@ -14,7 +14,8 @@ class Stretch:
         assert export.opening is not None
         self.exports = [export]
         self.opening = self.closing = export.opening
-        self.first_day, self.last_day = export.first_day, export.last_day
+        self.first_day = export.first_day
+        self.last_day = export.last_day
         self.entries: list[BookEntry] = []
         self.after_balance: dict[Decimal, list[int]] = defaultdict(list)  # the positions of the entries that follow it
         self.by_day: dict[int, list[int]] = defaultdict(list)
