@@ -10,7 +10,7 @@ _VARYING = re.compile(r"\b[0-9a-f]{8}[0-9a-f-]*\b|noeva-\w+|[0-9][0-9:.,T-]{3,}"
 
 
 class Alert:
-    """About one subject, such as a pipeline's runs or its trigger's checks."""
+    """Remembers what was last said about one subject, such as a pipeline's runs or its trigger's checks."""
 
     def __init__(self, home: Home, pipeline: str, subject: str) -> None:
         self._path = home.path / "alerts" / pipeline / subject

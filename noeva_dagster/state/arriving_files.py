@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import count
 
 from noeva_dagster.model.records import digest, file_id_of
 from noeva_dagster.state.file_versions import KEEP, FileVersion, FileVersions, Standing
@@ -50,7 +49,8 @@ class Inbox:
 def identify(
     versions: FileVersions, step: str, arrival: int, files: Sequence[SeenFile], inbox: Inbox
 ) -> dict[str, ArrivingFile]:
-    """By name. `versions` learns of them, and the caller saves it. Of identical files, the first is the original."""
+    """Says by name what each file is, and adds the new ones to `versions`, which the caller saves. Of identical files,
+    the first is the original."""
     identifier = _Identifier(versions, step, arrival, inbox)
     found = identifier.unchanged(files)
     others = [file for file in files if file.name not in found]
@@ -68,12 +68,12 @@ class _Identifier:
         self._arrival = arrival
         self._inbox = inbox
         self._standings = versions.standings()
-        own = versions.of_step(step)
-        self._by_name = {version.name: version for version in own if version.has_name}
-        self._file_ids = {file_id_of(version.origin) for version in own}
+        of_step = versions.of_step(step)
+        self._by_name = {version.name: version for version in of_step if version.has_name}
+        self._file_ids = {file_id_of(version.origin) for version in of_step}
         self._here: set[str] = set()  # the origins that have been found among the files
         self._by_content: dict[str, list[FileVersion]] = defaultdict(list)
-        for version in own:
+        for version in of_step:
             self._by_content[version.content].append(version)
 
     def unchanged(self, files: Sequence[SeenFile]) -> dict[str, ArrivingFile]:
@@ -87,14 +87,20 @@ class _Identifier:
                 continue
             if self._outlived_its_original(version):
                 continue
-            version.sha256, version.size, version.modified = file.sha256, file.size, file.modified
+            version.sha256 = file.sha256
+            version.size = file.size
+            version.modified = file.modified
             self._here.add(version.origin)
             found[file.name] = ArrivingFile(Novelty.UNCHANGED, version)
         return found
 
+    def _is_unwanted_copy(self, version: FileVersion) -> bool:
+        """Says whether it is a copy in a mirrored source, and nobody has said to keep it."""
+        return self._inbox.is_mirrored and self._versions.copy_choice(version) != KEEP
+
     def _outlived_its_original(self, version: FileVersion) -> bool:
         """Someone who was asked about a copy may delete either file. The one that stays is then the original."""
-        if version.copy_of is None or not self._inbox.is_mirrored or self._versions.copy_choice(version) == KEEP:
+        if version.copy_of is None or not self._is_unwanted_copy(version):
             return False
         original = self._versions[version.copy_of]
         return original.has_name and original.name not in self._inbox.present
@@ -114,7 +120,8 @@ class _Identifier:
         found = {}
         for file, version in moves.items():
             displaced = self._free_name(file.name)
-            version.name, version.modified = file.name, file.modified
+            version.name = file.name
+            version.modified = file.modified
             self._by_name[file.name] = version
             found[file.name] = ArrivingFile(Novelty.RENAMED, version, displaced)
         return found
@@ -122,7 +129,7 @@ class _Identifier:
     def _may_have_become(self, version: FileVersion, file: SeenFile, changed_names: Collection[str]) -> bool:
         if not version.has_name or version.origin in self._here or version.name == file.name:
             return False
-        if version.copy_of and self._inbox.is_mirrored and self._versions.copy_choice(version) != KEEP:
+        if self._is_unwanted_copy(version):
             return False
         is_still_there = version.name in self._inbox.present and version.name not in changed_names
         if is_still_there or version.name in self._inbox.archived:
@@ -158,7 +165,9 @@ class _Identifier:
             if version.origin in self._here or (version.has_arrived and not version.is_refused)
             if self._versions.copy_choice(version) == KEEP
         ]
-        return max(candidates, key=preference) if candidates and file.sha256 else None
+        if file.sha256 is None:  # it was too large to read, so only its size is known
+            return None
+        return max(candidates, key=preference, default=None)
 
     def _free_name(self, name: str) -> FileVersion | None:
         """Takes the name from the version that has it, and returns that version."""
@@ -168,12 +177,19 @@ class _Identifier:
         return version
 
     def _free_file_id(self, name: str) -> str:
-        """A file takes its file id along when it is renamed, so the next one under its first name needs another."""
-        candidates = (digest(self._step, name, str(n)) if n else digest(self._step, name) for n in count())
-        file_id = next(each for each in candidates if each not in self._file_ids)
+        """A file takes its id along when it is renamed, so the next one under its first name needs another."""
+        file_id = digest(self._step, name)
+        attempt = 0
+        while file_id in self._file_ids:
+            attempt += 1
+            file_id = digest(self._step, name, str(attempt))
         self._file_ids.add(file_id)
         return file_id
 
-    def _free_origin(self, origin: str) -> str:
-        candidates = (f"{origin}.{number}" if number > 1 else origin for number in count(1))
-        return next(each for each in candidates if each not in self._versions)
+    def _free_origin(self, wanted: str) -> str:
+        origin = wanted
+        number = 1
+        while origin in self._versions:
+            number += 1
+            origin = f"{wanted}.{number}"
+        return origin

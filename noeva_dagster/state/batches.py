@@ -28,15 +28,15 @@ class Batches:
 
     @classmethod
     def chained(cls, streams: Mapping[str, "Batches"]) -> "Batches":
-        every = list(streams.values())
-        if all(len(each) == 1 for each in every):
-            return cls.of(one_after_another({name: each.whole() for name, each in streams.items()}))
-        if len(every) == 1:
-            return every[0]
-        empty = one_after_another({name: each.empty for name, each in streams.items()})
-        loaders = [partial(load_as, load, empty) for each in every for load in each.loaders]
-        heights = [height for each in every for height in each.heights]
-        return cls(loaders, empty, heights, sum(each.size for each in every))
+        batches = list(streams.values())
+        if all(len(stream) == 1 for stream in batches):
+            return cls.of(one_after_another({name: stream.whole() for name, stream in streams.items()}))
+        if len(batches) == 1:
+            return batches[0]
+        empty = one_after_another({name: stream.empty for name, stream in streams.items()})
+        loaders = [partial(load_as, load, empty) for stream in batches for load in stream.loaders]
+        heights = [height for stream in batches for height in stream.heights]
+        return cls(loaders, empty, heights, sum(stream.size for stream in batches))
 
     @property
     def height(self) -> int:

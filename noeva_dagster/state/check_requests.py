@@ -15,7 +15,7 @@ class CheckRequests:
         (self._folder / f"{time.time() + delay}_{uuid.uuid4().hex[:8]}").touch()
 
     def take_due(self) -> bool:
-        """However many there are, they make one check."""
+        """Removes the requests that are due, and says whether there were any. They make one check."""
         now = time.time()
         due = [ask for ask in self._folder.glob("[0-9]*_*") if float(ask.name.partition("_")[0]) <= now]
         for ask in due:

@@ -26,7 +26,7 @@ class CheckedFolder:
         return bool(paths)
 
     def flush(self, *streams: str) -> None:
-        """Before the database points to it. A step's name stands for all that it stored."""
+        """Waits until these streams are on the disk. A step's name stands for all that it stored."""
         checksums.flush_checked([path for stream in streams for path in self._files_of(stream)])
 
     def remove_step(self, step: str) -> None:
@@ -34,7 +34,7 @@ class CheckedFolder:
             checksums.remove_checked(path)
 
     def link_step(self, step: str, earlier: "CheckedFolder", its_name: str | None = None) -> None:
-        """Take over an earlier run's step. Links keep each run's folder complete in itself at no cost."""
+        """Takes over an earlier run's step. Links keep each run's folder complete in itself at no cost."""
         for path in earlier._files_of(its_name or step):
             ending = path.name.partition(".")[2]
             checksums.link_checked(path, self.path / f"{step}.{ending}")

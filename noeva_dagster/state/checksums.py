@@ -153,7 +153,8 @@ def stored_files(folder: Path, pattern: str) -> list[Path]:
         names = os.listdir(folder)  # noqa: PTH208
     except FileNotFoundError:
         return []
-    stored = {name[1:].removesuffix(_SUFFIX) if name.endswith(_SUFFIX) else name for name in names}
+    stored = {name for name in names if not name.endswith(_SUFFIX)}
+    stored |= {name[1:].removesuffix(_SUFFIX) for name in names if name.endswith(_SUFFIX)}
     return [folder / name for name in sorted(stored) if fnmatchcase(name, pattern)]
 
 

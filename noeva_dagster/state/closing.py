@@ -11,7 +11,8 @@ from noeva_dagster.state.file_versions import Standing
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.tables import dead_letter_batches, executions
 
-RESOLVED, SUPERSEDED = "resolved", "superseded"
+RESOLVED = "resolved"
+SUPERSEDED = "superseded"
 
 
 class SourceFile(NamedTuple):
@@ -44,9 +45,9 @@ def close_dead_letters(
     if not batches:
         return
     closing = _Closing(operations, pipeline, taken, standings)
-    own = [batch for batch in batches if batch["run_id"] == taken.run_id]
-    met_again = {(batch["step"], batch["origin"]) for batch in own}
-    unread = {without_table(batch["origin"]) for batch in own if batch["of_a_file"]}
+    of_this_run = [batch for batch in batches if batch["run_id"] == taken.run_id]
+    met_again = {(batch["step"], batch["origin"]) for batch in of_this_run}
+    unread = {without_table(batch["origin"]) for batch in of_this_run if batch["of_a_file"]}
     states = {batch["id"]: closing.state_of(batch, unread, met_again) for batch in batches}
     operations.set_batch_states({number: state for number, state in states.items() if state})
 
@@ -65,7 +66,7 @@ class _Closing:
     def state_of(
         self, batch: sa.RowMapping, unread: Collection[str], met_again: Collection[tuple[str, str]]
     ) -> str | None:
-        """None if it stays open. `met_again` has the step and origin of the run's own batches."""
+        """Gives the batch's new state, or None if it stays open. `met_again` has the run's own steps and origins."""
         taken = self._taken
         origin = file_origin(batch["origin"])
         if origin in taken.files and batch["run_id"] != taken.run_id and self._was_looked_at(batch, origin, unread):

@@ -11,11 +11,13 @@ TOKEN_VARIABLE = "NOEVA_CONSOLE_TOKEN"
 
 
 def console_token(home: Home) -> str:
-    if (given := os.environ.get(TOKEN_VARIABLE)) is not None:
-        if not given.strip():
+    chosen = os.environ.get(TOKEN_VARIABLE)
+    if chosen is not None:
+        if not chosen.strip():
             raise NoevaError(f"{TOKEN_VARIABLE} is empty; give it a long random text, or unset it")
-        return given.strip()
-    if not (path := home.path / "console-token").exists():
+        return chosen.strip()
+    path = home.path / "console-token"
+    if not path.exists():
         with staged(path) as file:
             file.write_text(secrets.token_urlsafe(32), encoding="utf-8")
     return path.read_text(encoding="utf-8").strip()
@@ -26,4 +28,5 @@ def keep_address(home: Home, address: str) -> None:
 
 
 def last_address(home: Home) -> str | None:
-    return path.read_text(encoding="utf-8") if (path := home.path / "console-address").exists() else None
+    path = home.path / "console-address"
+    return path.read_text(encoding="utf-8") if path.exists() else None

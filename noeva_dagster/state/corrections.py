@@ -15,13 +15,25 @@ from noeva_dagster.model.records import file_origin
 from noeva_dagster.state.operations import Operations, Rows
 from noeva_dagster.state.tables import corrections
 
-FIXED, DISCARDED, ANSWERED, REOPENED = "fixed", "discarded", "answered", "reopened"
+FIXED = "fixed"
+DISCARDED = "discarded"
+ANSWERED = "answered"
+REOPENED = "reopened"
 UNTYPED = "untyped"  # the part of a row as it was before its own parser typed it
 # Which record an entry is about.
 RECORD_COLUMNS = pl.Schema(
     {
-        name: pl.Int64() if name in ("row", "arrival", "line") else pl.String()
-        for name in ("step", "letter", "run_id", "origin", "row", "key", "arrival", "file", "line", "code", "content")
+        "step": pl.String(),
+        "letter": pl.String(),
+        "run_id": pl.String(),
+        "origin": pl.String(),
+        "row": pl.Int64(),
+        "key": pl.String(),
+        "arrival": pl.Int64(),
+        "file": pl.String(),
+        "line": pl.Int64(),
+        "code": pl.String(),
+        "content": pl.String(),
     }
 )
 _MOST_NAMED = 1_000  # dead letters in one query
@@ -58,7 +70,7 @@ class Correction:
 
     @cached_property
     def said(self) -> Content | None:
-        """None for a file, a merged record, or a row whose input was gone when it was migrated."""
+        """Gives what the row said. It is None for a file, a merged record, or a row that was migrated without input."""
         stored = json.loads(self.content or "null")
         if isinstance(stored, dict):
             stored = stored["said"]
@@ -66,23 +78,24 @@ class Correction:
 
     @cached_property
     def branch(self) -> str | None:
-        """The branch on which its record was refused."""
+        """Gives the branch on which its record was refused."""
         if self.content is None or not self.content.startswith("{"):
             return None
         return str(json.loads(self.content)["branch"])
 
     @property
     def choice(self) -> str:
-        """What was answered, where this is an answer."""
+        """Gives what was answered, where this is an answer."""
         return str(self.changes[ANSWER]["new"])
 
     @property
     def record(self) -> dict[str, Any]:
-        """For a further entry about the same record."""
+        """Gives the columns with which a further entry names the same record."""
         return {name: getattr(self, name) for name in RECORD_COLUMNS}
 
     def reaches(self, origin: str, arrival: int, since: int | None) -> bool:
-        """Of a file in its own slot: whether that has its bytes, or stands for the versions `since` an arrival."""
+        """Says whether it applies to a file with its file id: one with the same bytes, or one that stands for the
+        versions `since` an arrival."""
         if _without_repeat(origin) == _without_repeat(self.origin):
             return True
         return since is not None and since <= self.arrival <= arrival
@@ -93,14 +106,14 @@ def _without_repeat(origin: str) -> str:
 
 
 def content_on_branch(said: str | None, branch: str) -> str:
-    """The `content` of a correction whose record is on a branch. `said` is its `Content` as JSON, if it has one."""
+    """Makes the `content` of a correction on a branch. `said` is its `Content` as JSON, if it has one."""
     return json.dumps({"branch": branch, "said": json.loads(said or "null")})
 
 
 def corrections_of(
     operations: Operations, pipeline: str, up_to: int | None = None, letters: Collection[str] = ()
 ) -> list[Correction]:
-    """In the order of their last entries. With `letters`, at least theirs."""
+    """Lists the corrections in the order of their last entries. With `letters`, it may leave out those of others."""
     query = sa.select(*corrections.c[(*RECORD_COLUMNS, "number", "state", "changes")]).filter_by(pipeline=pipeline)
     if up_to is not None:
         query = query.where(corrections.c.number <= up_to)
@@ -112,18 +125,23 @@ def corrections_of(
     found: dict[tuple[str, str | None], Correction] = {}
     for *record, number, state, changes in entries:
         new = Correction(*record, number)  # type: ignore[call-arg]
-        correction = found[new.letter, new.content] = found.pop((new.letter, new.content), new)
-        correction.last, correction.state = number, state
+        key = (new.letter, new.content)
+        correction = found.pop(key, new)
+        found[key] = correction  # which moves it to the end
+        correction.last = number
+        correction.state = state
         if state == REOPENED:
-            correction.reopened, correction.changes = number, {}
+            correction.reopened = number
+            correction.changes = {}
         for name, change in changes.items():
-            correction.changes[name] = change | {"old": correction.changes.get(name, change)["old"]}
+            first_change = correction.changes.get(name, change)
+            correction.changes[name] = change | {"old": first_change["old"]}
     return list(found.values())
 
 
 def answers_among(every: Iterable[Correction]) -> dict[str, Correction]:
-    """The answers that stand, by the key of their question."""
-    return {each.key: each for each in every if each.key and each.state == ANSWERED}
+    """Gives the answers that stand, by the key of their question."""
+    return {correction.key: correction for correction in every if correction.key and correction.state == ANSWERED}
 
 
 def add_entries(operations: Operations, pipeline: str, who: str, entries: pl.DataFrame) -> None:
@@ -133,7 +151,7 @@ def add_entries(operations: Operations, pipeline: str, who: str, entries: pl.Dat
 
 
 def latest_entries(operations: Operations, pipeline: str, after: int) -> pl.DataFrame:
-    """For each dead letter with an entry after that one, the `number` of its last and what that `said`."""
+    """Gives for each dead letter with an entry after that one the `number` of its last, and what that `said`."""
     query = sa.select(*corrections.c["letter", "state", "number"]).filter_by(pipeline=pipeline)
     with operations.connected() as connection:
         rows = connection.execute(query.where(corrections.c.number > after)).cursor.fetchall()
@@ -142,17 +160,18 @@ def latest_entries(operations: Operations, pipeline: str, after: int) -> pl.Data
 
 
 def last_entries(operations: Operations, pipeline: str, **equal: str) -> dict[str, int]:
-    """By origin."""
+    """Gives by origin the number of the last entry."""
     query = sa.select(corrections.c.origin, sa.func.max(corrections.c.number)).filter_by(pipeline=pipeline, **equal)
     with operations.connected() as connection:
         return dict(connection.execute(query.group_by(corrections.c.origin)).all())
 
 
 def history(operations: Operations, pipeline: str, letters: Collection[str] = ()) -> list[dict[str, Any]]:
-    """Every entry, or those of these dead letters, oldest first."""
+    """Lists every entry, or those of these dead letters, oldest first."""
     shown = corrections.c["at", "who", "state", "step", "file", "row", "line", "changes"]
     query = sa.select(corrections.c.letter.label("id"), *shown).filter_by(pipeline=pipeline)
-    query = query.where(corrections.c.letter.in_(letters)) if letters else query
+    if letters:
+        query = query.where(corrections.c.letter.in_(letters))
     with operations.connected() as connection:
         entries = connection.execute(query.order_by(corrections.c.number)).mappings()
         return [{**entry, "at": entry["at"].replace(tzinfo=UTC, microsecond=0)} for entry in entries]
@@ -166,7 +185,7 @@ def entries_between(operations: Operations, pipeline: str, first: int, last: int
 
 
 def made_together(operations: Operations, pipeline: str, times: Collection[datetime]) -> dict[datetime, range]:
-    """The numbers of the entries that were added at each of these times."""
+    """Gives the numbers of the entries that were added at each of these times."""
     at, number = corrections.c["at", "number"]
     query = sa.select(at, sa.func.min(number), sa.func.max(number)).filter_by(pipeline=pipeline).where(at.in_(times))
     with operations.connected() as connection:
@@ -178,8 +197,10 @@ def last_entry(operations: Operations, pipeline: str) -> int:
 
 
 def letters_as_corrected(operations: Operations, pipeline: str) -> dict[int, str]:
-    """By the number of its first entry, the dead letter of each correction that was ever reopened, as JSON."""
+    """Gives as JSON the dead letter of each correction that was ever reopened, by the number of its first entry."""
     reopened = sa.select(corrections.c.letter).filter_by(pipeline=pipeline, state=REOPENED)
     query = sa.select(*corrections.c["number", "dead_letter"]).filter_by(pipeline=pipeline)
     with operations.connected() as connection:
-        return {row[0]: row[1] for row in connection.execute(query.where(corrections.c.letter.in_(reopened)))}
+        return {
+            row.number: row.dead_letter for row in connection.execute(query.where(corrections.c.letter.in_(reopened)))
+        }

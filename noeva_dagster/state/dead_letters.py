@@ -87,11 +87,13 @@ _SEEN = "corrections_seen"
 
 class DeadLetters:
     def __init__(self, home: Home, pipeline: str) -> None:
-        self._home, self._pipeline = home, pipeline
+        self._home = home
+        self._pipeline = pipeline
 
     def register(self, run_id: str, step: str, arrival: int, corrections_seen: int) -> None:
-        """What the step has stored as refused or corrected."""
-        folder, parts = self._home.run_folder(self._pipeline, run_id), []
+        """Adds a batch for each file of which the step has stored refused or corrected records."""
+        folder = self._home.run_folder(self._pipeline, run_id)
+        parts = []
         if folder.has_records(step + DEAD_STREAM):
             parts.append(folder.dead_letters(step).select(ORIGIN, "file", "code", is_question=IS_QUESTION))
         if folder.has_records(step + CORRECTED_STREAM):
@@ -120,7 +122,7 @@ class DeadLetters:
         return corrections_of(self._home.operations, self._pipeline)
 
     def pending(self) -> Rows:
-        """The batches that hold an open or a fixed dead letter, oldest first."""
+        """Lists the batches that hold an open or a fixed dead letter, oldest first."""
         found = self._batches(state="open")
         touched = self._touched(found)
         letters = self._with_reopened([batch for batch in found if batch["origin"] in touched])
@@ -133,10 +135,11 @@ class DeadLetters:
         ]
 
     def counts(self) -> dict[str, int]:
-        """How many are open, fixed and answered. Only the letters of files with new corrections are read."""
+        """Counts the open, fixed and answered letters. Only those of files with new corrections are read."""
         found = self._batches(state="open")
         touched = self._touched(found)
-        latest = {(each["step"], each["origin"]): each["letters"] for each in found if each["origin"] not in touched}
+        untouched = [batch for batch in found if batch["origin"] not in touched]
+        latest = {(batch["step"], batch["origin"]): batch["letters"] for batch in untouched}
         states = self._open([batch for batch in found if batch["origin"] in touched]).select("state").collect()["state"]
         counts = {state: int(states.eq(state).sum()) for state in ("open", FIXED, ANSWERED)}
         counts["open"] += sum(latest.values())
@@ -153,26 +156,22 @@ class DeadLetters:
         return letters.filter(IS_QUESTION, pl.col("state") == "open").collect()
 
     def open(self, states: Collection[str] = ("open",), at_least: int | None = None) -> pl.LazyFrame:
-        """Each once, as the latest run saw it. With `at_least`, only as many files are read as give that many."""
-        by_file: dict[tuple[str, str], list[sa.RowMapping]] = defaultdict(list)
-        for batch in self._batches(state="open"):
-            by_file[batch["step"], batch["origin"]].append(batch)
-        wanted: list[sa.RowMapping] = []
-        left = None if at_least is None else at_least + last_entry(self._home.operations, self._pipeline)
-        for same_file in by_file.values():
-            wanted += same_file
-            if left is not None and (left := left - same_file[-1]["letters"]) <= 0:
-                break
-        return self._open(sorted(wanted, key=itemgetter("arrival", "id"))).filter(pl.col("state").is_in(list(states)))
+        """Gives each letter once, as the latest run saw it. With `at_least`, only enough files for that are read."""
+        wanted = self._batches(state="open")
+        if at_least is not None:
+            # Each entry in the log of corrections may have closed a letter.
+            wanted = _of_first_files(wanted, at_least + last_entry(self._home.operations, self._pipeline))
+        letters = self._open(sorted(wanted, key=itemgetter("arrival", "id")))
+        return letters.filter(pl.col("state").is_in(list(states)))
 
     def of_run(self, run_id: str) -> pl.LazyFrame:
-        own = self._batches(run_id=run_id)
-        letters = self._load(own)
-        if all(batch["state"] == "open" for batch in own):
+        of_this_run = self._batches(run_id=run_id)
+        letters = self._load(of_this_run)
+        if all(batch["state"] == "open" for batch in of_this_run):
             return letters
         # A record that was refused again has the state of its latest dead letter, and is not resolved if that is
         # another step's.
-        origins = {batch["origin"] for batch in own}
+        origins = {batch["origin"] for batch in of_this_run}
         record = [ORIGIN, pl.coalesce(KEY, pl.col("row").cast(pl.String), pl.lit("")).alias("within")]
         latest = self._load([batch for batch in self._batches() if batch["origin"] in origins])
         latest = latest.select(*record, last_branch=BRANCH, last_id="id", last_state="state").unique(
@@ -191,41 +190,58 @@ class DeadLetters:
         return sorted(self._home.operations.find(batches, pipeline=self._pipeline, **equal), key=itemgetter("arrival"))
 
     def _touched(self, wanted: Rows) -> set[str]:
-        """The origins whose batches alone no longer say how many letters are open."""
+        """Returns the origins whose batches alone no longer say how many letters are open."""
         by_origin = last_entries(self._home.operations, self._pipeline)
         last = {file_id_of(origin): by_origin[origin] for origin in sorted(by_origin, key=by_origin.__getitem__)}
         return {batch["origin"] for batch in wanted if last.get(file_id_of(batch["origin"]), 0) > batch[_SEEN]}
 
     def _open(self, wanted: Rows) -> pl.LazyFrame:
-        letters, files = self._with_reopened(wanted), {(batch["origin"], batch["run_id"]) for batch in wanted}
-        is_each_once = len(dict(files)) == len(files) and not any(batch["corrected"] for batch in wanted)
-        return letters if is_each_once else letters.unique("id", keep="last", maintain_order=True)
+        letters = self._with_reopened(wanted)
+        origins = {batch["origin"] for batch in wanted}
+        origins_and_runs = {(batch["origin"], batch["run_id"]) for batch in wanted}
+        has_one_run_a_file = len(origins) == len(origins_and_runs)
+        if has_one_run_a_file and not any(batch["corrected"] for batch in wanted):
+            return letters
+        return letters.unique("id", keep="last", maintain_order=True)
 
     def _with_reopened(self, wanted: Rows) -> pl.LazyFrame:
         return pl.concat([self._load(wanted), pl.LazyFrame(self._reopened(wanted), WHOLE)])
 
     def _reopened(self, wanted: Rows) -> list[Record]:
-        """Records that a run corrected, and whose correction was taken back since. No run has refused them again."""
-        wanted = [batch for batch in wanted if batch["corrected"]]
-        reopenings = last_entries(self._home.operations, self._pipeline, state=REOPENED) if wanted else {}
-        if not (wanted := [batch for batch in wanted if batch[_SEEN] < max(reopenings.values(), default=0)]):
+        """Makes letters for records that a run corrected, and whose correction was taken back since."""
+        wanted = self._older_than_a_reopening(wanted)
+        if not wanted:
             return []
-        taken_back = {each.first: each for each in self.all_corrections if each.reopened}
-        kept, found = letters_as_corrected(self._home.operations, self._pipeline), []
+        taken_back = {correction.first: correction for correction in self.all_corrections if correction.reopened}
+        stored_letters = letters_as_corrected(self._home.operations, self._pipeline)
+        found = []
         for batch in wanted:
             stream = self._home.run_folder(self._pipeline, batch["run_id"]).scan(batch["step"] + CORRECTED_STREAM)
-            own = stream.filter(pl.col(ORIGIN) == batch["origin"], pl.col("correction").is_in(list(taken_back)))
-            for record in own.collect().iter_rows(named=True):
-                if (correction := taken_back[record["correction"]]).reopened > batch[_SEEN]:
-                    state = "open" if correction.state == REOPENED else correction.state
-                    letter = {"id": correction.letter, "state": state, "at": datetime.now(UTC).replace(microsecond=0)}
-                    found.append({**batch, "choices": [], **json.loads(kept[correction.first]), **record, **letter})
+            records = stream.filter(pl.col(ORIGIN) == batch["origin"], pl.col("correction").is_in(list(taken_back)))
+            for record in records.collect().iter_rows(named=True):
+                correction = taken_back[record["correction"]]
+                if correction.reopened <= batch[_SEEN]:
+                    continue
+                state = "open" if correction.state == REOPENED else correction.state
+                today = {"id": correction.letter, "state": state, "at": datetime.now(UTC).replace(microsecond=0)}
+                stored = json.loads(stored_letters[correction.first])
+                found.append({**batch, "choices": [], **stored, **record, **today})
         return found
+
+    def _older_than_a_reopening(self, wanted: Rows) -> Rows:
+        """Picks the batches with corrected records whose run began before the last reopening."""
+        corrected = [batch for batch in wanted if batch["corrected"]]
+        if not corrected:
+            return []
+        reopenings = last_entries(self._home.operations, self._pipeline, state=REOPENED)
+        last_reopening = max(reopenings.values(), default=0)
+        return [batch for batch in corrected if batch[_SEEN] < last_reopening]
 
     def _load(self, wanted: Rows) -> pl.LazyFrame:
         by_stream: dict[tuple[str, str, int], dict[str, str]] = defaultdict(dict)
-        for batch in filter(lambda batch: batch["letters"], wanted):
-            by_stream[batch["run_id"], batch["step"], batch[_SEEN]][batch["origin"]] = batch["state"]
+        for batch in wanted:
+            if batch["letters"]:
+                by_stream[batch["run_id"], batch["step"], batch[_SEEN]][batch["origin"]] = batch["state"]
         parts = [
             self._stored(run_id, step)
             .filter(pl.col(ORIGIN).is_in(list(states)))
@@ -235,7 +251,8 @@ class DeadLetters:
         ]
         if not parts:
             return pl.LazyFrame(schema=WHOLE)
-        return self._with_corrections(pl.concat(parts), min(seen for *_, seen in by_stream)).select(WHOLE.names())
+        seen_by_all = min(batch[_SEEN] for batch in wanted if batch["letters"])
+        return self._with_corrections(pl.concat(parts), seen_by_all).select(WHOLE.names())
 
     def _stored(self, run_id: str, step: str) -> pl.LazyFrame:
         """The letters of formats 1 and 2 have no column for the branch."""
@@ -252,20 +269,34 @@ class DeadLetters:
         return joined.with_columns(state=pl.when(holds).then("said").otherwise("state"))
 
 
+def _of_first_files(found: Rows, letter_count: int) -> Rows:
+    """Picks the batches of one file after another, until they hold this many letters."""
+    by_file: dict[tuple[str, str], list[sa.RowMapping]] = defaultdict(list)
+    for batch in found:
+        by_file[batch["step"], batch["origin"]].append(batch)
+    picked: list[sa.RowMapping] = []
+    for of_one_file in by_file.values():
+        picked += of_one_file
+        letter_count -= of_one_file[-1]["letters"]
+        if letter_count <= 0:
+            break
+    return picked
+
+
 def as_letters(pipeline: str, step: str, keys: Mapping[str, str], refused: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """Their ids come from the keys of the steps, and so outlast their names."""
+    """Makes dead letters of refused records. Their ids come from the keys of the steps, and so outlast names."""
     letters = (_letters(records, _ids(pipeline, step, keys, records)) for records in refused if not records.is_empty())
     return pl.concat(letters).with_columns(pipeline=pl.lit(pipeline), step=pl.lit(step)).collect()
 
 
 def as_refused(letters: pl.DataFrame) -> pl.DataFrame:
-    """Each stored letter's place and fault."""
+    """Turns stored letters back into the places and faults of refused records."""
     place = letters.select(pl.col("file").alias(FILE), pl.col("row").alias(ROW), pl.col("line").alias(LINE), ORIGIN)
     return place.cast(IDENTITY).with_columns(letters.select("code", "cause", "found", "message").to_struct(FAULT))
 
 
 def record_json(records: pl.DataFrame) -> pl.Expr:
-    """Each of these records as its dead letter would hold it."""
+    """Gives each of these records as its dead letter would hold it."""
     arrived = _arrived(records)
     if not arrived:
         return pl.lit("{}")
@@ -273,14 +304,22 @@ def record_json(records: pl.DataFrame) -> pl.Expr:
 
 
 def _arrived(records: pl.DataFrame) -> list[str]:
-    return [*fields_of(records), *([TEXT] if TEXT in records.columns else [])]
+    fields = fields_of(records)
+    return [*fields, TEXT] if TEXT in records.columns else fields
+
+
+def _column_or_null(records: pl.DataFrame, name: str) -> pl.Expr:
+    return pl.col(name) if name in records.columns else pl.lit(None, WHOLE[name]).alias(name)
 
 
 def _letters(refused: pl.DataFrame, ids: pl.Expr) -> pl.LazyFrame:
-    types = {name: field for name in _arrived(refused) if (field := field_for(refused.schema[name]))}
+    schema = refused.schema
+    fields = {name: field_for(schema[name]) for name in _arrived(refused)}
+    types = {name: field for name, field in fields.items() if field}
     return refused.lazy().select(
         pl.col(ORIGIN).cast(pl.String),
-        *(pl.col(name) if name in refused.columns else pl.lit(None, WHOLE[name]).alias(name) for name in (KEY, TYPED)),
+        _column_or_null(refused, KEY),
+        _column_or_null(refused, TYPED),
         branch_column(refused.columns),
         pl.col(FAULT).struct.field("code", "cause", "found", "message", "errors", "details"),
         id=ids,
@@ -305,16 +344,25 @@ def _ids(pipeline: str, step: str, keys: Mapping[str, str], records: pl.DataFram
         prefixes[text] = digest(*parts)
     within = pl.col(ROW).fill_null(0).cast(pl.String)
     if KEY in records.columns:
-        within = pl.coalesce(pl.lit(pl.Series([key and digest(key) for key in records[KEY]], dtype=pl.String)), within)
+        digests = pl.Series([_digest_of_key(key) for key in records[KEY]], dtype=pl.String)
+        within = pl.coalesce(pl.lit(digests), within)
     return pl.format("{}-{}", source.replace_strict(prefixes), within)
 
 
+def _digest_of_key(key: str | None) -> str | None:
+    return digest(key) if key else key
+
+
 def field_for(dtype: pl.DataType) -> dict[str, str | int] | None:
-    """The options of a contract's field that gives this type. None for text."""
+    """Returns the options of a contract's field that gives this type, or None for text."""
     if isinstance(dtype, pl.Decimal):
         return {"type": "decimal", "scale": min(dtype.scale, 18)}
-    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
-        return {"type": "datetime", "timezone": "UTC"}
-    names = {pl.Date: "date", pl.Datetime: "datetime", pl.Boolean: "boolean"}
-    name = "integer" if dtype.is_integer() else next((name for kind, name in names.items() if dtype == kind), None)
-    return {"type": name} if name else None
+    if isinstance(dtype, pl.Datetime):
+        return {"type": "datetime", "timezone": "UTC"} if dtype.time_zone else {"type": "datetime"}
+    if dtype.is_integer():
+        return {"type": "integer"}
+    if dtype == pl.Date:
+        return {"type": "date"}
+    if dtype == pl.Boolean:
+        return {"type": "boolean"}
+    return None

@@ -42,7 +42,7 @@ class Due:
     was_tried: bool = False  # a replay has had these corrections, and a delivery held them back
 
     def __str__(self) -> str:
-        """The reason, and what to do."""
+        """Gives the reason, and what to do."""
         if self.run_id is None:
             return f"{self.reason}, and its input is no longer kept. `noeva replay --force` accepts that"
         if self.was_tried:
@@ -75,19 +75,20 @@ class Dues:
         by_run: dict[str, dict[int, Correction]] = defaultdict(dict)
         pressing: dict[str, set[int]] = defaultdict(set)
         for batch, is_repeated in self._standing_batches():
-            for each in unapplied.of(batch):
-                was_applied = bool(batch["corrected"]) and each.first <= batch["corrections_seen"]
+            for correction in unapplied.of(batch):
+                was_applied = bool(batch["corrected"]) and correction.first <= batch["corrections_seen"]
                 # What an earlier form of the correction delivered may have no counterpart in the later run.
                 if (is_repeated or batch["state"] == SUPERSEDED) and not was_applied:
                     continue
-                by_run[batch["run_id"]][each.first] = each
-                if self._changes_a_destination(each, batch, was_applied):
-                    pressing[batch["run_id"]].add(each.first)
+                by_run[batch["run_id"]][correction.first] = correction
+                if self._changes_a_destination(correction, batch, was_applied):
+                    pressing[batch["run_id"]].add(correction.first)
         return [self._of_run(run_id, list(found.values()), len(pressing[run_id])) for run_id, found in by_run.items()]
 
     def _of_run(self, run_id: str, corrections: list[Correction], pressing: int) -> Due:
         reason = f"{counted(pressing or len(corrections), 'correction')} for run {run_id[:8]} to deliver"
-        arrival, last_entry = self._runs[run_id]["arrival"], max(each.last for each in corrections)
+        arrival = self._runs[run_id]["arrival"]
+        last_entry = max(correction.last for correction in corrections)
         replays = (run for run in self._runs.values() if run["arrival"] == arrival and run["committed"])
         was_tried = any(run["corrections_seen"] >= last_entry for run in replays)
         return Due(arrival, run_id, reason, corrections, is_pressing=pressing > 0, was_tried=was_tried)
@@ -101,7 +102,7 @@ class Dues:
         return was_applied and (is_delivered or is_remembered)
 
     def _standing_batches(self) -> Iterator[tuple[sa.RowMapping, bool]]:
-        """Those that are open or whose results stand, each with whether a later arrival has done its work again."""
+        """Yields the batches that are open or whose results stand, each with whether a later arrival redid it."""
         runs = self._runs
         committed = (run for run in reversed(runs.values()) if run["committed"] is not None)
         last_commit = {run["arrival"]: run["number"] for run in committed}
@@ -127,7 +128,9 @@ class Dues:
         standings = versions.standings()
         names: dict[tuple[int, str], list[str]] = defaultdict(list)
         for version in versions:
-            problem = _problem_with(version, standings[version.origin]) if version.step in steps else None
+            if version.step not in steps:
+                continue
+            problem = _problem_with(version, standings[version.origin])
             if problem:
                 names[version.arrival, problem].append(version.name)
         return [
@@ -141,7 +144,7 @@ class Dues:
         return [Due(row["arrival"], row["run_id"], f"what `{row['step']}` gives has changed") for row in outdated]
 
     def of_damage(self, steps: Collection[str]) -> list[Due]:
-        """It reads all that these steps remember, so an ordinary run does not ask."""
+        """Finds damaged shares. It reads all that these steps remember, so an ordinary run does not ask."""
         return [
             Due(arrival, self.run_with_input(arrival), f"what `{step}` kept of run {run_id[:8]} is damaged or gone")
             for step in steps
@@ -149,7 +152,7 @@ class Dues:
         ]
 
     def run_with_input(self, arrival: int) -> str | None:
-        """The last run of the arrival that got as far as keeping its files."""
+        """Returns the last run of the arrival that got as far as keeping its files."""
         for run in self._runs.values():
             if run["arrival"] == arrival and _has_read(run["id"], self._home, self._pipeline):
                 return str(run["id"])
@@ -161,7 +164,7 @@ class Dues:
 
     @cached_property
     def _runs(self) -> dict[str, sa.RowMapping]:
-        """Newest first."""
+        """Gives the runs by id, newest first."""
         return {run["id"]: run for run in self._home.operations.runs(self._pipeline)}
 
     @cached_property
@@ -199,6 +202,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _work(batch: sa.RowMapping, run: sa.RowMapping) -> tuple[str, ...]:
+    """Returns what is the same for two batches if the later one's run did the earlier one's work again."""
     return file_origin(batch["origin"]), batch["file"], run["placeholders"]
 
 
@@ -209,16 +213,16 @@ class _Unapplied:
         self._versions = versions
         self._since = versions.stand_for_since()
         self._by_file_id: dict[str, list[Correction]] = defaultdict(list)
-        for each in corrections:
-            self._by_file_id[file_id_of(each.origin)].append(each)
+        for correction in corrections:
+            self._by_file_id[file_id_of(correction.origin)].append(correction)
 
     def of(self, batch: sa.RowMapping) -> list[Correction]:
         file = file_origin(batch["origin"])
         since = self._since.get(file) if file in self._versions else 0  # what a step makes has one version at a time
         found = []
-        for each in self._by_file_id.get(file_id_of(file), ()):
-            is_of_a_question = each.code in (COPY, NEW_VERSION)  # which is about one version alone
-            reaches = each.reaches(batch["origin"], batch["arrival"], None if is_of_a_question else since)
-            if reaches and each.last > batch["corrections_seen"]:
-                found.append(each)
+        for correction in self._by_file_id.get(file_id_of(file), ()):
+            is_of_a_question = correction.code in (COPY, NEW_VERSION)  # which is about one version alone
+            reaches = correction.reaches(batch["origin"], batch["arrival"], None if is_of_a_question else since)
+            if reaches and correction.last > batch["corrections_seen"]:
+                found.append(correction)
         return found

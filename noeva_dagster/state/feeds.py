@@ -12,7 +12,8 @@ from noeva_dagster.state.tables import feeds
 
 class Feed:
     def __init__(self, home: Home, pipeline: str, step: str) -> None:
-        self._home, self._key = home, {"pipeline": pipeline, "step": step}
+        self._home = home
+        self._key = {"pipeline": pipeline, "step": step}
 
     def current(self) -> sa.RowMapping:
         """A link exists, and can be handed out, before anything is published."""
@@ -36,6 +37,6 @@ class Feed:
 
 
 def feed_with_token(home: Home, token: str) -> sa.RowMapping | None:
-    """Compared in constant time, which a query would not do."""
+    """Finds the feed. Tokens are compared in constant time, which a query would not do."""
     found = [row for row in home.operations.find(feeds) if hmac.compare_digest(row["token"].encode(), token.encode())]
     return found[0] if found else None

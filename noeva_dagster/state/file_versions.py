@@ -46,7 +46,7 @@ class Standing(StrEnum):
 
     @property
     def is_withdrawn(self) -> bool:
-        """Whether no destination should have its records."""
+        """Says whether no destination should have the version's records."""
         return self in (Standing.REPLACED, Standing.HELD, Standing.SKIPPED)
 
 
@@ -75,12 +75,12 @@ class FileVersion:
 
     @property
     def has_arrived(self) -> bool:
-        """Whether it belongs to its arrival for good."""
+        """Says whether it belongs to its arrival for good."""
         return self.progress in (Progress.DELIVERED, Progress.TAKEN)
 
 
 def bytes_of(origin: str) -> str:
-    """The same for files with the same bytes. Those that come again under one name have `.2`, `.3`… after it."""
+    """Returns what is the same in the origins of files with the same bytes, without the `.2` of a repeat."""
     return content_of(origin).partition(".")[0]
 
 
@@ -89,7 +89,7 @@ _COLUMNS = [field.name for field in fields(FileVersion)]
 
 
 class FileVersions:
-    """Those of one pipeline, by origin. A version that is changed is stored by `save`."""
+    """The versions of one pipeline, by origin. One that is changed is stored by `save`."""
 
     def __init__(self, operations: Operations, pipeline: str, corrections: Iterable[Correction] = ()) -> None:
         self._operations = operations
@@ -98,11 +98,11 @@ class FileVersions:
         query = sa.select(*file_versions.c[tuple(_COLUMNS)]).filter_by(pipeline=pipeline)
         with operations.connected() as connection:
             rows = connection.execute(query.order_by(file_versions.c.number)).all()
-        self._stored = {row[0]: tuple(row) for row in rows}
-        self._versions = {row[0]: FileVersion(*row) for row in rows}
+        self._stored = {row.origin: tuple(row) for row in rows}
+        self._versions = {row.origin: FileVersion(*row) for row in rows}
 
     def __iter__(self) -> Iterator[FileVersion]:
-        """In the order of their numbers."""
+        """Yields the versions in the order of their numbers."""
         return iter(self._versions.values())
 
     def __getitem__(self, origin: str) -> FileVersion:
@@ -128,7 +128,7 @@ class FileVersions:
         self._stored = now
 
     def predecessors(self) -> dict[str, list[FileVersion]]:
-        """By origin, the versions that came just before it under its name."""
+        """Gives by origin the versions that came just before it under its name."""
         found = defaultdict(list)
         for version in self:
             if version.successor:
@@ -136,22 +136,22 @@ class FileVersions:
         return dict(found)
 
     def stand_for_since(self) -> dict[str, int]:
-        """For each version that takes the place of others, and so their corrections: the arrival of the first."""
+        """Gives, for each version that takes the place and corrections of others, the arrival of the first."""
         since: dict[str, int] = {}
         for version in self:
             if version.successor and self.succession(version) in (Succession.REPLACE, Succession.SUPERSEDE):
-                own = since.get(version.origin, version.arrival)
-                since[version.successor] = min(own, since.get(version.successor, own))
+                first = since.get(version.origin, version.arrival)
+                since[version.successor] = min(first, since.get(version.successor, first))
         return since
 
     def copy_choice(self, version: FileVersion) -> str | None:
-        """None while the question is open. A file that is no copy is kept."""
+        """Says whether to keep or skip the version, or None while that is open. One that is no copy is kept."""
         if version.copy_of is None:
             return KEEP
         return version.copy_choice or self._answer(COPY, version.origin)
 
     def succession(self, earlier: FileVersion) -> str | None:
-        """With someone's answer in place of a question."""
+        """Says what the next version means for this one, with someone's answer in place of a question."""
         if earlier.succession == Succession.LATER_WAITS:
             return self._answer(NEW_VERSION, str(earlier.successor)) or earlier.succession
         if earlier.succession == Succession.EARLIER_WAITS:
@@ -159,7 +159,7 @@ class FileVersions:
         return earlier.succession
 
     def standings(self, arriving: Collection[str] = (), refused: Collection[str] = ()) -> dict[str, Standing]:
-        """By origin. A run that is going names the versions that it has, and those of them that it refused whole."""
+        """Gives each standing by origin. A run names the versions that it has, and those that it refused whole."""
         found = self._held_and_skipped()
         # Newest first, since a version gives way only to one that counts in its turn.
         for version in reversed(self._versions.values()):
@@ -210,7 +210,7 @@ class FileVersions:
 
 
 def late_question(earlier: FileVersion) -> str:
-    """What the question is about, where it is the earlier version that waits."""
+    """Returns what the question is about, where it is the earlier version that waits."""
     return f"{earlier.origin} {earlier.successor}"
 
 
@@ -237,13 +237,13 @@ def mark_stranded(operations: Operations, pipeline: str, arrival: int) -> None:
 
 
 def give_up(operations: Operations, pipeline: str, arrival: int) -> None:
-    """Its files are new again, though some of their records may have been delivered."""
+    """Makes the arrival's files new again, though some of their records may have been delivered."""
     values = {"progress": Progress.READ}
     operations.update(file_versions, values, pipeline=pipeline, arrival=arrival, progress=Progress.DELIVERED)
 
 
 def unfinished_arrivals(operations: Operations, pipeline: str, steps: Collection[str]) -> list[int]:
-    """Those of which something was delivered, and whose files no run has committed for one of these steps."""
+    """Lists the arrivals that were partly delivered, and whose files no run has committed for one of these steps."""
     query = sa.select(file_versions.c.arrival).filter_by(pipeline=pipeline, progress=Progress.DELIVERED)
     with operations.connected() as connection:
         return sorted(connection.scalars(query.where(file_versions.c.step.in_(steps)).distinct()))

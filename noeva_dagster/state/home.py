@@ -17,11 +17,12 @@ from noeva_dagster.state.settings import Settings
 from noeva_dagster.state.staging import staged
 
 FORMAT_VERSION = 3
-HOME_VARIABLE, PROFILE_VARIABLE = "NOEVA_HOME", "NOEVA_PROFILE"
+HOME_VARIABLE = "NOEVA_HOME"
+PROFILE_VARIABLE = "NOEVA_PROFILE"
 
 
 def find_workspace(folder: Path) -> Path | None:
-    """The nearest folder, at or above this one, that holds a `workspace.yaml`."""
+    """Finds the nearest folder, at or above this one, that holds a `workspace.yaml`."""
     return next((above for above in (folder, *folder.parents) if (above / "workspace.yaml").is_file()), None)
 
 
@@ -36,9 +37,11 @@ class Home:
         main: "Home | None" = None,
         is_apart: bool = False,
     ) -> None:
-        self.path, self.profile, self.main = path, profile, main or self
+        self.path = path
+        self.profile = profile
+        self.main = main or self
         self.folder = folder or path.parent  # of the definitions
-        self.workspace = folder and find_workspace(folder)
+        self.workspace = find_workspace(folder) if folder else None
         self.is_apart = is_apart  # from the home and the Dagster instance that the environment gives
         self.own_database = path / "operations.db"
         self.store = path / "store"
@@ -46,11 +49,12 @@ class Home:
 
     @classmethod
     def of(cls, folder: Path, path: Path | None = None, profile: str | None = None) -> "Home":
-        """The home of the definitions in this folder. What is not given, the environment decides."""
+        """Returns the home of the definitions in this folder. What is not passed, the environment decides."""
         chosen = os.environ.get(HOME_VARIABLE)
         usual = Path(chosen).expanduser().absolute() if chosen else (find_workspace(folder) or folder) / ".noeva"
         main = cls(path or usual, folder, is_apart=path is not None and path.resolve() != usual.resolve())
-        if not (profile := profile or os.environ.get(PROFILE_VARIABLE)):
+        profile = profile or os.environ.get(PROFILE_VARIABLE)
+        if not profile:
             return main
         if not re.fullmatch(NAME, profile):
             raise NoevaError(f"`{profile}` is not the name of a profile, which holds only letters, digits, `_` and `-`")
@@ -65,11 +69,14 @@ class Home:
 
     @property
     def variables(self) -> dict[str, str]:
-        """With which another process finds it."""
-        return {HOME_VARIABLE: str(self.main.path)} | ({PROFILE_VARIABLE: self.profile} if self.profile else {})
+        """Gives the environment variables with which another process finds this home."""
+        variables = {HOME_VARIABLE: str(self.main.path)}
+        if self.profile:
+            variables[PROFILE_VARIABLE] = self.profile
+        return variables
 
     def exists(self) -> bool:
-        """Whether anything has run here. A home from a newer release is refused."""
+        """Says whether anything has run here. A home from a newer release is refused."""
         return self._format() is not None
 
     def _format(self) -> int | None:
@@ -87,7 +94,8 @@ class Home:
         return int(written)
 
     def create(self) -> "Home":
-        if (found := self._format()) is None:
+        found = self._format()
+        if found is None:
             if self.profile and self.path.parent == self.main.path / "profiles":
                 self.main.create()
             self.path.mkdir(parents=True, exist_ok=True)
@@ -101,7 +109,7 @@ class Home:
         return self
 
     def lock(self, name: str) -> FileLock:
-        """A lock that the system releases when its holder dies."""
+        """Returns a lock that the system releases when its holder dies."""
         (self.path / "locks").mkdir(exist_ok=True)
         return FileLock(self.path / "locks" / f"{name}.lock")
 
@@ -118,26 +126,24 @@ class Home:
         return RunFolder(self.store / "runs" / pipeline / run_id)
 
     def input_folder(self, pipeline: str, run_id: str) -> RunFolder:
-        """Where `gc` leaves what a run read, while a book or a table holds rows of it."""
+        """Returns the folder where `gc` leaves what a run read, while a book or a table holds rows of it."""
         return RunFolder(self.store / "inputs" / pipeline / run_id)
 
     def replayable_folder(self, pipeline: str, run_id: str) -> RunFolder:
-        """The run's own folder, unless only its input is kept."""
-        whole, kept_input = self.run_folder(pipeline, run_id), self.input_folder(pipeline, run_id)
+        """Returns the run's own folder, unless only its input is kept."""
+        whole = self.run_folder(pipeline, run_id)
+        kept_input = self.input_folder(pipeline, run_id)
         return kept_input if kept_input.path.exists() and not whole.path.exists() else whole
 
     def run_folders(self, pipeline: str) -> Iterator[RunFolder]:
-        """Newest first, without those that `gc` has removed."""
+        """Yields the folders of the runs, newest first, without those that `gc` has removed."""
         folders = (self.run_folder(pipeline, run_id) for run_id in self.operations.run_ids(pipeline))
         return (folder for folder in folders if folder.path.exists())
 
     def find_run(self, pipeline: str, start: str) -> str:
-        """The one run whose id starts like this."""
-        found = (
-            [run_id for run_id in self.operations.run_ids(pipeline) if run_id.startswith(start)]
-            if self.exists()
-            else []
-        )
+        """Returns the one run id that starts like this."""
+        run_ids = self.operations.run_ids(pipeline) if self.exists() else []
+        found = [run_id for run_id in run_ids if run_id.startswith(start)]
         if len(found) != 1:
             raise NoevaError(f"`{pipeline}` has {'several runs' if found else 'no run'} `{start}`; see `noeva runs`")
         return found[0]

@@ -18,7 +18,8 @@ class _BlobsAbove(Blobs):
         self._below = below
 
     def path(self, blob: str) -> str:
-        return there if Path(there := self._below.path(blob)).exists() else super().path(blob)
+        below = self._below.path(blob)
+        return below if Path(below).exists() else super().path(blob)
 
 
 class HomeCopy(Home):
@@ -26,10 +27,11 @@ class HomeCopy(Home):
 
     def __init__(self, path: Path, original: Home) -> None:
         super().__init__(path, original.folder, original.profile, original.main, is_apart=True)
-        self._original, self.blobs = original, _BlobsAbove(self.blobs.folder, original.blobs)
+        self._original = original
+        self.blobs = _BlobsAbove(self.blobs.folder, original.blobs)
 
     def fill(self, pipeline: str) -> None:
-        """With that pipeline's lock held."""
+        """Copies the pipeline's state here. The caller holds that pipeline's lock."""
         original = self._original
         if not original.exists():
             return
@@ -42,7 +44,8 @@ class HomeCopy(Home):
         for folder in original.store.glob(f"*/{pipeline}"):
             if folder.parent != original.blobs.folder:
                 _link(folder, self.store / folder.relative_to(original.store), runs)
-        for exported in original.path.glob("exports.age"):
+        exported = original.path / "exports.age"
+        if exported.exists():
             shutil.copy(exported, self.path)
 
 

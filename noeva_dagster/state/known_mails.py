@@ -11,11 +11,12 @@ from noeva_dagster.state.tables import known_mails
 
 class KnownMails:
     def __init__(self, operations: Operations, pipeline: str, step: str, mailbox: str, uid_validity: int) -> None:
-        self._operations, self._validity = operations, uid_validity
+        self._operations = operations
+        self._validity = uid_validity
         self._key = {"pipeline": pipeline, "step": step, "mailbox": mailbox}
 
     def among(self, uids: Collection[int]) -> dict[int, Any]:
-        """`uids` are all that the mailbox has, and the others are forgotten."""
+        """Gives the facts of these mails by UID. `uids` are all that the mailbox has, so the others are forgotten."""
         query = sa.select(*known_mails.c["uid", "uid_validity", "facts"]).filter_by(**self._key)
         with self._operations.connected() as connection:
             rows = connection.execute(query).all()

@@ -18,7 +18,7 @@ class Ledger:
     step: str
 
     def entries(self) -> dict[str, sa.Row[*tuple[Any, ...]]]:
-        """By name."""
+        """Gives the entries by file name."""
         columns = taken_files.c["name", "size", "sha256", "version", "run_id", "as_of", "arrival", "origin"]
         with self.operations.connected() as connection:
             rows = connection.execute(sa.select(*columns).filter_by(pipeline=self.pipeline, step=self.step)).all()
@@ -31,8 +31,8 @@ class Ledger:
         self.note([{**file, **taken} for file in files if file["name"] not in later])
 
     def note(self, entries: Sequence[Mapping[str, Any]]) -> None:
-        own = {"pipeline": self.pipeline, "step": self.step}
-        self.operations.put(taken_files, *({**entry, **own} for entry in entries))
+        key = {"pipeline": self.pipeline, "step": self.step}
+        self.operations.put(taken_files, *({**entry, **key} for entry in entries))
 
     def seen_again(self, files: Sequence[tuple[str, str, str | None]]) -> None:
         """Notes the name, SHA-256 and new stamp of files that are unchanged, so that none is read a third time."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Output(NamedTuple):
     run_id: str  # which also says up to which correction it goes
     arrival: int
     sources: tuple[str, ...] | None = ()  # the file versions behind it, where it outlasts them; None in format 2
-    slot: str | None = None  # of the record that it was made as
+    slot: str | None = None  # the file id of the record that it was made as, under its stored name
     version_of: str | None = None  # the name that it was made with, if it has another
     presence: str = Presence.DELIVERED
     series: str | None = None  # the values of the placeholders that it was made with, as a digest; None in format 2
@@ -60,7 +61,7 @@ _SCHEMA = pl.Schema(
 
 
 class Manifest:
-    """Of one destination, which is named relative to the project wherever it can be, so that the project can move."""
+    """The outputs of one destination, named relative to the project where it can be, so that that can move."""
 
     def __init__(self, home: Home, pipeline: str, destination: str, is_table: bool = False) -> None:
         self._home = home
@@ -80,7 +81,7 @@ class Manifest:
             _as_frame(outputs).write_parquet(file, compression="lz4")
 
     def _of_format_1(self) -> pl.DataFrame:
-        """It went by the whole path, of wherever the project then was. Only the definition can say which is meant."""
+        """Reads a manifest of format 1, which was named by the whole path of wherever the project then was."""
         folder = self._home.store / "deliveries" / self._pipeline
         if not folder.exists():
             return _SCHEMA.to_frame()
@@ -88,7 +89,7 @@ class Manifest:
         ending = "/" + self._destination.rpartition("../")[2]
         reached = (row["to_id"] for row in operations.find(relations, from_id=f"pipeline:{self._pipeline}"))
         addresses = [address.partition(":")[2] for address in reached if address.endswith(ending)]
-        paths = (folder / f"{digest(each)}.parquet" for each in (self._destination, *sorted(addresses, key=len)))
+        paths = (folder / f"{digest(name)}.parquet" for name in (self._destination, *sorted(addresses, key=len)))
         path = next((path for path in paths if path.exists()), None)
         if path is None:
             return _SCHEMA.to_frame()
@@ -98,7 +99,7 @@ class Manifest:
 
 
 def all_outputs(home: Home, pipeline: str) -> Iterator[Output]:
-    """Those in any destination of the pipeline."""
+    """Yields the outputs in every destination of the pipeline."""
     for path in checksums.stored_files(_folder(home, pipeline), "[!.]*.parquet"):
         yield from _read(path)
 
@@ -123,15 +124,21 @@ def _as_outputs(stored: pl.DataFrame) -> list[Output]:
     table = pl.concat([_SCHEMA.to_frame(), stored], how="diagonal")
     table = table.with_columns(pl.col("presence").fill_null(Presence.DELIVERED.value))
     columns = {name: table[name].to_list() for name in Output._fields}
-    columns["sources"] = [None if sources is None else tuple(sources) for sources in columns["sources"]]
+    columns["sources"] = list(map(_as_tuple, columns["sources"]))
     return list(map(Output._make, zip(*columns.values(), strict=True)))
 
 
+def _as_tuple(sources: list[str] | None) -> tuple[str, ...] | None:
+    return None if sources is None else tuple(sources)
+
+
+def _as_text(sources: tuple[str, ...] | None) -> str | None:
+    return None if sources is None else " ".join(sources)
+
+
 def _as_frame(outputs: list[Output]) -> pl.DataFrame:
-    columns = {name: [output[at] for output in outputs] for at, name in enumerate(Output._fields)}
-    del columns["sources"]
-    behind = (output.sources for output in outputs)
+    columns = {name: list(map(attrgetter(name), outputs)) for name in Output._fields}
     # polars builds a column of lists far faster from texts.
-    joined = pl.Series([None if each is None else " ".join(each) for each in behind], dtype=pl.String)
+    joined = pl.Series(list(map(_as_text, columns.pop("sources"))), dtype=pl.String)
     sources = joined.str.split(" ").list.filter(pl.element() != "")
     return pl.DataFrame(columns, {name: _SCHEMA[name] for name in columns}).with_columns(sources=sources)

@@ -34,7 +34,8 @@ class Move(NamedTuple):
         return self.mail or self.name
 
     def done(self) -> "Move":
-        folder, name = self.next_folder or self.folder, self.next_name or self.name
+        folder = self.next_folder or self.folder
+        name = self.next_name or self.name
         return self._replace(folder=folder, name_there=name, next_folder=None, next_name=None)
 
 
@@ -48,20 +49,21 @@ class Moves:
         return self._where(moves.c.next_folder.is_not(None))
 
     def unsettled(self) -> list[Move]:
-        """Those that are still in their source, or were refused."""
+        """Lists the files that are still in their source, or were refused."""
         return self._where((moves.c.folder == moves.c.source) | moves.c.is_refused)
 
     def of_arrival(self, arrival: int) -> list[Move]:
         return self._where(moves.c.arrival == arrival)
 
     def folders(self, source: str) -> set[str]:
-        """All that files of this source went to."""
+        """Returns all the folders that files of this source went to."""
         query = sa.select(moves.c.folder, moves.c.next_folder).filter_by(pipeline=self.pipeline, source=source)
         with self.operations.connected() as connection:
             return {folder for row in connection.execute(query.distinct()) for folder in row if folder}
 
     def put(self, changed: Iterable[Move]) -> None:
-        if rows := [move._asdict() | {"pipeline": self.pipeline, "step": self.step} for move in changed]:
+        rows = [move._asdict() | {"pipeline": self.pipeline, "step": self.step} for move in changed]
+        if rows:
             self.operations.put(moves, *rows)
 
     def forget(self, gone: Iterable[Move]) -> None:
@@ -94,7 +96,7 @@ def routes(operations: Operations, pipeline: str) -> set[Route]:
 
 
 def rename_folder(operations: Operations, pipeline: str, old: str, new: str) -> None:
-    """In one transaction, since whether a file has left is told by comparing the columns."""
+    """Renames it in one transaction, since whether a file has left is told by comparing the columns."""
     with operations.transaction() as transaction:
         for column in (moves.c.source, moves.c.folder, moves.c.next_folder):
             transaction.update(moves, {column.name: new}, column == old, pipeline=pipeline)

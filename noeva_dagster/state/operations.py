@@ -32,11 +32,12 @@ class Link(NamedTuple):
 
 class Operations:
     def __init__(self, engine: sa.Engine, connection: sa.Connection | None = None) -> None:
-        self._engine, self._connection = engine, connection
+        self._engine = engine
+        self._connection = connection
 
     @classmethod
     def open(cls, place: Path | str, store: Path) -> "Operations":
-        """A SQLite file, or a PostgreSQL URL. A migration may need the `store` that it describes."""
+        """Opens a SQLite file or a PostgreSQL URL. A migration may need the `store` that it describes."""
         operations = cls(_sqlite(place) if isinstance(place, Path) else _postgres(place))
         with operations.connected() as connection:
             _migrate(connection, store)
@@ -52,7 +53,7 @@ class Operations:
 
     @contextmanager
     def session(self) -> Iterator[sa.Connection]:
-        """A connection with no transaction, which may stay open for long."""
+        """Gives a connection with no transaction, which may stay open for long."""
         with (
             self._errors_translated(),
             self._engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection,
@@ -67,7 +68,8 @@ class Operations:
         try:
             yield
         except sa.exc.DatabaseError as error:
-            raise NoevaError(f"{_name(self._engine)}: {str(error.orig).partition(chr(10))[0]}") from error
+            first_line = str(error.orig).partition("\n")[0]
+            raise NoevaError(f"{_name(self._engine)}: {first_line}") from error
 
     @contextmanager
     def transaction(self) -> Iterator["Operations"]:
@@ -80,17 +82,7 @@ class Operations:
             return connection.scalar(sa.select(sa.func.max(table.c.number)).select_from(table).filter_by(**equal)) or 0
 
     def finish(self, summary: Summary, links: Sequence[Link] = (), delivered: bool = False) -> None:
-        this_run = {"execution_id": summary.run_id, "pipeline": summary.name}
-        entries = [
-            this_run
-            | {
-                "step": step.name,
-                "level": "error" if step.error else "info",
-                "message": step.in_brief.replace("\0", ""),
-            }
-            for step in summary.steps
-            if step.status != "skipped" and not (step.reused and summary.records_from)
-        ]
+        entries = _log_entries(summary)
         with self.connected() as connection:
             ended = connection.execute(
                 executions.update()
@@ -116,11 +108,11 @@ class Operations:
         self.update(executions, values, id=summary.run_id, pipeline=summary.name)
 
     def executions(self, limit: int | None = None, **equal: str) -> Rows:
-        """Newest first."""
+        """Lists the runs, newest first."""
         return self._rows(executions.select().filter_by(**equal).order_by(executions.c.number.desc()).limit(limit))
 
     def runs(self, pipeline: str, *conditions: Condition) -> Rows:
-        """Newest first, without their summaries."""
+        """Lists the pipeline's runs, newest first, without their summaries."""
         query = sa.select(*(column for column in executions.c if column.name != "metrics")).where(*conditions)
         return self._rows(query.filter_by(pipeline=pipeline).order_by(executions.c.number.desc()))
 
@@ -133,7 +125,7 @@ class Operations:
             self._change(change, [{"batch": batch, "state": state} for batch, state in states.items()])
 
     def find(self, table: sa.Table, **equal: object) -> Rows:
-        """In the order of their keys."""
+        """Lists the rows that have these values, in the order of their keys."""
         return self._rows(table.select().filter_by(**equal).order_by(*table.primary_key))
 
     def add(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -141,14 +133,16 @@ class Operations:
             self._change(table.insert(), rows)
 
     def add_frame(self, table: sa.Table, rows: pl.DataFrame, **common: object) -> None:
-        """Straight to the driver, which takes a third of the time. A struct becomes JSON; other columns of `rows` must
-        need no conversion."""
+        """Hands the rows straight to the driver, which takes a third of the time of `add`.
+
+        A struct becomes JSON. Other columns of `rows` must need no conversion.
+        """
         names = [*common, *rows.columns]
         dialect = self._engine.dialect
-        stored = {
-            name: pl.lit((table.c[name].type.dialect_impl(dialect).bind_processor(dialect) or str)(value))
-            for name, value in common.items()
-        }
+        stored = {}
+        for name, value in common.items():
+            convert = table.c[name].type.dialect_impl(dialect).bind_processor(dialect) or str
+            stored[name] = pl.lit(convert(value))
         columns = ", ".join(map(dialect.identifier_preparer.quote, names))
         marks = ", ".join(["?" if dialect.paramstyle == "qmark" else "%s"] * len(names))
         with self.connected() as connection:
@@ -157,7 +151,7 @@ class Operations:
                 connection.exec_driver_sql(f"INSERT INTO {table.name} ({columns}) VALUES ({marks})", some.rows())
 
     def put(self, table: sa.Table, *rows: Mapping[str, Any]) -> None:
-        """Each replaces the row that has its key."""
+        """Stores these rows, each in place of the one that has its key."""
         with self.connected() as connection:
             _upsert(connection, table, rows)
 
@@ -176,6 +170,24 @@ class Operations:
             connection.execute(statement, rows)
 
 
+def _log_entries(summary: Summary) -> list[dict[str, Any]]:
+    """Makes a line for each step that this run itself went through."""
+    entries = []
+    for step in summary.steps:
+        if step.status == "skipped" or (step.reused and summary.records_from):
+            continue
+        entries.append(
+            {
+                "execution_id": summary.run_id,
+                "pipeline": summary.name,
+                "step": step.name,
+                "level": "error" if step.error else "info",
+                "message": step.in_brief.replace("\0", ""),
+            }
+        )
+    return entries
+
+
 def _upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     if rows:
         insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
@@ -189,8 +201,9 @@ def _relate(connection: sa.Connection, summary: Summary, links: Sequence[Link]) 
     last = {"last_execution_id": summary.run_id, "last_run_at": summary.ended_at}
     rows = []
     for link in links:
-        ends = [f"pipeline:{summary.name}", f"{link.role}:{link.address}"]
-        from_id, to_id = reversed(ends) if link.role == "source" else ends
+        pipeline = f"pipeline:{summary.name}"
+        place = f"{link.role}:{link.address}"
+        from_id, to_id = (place, pipeline) if link.role == "source" else (pipeline, place)
         rows.append({"from_id": from_id, "to_id": to_id, "step": link.step, "last_status": link.status, **last})
     _upsert(connection, relations, rows)
 
@@ -201,10 +214,12 @@ def _sqlite(path: Path) -> sa.Engine:
 
 
 def _postgres(url: str) -> sa.Engine:
-    """In a schema of its own, since Dagster may share the database, and has an `alembic_version` too."""
+    """Uses a schema of its own, since Dagster may share the database, and has an `alembic_version` too."""
     try:
-        own = sa.make_url(url).set(drivername="postgresql+psycopg")
-        return sa.create_engine(own, poolclass=sa.NullPool, connect_args={"connect_timeout": 10, "options": _OPTIONS})
+        with_driver = sa.make_url(url).set(drivername="postgresql+psycopg")
+        return sa.create_engine(
+            with_driver, poolclass=sa.NullPool, connect_args={"connect_timeout": 10, "options": _OPTIONS}
+        )
     except ImportError:
         raise MissingExtra("`database`", "cluster") from None
 

@@ -11,7 +11,7 @@ from noeva_dagster.state.tables import corrections
 
 
 def refused_records(operations: Operations, pipeline: str, up_to: int) -> dict[int, list[str]]:
-    """The `record` of each correction's dead letters, by the number of its first entry.
+    """Gives the `record` of each correction's dead letters, by the number of its first entry.
 
     A record that was corrected again and again is listed once. In format 2 the branches of a row shared an id, so one
     action could correct several records that said the same. Each of those is listed.

@@ -20,7 +20,9 @@ from noeva_dagster.state.run_journal import RunJournal
 from noeva_dagster.state.run_journal import shard_name as shard_name
 from noeva_dagster.state.selections import SelectedInput, Selection
 
-_POSITION, _SELECTION, _PARTS = "noeva.position", "selection", "parts"
+_POSITION = "noeva.position"
+_SELECTION = "selection"
+_PARTS = "parts"
 _DIFFERENCES = {f"noeva.difference.{name}": name for name in (ROW, LINE, _POSITION)}
 _LONG = 20_000  # records
 
@@ -109,11 +111,11 @@ class RunFolder(RunJournal):
         return pl.concat(parts)
 
     def streams(self, step: str) -> list[str]:
-        """All that it has stored so far, and their parts."""
+        """Lists all the streams that the step has stored so far, and their parts."""
         return [path.stem for path in checksums.stored_files(self.path, f"{step}.*parquet")]
 
     def sources(self) -> list[str]:
-        """The steps that have read files here."""
+        """Lists the steps that have read files here."""
         listings = checksums.stored_files(self.path, f"*{LISTING_STREAM}.parquet")
         return [step_of(path.name) for path in listings]
 
@@ -146,7 +148,9 @@ class RunFolder(RunJournal):
         self._require_intact(path)
         with damage_reported(path, self._advice):
             stored = pl.read_parquet(path, glob=False)
-        return _with_counts(stored.lazy()).collect() if _DIFFERENCES.keys() & {*stored.columns} else stored
+        if _DIFFERENCES.keys().isdisjoint(stored.columns):
+            return stored
+        return _with_counts(stored.lazy()).collect()
 
     def link(self, stream: str, other: "RunFolder", its_name: str) -> None:
         checksums.link_checked(other._parquet(its_name), self._parquet(stream))
@@ -176,5 +180,8 @@ def _with_differences(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_counts(stored: pl.LazyFrame) -> pl.LazyFrame:
+    """Undoes `_with_differences`."""
     names = {name: _DIFFERENCES[name] for name in stored.collect_schema() if name in _DIFFERENCES}
-    return stored.with_columns(pl.col(*names).cum_sum().cast(pl.UInt32)).rename(names) if names else stored
+    if not names:
+        return stored
+    return stored.with_columns(pl.col(*names).cum_sum().cast(pl.UInt32)).rename(names)

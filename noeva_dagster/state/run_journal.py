@@ -15,7 +15,7 @@ from noeva_dagster.state.summary import StepReport, Summary
 
 class RunJournal(CheckedFolder):
     def save_inputs(self, inputs: dict[str, Any]) -> None:
-        """What the run was started with."""
+        """Stores what the run was started with."""
         with write_checked(self.path / ".inputs.json") as file:
             file.write_text(json.dumps(inputs), encoding="utf-8")
 
@@ -23,25 +23,33 @@ class RunJournal(CheckedFolder):
         return self._json(self.path / ".inputs.json")
 
     def save_summary(self, summary: Summary) -> Path:
-        """For a hook to read."""
-        with staged(path := self.path / ".summary.json", durable=False) as file:
+        """Writes the summary to a file for a hook to read, and returns its path."""
+        path = self.path / ".summary.json"
+        with staged(path, durable=False) as file:
             file.write_text(json.dumps(summary.as_json()), encoding="utf-8")
         return path
 
     def name_of(self, key: str) -> str:
-        """What the step with this key was called in this run."""
+        """Returns what the step with this key was called in this run."""
         keys: dict[str, str] = (self.inputs() or {}).get("keys", {})
         return next((name for name in keys if keys[name] == key), key)
 
     def parsers_before(self, step: str) -> list[str]:
-        """The steps where its rows may have arisen. A run of format 1 does not say, so there it is any parser."""
-        if (parsers := (self.inputs() or {}).get("parsers")) is not None:
+        """Lists the steps where this one's rows may have arisen."""
+        parsers = (self.inputs() or {}).get("parsers")
+        if parsers is not None:
             return list(parsers[step])
+        # A run of format 1 does not say, so there it is any parser.
+        found = []
         names = (path.name.partition(".")[0] for path in checksums.stored_files(self.path, "[!.]*.json"))
-        return [name for name in dict.fromkeys(names) if (report := self.report(name)) and report.action == "parse"]
+        for name in dict.fromkeys(names):
+            report = self.report(name)
+            if report and report.action == "parse":
+                found.append(name)
+        return found
 
     def save_note(self, step: str, note: dict[str, Any]) -> None:
-        """What later runs must know of a step, and its report should not show."""
+        """Stores what later runs must know of a step, and its report should not show."""
         with write_checked(self.path / f"{step}.note.json", durable=False) as file:
             file.write_text(json.dumps(note), encoding="utf-8")
 
@@ -75,7 +83,7 @@ class RunJournal(CheckedFolder):
                 checksums.remove_checked(path)
 
     def abort(self, reason: str) -> None:
-        """No further step may start."""
+        """Notes that no further step may start."""
         with staged(self.path / ".aborted", durable=False) as file:
             file.write_text(reason, encoding="utf-8")
 
@@ -84,14 +92,14 @@ class RunJournal(CheckedFolder):
         return path.read_text(encoding="utf-8") if path.exists() else None
 
     def cancel(self) -> None:
-        """For steps on other hosts, which no signal reaches."""
+        """Tells the steps on other hosts to stop, since no signal reaches them."""
         (self.path / ".cancelled").touch()
 
     def is_cancelled(self) -> bool:
         return (self.path / ".cancelled").exists()
 
     def claim(self, action: str) -> bool:
-        """True for the first caller alone, in whichever process."""
+        """Returns True to the first caller alone, in whichever process."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             (self.path / f".{action}.claimed").touch(exist_ok=False)
@@ -112,10 +120,11 @@ class RunJournal(CheckedFolder):
             file.writelines(f"{line}\n" for line in chain([f"=== {name}"], lines))
 
     def diff(self) -> str:
-        return path.read_text(encoding="utf-8") if (path := self.path / ".diff").exists() else ""
+        path = self.path / ".diff"
+        return path.read_text(encoding="utf-8") if path.exists() else ""
 
     def add_warning(self, message: str) -> None:
-        """About the run, rather than one of its steps."""
+        """Adds a warning about the run, rather than one of its steps."""
         with (self.path / ".warnings.jsonl").open("a", encoding="utf-8") as file:
             print(json.dumps(message), file=file)
 

@@ -19,8 +19,8 @@ class Selection:
 
     @classmethod
     def joined(cls, selections: Sequence["Selection"]) -> "Selection":
-        positions = pl.concat([each.positions for each in selections])
-        changed = dict.fromkeys(name for each in selections for name in each.changed)
+        positions = pl.concat([selection.positions for selection in selections])
+        changed = dict.fromkeys(name for selection in selections for name in selection.changed)
         return cls(positions, list(changed))
 
     def after(self, rows_before: int) -> "Selection":

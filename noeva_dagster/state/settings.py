@@ -27,7 +27,10 @@ class Settings(BaseModel):
 
     @classmethod
     def of(cls, workspace: Path | None) -> "Settings":
-        if workspace is None or not (path := workspace / "resources" / "noeva.yaml").is_file():
+        if workspace is None:
+            return cls()
+        path = workspace / "resources" / "noeva.yaml"
+        if not path.is_file():
             return cls()
         try:
             return cls.model_validate(yaml.load(path.read_bytes(), BoundedLoader) or {})

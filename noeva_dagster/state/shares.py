@@ -23,6 +23,7 @@ CHECKPOINT = ".snapshot"  # starts the ending of each stream that a checkpoint i
 REPEATS = ".repeats"  # the rows for which another one stands, in the whole result
 LASTING = "lasting"  # in the note of a share that no checkpoint stands for, and that is therefore never removed
 DEPENDENT = "dependent"  # in the note of a share whose run gave rows that only other arrivals still have
+_BEFORE_ALL = -1  # an arrival
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Shares:
         return folders[-1] if folders else None
 
     def is_lasting(self) -> bool:
-        """Any share says so. Where none can be read, it is safer to think so."""
+        """Says whether every share is kept for good. Any of them tells, and if none can be read, yes is safer."""
         for share in reversed(self.by_arrival().values()):
             with suppress(checksums.Damaged):
                 return bool(share.note(STEP).get(LASTING))
@@ -68,7 +69,7 @@ class Shares:
         return {arrival: self._folder(share.run_id) for arrival, share in self._shares().items()}
 
     def before(self, arrival: int) -> tuple[RunFolder | None, list[RunFolder]]:
-        """The last checkpoint before this arrival, and the shares between the two."""
+        """Returns the last share with a checkpoint before this arrival, and the shares between the two."""
         earlier = [share for number, share in self._shares().items() if number < arrival]
         between: list[RunFolder] = []
         for share in reversed(earlier):
@@ -78,7 +79,7 @@ class Shares:
         return None, between
 
     def version(self, arrival: int) -> str:
-        """Changes with any share before this arrival."""
+        """Returns a digest that changes with any share before this arrival."""
         return digest(*(share.run_id for number, share in self._shares().items() if number < arrival))
 
     def stage(self, run: RunFolder, step: str) -> None:
@@ -99,38 +100,45 @@ class Shares:
 
     def prune(self, replayable: Collection[int]) -> None:
         """Keeps what a replay of any of these arrivals needs: one checkpoint before them all, and the shares since."""
-        operations = self._home.operations
         every = self._shares()
         checkpoints = [arrival for arrival, share in every.items() if share.has_checkpoint]
-        first = max((each for each in checkpoints if all(each < other for other in replayable)), default=-1)
-        if self.is_lasting():
-            first = -1
+        first = self._first_needed(checkpoints, replayable)
         needless = set(checkpoints[:-1]) - {first, *replayable}
+        operations = self._home.operations
         operations.delete(shares, shares.c.arrival < first, **self._key)
         operations.update(shares, {"has_snapshot": False}, shares.c.arrival.in_(needless), **self._key)
-        kept = {share.run_id: arrival for arrival, share in every.items() if arrival >= first}
+
+        remaining = {share.run_id: arrival for arrival, share in every.items() if arrival >= first}
         # A checkpoint that a replay has outdated is still on the disk. The last share says what the step last gave.
-        whole = {*checkpoints} - needless | {max(every, default=-1)}
+        whole = set(checkpoints) - needless
+        whole.add(max(every, default=_BEFORE_ALL))
         for path in self._path.glob("*"):
-            if path.name not in kept:
+            if path.name not in remaining:
                 shutil.rmtree(path)
-            elif kept[path.name] not in whole:
+            elif remaining[path.name] not in whole:
                 _remove_sums(path)
 
+    def _first_needed(self, checkpoints: Sequence[int], replayable: Collection[int]) -> int:
+        """Returns the arrival of the oldest share that must stay."""
+        if self.is_lasting():
+            return _BEFORE_ALL
+        early_enough = [arrival for arrival in checkpoints if all(arrival < other for other in replayable)]
+        return max(early_enough, default=_BEFORE_ALL)
+
     def damaged(self) -> dict[int, str]:
-        """By arrival, the run of each share that is damaged or gone, and that its run's folder cannot supply."""
+        """Gives by arrival the run of each share that is damaged or gone, and that its run cannot supply."""
         return {arrival: share.run_id for arrival, share in self.by_arrival().items() if not share.is_intact(STEP)}
 
     def _shares(self) -> dict[int, _Share]:
-        """By arrival, in order."""
+        """Gives the shares by arrival, in order."""
         rows = self._home.operations.find(shares, **self._key)
         found = {row["arrival"]: _Share(row["run_id"], row["has_snapshot"]) for row in rows}
-        for each in self._passes:
-            if not self._folder(each.run_id).path.exists():
+        for one_pass in self._passes:
+            if not self._folder(one_pass.run_id).path.exists():
                 continue
-            found[each.arrival] = _Share(each.run_id, has_checkpoint=True)
+            found[one_pass.arrival] = _Share(one_pass.run_id, has_checkpoint=True)
             for arrival, share in found.items():
-                if arrival > each.arrival:
+                if arrival > one_pass.arrival:
                     share.has_checkpoint = False
         if self._redone in found and not self._folder(found[self._redone].run_id).is_intact(STEP):
             del found[self._redone]
@@ -150,12 +158,12 @@ def _remove_sums(share: Path) -> None:
 
 
 def latest_shares(operations: Operations, pipeline: str) -> Rows:
-    """The newest share of each remembering step."""
+    """Lists the newest share of each remembering step."""
     return list({row["step"]: row for row in operations.find(shares, pipeline=pipeline)}.values())
 
 
 def dependent_runs(home: Home, pipeline: str, passes: Sequence[Pass] = ()) -> dict[int, str]:
-    """By arrival, the runs whose delivery may change when another arrival is replayed."""
+    """Gives by arrival the runs whose delivery may change when another arrival is replayed."""
     return {
         arrival: share.run_id
         for row in latest_shares(home.operations, pipeline)
@@ -172,7 +180,7 @@ def _is_dependent(share: RunFolder) -> bool:
 
 
 def lasting_shares(home: Home, pipeline: str) -> Rows:
-    """Those of the steps that keep every share, as a book does."""
+    """Lists the shares of the steps that keep them all, as a book does."""
     steps = [row["step"] for row in latest_shares(home.operations, pipeline)]
     lasting = [step for step in steps if Shares(home, pipeline, step).is_lasting()]
     return [row for row in home.operations.find(shares, pipeline=pipeline) if row["step"] in lasting]

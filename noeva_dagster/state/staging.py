@@ -15,7 +15,7 @@ _FLUSHED_ONE_BY_ONE = 32  # for more files, flushing their whole file system is 
 
 
 def write_and_close(descriptor: int, chunks: Iterable[bytes]) -> None:
-    """For many small files, where `open` costs as much as the system calls."""
+    """Writes without a file object, which for a small file costs as much as the system calls."""
     try:
         for chunk in chunks:
             while chunk:
@@ -39,7 +39,7 @@ def temporary_path(folder: Path, owner: str | None = None) -> Iterator[Path]:
 
 @contextmanager
 def staged(target: Path, durable: bool = True, owner: str | None = None) -> Iterator[Path]:
-    """A path to write to, which becomes `target` if the block succeeds. What is not `durable` may go with the power."""
+    """Gives a path that becomes `target` if the block succeeds. What is not `durable` may go with the power."""
     with temporary_path(target.parent, owner) as path:
         yield path
         flush([path] if durable else [])
@@ -48,16 +48,29 @@ def staged(target: Path, durable: bool = True, owner: str | None = None) -> Iter
 
 
 def flush(paths: Sequence[str | Path]) -> None:
-    """Wait until these files and folders, which share a file system, are on the disk."""
-    at_once = len(paths) > _FLUSHED_ONE_BY_ONE and sys.platform == "linux"
-    for path in paths[:1] if at_once else paths:
-        if os.name == "nt" and Path(path).is_dir():
-            continue
-        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-        try:
-            if not at_once:
-                os.fsync(descriptor)
-            elif ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-                raise OSError(number := ctypes.get_errno(), os.strerror(number), str(path))
-        finally:
-            os.close(descriptor)
+    """Waits until these files and folders, which share a file system, are on the disk."""
+    if len(paths) > _FLUSHED_ONE_BY_ONE and sys.platform == "linux":
+        _flush_file_system(paths[0])
+        return
+    for path in paths:
+        _flush_one(path)
+
+
+def _flush_one(path: str | Path) -> None:
+    if os.name == "nt" and Path(path).is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _flush_file_system(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+            number = ctypes.get_errno()
+            raise OSError(number, os.strerror(number), str(path))
+    finally:
+        os.close(descriptor)

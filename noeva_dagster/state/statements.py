@@ -1,7 +1,7 @@
 """The statements that a `reconcile` step has seen."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from decimal import Decimal
 
@@ -48,7 +48,7 @@ class Statement:
         return statement_id(self.origin, self.account, self.opening_balance, self.closing_balance)
 
     def touches(self, other: "Statement") -> bool:
-        """Whether they share a day."""
+        """Says whether the two share a day."""
         starts_in_time = (self.first_day or "") <= (other.last_day or "")
         return starts_in_time and (other.first_day or "") <= (self.last_day or "")
 
@@ -59,57 +59,76 @@ def statement_id(origin: str, account: str, opening: Decimal, closing: Decimal) 
 
 class Statements:
     def __init__(self, operations: Operations, pipeline: str, step: str) -> None:
-        self._operations, self._key = operations, {"pipeline": pipeline, "step": step}
+        self._operations = operations
+        self._key = {"pipeline": pipeline, "step": step}
 
     def known(self, uncommitted: Mapping[int, Sequence[Statement]] | None = None) -> list[Statement]:
-        """As they would be with the `uncommitted` ones in place of those that their arrivals have."""
+        """Lists the statements, with the `uncommitted` ones in place of those that their arrivals have."""
         names = [field.name for field in fields(Statement)]
         rows = self._operations.find(statements, **self._key)
-        every = [Statement(*(row[name] for name in names)) for row in rows]
-        for arrival, own in (uncommitted or {}).items():
-            origins = {each.origin for each in own}
-            every = [each for each in every if each.arrival != arrival and each.origin not in origins]
-            every += own
-        return every
+        known = [Statement(*(row[name] for name in names)) for row in rows]
+        for arrival, arrived in (uncommitted or {}).items():
+            origins = {statement.origin for statement in arrived}
+            known = [old for old in known if old.arrival != arrival and old.origin not in origins]
+            known += arrived
+        return known
 
-    def commit(self, arrival: int, own: Sequence[Statement], name: str) -> None:
-        """Also closes the dead letters of files for which a better one has come. `name` is the step's."""
+    def commit(self, arrival: int, arrived: Sequence[Statement], name: str) -> None:
+        """Stores an arrival's statements in place of those that it, or their files, had. `name` is the step's."""
         self._operations.delete(statements, statements.c.arrival == arrival, **self._key)
-        origins = {each.origin for each in own}
+        origins = {statement.origin for statement in arrived}
         before = self.known()
-        for origin in origins.intersection(each.origin for each in before):
+        for origin in origins.intersection(statement.origin for statement in before):
             self._operations.delete(statements, origin=origin, **self._key)
-        self._operations.add(statements, [self._key | vars(each) for each in own])
-        every = [*(each for each in before if each.origin not in origins), *own]
-        waiting = {each.origin for each in without_replaced(every) if each.is_held}
-        replaced = {each.origin for each in every if each.is_held} - waiting
-        batches = self._operations.find(dead_letter_batches, pipeline=self._key["pipeline"], step=name, state="open")
-        self._operations.set_batch_states({each["id"]: "superseded" for each in batches if each["origin"] in replaced})
+        self._operations.add(statements, [self._key | vars(statement) for statement in arrived])
+        staying = [statement for statement in before if statement.origin not in origins]
+        self._close_replaced([*staying, *arrived], name)
+
+    def _close_replaced(self, known: Sequence[Statement], step_name: str) -> None:
+        """Closes the dead letters of the files with held statements for which a better file has come."""
+        held = {statement.origin for statement in known if statement.is_held}
+        waiting = {statement.origin for statement in without_replaced(known) if statement.is_held}
+        replaced = held - waiting
+        batches = self._operations.find(
+            dead_letter_batches, pipeline=self._key["pipeline"], step=step_name, state="open"
+        )
+        closed = [batch["id"] for batch in batches if batch["origin"] in replaced]
+        self._operations.set_batch_states(dict.fromkeys(closed, "superseded"))
 
 
 def without_replaced(every: Sequence[Statement]) -> list[Statement]:
-    """Leaves out those for whose period a better file has come."""
-    in_order = sorted(every, key=lambda each: each.arrival)
-    old_versions = replaced_files(Arrived(file_origin(each.origin), is_whole=True) for each in in_order)
-    if not old_versions and not any(each.is_held for each in every):
+    """Leaves out the statements for whose period a better file has come."""
+    in_order = sorted(every, key=lambda statement: statement.arrival)
+    old_versions = replaced_files(Arrived(file_origin(statement.origin), is_whole=True) for statement in in_order)
+    if not old_versions and not any(statement.is_held for statement in every):
         return list(every)
-    having: dict[tuple[object, ...], list[Statement]] = defaultdict(list)
-    for each in every:
-        if each.has_balances and not each.is_held:
-            having[each.account, "opening", each.opening_balance].append(each)
-            having[each.account, "closing", each.closing_balance].append(each)
-            having[each.account, "slot", file_id_of(each.origin)].append(each)
+    replacements = _Replacements(every, old_versions)
+    return [statement for statement in every if not replacements.has_one_for(statement)]
 
-    def is_replaced(statement: Statement) -> bool:
-        is_old = file_origin(statement.origin) in old_versions
-        others = list(having[statement.account, "opening", statement.opening_balance])
+
+class _Replacements:
+    """The statements that add up, filed by account and by what they may share with one that they replace."""
+
+    def __init__(self, every: Iterable[Statement], old_versions: Container[str]) -> None:
+        self._old_versions = old_versions
+        self._by_opening: dict[tuple[str, Decimal], list[Statement]] = defaultdict(list)
+        self._by_closing: dict[tuple[str, Decimal], list[Statement]] = defaultdict(list)
+        self._by_file_id: dict[tuple[str, str], list[Statement]] = defaultdict(list)
+        for statement in every:
+            if statement.has_balances and not statement.is_held:
+                self._by_opening[statement.account, statement.opening_balance].append(statement)
+                self._by_closing[statement.account, statement.closing_balance].append(statement)
+                self._by_file_id[statement.account, file_id_of(statement.origin)].append(statement)
+
+    def has_one_for(self, statement: Statement) -> bool:
+        is_old = file_origin(statement.origin) in self._old_versions
+        same_opening = self._by_opening[statement.account, statement.opening_balance]
         if not statement.is_held:
-            return is_old and any(_is_reissue(other, statement) for other in others)
-        others += having[statement.account, "closing", statement.closing_balance]
-        others += having[statement.account, "slot", file_id_of(statement.origin)] if is_old else []
+            return is_old and any(_is_reissue(other, statement) for other in same_opening)
+        others = same_opening + self._by_closing[statement.account, statement.closing_balance]
+        if is_old:
+            others += self._by_file_id[statement.account, file_id_of(statement.origin)]
         return any(_releases(other, statement) for other in others)
-
-    return [each for each in every if not is_replaced(each)]
 
 
 def _is_reissue(statement: Statement, old: Statement) -> bool:
@@ -126,19 +145,20 @@ def _releases(statement: Statement, held: Statement) -> bool:
 
 
 def by_account(every: Iterable[Statement]) -> dict[tuple[str, str], list[Statement]]:
-    """By account and currency, in their order. One that names no currency has its account's, if that has just one."""
+    """Groups statements by account and currency. One that names no currency has its account's, if that has just one."""
     every = list(every)
-    currencies = sole_currencies((each.account, each.currency) for each in every)
+    currencies = sole_currencies((statement.account, statement.currency) for statement in every)
     found: dict[tuple[str, str], list[Statement]] = defaultdict(list)
-    for each in every:
-        found[each.account, each.currency or currencies.get(each.account, "")].append(each)
+    for statement in every:
+        currency = statement.currency or currencies.get(statement.account, "")
+        found[statement.account, currency].append(statement)
     return dict(sorted(found.items()))
 
 
 def sole_currencies(named: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """`named` has accounts and currencies. This gives the accounts that have only one."""
+    """Takes pairs of an account and a currency, and gives the currency of each account that has only one."""
     currencies: dict[str, set[str]] = defaultdict(set)
     for account, currency in named:
         if currency:
             currencies[account].add(currency)
-    return {account: own.pop() for account, own in currencies.items() if len(own) == 1}
+    return {account: found.pop() for account, found in currencies.items() if len(found) == 1}

@@ -14,7 +14,7 @@ class Arrived:
 
 
 def replaced_files(arrived: Iterable[Arrived]) -> set[str]:
-    """The origins of the files for which a newer version has come. `arrived` is in order, and may repeat a file."""
+    """Returns the origins of the files that have a newer version. `arrived` is in order, and may repeat a file."""
     standing: dict[str, set[str]] = defaultdict(set)
     replaced: set[str] = set()
     for file in arrived:

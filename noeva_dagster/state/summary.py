@@ -72,7 +72,7 @@ class StepReport(BaseModel):
 
     @property
     def withheld(self) -> int:
-        """The records that it refused, with those that wait behind a dead letter."""
+        """Counts the records that it refused, with those that wait behind a dead letter."""
         return int(max(self.dead_letters + self.caught, self.figures.get("held", 0)))
 
     @property
@@ -82,23 +82,32 @@ class StepReport(BaseModel):
         return self.error or ", ".join([self.tolerated or f"ok in {self.elapsed_ms} ms", *balance])
 
     def delivery(self) -> str | None:
-        """In words: what it delivered, and where."""
+        """Says in words what the step delivered, and where. Gives None if it delivered nothing."""
         figures = self.figures
-        if not (self.status == "ok" and (destination := figures.get("destination"))):
+        destination = figures.get("destination")
+        if self.status != "ok" or not destination:
             return None
         kinds = ("inserted", "updated", "deleted", "removed", "unchanged")
         changes = [f"{figures[key]:,} {key}" for key in kinds if figures.get(key)]
-        what = "row" if "inserted" in figures else "listing" if "feeds" in figures else "file"
+        if not (self.records_out or changes):
+            return None
+        if "inserted" in figures:
+            what = "row"
+        elif "feeds" in figures:
+            what = "listing"
+        else:
+            what = "file"
         how = f" ({', '.join(changes)})" if changes else ""
-        return f"{counted(self.records_out, what)} to {destination}{how}" if self.records_out or changes else None
+        return f"{counted(self.records_out, what)} to {destination}{how}"
 
     def refusals(self) -> Iterator[tuple[str, list[str]]]:
-        """In words: each cause, and examples of it."""
+        """Yields each cause of dead letters in words, with examples of it."""
         for reason in self.reasons or ():
             what = {"unreadable_file": "file", "unreconciled": "statement"}.get(reason.code, "record")
             did = "caught" if self.caught else "refused"
             yield f"{self.name} {did} {counted(reason.count, what)}: {reason.cause}", reason.examples
-        if (others := self.dead_letters - sum(reason.count for reason in self.reasons or ())) > 0:
+        others = self.dead_letters - sum(reason.count for reason in self.reasons or ())
+        if others > 0:
             yield f"{self.name} refused {others:,} more, for other reasons", []
 
     @property
@@ -140,7 +149,8 @@ class Summary(BaseModel):
         error: str | None = None,
         records_from: str | None = None,
     ) -> "Summary":
-        ended_at, statuses = datetime.now(UTC), [step.status for step in steps]
+        ended_at = datetime.now(UTC)
+        statuses = [step.status for step in steps]
         return cls(
             name=name,
             run_id=run_id,

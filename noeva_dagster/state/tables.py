@@ -173,7 +173,7 @@ shares = sa.Table(
     sa.Column("step", sa.String, primary_key=True),
     sa.Column("arrival", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("run_id", sa.String, nullable=False),
-    sa.Column("has_snapshot", sa.Boolean, nullable=False),  # of this share and all before it, as they now are
+    sa.Column("has_snapshot", sa.Boolean, nullable=False),  # a checkpoint of it and all before, as they now are
 )
 
 # What each `reconcile` step has proved or held.

@@ -47,7 +47,7 @@ def open_stored(path: str, buffer: int = 0) -> BinaryIO:
 
 
 def checksum_in(blob: str) -> str:
-    """It is empty for a pack of home format 1 or 2."""
+    """Returns the checksum that the blob's name holds. It is empty for a pack of home format 1 or 2."""
     if not blob.endswith((PLAIN_PACK, *FRAMED_PACKS)):
         return blob
     stem = blob.rpartition(".")[0]

@@ -47,15 +47,16 @@ def _as_frames(pieces: list[_Piece]) -> list[_Piece]:
 
 def _in_batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
     """Gathers enough pieces to be worth a thread."""
-    load: list[_Piece] = []
+    batch: list[_Piece] = []
     size = 0
     for piece in pieces:
-        load.append(piece)
+        batch.append(piece)
         size += len(piece.content)
         if size >= CHUNK_SIZE:
-            yield load
-            load, size = [], 0
-    yield load
+            yield batch
+            batch = []
+            size = 0
+    yield batch
 
 
 def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -65,7 +66,8 @@ def _joined(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in filter(None, chunks):
         if size >= SMALL_SIZE:
             yield b"".join(waiting)
-            waiting, size = [], 0
+            waiting = []
+            size = 0
         waiting.append(chunk)
         size += len(chunk)
     yield b"".join(waiting)
@@ -75,7 +77,9 @@ class Pack:
     """Many files in one blob, which is far cheaper than a blob each. Any thread may add to it."""
 
     def __init__(self, keep_alone: Callable[[Iterable[bytes]], Stored], stream: BinaryIO, is_compressed: bool) -> None:
-        self._keep_alone, self._stream, self._lock = keep_alone, stream, threading.Lock()
+        self._keep_alone = keep_alone
+        self._stream = stream
+        self._lock = threading.Lock()
         self._is_compressed = is_compressed
         self._digests: list[str] = []
         self._offsets: list[int] = []
@@ -112,7 +116,8 @@ class Pack:
 
     def _pieces_of(self, files: Iterable[Iterable[bytes]]) -> Iterator[_Piece]:
         for chunks in files:
-            sha256, size = hashlib.sha256(), 0
+            sha256 = hashlib.sha256()
+            size = 0
             for content in _joined(chunks):
                 yield _Piece(content, is_first=size == 0)
                 sha256.update(content)

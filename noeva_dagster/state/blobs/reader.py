@@ -20,11 +20,13 @@ from noeva_dagster.state.blobs.forms import (
 
 
 class BlobReader:
-    """For many files in a row. It keeps the last blob open, so the small files of a pack cost no system call each."""
+    """Reads many files in a row. It keeps the last blob open, so a pack's small files cost no system call each."""
 
     def __init__(self, blobs: BlobFolder, buffer: int = SMALL_SIZE, checks: bool = True) -> None:
         """It checks each blob as it opens it, unless `checks` says that its caller checks the files."""
-        self._blobs, self._buffer, self._lock = blobs, buffer, threading.Lock()
+        self._blobs = blobs
+        self._buffer = buffer
+        self._lock = threading.Lock()
         self._checks = checks
         self._blob: str | None = None
         self._stream: BinaryIO = io.BytesIO()

@@ -47,7 +47,8 @@ class Blobs(BlobFolder):
 
     def keep_compressed(self, chunks: Iterable[bytes]) -> Stored:
         """Like `keep`, for a large file that is read once and then only waits for a replay."""
-        sha256, size = hashlib.sha256(), 0
+        sha256 = hashlib.sha256()
+        size = 0
         with temporary_path(self.scratch) as temporary:
             with new_compressor().stream_writer(temporary.open("wb")) as stream:
                 for chunk in chunks:
@@ -67,28 +68,30 @@ class Blobs(BlobFolder):
     def pack(self, is_compressed: bool = False) -> Iterator[Pack]:
         with temporary_path(self.scratch) as temporary:
             with temporary.open("wb", buffering=SMALL_SIZE) as stream:
-                yield (pack := Pack(self.keep, stream, is_compressed))
+                pack = Pack(self.keep, stream, is_compressed)
+                yield pack
             pack.complete(temporary)
             path = Path(self.path(pack.name))
-            if not (path.exists() and self._touch(pack.name, pack.size) and _same_bytes(path, temporary)):
+            is_there = path.exists() and self._touch(pack.name, pack.size) is not None
+            if not (is_there and _same_bytes(path, temporary)):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 temporary.replace(path)
             sound_files.add(path.stat(), checksum_in(pack.name))
 
     def is_kept_as(self, chunks: Iterable[bytes], sha256: str, size: int) -> bool:
-        """Comparing takes a third of the time of keeping it again."""
+        """Says whether the blob with this SHA-256 has these bytes. That takes a third of the time of keeping them."""
         status = self._touch(sha256, size)
         if status is None:
             return False
         is_same = False
-        with suppress(zstandard.ZstdError), open_stored(self.stored_path(sha256)) as kept:
-            is_same = all(kept.read(len(chunk)) == chunk for chunk in chunks) and not kept.read(1)
+        with suppress(zstandard.ZstdError), open_stored(self.stored_path(sha256)) as stored:
+            is_same = all(stored.read(len(chunk)) == chunk for chunk in chunks) and not stored.read(1)
         if is_same:
             sound_files.add(status, sha256)
         return is_same
 
     def whole(self, file: Record) -> str:
-        """The name of a blob that holds this file alone."""
+        """Returns the name of a blob that holds this file alone, and makes one if it lies in a pack."""
         return str(file[BLOB]) if file[BLOB] == file["sha256"] else self.keep(self.chunks(file)).sha256
 
     def open(self, file: Record) -> BinaryIO:

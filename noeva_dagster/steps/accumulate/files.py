@@ -14,7 +14,8 @@ from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
 from noeva_dagster.state.succession import Arrived, replaced_files
 
-ROWS, NEW = ".rows", ".new"  # the files' rows, and those that were new to the book
+ROWS = ".rows"  # the files' rows
+NEW = ".new"  # those that were new to the book
 ASKED = ".asked"  # the rows that questions were about
 
 Narrowing = Callable[[pl.LazyFrame], pl.LazyFrame]  # leaves out stored rows that cannot be among those wanted

@@ -168,7 +168,7 @@ def _join(
 def _are_apart(known: BookEntry, coming: BookEntry) -> bool:
     """Says whether the bank's evidence makes two movements of these entries, whose exports only meet on a day."""
     movement = coming.movements[0]
-    if movement.balance is not None and any(each.balance is not None for each in known.movements):
+    if movement.balance is not None and any(row.balance is not None for row in known.movements):
         return True
     one = known.first.export
     other = movement.export
