@@ -77,10 +77,13 @@ def test_a_damaged_file_is_named_when_it_is_read(folder, name, damage):
 
 def test_a_lost_stream_differs_from_one_that_was_removed_or_never_stored(folder):
     delete(folder.path / "a.dead.parquet")
-    assert (folder.has_records("a.dead"), folder.has_records("a.dropped")) == (True, False)
+    assert folder.has_records("a.dead") is True
+    assert folder.has_records("a.dropped") is False
     assert "a.dead" in folder.streams("a")
     folder.remove("a.dead")
-    assert (folder.has_records("a.dead"), folder.is_intact("a"), folder.is_intact("b")) == (False, True, False)
+    assert folder.has_records("a.dead") is False
+    assert folder.is_intact("a") is True
+    assert folder.is_intact("b") is False
 
 
 @either_damage
@@ -96,7 +99,8 @@ def test_taking_a_step_over_does_not_hide_its_damage(folder, tmp_path, damage):
 def test_a_dead_run_forgets_only_its_damaged_reports(folder):
     flip_a_bit(folder.path / "a.json")
     folder.forget_damaged_reports()
-    assert (folder.report("a"), folder.name_of("first_name")) == (None, "a")
+    assert folder.report("a") is None
+    assert folder.name_of("first_name") == "a"
 
 
 def test_every_bit_of_every_block_counts_and_so_does_their_order(tmp_path, monkeypatch):
@@ -167,7 +171,8 @@ def test_a_file_that_another_process_keeps_replacing_is_never_damaged(tmp_path):
     verdicts = {is_intact(path)}
     while writer.is_alive():
         verdicts.add(is_intact(path))
-    assert (verdicts, path.read_text()) == ({True}, "499")
+    assert verdicts == {True}
+    assert path.read_text() == "499"
 
 
 @pytest.mark.parametrize("home", ["full-1", "full-2"])
@@ -188,7 +193,8 @@ def test_an_older_home_is_given_checksums_even_if_that_is_cut_short(tmp_path, mo
         patched.setattr(checksums, "checksum_of", interrupted)
         add_checksums(root)
     add_checksums(root)
-    assert all(map(checksums.is_proved_intact, others)) and not is_intact(cut_short)
+    assert all(map(checksums.is_proved_intact, others))
+    assert not is_intact(cut_short)
     flip_a_bit(others[0])
     add_checksums(root)
     assert not is_intact(others[0])
@@ -205,8 +211,10 @@ def test_a_share_that_is_lost_whole_is_made_again_from_its_run(share, is_folder_
     shutil.rmtree(share.path)
     if is_folder_left:
         share.path.mkdir()
-    assert share.has_records("step.dead") and not share.has_records("step.dropped")
-    assert (share.note(STEP), share.is_intact(STEP)) == ({"height": 3}, True)
+    assert share.has_records("step.dead")
+    assert not share.has_records("step.dropped")
+    assert share.note(STEP) == {"height": 3}
+    assert share.is_intact(STEP) is True
 
 
 def test_a_share_that_its_run_cannot_supply_advises_a_replay(share, folder):
@@ -257,9 +265,11 @@ def test_a_damaged_blob_is_never_given_and_keeping_it_again_mends_it(tmp_path, k
         path.write_bytes(damaged)
     with pytest.raises(Damaged, match=r"the copy of a\.csv") as raised:
         read(blobs, file)
-    assert (raised.value.path, blobs.holds(file[BLOB], size)) == (path, False)
+    assert raised.value.path == path
+    assert blobs.holds(file[BLOB], size) is False
     kept_files(blobs, kind)
-    assert (read(blobs, file), blobs.holds(file[BLOB], size)) == (b"amount\n100\n", True)
+    assert read(blobs, file) == b"amount\n100\n"
+    assert blobs.holds(file[BLOB], size) is True
 
 
 def test_a_blob_that_was_just_kept_or_compared_is_not_hashed_again(tmp_path, monkeypatch):

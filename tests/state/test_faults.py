@@ -28,9 +28,9 @@ def test_the_next_run_finishes_one_whose_worker_died(project, instance):
         wait_for((project.path / "waiting").exists)
         worker.kill()
     (project.path / "hold").unlink()
-    (home := Home.of(project.path)).run_folder("p", dead := home.operations.run_ids("p")[0]).path.joinpath(
-        ".x.tmp"
-    ).touch()
+    home = Home.of(project.path)
+    dead = home.operations.run_ids("p")[0]
+    (home.run_folder("p", dead).path / ".x.tmp").touch()
 
     assert [project.noeva("run", ".").returncode for _ in range(2)] == [0, 0]
 
@@ -71,15 +71,20 @@ def test_serve_finishes_one_too(project):
 def test_a_full_disk_fails_the_run_and_the_next_one_delivers(project):
     project.write("in/a.txt", "old")
     project.run({"action": "read", "from": "in", "only_new": True}, {"action": "write", "to": "out"})
-    project.write("in/a.txt", large := "x" * 3_000_000)
+    large = "x" * 3_000_000
+    project.write("in/a.txt", large)
 
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
 
     full = project.noeva("run", ".", preexec_fn=no_room)
-    assert (full.returncode, "File too large" in full.stderr, "Traceback" in full.stderr) == (1, True, False)
-    assert (project.delivered(), list(project.path.rglob("*.tmp"))) == ({"a.txt": "old"}, [])
-    assert (project.run().status, project.delivered()) == ("success", {"a.txt": large})
+    assert full.returncode == 1
+    assert "File too large" in full.stderr
+    assert "Traceback" not in full.stderr
+    assert project.delivered() == {"a.txt": "old"}
+    assert list(project.path.rglob("*.tmp")) == []
+    assert project.run().status == "success"
+    assert project.delivered() == {"a.txt": large}
 
 
 def test_a_read_only_home_is_named(project):
@@ -108,7 +113,8 @@ def test_a_damaged_stored_file_is_named(project, name):
     damaged.write_bytes(damaged.read_bytes()[:40])
     said = project.command("dead-letters", "list", ".").stderr if "dead" in name else repr(project.replay().summary)
     assert f"{damaged} is damaged" in said
-    assert (project.run().status, len(project.letters())) == ("partial", 1)
+    assert project.run().status == "partial"
+    assert len(project.letters()) == 1
 
 
 @pytest.mark.parametrize("home", sorted(ROOT.glob("tests/state/homes/format-*.zip")), ids=lambda path: path.stem)

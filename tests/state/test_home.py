@@ -37,7 +37,8 @@ def test_the_migrations_give_todays_tables(project):
         f"sqlite:///{project.path}/.noeva/operations.db", poolclass=sa.NullPool
     ).connect() as connection:
         context = MigrationContext.configure(connection)
-        assert (context.get_current_revision(), compare_metadata(context, tables.metadata)) == (tables.REVISION, [])
+        assert context.get_current_revision() == tables.REVISION
+        assert compare_metadata(context, tables.metadata) == []
 
 
 def test_each_run_has_its_row(project):

@@ -32,21 +32,24 @@ def ids_in_state(project, state, definition="ledger.yaml"):
 
 
 def published(project, facts):
-    home, token = Home.of(project.path), facts["feeds"].split()[1].rpartition("/")[2]
+    home = Home.of(project.path)
+    token = facts["feeds"].split()[1].rpartition("/")[2]
     content = next(home.blobs.folder.rglob(feed_with_token(home, token)["sha256"])).read_text()
     return sorted(content.splitlines()[1:])
 
 
 def test_letters_keep_their_ids_and_a_waiting_fix_joins_todays_merge(project, facts):
     ids = facts["ids"]
-    assert (ids_in_state(project, "open"), ids_in_state(project, "fixed")) == ([ids["open"]], [ids["waiting"]])
+    assert ids_in_state(project, "open") == [ids["open"]]
+    assert ids_in_state(project, "fixed") == [ids["waiting"]]
     assert project.run(**REPLAY).fixes_delivered == 1
     assert project.delivered("months") == {"feb.csv": "id,amount\na,100\nb,5\n", "jan.csv": JANUARY}
     assert published(project, facts) == ["a,100", "b,5", "delivered,2", "waiting,3"]
-    assert (ids_in_state(project, "open"), ids_in_state(project, "fixed")) == ([ids["open"]], [])
+    assert ids_in_state(project, "open") == [ids["open"]]
+    assert ids_in_state(project, "fixed") == []
 
 
-def test_the_ledger_the_snapshot_and_the_link_go_on(project, facts):
+def test_the_ledger_the_checkpoint_and_the_link_go_on(project, facts):
     project.write("in/mar.csv", "id,amount\nc,6\n")
     assert project.run(pipeline="ledger.yaml").steps[0].records_in == 1
     assert published(project, facts) == ["a,100", "b,5", "c,6", "delivered,2"]
@@ -123,4 +126,5 @@ def test_a_letter_that_the_release_left_open_can_be_fixed(project, facts):
     )
     assert project.command("dead-letters", "fix", "ledger.yaml", letter["id"], "--set=amount=77").exit_code == 0
     project.run(**REPLAY)
-    assert (ids_in_state(project, "open"), "".join(project.delivered("months").values()).count(",77")) == ([], 1)
+    assert ids_in_state(project, "open") == []
+    assert "".join(project.delivered("months").values()).count(",77") == 1

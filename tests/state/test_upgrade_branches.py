@@ -46,7 +46,8 @@ def test_a_stored_id_can_be_fixed_and_reopened(project):
 
     decide(project, "reopen", letter)
     project.replay()
-    assert (prices_of(project, "open"), len(letters_of(project, "open"))) == (["DE,7"], 1)
+    assert prices_of(project, "open") == ["DE,7"]
+    assert len(letters_of(project, "open")) == 1
 
 
 def test_an_id_that_two_letters_share_is_refused_until_each_has_its_own(project):

@@ -128,7 +128,8 @@ def test_the_accepted_gap_is_an_answer_that_can_be_undone(stored):
     stored.run("book")
     history = stored.project.command("dead-letters", "history", "book.yaml", "--format=jsonl").stdout
     (entry,) = map(json.loads, history.splitlines())
-    assert (entry["state"], entry["who"]) == ("answered", "tests")
+    assert entry["state"] == "answered"
+    assert entry["who"] == "tests"
     assert stored.project.command("dead-letters", "reopen", "book.yaml", entry["id"]).exit_code == 0
     assert entry["id"] in stored.open_letters("book")
     stored.run("book")

@@ -66,10 +66,12 @@ def history(seed, balances):
 
 def _account(chance):
     """It has twins, and rows that were posted days after their date."""
-    truth, day = [], 5
+    truth = []
+    day = 5
     for number in range(chance.randint(8, 40)):
         day += chance.choice([0, 0, 1, 1, 2, 5])
-        text, amount = f"Payment {number}", Decimal(chance.randint(-50_000, 50_000) or 1) / 100
+        text = f"Payment {number}"
+        amount = Decimal(chance.randint(-50_000, 50_000) or 1) / 100
         if chance.random() < 0.4:
             text, usual = chance.choice(USUAL)
             amount = Decimal(usual)
@@ -104,7 +106,8 @@ def _download(chance, booked, opening, kind, ids, number, may_have_hold):
         chance.shuffle(rows)
     if order != "as booked":
         rows.sort(key=lambda row: row.day)
-    balance, listed = opening, []
+    balance = opening
+    listed = []
     for position, row in enumerate(rows, 1):
         balance += row.amount
         text = f"{row.text.upper()} {number}" if is_reworded else row.text

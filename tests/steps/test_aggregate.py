@@ -6,11 +6,13 @@ import pytest
 from noeva_dagster.engine import memory
 from tests.support import refusal, step
 
-READ, PARSE = {"action": "read", "from": "in"}, {"action": "parse", "format": "csv"}
+READ = {"action": "read", "from": "in"}
+PARSE = {"action": "parse", "format": "csv"}
 OPTIONAL = {"required": False}
 TYPES = {"k": {"type": "text"} | OPTIONAL, "v": {"type": "decimal"} | OPTIONAL}
 SUM = {"action": "aggregate", "by": "k", "fields": {"total": {"sum": "v"}}}
-CSV, WRITE = {"action": "serialize", "format": "csv"}, {"action": "write", "to": "out"}
+CSV = {"action": "serialize", "format": "csv"}
+WRITE = {"action": "write", "to": "out"}
 
 
 @pytest.fixture(params=[None, "1GB"])
@@ -41,11 +43,18 @@ def test_every_kind_passes_over_missing_values(totals):
         "c|1|0|None|None|None|None|None|None|0|[]",
     ]
     report = step(result, "aggregate")
-    assert (report.records_in, report.records_out, report.merged, report.warnings) == (9, 4, 5, None)
+    assert report.records_in == 9
+    assert report.records_out == 4
+    assert report.merged == 5
+    assert report.warnings is None
 
 
-def test_without_groups_and_without_rows(totals):
-    assert rows_of(totals("", SUM)) == rows_of(totals("", {"action": "aggregate", "fields": {"n": "count"}})) == []
+def test_without_rows_there_is_no_group(totals):
+    assert rows_of(totals("", SUM)) == []
+    assert rows_of(totals("", {"action": "aggregate", "fields": {"n": "count"}})) == []
+
+
+def test_without_by_all_rows_are_one_group(totals):
     whole = {"action": "aggregate", "fields": {"n": "count", "mean": {"mean": "v"}}}
     assert rows_of(totals("a,1 b,1 c,0", whole, v="integer")) == [(3, Decimal("0.666667"))]
 
@@ -61,22 +70,25 @@ def test_overflow_is_an_error(totals, kind, value):
     assert "`total` overflows" in totals(f"a,{value} a,{value} a,{value} a,{value}", SUM, v=kind).first_error
 
 
-def test_text_is_not_taken_for_a_number(totals, project):
+def test_text_is_not_taken_for_a_number(totals):
     assert "`v` is not a number; give it `type: decimal`" in totals("a,1", SUM, v="text").first_error
     assert "9 comes after 10" in totals("a,9.5 a,10", SUM | {"fields": {"top": {"max": "v"}}}, v="text").first_error
+
+
+def test_an_unknown_kind_of_total_is_refused(project):
     assert "unknown total `avg`" in refusal(project, READ, PARSE, SUM | {"fields": {"x": {"avg": "v"}}})
 
 
 def test_totals_say_what_they_lack_until_it_is_fixed(totals, project):
     report = step(totals("a,1 a,x", SUM, CSV, WRITE), "aggregate")
-    assert (report.warnings, report.figures) == (["the totals lack 1 record that `validate` refused"], {"lacking": 1})
+    assert report.warnings == ["the totals lack 1 record that `validate` refused"]
+    assert report.figures == {"lacking": 1}
     project.fix(project.letters()[0], v="2")
-    assert (step(project.replay(), "aggregate").warnings, project.delivered()) == (
-        None,
-        {"serialize.csv": "k,total\na,3.00\n"},
-    )
+    assert step(project.replay(), "aggregate").warnings is None
+    assert project.delivered() == {"serialize.csv": "k,total\na,3.00\n"}
     traced = project.command("trace", ".", "--where", "v=1").stdout
-    assert ("counted in k=a, total=3.00" in traced, "delivered in serialize.csv" in traced) == (True, True)
+    assert "counted in k=a, total=3.00" in traced
+    assert "delivered in serialize.csv" in traced
 
 
 @pytest.mark.parametrize("only_new", [False, True])
@@ -86,12 +98,13 @@ def test_a_refused_total_is_open_as_long_as_it_stands(project, only_new):
     for name, value in (("a", -1), ("b", 5)):
         project.write(f"in/{name}.csv", f"k,v\nx,{value}\n")
         project.run(*steps, CSV | {"file_name": "{{run_id}}.csv"}, WRITE)
-    assert len(project.letters()) == only_new
+    assert len(project.letters()) == (1 if only_new else 0)
     for letter in project.letters():
         project.fix(letter, total="0")
         project.replay()
     expected = ["k,total\nx,0.00\n", "k,total\nx,5.00\n"] if only_new else ["k,total\nx,4.00\n"]
-    assert (sorted(project.delivered().values()), project.letters()) == (expected, [])
+    assert sorted(project.delivered().values()) == expected
+    assert project.letters() == []
 
 
 def test_totals_of_a_book_lack_what_earlier_runs_refused(project):
@@ -104,12 +117,14 @@ def test_totals_of_a_book_lack_what_earlier_runs_refused(project):
     for name, rows in (("a", "a,1\nb,x"), ("b", "c,2")):
         project.write(f"in/{name}.csv", f"k,v\n{rows}\n")
         result = project.run(*steps, SUM)
-        assert (result.status, step(result, "aggregate").figures) == ("partial", {"lacking": 1})
+        assert result.status == "partial"
+        assert step(result, "aggregate").figures == {"lacking": 1}
     project.fix(project.letters()[0], v="still no number")
     assert step(project.replay(), "aggregate").figures == {"lacking": 1}
     project.fix(project.letters()[0], v="3")
     result = project.replay()
-    assert (result.status, step(result, "aggregate").figures) == ("success", {})
+    assert result.status == "success"
+    assert step(result, "aggregate").figures == {}
 
 
 def test_floats_from_a_transform_are_summed_and_averaged(project, totals):

@@ -19,14 +19,17 @@ CSV = [
     {"action": "parse", "format": "csv", "columns": ["date", "description", "amount"], "facts": FACTS},
     {"action": "validate", "fields": {"account": "text", "date": "date", "description": "text", **MONEY}},
 ]
-PROVE, BOOK = {"action": "reconcile"}, {"action": "accumulate"}
+PROVE = {"action": "reconcile"}
+BOOK = {"action": "accumulate"}
 WRITE = {"action": "write", "to": "out", "max_shrink": "off"}
-RENT, SALE = (5, "Rent", -40), (20, "Sale", 15)
+RENT = (5, "Rent", -40)
+SALE = (20, "Sale", 15)
 
 
 class Bank:
     def __init__(self, project, emit):
-        self.project, self.emit = project, emit
+        self.project = project
+        self.emit = emit
 
     def run(self, parse=CSV, book=BOOK, **files):
         """The run's status."""
@@ -69,7 +72,8 @@ def bank(project, request):
 def test_the_first_wording_stays_and_a_trace_shows_the_other(bank, project, book):
     bank.run(book=book, a=as_csv(100, 75, [RENT, SALE]))
     assert bank.run(book=book, b=as_csv(100, 76, [(5, "Landlord", -40), SALE, (25, "Tip", 1)])) == "success"
-    assert (bank.texts(), step(bank.result, "accumulate").figures) == ("Rent Sale Tip", {"new": 1})
+    assert bank.texts() == "Rent Sale Tip"
+    assert step(bank.result, "accumulate").figures == {"new": 1}
     traced = project.command("trace", ".", "--where", "description=Landlord").stdout
     assert re.search(r"in the book, from a.* and b \(line 4 as 'Landlord'\)", traced), traced
     assert "A1 agrees with the bank through 25 January 2026" in bank.statements()
@@ -79,9 +83,12 @@ def test_a_contradiction_holds_the_later_statement_until_it_is_answered(bank, pr
     bank.run(a=as_csv(100, 75, [RENT, SALE]))
     assert bank.run(b=as_csv(100, -285, [(5, "Mended", -400), SALE])) == "partial"
     assert bank.run(c=as_csv(-285, -284, [(9, "Tip", 1)], month=2)) == "partial"
-    assert (bank.texts(), "1 disputed" in bank.statements()) == ("Rent Sale Tip", True)
-    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Mended Sale Tip")
-    assert (bank.run(), bank.texts()) == ("success", "Mended Sale Tip")
+    assert bank.texts() == "Rent Sale Tip"
+    assert "1 disputed" in bank.statements()
+    assert bank.answer("contradiction", "replace") == "success"
+    assert bank.texts() == "Mended Sale Tip"
+    assert bank.run() == "success"
+    assert bank.texts() == "Mended Sale Tip"
     assert "agrees with the bank through 9 February 2026" in bank.statements()
 
 
@@ -89,8 +96,10 @@ def test_a_shorter_version_of_a_file_contradicts_the_first(bank, project):
     bank.run(a=as_csv(100, 75, [RENT, SALE]))
     assert bank.run(a=as_csv(100, 60, [RENT]), b=as_csv(60, 61, [(9, "Tip", 1)], month=2)) == "partial"
     assert "Only version 1 of a has 15" in project.letters()[0]["message"]
-    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Rent Tip")
-    assert (bank.run(), bank.texts()) == ("success", "Rent Tip")
+    assert bank.answer("contradiction", "replace") == "success"
+    assert bank.texts() == "Rent Tip"
+    assert bank.run() == "success"
+    assert bank.texts() == "Rent Tip"
 
 
 def test_a_file_that_goes_back_to_its_first_version_hides_no_row_of_the_second(bank, project):
@@ -104,7 +113,8 @@ def test_two_closing_balances_of_one_day_contradict_each_other(bank):
     parse = [{"action": "parse", "format": "mt940"}]
     bank.run(parse, a=as_mt940(100, 75, [RENT, SALE]))
     assert bank.run(parse, b=as_mt940(100, 60, [RENT])) == "partial"
-    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Rent")
+    assert bank.answer("contradiction", "replace") == "success"
+    assert bank.texts() == "Rent"
 
 
 WITH_IDS = [
@@ -128,7 +138,8 @@ def with_ids(*rows):
 def test_an_id_that_comes_again_with_another_day_or_amount_is_a_question(bank, row, code, choice, amounts):
     bank.run(WITH_IDS, a=with_ids("01-05,a,-10,X81", "01-20,Diner,-20,X92"))
     assert bank.run(WITH_IDS, b=with_ids(row, "04-05,c,-1,X99")) == "partial"
-    assert (bank.run(WITH_IDS), bank.texts()) == ("partial", "a Diner c")
+    assert bank.run(WITH_IDS) == "partial"
+    assert bank.texts() == "a Diner c"
     assert bank.answer(code, choice) == "success"
     assert [Decimal(amount) for _, _, amount in bank.rows()] == amounts
 
@@ -136,7 +147,8 @@ def test_an_id_that_comes_again_with_another_day_or_amount_is_a_question(bank, r
 def test_ids_that_each_file_counts_from_one_raise_no_question(project):
     bank = Bank(project, "all")
     files = {month: with_ids(f"{month}-01,Rent,-9,1", f"{month}-09,Fee,-1,2") for month in ("01", "02")}
-    assert (bank.run(WITH_IDS, **files), bank.texts()) == ("success", "Rent Fee Rent Fee")
+    assert bank.run(WITH_IDS, **files) == "success"
+    assert bank.texts() == "Rent Fee Rent Fee"
 
 
 def test_the_verdict_names_a_row_that_was_kept_against_a_statement(bank):
@@ -144,7 +156,8 @@ def test_the_verdict_names_a_row_that_was_kept_against_a_statement(bank):
     parse = [{"action": "parse", "format": "csv"}, CSV[1] | {"fields": CSV[1]["fields"] | optional}]
     header = "account,date,description,amount,opening,closing\n"
     bank.run(parse, a=header + "A,2026-01-05,a,1,0,3\nA,2026-01-20,b,2,0,3", b=header + "A,2026-01-09,c,7,,")
-    assert (bank.answer("absent", "keep"), bank.run(parse)) == ("success", "success")
+    assert bank.answer("absent", "keep") == "success"
+    assert bank.run(parse) == "success"
     assert "A differs from the bank by 1 row that an answer keeps" in bank.statements()
 
 
@@ -181,9 +194,11 @@ def test_an_ofx_balance_of_a_later_day_does_not_close_the_statement(project, day
 
 def test_statements_that_share_a_day_and_a_balance_by_chance_hide_no_gap(bank, project):
     bank.run(a=as_csv(100, 60, [(5, "Rent", -37), (9, "Tea", -3)]))
-    assert (bank.run(b=as_csv(63, 51, [(9, "Lunch", -12)])), bank.run()) == ("partial", "partial")
+    assert bank.run(b=as_csv(63, 51, [(9, "Lunch", -12)])) == "partial"
+    assert bank.run() == "partial"
     assert "1 missing" in bank.statements()
-    assert (bank.answer("gap", "accept"), bank.run()) == ("success", "success")
+    assert bank.answer("gap", "accept") == "success"
+    assert bank.run() == "success"
     assert "1 accepted as missing" in bank.statements()
 
 
@@ -194,20 +209,24 @@ def test_a_statement_that_is_ignored_leaves_a_gap_if_the_next_one_follows_it(ban
     (question,) = project.letters()
     assert "a gap of -360.00" in question["message"]
     project.command("statements", ".", "--accept", re.search(r"gap (\w+) of", bank.statements())[1])
-    assert (bank.run(), bank.texts()) == ("success", "Rent Sale Tip")
+    assert bank.run() == "success"
+    assert bank.texts() == "Rent Sale Tip"
 
 
 def test_what_is_left_of_a_replaced_statement_still_joins_the_month_before(bank):
     bank.run(a=as_csv(0, 100, [(1, "Start", 100)]), b=as_csv(100, 66, [RENT, SALE, (22, "Hold", -9)]))
     bank.run(c=as_csv(60, 76, [SALE, (25, "Tip", 1)]))
-    assert (bank.answer("contradiction", "replace"), bank.texts()) == ("success", "Start Rent Sale Tip")
+    assert bank.answer("contradiction", "replace") == "success"
+    assert bank.texts() == "Start Rent Sale Tip"
 
 
 def test_a_back_dated_row_hides_no_missing_month(bank, project):
     bank.run(a=as_csv(100, 75, [RENT, SALE]))
     march = as_csv(50, 40, [(19, "Reversal", -1), (10, "Fee", -9)], month=3).replace("03-19", "01-19")
-    assert (bank.run(c=march), [letter["code"] for letter in project.letters()]) == ("partial", ["gap"])
-    assert (bank.run(b=as_csv(75, 50, [(9, "Tax", -25)], month=2)), project.letters()) == ("success", [])
+    assert bank.run(c=march) == "partial"
+    assert [letter["code"] for letter in project.letters()] == ["gap"]
+    assert bank.run(b=as_csv(75, 50, [(9, "Tax", -25)], month=2)) == "success"
+    assert project.letters() == []
 
 
 def test_a_file_without_balances_can_close_a_gap(bank):
@@ -216,7 +235,8 @@ def test_a_file_without_balances_can_close_a_gap(bank):
     header = "account,date,description,amount,opening,closing\n"
     assert bank.run(parse, a=header + "A,2026-01-05,a,1,0,1", c=header + "A,2026-03-05,c,1,4,5") == "partial"
     assert bank.run(parse, b=header + "A,2026-02-05,b,2,,") == "partial"
-    assert (bank.run(parse, d=header + "A,2026-02-15,d,1,,"), bank.run(parse)) == ("success", "success")
+    assert bank.run(parse, d=header + "A,2026-02-15,d,1,,") == "success"
+    assert bank.run(parse) == "success"
     assert "agrees with the bank through 5 March 2026; 2 unproved" in bank.statements()
 
 
@@ -226,7 +246,8 @@ def test_totals_are_whole_as_soon_as_a_better_file_releases_a_held_statement(pro
     assert [project.run(READ, *CSV, PROVE, BOOK, totals).status for _ in range(2)] == ["partial", "partial"]
     project.write("in/b", as_csv(100, 75, [RENT, SALE]))
     result = project.run()
-    assert (result.status, result.records("aggregate")["total"].to_list()) == ("success", [-25])
+    assert result.status == "success"
+    assert result.records("aggregate")["total"].to_list() == [-25]
 
 
 def test_without_reconcile_it_needs_same(project):
@@ -251,14 +272,18 @@ def test_what_a_released_book_has_doubled_goes_only_by_an_answer(project, pipeli
         return " ".join(sorted(line for text in files for line in text.splitlines()[1:]))
 
     for result in (project.run(), project.replay(), project.run()):
-        assert (result.status, texts()) == ("partial", "Landlord Rent Sale Tip")
+        assert result.status == "partial"
+        assert texts() == "Landlord Rent Sale Tip"
     (question,) = project.letters()
     assert "both a.csv, line 2 and b.csv, line 2" in question["message"]
     project.answer(question, choice)
     result = project.replay()
     if (pipeline, choice) == ("new", "one"):
         result = project.replay(re.search(r"--run (\w+)", project.letters()[0]["message"])[1])
-    assert (result.status, project.run().status, texts(), project.letters()) == ("success", "success", expected, [])
+    assert result.status == "success"
+    assert project.run().status == "success"
+    assert texts() == expected
+    assert project.letters() == []
 
 
 def _day(row):
@@ -328,7 +353,8 @@ def test_a_green_run_on_files_of_any_format_gives_the_true_movements(project, se
     }.items():
         project.write(f"layouts/{name}.yaml", json.dumps(layout))
     balances = [True, True, None][seed % 3]
-    made, bank = history(seed, balances), Bank(project, ["all", "new"][seed % 2])
+    made = history(seed, balances)
+    bank = Bank(project, ["all", "new"][seed % 2])
     writers = {"stated": _as_camt, "closing": _as_ofx}
     for number, download in enumerate(made.downloads):
         writer = writers.get(download.balances, _as_table) if number % 3 else _as_table

@@ -33,14 +33,18 @@ def merged(project):
     return run
 
 
-A, B = "id,name,price\n01,one,1\n1,other,2\n", "id,price\n1,\n3,3.50\n01,1.50\n"
+A = "id,name,price\n01,one,1\n1,other,2\n"
+B = "id,price\n1,\n3,3.50\n01,1.50\n"
 
 
 def test_the_later_source_wins_unless_its_value_is_missing(merged):
     result, rows = merged(A, B)
     assert rows == [("01", "one", Decimal("1.50")), ("1", "other", 2), ("3", None, Decimal("3.50"))]
     report = step(result, "merge")
-    assert (report.records_in, report.records_out, report.merged, report.figures["added"]) == (5, 3, 2, 3)
+    assert report.records_in == 5
+    assert report.records_out == 3
+    assert report.merged == 2
+    assert report.figures["added"] == 3
 
 
 @pytest.mark.parametrize(
@@ -49,15 +53,18 @@ def test_the_later_source_wins_unless_its_value_is_missing(merged):
 def test_a_new_row_replaces_the_old_and_a_missing_one_stays_or_goes(merged, missing, ids, dropped):
     merged(A, B, missing=missing)
     result, rows = merged("id,name,price\n1,,2\n4,four,4\n", missing=missing)
-    assert ([row[0] for row in rows], ("1", None, 2) in rows) == (ids, True)
+    assert [row[0] for row in rows] == ids
+    assert ("1", None, 2) in rows
     report = step(result, "merge")
-    assert (report.filtered, report.figures) == (dropped, {"added": 1, "changed": 1 + dropped, "removed": 0})
+    assert report.filtered == dropped
+    assert report.figures == {"added": 1, "changed": 1 + dropped, "removed": 0}
 
 
 def test_a_row_that_became_a_dead_letter_keeps_its_last_values(merged):
     merged(A, B, missing="drop")
     result, rows = merged(b="id,price\n 01 ,oops\n1,5\n", missing="drop")
-    assert (rows, step(result, "merge").figures["removed"]) == ([("01", "one", Decimal("1.50")), ("1", "other", 5)], 1)
+    assert rows == [("01", "one", Decimal("1.50")), ("1", "other", 5)]
+    assert step(result, "merge").figures["removed"] == 1
 
 
 def test_within_a_file_the_first_stays_and_between_files_the_later_wins(project):
@@ -70,7 +77,7 @@ def test_within_a_file_the_first_stays_and_between_files_the_later_wins(project)
     ]
 
 
-def test_a_failed_run_saves_no_snapshot(merged):
+def test_a_failed_run_saves_no_checkpoint(merged):
     merged(A, B)
     merged("id,name,price\n9,nine,9\n", after=[{"command": "false"}])
     assert "9" not in [row[0] for row in merged(A)[1]]
@@ -103,7 +110,8 @@ def test_a_number_stays_one_through_rules_and_a_merge_but_a_text_like_it_is_aske
     check = {"action": "validate", "fields": {"id": "text", "n": {"type": "decimal", "scale": 3}}}
     result = project.run(*numbers, rules, *source("b")[:2], {"action": "merge", "depends": ["rules", "b_rows"]}, check)
     assert result.records("validate").select("id", "n").rows() == [("x", Decimal("1.234"))]
-    assert ["decimals or for thousands" in letter["message"] for letter in letters(result)] == [True]
+    (letter,) = letters(result)
+    assert "decimals or for thousands" in letter["message"]
 
 
 def test_a_new_key_does_not_silently_forget_the_merged_rows(project):

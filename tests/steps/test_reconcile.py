@@ -11,7 +11,8 @@ from noeva_dagster.formats.csv import csv_reader
 from tests.formats.statements import FACTS, WRITERS, as_camt, as_csv, as_mt940
 from tests.support import letters, step
 
-READ, PROVE = {"action": "read", "from": "in", "only_new": True}, {"action": "reconcile"}
+READ = {"action": "read", "from": "in", "only_new": True}
+PROVE = {"action": "reconcile"}
 MONEY = dict.fromkeys(("amount", "opening", "closing"), "decimal")
 CSV = [
     {"action": "parse", "format": "csv", "columns": ["date", "description", "amount"], "facts": FACTS},
@@ -62,7 +63,8 @@ def test_any_one_wrong_movement_is_caught(project, format_, amounts, data):
         project.write(f"in/{name}", WRITERS.get(format_, as_csv)(7, 7 + sum(amounts), own, name))
     result = project.run(READ | {"only_new": False}, *steps, PROVE)
     assert [(each["code"], each["file"]) for each in letters(result)] == [("unreconciled", "wrong")]
-    assert (step(result, "reconcile").figures["proved"], result.records("reconcile").height) == (1, len(amounts))
+    assert step(result, "reconcile").figures["proved"] == 1
+    assert result.records("reconcile").height == len(amounts)
 
 
 @pytest.mark.parametrize(
@@ -80,33 +82,43 @@ def test_any_one_wrong_movement_is_caught(project, format_, amounts, data):
 def test_the_letter_says_why_and_the_other_statement_passes(bank, project, movements, hint):
     result = bank(a=as_csv(100, "69.50", movements) + as_csv(0, 1, [(1, "x", 1), (1, "bad", "?")], "B"))
     (letter,) = [each for each in letters(result) if each["code"] == "unreconciled"]
-    assert (hint in letter["message"], project.delivered()) == (True, {"a": "amount,closing\n1.00,1.00\n"})
+    assert hint in letter["message"]
+    assert project.delivered() == {"a": "amount,closing\n1.00,1.00\n"}
 
 
 def test_a_fix_of_the_closing_balance_releases_it_until_it_is_taken_back(bank, project):
     report = step(bank(a=as_csv(100, 70, MOVEMENTS), b=as_csv(5, 6, [], "B")), "reconcile")
-    assert (report.records_in, report.dead_letters, report.merged, report.figures["held"]) == (4, 2, 2, 3)
+    assert report.records_in == 4
+    assert report.dead_letters == 2
+    assert report.merged == 2
+    assert report.figures["held"] == 3
     assert "held with its statement: dead letter" in project.command("trace", ".", "--where", "description=Sale").stdout
     first, second = project.letters()
     project.fix(first, closing="69.50")
     project.fix(second, opening="6")
-    assert (project.replay().status, project.letters()) == ("success", [])
+    assert project.replay().status == "success"
+    assert project.letters() == []
     assert project.delivered() == {"a": "amount,closing\n-40.00,69.50\n10.50,69.50\n-1.00,69.50\n"}
     project.command("dead-letters", "reopen", ".", first["id"])
-    assert (project.replay().status, project.delivered(), len(project.letters())) == ("partial", {}, 1)
+    assert project.replay().status == "partial"
+    assert project.delivered() == {}
+    assert len(project.letters()) == 1
 
 
 @pytest.mark.parametrize("name", ["a", "again"])
 def test_a_better_file_releases_it(bank, project, name):
     bank(a=as_csv(100, "69.50", MOVEMENTS[:2]))
     assert bank(**{name: as_csv(100, "69.50", MOVEMENTS)}).status == "success"
-    assert (list(project.delivered()), project.letters()) == ([name], [])
+    assert list(project.delivered()) == [name]
+    assert project.letters() == []
 
 
 def test_a_discarded_statement_stays_out(bank, project):
     bank(a=as_csv(100, 70, MOVEMENTS))
     project.command("dead-letters", "discard", ".", project.letters()[0]["id"])
-    assert (project.replay().status, project.delivered(), project.letters()) == ("success", {}, [])
+    assert project.replay().status == "success"
+    assert project.delivered() == {}
+    assert project.letters() == []
 
 
 def test_pending_rows_do_not_count_and_currencies_must_agree(bank):
@@ -114,20 +126,20 @@ def test_pending_rows_do_not_count_and_currencies_must_agree(bank):
     pending = as_camt(0, 5, [(1, "a", 5), (2, "b", 9, "<Sts>PDNG</Sts>")])
     mixed = as_camt(0, 5, [(1, "a", 5)], "B").replace("EUR'>5.00</Amt><Sts", "USD'>5.00</Amt><Sts")
     result = bank(steps, a=pending, b=mixed)
-    assert (result.records("reconcile").height, [each["message"] for each in letters(result)]) == (
-        2,
-        ["the statement is in several currencies: EUR, USD"],
-    )
+    assert result.records("reconcile").height == 2
+    assert [each["message"] for each in letters(result)] == ["the statement is in several currencies: EUR, USD"]
 
 
 def test_a_closing_balance_alone_is_proved_only_by_the_balance_before_it(bank):
     steps = [{"action": "parse", "format": "ofx"}, PROVE]
     report = step(bank(steps, a=WRITERS["ofx"](0, 9, MOVEMENTS)), "reconcile")
-    assert (report.figures, report.records_out) == ({"proved": 0, "unproved": 1, "held": 0}, 3)
+    assert report.figures == {"proved": 0, "unproved": 1, "held": 0}
+    assert report.records_out == 3
     assert "passed unproved" in report.warnings[0]
     assert step(bank(steps, b=WRITERS["ofx"](9, 10, [(2, "x", 0), (9, "x", 1)])), "reconcile").figures["proved"] == 1
     report = step(bank(steps, c=WRITERS["ofx"](15, 16, [(20, "x", 1)])), "reconcile")
-    assert (report.figures["proved"], report.gaps) == (0, 1)
+    assert report.figures["proved"] == 0
+    assert report.gaps == 1
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -151,8 +163,13 @@ def test_a_running_balance_in_either_order(bank, order, balances, found):
         PROVE,
     ]
     result = bank(steps, a="\n".join(["date,amount,balance", *rows[::order]]))
-    assert [found in each["message"] for each in letters(result)] == [True] * bool(found)
-    assert step(result, "reconcile").figures["proved"] == (not found)
+    if found:
+        (letter,) = letters(result)
+        assert found in letter["message"]
+        assert step(result, "reconcile").figures["proved"] == 0
+    else:
+        assert letters(result) == []
+        assert step(result, "reconcile").figures["proved"] == 1
 
 
 def month(number, opening, closing, *days):
@@ -166,7 +183,8 @@ def test_a_gap_keeps_runs_partial_until_it_is_accepted(bank, project):
     (warning,) = step(bank(apr=month(4, 10, 5)), "reconcile").warnings
     assert "a gap of -10.00 in account A1: feb closes with 20.00, but apr opens with 10.00" in warning
     project.command("gc", ".", "--keep-days", "0", "--keep-runs", "1")
-    assert (bank().status, len(project.delivered())) == ("partial", 3)
+    assert bank().status == "partial"
+    assert len(project.delivered()) == 3
     gap = re.search(r"gap (\w+) of -10.00", project.command("statements", ".").stdout)[1]
     assert "accepted" in project.command("statements", ".", "--accept", gap).stdout
     assert bank().status == "success"
@@ -175,24 +193,27 @@ def test_a_gap_keeps_runs_partial_until_it_is_accepted(bank, project):
 def test_accepting_a_gap_is_an_answer_that_can_be_undone(bank, project):
     bank(jan=month(1, 0, 10), mar=month(3, 15, 20))
     (question,) = project.letters()
-    assert (question["code"], question["choices"], question["file"]) == ("gap", ["accept"], "mar")
+    assert question["code"] == "gap"
+    assert question["choices"] == ["accept"]
+    assert question["file"] == "mar"
     assert "A1 agrees with the bank through 28 January 2026; 1 missing" in project.command("statements", ".").stdout
     project.answer(question, "accept")
-    assert (bank().status, project.letters()) == ("success", [])
+    assert bank().status == "success"
+    assert project.letters() == []
     assert "through 28 March 2026; 1 accepted as missing" in project.command("statements", ".").stdout
     assert '"who"' in project.command("dead-letters", "history", ".", "--format=jsonl").stdout
     project.command("dead-letters", "reopen", ".", question["id"])
-    assert (bank().status, [letter["id"] for letter in project.letters()]) == ("partial", [question["id"]])
-    assert (bank(feb=month(2, 10, 15)).status, project.letters()) == ("success", [])
+    assert bank().status == "partial"
+    assert [letter["id"] for letter in project.letters()] == [question["id"]]
+    assert bank(feb=month(2, 10, 15)).status == "success"
+    assert project.letters() == []
 
 
 def test_without_dead_letters_a_gap_stops_no_delivery(project):
     project.write("in/jan", month(1, 0, 10))
     project.write("in/mar", month(3, 15, 20))
-    assert (project.run(READ, *CSV, PROVE, *DELIVERY, dead_letters=None).status, len(project.delivered())) == (
-        "partial",
-        2,
-    )
+    assert project.run(READ, *CSV, PROVE, *DELIVERY, dead_letters=None).status == "partial"
+    assert len(project.delivered()) == 2
     project.command(
         "statements", ".", "--accept", re.search(r"gap (\w+) of", project.command("statements", ".").stdout)[1]
     )
@@ -202,7 +223,8 @@ def test_without_dead_letters_a_gap_stops_no_delivery(project):
 def test_a_held_month_is_missing_only_once_it_is_discarded(bank, project):
     bank(jan=month(1, 0, 10), feb=as_csv(10, 15, [(9, "x", 4)], month=2), mar=month(3, 15, 20))
     (letter,) = project.letters()
-    assert (bank().status, "gap" in project.command("statements", ".").stdout) == ("partial", False)
+    assert bank().status == "partial"
+    assert "gap" not in project.command("statements", ".").stdout
     project.command("dead-letters", "discard", ".", letter["id"])
     project.replay()
     assert [each["code"] for each in project.letters()] == ["gap"]
@@ -233,7 +255,8 @@ def test_a_refused_row_at_either_end_of_a_running_balance_holds_its_statement(pr
     refused, held = project.letters()
     assert said in held["message"]
     project.command("dead-letters", "discard", ".", refused["id"])
-    assert (project.replay().records("reconcile").height, project.letters()) == (2, [])
+    assert project.replay().records("reconcile").height == 2
+    assert project.letters() == []
 
 
 def test_overlaps_copies_and_months_out_of_order_are_no_gaps(bank):
@@ -246,14 +269,16 @@ def test_overlaps_copies_and_months_out_of_order_are_no_gaps(bank):
 
 
 def test_a_download_may_start_within_the_last_day_of_another(bank):
-    first, second = as_csv(0, 3, [(1, "a", 1), (2, "b", 2)]), as_csv(1, 7, [(2, "b", 2), (3, "c", 4)])
+    first = as_csv(0, 3, [(1, "a", 1), (2, "b", 2)])
+    second = as_csv(1, 7, [(2, "b", 2), (3, "c", 4)])
     assert bank(a=first, b=second).status == "success"
 
 
 def test_a_statement_without_rows_shows_a_gap_too(bank):
     steps = [{"action": "parse", "format": "mt940"}, PROVE]
     result = bank(steps, a=as_mt940(0, 1, [(1, "x", 1)]), b=as_mt940(4, 4, []))
-    assert (step(result, "reconcile").figures["proved"], step(result, "reconcile").gaps) == (2, 1)
+    assert step(result, "reconcile").figures["proved"] == 2
+    assert step(result, "reconcile").gaps == 1
 
 
 def test_a_failed_run_remembers_nothing_and_no_file_is_fine(bank, project):
@@ -261,7 +286,8 @@ def test_a_failed_run_remembers_nothing_and_no_file_is_fine(bank, project):
     assert bank(jan=month(1, 0, 10)).status == "failure"
     for name in ("out", "in/jan"):
         (project.path / name).unlink()
-    assert (bank().status, bank(mar=month(3, 50, 60)).status) == ("success", "success")
+    assert bank().status == "success"
+    assert bank(mar=month(3, 50, 60)).status == "success"
 
 
 def test_amounts_need_their_type(bank):
@@ -289,7 +315,8 @@ RUNNING = [
 )
 def test_a_statement_that_adds_up_may_still_be_held(bank, rows, said):
     result = bank(RUNNING, **{"a.csv": "\n".join(["amount,balance,opening,closing", *rows.split()])})
-    assert [said in letter["message"] for letter in letters(result)] == [True]
+    (letter,) = letters(result)
+    assert said in letter["message"]
 
 
 def test_batches_that_hold_parts_of_several_files_prove_each_whole(project, monkeypatch):
@@ -299,10 +326,12 @@ def test_batches_that_hold_parts_of_several_files_prove_each_whole(project, monk
     for name in "abc":
         rows = "".join(f"1,{n},0,{200 + (name == 'b')}\n" for n in range(1, 201))
         project.write(f"in/{name}.csv", f"amount,balance,opening,closing\n{rows}")
-    read, sort = {"action": "read", "from": "in"}, {"action": "sort", "max_records": 1000}
+    read = {"action": "read", "from": "in"}
+    sort = {"action": "sort", "max_records": 1000}
     header = {"memory_limit": "1GB", "answers": {"copy": "keep"}}
     result = project.run(read, *RUNNING[:2], sort | {"by": "_file"}, RUNNING[2], **header)
-    assert (step(result, "reconcile").records_out, [letter["file"] for letter in letters(result)]) == (400, ["b.csv"])
+    assert step(result, "reconcile").records_out == 400
+    assert [letter["file"] for letter in letters(result)] == ["b.csv"]
     mixed = project.run(read, *RUNNING[:2], sort | {"by": "balance"}, RUNNING[2], **header)
     assert step(mixed, "reconcile").records_out == 400
 
@@ -312,4 +341,5 @@ def test_dates_that_are_text_are_left_out_of_the_proof(bank):
         [RUNNING[0], RUNNING[1] | {"fields": RUNNING[1]["fields"] | {"date": "text"}}, PROVE],
         **{"a.csv": "date,amount,balance,opening,closing\nMonday,-3,7,10,7\n"},
     )
-    assert (result.status, step(result, "reconcile").records_out) == ("success", 1)
+    assert result.status == "success"
+    assert step(result, "reconcile").records_out == 1
