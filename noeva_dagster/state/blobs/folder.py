@@ -11,11 +11,7 @@ import polars as pl
 import zstandard
 
 from noeva_dagster.model.records import BLOB
-from noeva_dagster.state.blobs.forms import (
-    ZSTD,
-    checksum_in,
-    open_stored,
-)
+from noeva_dagster.state.blobs.forms import ZSTD, checksum_in, open_stored
 from noeva_dagster.state.checksums import Damaged, checksum_of, sound_files
 from noeva_dagster.state.staging import flush
 

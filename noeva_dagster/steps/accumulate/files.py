@@ -21,7 +21,7 @@ ASKED = ".asked"  # the rows that questions were about
 Narrowing = Callable[[pl.LazyFrame], pl.LazyFrame]  # leaves out stored rows that cannot be among those wanted
 
 
-class ListedFile(NamedTuple):
+class NotedFile(NamedTuple):
     """What a share says of one file."""
 
     origin: str
@@ -43,8 +43,8 @@ class BookFile(NamedTuple):
         return self.share.path if self.share else None
 
 
-def listed_in(share: RunFolder) -> list[ListedFile]:
-    return [ListedFile(*noted) for noted in share.note(STEP)["files"]]
+def listed_in(share: RunFolder) -> list[NotedFile]:
+    return [NotedFile(*noted) for noted in share.note(STEP)["files"]]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class ArrivalListing:
 
     arrival: int
     share: RunFolder | None
-    files: Sequence[ListedFile]
+    files: Sequence[NotedFile]
 
 
 def stored_files(listings: Iterable[ArrivalListing]) -> dict[str, BookFile]:

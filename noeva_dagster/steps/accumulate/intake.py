@@ -11,7 +11,7 @@ from noeva_dagster.model.keys import is_missing, key_of
 from noeva_dagster.model.records import ORIGIN, file_origin
 from noeva_dagster.model.refusals import fault
 from noeva_dagster.steps.accumulate.fields import BookFields
-from noeva_dagster.steps.accumulate.files import ArrivalListing, ListedFile, file_origins, stored_files
+from noeva_dagster.steps.accumulate.files import ArrivalListing, NotedFile, file_origins, stored_files
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def listing_of(rows: pl.DataFrame, others: Sequence[ArrivalListing], context: St
     for origin in origins:
         fingerprint = fingerprints.get(origin, "")
         is_stored = origin not in before or before[origin].fingerprint != fingerprint
-        files.append(ListedFile(origin, origin not in flawed, fingerprint, is_stored))
+        files.append(NotedFile(origin, origin not in flawed, fingerprint, is_stored))
     return ArrivalListing(arrival, None, files)
 
 

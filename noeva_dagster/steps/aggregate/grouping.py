@@ -6,17 +6,17 @@ import polars as pl
 
 from noeva_dagster.model.keys import is_missing
 from noeva_dagster.model.records import KEY, ORIGIN, PLACE, column, pick, require_fields
-from noeva_dagster.steps.aggregate.totals import Total, addable, check_type, finished, too_large
+from noeva_dagster.steps.aggregate.totals import NamedTotal, addable, check_type, finished, too_large
 
 KEY_OF_ALL = "all"  # the key of the one group that there is without `by`
 _FIRST = "first row"
 _ONE_GROUP = "key"  # a column with one value, to group by where there is no `by`
 
 
-class Grouping:
+class GroupTotals:
     """Its tables have a row for each group: its `by` values, its subtotals, and the place of its first row."""
 
-    def __init__(self, by: Sequence[str], totals: Sequence[Total]) -> None:
+    def __init__(self, by: Sequence[str], totals: Sequence[NamedTotal]) -> None:
         self._by = by
         self._totals = totals
         self._field_by_key = {f"key {number}": name for number, name in enumerate(by)}
@@ -60,7 +60,7 @@ class Grouping:
         groups = table.lazy().group_by(self._keys).agg(aggregations).sort(_FIRST).collect()
         return groups.drop(_ONE_GROUP, strict=False)
 
-    def _with_room_for_sums(self, table: pl.DataFrame, name: str, total: Total) -> pl.DataFrame:
+    def _with_room_for_sums(self, table: pl.DataFrame, name: str, total: NamedTotal) -> pl.DataFrame:
         """Widens this column's type, and raises if a group's sum may not fit even the widest."""
         widened = addable(table[name])
         table = table.with_columns(widened.values)

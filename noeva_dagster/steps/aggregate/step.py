@@ -35,7 +35,7 @@ from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.steps.aggregate import totals
 from noeva_dagster.steps.aggregate.batch_totals import BatchTotals
-from noeva_dagster.steps.aggregate.grouping import KEY_OF_ALL, Grouping
+from noeva_dagster.steps.aggregate.grouping import KEY_OF_ALL, GroupTotals
 from noeva_dagster.steps.reconcile.proving import UNRECONCILED
 
 
@@ -87,21 +87,21 @@ class Aggregate(StartsRecords, Linked, Pure):
                 raise OptionError(f"the field name `{name}` is already in use", "fields", name)
 
     @property
-    def _totals(self) -> list[totals.Total]:
+    def _totals(self) -> list[totals.NamedTotal]:
         found = []
         for name, written in self.fields.items():
             if isinstance(written, str):
-                found.append(totals.Total(name, written, field=None))
+                found.append(totals.NamedTotal(name, written, field=None))
             else:
-                found += [totals.Total(name, kind, field) for kind, field in written.items()]
+                found += [totals.NamedTotal(name, kind, field) for kind, field in written.items()]
         return found
 
     def batch_work(self, empty: pl.DataFrame, context: StepContext) -> BatchTotals:
-        grouping = Grouping(self.by, self._totals)
+        grouping = GroupTotals(self.by, self._totals)
         outcome_of = partial(self._outcome, grouping, context)
         return BatchTotals(grouping.subtotals_of, grouping.added_up, outcome_of, context.run.memory)
 
-    def _outcome(self, grouping: Grouping, context: StepContext, groups: pl.DataFrame, row_count: int) -> Outcome:
+    def _outcome(self, grouping: GroupTotals, context: StepContext, groups: pl.DataFrame, row_count: int) -> Outcome:
         # With `only_new`, each arrival has totals of its own, which no later one replaces.
         arrival = str(context.run.arrival) if context.position.sourcing.only_new else ""
         origin = origin_of(context.key, arrival, digest("totals"))

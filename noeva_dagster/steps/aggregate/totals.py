@@ -15,7 +15,7 @@ Aggregation = Callable[[pl.Expr], pl.Expr]
 
 
 @dataclass(frozen=True)
-class Total:
+class NamedTotal:
     """One entry of the step's `fields`."""
 
     name: str

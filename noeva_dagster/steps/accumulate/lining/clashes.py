@@ -14,7 +14,7 @@ from noeva_dagster.steps.accumulate.lining.stretch import Stretch
 MOST_NEIGHBOURS = 8  # that share one balance, or one day: how many of the latest are compared
 
 
-class _Suspects(NamedTuple):
+class _SuspectPair(NamedTuple):
     earlier: Export  # the one that came first
     later: Export
 
@@ -37,7 +37,7 @@ def clashes_among(stretches: Sequence[Stretch]) -> dict[Export, list[Export]]:
     return clashes
 
 
-def _suspects(stretches: Sequence[Stretch]) -> Iterator[_Suspects]:
+def _suspects(stretches: Sequence[Stretch]) -> Iterator[_SuspectPair]:
     """Yields the pairs of statements that are of one period, and yet in different stretches."""
     stretch_of = {export: stretch for stretch in stretches for export in stretch.exports}
     having: dict[Hashable, list[Export]] = defaultdict(list)  # by opening balance, and by day
@@ -51,7 +51,7 @@ def _suspects(stretches: Sequence[Stretch]) -> Iterator[_Suspects]:
             having[mark].append(later)
         for earlier in earlier_ones:
             if stretch_of[earlier] is not stretch_of[later] and _are_of_one_period(earlier, later):
-                yield _Suspects(earlier, later)
+                yield _SuspectPair(earlier, later)
 
 
 def _are_of_one_period(one: Export, other: Export) -> bool:
