@@ -30,7 +30,10 @@ _OCCURRENCE = "\0occurrence"
 
 
 def values_of(record: Record) -> dict[str, str]:
-    """A row has no value for a field that only other files have. A refused one has its text too."""
+    """Gives a record's values as text.
+
+    A row has no value for a field that only other files have. A refused one has its text too.
+    """
     names = (name for name in record if name not in HIDDEN or name == TEXT)
     return {name: as_text(record[name]) for name in names if record[name] is not None}
 

@@ -145,7 +145,7 @@ def answers_among(every: Iterable[Correction]) -> dict[str, Correction]:
 
 
 def add_entries(operations: Operations, pipeline: str, who: str, entries: pl.DataFrame) -> None:
-    """The caller holds the pipeline's lock on corrections. `changes` is JSON already."""
+    """Adds these entries to the log. The caller holds the pipeline's lock on corrections. `changes` is JSON already."""
     numbered = entries.with_row_index("number", last_entry(operations, pipeline) + 1)
     operations.add_frame(corrections, numbered, pipeline=pipeline, who=who, at=datetime.now(UTC))
 

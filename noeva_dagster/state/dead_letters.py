@@ -146,7 +146,10 @@ class DeadLetters:
         return counts
 
     def open_questions(self) -> pl.DataFrame:
-        """Only the letters of files with a question, asked or answered, are read."""
+        """Gives the dead letters that wait for an answer.
+
+        Only the letters of files with a question, asked or answered, are read.
+        """
         found = self._batches(state="open")
         asked = {batch["origin"] for batch in found if batch["questions"]}
         reopened = last_entries(self._home.operations, self._pipeline, state=REOPENED)

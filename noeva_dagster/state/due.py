@@ -64,11 +64,17 @@ class Dues:
         self._corrections = corrections
 
     def all(self, once_only: Collection[str], remembering: Collection[str]) -> list[Due]:
-        """`once_only` are the keys of the `read` steps for whose files no later run makes up."""
+        """Lists everything that is due.
+
+        `once_only` are the keys of the `read` steps for whose files no later run makes up.
+        """
         return [*self.of_corrections(), *self.of_files(once_only), *self._of_shares(remembering)]
 
     def of_corrections(self) -> list[Due]:
-        """A run is passed over where a later one has made all that a new correction would change in it."""
+        """Lists the runs that have not applied a correction as it now stands.
+
+        A run is passed over where a later one has made all that a new correction would change in it.
+        """
         if not self._corrections:  # spares reading every batch
             return []
         unapplied = _Unapplied(self._corrections, self._versions)

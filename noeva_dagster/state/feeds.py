@@ -16,7 +16,10 @@ class Feed:
         self._key = {"pipeline": pipeline, "step": step}
 
     def current(self) -> sa.RowMapping:
-        """A link exists, and can be handed out, before anything is published."""
+        """Returns the feed's row, and makes it if there is none.
+
+        A link exists, and can be handed out, before anything is published.
+        """
         operations = self._home.operations
         with self._home.lock(".feeds"):
             if not operations.find(feeds, **self._key):

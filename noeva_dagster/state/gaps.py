@@ -49,7 +49,10 @@ def in_order_of_time(statements: Iterable[Balanced]) -> list[Balanced]:
 
 
 def _chained(statements: Sequence[Balanced], reached: Container[Any]) -> Iterator[Balanced]:
-    """`reached` are the closing balances of earlier days."""
+    """Yields the statements so that each opens with the closing balance before it, where one does.
+
+    `reached` are the closing balances of earlier days.
+    """
     opening_with: dict[Any, deque[int]] = defaultdict(deque)
     for number, statement in enumerate(statements):
         opening_with[statement.opening].append(number)

@@ -11,7 +11,7 @@ from noeva_dagster.state.tables import executions, logs, metadata
 
 
 class _BlobsAbove(Blobs):
-    """It reads those of another home too, and adds only to its own."""
+    """The blobs of a copied home. It reads those of another home too, and adds only to its own."""
 
     def __init__(self, folder: Path, below: Blobs) -> None:
         super().__init__(folder)

@@ -64,7 +64,10 @@ class RunFolder(RunJournal):
             records.write_parquet(file, compression="zstd", compression_level=1, statistics=False)
 
     def has_records(self, stream: str) -> bool:
-        """It is also true of a stream that was stored and is gone, and reading that one raises `Damaged`."""
+        """Says whether the stream was stored.
+
+        It is also true of a stream that was stored and is gone, and reading that one raises `Damaged`.
+        """
         return self._was_stored(self._parquet(stream))
 
     def records(self, stream: str) -> pl.DataFrame:

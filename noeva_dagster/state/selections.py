@@ -29,7 +29,10 @@ class Selection:
 
     @property
     def is_sparse(self) -> bool:
-        """A few rows from all over the input are cheaper to store than to find again."""
+        """Says whether it picks only a few rows from all over the input.
+
+        A few rows from all over the input are cheaper to store than to find again.
+        """
         if self.positions.is_empty():
             return True
         if not self.positions.is_sorted():

@@ -38,7 +38,10 @@ class Balances:
         return [statement for statement in self._known if not statement.is_held]
 
     def _old_versions(self) -> list[str]:
-        """`reconcile` forgets a statement that comes again under its name. The book keeps its rows."""
+        """Lists the ids of the statements that were issued again.
+
+        `reconcile` forgets a statement that comes again under its name. The book keeps its rows.
+        """
         current = without_replaced(self._known)
         if len(current) == len(self._known):
             return []

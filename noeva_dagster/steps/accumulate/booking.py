@@ -35,7 +35,10 @@ _FORMER_COLUMNS = ("_starts", "_ends", "_opens", "_closes", "_balance")  # of ro
 
 
 class Booking:
-    """`rows` are those of `files`, each with its entry. `own` are this run's, which no share has yet."""
+    """Makes the book, or a part of it, for one run.
+
+    `rows` are those of `files`, each with its entry. `own` are this run's, which no share has yet.
+    """
 
     def __init__(
         self,
@@ -140,7 +143,10 @@ class Booking:
         self.rows = rows
 
     def _ask(self, question: Question, position: int) -> str | None:
-        """At the rim of what was loaded, a doubt may be one that a file further off settles."""
+        """Asks the question if it is about a row that matters, and otherwise only looks for an answer.
+
+        At the rim of what was loaded, a doubt may be one that a file further off settles.
+        """
         if self._matters is None or self._matters[position]:
             return self.inquiry.ask(question, position)
         return self.inquiry.answer_to(question, position)
@@ -157,7 +163,10 @@ class Booking:
         return same_by_file
 
     def asked_rows(self) -> pl.DataFrame:
-        """Every later run looks at these again, since an answer may be given or taken back at any time."""
+        """Returns the rows that were asked about or left out.
+
+        Every later run looks at these again, since an answer may be given or taken back at any time.
+        """
         disputed = self.lined.disputed if self.lined else set()
         positions = self.inquiry.positions | disputed
         left_out = self.rows.filter(pl.col(WHY).is_not_null())[AT]

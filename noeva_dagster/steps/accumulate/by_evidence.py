@@ -34,7 +34,10 @@ class _PlacedBreak:
 
 
 class LinedBook:
-    """`rows` has each row's entry. The rest is what was learnt of the statements on the way."""
+    """Lines up the exports of each account.
+
+    `rows` has each row's entry. The rest is what was learnt of the statements on the way.
+    """
 
     def __init__(
         self,
@@ -113,7 +116,10 @@ class LinedBook:
         return statement_id(export.origin, self._account, export.opening, export.closing)
 
     def _across_accounts(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A file that names no account may be of the same one as a file that does, or as one in another layout."""
+        """Asks about like rows in different accounts, and joins them unless they are said to be two.
+
+        A file that names no account may be of the same one as a file that does, or as one in another layout.
+        """
         field = self._fields.proof[ACCOUNT]
         unnamed = rows[field].is_null() if field in rows.columns else pl.repeat(True, rows.height, eager=True)
         if len(self._exports.by_account) < 2 or not unnamed.any():
@@ -139,7 +145,10 @@ class LinedBook:
         return rows.with_columns(pl.col(STANDS) & (pl.col(AT) == pl.col(ENTRY)))
 
     def keep_breaks_at(self, matters: pl.Series | None) -> None:
-        """At the rim of what was loaded, a file further off may join the two. Later runs look at the others again."""
+        """Forgets the breaks at rows that do not matter to this run.
+
+        At the rim of what was loaded, a file further off may join the two. Later runs look at the others again.
+        """
         if matters is not None:
             self._breaks = [found for found in self._breaks if matters[found.position]]
         self.disputed.update(found.position for found in self._breaks)

@@ -40,7 +40,7 @@ def keys_of(rows: pl.DataFrame, same: Sequence[str]) -> pl.Series:
 
 
 def with_values(rows: pl.DataFrame, name: str, values: Mapping[int, object]) -> pl.DataFrame:
-    """`values` has the new value of that column for some positions."""
+    """Changes one column in some rows. `values` has the new value of that column for some positions."""
     if not values:
         return rows
     dtype = rows.schema[name]

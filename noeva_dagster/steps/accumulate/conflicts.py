@@ -22,7 +22,10 @@ CHOICES = {REPLACE: "puts the later row in the earlier one's place", IGNORE: "ke
 def with_conflicts_settled(
     rows: pl.DataFrame, compared: Sequence[str], fields_of_file: Mapping[str, Collection[str]], ask: Ask
 ) -> pl.DataFrame:
-    """Two rows are compared in those of the `compared` fields that both their files have."""
+    """Asks about each conflict, and marks which row stands and which is left out.
+
+    Two rows are compared in those of the `compared` fields that both their files have.
+    """
     if not compared or rows[STANDS].all():
         return rows
     repeated = rows.filter(pl.col(ENTRY).is_duplicated())

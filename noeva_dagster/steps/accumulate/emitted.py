@@ -40,7 +40,10 @@ def emitted_by(share: RunFolder, same: Sequence[str], like: pl.DataFrame | None)
 
 
 def _completed(emitted: pl.DataFrame, stored: pl.DataFrame) -> pl.DataFrame:
-    """`emitted` has only the fields that `same` named at the time. The rows of its run's files have the others."""
+    """Adds to emitted rows the fields that were not stored with them.
+
+    `emitted` has only the fields that `same` named at the time. The rows of its run's files have the others.
+    """
     known = [name for name in emitted.columns if name in stored.columns]
     emitted = _numbered(emitted.with_columns(keys_of(emitted, known)))
     stored = _numbered(stored.with_columns(keys_of(stored, known)))
@@ -54,7 +57,10 @@ def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
 def compared_with_emitted(
     rows: pl.DataFrame, others: Collection[RunFolder], same: Sequence[str], like: pl.DataFrame | None
 ) -> Comparison:
-    """`rows` are those of the files, with their entries."""
+    """Finds the rows that are new to the book, and the emitted ones that have left it.
+
+    `rows` are those of the files, with their entries.
+    """
     parts = [emitted_by(share, same, like) for share in others]
     if not any(part.height for part in parts):
         return Comparison(rows.filter(STANDS), rows.clear().with_columns(pl.lit("").alias(RUN)))

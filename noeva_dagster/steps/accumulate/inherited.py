@@ -26,7 +26,10 @@ def inherited_fields(share: RunFolder) -> list[str] | None:
 
 
 def with_inherited_kept(rows: pl.DataFrame, same_by_file: Mapping[str, Sequence[str]], ask: Ask) -> pl.DataFrame:
-    """`same_by_file` has the inherited files, each with the fields by which its rows were told apart."""
+    """Keeps in the book each inherited row that today's evidence would take out, until an answer removes it.
+
+    `same_by_file` has the inherited files, each with the fields by which its rows were told apart.
+    """
     if not same_by_file or rows[STANDS].all():
         return rows
     same = list(same_by_file.values())[-1]

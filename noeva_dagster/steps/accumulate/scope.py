@@ -72,7 +72,10 @@ def stored_spans(files: Mapping[str, BookFile], fields: BookFields) -> dict[str,
 
 
 def with_stated_periods(spans: Mapping[str, DaySpan], statements: Iterable[Statement]) -> dict[str, DaySpan]:
-    """A statement also says that nothing happened on the days of its period for which it has no row."""
+    """Widens each file's span to the periods that its statements state.
+
+    A statement also says that nothing happened on the days of its period for which it has no row.
+    """
     widened = dict(spans)
     for statement in statements:
         days = [day_as_number(day) for day in (statement.opening_day, statement.closing_day) if day]
@@ -106,7 +109,10 @@ def days_with_ids_of(own: pl.DataFrame, files: Mapping[str, BookFile], fields: B
 
 
 def within(fields: BookFields, spans: Sequence[DaySpan]) -> Narrowing:
-    """A share may hold years. A range of dates lets most of its file stay unread."""
+    """Returns a filter for the rows from the first of these days to the last.
+
+    A share may hold years. A range of dates lets most of its file stay unread.
+    """
 
     def narrowed(rows: pl.LazyFrame) -> pl.LazyFrame:
         if not spans or rows.collect_schema().get(fields.date or "") != pl.Date:

@@ -183,7 +183,10 @@ class Accumulate(Remembering, Asking):
         )
 
     def _usable_shares(self, run: RunContext) -> dict[int, RunFolder]:
-        """A pass only makes its own share, and a later one that is damaged has a pass of its own."""
+        """Gives the shares by arrival, without those that a pass can do without.
+
+        A pass only makes its own share, and a later one that is damaged has a pass of its own.
+        """
         shares = run.shares_of(self.name).by_arrival()
         if not (run.rerun.is_pass and self.gives_all):
             return shares

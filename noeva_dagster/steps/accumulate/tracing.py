@@ -36,7 +36,7 @@ def same_as(record: Record, rows: pl.LazyFrame, same: Sequence[str]) -> pl.DataF
 
 
 def in_words(places: pl.DataFrame) -> str:
-    """`places` has a row for each, and may have its wording."""
+    """Names these places, file by file. `places` has a row for each, and may have its wording."""
     by_file: dict[str, dict[int | None, str]] = {}
     for place in places.iter_rows(named=True):
         wording = f" as '{place[WORDING]}'" if place.get(WORDING) else ""

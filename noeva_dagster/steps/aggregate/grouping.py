@@ -14,7 +14,10 @@ _ONE_GROUP = "key"  # a column with one value, to group by where there is no `by
 
 
 class GroupTotals:
-    """Its tables have a row for each group: its `by` values, its subtotals, and the place of its first row."""
+    """Works out the totals of one `aggregate` step.
+
+    Its tables have a row for each group: its `by` values, its subtotals, and the place of its first row.
+    """
 
     def __init__(self, by: Sequence[str], totals: Sequence[NamedTotal]) -> None:
         self._by = by

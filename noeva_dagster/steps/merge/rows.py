@@ -100,7 +100,10 @@ def aligned(checkpoints: Sequence[pl.DataFrame]) -> Alignment:
 
 
 def combined(checkpoints: Sequence[pl.DataFrame], positions: Sequence[pl.Series]) -> pl.DataFrame:
-    """On a shared field the later source wins, unless its value is missing. A row's place is its first source's."""
+    """Makes one row for each key from the rows of all sources.
+
+    On a shared field the later source wins, unless its value is missing. A row's place is its first source's.
+    """
     checkpoints = alike(checkpoints)
     pairs = list(zip(checkpoints, positions, strict=True))
 

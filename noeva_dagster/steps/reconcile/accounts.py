@@ -101,7 +101,10 @@ def _in_words(day: str) -> str:
 
 
 def accounts_of(known: Iterable[Statement], waiting: Collection[str], book: BookFindings) -> list[Account]:
-    """`waiting` has the origins of the files whose held statements still have an open dead letter."""
+    """Sorts the statements into accounts, and finds the gaps of each.
+
+    `waiting` has the origins of the files whose held statements still have an open dead letter.
+    """
     known = list(known)
     standing = []
     set_aside = []
@@ -185,7 +188,10 @@ def _unexplained_gaps(chain: Chain, outside: Sequence[ListedStatement], book: Bo
 
 
 def _gaps_in_book(chain: Chain, book: BookFindings) -> list[Gap]:
-    """Two statements may share a day and a balance by chance, and so seem to overlap where their rows do not."""
+    """Lists the gaps that only the book's rows show.
+
+    Two statements may share a day and a balance by chance, and so seem to overlap where their rows do not.
+    """
     if not book.breaks:
         return []
     by_id = {statement.id: statement for statement in chain.statements}

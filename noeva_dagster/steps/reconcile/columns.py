@@ -26,7 +26,10 @@ def _type_for(amounts: Sequence[pl.Series]) -> pl.Decimal:
 
 
 def for_proof(records: pl.DataFrame, fields: Mapping[str, str]) -> pl.DataFrame:
-    """`fields` has the field for each of the proof's columns. One that the records lack is missing in each row."""
+    """Returns the records with the proof's columns.
+
+    `fields` has the field for each of the proof's columns. One that the records lack is missing in each row.
+    """
     named = {name: records[field] for name, field in fields.items() if field in records.columns}
     money = _type_for([named[name] for name in MONEY if name in named and named[name].count()])
     if DATE in named and named[DATE].dtype not in (pl.Date, pl.Datetime):

@@ -147,7 +147,10 @@ class Proving:
         return statements.with_columns(is_held=is_held), Outcome(self._empty, [refuse_each(shown, faults)])
 
     def _unproved_row(self, statement: Record, running: proof.Running | None) -> proof.Verdict | None:
-        """Without a balance on either side of it, a refused row breaks no sum. The statement lacks it all the same."""
+        """Finds a refused row that the statement's balances say nothing of.
+
+        Without a balance on either side of it, a refused row breaks no sum. The statement lacks it all the same.
+        """
         stated = [statement[name] is not None for name in (OPENING, CLOSING)]
         has_a_balance = running is not None or any(stated)
         if all(stated) or not has_a_balance:

@@ -32,7 +32,10 @@ class Stretches:
 
 
 def joined_by_balance(exports: Sequence[Export], ask: Ask) -> Stretches:
-    """Of two statements that contradict each other, the one that came first stands until someone says otherwise."""
+    """Joins statements into stretches, and sets aside those that contradict another.
+
+    Of two statements that contradict each other, the one that came first stands until someone says otherwise.
+    """
     standing = list(exports)
     set_aside: list[SetAside] = []
     while True:
@@ -181,7 +184,10 @@ def _settled(earlier_ones: Sequence[Export], later: Export, ask: Ask) -> list[Se
 
 
 def _remainders(replaced: Export, later: Export) -> list[Export]:
-    """The later statement takes the place of its own period alone."""
+    """Returns the parts of a replaced statement before and after the later one's period.
+
+    The later statement takes the place of its own period alone.
+    """
     assert replaced.opening is not None
     movements = sorted(replaced.movements, key=lambda movement: movement.day)
     balances = list(accumulate((movement.amount for movement in movements), initial=replaced.opening))

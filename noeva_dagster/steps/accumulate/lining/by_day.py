@@ -45,7 +45,10 @@ def periods_by_day(days: Iterable[int], periods: Iterable[Period]) -> dict[int, 
 
 
 class DayBook:
-    """`unproved` has the entries that no stretch has. The other movements join the entries of the stretches."""
+    """Adds exports without balances to the stretches.
+
+    `unproved` has the entries that no stretch has. The other movements join the entries of the stretches.
+    """
 
     def __init__(self, exports: Sequence[Export], stretches: Sequence[Stretch], ask: Ask) -> None:
         self._ask = ask
@@ -67,7 +70,10 @@ class DayBook:
                 self._add(coming, self._entries[day, likeness], day, day in covered)
 
     def _grouped(self, exports: Sequence[Export]) -> dict[_Group, dict[Export, list[Movement]]]:
-        """A movement that was re-dated counts on the day that its id first had."""
+        """Groups the movements by day and likeness, and then by export.
+
+        A movement that was re-dated counts on the day that its id first had.
+        """
         groups: dict[_Group, dict[Export, list[Movement]]] = defaultdict(lambda: defaultdict(list))
         with_id: dict[Hashable, Movement] = {}
         for entries in self._entries.values():
@@ -127,7 +133,10 @@ class DayBook:
         return new
 
     def _overlaps(self, entry: BookEntry, export: Export, day: int) -> bool:
-        """Two exports that both have the start of a day, or both its end, share what the shorter one has of it."""
+        """Says whether the entry is from a part of the day that this export has too.
+
+        Two exports that both have the start of a day, or both its end, share what the shorter one has of it.
+        """
         part = part_of(day, export)
         for movement in entry.movements:
             if content_of(movement.export.origin) == content_of(export.origin):

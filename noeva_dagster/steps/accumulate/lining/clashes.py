@@ -115,7 +115,10 @@ def _follow_each_other(one: Export, other: Export) -> bool:
 
 
 def _state_one_period(one: Export, other: Export) -> bool:
-    """The pages of a long statement may all state its period, but each opens with another balance."""
+    """Says whether two statements state the same days, and open with the same balance.
+
+    The pages of a long statement may all state its period, but each opens with another balance.
+    """
     if one.closing_day is None or other.closing_day is None:
         return False
     share_days = max(one.covers_from, other.covers_from) < min(one.closing_day, other.closing_day)

@@ -76,7 +76,10 @@ def absence(movement: Movement, lacking: Export) -> Question:
 
 
 def twins(known: Sequence[Movement], coming: Sequence[Movement]) -> Question:
-    """Several rows are asked about together where the balances allow only all of them or none."""
+    """Asks whether like rows of two files are one movement or two.
+
+    Several rows are asked about together where the balances allow only all of them or none.
+    """
     more = f", with {counted(len(coming) - 1, 'further row')}" if len(coming) > 1 else ""
     return Question(
         TWIN,

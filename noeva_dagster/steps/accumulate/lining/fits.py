@@ -64,7 +64,10 @@ def _paired_entries(earlier: Stretch, later: Stretch, pairs: Pairs) -> list[tupl
 
 
 def rests_on_amounts_alone(earlier: Stretch, later: Stretch, pairs: Pairs) -> bool:
-    """A balance and an amount may recur within a week, when the statement between two others is missing."""
+    """Says whether nothing but their amounts speaks for these pairs.
+
+    A balance and an amount may recur within a week, when the statement between two others is missing.
+    """
     paired = _paired_entries(earlier, later, pairs)
     if not paired or any(known.day == coming.day or known.shares_id(coming) for known, coming in paired):
         return False
@@ -78,7 +81,10 @@ def rests_on_amounts_alone(earlier: Stretch, later: Stretch, pairs: Pairs) -> bo
 
 
 def _may_follow(first: Stretch, second: Stretch) -> bool:
-    """An old balance may recur by chance, so little of the second may be dated well before the first one's end."""
+    """Says whether the second stretch may start where the first one ends.
+
+    An old balance may recur by chance, so little of the second may be dated well before the first one's end.
+    """
     if first.closing != second.opening:
         return False
     long_before = sum(len(positions) for day, positions in second.by_day.items() if day < first.last_day - NEAR)
@@ -126,7 +132,10 @@ def _starts(earlier: Stretch, later: Stretch) -> list[int]:
 
 
 def _in_sequence(earlier: Stretch, later: Stretch, start: int) -> Pairs | None:
-    """From one balance on, both must have the same amounts until one of them ends."""
+    """Pairs the entries as if the later stretch began at this position. Gives None if it cannot.
+
+    From one balance on, both must have the same amounts until one of them ends.
+    """
     known = dict(enumerate(earlier.entries[start : start + len(later.entries)], start))
     coming = later.entries[: len(known)]
     if Counter(entry.amount for entry in known.values()) != Counter(entry.amount for entry in coming):
@@ -225,7 +234,10 @@ def _subsets_adding_up_to(total: Decimal, amounts: Mapping[int, Decimal]) -> Ite
 
 
 def _may_continue(earlier: Stretch, later: Stretch, pairs: Pairs) -> bool:
-    """A row may be posted late. If that is all that a statement adds, it was issued again, and that needs a look."""
+    """Says whether the later stretch may share these pairs with the earlier one, and add the rest to it.
+
+    A row may be posted late. If that is all that a statement adds, it was issued again, and that needs a look.
+    """
     if earlier.opening == later.opening and _skipped(earlier, later, pairs):
         return False
     added = [entry for later_at, entry in enumerate(later.entries) if later_at not in pairs]

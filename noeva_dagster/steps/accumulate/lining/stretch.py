@@ -24,7 +24,10 @@ class Stretch:
             self._append(BookEntry([movement]))
 
     def absorb(self, later: "Stretch", pairs: Pairs) -> None:
-        """The entries that only the later one has were booked after this one closed, whatever their dates."""
+        """Takes in the later stretch.
+
+        The entries that only the later one has were booked after this one closed, whatever their dates.
+        """
         for later_at, entry in enumerate(later.entries):
             if later_at in pairs:
                 self.entries[pairs[later_at]].movements += entry.movements
