@@ -163,6 +163,7 @@ def keep_replacing(path):
             file.write_text(str(number))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_file_that_another_process_keeps_replacing_is_never_damaged(tmp_path):
     path = store(tmp_path / "a", b"first")

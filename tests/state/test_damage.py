@@ -92,6 +92,7 @@ def test_every_file_in_turn(project, tmp_path_factory, monkeypatch, part, damage
     assert wrong == []
 
 
+@pytest.mark.slow
 @either_damage
 @pytest.mark.parametrize("name", ["accumulate/*/step.rows.parquet", "merge/*/step.snapshot-*.parquet"])
 def test_a_damaged_share_takes_no_row_from_a_destination(project, name, damage):
@@ -105,6 +106,7 @@ def test_a_damaged_share_takes_no_row_from_a_destination(project, name, damage):
         assert rows[:3] == FIXED
 
 
+@pytest.mark.slow
 @either_damage
 def test_no_row_is_taken_out_of_a_table_by_a_damaged_copy(project, damage):
     (copy,) = project.path.glob(".noeva/store/loads/p/load/*.parquet")
@@ -113,6 +115,7 @@ def test_no_row_is_taken_out_of_a_table_by_a_damaged_copy(project, damage):
     assert destinations(project)[0] == ["a,1", "c,3"]
 
 
+@pytest.mark.slow
 def test_a_file_that_comes_again_mends_its_copy_though_it_is_not_new(project):
     content = (project.path / "in/jan.csv").read_bytes()
     (blob,) = (path for path in project.path.glob(".noeva/store/files/*/*") if path.read_bytes() == content)

@@ -93,6 +93,7 @@ def test_a_damaged_format_file_is_named(project):
     assert "is damaged" in project.command("runs", ".").stderr
 
 
+@pytest.mark.slow
 def test_tables_of_a_newer_release_are_refused(project):
     project.run({"command": "true"})
     with Home.of(project.path).operations.connected() as connection:

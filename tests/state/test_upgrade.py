@@ -49,6 +49,7 @@ def test_letters_keep_their_ids_and_a_waiting_fix_joins_todays_merge(project, fa
     assert ids_in_state(project, "fixed") == []
 
 
+@pytest.mark.slow
 def test_the_ledger_the_checkpoint_and_the_link_go_on(project, facts):
     project.write("in/mar.csv", "id,amount\nc,6\n")
     assert project.run(pipeline="ledger.yaml").steps[0].records_in == 1
@@ -56,6 +57,7 @@ def test_the_ledger_the_checkpoint_and_the_link_go_on(project, facts):
     assert project.command("feeds", "ledger.yaml").stdout == facts["feeds"]
 
 
+@pytest.mark.slow
 def test_a_delivered_fix_and_a_discard_can_be_taken_back(project, facts):
     ids = [facts["ids"][name] for name in ("delivered", "discarded")]
     assert project.command("dead-letters", "reopen", "ledger.yaml", *ids).exit_code == 0
@@ -65,6 +67,7 @@ def test_a_delivered_fix_and_a_discard_can_be_taken_back(project, facts):
     assert published(project, facts) == ["a,100", "b,5", "waiting,3"]
 
 
+@pytest.mark.slow
 def test_an_old_fix_follows_its_row_into_a_new_version_of_the_file(project, facts):
     path = project.path / "prices/list.csv"
     path.write_text(path.read_text().replace("id,amount\n", "id,amount\nnew,1\n"))
@@ -72,11 +75,13 @@ def test_an_old_fix_follows_its_row_into_a_new_version_of_the_file(project, fact
     assert project.delivered()["prices.csv"].endswith("wrong,9\n")
 
 
+@pytest.mark.slow
 def test_the_shrink_baseline_holds_though_the_project_has_moved(project, facts):
     project.write("prices/list.csv", "id,amount\na,1\n")
     assert "would shrink from 10 records to 1" in project.run(pipeline="prices.yaml").first_error
 
 
+@pytest.mark.slow
 def test_the_plan_lock_and_the_seal_hold(project, facts):
     assert outputs(project.run(pipeline="sealed.yaml.age")) == ["hello"]
     path = project.path / "prices.yaml"
@@ -84,12 +89,14 @@ def test_the_plan_lock_and_the_seal_hold(project, facts):
     assert "version" in project.run(pipeline="prices.yaml").error
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_resumed(project, facts):
     (project.path / "blocked").unlink()
     assert run("failed.yaml", resume=facts["failed"]).status == "partial"
     assert len(project.delivered("blocked")["prices.csv"].splitlines()) == 10
 
 
+@pytest.mark.slow
 def test_an_interrupted_migration_loses_nothing(project, monkeypatch):
     def dump():
         with closing(sqlite3.connect(".noeva/operations.db")) as database:
@@ -108,6 +115,7 @@ def test_an_interrupted_migration_loses_nothing(project, monkeypatch):
     assert project.delivered("months")["jan.csv"] == JANUARY
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("facts", [ROOT / "tests/state/homes/full-1.zip"], indirect=True, ids=["full-1"])
 @pytest.mark.parametrize("folder", ["runs/*/*", "shares/*/*/*"])
 def test_a_killed_migration_leaves_no_temporary_file(project, facts, folder):
@@ -119,6 +127,7 @@ def test_a_killed_migration_leaves_no_temporary_file(project, facts, folder):
     assert list(project.path.rglob("*.tmp")) == []
 
 
+@pytest.mark.slow
 def test_a_letter_that_the_release_left_open_can_be_fixed(project, facts):
     (letter,) = map(
         json.loads,

@@ -33,6 +33,7 @@ def test_each_correction_goes_to_the_branches_that_were_refused(project, again):
     assert [letter["record"]["sku"] for letter in project.letters()] == ["open"]
 
 
+@pytest.mark.slow
 def test_a_stored_id_can_be_fixed_and_reopened(project):
     (letter,) = letters_of(project, "open")
     fix(project, letter, amount=8)
@@ -50,6 +51,7 @@ def test_a_stored_id_can_be_fixed_and_reopened(project):
     assert len(letters_of(project, "open")) == 1
 
 
+@pytest.mark.slow
 def test_an_id_that_two_letters_share_is_refused_until_each_has_its_own(project):
     shutil.move("shared.yaml", "pipeline.yaml")
     german, french = letters_of(project, "both fixed")

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 STATUSES = {0: "success", 2: "partial"}  # by exit code
 ACCOUNT_A = ["coffee,-3", "coffee,-3", "rent,-40", "salary,100", "tea,-4"]
 ACCOUNT_B = ["gift,10", "interest,2"]

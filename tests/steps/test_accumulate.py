@@ -52,6 +52,7 @@ def book(project, request):
     return Book(project, request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("only_new", [True, False])
 def test_twins_stay_and_nothing_doubles(book, project, only_new):
     run = partial(book.run, read=READ | {"only_new": only_new}, answers={"absent": "keep"})
@@ -65,6 +66,7 @@ def test_twins_stay_and_nothing_doubles(book, project, only_new):
     assert step(book.result, "accumulate").figures == {"new": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extra", "first", "second", "expected", "asks"),
     [
@@ -84,6 +86,7 @@ def test_on_an_edge_day_the_balances_decide(book, extra, first, second, expected
     assert (book.result.status == "partial") == asks
 
 
+@pytest.mark.slow
 def test_a_late_fix_doubles_nothing_and_taking_it_back_loses_nothing(book, project):
     book.run(a="1,a 2, 3,")
     book.run(answers=ONE, b="1,a 2,b 4,d")
@@ -99,6 +102,7 @@ def test_a_late_fix_doubles_nothing_and_taking_it_back_loses_nothing(book, proje
     assert "c (line 3)" in project.command("trace", ".", "--where", "text=c").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("together", [True, False])
 def test_a_fix_that_is_changed_in_two_exports_leaves_only_its_new_value(book, project, together):
     book.run(a="1,a 2,")
@@ -122,6 +126,7 @@ def test_a_fix_that_is_changed_in_two_exports_leaves_only_its_new_value(book, pr
     assert len(result.replayed) <= 2
 
 
+@pytest.mark.slow
 def test_a_version_with_a_refused_row_takes_nothing_back_until_it_is_mended(book, project):
     book.run(replace="file", a="1,a 2,wrong 3,c")
     assert book.run(replace="file", a="1,a 3, 4,d") == "1,a 2,wrong 3,c 4,d"

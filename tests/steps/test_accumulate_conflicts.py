@@ -37,6 +37,7 @@ def book(project):
     return Book(project)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("emit", ["all", "new"])
 def test_the_delivered_row_stays_and_every_run_asks_once(book, project, emit):
     book.run(emit, a="1,10 2,20")
@@ -75,6 +76,7 @@ def test_the_definition_may_say_which_wins(book, choice, expected):
     assert book.result.status == "success"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("takes_back", [True, False])
 def test_with_emit_new_a_replacement_waits_until_the_delivered_row_is_dealt_with(book, project, takes_back):
     book.run("new", a="1,10")

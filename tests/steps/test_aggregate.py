@@ -91,6 +91,7 @@ def test_totals_say_what_they_lack_until_it_is_fixed(totals, project):
     assert "delivered in serialize.csv" in traced
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("only_new", [False, True])
 def test_a_refused_total_is_open_as_long_as_it_stands(project, only_new):
     limit = {"name": "limit", "action": "validate", "fields": {"k": "text", "total": {"type": "decimal", "min": 0}}}
@@ -107,6 +108,7 @@ def test_a_refused_total_is_open_as_long_as_it_stands(project, only_new):
     assert project.letters() == []
 
 
+@pytest.mark.slow
 def test_totals_of_a_book_lack_what_earlier_runs_refused(project):
     steps = [
         READ | {"only_new": True},

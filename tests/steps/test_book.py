@@ -79,6 +79,7 @@ def test_the_first_wording_stays_and_a_trace_shows_the_other(bank, project, book
     assert "A1 agrees with the bank through 25 January 2026" in bank.statements()
 
 
+@pytest.mark.slow
 def test_a_contradiction_holds_the_later_statement_until_it_is_answered(bank, project):
     bank.run(a=as_csv(100, 75, [RENT, SALE]))
     assert bank.run(b=as_csv(100, -285, [(5, "Mended", -400), SALE])) == "partial"
@@ -92,6 +93,7 @@ def test_a_contradiction_holds_the_later_statement_until_it_is_answered(bank, pr
     assert "agrees with the bank through 9 February 2026" in bank.statements()
 
 
+@pytest.mark.slow
 def test_a_shorter_version_of_a_file_contradicts_the_first(bank, project):
     bank.run(a=as_csv(100, 75, [RENT, SALE]))
     assert bank.run(a=as_csv(100, 60, [RENT]), b=as_csv(60, 61, [(9, "Tip", 1)], month=2)) == "partial"
@@ -102,6 +104,7 @@ def test_a_shorter_version_of_a_file_contradicts_the_first(bank, project):
     assert bank.texts() == "Rent Tip"
 
 
+@pytest.mark.slow
 def test_a_file_that_goes_back_to_its_first_version_hides_no_row_of_the_second(bank, project):
     bank.run(a=as_csv(100, 60, [RENT]))
     assert bank.run(a=as_csv(100, 75, [RENT, SALE])) == "success"
@@ -109,6 +112,7 @@ def test_a_file_that_goes_back_to_its_first_version_hides_no_row_of_the_second(b
     assert [letter["code"] for letter in project.letters()] == ["contradiction"]
 
 
+@pytest.mark.slow
 def test_two_closing_balances_of_one_day_contradict_each_other(bank):
     parse = [{"action": "parse", "format": "mt940"}]
     bank.run(parse, a=as_mt940(100, 75, [RENT, SALE]))
@@ -127,6 +131,7 @@ def with_ids(*rows):
     return "\n".join(["date,description,amount,id", *(f"2026-{row}" for row in rows)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "code", "choice", "amounts"),
     [
@@ -151,6 +156,7 @@ def test_ids_that_each_file_counts_from_one_raise_no_question(project):
     assert bank.texts() == "Rent Fee Rent Fee"
 
 
+@pytest.mark.slow
 def test_the_verdict_names_a_row_that_was_kept_against_a_statement(bank):
     optional = {name: {"type": "decimal", "required": False} for name in ("opening", "closing")}
     parse = [{"action": "parse", "format": "csv"}, CSV[1] | {"fields": CSV[1]["fields"] | optional}]
@@ -192,6 +198,7 @@ def test_an_ofx_balance_of_a_later_day_does_not_close_the_statement(project, day
     assert rows["closing"].to_list() == [closing]
 
 
+@pytest.mark.slow
 def test_statements_that_share_a_day_and_a_balance_by_chance_hide_no_gap(bank, project):
     bank.run(a=as_csv(100, 60, [(5, "Rent", -37), (9, "Tea", -3)]))
     assert bank.run(b=as_csv(63, 51, [(9, "Lunch", -12)])) == "partial"
@@ -202,6 +209,7 @@ def test_statements_that_share_a_day_and_a_balance_by_chance_hide_no_gap(bank, p
     assert "1 accepted as missing" in bank.statements()
 
 
+@pytest.mark.slow
 def test_a_statement_that_is_ignored_leaves_a_gap_if_the_next_one_follows_it(bank, project):
     bank.run(a=as_csv(100, 75, [RENT, SALE]), b=as_csv(100, -285, [(5, "Mended", -400), SALE]))
     assert bank.answer("contradiction", "ignore") == "success"
@@ -213,6 +221,7 @@ def test_a_statement_that_is_ignored_leaves_a_gap_if_the_next_one_follows_it(ban
     assert bank.texts() == "Rent Sale Tip"
 
 
+@pytest.mark.slow
 def test_what_is_left_of_a_replaced_statement_still_joins_the_month_before(bank):
     bank.run(a=as_csv(0, 100, [(1, "Start", 100)]), b=as_csv(100, 66, [RENT, SALE, (22, "Hold", -9)]))
     bank.run(c=as_csv(60, 76, [SALE, (25, "Tip", 1)]))
@@ -229,6 +238,7 @@ def test_a_back_dated_row_hides_no_missing_month(bank, project):
     assert project.letters() == []
 
 
+@pytest.mark.slow
 def test_a_file_without_balances_can_close_a_gap(bank):
     optional = {name: {"type": "decimal", "required": False} for name in ("opening", "closing")}
     parse = [{"action": "parse", "format": "csv"}, CSV[1] | {"fields": CSV[1]["fields"] | optional}]
@@ -260,6 +270,7 @@ def test_without_same_it_needs_a_date(project):
     assert "give `date` the type `date`" in project.run(READ, CSV[0], untyped, PROVE, BOOK).first_error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pipeline", ["all", "new"])
 @pytest.mark.parametrize(("choice", "expected"), [("one", "Rent Sale Tip"), ("two", "Landlord Rent Sale Tip")])
 def test_what_a_released_book_has_doubled_goes_only_by_an_answer(project, pipeline, choice, expected):

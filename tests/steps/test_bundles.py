@@ -60,6 +60,7 @@ def test_the_rows_of_bundled_shares_are_not_read(book, monkeypatch):
     assert "in the book, from 2.csv (line 3) and 3.csv (line 2)" in traced
 
 
+@pytest.mark.slow
 def test_a_replay_outdates_the_bundle_of_its_arrival(book, project):
     project.write("in/0.csv", "id,n\nx,wrong\ny,-2\n")
     project.run()
@@ -73,6 +74,7 @@ def test_a_replay_outdates_the_bundle_of_its_arrival(book, project):
     assert book.numbers() == [-2, -1, 0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_shares_with_other_fields_or_no_rows_are_bundled_apart(book, project):
     book.add(1)
     project.run()
@@ -87,6 +89,7 @@ def test_shares_with_other_fields_or_no_rows_are_bundled_apart(book, project):
     assert book.numbers() == [0, 1, 2, 3, 7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["*/*/step.rows.parquet", "*/*/step.new.parquet", "*/step.note.json"])
 def test_a_damaged_bundle_is_made_again(book, pattern):
     book.add(1, 2, 3, 4)
@@ -96,6 +99,7 @@ def test_a_damaged_bundle_is_made_again(book, pattern):
     assert book.numbers() == [0, 1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_dry_run_leaves_the_bundles_as_they_are(book, project):
     book.add(1, 2, 3, 4, 5, 6)
     before = sorted(book.path.rglob("*"))

@@ -115,6 +115,7 @@ def book_of(made):
     return Book(*downloads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balances", [True, None, False], ids=["with balances", "mixed", "without"])
 def test_a_book_that_asks_nothing_has_the_true_movements(balances):
     asked = 0
@@ -508,6 +509,7 @@ def test_the_parts_of_a_batch_are_not_added_to_it():
     assert book.codes == ["absent", "absent"]
 
 
+@pytest.mark.slow
 def test_a_damaged_history_that_asks_nothing_has_rows_that_lead_through_its_balances():
     for seed in range(HISTORIES // 2):
         made = history(seed, True)

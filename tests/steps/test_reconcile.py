@@ -86,6 +86,7 @@ def test_the_letter_says_why_and_the_other_statement_passes(bank, project, movem
     assert project.delivered() == {"a": "amount,closing\n1.00,1.00\n"}
 
 
+@pytest.mark.slow
 def test_a_fix_of_the_closing_balance_releases_it_until_it_is_taken_back(bank, project):
     report = step(bank(a=as_csv(100, 70, MOVEMENTS), b=as_csv(5, 6, [], "B")), "reconcile")
     assert report.records_in == 4
@@ -105,6 +106,7 @@ def test_a_fix_of_the_closing_balance_releases_it_until_it_is_taken_back(bank, p
     assert len(project.letters()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a", "again"])
 def test_a_better_file_releases_it(bank, project, name):
     bank(a=as_csv(100, "69.50", MOVEMENTS[:2]))
@@ -113,6 +115,7 @@ def test_a_better_file_releases_it(bank, project, name):
     assert project.letters() == []
 
 
+@pytest.mark.slow
 def test_a_discarded_statement_stays_out(bank, project):
     bank(a=as_csv(100, 70, MOVEMENTS))
     project.command("dead-letters", "discard", ".", project.letters()[0]["id"])
@@ -121,6 +124,7 @@ def test_a_discarded_statement_stays_out(bank, project):
     assert project.letters() == []
 
 
+@pytest.mark.slow
 def test_pending_rows_do_not_count_and_currencies_must_agree(bank):
     steps = [{"action": "parse", "format": "camt"}, PROVE]
     pending = as_camt(0, 5, [(1, "a", 5), (2, "b", 9, "<Sts>PDNG</Sts>")])
@@ -130,6 +134,7 @@ def test_pending_rows_do_not_count_and_currencies_must_agree(bank):
     assert [each["message"] for each in letters(result)] == ["the statement is in several currencies: EUR, USD"]
 
 
+@pytest.mark.slow
 def test_a_closing_balance_alone_is_proved_only_by_the_balance_before_it(bank):
     steps = [{"action": "parse", "format": "ofx"}, PROVE]
     report = step(bank(steps, a=WRITERS["ofx"](0, 9, MOVEMENTS)), "reconcile")
@@ -178,6 +183,7 @@ def month(number, opening, closing, *days):
     )
 
 
+@pytest.mark.slow
 def test_a_gap_keeps_runs_partial_until_it_is_accepted(bank, project):
     assert bank(jan=month(1, 0, 10), feb=month(2, 10, 20)).status == "success"
     (warning,) = step(bank(apr=month(4, 10, 5)), "reconcile").warnings
@@ -190,6 +196,7 @@ def test_a_gap_keeps_runs_partial_until_it_is_accepted(bank, project):
     assert bank().status == "success"
 
 
+@pytest.mark.slow
 def test_accepting_a_gap_is_an_answer_that_can_be_undone(bank, project):
     bank(jan=month(1, 0, 10), mar=month(3, 15, 20))
     (question,) = project.letters()
@@ -220,6 +227,7 @@ def test_without_dead_letters_a_gap_stops_no_delivery(project):
     assert project.run().status == "success"
 
 
+@pytest.mark.slow
 def test_a_held_month_is_missing_only_once_it_is_discarded(bank, project):
     bank(jan=month(1, 0, 10), feb=as_csv(10, 15, [(9, "x", 4)], month=2), mar=month(3, 15, 20))
     (letter,) = project.letters()
@@ -234,6 +242,7 @@ def test_two_statements_of_one_period_that_close_differently_leave_no_run_green(
     assert bank(a=month(1, 0, 10, 1), b=month(1, 0, 12, 1)).status == "partial"
 
 
+@pytest.mark.slow
 def test_a_corrected_balance_is_listed_with_the_banks_own(bank, project):
     bank(a=as_csv(100, 70, MOVEMENTS))
     project.fix(*project.letters(), closing="69.5")
@@ -241,6 +250,7 @@ def test_a_corrected_balance_is_listed_with_the_banks_own(bank, project):
     assert "closing balance corrected to 69.50, where the bank has 70.00" in project.command("statements", ".").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(
     ("rows", "said"),
@@ -259,6 +269,7 @@ def test_a_refused_row_at_either_end_of_a_running_balance_holds_its_statement(pr
     assert project.letters() == []
 
 
+@pytest.mark.slow
 def test_overlaps_copies_and_months_out_of_order_are_no_gaps(bank):
     assert bank(feb=month(2, 10, 20, 1)).status == "success"
     overlap = as_csv(15, 22, [(20, "x", 5), (28, "y", 2)], month=2)
@@ -281,6 +292,7 @@ def test_a_statement_without_rows_shows_a_gap_too(bank):
     assert step(result, "reconcile").gaps == 1
 
 
+@pytest.mark.slow
 def test_a_failed_run_remembers_nothing_and_no_file_is_fine(bank, project):
     project.write("out", "in the way")
     assert bank(jan=month(1, 0, 10)).status == "failure"
@@ -319,6 +331,7 @@ def test_a_statement_that_adds_up_may_still_be_held(bank, rows, said):
     assert said in letter["message"]
 
 
+@pytest.mark.slow
 def test_batches_that_hold_parts_of_several_files_prove_each_whole(project, monkeypatch):
     monkeypatch.setattr(memory, "_BATCHES_IN_LIMIT", 500_000)
     monkeypatch.setattr(csv_reader, "_BLOCK", 300)
