@@ -181,6 +181,7 @@ def test_the_rows_behind_merged_are_no_twins_and_none_that_were_left_out(project
     assert step(book.result, "accumulate").merged == 2
 
 
+@pytest.mark.slow
 def test_one_row_or_two_on_an_edge_day_is_asked_until_it_is_answered(book, project):
     book.run(a="1,a 2,b")
     assert book.run(b="2,b 3,c") == "1,a 2,b 3,c"

@@ -57,6 +57,7 @@ def test_the_delivered_row_stays_and_every_run_asks_once(book, project, emit):
     assert project.letters() == []
 
 
+@pytest.mark.slow
 def test_replace_can_be_undone(book, project):
     book.run(a="1,10 2,20", b="1,99")
     (question,) = project.letters()

@@ -68,6 +68,7 @@ def bank(project, request):
     return Bank(project, request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("book", [BOOK, BOOK | {"same": ["account", "date", "amount", "description"]}])
 def test_the_first_wording_stays_and_a_trace_shows_the_other(bank, project, book):
     bank.run(book=book, a=as_csv(100, 75, [RENT, SALE]))
