@@ -19,8 +19,8 @@ class Selection:
 
     @classmethod
     def joined(cls, selections: Sequence["Selection"]) -> "Selection":
-        positions = pl.concat([each.positions for each in selections])
-        changed = dict.fromkeys(name for each in selections for name in each.changed)
+        positions = pl.concat([selection.positions for selection in selections])
+        changed = dict.fromkeys(name for selection in selections for name in selection.changed)
         return cls(positions, list(changed))
 
     def after(self, rows_before: int) -> "Selection":
@@ -29,7 +29,10 @@ class Selection:
 
     @property
     def is_sparse(self) -> bool:
-        """A few rows from all over the input are cheaper to store than to find again."""
+        """Says whether it picks only a few rows from all over the input.
+
+        A few rows from all over the input are cheaper to store than to find again.
+        """
         if self.positions.is_empty():
             return True
         if not self.positions.is_sorted():

@@ -12,6 +12,8 @@ import pytest
 
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 STATUSES = {0: "success", 2: "partial"}  # by exit code
 ACCOUNT_A = ["coffee,-3", "coffee,-3", "rent,-40", "salary,100", "tea,-4"]
 ACCOUNT_B = ["gift,10", "interest,2"]
@@ -128,7 +130,8 @@ def test_the_accepted_gap_is_an_answer_that_can_be_undone(stored):
     stored.run("book")
     history = stored.project.command("dead-letters", "history", "book.yaml", "--format=jsonl").stdout
     (entry,) = map(json.loads, history.splitlines())
-    assert (entry["state"], entry["who"]) == ("answered", "tests")
+    assert entry["state"] == "answered"
+    assert entry["who"] == "tests"
     assert stored.project.command("dead-letters", "reopen", "book.yaml", entry["id"]).exit_code == 0
     assert entry["id"] in stored.open_letters("book")
     stored.run("book")
