@@ -13,11 +13,10 @@ from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.registry import READERS
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import ORIGIN, TEXT, Record
+from noeva_dagster.formats.signatures import is_archive
 from noeva_dagster.state.home import Home
 from noeva_dagster.steps.parse.fitting import fitting
 from noeva_dagster.steps.parse.step import Parse
-
-_PACKED = (b"PK\x03\x04", b"\x1f\x8b")
 
 
 class _RefusedIn(NamedTuple):
@@ -75,7 +74,7 @@ def _numbered_lines(
 
 def _encoding(parse: Parse, file: Record, home: Home, folder: Path) -> str | None:
     """Returns the encoding that `parse` read the file in, or None for a file that has no lines to show."""
-    if next(home.blobs.chunks(file), b"").startswith(_PACKED):
+    if is_archive(next(home.blobs.chunks(file), b"")):
         return None
     if not parse.layouts:
         return parse.encoding if parse.format in READERS and parse.reader.has_lines else None

@@ -70,7 +70,7 @@ def test_serve_finishes_one_too(project):
 
 def test_a_full_disk_fails_the_run_and_the_next_one_delivers(project):
     project.write("in/a.txt", "old")
-    project.run({"action": "read", "from": "in", "only_new": True}, {"action": "write", "to": "out"})
+    project.run({"action": "read", "from": "in", "only_new": True, "snapshot": True}, {"action": "write", "to": "out"})
     large = "x" * 3_000_000
     project.write("in/a.txt", large)
 
