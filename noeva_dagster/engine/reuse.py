@@ -18,7 +18,7 @@ from noeva_dagster.engine.protocols import Pure, is_pure
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import NoevaError
-from noeva_dagster.model.records import BLOB, DIALECT, ORIGIN, branch_schema, digest, own_fields, pick, step_of
+from noeva_dagster.model.records import BLOB, DIALECT, ORIGIN, branch_schema, digest, extra_file_fields, pick, step_of
 from noeva_dagster.state.dead_letters import DeadLetters
 from noeva_dagster.state.run_folder import RunFolder
 
@@ -130,7 +130,7 @@ def _token_of_files(files: pl.DataFrame) -> str | None:
     """Covers all that a file's rows can depend on. There is none unless each origin is that of one whole file."""
     if files.is_empty() or files[ORIGIN].is_duplicated().any():
         return None
-    names = [ORIGIN, "name", "sha256", *own_fields(files), *branch_schema(files)]
+    names = [ORIGIN, "name", "sha256", *extra_file_fields(files), *branch_schema(files)]
     if DIALECT in files.columns:
         names.append(DIALECT)
     return digest(json_text(names), *map(repr, pick(files, names).iter_rows()))

@@ -10,7 +10,7 @@ from noeva_dagster.engine.correction_locator import LOCATED, CorrectionLocator
 from noeva_dagster.engine.corrections import Corrections
 from noeva_dagster.engine.protocols import Parser, part_of
 from noeva_dagster.engine.step import Step
-from noeva_dagster.model.records import LOCATED_STREAM, own_fields
+from noeva_dagster.model.records import LOCATED_STREAM, extra_file_fields
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.corrections import UNTYPED
 
@@ -20,7 +20,7 @@ class RowMakingAttempt(Attempt):
 
     def __init__(self, step: Step, context: StepContext, claimed: Collection[int], files: pl.DataFrame) -> None:
         from_outside = step.file_fields(context.run.paths.code) if isinstance(step, Parser) else ()
-        self._file_fields = sorted({*from_outside, *own_fields(files)})
+        self._file_fields = sorted({*from_outside, *extra_file_fields(files)})
         self._parts = [part_of(step)]
         if isinstance(step, Parser) and step.types_rows:
             self._parts.insert(0, UNTYPED)

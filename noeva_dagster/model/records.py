@@ -141,7 +141,7 @@ def file_frame(files: Sequence[Record], extra: Mapping[str, pl.DataType] | None 
     return pl.DataFrame(files, schema={**FILE_SCHEMA, **(extra or {})})
 
 
-def own_fields(files: pl.DataFrame) -> list[str]:
+def extra_file_fields(files: pl.DataFrame) -> list[str]:
     """Returns the fields that these files have beyond those of any file. They pass on to what is made from them."""
     return [name for name in fields_of(files) if name not in (*FILE_FIELDS, RECORDS, DESTINATION)]
 
@@ -199,7 +199,7 @@ def require_fields(records: pl.DataFrame, names: Iterable[str], option: str) -> 
     return records.with_columns(pl.Series(name, [], pl.String) for name in missing)
 
 
-def one_after_another(inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+def concatenated(inputs: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     """Concatenates the records of several steps, which must agree on their fields and types."""
     # A step that read nothing may not know its fields.
     known = {name: frame for name, frame in inputs.items() if fields_of(frame) or not frame.is_empty()}

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from noeva_dagster.model.records import one_after_another, with_types
+from noeva_dagster.model.records import concatenated, with_types
 from noeva_dagster.model.threads import map_ahead
 
 Loader = Callable[[], pl.DataFrame]
@@ -30,10 +30,10 @@ class Batches:
     def chained(cls, streams: Mapping[str, "Batches"]) -> "Batches":
         batches = list(streams.values())
         if all(len(stream) == 1 for stream in batches):
-            return cls.of(one_after_another({name: stream.whole() for name, stream in streams.items()}))
+            return cls.of(concatenated({name: stream.whole() for name, stream in streams.items()}))
         if len(batches) == 1:
             return batches[0]
-        empty = one_after_another({name: stream.empty for name, stream in streams.items()})
+        empty = concatenated({name: stream.empty for name, stream in streams.items()})
         loaders = [partial(load_as, load, empty) for stream in batches for load in stream.loaders]
         heights = [height for stream in batches for height in stream.heights]
         return cls(loaders, empty, heights, sum(stream.size for stream in batches))

@@ -11,9 +11,9 @@ import polars as pl
 
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.formats.registry import READERS
+from noeva_dagster.formats.signatures import is_archive
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import ORIGIN, TEXT, Record
-from noeva_dagster.formats.signatures import is_archive
 from noeva_dagster.state.home import Home
 from noeva_dagster.steps.parse.fitting import fitting
 from noeva_dagster.steps.parse.step import Parse

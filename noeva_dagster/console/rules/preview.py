@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.model.placeholders import as_text
-from noeva_dagster.model.records import Record, fields_of, one_after_another, pick
+from noeva_dagster.model.records import Record, concatenated, fields_of, pick
 from noeva_dagster.rules.applied import Applied
 from noeva_dagster.rules.evaluation import paths_in
 from noeva_dagster.rules.rule import Rule
@@ -30,7 +30,7 @@ def input_rows(run_folder: Path, *streams: str) -> pl.DataFrame:
     expiry = threading.Timer(_CACHE_SECONDS, input_rows.cache_clear)
     expiry.daemon = True
     expiry.start()
-    return one_after_another({stream: RunFolder(run_folder).records(stream) for stream in streams})
+    return concatenated({stream: RunFolder(run_folder).records(stream) for stream in streams})
 
 
 def usual_values(values: pl.Series) -> list[str]:

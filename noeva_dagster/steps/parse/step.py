@@ -15,7 +15,16 @@ from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Regex, Size, Text
-from noeva_dagster.model.records import ORIGIN, SECTIONS_STREAM, Kind, Record, alike, branch_schema, digest, own_fields
+from noeva_dagster.model.records import (
+    ORIGIN,
+    SECTIONS_STREAM,
+    Kind,
+    Record,
+    alike,
+    branch_schema,
+    digest,
+    extra_file_fields,
+)
 from noeva_dagster.model.threads import map_ahead
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.steps.parse.batch import Batch, Corrected, TypedBatch
@@ -146,7 +155,7 @@ class Parse(ParseOptions, Parser, Pure):
         yield replace(batch.take(), records_in=found, filtered=filtered, figures={"files_in": files.height})
 
     def _new_batch(self, files: pl.DataFrame, folder: Path, corrected: Corrected) -> Batch:
-        carried = {name: files.schema[name] for name in own_fields(files)} | branch_schema(files)
+        carried = {name: files.schema[name] for name in extra_file_fields(files)} | branch_schema(files)
         if self.types_rows:
             return TypedBatch(self.all_layouts(folder), carried, corrected)
         known_fields = [*self.sources, *self.file_fields(folder)] if self.columns else []

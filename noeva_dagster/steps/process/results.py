@@ -15,11 +15,11 @@ from noeva_dagster.model.records import (
     SUMMARY,
     branch_schema,
     digest,
+    extra_file_fields,
     file_frame,
     file_record,
     from_dicts,
     identity_of,
-    own_fields,
     pick,
 )
 from noeva_dagster.model.refusals import refuse_each
@@ -55,7 +55,7 @@ def gathered(
 
 def _produced(parents: pl.DataFrame, passed: list[Processed], pack: str, step: str) -> pl.DataFrame:
     """A file's origin starts with its parent's, so its dead letters are closed when the parent is taken again."""
-    carried = own_fields(parents) if BLOB in parents.columns else []
+    carried = extra_file_fields(parents) if BLOB in parents.columns else []
     carried += branch_schema(parents)
     parent_rows = pick(parents, [ORIGIN, ROW, *carried]).iter_rows()
     files = []

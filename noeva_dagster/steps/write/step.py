@@ -19,7 +19,7 @@ from noeva_dagster.locations.location import IfExists, RowDelivery
 from noeva_dagster.locations.registry import DestinationOptions
 from noeva_dagster.model.errors import NeverSent, OptionError
 from noeva_dagster.model.options import Text
-from noeva_dagster.model.records import DESTINATION, ORIGIN, WHY, Kind, Record, one_after_another, visible
+from noeva_dagster.model.records import DESTINATION, ORIGIN, WHY, Kind, Record, concatenated, visible
 from noeva_dagster.state.manifest import Manifest, Output, Presence
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.summary import StepReport
@@ -180,7 +180,7 @@ class Write(DestinationOptions, LocationStep, Delivery, Stateful, Preflight, Ask
         if not (self.kind.deliver and earlier) or run.rerun.leaves_later or position.sourcing.only_new:
             return
         if all(map(earlier.has_records, position.lineages)):
-            files = one_after_another({stream: earlier.records(stream) for stream in position.lineages})
+            files = concatenated({stream: earlier.records(stream) for stream in position.lineages})
             context = StepContext(run, StepReport(name=self.name, action=self.action, status="running"), position)
             guards.refuse_to_go_back(self._plan(files, context), run)
 
