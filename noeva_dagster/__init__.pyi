@@ -15,12 +15,12 @@ from noeva_dagster.model.errors import NoevaError as NoevaError
 from noeva_dagster.model.records import Kind as Kind
 from noeva_dagster.orchestration.definitions import build_definitions as build_definitions
 from noeva_dagster.orchestration.definitions import load_definitions as load_definitions
-from noeva_dagster.orchestration.launch import RunResult as RunResult
 from noeva_dagster.orchestration.launch import replay as replay
 from noeva_dagster.orchestration.launch import run as run
 from noeva_dagster.orchestration.resources import ProcessLauncher as ProcessLauncher
 from noeva_dagster.orchestration.resources import Store as Store
 from noeva_dagster.orchestration.resources import Vault as Vault
+from noeva_dagster.orchestration.run_result import RunResult as RunResult
 from noeva_dagster.rules.rule import Rule as Rule
 from noeva_dagster.steps.accumulate.step import Accumulate as Accumulate
 from noeva_dagster.steps.aggregate.step import Aggregate as Aggregate

@@ -1,7 +1,6 @@
 """What someone's asset gets when it takes one of ours as an input: the records of a materialization, or an error."""
 
 import re
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,13 +11,10 @@ from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.records import visible
 from noeva_dagster.orchestration import names
 from noeva_dagster.orchestration.dagster_internals import note_input_version, run_handing_on
-from noeva_dagster.runs.lock import locked_if_free
 from noeva_dagster.state.dead_letters import SCHEMA, DeadLetters
 from noeva_dagster.state.home import Home
 from noeva_dagster.state.run_folder import RunFolder
 
-_LONGEST_WAIT = 300  # seconds, for records that are still being stored
-_LOOK_EVERY = 0.05  # seconds
 _PAGE = 50  # materializations
 _DEAD_LETTER_PARTITION = re.compile(r"[0-9-]{10}T[0-9:]{8}Z_(?P<run>[0-9a-f]{8})")
 
@@ -55,7 +51,6 @@ def load_input(context: dg.InputContext) -> pl.DataFrame:
 
     materialization = _materialization(context)
     folder = _run_folder(home, source.pipeline, _storing_run(materialization))
-    _wait_until_stored(home, source.pipeline, folder, source.step)
     return visible(folder.records(source.step))
 
 
@@ -120,22 +115,6 @@ def _run_folder(home: Home, pipeline: str, start: str) -> RunFolder:
     if not folder.path.exists():
         raise NoevaError(f"Dagster shows run {start[:8]} of `{pipeline}`, whose records are no longer kept")
     return folder
-
-
-def _wait_until_stored(home: Home, pipeline: str, folder: RunFolder, step: str) -> None:
-    """A step is reported as soon as it ends, and stores large records while the next one works."""
-    deadline = time.monotonic() + _LONGEST_WAIT
-    while not folder.has_records(step) and _is_going(home, pipeline, folder.run_id):
-        if time.monotonic() > deadline:
-            raise NoevaError(f"run {folder.run_id[:8]} has not stored the records of `{step}` in {_LONGEST_WAIT} s")
-        time.sleep(_LOOK_EVERY)
-
-
-def _is_going(home: Home, pipeline: str, run_id: str) -> bool:
-    if not home.operations.executions(id=run_id, pipeline=pipeline, status="running"):
-        return False
-    with locked_if_free(home, pipeline) as has_died:
-        return not has_died
 
 
 def _dead_letters(home: Home, pipeline: str, partition: str) -> pl.DataFrame:

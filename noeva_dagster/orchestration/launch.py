@@ -17,7 +17,7 @@ from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.orchestration.executor import Watcher, services_among
 from noeva_dagster.orchestration.job_run import execute_as_job
-from noeva_dagster.orchestration.run_result import RunResult as RunResult
+from noeva_dagster.orchestration.run_result import RunResult
 from noeva_dagster.orchestration.workspace import workspace_resources
 from noeva_dagster.runs.dry_run import dry_run as on_copy_of_state
 from noeva_dagster.runs.earlier_run import EarlierRun

@@ -17,7 +17,6 @@ from noeva_dagster.state import checksums
 from noeva_dagster.state.batches import Batches, load_as
 from noeva_dagster.state.checksums import damage_reported, write_checked
 from noeva_dagster.state.run_journal import RunJournal
-from noeva_dagster.state.run_journal import shard_name as shard_name
 from noeva_dagster.state.selections import SelectedInput, Selection
 
 _POSITION = "noeva.position"

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 import pytest
@@ -236,57 +234,19 @@ def test_a_replay_gives_the_last_arrival_which_dagster_shows(project, instance):
     assert months(instance) == [row.data["month"] for row in shown.records] == ["february"]
 
 
-class SlowDisk:
-    """Holds back the step's records, which are many enough to be stored in the background."""
+def test_a_step_whose_records_cannot_be_stored_is_not_materialized(project, instance, monkeypatch):
+    save_records = RunFolder.save_records
 
-    def __init__(self, project, monkeypatch):
-        self.is_released = threading.Event()
-        self.is_full = False
-        save_records = RunFolder.save_records
+    def full_disk(folder, stream, *arguments):
+        if stream == "validate":
+            raise OSError("the disk is full")
+        save_records(folder, stream, *arguments)
 
-        def held_back(folder, stream, *arguments):
-            if stream == "validate":
-                self.is_released.wait(timeout=120)
-                if self.is_full:
-                    raise OSError("the disk is full")
-            save_records(folder, stream, *arguments)
-
-        monkeypatch.setattr(RunFolder, "save_records", held_back)
-        project.define(READ, PARSE, CHECK, {"action": "aggregate", "fields": {"rows": "count"}})
-        project.write("in/a.csv", "month,n\n" + "january,1\n" * 100_000)
-
-
-def take_while_it_is_stored(project, instance, disk, monkeypatch):
-    """Runs the pipeline, and loads the step once Dagster shows it. The disk goes on only when the loader waits."""
-    is_going = inputs._is_going
-
-    def releasing(*arguments):
-        answer = is_going(*arguments)
-        disk.is_released.set()
-        return answer
-
-    def load():
-        wait_for(lambda: instance.get_latest_materialization_event(STEP))
-        return definitions.load_asset_value(STEP, instance=instance)
-
-    monkeypatch.setattr(inputs, "_is_going", releasing)
-    definitions = load_definitions(".")
-    with ThreadPoolExecutor(1) as thread:
-        loading = thread.submit(load)
-        run(project.path)
-        return loading.result()
-
-
-def test_records_that_are_still_being_stored_are_waited_for(project, instance, monkeypatch):
-    disk = SlowDisk(project, monkeypatch)
-    assert take_while_it_is_stored(project, instance, disk, monkeypatch).height == 100_000
-
-
-def test_records_that_could_not_be_stored_are_an_error(project, instance, monkeypatch):
-    disk = SlowDisk(project, monkeypatch)
-    disk.is_full = True
-    with pytest.raises(NoevaError, match="holds no records of `validate`"):
-        take_while_it_is_stored(project, instance, disk, monkeypatch)
+    monkeypatch.setattr(RunFolder, "save_records", full_disk)
+    project.define(READ, PARSE, CHECK)
+    arrive(project, "january")
+    assert run(project.path).status == "failure"
+    assert instance.get_latest_materialization_event(STEP) is None
 
 
 def test_records_that_gc_removed_are_an_error_though_older_ones_are_kept(project, instance):

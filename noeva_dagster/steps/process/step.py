@@ -35,7 +35,8 @@ from noeva_dagster.model.records import (
 )
 from noeva_dagster.model.threads import for_each
 from noeva_dagster.security.user_code import resolve
-from noeva_dagster.state.run_folder import RunFolder, shard_name
+from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.state.run_journal import shard_name
 from noeva_dagster.steps.process.launches import PRODUCED, TOO_FEW_FILES, Launches
 from noeva_dagster.steps.process.options import ProcessOptions
 from noeva_dagster.steps.process.results import gathered, produced_origin, refusals
