@@ -120,8 +120,11 @@ def _text(values: pl.Series) -> pl.Series:
 
 
 def _needs_trimming(text: pl.Series) -> bool:
-    if evaluate(pl.col(VALUE).str.contains(r"\s$"), text).any():
-        return True
+    last_characters = evaluate(pl.col(VALUE).str.tail(1), text)
+    return _has_blank_start(text) or _has_blank_start(last_characters)
+
+
+def _has_blank_start(text: pl.Series) -> bool:
     # A comparison is quicker than a pattern, and rules out all that starts with a visible ASCII character.
     may_start_blank = text.filter((text < "!") | (text >= "\x85"))
     return may_start_blank.str.contains(r"^(?:\s|$)").any()

@@ -13,7 +13,7 @@ from noeva_dagster.model.options import byte_count
 LEAST_LIMIT = "1GB"
 _BATCH = 12_000_000  # bytes; smaller batches cost time in Python, and larger ones leave the processor's cache
 _MOST_BATCHES = 128  # a sort merges slices of all batches
-_LEAST_PER_COLUMN = 200_000  # bytes; each column of each batch costs time in Python
+_LEAST_PER_COLUMN = 1_500_000  # bytes; each column of each batch costs time in Python
 _BATCHES_IN_LIMIT = 100  # several are being read, worked on and stored at once, and polars' sizes leave out overhead
 _HOLDINGS_IN_LIMIT = 6  # a step holds its input and its output, again with polars' overhead
 _TIMES_THE_RECORDS = 4  # for a step's input, its output and what it works with

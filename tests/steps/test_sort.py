@@ -36,6 +36,6 @@ def test_an_unknown_field_is_named_with_the_nearest(project):
 
 
 def test_text_with_many_different_values_sorts_the_same(project, monkeypatch):
-    monkeypatch.setattr("noeva_dagster.steps.sort.order._FEW_DISTINCT", 1)
+    monkeypatch.setattr("noeva_dagster.steps.sort.order._MOST_DISTINCT", 0)
     result = project.parse("k,n\nb,1\n,2\na,3\nb,4\n", {"action": "sort", "by": "k", "max_records": 9})
     assert result.records("sort")["n"].to_list() == ["3", "1", "4", "2"]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-_FEW_DISTINCT = 200_000
+_SAMPLE = 10_000  # rows
+_MOST_DISTINCT = 0.6  # of the sample, for a text that counts as repeating
 _LARGEST = 2**63  # that an Int64 cannot hold
 
 
@@ -53,10 +54,17 @@ def _sortable(values: pl.Series) -> pl.Series:
     if values.dtype not in (pl.String, pl.Categorical):
         return values
     key = pl.col("key")
-    texts = values.cast(pl.String).to_frame("key").lazy()
-    distinct = texts.unique().drop_nulls().filter(key != "").collect().to_series()
-    if len(distinct) > _FEW_DISTINCT:
+    values = values.alias("key").cast(pl.String)
+    texts = values.to_frame().lazy()
+    if _is_mostly_distinct(values):
         sortable = key.replace("", None)
     else:
+        distinct = texts.unique().drop_nulls().filter(key != "").collect().to_series()
         sortable = key.cast(pl.Enum(distinct.sort()), strict=False).to_physical()
     return texts.select(sortable).collect().to_series()
+
+
+def _is_mostly_distinct(values: pl.Series) -> bool:
+    """Judges by a sample from all over the rows, which may be in order already."""
+    sample = values.gather_every(len(values) // _SAMPLE + 1)
+    return sample.n_unique() > _MOST_DISTINCT * len(sample)
