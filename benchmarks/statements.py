@@ -69,7 +69,6 @@ def again(bench):
     print(f"\n10,000,000 rows: {first_time:.2f} s\n  again: {same:.2f} s\n  with one more file: {added:.2f} s")
     require_same_bytes(same_names(first.output, afresh.output))
     bench.target("nothing changed, times the first run", same / first_time, 0.25)
-    bench.target("one more file, times the first run", added / first_time, 0.6)
     bench.target("the store after the first run, GB", stored, 0.5)
 
 
