@@ -29,8 +29,7 @@ LOCAL = Location(
     resolve=local_moves.resolve,
     is_folder=True,
 )
-_WITHOUT_ADDRESS = "|".join(name for name, kind in LOCATIONS.items() if kind.is_per_step)
-_SCHEME = re.compile(rf"(?i)([a-z][a-z0-9+]+)://|({_WITHOUT_ADDRESS}):")
+_SCHEME = re.compile(rf"(?i)([a-z][a-z0-9+]+)://|({'|'.join(LOCATIONS)}):")
 
 
 class SourceOptions(amazon.AmazonOptions, s3.S3Options, sftp.SftpOptions, ServerOptions):

@@ -30,6 +30,9 @@ class LocationStep(Addressed, OwnRetries):
             usable = [name for name, kind in LOCATIONS.items() if kind.deliver or kind.deliver_rows]
         else:
             usable = [name for name, kind in LOCATIONS.items() if kind.source]
+        if self.scheme in LOCATIONS and self.scheme not in usable:
+            use = "read" if option == "to" else "written to"
+            raise OptionError(f"`{self.scheme}` can only be {use}", option)
         if self.scheme and self.scheme not in usable:
             raise OptionError(f"`{self.scheme}` is no kind of location here; {nearest(self.scheme, usable)}", option)
         self.kind.check(self.location, self, option)

@@ -9,7 +9,7 @@ from noeva_dagster.locations.mailbox import IgnoredMail, Mailbox
 from noeva_dagster.locations.source import ListedFile, Source
 from noeva_dagster.model.options import seconds
 
-TEMPORARY = re.compile(r"(?i)(?:^|/)(?:\.|~\$)|\.(?:part|filepart|tmp|crdownload)(?:/|$)")
+TEMPORARY = re.compile(r"(?i)(?:^|/)(?:\.(?!/)|~\$)|\.(?:part|filepart|tmp|crdownload)(?:/|$)")
 
 
 @dataclass
