@@ -244,12 +244,20 @@ def chosen(branches: Sequence[tuple[pl.Expr, Term]], otherwise: Term) -> Term:
     kind = kinds.pop()
     if kind == "number":
         terms = in_one_unit(terms)
-    *results, last = terms
-    expr = last.expr
-    for condition, result in zip(reversed(conditions), reversed(results), strict=True):
-        expr = pl.when(condition).then(result.expr).otherwise(expr)
+    expr = _first_that_holds(conditions, [term.expr for term in terms])
+    days = [term.day for term in terms if term.day is not None]
+    day = _first_that_holds(conditions, days) if len(days) == len(terms) else None
     bound = max(term.bound for term in terms)
-    return Term(kind, expr, last.unit, bound, shared_scale(terms), divisor=last.divisor)
+    last = terms[-1]
+    return Term(kind, expr, last.unit, bound, shared_scale(terms), divisor=last.divisor, day=day)
+
+
+def _first_that_holds(conditions: Sequence[pl.Expr], results: Sequence[pl.Expr]) -> pl.Expr:
+    """There is one result for each condition, and a last one for the rows where none holds."""
+    *of_conditions, expr = results
+    for condition, result in zip(reversed(conditions), reversed(of_conditions), strict=True):
+        expr = pl.when(condition).then(result).otherwise(expr)
+    return expr
 
 
 def shared_scale(terms: Sequence[Term]) -> int | None:
