@@ -6,7 +6,6 @@ from itertools import groupby, pairwise
 
 import polars as pl
 
-from noeva_dagster.contracts.contract import apply_fields, as_far_as_typed
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.formats.csv.csv_together import OF_FILE
 from noeva_dagster.formats.rows import Block
@@ -45,7 +44,7 @@ class Batch:
     def sections(self, table: pl.DataFrame, file: Record, fit: Fit | None) -> pl.DataFrame:
         """Returns a file's sections with the columns and the types that its rows get."""
         table = table.with_columns(self._file_columns(file, fit))
-        return as_far_as_typed(table, fit.layout.fields_for(table)) if fit else table
+        return fit.layout.typed_sections(table) if fit else table
 
     def add(self, block: Block, file: Record, fit: Fit | None) -> None:
         columns = self._file_columns(file, fit)
@@ -124,7 +123,7 @@ class TypedBatch(Batch):
             refused += untyped.refused
             dropped += untyped.dropped
             if layout is not None and untyped.records.height:
-                verdict = apply_fields(untyped.records, self._layouts[layout].fields_for(untyped.records))
+                verdict = self._layouts[layout].verdict(untyped.records)
                 typed.append(verdict.rows(untyped.records, list(self._passed_on)))
                 refused.append(verdict.refused(untyped.records))
         empty, *typed = alike([self._typed_empty, *typed])

@@ -10,7 +10,7 @@ import polars as pl
 import pydantic
 from pydantic import ValidationError
 
-from noeva_dagster.contracts.contract import apply_fields
+from noeva_dagster.contracts.contract import ValidationResult, apply_fields, as_far_as_typed
 from noeva_dagster.contracts.field import Field, Fields
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.formats.banks.statements import OF_STATEMENT
@@ -22,6 +22,7 @@ from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import HIDDEN
 from noeva_dagster.model.yaml_file import Document
 from noeva_dagster.security.sealed_files import SEALED, attachment
+from noeva_dagster.steps.parse.formulas import Formula, sections_with_results, with_results
 
 LAYOUT = "_layout"
 OF_FORMAT = ""  # the name of the layout that a bank statement's format stands for, which no file can have
@@ -35,10 +36,17 @@ class Layout(Options):
     fields: Fields = pydantic.Field(default_factory=dict)
     """As in `validate`. Fields from `preamble`, `facts`, `constants` and `match` go on as text without being listed.
     A bank statement's format needs none: these then add to its own, or replace them."""
+    set_: dict[str, Any] = pydantic.Field(default_factory=dict, validation_alias="set")
+    """Field: its new value, as a [formula](guides/shaping.md#formulas) over the typed fields. All are worked out
+    from the values before any is set. A row for which one has no answer is refused."""
     match: Regex | None = None
     """Only for files in whose name this is found. Its named groups become fields."""
     description: str | None = None
     """For the reader."""
+    sources: list[str] = pydantic.Field(default_factory=list)
+    """For the reader: where the facts about the format come from."""
+
+    prose = Options.prose | {"sources"}
 
     @property
     def groups(self) -> list[str]:
@@ -80,7 +88,7 @@ class Layout(Options):
         for name in self.groups:
             if available.count(name) > 1 or name in HIDDEN:
                 raise OptionError(f"the field name `{name}` is already in use", "match")
-        if LAYOUT in available or LAYOUT in self.fields:
+        if LAYOUT in (*available, *self.fields, *self.set_):
             raise OptionError(f"the field name `{LAYOUT}` is reserved")
 
     def _check_sources_are_among(self, available: list[str]) -> None:
@@ -105,7 +113,10 @@ class LoadedLayout:
         self.parse = written.parse if knows_its_columns else _with_columns_from_fields(written)
         if not (written.match or self.knows_its_files):
             raise OptionError("no header name tells its files from others; give the layout a `match`", "parse")
-        self.schema = apply_fields(pl.DataFrame(), self.fields_for(pl.DataFrame())).values.schema
+        self._formulas = [Formula(field, formula) for field, formula in written.set_.items()]
+        for formula in self._formulas:
+            formula.check_reads_only(self.fields_for(pl.DataFrame()))
+        self.schema = self.verdict(pl.DataFrame()).values.schema
 
     def with_dialect(self, dialect: str | None) -> "LoadedLayout":
         changed = copy(self)
@@ -124,6 +135,15 @@ class LoadedLayout:
         mentioned = {*fields, *self.written.source_fields}
         unmentioned = [name for name in self.written.file_fields if name not in mentioned]
         return fields | dict.fromkeys(unmentioned, Field(type="text", required=False))
+
+    def verdict(self, rows: pl.DataFrame) -> ValidationResult:
+        """Types the rows, and then works out `set`."""
+        fields = self.fields_for(rows)
+        return with_results(apply_fields(rows, fields), self._formulas, fields)
+
+    def typed_sections(self, sections: pl.DataFrame) -> pl.DataFrame:
+        typed = as_far_as_typed(sections, self.fields_for(sections))
+        return sections_with_results(typed, self._formulas)
 
 
 def _with_columns_from_fields(layout: Layout) -> ParseOptions:
