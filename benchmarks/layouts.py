@@ -1,12 +1,13 @@
-"""A million rows in five banks' layouts, against the same rows in the plainest of them."""
+"""A million rows in five banks' layouts, and through the library, against the same rows in one layout."""
 
 import csv
+import shutil
 from itertools import islice
 
 import yaml
 
 from benchmarks.exports import HEADER, ROWS, european, good_rows
-from benchmarks.measure import SAMPLE, made_once, noeva_run, require_same_bytes, same_names
+from benchmarks.measure import ROOT, SAMPLE, made_once, noeva_run, require_same_bytes, same_names
 
 
 def _american(row):
@@ -44,6 +45,18 @@ BANKS = {
     ),
     "reversed": ("\t", dict(zip(HEADER[::-1], ["Sum", "Memo", "Day", "No"], strict=True)), reversed, {}, {}),
 }
+WALLET_HEADER = [
+    "Type",
+    "Product",
+    "Started Date",
+    "Completed Date",
+    "Description",
+    "Amount",
+    "Fee",
+    "Currency",
+    "State",
+    "Balance",
+]
 
 
 def _inbox(name, banks):
@@ -85,3 +98,55 @@ def layouts(bench):
     )
     require_same_bytes(same_names(five.output, one.output))
     bench.target("five layouts, times one", five.seconds / one.seconds, 1.2)
+    _library(bench)
+
+
+def _wallet_inbox(rows_in_file):
+    """Five of Revolut's exports, whose layout also has formulas."""
+
+    def make(folder):
+        rows = good_rows()
+        for number in range(5):
+            with (folder / f"{number}.csv").open("w", encoding="utf-8", newline="") as file:
+                writer = csv.writer(file, lineterminator="\n")
+                writer.writerow(WALLET_HEADER)
+                for account, day, text, amount in islice(rows, rows_in_file):
+                    moment = f"{day} 09:00:00"
+                    writer.writerow(["TRANSFER", account, moment, moment, text, amount, "0.50", "EUR", "COMPLETED", ""])
+
+    return made_once(f"layouts-wallet-{rows_in_file}", make)
+
+
+def _wallet_pipeline(folder, layouts):
+    (folder / "layouts").mkdir(parents=True)
+    shutil.copy(ROOT / "noeva_dagster/steps/parse/builtin/revolut.yaml", folder / "layouts")
+    steps = [
+        {"name": "files", "action": "read", "from": "{{input}}"},
+        {"name": "rows", "action": "parse", "layouts": layouts},
+        {"name": "table", "action": "serialize", "format": "csv", "columns": ["account", "date", "amount", "status"]},
+        {"name": "delivered", "action": "write", "to": "{{output}}"},
+    ]
+    definition = {"name": folder.name, "params": {"input": "in", "output": "out"}, "steps": steps}
+    (folder / "pipeline.yaml").write_text(yaml.safe_dump(definition, sort_keys=False), encoding="utf-8")
+    return folder / "pipeline.yaml"
+
+
+def _library(bench):
+    own = _wallet_pipeline(bench.scratch / "own_layout", "layouts")
+    builtin = _wallet_pipeline(bench.scratch / "library", ["builtin"])
+
+    def command(definition, inbox):
+        def arguments(out):
+            # Without its kept copies, the step tries the whole library on each file.
+            shutil.rmtree(bench.scratch / "home/store/layouts", ignore_errors=True)
+            return noeva_run(definition, input=inbox, output=out)
+
+        return arguments
+
+    for rows, at_most in ((ROWS, 1.3), (50, 1.1)):
+        inbox = _wallet_inbox(rows // 5)
+        one, library = bench.side_by_side(
+            f"{rows:,} rows of one bank", {"one layout": command(own, inbox), "the library": command(builtin, inbox)}
+        )
+        require_same_bytes(same_names(library.output, one.output))
+        bench.target(f"the library on {rows:,} rows, times one layout", library.seconds / one.seconds, at_most)

@@ -12,6 +12,7 @@ from noeva_dagster.cli.cluster import copy_state, worker
 from noeva_dagster.cli.dead_letters import dead_letters
 from noeva_dagster.cli.feeds import feeds
 from noeva_dagster.cli.inspect import inspect
+from noeva_dagster.cli.layouts import layouts
 from noeva_dagster.cli.plan import plan
 from noeva_dagster.cli.project import check, init, schema
 from noeva_dagster.cli.run import replay, run
@@ -35,6 +36,7 @@ from noeva_dagster.model.errors import NoevaError, describe
         schema,
         plan,
         inspect,
+        layouts,
         runs,
         dead_letters,
         files,

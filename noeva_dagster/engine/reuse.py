@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from noeva_dagster.engine.context import StepContext
-from noeva_dagster.engine.protocols import Pure, is_pure
+from noeva_dagster.engine.protocols import Asking, Pure, is_pure
 from noeva_dagster.engine.step import Step
 from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import NoevaError
@@ -118,6 +118,8 @@ class Reuse:
             upstream += [*table.upstream, name]
         arrival = run.arrival if position.sourcing.only_new else 0
         circumstances: list[object] = [context.input_is_whole, context.refused_in(upstream), arrival]
+        if isinstance(self._step, Asking):
+            circumstances.append(dict(run.decisions.standing_answers))
         corrections = [(each.last, each.step, each.arrival <= run.arrival) for each in run.decisions.corrections()]
         if corrections:
             replacing = sorted({(file.step, file.replaces) for file in context.source_files.values()})

@@ -82,6 +82,8 @@ WHOLE = pl.Schema(
 # What a correction keeps of its dead letter.
 KEPT_WITH_CORRECTION = ("code", "message", "errors", "choices", "record", "details", "cause", "types", TYPED)
 UNREADABLE = "unreadable_file"
+DATE_ORDER = "date_order"
+OF_AN_UNREAD_FILE = (UNREADABLE, DATE_ORDER)  # the codes that leave unknown which rows a file has
 _SEEN = "corrections_seen"
 
 
@@ -110,7 +112,7 @@ class DeadLetters:
                 letters=code.count(),
                 questions=pl.sum("is_question"),
                 corrected=code.null_count(),
-                of_a_file=code.eq(UNREADABLE).any(),
+                of_a_file=code.is_in(OF_AN_UNREAD_FILE).any(),
             )
         )
         common = {"pipeline": self._pipeline, "run_id": run_id, "step": step, "state": "open"}

@@ -3,13 +3,13 @@
 import polars as pl
 
 from noeva_dagster.model.records import CORRECTED_STREAM, KEY, ORIGIN, file_origin, member_of
-from noeva_dagster.state.dead_letters import UNREADABLE
+from noeva_dagster.state.dead_letters import OF_AN_UNREAD_FILE
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.tables import dead_letter_batches
 
 _NO_ROW = pl.col("row").is_null() & pl.col(KEY).is_null()
-_UNREADABLE = pl.col("code") == UNREADABLE
+_UNREADABLE = pl.col("code").is_in(OF_AN_UNREAD_FILE)
 
 
 def refused_files(operations: Operations, pipeline: str, folder: RunFolder) -> set[str]:

@@ -2,15 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from noeva_dagster.contracts.terms import Contract
+from noeva_dagster.contracts.contract import ValidationResult
+from noeva_dagster.contracts.field import Field
+from noeva_dagster.definition.graph import Graph
 from noeva_dagster.definition.pipeline import Pipeline
 from noeva_dagster.engine.fixed_values import read_fixed_texts, typed
+from noeva_dagster.engine.step import Step
 from noeva_dagster.model.errors import nearest
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FAULT, IDENTITY, KEY, ROW, TEXT, TYPED, Kind, Record
@@ -18,6 +21,7 @@ from noeva_dagster.state.dead_letters import UNREADABLE
 from noeva_dagster.steps.parse.layouts import LAYOUT
 from noeva_dagster.steps.parse.step import Parse
 from noeva_dagster.steps.validate import Validate
+from noeva_dagster.triage.step_layouts import layouts_of
 
 IS_FIXABLE = (pl.col("code") != UNREADABLE) & (pl.col("row").is_not_null() | pl.col(KEY).is_not_null())
 
@@ -51,6 +55,13 @@ class FixShape(NamedTuple):
         return self.failing_text.split("\0")[:-1]
 
 
+class _Contract(NamedTuple):
+    """What a fixed record is held to."""
+
+    fields: Mapping[str, Field]
+    verdict: Callable[[pl.DataFrame], ValidationResult]
+
+
 class FixChecks:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -71,34 +82,35 @@ class FixChecks:
         return problems
 
     def _problems_of_shape(self, shape: FixShape, fixes: Sequence[Fix]) -> dict[str, str]:
-        contract = self._contract(shape)
-        problem = _why_not(shape, contract)
+        contracts = self._contracts(shape)
+        problem = _why_not(shape, contracts)
         if problem:
             return {fix.id: problem for fix in fixes}
-        problems = _breaches(contract, self._pipeline, shape, fixes) if contract else {}
+        problems = _breaches_of_all(contracts, shape, fixes)
         for name, options in json.loads(shape.types).items():
             if name in shape.changed:
                 _, faults = read_fixed_texts(name, [fix.new[name] for fix in fixes], options)
                 problems |= {fixes[position].id: why for position, why in faults.items()}
         return problems
 
-    def _contract(self, shape: FixShape) -> Contract | None:
-        """Returns the step's own contract. For a row that `parse` refused, it is the layout's or the next step's."""
+    def _contracts(self, shape: FixShape) -> list[_Contract]:
+        """Returns the step's own contract. For a row that `parse` refused, it is the layout's or the next step's.
+
+        A layout has several if its dates have several formats, or the home keeps an earlier version of it.
+        """
         pipeline = self._with_params_of(shape.run_id)
         graph = pipeline.graph
         step = graph.steps.get(self._name_today(shape.step, shape.run_id))
         if step is None:
-            return None
+            return []
         if isinstance(step, Parse) and step.types_rows:
-            layout = step.all_layouts(pipeline.code_folder).get(shape.layout or "")
-            if layout is None:
-                return None
+            layouts = layouts_of(pipeline, step).versions_of(shape.layout or "")
             currency = pl.DataFrame({"currency": [shape.currency]})
-            return Contract.model_construct(fields=layout.fields_for(currency))
-        candidates = [step]
-        if step.takes is Kind.FILES:
-            candidates = [reader for name, reader in graph.steps.items() if step.name in graph.inputs(name)]
-        return next((candidate for candidate in candidates if isinstance(candidate, Validate)), None)
+            return [_Contract(layout.fields_for(currency), layout.verdict) for layout in layouts]
+        validate = _validate_for(step, graph)
+        if validate is None:
+            return []
+        return [_Contract(validate.fields or {}, partial(validate.verdict, folder=pipeline.code_folder))]
 
     def _with_params_of(self, run_id: str) -> Pipeline:
         if run_id not in self._bound_by_run:
@@ -123,31 +135,46 @@ class FixChecks:
         return self._pipeline.home.run_folder(self._pipeline.name, run_id).inputs() or {}
 
 
-def _why_not(shape: FixShape, contract: Contract | None) -> str | None:
+def _validate_for(step: Step, graph: Graph) -> Validate | None:
+    candidates = [step]
+    if step.takes is Kind.FILES:
+        candidates = [reader for name, reader in graph.steps.items() if step.name in graph.inputs(name)]
+    return next((candidate for candidate in candidates if isinstance(candidate, Validate)), None)
+
+
+def _why_not(shape: FixShape, contracts: Sequence[_Contract]) -> str | None:
     if not shape.is_fixable:
         return "a refused file cannot be fixed; change the definition and replay, or discard it"
     if not shape.changed:
         return "no value was changed"
     if LAYOUT in shape.changed:
         return f"`{LAYOUT}` only says how the file was read; to change that, change the layouts and replay"
-    known = _known_fields(shape, contract)
+    known = _known_fields(shape, contracts)
     unknown = [name for name in shape.changed if name not in known]
     if unknown:
         return f"the record has no field `{unknown[0]}`; {nearest(unknown[0], known)}"
     return None
 
 
-def _known_fields(shape: FixShape, contract: Contract | None) -> list[str]:
+def _known_fields(shape: FixShape, contracts: Sequence[_Contract]) -> list[str]:
     """Returns the fields that a fix may set: those that the record has, that the contract reads, or that failed."""
     names = list(shape.fields)
-    if contract and contract.fields:
+    for contract in contracts:
         for name, options in contract.fields.items():
             names += options.sources(name)
     names += shape.failing
     return [name for name in dict.fromkeys(names) if name != TEXT]
 
 
-def _breaches(contract: Contract, pipeline: Pipeline, shape: FixShape, fixes: Sequence[Fix]) -> dict[str, str]:
+def _breaches_of_all(contracts: Sequence[_Contract], shape: FixShape, fixes: Sequence[Fix]) -> dict[str, str]:
+    """Says by id why a fixed record fits none of the contracts. The replay holds it to that of its own file."""
+    if not contracts:
+        return {}
+    first, *others = [_breaches(contract, shape, fixes) for contract in contracts]
+    return {fix: why for fix, why in first.items() if all(fix in breaches for breaches in others)}
+
+
+def _breaches(contract: _Contract, shape: FixShape, fixes: Sequence[Fix]) -> dict[str, str]:
     """Checks the fixed records against the contract, and says by id why any is still refused."""
     columns = []
     for name in dict.fromkeys([*shape.fields, *shape.changed]):
@@ -160,7 +187,7 @@ def _breaches(contract: Contract, pipeline: Pipeline, shape: FixShape, fixes: Se
     rows = pl.DataFrame(schema=IDENTITY).clear(len(fixes)).with_columns(*columns, pl.int_range(pl.len()).alias(ROW))
     if any(fix.cells for fix in fixes):
         rows = rows.with_columns(pl.Series(TYPED, [fix.cells for fix in fixes], pl.List(pl.String)))
-    refused = contract.verdict(rows, pipeline.code_folder).refused(rows)
+    refused = contract.verdict(rows).refused(rows)
     messages = refused.select(ROW, pl.col(FAULT).struct.field("message"))
     return {fixes[position].id: message for position, message in messages.iter_rows()}
 

@@ -4,7 +4,6 @@ import io
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -14,9 +13,8 @@ from noeva_dagster.formats.registry import READERS
 from noeva_dagster.formats.signatures import is_archive
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import ORIGIN, TEXT, Record
-from noeva_dagster.state.home import Home
-from noeva_dagster.steps.parse.fitting import fitting
 from noeva_dagster.steps.parse.step import Parse
+from noeva_dagster.triage.step_layouts import layouts_of
 
 
 class _RefusedIn(NamedTuple):
@@ -63,7 +61,7 @@ def _numbered_lines(
     pipeline: Pipeline, parse: Parse, file: Record, numbers: Collection[int]
 ) -> Iterator[tuple[int, str]]:
     home = pipeline.home
-    encoding = _encoding(parse, file, home, pipeline.code_folder)
+    encoding = _encoding(pipeline, parse, file)
     if not encoding:
         return
     with io.TextIOWrapper(home.blobs.open(file), encoding, "replace") as text:
@@ -72,15 +70,16 @@ def _numbered_lines(
                 yield number, line.rstrip("\n")
 
 
-def _encoding(parse: Parse, file: Record, home: Home, folder: Path) -> str | None:
+def _encoding(pipeline: Pipeline, parse: Parse, file: Record) -> str | None:
     """Returns the encoding that `parse` read the file in, or None for a file that has no lines to show."""
+    home = pipeline.home
     if is_archive(next(home.blobs.chunks(file), b"")):
         return None
     if not parse.layouts:
         return parse.encoding if parse.format in READERS and parse.reader.has_lines else None
-    layouts = (layout for layout in parse.all_layouts(folder).values() if layout.parse.reader.has_lines)
     with home.blobs.open(file) as stream:
         try:
-            return fitting(layouts, stream, file["name"]).layout.parse.encoding
+            options = layouts_of(pipeline, parse).fit(file, stream).layout.parse
         except UnreadableFile:
             return None
+    return options.encoding if options.reader.has_lines else None

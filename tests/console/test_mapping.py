@@ -240,3 +240,23 @@ def test_before_any_run_a_field_is_not_taken_for_the_merge_key_that_contains_its
     )
     editor = Editor(console, "/projects/p/mapping", step="a")
     assert editor.save({f"{editor.field('product')}.name": "title"}), editor.text
+
+
+def test_a_layout_keeps_its_formulas_and_they_follow_a_renamed_field(project, console):
+    written = (
+        "sources: [a leaflet]\nparse: {format: csv, columns: {n: N}}\nfields: {n: integer}\nset:\n  n: 0 - n  # owed\n"
+    )
+    project.write("layouts/a.yaml", written)
+    project.define({"action": "read", "from": "in"}, {"action": "parse", "layouts": "layouts"})
+    assert Editor(console, "/projects/p/mapping", layout="a").save({"fields.0.name": "m"})
+    saved = (project.path / "layouts/a.yaml").read_text()
+    assert saved.endswith("set:\n  m: 0 - m  # owed\n")
+    assert saved.startswith("sources: [a leaflet]\n")
+
+
+def test_a_step_with_only_the_library_gets_a_folder_for_its_first_own_layout(project, console):
+    project.define({"action": "read", "from": "in"}, {"action": "parse", "layouts": ["builtin"]})
+    editor = with_sample(console, "/projects/p", "Date,Description,Amount\n2026-03-02,Tea,-4.50\n")
+    assert editor.save({"name": "mine"})
+    assert load_pipeline(".").steps[1].layouts == ["builtin", "layouts"]
+    assert (project.path / "layouts/mine.yaml").exists()

@@ -48,7 +48,7 @@ class Draft:
     def _attachments(self) -> Iterator[Path]:
         for step in self.saved.steps:
             if isinstance(step, Parse) and step.layouts:
-                yield from layout_files(step.layouts, self.folder).values()
+                yield from layout_files(step.layout_folders, self.folder).values()
             elif path := self._rules_file(step.name):
                 yield path
 

@@ -15,6 +15,7 @@ from noeva_dagster.console.mapping.renaming import Renaming
 from noeva_dagster.definition.rewriting import as_yaml, excerpt, plain, rewritten
 from noeva_dagster.model.errors import NoevaError
 from noeva_dagster.state.run_folder import RunFolder
+from noeva_dagster.steps.parse.layouts import BUILTIN
 
 FIRST_LAYOUT = "first"  # the name that an inline mapping gets when a layout is added beside it
 _LAYOUT_NAME = re.compile(r"\w[\w-]{0,59}")
@@ -33,14 +34,19 @@ def add_layout(step: MappedStep, form: LayoutForm) -> list[str]:
         raise NoevaError("Give the layout a name of its own, in letters, digits and hyphens.")
 
     changes = [f"Adds the layout `{form.name}`, for files like this one."]
-    folder = step.parse.layouts
-    if not folder:
+    if step.parse.layout_folders:
+        folder = step.parse.layout_folders[-1]
+    elif step.parse.uses_library:
+        folder = _unused_folder(step)
+        step.draft.change_step(step.name, {"layouts": [BUILTIN, folder]})
+    else:
         folder = _move_inline_mapping_to_a_layout(step)
         changes.append(f"The mapping so far stays, as the layout `{FIRST_LAYOUT}`.")
     step.draft.write(step.draft.folder / folder / f"{form.name}.yaml", layout)
     if "match" in layout:
         changes.append(f"It is only for files whose name fits “{layout['match']}”.")
-    return changes + [f"`{field.name}` comes from {field.origin_in_words}." for field in form.fields]
+    changes += [f"`{field.name}` comes from {field.origin_in_words}." for field in form.fields]
+    return changes + [f"`{formula.field}` is set to “{formula.text}”." for formula in form.formulas]
 
 
 def change_layout(step: MappedStep, layout: str, form: LayoutForm, last_run: RunFolder | None) -> list[str]:
@@ -69,12 +75,16 @@ def _change_inline_mapping(step: MappedStep, old: WrittenLayout, new: WrittenLay
         step.draft.change_step(step.validate.name, {"fields": new["fields"]})
 
 
+def _unused_folder(step: MappedStep) -> str:
+    return next(name for name in ("layouts", f"layouts_{step.name}") if not (step.draft.folder / name).exists())
+
+
 def _move_inline_mapping_to_a_layout(step: MappedStep) -> str:
     """Returns the new folder of layouts. The `validate` step stays, so that the same fields go on as before."""
     assert step.validate
     draft = step.draft
     old = step.written(INLINE)
-    folder = next(name for name in ("layouts", f"layouts_{step.name}") if not (draft.folder / name).exists())
+    folder = _unused_folder(step)
     mapped_names = {field.name for field in LayoutForm.of(old).fields if field.origin != "elsewhere"}
     moved_fields = {name: entry for name, entry in old["fields"].items() if name in mapped_names}
 

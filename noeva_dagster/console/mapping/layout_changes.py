@@ -20,12 +20,24 @@ def layout_changes(old: LayoutForm, new: LayoutForm) -> Iterator[str]:
     for name in unmatched:
         yield f"Removes `{name}`."
 
+    yield from _formula_changes(old, new)
+
     for rule in new.skip:
         if rule not in old.skip:
             yield f"Skips {SKIPS[rule.how]} “{rule.text}”."
     for rule in old.skip:
         if rule not in new.skip:
             yield f"No longer skips {SKIPS[rule.how]} “{rule.text}”."
+
+
+def _formula_changes(old: LayoutForm, new: LayoutForm) -> Iterator[str]:
+    for formula in new.formulas:
+        if formula not in old.formulas:
+            yield f"`{formula.field}` is set to “{formula.text}”."
+    still_set = {formula.field for formula in new.formulas}
+    for formula in old.formulas:
+        if formula.field not in still_set:
+            yield f"`{formula.field}` is no longer set by a formula."
 
 
 def _field_changes(old: MappedField | None, new: MappedField) -> Iterator[str]:

@@ -64,6 +64,17 @@ class SkipForm(BaseModel):
         return {self.how: self.text}
 
 
+class FormulaForm(BaseModel):
+    """Holds the controls for one entry of the layout's `set`."""
+
+    field: str = ""
+    text: str = ""
+
+    @classmethod
+    def of(cls, field: str, written: Any) -> "FormulaForm":
+        return cls(field=field, text="null" if written is None else as_text(written))
+
+
 class LayoutForm(BaseModel):
     seen: str = ""  # the digest of the saved files when the page was opened
     sample: str = ""  # the id of the sample
@@ -71,6 +82,7 @@ class LayoutForm(BaseModel):
     options: dict[str, str] = {}
     fields: list[MappedField] = []
     skip: list[SkipForm] = []
+    formulas: list[FormulaForm] = []
 
     @classmethod
     def of(cls, layout: WrittenLayout) -> "LayoutForm":
@@ -85,6 +97,7 @@ class LayoutForm(BaseModel):
             options=as_texts(parse, FILE_OPTIONS) | as_texts(layout, LAYOUT_OPTIONS),
             fields=[MappedField.of(name, contract.get(name), parse, sources) for name in names if name not in hidden],
             skip=[SkipForm.of(position, rule, sources) for position, rule in enumerate(parse.get("skip", ()))],
+            formulas=[FormulaForm.of(name, written) for name, written in layout.get("set", {}).items()],
         )
 
     @property
@@ -107,6 +120,13 @@ class LayoutForm(BaseModel):
                 raise OptionError(f"Say where `{field.name}` comes from, or remove that field.")
             if field.origin == "debit" and not field.is_number:
                 raise OptionError(f"`{field.name}` comes from two columns, so it must be an amount.")
+        self._check_formulas()
+
+    def _check_formulas(self) -> None:
+        if not all(formula.field and formula.text for formula in self.formulas):
+            raise OptionError("Give each formula its field and its text, or remove it.")
+        if len({formula.field for formula in self.formulas}) < len(self.formulas):
+            raise OptionError("Give each field one formula at most.")
 
 
 def sources_of(layout: WrittenLayout) -> dict[str, Source]:

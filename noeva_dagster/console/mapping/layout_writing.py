@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from noeva_dagster.console.mapping.layout_form import LayoutForm, WrittenLayout, sources_of
+from noeva_dagster.console.mapping.layout_form import FormulaForm, LayoutForm, WrittenLayout, sources_of
 from noeva_dagster.console.mapping.mapped_field import ADDING_FIELDS, source_of
 from noeva_dagster.console.mapping.option_controls import FILE_OPTIONS, LAYOUT_OPTIONS, with_texts
-from noeva_dagster.console.mapping.references import renamed_values
+from noeva_dagster.console.mapping.references import renamed_rule, renamed_values
 from noeva_dagster.definition.rewriting import Was
 from noeva_dagster.formats.options import Source
 from noeva_dagster.inspection.table import field_names
@@ -29,12 +29,23 @@ class _LayoutWriter:
 
     def layout(self) -> WrittenLayout:
         contract = self._contract()  # first, since it may need more columns
-        old_options = {name: value for name, value in self._old.items() if name in LAYOUT_OPTIONS}
+        old_options = {name: value for name, value in self._old.items() if name in (*LAYOUT_OPTIONS, "sources")}
         layout = with_texts(old_options, self._form.options, LAYOUT_OPTIONS)
         layout["parse"] = self._parse_options()
         if contract:
             layout["fields"] = contract
+        if self._form.formulas:
+            layout |= renamed_rule({"set": self._formulas()}, self._form.renames)
         return {key: layout[key] for key in [*self._old, *layout] if key in layout}
+
+    def _formulas(self) -> dict[str, Any]:
+        old_formulas = self._old.get("set", {})
+        formulas = {}
+        for formula in self._form.formulas:
+            old = old_formulas.get(formula.field)
+            is_unchanged = FormulaForm.of(formula.field, old) == formula
+            formulas[formula.field] = old if is_unchanged else formula.text
+        return formulas
 
     def _contract(self) -> dict[str, Any]:
         old_contract = self._old.get("fields", {})

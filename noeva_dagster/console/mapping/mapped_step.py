@@ -17,6 +17,7 @@ from noeva_dagster.model.documents import json_text
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.placeholders import names_in
 from noeva_dagster.security.sealed_files import with_unsaved
+from noeva_dagster.steps.parse import library
 from noeva_dagster.steps.parse.fitting import fitting
 from noeva_dagster.steps.parse.layouts import layout_files, schema_of
 from noeva_dagster.steps.parse.step import Parse
@@ -42,7 +43,7 @@ class MappedStep:
         self.validate = next((step for step in next_steps if isinstance(step, Validate)), None)
         later_steps = [graph.steps[later] for later in graph.downstream(name)]
         self.reconcile = next((step for step in later_steps if isinstance(step, Reconcile)), None)
-        self.layout_paths = layout_files(parse.layouts, draft.folder) if parse.layouts else {}
+        self.layout_paths = layout_files(parse.layout_folders, draft.folder)
 
     @property
     def layouts(self) -> list[str]:
@@ -58,7 +59,8 @@ class MappedStep:
     @cached_property
     def why_no_new_layout(self) -> str | None:
         if self.parse.layouts:
-            return None if (self.draft.folder / self.parse.layouts).is_dir() else "its layouts are not a folder"
+            are_folders = all((self.draft.folder / path).is_dir() for path in self.parse.layout_folders)
+            return None if are_folders else "its layouts are not a folder"
         if not self.has_types(INLINE):
             return "it gives its fields no types"
         if names_in(json_text(self.written(INLINE))):
@@ -107,6 +109,9 @@ class MappedStep:
         layouts = {name: layout for name, layout in all_layouts.items() if name != except_layout}
         types = schema_of(layouts)
         common = [name for name in types if all(name in layout.schema for layout in layouts.values())]
+        if self.parse.uses_library:
+            types = {**library.FIELDS, **types}
+            common = common or ["date", "amount", "description"]
         return KnownFields(types, common, proof_fields)
 
     def sample_rows(self, layout: str, sample: Sample) -> SampleRows:

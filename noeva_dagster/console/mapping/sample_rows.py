@@ -1,13 +1,13 @@
 """What a mapping makes of its sample: the rows, what would be refused, and the proof of any balances."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
 from noeva_dagster.console.mapping.samples import Sample
-from noeva_dagster.contracts.contract import FIELD
+from noeva_dagster.contracts.contract import FIELD, ValidationResult
 from noeva_dagster.contracts.terms import Contract
 from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.formats.registry import ParseOptions
@@ -55,13 +55,15 @@ class SampleRows:
             cause = str(problem).removeprefix(f"no layout fits; the closest is `{name}`: ")
             raise NoevaError(f"The whole file would be refused: {cause}") from None
         parsed = cls.of(sample, fit.layout.parse, **fit.fields)
-        contract = Contract.model_construct(fields=fit.layout.fields_for(parsed.rows))
-        return parsed.checked(contract, Path())
+        return parsed._judged_by(fit.layout.verdict)
 
     def checked(self, contract: Contract, folder: Path) -> "SampleRows":
+        return self._judged_by(lambda rows: contract.verdict(rows, folder))
+
+    def _judged_by(self, judge: Callable[[pl.DataFrame], ValidationResult]) -> "SampleRows":
         if self.rows.is_empty():
             return self
-        verdict = contract.verdict(self.rows, folder)
+        verdict = judge(self.rows)
         return SampleRows(
             refused=[*self.refused, verdict.refused(self.rows)],
             failing=self.failing | set(verdict.faults[FIELD]),

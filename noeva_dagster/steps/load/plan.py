@@ -20,7 +20,7 @@ from noeva_dagster.model.records import (
     file_origin,
     variant_of,
 )
-from noeva_dagster.state.dead_letters import UNREADABLE
+from noeva_dagster.state.dead_letters import OF_AN_UNREAD_FILE
 from noeva_dagster.state.manifest import Output
 from noeva_dagster.steps.load.ledger import LoadEntry
 
@@ -188,9 +188,10 @@ class LoadPlan:
     def _unread(self) -> set[str]:
         """Returns the files that were refused as a whole, and so say nothing of their rows."""
         is_whole = pl.col("row").is_null() & pl.col(KEY).is_null()
+        is_unread = pl.col("code").is_in(OF_AN_UNREAD_FILE)
         found: set[str] = set()
         for letters in self._context.letters_upstream().values():
-            origins = letters.filter(is_whole | (pl.col("code") == UNREADABLE)).select(ORIGIN).unique().collect()
+            origins = letters.filter(is_whole | is_unread).select(ORIGIN).unique().collect()
             found.update(map(file_origin, origins[ORIGIN]))
         return found
 

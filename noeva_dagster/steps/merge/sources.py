@@ -25,7 +25,7 @@ from noeva_dagster.model.records import (
     file_id_of,
     member_of,
 )
-from noeva_dagster.state.dead_letters import UNREADABLE
+from noeva_dagster.state.dead_letters import OF_AN_UNREAD_FILE
 from noeva_dagster.state.run_folder import RunFolder
 from noeva_dagster.state.shares import STEP
 from noeva_dagster.steps.merge import rows as merge_rows
@@ -152,7 +152,7 @@ class SourceInput:
             if report.error:
                 yield f"`{name}` failed: {report.error}"
             for reason in report.reasons or ():
-                if reason.code == UNREADABLE and self._missing != "drop_by_file":
+                if reason.code in OF_AN_UNREAD_FILE and self._missing != "drop_by_file":
                     yield f"`{name}` refused {reason.examples[0]}: {reason.cause}"
             cut_short = self._cut_short(name) if report.dead_letters else None
             if cut_short:

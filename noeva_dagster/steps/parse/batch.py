@@ -10,10 +10,11 @@ from noeva_dagster.engine.step import Outcome
 from noeva_dagster.formats.csv.csv_together import OF_FILE
 from noeva_dagster.formats.rows import Block
 from noeva_dagster.model.errors import StepError, UnreadableFile
-from noeva_dagster.model.records import BRANCH, FILE, IDENTITY, ORIGIN, Record, alike
+from noeva_dagster.model.questions import Question
+from noeva_dagster.model.records import BRANCH, FAULT, FILE, IDENTITY, ORIGIN, Record, alike
 from noeva_dagster.model.refusals import refuse_file
 from noeva_dagster.steps.parse.fitting import Fit
-from noeva_dagster.steps.parse.layouts import LAYOUT, OF_FORMAT, Layouts, schema_of
+from noeva_dagster.steps.parse.layouts import LAYOUT, LoadedLayout
 
 Corrected = Callable[[Outcome], Outcome]
 Types = Mapping[str, pl.DataType]
@@ -30,7 +31,7 @@ class Batch:
             self._identity[BRANCH] = carried[BRANCH]
         known = {**dict.fromkeys(fields, pl.String()), **carried} if fields else {}
         self._empty = pl.DataFrame(schema={**known, **self._identity})
-        self._blocks: dict[str | None, list[Block]] = defaultdict(list)  # by layout
+        self._blocks: dict[LoadedLayout | None, list[Block]] = defaultdict(list)
         self._file_order: dict[str, int] = {}  # by origin
         self.size = 0.0
         self.width = 0  # the most columns that a file has had
@@ -71,7 +72,7 @@ class Batch:
         if clashes := self._carried.keys() & row_fields:
             name = min(clashes)
             raise StepError(f"`{name}` is a field both of {files[0]['name']} and of its rows; rename one of them")
-        layout = fit.layout.name if fit else None
+        layout = fit.layout if fit else None
         self._blocks[layout].append(block.map_frames(with_file_columns))
         for file in files:
             self._file_order.setdefault(file[ORIGIN], len(self._file_order))
@@ -80,6 +81,11 @@ class Batch:
 
     def refuse(self, file: Record, problem: UnreadableFile) -> None:
         self._blocks[None].append(Block(refused=[refuse_file(file, problem)]))
+
+    def ask(self, file: Record, question: Question) -> None:
+        """Holds the whole file back behind the question."""
+        waiting = refuse_file(file, UnreadableFile(question.cause)).drop(FAULT)
+        self._blocks[None].append(Block(refused=[question.as_refused(waiting)]))
 
     def take(self) -> Outcome:
         """Leaves the batch empty. The counts of the whole step come with its last outcome."""
@@ -91,7 +97,7 @@ class Batch:
     def _take_outcome(self) -> Outcome:
         return self._take_untyped(layout=None)
 
-    def _take_untyped(self, layout: str | None) -> Outcome:
+    def _take_untyped(self, layout: LoadedLayout | None) -> Outcome:
         """Takes out what was read by one layout, or by none, and corrects it."""
         blocks = self._blocks.pop(layout, [])
         passed = [frame for block in blocks for frame in block.passed]
@@ -105,14 +111,14 @@ class Batch:
 class TypedBatch(Batch):
     """Each layout's rows stay apart until they are typed, since only then do their fields mean the same."""
 
-    def __init__(self, layouts: Layouts, carried: Types, corrected: Corrected) -> None:
+    def __init__(self, schema: Types, carried: Types, corrected: Corrected, names_layouts: bool) -> None:
+        """`schema` has the fields of all layouts."""
         super().__init__([], carried, corrected)
-        self._layouts = layouts
         # The fields that pass a layout's contract without being in it.
         self._passed_on = {name: dtype for name, dtype in carried.items() if name not in self._identity}
-        if OF_FORMAT not in layouts:
+        if names_layouts:
             self._passed_on[LAYOUT] = pl.String()
-        self._typed_empty = pl.DataFrame(schema={**schema_of(layouts), **self._passed_on, **self._identity})
+        self._typed_empty = pl.DataFrame(schema={**schema, **self._passed_on, **self._identity})
 
     def _take_outcome(self) -> Outcome:
         typed: list[pl.DataFrame] = []
@@ -123,7 +129,7 @@ class TypedBatch(Batch):
             refused += untyped.refused
             dropped += untyped.dropped
             if layout is not None and untyped.records.height:
-                verdict = self._layouts[layout].verdict(untyped.records)
+                verdict = layout.verdict(untyped.records)
                 typed.append(verdict.rows(untyped.records, list(self._passed_on)))
                 refused.append(verdict.refused(untyped.records))
         empty, *typed = alike([self._typed_empty, *typed])

@@ -1,4 +1,4 @@
-"""Finds the one layout that a file fits. Each is tried by itself, so none depends on which others there are."""
+"""Finds the one layout that a file fits. Each is tried by itself, and only those that fit are compared."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -8,17 +8,24 @@ from noeva_dagster.formats.rows import Rows
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import Record
+from noeva_dagster.steps.parse.date_orders import DateOrders, possible_orders
 from noeva_dagster.steps.parse.layouts import LAYOUT, LoadedLayout
+from noeva_dagster.steps.parse.rivals import best_among
 
 
 class Fit(NamedTuple):
     layout: LoadedLayout
     fields: Record  # what the layout and the file's name add to each row
     rows: Rows | None  # where only reading the file could tell
+    date_orders: DateOrders | None = None  # to choose from, where the file's dates leave their order open
+
+
+class NoneFits(UnreadableFile):
+    """The file is of none of the layouts, so others may be tried."""
 
 
 def fitting(layouts: Iterable[LoadedLayout], stream: BinaryIO, name: str, new_rows: Callable[[], Rows] = Rows) -> Fit:
-    """Raises `UnreadableFile` unless exactly one layout fits the file, whose name is `name`."""
+    """Raises `UnreadableFile` unless one layout fits the file best. `name` is the file's."""
     fits = []
     problems = {}
     for_other_names = []
@@ -32,17 +39,37 @@ def fitting(layouts: Iterable[LoadedLayout], stream: BinaryIO, name: str, new_ro
                 for_other_names.append(layout)
         except UnreadableFile as problem:
             problems[layout.name] = problem
-    if len(fits) == 1:
-        stream.seek(0)
-        return fits[0]
     if fits:
-        names = " and ".join(f"`{fit.layout.name}`" for fit in fits)
-        raise UnreadableFile(f"the layouts {names} each fit; tell them apart by `match`, or by more `columns`")
+        fit = _with_dates_settled(_best(fits, stream), stream, new_rows)
+        stream.seek(0)
+        return fit
     if stream.seek(0, os.SEEK_END) == 0:
         raise UnreadableFile("the file is empty")
     for layout in for_other_names:
         problems[layout.name] = _wrong_name(layout, stream, new_rows)
     raise _none_fits(problems)
+
+
+def _best(fits: list[Fit], stream: BinaryIO) -> Fit:
+    by_layout = {fit.layout: fit for fit in fits}
+    best = best_among(list(by_layout), stream)
+    if len(best) > 1:
+        names = " and ".join(f"`{layout.name}`" for layout in best)
+        raise UnreadableFile(f"the layouts {names} each fit; tell them apart by `match`, or by more `columns`")
+    return by_layout[best[0]]
+
+
+def _with_dates_settled(fit: Fit, stream: BinaryIO, new_rows: Callable[[], Rows]) -> Fit:
+    if not fit.layout.date_variants:
+        return fit
+    stream.seek(0)
+    rows = fit.rows or fit.layout.parse.read_rows(stream, new_rows())
+    orders = possible_orders(fit.layout, (frame for block in rows.blocks() for frame in block.passed))
+    fit = fit._replace(rows=rows if rows.room > 0 else None)  # rows that were spilled can be taken only once
+    if len(orders) > 1:
+        return fit._replace(date_orders=orders)
+    (settled,) = orders.values()
+    return fit._replace(layout=settled)
 
 
 def _try_layout(layout: LoadedLayout, stream: BinaryIO, new_rows: Callable[[], Rows]) -> Rows | None:
@@ -72,9 +99,9 @@ def _wrong_name(layout: LoadedLayout, stream: BinaryIO, new_rows: Callable[[], R
     return problem
 
 
-def _none_fits(problems: dict[str, UnreadableFile]) -> UnreadableFile:
+def _none_fits(problems: dict[str, UnreadableFile]) -> NoneFits:
     if not problems:
-        return UnreadableFile("no layout fits, as the folder of `layouts` has none; `noeva inspect --layout` makes one")
+        return NoneFits("no layout fits, and none comes close; `noeva inspect --layout` makes one")
     name = max(problems, key=lambda name: (problems[name].share, problems[name].line is not None))
     closest = problems[name]
-    return UnreadableFile(f"no layout fits; the closest is `{name}`: {closest.cause}", closest.line, closest.found)
+    return NoneFits(f"no layout fits; the closest is `{name}`: {closest.cause}", closest.line, closest.found)

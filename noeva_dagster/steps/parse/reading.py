@@ -16,8 +16,9 @@ from noeva_dagster.formats.signatures import GZIP
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import DIALECT, FILE, ORIGIN, Record, digest
 from noeva_dagster.model.threads import CORES
-from noeva_dagster.steps.parse.fitting import Fit, fitting
-from noeva_dagster.steps.parse.layouts import OF_FORMAT, Layouts
+from noeva_dagster.steps.parse.choosing import LayoutChoice
+from noeva_dagster.steps.parse.fitting import Fit
+from noeva_dagster.steps.parse.layouts import OF_FORMAT
 
 _SMALL = 50_000  # bytes of a file
 _AT_ONCE = 2_000_000  # bytes of the files that are read together
@@ -61,7 +62,7 @@ def in_groups(files: Sequence[Record]) -> Iterator[list[Record]]:
 @dataclass(frozen=True)
 class FileReading:
     options: ParseOptions | None  # None where layouts say how to read
-    layouts: Layouts
+    layouts: LayoutChoice
     unpacking: Callable[[], Unpacking]
     run: RunContext
 
@@ -95,11 +96,11 @@ class FileReading:
         fits: list[Fit] = []
         for small in files:
             try:
-                fits.append(fitting(self.layouts.values(), io.BytesIO(small.content), small.file["name"]))
+                fits.append(self.layouts.fit(small.file, io.BytesIO(small.content)))
             except UnreadableFile:
                 return None
             layout = fits[0].layout
-            if fits[-1].layout is not layout or not _can_be_joined(layout.parse):
+            if fits[-1].layout is not layout or fits[-1].date_orders or not _can_be_joined(layout.parse):
                 return None
         return [small._replace(fit=fit) for small, fit in zip(files, fits, strict=True)], layout.parse
 
@@ -129,14 +130,12 @@ class FileReading:
         return members
 
     def _read_one(self, file: Record, stream: BinaryIO, new_rows: Callable[[], Rows]) -> OneFile:
-        dialect = file.get(DIALECT)
         if self.options:
-            rows = self.options.with_dialect(dialect).read_rows(stream, new_rows())
-            is_statement = OF_FORMAT in self.layouts
-            return OneFile(file, rows, Fit(self.layouts[OF_FORMAT], {}, None) if is_statement else None)
-        layouts = [layout.with_dialect(dialect) for layout in self.layouts.values()]
+            rows = self.options.with_dialect(file.get(DIALECT)).read_rows(stream, new_rows())
+            of_statement = self.layouts.own.get(OF_FORMAT)
+            return OneFile(file, rows, Fit(of_statement, {}, None) if of_statement else None)
         try:
-            fit = fitting(layouts, stream, file["name"], new_rows)
+            fit = self.layouts.fit(file, stream, new_rows)
         except UnreadableFile as problem:
             return OneFile(file, Rows(problem=problem))
         rows = fit.rows or fit.layout.parse.read_rows(stream, new_rows())
