@@ -1,0 +1,31 @@
+description: >-
+  PayPal's activity download in German, with the column Auswirkung auf Guthaben. Amounts are net of fees. Every row
+  that moves the balance is booked, even if PayPal calls it pending.
+sources:
+  - https://developer.paypal.com/api/nvp-soap/paypal-payments-standard/admin/download-history
+  - https://github.com/nicolettas-muggelbude/RechnungsPilot/blob/HEAD/vorlagen/bank-csv/paypal.csv
+parse:
+  format: csv
+  columns:
+    date: Datum
+    counterparty: Name
+    description: Typ
+    currency: Währung
+    amount: Netto
+    id: Transaktionscode
+    balance: Guthaben
+    status: Auswirkung auf Guthaben
+  skip: [{column: status, matches: ^Memo$}]  # such as an authorisation, which moves no money
+fields:
+  date: {type: date, format: "%d.%m.%Y"}
+  amount: decimal
+  currency: text
+  balance: {type: decimal, required: false}
+  description: {type: text, required: false}
+  counterparty: {type: text, required: false}
+  id: text
+  status: {type: text, one_of: [Soll, Haben]}
+set:
+  account: concat('PayPal ', currency)  # each currency has its own balance
+  description: trim(concat(description, ' ', counterparty))
+  status: "'booked'"

@@ -1,0 +1,29 @@
+description: The Sparkassen, in the format CSV-CAMT (Germany).
+sources:
+  - https://github.com/sepp87/Bank-2-Budget/blob/HEAD/src/main/java/io/ost/finance/parser/SparkasseParser.java
+  - https://github.com/bank2ynab/bank2ynab/blob/HEAD/bank2ynab/data/bank2ynab.conf
+parse:
+  format: csv
+  columns:
+    account: Auftragskonto
+    date: Buchungstag
+    description: Verwendungszweck
+    reference: Kundenreferenz (End-to-End)
+    counterparty: Beguenstigter/Zahlungspflichtiger
+    counterparty_account: Kontonummer/IBAN
+    amount: Betrag
+    currency: Waehrung
+    status: Info
+  encoding: cp1252
+fields:
+  date: {type: date, format: "%d.%m.%y"}
+  amount: {type: decimal, decimal_mark: ",", thousands_mark: "."}
+  currency: text
+  description: {type: text, required: false}
+  counterparty: {type: text, required: false}
+  counterparty_account: {type: text, required: false}
+  reference: {type: text, required: false}
+  account: text
+  status: {type: text, one_of: [Umsatz gebucht, Umsatz vorgemerkt]}
+set:
+  status: if(status == 'Umsatz vorgemerkt', 'pending', 'booked')
