@@ -1,7 +1,7 @@
 description: Crédit Agricole, one current account per file (France).
 sources:
   - https://github.com/jbleduigou/budgetcategorizer/blob/HEAD/parser/parser_test.go
-  - https://github.com/kledghq/kledg/blob/HEAD/lib/banking/import/presets.ts
+  - https://github.com/Mart95Dev/track-my-cash/blob/HEAD/src/lib/parsers/credit-agricole.ts
 parse:
   format: csv
   columns:
