@@ -250,7 +250,7 @@ def test_a_layout_keeps_its_formulas_and_they_follow_a_renamed_field(project, co
     project.define({"action": "read", "from": "in"}, {"action": "parse", "layouts": "layouts"})
     assert Editor(console, "/projects/p/mapping", layout="a").save({"fields.0.name": "m"})
     saved = (project.path / "layouts/a.yaml").read_text()
-    assert saved.endswith("set:\n  m: 0 - m  # owed\n")
+    assert saved.endswith('set:\n  m: "0 - m"  # owed\n')
     assert saved.startswith("sources: [a leaflet]\n")
 
 

@@ -49,7 +49,7 @@ def test_a_fix_is_checked_against_the_formulas_and_then_goes_through_them(projec
     assert project.fix(letter, fee="2").exit_code == 0
     assert project.replay().status == "success"
     assert delivered(project) == ["-2.00,2.00,card"]
-    assert "out" in project.command("trace", ".", "a.csv:2").stdout
+    assert "serialize.csv" in project.command("trace", ".", "--where", "amount=-2.00").stdout
 
 
 def test_a_new_fields_type_does_not_depend_on_the_rows(project):

@@ -261,6 +261,6 @@ def _answered(fit: Fit | None, file: Record, context: StepContext) -> Fit | Ques
         return fit
     question = date_question(file, fit.layout, fit.date_orders)
     choice = context.answers.to(question, file)
-    if choice not in fit.date_orders:
+    if choice is None or choice not in fit.date_orders:
         return question
     return Fit(fit.date_orders[choice], fit.fields, fit.rows)
