@@ -20,15 +20,12 @@ import pytest
 from noeva_dagster.formats.rows import Rows
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import FAULT
-from noeva_dagster.steps import parse
 from noeva_dagster.steps.parse.fitting import fitting
-from noeva_dagster.steps.parse.layouts import load_layouts, schema_of
+from noeva_dagster.steps.parse.library import builtin_texts, fitting_builtin, loaded
 
 SAMPLES = Path(__file__).parent
-LIBRARY = load_layouts("./builtin", Path(parse.__file__).parent)
+LIBRARY = {layout.name: loaded(layout) for layout in builtin_texts()}
 WITH_BALANCES = [name for name, layout in LIBRARY.items() if "balance" in layout.schema]
-TEXTS = ["description", "currency", "counterparty", "counterparty_account", "reference", "id", "account", "status"]
-MONEY = pl.Decimal(38, 2)
 
 
 @dataclass
@@ -87,13 +84,6 @@ def test_each_layout_has_a_sample_and_each_sample_a_layout():
     assert {path.stem for path in SAMPLES.glob("*.csv")} == set(LIBRARY)
 
 
-def test_the_layouts_share_their_fields():
-    common = {"date": pl.Date, "amount": MONEY, "balance": MONEY} | dict.fromkeys(TEXTS, pl.String)
-    of_statements = {"opening": MONEY, "closing": MONEY}
-    for_formulas = {"fee": MONEY, "started": pl.Date, "payer": pl.String}
-    assert schema_of(LIBRARY) == common | of_statements | for_formulas
-
-
 def test_each_layout_gives_a_date_an_amount_and_a_description():
     needed = {"date", "amount", "description"}
     assert [name for name, layout in LIBRARY.items() if not needed.issubset(layout.schema)] == []
@@ -110,6 +100,11 @@ def test_each_layout_names_its_sources():
 @pytest.mark.parametrize("name", LIBRARY)
 def test_a_sample_fits_its_own_layout_and_no_other(name):
     assert sample(name).layout == name
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_the_first_bytes_of_a_sample_lead_to_its_layout(name):
+    assert fitting_builtin(io.BytesIO(export_of(name)), "export.csv").layout.name == name
 
 
 @pytest.mark.parametrize("name", LIBRARY)

@@ -8,7 +8,8 @@ parse:
     account: Posted Account
     date: Posted Transactions Date
     description: Description1
-    reference: Description2
+    second_line: Description2
+    third_line: Description3
     out: Debit Amount
     in: Credit Amount
     balance: Balance
@@ -18,5 +19,8 @@ fields:
   amount: {type: decimal, decimal_mark: ".", thousands_mark: ",", debit: out, credit: in}
   balance: {type: decimal, decimal_mark: ".", thousands_mark: ",", required: false}
   description: {type: text, required: false}
-  reference: {type: text, required: false}
+  second_line: {type: text, required: false}
+  third_line: {type: text, required: false}
   account: text
+set:
+  description: trim(concat(description, ' ', second_line, ' ', third_line))

@@ -8,6 +8,7 @@ parse:
     date: Date de comptabilisation
     counterparty: Libelle simplifie
     description: Libelle operation
+    details: Informations complementaires
     reference: Reference
     out: Debit
     in: Credit
@@ -19,5 +20,8 @@ fields:
   date: {type: date, format: "%d/%m/%Y"}
   amount: {type: decimal, decimal_mark: ",", thousands_mark: " ", debit: out, debit_signed: true, credit: in}
   description: {type: text, required: false}
+  details: {type: text, required: false}
   counterparty: {type: text, required: false}
   reference: {type: text, required: false}
+set:
+  description: trim(concat(description, ' ', details))

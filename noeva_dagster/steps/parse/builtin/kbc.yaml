@@ -14,6 +14,7 @@ parse:
     counterparty_account: rekeningnummer tegenpartij
     counterparty: Naam tegenpartij
     reference: gestructureerde mededeling
+    message: Vrije mededeling
     # These only tell this export from others.
     statement: Afschriftnummer
 fields:
@@ -22,7 +23,10 @@ fields:
   currency: text
   balance: {type: decimal, decimal_mark: ",", thousands_mark: "."}
   description: {type: text, required: false}
+  message: {type: text, required: false}
   counterparty: {type: text, required: false}
   counterparty_account: {type: text, required: false}
   reference: {type: text, required: false}
   account: text
+set:
+  description: trim(concat(description, ' ', message))

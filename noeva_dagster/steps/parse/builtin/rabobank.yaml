@@ -16,6 +16,8 @@ parse:
     counterparty: Naam tegenpartij
     reference: Betalingskenmerk
     description: Omschrijving-1
+    second_line: Omschrijving-2
+    third_line: Omschrijving-3
     # These only tell this export from others.
     initiator: Naam initiërende partij
   encoding: cp1252
@@ -25,8 +27,12 @@ fields:
   currency: text
   balance: {type: decimal, decimal_mark: ",", thousands_mark: "."}
   description: {type: text, required: false}
+  second_line: {type: text, required: false}
+  third_line: {type: text, required: false}
   counterparty: {type: text, required: false}
   counterparty_account: {type: text, required: false}
   reference: {type: text, required: false}
   id: text
   account: text
+set:
+  description: trim(concat(description, ' ', second_line, ' ', third_line))

@@ -1,4 +1,4 @@
-description: RBC Royal Bank, accounts and cards in Canadian dollars. A row in US dollars is refused.
+description: RBC Royal Bank, accounts and cards, in Canadian or US dollars.
 sources:
   - https://github.com/TheKevJames/beancount-importer/blob/HEAD/beancount_importer/rbc.py
   - https://github.com/firefly-iii/import-configurations/blob/HEAD/ca/rbc/default.json
@@ -10,15 +10,19 @@ parse:
     date: Transaction Date
     reference: Cheque Number
     description: Description 1
-    counterparty: Description 2
-    amount: CAD$
-  constants: {currency: CAD}
+    details: Description 2
+    canadian: CAD$
+    american: USD$
 fields:
   date: {type: date, format: "%m/%d/%Y"}
-  amount: {type: decimal, decimal_mark: ".", thousands_mark: ","}
+  canadian: &dollars {type: decimal, decimal_mark: ".", thousands_mark: ",", required: false}
+  american: *dollars
+  amount: {type: decimal, default: 0}  # listed so that a row with neither amount is refused
   description: {type: text, required: false}
-  counterparty: {type: text, required: false}
+  details: {type: text, required: false}
   reference: {type: text, required: false}
   account: text
 set:
-  description: trim(concat(description, ' ', counterparty))
+  amount: coalesce(canadian, american)
+  currency: if(canadian == null, 'USD', 'CAD')
+  description: trim(concat(description, ' ', details))

@@ -19,7 +19,7 @@ parse:
   constants: {currency: USD}
   skip:
     - {line: "^[^,]*,,,,,,,,,"}  # balances, fee totals and the disclaimer
-    - {column: status, matches: ^(Failed|Cancell?ed)$}
+    - {column: status, matches: ^(Failed|Cancelled|Canceled)$}
 fields:
   date: {type: date, format: "%Y-%m-%dT%H:%M:%S"}
   amount: {type: decimal, decimal_mark: ".", thousands_mark: ",", currency: $, signs: {"+": 1, "-": -1}}
