@@ -31,3 +31,4 @@ fields:
   reference: {type: text, required: false}
 set:
   reference: if(reference == 'NOTPROVIDED', null, reference)
+  description: coalesce(description, counterparty)

@@ -28,3 +28,4 @@ fields:
 set:
   counterparty: if(amount < 0, counterparty, payer)
   status: if(status == 'Vorgemerkt', 'pending', 'booked')
+  description: coalesce(description, if(amount < 0, counterparty, payer))

@@ -20,3 +20,4 @@ fields:
   account: text
 set:
   account: replace(account, ' ', '')
+  description: coalesce(description, counterparty)

@@ -22,3 +22,4 @@ fields:
   account: text
 set:
   account: replace(account, ' ', '')
+  description: coalesce(description, counterparty)

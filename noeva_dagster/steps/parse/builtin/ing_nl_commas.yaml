@@ -21,3 +21,5 @@ fields:
   counterparty: {type: text, required: false}
   counterparty_account: {type: text, required: false}
   account: text
+set:
+  description: trim(concat(counterparty, ' ', description))

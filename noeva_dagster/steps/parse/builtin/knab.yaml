@@ -23,3 +23,5 @@ fields:
   counterparty_account: {type: text, required: false}
   id: {type: text, required: false}
   account: text
+set:
+  description: coalesce(description, counterparty)

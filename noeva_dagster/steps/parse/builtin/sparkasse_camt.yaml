@@ -27,3 +27,4 @@ fields:
   status: {type: text, one_of: [Umsatz gebucht, Umsatz vorgemerkt]}
 set:
   status: if(status == 'Umsatz vorgemerkt', 'pending', 'booked')
+  description: coalesce(description, counterparty)

@@ -24,3 +24,5 @@ fields:
   description: {type: text, required: false}
   reference: {type: text, required: false}
   account: text
+set:
+  description: if(reference == description, description, trim(concat(description, ' ', reference)))
