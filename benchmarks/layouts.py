@@ -45,18 +45,7 @@ BANKS = {
     ),
     "reversed": ("\t", dict(zip(HEADER[::-1], ["Sum", "Memo", "Day", "No"], strict=True)), reversed, {}, {}),
 }
-WALLET_HEADER = [
-    "Type",
-    "Product",
-    "Started Date",
-    "Completed Date",
-    "Description",
-    "Amount",
-    "Fee",
-    "Currency",
-    "State",
-    "Balance",
-]
+CARD_HEADER = ["Date", "Description", "Amount", "Reference", "Appears On Your Statement As"]
 
 
 def _inbox(name, banks):
@@ -101,29 +90,29 @@ def layouts(bench):
     _library(bench)
 
 
-def _wallet_inbox(rows_in_file):
-    """Five of Revolut's exports, whose layout also has formulas."""
+def _card_inbox(rows_in_file):
+    """Five exports of American Express, whose layout has formulas and a list of date formats."""
 
     def make(folder):
         rows = good_rows()
         for number in range(5):
             with (folder / f"{number}.csv").open("w", encoding="utf-8", newline="") as file:
                 writer = csv.writer(file, lineterminator="\n")
-                writer.writerow(WALLET_HEADER)
+                writer.writerow(CARD_HEADER)
                 for account, day, text, amount in islice(rows, rows_in_file):
-                    moment = f"{day} 09:00:00"
-                    writer.writerow(["TRANSFER", account, moment, moment, text, amount, "0.50", "EUR", "COMPLETED", ""])
+                    year, month, day_of_month = day.split("-")
+                    writer.writerow([f"{month}/{day_of_month}/{year}", text, amount, account, text])
 
-    return made_once(f"layouts-wallet-{rows_in_file}", make)
+    return made_once(f"layouts-card-{rows_in_file}", make)
 
 
-def _wallet_pipeline(folder, layouts):
+def _card_pipeline(folder, layouts):
     (folder / "layouts").mkdir(parents=True)
-    shutil.copy(ROOT / "noeva_dagster/steps/parse/builtin/revolut.yaml", folder / "layouts")
+    shutil.copy(ROOT / "noeva_dagster/steps/parse/builtin/american_express.yaml", folder / "layouts")
     steps = [
         {"name": "files", "action": "read", "from": "{{input}}"},
         {"name": "rows", "action": "parse", "layouts": layouts},
-        {"name": "table", "action": "serialize", "format": "csv", "columns": ["account", "date", "amount", "status"]},
+        {"name": "table", "action": "serialize", "format": "csv", "columns": ["date", "amount", "description"]},
         {"name": "delivered", "action": "write", "to": "{{output}}"},
     ]
     definition = {"name": folder.name, "params": {"input": "in", "output": "out"}, "steps": steps}
@@ -132,8 +121,8 @@ def _wallet_pipeline(folder, layouts):
 
 
 def _library(bench):
-    own = _wallet_pipeline(bench.scratch / "own_layout", "layouts")
-    builtin = _wallet_pipeline(bench.scratch / "library", ["builtin"])
+    own = _card_pipeline(bench.scratch / "own_layout", "layouts")
+    builtin = _card_pipeline(bench.scratch / "library", ["builtin"])
 
     def command(definition, inbox):
         def arguments(out):
@@ -143,8 +132,8 @@ def _library(bench):
 
         return arguments
 
-    for rows, at_most in ((ROWS, 1.3), (50, 1.1)):
-        inbox = _wallet_inbox(rows // 5)
+    for rows, at_most in ((ROWS, 1.3), (500, 1.1)):
+        inbox = _card_inbox(rows // 5)
         one, library = bench.side_by_side(
             f"{rows:,} rows of one bank", {"one layout": command(own, inbox), "the library": command(builtin, inbox)}
         )

@@ -1,6 +1,7 @@
 """Which layout a file gets where several fit, and which of a layout's date formats."""
 
 import io
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -183,3 +184,27 @@ def test_a_mistake_in_a_list_of_formats_is_found_on_loading(project, written, me
 def test_the_plan_has_the_list_of_formats():
     written = load_layout("a", Document.parse(yaml.safe_dump(bank(EITHER)), Path("a"))).written
     assert written.as_written()["fields"]["date"]["format"] == EITHER
+
+
+@pytest.mark.slow
+def test_each_member_of_an_archive_has_its_own_question(wallet):
+    (wallet.path / "in/a.csv").unlink()
+    with zipfile.ZipFile(wallet.path / "in/all.zip", "w") as archive:
+        archive.writestr("a.csv", with_dates("03/04/2026"))
+        archive.writestr("b.csv", with_dates("05/06/2026"))
+    wallet.run()
+    first, second = sorted(wallet.letters(), key=lambda letter: letter["file"])
+    wallet.answer(first, "day_first")
+    wallet.answer(second, "month_first")
+    assert wallet.replay().status == "success"
+    assert delivered(wallet) == ["2026-04-03,1.00,wallet", "2026-05-06,1.00,wallet"]
+
+
+@pytest.mark.slow
+def test_a_new_version_that_waits_for_its_dates_takes_no_delivered_file_away(wallet):
+    wallet.write("in/a.csv", with_dates("13/04/2026"))
+    wallet.run(READ | {"snapshot": True}, PARSE, CSV | {"group_by": "_file"}, WRITE)
+    before = delivered(wallet)
+    wallet.write("in/a.csv", with_dates("03/04/2026"))
+    assert wallet.run().status == "partial"
+    assert delivered(wallet) == before
