@@ -13,6 +13,7 @@ from noeva_dagster.formats.banks.statements import (
     StatementCollector,
     StatementEntry,
     StatementSummary,
+    first_reference,
 )
 from noeva_dagster.formats.documents.paths import Element
 from noeva_dagster.formats.documents.xml_fields import Values, fields_reader, local_name
@@ -43,10 +44,16 @@ _ENTRY = {
     "debtor v7": f"{_PARTIES}Dbtr/Pty/Nm",
     "debtor iban": f"{_PARTIES}DbtrAcct/Id/IBAN",
     "debtor other": f"{_PARTIES}DbtrAcct/Id/Othr/Id",
+    "debtor bban": f"{_PARTIES}DbtrAcct/Id/BBAN",
     "creditor": f"{_PARTIES}Cdtr/Nm",
     "creditor v7": f"{_PARTIES}Cdtr/Pty/Nm",
     "creditor iban": f"{_PARTIES}CdtrAcct/Id/IBAN",
     "creditor other": f"{_PARTIES}CdtrAcct/Id/Othr/Id",
+    "creditor bban": f"{_PARTIES}CdtrAcct/Id/BBAN",
+    "return": f"{_DETAILS}RtrInf",
+    "return code": f"{_DETAILS}RtrInf/Rsn/Cd",
+    "return reason": f"{_DETAILS}RtrInf/Rsn/Prtry",
+    "return text": f"{_DETAILS}RtrInf/AddtlInf",
     "text": f"{_DETAILS}RmtInf/Ustrd",
     "structured text": f"{_DETAILS}RmtInf/Strd/AddtlRmtInf",
     "transaction text": f"{_DETAILS}AddtlTxInf",
@@ -55,9 +62,19 @@ _ENTRY = {
     "end to end": f"{_DETAILS}Refs/EndToEndId",
     "batch": "NtryDtls/Btch/PmtInfId",
 }
+_ENTRY_V1 = {name: path.removeprefix("NtryDtls/") for name, path in _ENTRY.items()} | {
+    "debtor other": "TxDtls/RltdPties/DbtrAcct/Id/PrtryAcct/Id",
+    "creditor other": "TxDtls/RltdPties/CdtrAcct/Id/PrtryAcct/Id",
+    "return code": "TxDtls/RtrInf/RtrRsn/Cd",
+    "return reason": "TxDtls/RtrInf/RtrRsn/Prtry",
+    "return text": "TxDtls/RtrInf/AddtlRtrRsnInf",
+    "reference": "TxDtls/RmtInf/Strd/CdtrRefInf/CdtrRef",
+}
 _TEXTS = ("text", "structured text", "transaction text", "entry text")
-_OF_TRANSACTION = {name for name, path in _ENTRY.items() if path.startswith(_DETAILS)} - {*_TEXTS}
-_STATEMENT = {"id": "Id", "iban": "Acct/Id/IBAN", "other": "Acct/Id/Othr/Id", "currency": "Acct/Ccy"}
+_REASONS = ("return code", "return reason", "return text")
+_OF_TRANSACTION = {name for name, path in _ENTRY.items() if path.startswith(_DETAILS)} - {*_TEXTS, *_REASONS}
+_STATEMENT = {"id": "Id", "currency": "Acct/Ccy"}
+_ACCOUNTS = ("{*}IBAN", "{*}Othr/{*}Id", "{*}BBAN", "{*}UPIC", "{*}PrtryAcct/{*}Id")  # the last three are of v1
 _BALANCE = {**_MONEY, "type": "Tp/CdOrPrtry/Cd", "type v1": "Tp/Cd", "day": "Dt/Dt", "time": "Dt/DtTm"}
 
 
@@ -69,7 +86,7 @@ def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollec
             parent = element.getparent()
             if element.tag.endswith("Ntry"):
                 if element.tag not in entry_readers:
-                    entry_readers[element.tag] = _reader(_ENTRY, element)
+                    entry_readers[element.tag] = _reader(_entry_paths(element), element)
                 values = entry_readers[element.tag](element)
                 _drop_what_only_some_transactions_give(values, element)
                 statements.add(_entry(values, statement=parent), element.sourceline)
@@ -79,6 +96,12 @@ def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollec
                 _drop_from_tree(element)
     except etree.XMLSyntaxError as error:
         raise broken_xml(error) from None
+
+
+def _entry_paths(entry: Element) -> dict[str, str]:
+    namespace = etree.QName(entry).namespace or ""
+    is_in_v1_message = any(local_name(outer).endswith("V01") for outer in entry.iterancestors())
+    return _ENTRY_V1 if namespace.endswith(".001.01") or is_in_v1_message else _ENTRY
 
 
 def _reader(paths: dict[str, str], element: Element) -> Callable[[Element], Values]:
@@ -135,28 +158,61 @@ def _signed_amount(values: Values) -> str:
 
 
 def _entry(values: Values, statement: Element) -> StatementEntry:
-    is_credit = _first(values, "side") == "CRDT"
-    is_reversal = _first(values, "reversal") in ("true", "1")
-    # A reversal names the parties of the payment that it undoes.
-    party = "debtor" if is_credit != is_reversal else "creditor"
+    party = _other_party(values, statement)
     code = _first(values, "status v7", "status")
     value_day = _day(values, "value day", "value time")
     day = _day(values, "day", "time") or value_day
     if not day and _STATUS.get(code) == PENDING:
         day = statement.findtext("{*}CreDtTm", "")[:10]
-    reference = _first(values, "reference", "end to end", "batch")
     return StatementEntry(
         currency=_first(values, "currency"),
         date=day,
         value_date=value_day,
         amount=_signed_amount(values),
         counterparty=_first(values, party, f"{party} v7"),
-        counterparty_account=_first(values, f"{party} iban", f"{party} other"),
+        counterparty_account=_account_of(party, values),
         description=_description(values),
-        reference=None if reference == "NOTPROVIDED" else reference,
-        id=_first(values, "id", "entry"),
+        reference=_reference(values, "reference", "end to end", "batch"),
+        id=_reference(values, "id", "entry"),
         status=_STATUS.get(code, code),
     )
+
+
+def _other_party(values: Values, statement: Element) -> str:
+    """Says whether the "debtor" or the "creditor" is the one who does not hold the account."""
+    is_credit = _first(values, "side") == "CRDT"
+    by_direction = "debtor" if is_credit else "creditor"
+    is_reversal = _first(values, "reversal") in ("true", "1")
+    is_return = "".join(values.get("return") or "").strip() != ""
+    if not (is_reversal or is_return):
+        return by_direction
+    # These name the parties of the payment that they undo, unless the accounts show that the bank has swapped them.
+    original = "creditor" if is_credit else "debtor"
+    own_account = _own_account(statement)
+    if _account_of(original, values) or _first(values, original, f"{original} v7"):
+        is_swapped = _account_of(original, values) == own_account
+    else:
+        is_swapped = _account_of(by_direction, values) not in ("", own_account)
+    return by_direction if is_swapped else original
+
+
+def _account_of(party: str, values: Values) -> str:
+    return _first(values, f"{party} iban", f"{party} other", f"{party} bban")
+
+
+def _own_account(statement: Element) -> str | None:
+    for path in _ACCOUNTS:
+        account: str = statement.findtext("{*}Acct/{*}Id/" + path, "").strip()
+        if account:
+            return account
+    return None
+
+
+def _reference(values: Values, *names: str) -> str | None:
+    for name in names:
+        if name in values and (reference := first_reference(_first(values, name))):
+            return reference
+    return None
 
 
 def _description(values: Values) -> str:
@@ -165,7 +221,19 @@ def _description(values: Values) -> str:
         text = values.get(name)
         if text:
             texts.append(text if isinstance(text, str) else " ".join(text))
-    return " ".join(dict.fromkeys(map(str.strip, texts)))  # banks often give one text twice
+    description = " ".join(dict.fromkeys(map(str.strip, texts)))  # banks often give one text twice
+    return _with_reasons(description, values) if values.keys() & _REASONS else description
+
+
+def _with_reasons(description: str, values: Values) -> str:
+    """Adds each reason for a return that the description does not have yet."""
+    for name in _REASONS:
+        found = values.get(name) or []
+        reasons = [found] if isinstance(found, str) else found
+        for reason in map(str.strip, reasons):
+            if reason not in description:
+                description = f"{description} {reason}"
+    return description
 
 
 def _summary(statement: Element) -> StatementSummary:
@@ -173,7 +241,7 @@ def _summary(statement: Element) -> StatementSummary:
     opening, closing = _balances(statement)
     currencies = [_first(source, "currency") for source in (values, opening, closing)]
     return StatementSummary(
-        account=_first(values, "iban", "other"),
+        account=_own_account(statement),
         statement=_first(values, "id"),
         currency=" ".join(dict.fromkeys(filter(None, currencies))),
         opening=_signed_amount(opening),

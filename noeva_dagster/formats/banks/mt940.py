@@ -14,6 +14,7 @@ from noeva_dagster.formats.banks.statements import (
     StatementCollector,
     StatementEntry,
     StatementSummary,
+    first_reference,
 )
 from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.formats.signatures import is_mt940
@@ -31,12 +32,18 @@ _CLOSING = "62"
 _TOTAL = "90"
 _DETAILS = ("86", "NS")
 
-_BALANCE_LINE = re.compile(r"(?P<mark>[CD])(?P<day>\d{6})(?P<currency>[A-Z]{3})(?P<amount>\d+,\d*|\d+\.\d+)")
-_ENTRY_LINE = re.compile(
-    r"(?P<value_day>\d{6})(?:(?P<booking_day>\d{4})| {4})?"
-    r"(?P<mark>[RE]?[CD])[A-Z]?(?P<amount>\d+(?:[,.]\d*)?)"
-    r"[NFS][A-Z0-9 ]{0,3}(?P<reference>.*?)(?://(?P<bank_reference>.*))?"
-)
+_BALANCE_LINE = re.compile(r"(?P<mark>[CD])(?P<day>\d{6})(?P<currency>[A-Z]{3})(?P<amount>\d+[,.]\d*)")
+_DAYS_AND_MARK = r"(?P<value_day>\d{6})(?:(?P<booking_day>\d{4})| {4})?(?P<mark>[RE]?[CD])[A-Z]? ?"
+_TYPE_CODE = r"(?!NONREF)[NFS][A-Z0-9 ]{0,3}"
+_REFERENCES = r"(?P<reference>.*?)(?://(?P<bank_reference>.*))?"
+_ENTRY_LINE = re.compile(rf"{_DAYS_AND_MARK}(?P<amount>\d+(?:[,.]\d*)?){_TYPE_CODE}{_REFERENCES}")
+# Where no type code follows at once, the amount must show that it is whole. Else `4O,00` would be read as 4.
+_WHOLE_AMOUNT = r"\d+[,.](?:\d\d(?![\d,.])|\d*(?=$|//|NONREF| +[A-Z/]))"
+_LOOSE_ENTRY_LINE = re.compile(rf"{_DAYS_AND_MARK}(?P<amount>{_WHOLE_AMOUNT})(?: {{1,3}}{_TYPE_CODE}| *){_REFERENCES}")
+_ENDS_BEFORE_AMOUNT = re.compile(_DAYS_AND_MARK)
+_ENDS_IN_AMOUNT = re.compile(rf"{_DAYS_AND_MARK}[\d,.]+")
+_REFERENCE_WIDTH = 16
+_PAID_TO_OTHERS = ("D", "ED", "RD")  # RD reverses such a payment, and names its parties
 _OUTGOING = ("D", "ED", "RC")  # RC reverses a credit
 
 
@@ -64,6 +71,8 @@ class _SwiftMessage:
         return _CLOSING in self.values
 
     def note(self, tag: str, value: str) -> None:
+        if tag == _ACCOUNT and self.entry_count and self.values.get(tag) != value.strip():
+            raise UnreadableFile("a statement names another account after its entries", self.line, repr(cut(value, 80)))
         self.values[tag] = value.strip()
         if tag == _ENTRY:
             self.entry_count += 1
@@ -129,11 +138,11 @@ class _MessageReader:
         self._statements = statements
         self._message: _SwiftMessage | None = None
         self._entry: SwiftField | None = None  # its details may still follow
-        self._details: list[str] = []
+        self._details: list[list[str]] = []  # the lines of each such field
 
     def take(self, swift_field: SwiftField) -> None:
         if self._entry and swift_field.tag in _DETAILS:
-            self._details += swift_field.lines
+            self._details.append(swift_field.lines)
             return
         self._end_entry()
         tag = swift_field.tag[:2]
@@ -145,6 +154,8 @@ class _MessageReader:
             self._message.note(tag, swift_field.lines[0])
 
     def finish(self) -> None:
+        if self._entry and not self._details and _ENDS_IN_AMOUNT.fullmatch("".join(self._entry.lines)):
+            raise UnreadableFile("the file is cut short: it ends in an amount", self._entry.line_number)
         self._end_entry()
         self._end_message(has_end=False)
 
@@ -191,17 +202,19 @@ def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollec
     reader.finish()
 
 
-def _entry(lines: list[str], detail_lines: list[str], currency: str) -> StatementEntry:
+def _entry(lines: list[str], detail_fields: list[list[str]], currency: str) -> StatementEntry:
     first, *more = lines
-    details = details_of(detail_lines, supplement=" ".join(more).strip())
-    parts = _ENTRY_LINE.fullmatch(first.strip())
+    if more and _ENDS_BEFORE_AMOUNT.fullmatch(first):
+        first += more.pop(0)
+    parts = _ENTRY_LINE.fullmatch(first.strip()) or _LOOSE_ENTRY_LINE.fullmatch(first.strip())
     if not parts:
+        details = details_of(detail_fields, supplement=" ".join(more).strip(), is_paid_to_other=True)
         day = _day(first[:6]) if re.match(r"\d{6}", first) else None
         # The whole line stands for the amount, so the contract refuses the row and shows it.
         return StatementEntry(currency, day, day, f":61:{first}", *details, id=None, status=BOOKED)
-    reference = details.reference
-    if not reference and parts["reference"].strip() not in ("NONREF", "EREF", "KREF+"):
-        reference = parts["reference"]
+    reference, text_after = _split_reference(parts["reference"])
+    supplement = " ".join([text_after, *more]).strip()
+    details = details_of(detail_fields, supplement, is_paid_to_other=parts["mark"] in _PAID_TO_OTHERS)
     return StatementEntry(
         currency=currency,
         date=_booking_day(parts["booking_day"], parts["value_day"]),
@@ -210,10 +223,18 @@ def _entry(lines: list[str], detail_lines: list[str], currency: str) -> Statemen
         counterparty=details.counterparty,
         counterparty_account=details.counterparty_account,
         description=details.description,
-        reference=reference,
-        id=None if parts["bank_reference"] == "NONREF" else parts["bank_reference"],
+        reference=first_reference(details.reference, reference),
+        id=first_reference(parts["bank_reference"]),
         status=PENDING if parts["mark"].startswith("E") else BOOKED,
     )
+
+
+def _split_reference(written: str) -> tuple[str, str]:
+    """Returns the reference, and the text that some banks put after it once they have padded it to its full width."""
+    reference = written[:_REFERENCE_WIDTH]
+    if reference.endswith("  "):
+        return reference.rstrip(), written[_REFERENCE_WIDTH:]
+    return written, ""
 
 
 def _booking_day(month_and_day: str | None, value_day: str) -> str:

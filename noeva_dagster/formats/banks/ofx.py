@@ -6,6 +6,8 @@ from decimal import Decimal
 from typing import BinaryIO
 
 from noeva_dagster.formats.banks.ofx_aggregates import ENTRIES, STATEMENTS, OfxAggregate, aggregates
+from noeva_dagster.formats.banks.ofx_balances import is_named_as_balance, positions_like_balances
+from noeva_dagster.formats.banks.ofx_encoding import decoded
 from noeva_dagster.formats.banks.statements import (
     BOOKED,
     PENDING,
@@ -16,41 +18,44 @@ from noeva_dagster.formats.banks.statements import (
 )
 from noeva_dagster.formats.limits import read_whole
 from noeva_dagster.formats.options import TextOptions
-from noeva_dagster.formats.signatures import STATEMENT_BYTES, is_ofx
+from noeva_dagster.formats.signatures import is_ofx
 from noeva_dagster.model.errors import UnreadableFile, cut
 
-_DECLARED = re.compile(rb'encoding=["\']([\w-]+)|ENCODING:\s*(UTF-8)|CHARSET:\s*(?:(125\d)|(ISO-8859-\d+))')
 _NUMBER = re.compile(r"[-+]?\d{0,20}[.,]?\d{1,20}")
+_MAY_BE_BALANCE = "no id, and the account's balance as its amount"  # as a status, which the contract refuses
 
 
 def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
-    text = _decoded(read_whole(stream, "file"), options)
+    text = decoded(read_whole(stream, "file"), options)
+    entries: list[StatementEntry] = []  # of the statement that is open
+    lines: list[int] = []
     for aggregate, parent in aggregates(text):
         if aggregate.name == "STATUS":
             _refuse_error_reply(aggregate)
         elif aggregate.name in ("LEDGERBAL", "CURRENCY"):  # other aggregates have elements of the same names
             parent.values |= aggregate.values
         elif aggregate.name in ENTRIES:
-            statements.add(_entry(aggregate, currency=parent.values.get("CURDEF")), aggregate.line)
+            entries.append(_entry(aggregate, currency=parent.values.get("CURDEF")))
+            lines.append(aggregate.line)
         elif aggregate.name in STATEMENTS:
-            statements.end(_summary(aggregate.values), aggregate.line)
+            summary = _summary(aggregate.values)
+            _add_entries(entries, lines, summary.closing, statements)
+            statements.end(summary, aggregate.line)
+            entries = []
+            lines = []
 
 
-def _decoded(content: bytes, options: TextOptions) -> str:
-    declared = _DECLARED.search(content, 0, STATEMENT_BYTES)
-    if "encoding" in options.model_fields_set or not declared:
-        return content.decode(options.encoding)
-    name = b"cp" + declared[3] if declared[3] else declared[declared.lastindex or 0]
-    if (declared[3] or declared[4]) and re.search(rb"\xc3[\x80-\xbf]|\xe2\x82\xac", content):
-        raise UnreadableFile(
-            "the file declares another encoding, but looks like UTF-8; set `encoding` to the right one"
-        )
-    try:
-        return content.decode(name.decode())
-    except (LookupError, UnicodeError):
-        raise UnreadableFile(
-            "the file is not in the encoding that it declares; set `encoding`", found=name.decode()
-        ) from None
+def _add_entries(
+    entries: list[StatementEntry], lines: list[int], closing: str | None, statements: StatementCollector
+) -> None:
+    doubtful = positions_like_balances(entries, closing)
+    for position, (entry, line) in enumerate(zip(entries, lines, strict=True)):
+        if is_named_as_balance(entry):
+            statements.skip(entry, line, why="being a balance")
+        elif position in doubtful:
+            statements.add(entry._replace(status=_MAY_BE_BALANCE), line)
+        else:
+            statements.add(entry, line)
 
 
 def _refuse_error_reply(status: OfxAggregate) -> None:
@@ -78,19 +83,30 @@ def _summary(values: dict[str, str]) -> StatementSummary:
 
 def _entry(entry: OfxAggregate, currency: str | None) -> StatementEntry:
     values = entry.values
-    name = values.get("EXTDNAME") or values.get("NAME")
     return StatementEntry(
         currency=currency or values.get("CURSYM"),
         date=_day(values.get("DTPOSTED") or values.get("DTTRAN")),
         value_date=_day(values.get("DTAVAIL")),
         amount=_amount(values, currency),
-        counterparty=name,
+        counterparty=values.get("EXTDNAME") or values.get("NAME"),
         counterparty_account=values.get("ACCTID"),
-        description=values.get("MEMO") or name,
+        description=_description(values),
         reference=values.get("REFNUM") or _cheque_number(values),
         id=values.get("FITID"),
         status=_status(entry),
     )
+
+
+def _description(values: dict[str, str]) -> str:
+    """Joins the entry's texts. The name is often only the start of the memo, and is then left out."""
+    description = ""
+    for element in ("NAME", "EXTDNAME", "MEMO"):
+        text = values.get(element, "")
+        if description in text:
+            description = text
+        elif text not in description:
+            description = f"{description} {text}"
+    return description
 
 
 def _amount(values: dict[str, str], currency: str | None) -> str | None:

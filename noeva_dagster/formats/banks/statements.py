@@ -13,13 +13,16 @@ from noeva_dagster.formats.options import TextOptions
 from noeva_dagster.formats.rows import Block, FormatReader, Rows, Section, cells
 from noeva_dagster.formats.signatures import STATEMENT_BYTES, refuse_other_formats, start_of
 from noeva_dagster.model.errors import OptionError, UnreadableFile
-from noeva_dagster.model.records import END, LINE, START
+from noeva_dagster.model.records import END, LINE, START, WHY
 
 BOOKED = "booked"
 PENDING = "pending"
 OF_STATEMENT = ("account", "statement", "opening", "closing")  # the fields that a row takes from its statement
 _BATCH = 20_000
 _THREE_DECIMALS = ["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"]  # by ISO 4217
+_NO_REFERENCE = {"", "NONREF", "NOREF", "NOTPROVIDED", "NOT PROVIDED"}
+_KINDS_OF_REFERENCE = {"EREF", "EREF+", "KREF", "KREF+", "MARF", "MREF", "MREF+", "PREF"}  # which the text then has
+_PLACEHOLDERS = _NO_REFERENCE | _KINDS_OF_REFERENCE
 
 
 class StatementEntry(NamedTuple):
@@ -79,6 +82,14 @@ def is_pending(rows: pl.DataFrame) -> pl.Series:
     return rows["status"].cast(pl.String).str.contains(f"(?i)^({PENDING}|PDNG)$").fill_null(False)
 
 
+def first_reference(*candidates: str | None) -> str | None:
+    """Returns the first that is a reference, and not what banks write for the lack of one."""
+    for candidate in candidates:
+        if candidate and candidate.strip().upper() not in _PLACEHOLDERS:
+            return candidate
+    return None
+
+
 class StatementCollector:
     """A reader adds each statement's entries, and then ends it."""
 
@@ -87,6 +98,7 @@ class StatementCollector:
         self._constants = options.constant_columns
         self._entries: list[StatementEntry] = []  # not yet in `rows`
         self._lines: list[int] = []
+        self._why_skipped: dict[int, str] = {}  # by position among those entries
         self._first_row = 1  # of the statement that is open
         rows.section_fields = OF_STATEMENT
 
@@ -95,6 +107,11 @@ class StatementCollector:
         self._lines.append(line)
         if len(self._entries) == _BATCH:
             self.flush()
+
+    def skip(self, entry: StatementEntry, line: int, why: str) -> None:
+        """Accounts for an entry that is no movement. It keeps its row number."""
+        self._why_skipped[len(self._entries)] = why
+        self.add(entry, line)
 
     def end(self, summary: StatementSummary, line: int) -> None:
         values = {
@@ -115,9 +132,18 @@ class StatementCollector:
         values_by_field = zip(*self._entries, strict=True)
         columns = map(cells, StatementEntry._fields, values_by_field)
         frame = pl.DataFrame([*columns, pl.Series(LINE, self._lines, pl.UInt32)]).with_columns(self._constants)
-        self._rows.add(Block([self._rows.number(frame)]))
+        self._rows.add(self._block(self._rows.number(frame)))
+        self._rows.filtered += len(self._why_skipped)
         self._entries = []
         self._lines = []
+        self._why_skipped = {}
+
+    def _block(self, records: pl.DataFrame) -> Block:
+        if not self._why_skipped:
+            return Block([records])
+        is_skipped = pl.int_range(pl.len()).is_in(list(self._why_skipped))
+        why = pl.Series(WHY, list(self._why_skipped.values()))
+        return Block([records.filter(~is_skipped)], skipped=[records.filter(is_skipped).with_columns(why)])
 
 
 @dataclass(frozen=True)
