@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 MALFORMED = (MessageError, ValueError, LookupError, TypeError, RecursionError)  # what `email` raises on bad mail
 _SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
 _ENCODINGS = ("", "7bit", "8bit", "binary", "base64", "quoted-printable", "x-uuencode", "uuencode", "uue", "x-uue")
+_RESOURCE_FORK = b"\x00\x05\x16\x07"  # how one starts in the AppleDouble format
 _LONGEST_NAME = 150  # bytes
 _LONGEST_SUFFIX = 12  # characters
 
@@ -42,6 +43,8 @@ class _File(NamedTuple):
     name: str | None  # None if it stands for a whole mail that cannot be taken apart
     content: bytes
     damage: str | None
+    first_piece: bytes  # of the content. Only base64 may have further ones
+    is_resource_fork: bool = False  # what a Mac knows about the file of the same name
 
 
 def attachments_of(raw: bytes) -> dict[Attachment, bytes]:
@@ -58,14 +61,18 @@ def attachments_of(raw: bytes) -> dict[Attachment, bytes]:
         message_id = header(lambda: str(mail.obj.get("Message-ID", "")))
         headers = [message_id, header(lambda: mail.date_str), *heading(mail)]
     except MALFORMED:
-        files = [_File(None, raw, "the mail cannot be taken apart")]
+        files = [_File(None, raw, "the mail cannot be taken apart", first_piece=raw)]
         day = "undated"
         headers = []
-    hashes = [hashlib.sha256(file.content).hexdigest() for file in files]
+    # Homes know a mail by this fingerprint. If anything else went into it, they would take the mail again.
+    hashes = [hashlib.sha256(file.first_piece).hexdigest() for file in files]
     fingerprint = digest(*headers, *(file.name or "" for file in files), *hashes)
     found = {}
     used: set[str] = set()
-    for file, sha256 in zip(files, hashes, strict=True):
+    for file in files:
+        if file.is_resource_fork:
+            continue
+        sha256 = hashlib.sha256(file.content).hexdigest()
         name = _unused(file.name or "mail.eml", used)
         used.add(name.casefold())
         attachment = Attachment(f"{day}_{fingerprint}_{name}", file.name, len(file.content), sha256, file.damage)
@@ -105,7 +112,7 @@ def _files(part: Message, within: str, html: bytes, is_cut: bool) -> Iterator[_F
     is_mail = part.get_content_type() in ("message/rfc822", "message/global")
     if is_mail and _encoding_of(part) == "base64":  # which `email` leaves
         text = str(part.get_payload(0).get_payload())  # type: ignore[union-attr]
-        yield from _files(email.message_from_bytes(base64.b64decode(text)), "", html, is_cut)
+        yield from _files(email.message_from_bytes(_from_base64(text)), "", html, is_cut)
     elif part.is_multipart():
         children = [child for child in part.get_payload() if isinstance(child, Message)]
         if part.get_content_maintype() == "multipart":
@@ -115,24 +122,46 @@ def _files(part: Message, within: str, html: bytes, is_cut: bool) -> Iterator[_F
     elif part.get_content_maintype() == "multipart":
         raise MessageError  # its boundary is missing
     elif _is_attachment(part, within, html):
-        yield _as_file(part, is_cut)
+        yield _as_file(part, within, is_cut)
 
 
-def _as_file(part: Message, is_cut: bool) -> _File:
+def _as_file(part: Message, within: str, is_cut: bool) -> _File:
     from imap_tools import MailAttachment
 
     attachment = MailAttachment(part)
-    content = attachment.payload  # first, since decoding is what finds a defect
+    first_piece = attachment.payload  # first, since decoding is what finds a defect
+    content = _whole_content(part, first_piece)
     damage = None
     if is_cut:
         damage = "the mail ends in the middle of this attachment"
-    elif _encoding_of(part) not in _ENCODINGS or _has(part, InvalidBase64LengthDefect):
+    elif content is None:
         damage = "the attachment's transfer encoding is broken or unknown"
     name = _safe(header(lambda: attachment.filename, part.get_filename() or ""))
     if not name:
         suffix = mimetypes.MimeTypes().guess_extension(attachment.content_type) or ""
         name = f"attachment{suffix}"
-    return _File(name, content, damage)
+    is_from_mac = attachment.content_type == "application/applefile"
+    is_resource_fork = is_from_mac and (within == "appledouble" or first_piece.startswith(_RESOURCE_FORK))
+    return _File(name, content or first_piece, damage, first_piece, is_resource_fork)
+
+
+def _whole_content(part: Message, first_piece: bytes) -> bytes | None:
+    """Returns None if the part cannot be decoded. `email` itself stops at the first padding of base64."""
+    if _encoding_of(part) not in _ENCODINGS or _has(part, InvalidBase64LengthDefect):
+        return None
+    text = str(part.get_payload())
+    if _encoding_of(part) != "base64" or not re.search(r"=\s*[A-Za-z0-9+/]", text):
+        return first_piece
+    try:
+        return _from_base64(text, is_strict=True)
+    except ValueError:
+        return None
+
+
+def _from_base64(text: str, is_strict: bool = False) -> bytes:
+    """Some programs encode a file piece by piece, and pad each."""
+    pieces = re.findall(r"[^=]+=*", "".join(text.split()))
+    return b"".join(base64.b64decode(piece, validate=is_strict) for piece in pieces)
 
 
 def _encoding_of(part: Message) -> str:

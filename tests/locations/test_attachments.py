@@ -80,6 +80,49 @@ def test_damage_is_noticed():
     assert [*files(b"Content-Type: message/rfc822\r\n\r\n" * 3000)] == ["mail.eml"]
 
 
+IN_BASE64 = b"Content-Type: text/csv; name=a.csv\r\nContent-Transfer-Encoding: base64"
+
+
+@pytest.mark.parametrize("body", [b"YQ==\r\nYmM=\r\nZGVm", b"YQ==YmM=ZGVm", b"YQ=\r\n=YmNk\r\nZWY=\r\n"])
+def test_base64_in_padded_pieces_is_read_whole(body):
+    assert files(with_part(IN_BASE64, body)) == {"a.csv": b"abcdef"}
+
+
+@pytest.mark.parametrize("body", [b"YQ==\r\nYmNkZ", b"YQ==\r\nYm?M=", b"YQ==\r\nYm\xffM="])
+def test_a_broken_later_piece_is_damage(body):
+    assert "encoding is broken" in files(with_part(IN_BASE64, body))["a.csv"]
+
+
+def test_a_forwarded_mail_in_padded_pieces_is_read_whole():
+    inner = mail("inner", {"a.csv": "1"}).as_bytes()
+    body = base64.encodebytes(inner[:100]) + base64.encodebytes(inner[100:])
+    headers = b"Content-Type: message/rfc822\r\nContent-Transfer-Encoding: base64"
+    assert files(with_part(headers, body)) == {"a.csv": b"1"}
+
+
+def from_a_mac(subtype):
+    fork = b"Content-Type: application/applefile; name=a.csv\r\nContent-Transfer-Encoding: base64\r\n\r\nAAUWBwAC"
+    parts = b"--c\r\n" + fork + b"\r\n--c\r\n" + IN_BASE64 + b"\r\n\r\nYQ==Yg==\r\n--c--"
+    return with_part(b"Content-Type: multipart/" + subtype + b"; boundary=c", parts)
+
+
+@pytest.mark.parametrize("subtype", [b"appledouble", b"mixed"])
+def test_a_resource_fork_leaves_the_name_to_its_file(subtype):
+    assert files(from_a_mac(subtype)) == {"a.csv": b"ab"}
+
+
+def test_a_mail_keeps_the_fingerprint_that_homes_know_it_by():
+    (file,) = attachments_of(from_a_mac(b"appledouble"))
+    assert file.name == "undated_d103c59328d8_a.csv"
+
+
+@pytest.mark.parametrize(("subtype", "name"), [("ms-tnef", "winmail.dat"), ("pkcs7-mime", "smime.p7m")])
+def test_a_container_is_one_file_and_stays_closed(subtype, name):
+    message = mail("s")
+    message.add_attachment(b"packed", "application", subtype, filename=name)
+    assert files(message) == {name: b"packed"}
+
+
 def test_mails_without_a_message_id_are_told_apart():
     def names(text, **headers):
         return [
