@@ -29,7 +29,6 @@ class Column:
     name: str
     type: str
     is_number: bool = False
-    is_date: bool = False
     scale: int | None = None  # the decimals to which it rounds
     digits: int | None = None  # the significant ones that it keeps, as a float
     keeps_integers: bool = False  # of 64 bits, whatever `digits` says
@@ -52,11 +51,11 @@ class Column:
     def _keeps_all(self, values: pl.Series) -> bool:
         """Says whether the types alone, or the size of the numbers, show that no value would change."""
         dtype = values.dtype
-        if not (self.is_number or self.is_date):
+        if not self.is_number:
             return True
         if dtype == pl.String:
             return False
-        if self.is_date or not dtype.is_numeric():
+        if not dtype.is_numeric():
             return True
         if dtype.is_float():
             return self.digits == DOUBLE_DIGITS
@@ -68,16 +67,12 @@ class Column:
         return bool((sizes < 10**self.digits).all())
 
     def _may_change(self, texts: pl.Series) -> pl.Series:
-        if self.is_date:
-            return ~texts.str.contains(r"^\s*[0-9]{4}-[0-9]{2}-[0-9]{2}")
         patterns = [_PADDED, "[eE]"]
         if self.scale is not None:
             patterns.append(rf"\.[0-9]{{{self.scale}}}0*[1-9]" if self.scale >= 0 else "")
         return texts.str.contains("|".join(patterns)) | (texts.str.len_bytes() > (self.digits or 2**31))
 
     def _cause(self, text: str) -> str | None:
-        if self.is_date:
-            return f"a column of type {self.type} would guess how this is written; `validate` it as a date"
         if not _NUMBER.fullmatch(text):
             return None  # the database's to judge
         if re.search(_PADDED, text):

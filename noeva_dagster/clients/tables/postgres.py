@@ -2,6 +2,7 @@
 
 import io
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ import sqlalchemy as sa
 
 from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, SINGLE_DIGITS, Column, Refusals, RowRefusal
 from noeva_dagster.clients.tables.postgres_suspects import suspects
+from noeva_dagster.clients.tables.postgres_times import time_column
 from noeva_dagster.clients.tables.postgres_windows import Errors, Windows
-from noeva_dagster.clients.tables.table import DatabaseTable, listed, positions_except
+from noeva_dagster.clients.tables.table import DROPPED, STAGE, DatabaseTable, listed, positions_except
 from noeva_dagster.model.errors import StepError, cut
 from noeva_dagster.security.quoting.sql import identifier
 
@@ -21,11 +23,22 @@ _FIRST_SECTION = 5_000  # rows
 _LARGEST_SECTION = 320_000  # rows
 _SLICE = 10_000  # rows
 _LONGEST_NAME = 63  # bytes
+_IN_WINDOW = "s.n >= $1 and s.n < $2"
 _INTEGERS = ("int2", "int4", "int8")
 _TYPES: dict[type, sa.types.TypeEngine[Any]] = {pl.Boolean: sa.Boolean(), pl.Date: sa.Date(), pl.Time: sa.Time()}
 _FIND = (
     "select nspname, relname from pg_class c join pg_namespace n on n.oid = relnamespace where c.oid = to_regclass($1)"
 )
+_HAS_TRIGGER = "select exists (select from pg_trigger where tgrelid = to_regclass($1) and not tgisinternal)"
+# How many rows this transaction has put into the tables that inherit from one. Declared partitions count as the table.
+_IN_CHILDREN = """
+    with recursive children as (
+        select inhrelid from pg_inherits where inhparent = to_regclass($1)
+        union select i.inhrelid from pg_inherits i join children c on i.inhparent = c.inhrelid
+    )
+    select coalesce(sum(pg_stat_get_xact_tuples_inserted(oid)), 0)
+    from children join pg_class on oid = inhrelid where not relispartition
+"""
 
 
 class _FullName(NamedTuple):
@@ -46,6 +59,8 @@ class PostgresTable(DatabaseTable):
         self.execute("begin isolation level read committed; set local client_encoding = 'UTF8'")
         schema, _, name = name.rpartition(".")
         super().__init__(connection, schema or self._schema_for(name), name)
+        self._has_trigger = False
+        self._has_row_security = False
         self._take_turns(self.sql)  # also with a killed run, whose commit may still be on its way
         self.inspect()
 
@@ -96,6 +111,8 @@ class PostgresTable(DatabaseTable):
             if index["unique"] and not is_partial and None not in names:
                 self.unique_keys.append(set(map(str, names)))
         self.refers_to_itself = any(key["referred_table"] == stored.table for key in foreign_keys)
+        self._has_trigger = self.execute(_HAS_TRIGGER, self.sql).fetchone()[0]
+        self._has_row_security = self.execute("select row_security_active(to_regclass($1))", self.sql).fetchone()[0]
         self._check_constraints_at_once()
 
     def _check_constraints_at_once(self) -> None:
@@ -136,9 +153,51 @@ class PostgresTable(DatabaseTable):
         return f"cast({column} as text)"
 
     def _insert(self, table: str, names: Sequence[str], rows: pl.DataFrame) -> Refusals:
-        copy = partial(self._copy, f"copy {table} ({listed(names)}) from stdin (format csv)")
+        if table != self.stage and self._has_row_security:
+            return self._insert_from_stage(rows)
+        copy = partial(self._copy, table, names)
         errors = copy(rows, rows.height) if table == self.stage else self._in_sections(copy, rows)
         return {at: self._refusal(error) for at, error in errors.items()}
+
+    def _insert_from_stage(self, rows: pl.DataFrame) -> Refusals:
+        """COPY cannot fill a table with row-level security.
+
+        `returning` makes the policies refuse a row that they would hide from us, and that a later run would add again.
+        """
+        staged = ", ".join(f"s.c{n}" for n in range(rows.width))
+        sql = (
+            f"insert into {self.sql} ({listed(rows.columns)}) overriding system value "
+            f"select {staged} from {self.stage} s where {_IN_WINDOW} order by s.n returning tableoid"
+        )
+        refused = self._send_from_stage(rows, sql)
+        self._require_sent(refused.values(), rows.columns)
+        return refused
+
+    def _send_from_stage(self, rows: pl.DataFrame, sql: str) -> Refusals:
+        """Stages the rows, and has a statement that inserts or updates take them window by window."""
+        unfit = self.put_on_stage(rows)
+        unfit_positions = sorted(unfit)
+        self.execute(f"create index on {self.stage} (n)")
+
+        def attempt(start: int, end: int) -> None:
+            unfit_count = bisect_left(unfit_positions, end) - bisect_left(unfit_positions, start)
+            self._require_taken(end - start - unfit_count, lambda: self.execute(sql, start, end).rowcount)
+
+        errors = Windows(self.execute, attempt).send(rows.height)
+        return unfit | {at: self._refusal(error) for at, error in errors.items()}
+
+    def _require_taken(self, count: int, send: Callable[[], int]) -> None:
+        """Raises as a trigger would, unless the table takes so many rows. `send` returns how many it reports.
+
+        A row that a trigger moves to a child table is not reported, and is in the table all the same.
+        """
+        moved_before = self._rows_in_children()
+        taken = send()
+        if taken < count and taken + self._rows_in_children() - moved_before < count:
+            raise psycopg.errors.RaiseException(DROPPED)
+
+    def _rows_in_children(self) -> int:
+        return int(self.execute(_IN_CHILDREN, self.sql).fetchone()[0]) if self._has_trigger else 0
 
     def _in_sections(self, copy: Callable[[pl.DataFrame, int], Errors], rows: pl.DataFrame) -> Errors:
         """A bad row costs the good ones before it a second trip. So once a constraint has refused some, the rows that
@@ -165,18 +224,22 @@ class PostgresTable(DatabaseTable):
             size = min(size * 4, _LARGEST_SECTION)
         return errors
 
-    def _copy(self, sql: str, rows: pl.DataFrame, window: int) -> Errors:
+    def _copy(self, table: str, names: Sequence[str], rows: pl.DataFrame, window: int) -> Errors:
         if rows.is_empty():
             return {}
         rows = pl.DataFrame([self._sendable(values) for values in rows])
         cursor = self._cursor()
 
-        def attempt(start: int, end: int) -> None:
-            with cursor.copy(sql) as copy:
+        def send(start: int, end: int) -> int:
+            with cursor.copy(f"copy {table} ({listed(names)}) from stdin (format csv)") as copy:
                 for part in rows.slice(start, end - start).iter_slices(_SLICE):
                     text = io.BytesIO()
                     part.write_csv(text, include_header=False, quote_style="non_numeric")
                     copy.write(text.getbuffer())
+            return cursor.rowcount
+
+        def attempt(start: int, end: int) -> None:
+            self._require_taken(end - start, partial(send, start, end))
 
         return Windows(self.execute, attempt).send(rows.height, window)
 
@@ -188,13 +251,9 @@ class PostgresTable(DatabaseTable):
         return values
 
     def _update(self, rows: pl.DataFrame, key: Sequence[str]) -> Refusals:
-        unfit = self.put_on_stage(rows)
-        self.execute(f"create index on {self.stage} (n)")
         changes = (f"{identifier(name)} = s.c{n}" for n, name in enumerate(rows.columns))
         sql = f"update {self.sql} t set {', '.join(changes)} from {self.stage} s where {self._keyed(key)}"
-        attempt = partial(self.execute, f"{sql} and s.n >= $1 and s.n < $2")
-        errors = Windows(self.execute, attempt).send(rows.height)
-        return unfit | {at: self._refusal(error) for at, error in errors.items()}
+        return self._send_from_stage(rows, f"{sql} and {_IN_WINDOW}")
 
     def _refusal(self, error: psycopg.Error) -> RowRefusal:
         cause = error.diag.message_primary or str(error)
@@ -212,6 +271,9 @@ class PostgresTable(DatabaseTable):
 
     def _column_named_in(self, error: psycopg.Error) -> str | None:
         context = error.diag.context or ""
+        staged = re.match(rf"COPY {STAGE}, line [0-9]+, column c([0-9]+): ", context)
+        if staged:
+            return self._staged[int(staged[1])]
         for name in self.columns:
             if name == error.diag.column_name or f", column {name}: " in context:
                 return name
@@ -222,8 +284,7 @@ def _column(name: str, kind: str) -> Column:
     scale = _scale_of(kind)
     digits = {"float4": SINGLE_DIGITS, "float8": DOUBLE_DIGITS}.get(kind)
     is_number = kind == "numeric" or scale is not None or digits is not None
-    is_date = re.fullmatch(r"date|timestamp[^\[]*", kind) is not None
-    return Column(name, kind, is_number, is_date, scale, digits)
+    return time_column(name, kind) or Column(name, kind, is_number, scale, digits)
 
 
 def _scale_of(kind: str) -> int | None:

@@ -64,4 +64,6 @@ class Windows:
 
 
 def is_of_a_row(error: psycopg.Error) -> bool:
-    return (error.sqlstate or "").startswith(_OF_A_ROW)
+    # A policy of row-level security refuses with the code of a missing privilege, and only its source tells them apart.
+    is_against_policy = error.diag.source_function == "ExecWithCheckOptions"
+    return is_against_policy or (error.sqlstate or "").startswith(_OF_A_ROW)

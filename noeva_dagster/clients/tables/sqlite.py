@@ -3,7 +3,6 @@
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from operator import length_hint
 from typing import Any
 
@@ -12,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine.interfaces import ReflectedForeignKeyConstraint
 
 from noeva_dagster.clients.tables.columns import DOUBLE_DIGITS, Column, Refusals, RowRefusal, as_number
-from noeva_dagster.clients.tables.table import DatabaseTable, listed, qualified
+from noeva_dagster.clients.tables.table import DROPPED, DatabaseTable, listed, qualified
 from noeva_dagster.security.quoting.sql import identifier
 
 _SLICE = 20_000  # rows that are Python's objects at one time
@@ -29,6 +28,7 @@ class SqliteTable(DatabaseTable):
     def __init__(self, connection: sa.Connection, name: str) -> None:
         super().__init__(connection, "main", name.removeprefix("main."))
         self._undoes_by_hand = False
+        self._may_drop_rows = False
         self.execute("pragma foreign_keys = on")
         self.execute("begin immediate")
         self.inspect()
@@ -48,8 +48,11 @@ class SqliteTable(DatabaseTable):
         with self._inspector() as inspector:
             foreign_keys = inspector.get_foreign_keys(stored_name, self.schema)
         self.refers_to_itself = any(key["referred_table"].lower() == self.identity for key in foreign_keys)
-        # A trigger's `raise(fail)` refuses a row, and leaves what its statement has done.
-        self._undoes_by_hand = re.search(r"(?i)\bRAISE\s*\(\s*FAIL\b", self._definition("trigger")) is not None
+        # A trigger's `raise(fail)` refuses a row, and leaves what its statement has done. `raise(ignore)` does so in
+        # silence, which only the count of changes shows. A view has no such count.
+        raised = re.findall(r"\bRAISE\s*\(\s*(FAIL|IGNORE)\b", self._definition("trigger").upper())
+        self._undoes_by_hand = bool(raised)
+        self._may_drop_rows = "IGNORE" in raised and self._definition("table") != ""
         if re.search(r"(?i)\bDEFERRED\b", self._definition("table")):
             for number, key in enumerate(foreign_keys):
                 self._check_parent_at_once(key, number)
@@ -133,7 +136,7 @@ class SqliteTable(DatabaseTable):
         full_groups = height // group_size
         length = group_size * width
         groups = [row_by_row[number * length : (number + 1) * length] for number in range(full_groups)]
-        for number, _ in self._execute_each(sql, groups):
+        for number, _ in self._execute_each(sql, groups, rows_each=group_size):
             yield number * group_size
         yield full_groups * group_size
 
@@ -152,14 +155,15 @@ class SqliteTable(DatabaseTable):
         for number, part in enumerate(rows.iter_slices(_SLICE)):
             yield number * _SLICE, list(map(self._bindable, part))
 
-    def _execute_each(self, sql: str, parameters: Sequence[Sequence[Any]]) -> Iterator[tuple[int, RowRefusal]]:
+    def _execute_each(
+        self, sql: str, parameters: Sequence[Sequence[Any]], rows_each: int = 1
+    ) -> Iterator[tuple[int, RowRefusal]]:
         """Yields each refusal before it goes on, so that the caller can keep the rows in their order."""
         waiting = iter(parameters)
         while length_hint(waiting):
             try:
                 if self._undoes_by_hand:
-                    with self._savepoint():
-                        self.driver.executemany(sql, [next(waiting)])
+                    self._execute_or_undo(sql, next(waiting), rows_each)
                 else:
                     self.driver.executemany(sql, waiting)
             except sqlite3.IntegrityError as error:
@@ -168,11 +172,12 @@ class SqliteTable(DatabaseTable):
                 taken = len(parameters) - length_hint(waiting)
                 yield taken - 1, self._refusal(str(error))
 
-    @contextmanager
-    def _savepoint(self) -> Iterator[None]:
+    def _execute_or_undo(self, sql: str, values: Sequence[Any], row_count: int) -> None:
         self.execute("savepoint noeva")
         try:
-            yield
+            changed = self.driver.execute(sql, values).rowcount
+            if self._may_drop_rows and changed < row_count:
+                raise sqlite3.IntegrityError(DROPPED)
         except sqlite3.IntegrityError:
             self.execute("rollback to noeva")
             self.execute("release noeva")

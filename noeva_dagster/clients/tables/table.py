@@ -14,6 +14,7 @@ from noeva_dagster.model.errors import StepError
 from noeva_dagster.security.quoting.sql import identifier
 
 STAGE = "noeva_stage"  # a temporary table: each row's position as `n`, and its values as `c0`, `c1`…
+DROPPED = "a trigger or a policy of the table dropped the row without an error"
 _BEFORE = "noeva_before"
 _POSITION = "\0"  # a name that no column has
 
@@ -116,7 +117,10 @@ class DatabaseTable:
     def clear(self) -> int:
         if not self.columns:
             return 0
-        return int(self.execute(f"delete from {self.sql}").rowcount)
+        deleted = int(self.execute(f"delete from {self.sql}").rowcount)
+        if not self.is_empty():
+            raise StepError(f"{self.name} cannot be replaced, since a trigger or a policy keeps some of its rows")
+        return deleted
 
     def insert(self, rows: pl.DataFrame) -> Refusals:
         return self._until_settled(rows, partial(self._insert, self.sql, rows.columns))
@@ -181,13 +185,13 @@ class DatabaseTable:
         self.execute_many(f"update {self.sql} set {', '.join(marks.values())} where {where}", rows)
 
     def delete_keys(self, keys: pl.DataFrame) -> int:
-        self.put_on_stage(keys)
+        self._put_loaded_on_stage(keys)
         staged = f"select {', '.join(self.on_stage(keys.columns))} from {self.stage} s"
         return int(self.execute(f"delete from {self.sql} where ({listed(keys.columns)}) in ({staged})").rowcount)
 
     def delete(self, rows: pl.DataFrame) -> int:
         """Deletes one row of the table for each of these, so that a twin stays. Returns how many it found."""
-        self.put_on_stage(rows)
+        self._put_loaded_on_stage(rows)
         ours = self._comparable(self.on_stage(rows.columns))
         theirs = self._comparable(qualified("t", rows.columns))
         wanted = f"select {_aliased(ours, 'v')}, min(n) as n, count(*) as times from {self.stage} s"
@@ -227,15 +231,25 @@ class DatabaseTable:
 
     def put_on_stage(self, rows: pl.DataFrame) -> Refusals:
         """Copies rows to a temporary table with the same types. Those that the types refuse or change are left out."""
-        self._staged = rows.columns
-        self.execute(f"drop table if exists {self.stage}")
-        like = f"select cast(0 as bigint) as n, {_aliased(qualified('t', rows.columns), 'c')} from {self.sql} t limit 0"
-        self.execute(f"create temporary table {STAGE} as {like}")
-        position = pl.int_range(rows.height, eager=True).alias(_POSITION)
-        names = [*(f"c{n}" for n in range(rows.width)), "n"]
-        refused = self._send_exact(rows.with_columns(position), partial(self._insert, self.stage, names))
+        send = self._new_stage(rows.columns)
+        refused = self._send_exact(_with_positions(rows), send)
         self.execute(f"analyze {self.stage}")
         return refused
+
+    def _put_loaded_on_stage(self, rows: pl.DataFrame) -> None:
+        """Stages rows that were loaded before. If the types changed one then, they change it in the same way now."""
+        send = self._new_stage(rows.columns)
+        if rows.height:
+            send(_with_positions(rows))
+        self.execute(f"analyze {self.stage}")
+
+    def _new_stage(self, names: list[str]) -> Callable[[pl.DataFrame], Refusals]:
+        """Creates an empty stage for these columns, and returns the function that fills it."""
+        self._staged = names
+        self.execute(f"drop table if exists {self.stage}")
+        like = f"select cast(0 as bigint) as n, {_aliased(qualified('t', names), 'c')} from {self.sql} t limit 0"
+        self.execute(f"create temporary table {STAGE} as {like}")
+        return partial(self._insert, self.stage, [*(f"c{n}" for n in range(len(names))), "n"])
 
     def on_stage(self, names: Iterable[str]) -> list[str]:
         return [f"s.c{self._staged.index(name)}" for name in names]
@@ -250,6 +264,10 @@ class DatabaseTable:
 
 def positions_except(positions: Sequence[int] | pl.Series, count: int) -> pl.Series:
     return pl.repeat(True, count, eager=True).scatter(positions, False).arg_true()
+
+
+def _with_positions(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(pl.int_range(rows.height, eager=True).alias(_POSITION))
 
 
 def _orphans(refused: Refusals) -> list[int]:
