@@ -43,8 +43,12 @@ class _Sought(NamedTuple):
 class CorrectionLocator:
     """It is given one step's rows in their order, a batch at a time."""
 
-    def __init__(self, context: StepContext, part: str, file_fields: Collection[str]) -> None:
-        """`file_fields` say something of the file, such as its date, and a new version of it may change them."""
+    def __init__(self, context: StepContext, part: str, file_fields: Collection[str], wording: frozenset[str]) -> None:
+        """`file_fields` say something of the file, such as its date, and a new version of it may change them.
+
+        `wording` are fields that another release may have read otherwise from the same bytes.
+        """
+        self._wording = wording
         self._context = context
         self._file_fields = file_fields
         self._by_file_id: dict[str, list[_Sought]] = defaultdict(list)
@@ -121,6 +125,8 @@ class CorrectionLocator:
             return False
         values, old_values = values_of(row), sought.content.values
         common = [name for name in values if name in old_values and name not in self._file_fields]
+        if row.keys() >= self._wording:
+            common = [name for name in common if name not in self._wording]
         return bool(common) and all(values[name] == old_values[name] for name in common)
 
     def _find_by_content(self, rows: pl.DataFrame, origin: str) -> None:

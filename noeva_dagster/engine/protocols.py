@@ -81,6 +81,9 @@ class Linked(Step):
 class Parser(Step):
     """It makes rows from files, and says what corrections need in order to find a row again."""
 
+    wording_fields: ClassVar[frozenset[str]] = frozenset()
+    """In a row that has all of these, another release may have read them in other words."""
+
     @property
     def part(self) -> str:
         """Names the table that it takes of each file."""

@@ -24,7 +24,8 @@ class RowMakingAttempt(Attempt):
         self._parts = [part_of(step)]
         if isinstance(step, Parser) and step.types_rows:
             self._parts.insert(0, UNTYPED)
-        self._locators = [CorrectionLocator(context, part, self._file_fields) for part in self._parts]
+        wording = step.wording_fields if isinstance(step, Parser) else frozenset()
+        self._locators = [CorrectionLocator(context, part, self._file_fields, wording) for part in self._parts]
         super().__init__(step, context, Corrections(context, claimed, self._locators[0]), None)
 
     def work_on(self, batches: Batches) -> None:

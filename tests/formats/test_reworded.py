@@ -42,3 +42,33 @@ def test_a_proved_book_takes_no_reworded_movement_twice(project, book, emit, has
     assert project.run().status == "success"
     amounts = [line for text in project.delivered().values() for line in text.splitlines()[1:]]
     assert sorted(amounts) == ["-1.00", "-2.00", "-3.00", "-4.00"]
+
+
+AMOUNTS = {"action": "serialize", "format": "csv", "columns": ["amount"]}
+
+
+def delivered_amounts(project):
+    return sorted(line for text in project.delivered().values() for line in text.splitlines()[1:])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("emit", ["all", "new"])
+def test_a_book_without_a_proof_takes_no_reworded_movement_twice(project, emit):
+    book = {"action": "accumulate", "same": ["account", "date", "amount", "description"], "emit": emit}
+    naming = {"file_name": "{{run_id}}.csv"} if emit == "new" else {}
+    project.write("in/a", download(1, 2, 3, has_ids=True))
+    with earlier_wording():
+        project.run(READ, PARSE, book, AMOUNTS | naming, WRITE)
+    project.write("in/b", download(3, 4, has_ids=True))
+    project.run()
+    assert delivered_amounts(project) == ["-1.00", "-2.00", "-3.00", "-4.00"]
+
+
+@pytest.mark.slow
+def test_a_fix_finds_its_reworded_row(project):
+    project.write("in/a", download(1, 2, has_ids=True).replace("<TRNAMT>-2", "<TRNAMT>x"))
+    with earlier_wording():
+        project.run({"action": "read", "from": "in"}, PARSE, AMOUNTS, WRITE)
+        project.fix(project.letters()[0], amount="-2")
+    assert project.run().status == "success"
+    assert delivered_amounts(project) == ["-1.00", "-2.00"]

@@ -18,6 +18,7 @@ from noeva_dagster.model.records import END, LINE, START, WHY
 BOOKED = "booked"
 PENDING = "pending"
 OF_STATEMENT = ("account", "statement", "opening", "closing")  # the fields that a row takes from its statement
+OF_WORDING = frozenset({"counterparty", "counterparty_account", "description", "reference"})
 _BATCH = 20_000
 _THREE_DECIMALS = ["BHD", "IQD", "JOD", "KWD", "LYD", "OMR", "TND"]  # by ISO 4217
 _NO_REFERENCE = {"", "NONREF", "NOREF", "NOTPROVIDED", "NOT PROVIDED"}

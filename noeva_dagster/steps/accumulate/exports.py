@@ -188,7 +188,7 @@ class Exports:
         """Makes the movements of these rows, by the number of their statement."""
         table = table.sort(NUMBER, ROW, maintain_order=True)
         rows = self._rows[table[AT]]
-        is_by_amount = self._fields.is_proved and not table[AMOUNT].has_nulls()
+        is_by_amount = self._fields.has_holds and not table[AMOUNT].has_nulls()
         values = table.select(
             NUMBER,
             AT,

@@ -13,7 +13,7 @@ from noeva_dagster.engine.protocols import Asking, Parser, Pure
 from noeva_dagster.engine.run_context import RunContext
 from noeva_dagster.engine.step import Outcome, Step
 from noeva_dagster.formats.archives import Unpacking
-from noeva_dagster.formats.banks.statements import OF_STATEMENT
+from noeva_dagster.formats.banks.statements import OF_STATEMENT, OF_WORDING
 from noeva_dagster.formats.registry import READERS, ParseOptions
 from noeva_dagster.model.errors import OptionError
 from noeva_dagster.model.options import Regex, Size, as_list
@@ -80,6 +80,7 @@ class Parse(ParseOptions, Parser, Pure, Asking):
     max_unpacked: Size = "2GB"
     """A gzip or zip file that unpacks to more is refused."""
 
+    wording_fields = OF_WORDING
     takes, gives, refuses = Kind.FILES, Kind.ROWS, Kind.ROWS
     fixed = Step.fixed | {"layouts"}
     example = "{name: rows, action: parse, format: csv, columns: {day: Booking date, amount: 4}, encoding: cp1252}"
