@@ -1,6 +1,7 @@
 """gzip and zip around any input. A member is unpacked whole, and so checked, before any of it is read."""
 
 import gzip
+import lzma
 import re
 import tempfile
 import zipfile
@@ -17,8 +18,18 @@ from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import byte_count
 from noeva_dagster.model.patterns import Pattern
 
-_NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/)|/$")  # hidden files, macOS's metadata, and folders
-_DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+# Hidden files, macOS's metadata, and folders. Some archivers for Windows write backslashes.
+_NOT_DATA = re.compile(r"(^|[/\\])(\.|__MACOSX[/\\])|[/\\]$")
+_DAMAGE = (
+    gzip.BadGzipFile,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    NotImplementedError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class Unpacking:

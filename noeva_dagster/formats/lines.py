@@ -32,6 +32,14 @@ def filled_count(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
+def plainly_quoted(cells: Sequence[str], delimiter: str) -> str:
+    """Returns the line as it is usually written: with quotes only around a cell that holds the delimiter."""
+    written = []
+    for cell in cells[: filled_width(cells)]:
+        written.append(f'"{cell}"' if delimiter in cell else cell)
+    return delimiter.join(written)
+
+
 def looks_like_data(cell: str) -> bool:
     """Says whether this is a date or an amount, which a column's name rarely is."""
     return len(cell) < 200 and _DATE_OR_AMOUNT.fullmatch(cell.strip()) is not None

@@ -1,45 +1,71 @@
 """Parquet, in and out. Its columns have types, and keep them."""
 
 import io
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
+from noeva_dagster.formats import parquet_decoding
 from noeva_dagster.formats.field_checks import check_found_names, check_none_replaced
+from noeva_dagster.formats.limits import CELL_SIZE, SizeLimit, size_of
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.formats.options import ReaderOptions, Source
+from noeva_dagster.formats.reader_process import ReaderProcess, reader_process
 from noeva_dagster.formats.rows import Block, FormatReader, Rows
 from noeva_dagster.formats.signatures import require_format
 from noeva_dagster.formats.writer import FormatWriter, each_whole
 from noeva_dagster.model.errors import UnreadableFile, cut
-from noeva_dagster.model.records import LINE, column
+from noeva_dagster.model.records import LINE, ROW, column
 
 _CELLS_IN_BLOCK = 4_000_000
 
 
+def column_names(stream: BinaryIO) -> list[str]:
+    with _copied(stream) as path, reader_process(size_of(stream)) as process:
+        return list(process.call(parquet_decoding.schema, path))
+
+
 def _read(stream: BinaryIO, options: ReaderOptions, rows: Rows) -> Rows:
+    # Parquet packs ordinary data far more tightly than the other formats do.
+    rows.limit = SizeLimit.of(stream, base=500_000_000, times_the_file=1_000)
     try:
         require_format(stream, "Parquet")
-        _add_blocks(pl.scan_parquet(stream), options, rows)
+        with _copied(stream, rows.scratch) as path, reader_process(size_of(stream)) as process:
+            _add_blocks(process, path, options, rows)
     except UnreadableFile as problem:
         return Rows(problem=problem)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        return Rows(problem=UnreadableFile("the Parquet file is damaged or cut short", found=cut(str(error), 120)))
     return rows
 
 
-def _add_blocks(table: pl.LazyFrame, options: ReaderOptions, rows: Rows) -> None:
-    schema = table.collect_schema()
-    columns = _columns_by_field(options.sources, schema.names())
-    check_none_replaced(schema.names(), options)
+@contextmanager
+def _copied(stream: BinaryIO, folder: Path | None = None) -> Iterator[str]:
+    """Gives a path by which another process can read the stream's content."""
+    with tempfile.NamedTemporaryFile(dir=folder) as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        yield copy.name
+
+
+def _add_blocks(process: ReaderProcess, path: str, options: ReaderOptions, rows: Rows) -> None:
+    schema = process.call(parquet_decoding.schema, path)
+    columns = _columns_by_field(options.sources, list(schema))
+    check_none_replaced(schema, options)
     fields = [_as_field(name, schema[name]).alias(field) for field, name in columns.items()]
-    table = table.select(fields).with_columns(*options.constant_columns, pl.lit(None, pl.UInt32).alias(LINE))
-    size = _CELLS_IN_BLOCK // max(len(fields), 1)
-    while True:
-        block = table.slice(rows.found, size).collect()
+    row_count = process.call(parquet_decoding.row_count, path)
+    width = len(fields) + len([ROW, LINE])
+    rows.limit.check(row_count * width * CELL_SIZE)
+    height = _CELLS_IN_BLOCK // max(len(fields), 1)
+    for start in range(0, row_count + 1, height):  # a file without rows gives one empty block
+        block = process.call(parquet_decoding.block, path, fields, start, height, rows.limit)
+        block = block.with_columns(*options.constant_columns, pl.lit(None, pl.UInt32).alias(LINE))
         rows.add(Block([rows.number(block)]))
-        if block.height < size:
-            return
+    if rows.found != row_count:
+        raise UnreadableFile(parquet_decoding.DAMAGED, found=f"{rows.found:,} rows of {row_count:,}")
 
 
 def _columns_by_field(sources: dict[str, Source], names: list[str]) -> dict[str, str]:

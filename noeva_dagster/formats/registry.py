@@ -8,6 +8,7 @@ from noeva_dagster.formats.banks import camt, mt940, ofx
 from noeva_dagster.formats.csv import csv_reader, csv_writer
 from noeva_dagster.formats.documents import json_reader, xml_reader, xml_records
 from noeva_dagster.formats.feeds import google, meta
+from noeva_dagster.formats.limits import SizeLimit, TooLarge
 from noeva_dagster.formats.rows import FormatReader, Rows
 from noeva_dagster.formats.sheets import html_reader, ods_reader, xls_reader, xlsx_reader, xlsx_writer
 from noeva_dagster.formats.sheets.sheets import SheetOptions
@@ -73,7 +74,12 @@ class ParseOptions(csv_reader.CsvOptions, SheetOptions, xml_records.XmlOptions):
         return self.model_copy(update={name: value for name, value in from_source.items() if name in unset})
 
     def read_rows(self, stream: BinaryIO, rows: Rows | None = None) -> Rows:
-        return self.reader.read(stream, self, rows or Rows())
+        rows = rows or Rows()
+        rows.limit = SizeLimit.of(stream)
+        try:
+            return self.reader.read(stream, self, rows)
+        except TooLarge as problem:
+            return Rows(problem=problem)
 
 
 class SerializeOptions(google.RssOptions, text_writer.XmlOutputOptions, csv_writer.CsvOutputOptions):

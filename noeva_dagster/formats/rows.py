@@ -12,7 +12,7 @@ from typing import IO, Any, BinaryIO, NamedTuple
 import polars as pl
 
 from noeva_dagster.contracts.field import Field
-from noeva_dagster.formats.limits import LONG_FIELD, MAX_FIELD
+from noeva_dagster.formats.limits import CELL_SIZE, LONG_FIELD, MAX_FIELD, SizeLimit, TooLarge
 from noeva_dagster.formats.options import ReaderOptions
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import LINE, ROW, TYPED
@@ -34,6 +34,10 @@ class Block(NamedTuple):
     @property
     def size(self) -> float:
         return sum(frame.estimated_size() for frame in self.frames)
+
+    @property
+    def cell_count(self) -> int:
+        return sum(frame.height * frame.width for frame in self.frames)
 
     def map_frames(self, change: Callable[[pl.DataFrame], pl.DataFrame]) -> "Block":
         return Block(
@@ -67,6 +71,7 @@ class Rows:
     warnings: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     section_fields: Sequence[str] = ()  # which each row takes from its section, once all are known
+    limit: SizeLimit = field(default_factory=lambda: SizeLimit(math.inf))
     _blocks: list[Block] = field(default_factory=list)
     _spilled: IO[bytes] | None = None
 
@@ -77,9 +82,11 @@ class Rows:
         return numbered
 
     def add(self, block: Block) -> None:
+        size = block.size
+        self.limit.count(size + CELL_SIZE * block.cell_count)
         if self.room > 0:
             self._blocks.append(block)
-            self.room -= block.size
+            self.room -= size
         else:
             self._spilled = self._spilled or tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115
             pickle.dump(block, self._spilled)
@@ -127,7 +134,8 @@ class Rows:
     def broken_by(self, problem: UnreadableFile, options: ReaderOptions) -> "Rows":
         """Returns what is left of a file that breaks after these rows: they stay only with `emit: partial`."""
         problem.row = self.found + 1 if problem.line else None
-        rows = self if options.emit == "partial" else Rows()
+        keeps_rows = options.emit == "partial" and not isinstance(problem, TooLarge)
+        rows = self if keeps_rows else Rows()
         rows.problem = problem
         return rows
 

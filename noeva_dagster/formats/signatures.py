@@ -31,7 +31,7 @@ PARQUET = Signature(rb"PAR1\x15", "a Parquet file; set `format: parquet`")
 PDF = Signature(rb"%PDF-", "a PDF document")
 GZIP = Signature(rb"\x1f\x8b", "a gzip archive")
 HTML = Signature(
-    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*)?(<!--.*?-->\s*)*<(!doctype\s+html|html|head|body|table|meta|style|div)\b",
+    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*)?(?><!--.*?-->\s*)*<(!doctype\s+html|html|head|body|table|meta|style|div)\b",
     "an HTML page: a table, for which set `format: html`, or an error page saved by a failed download",
 )
 OFX = Signature(rb"(?s)(\xef\xbb\xbf)?\s*(OFXHEADER:|<\?xml.*<\?OFX )", "an OFX statement; set `format: ofx`")

@@ -2,16 +2,17 @@
 
 import io
 import re
-import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import polars as pl
 
+from noeva_dagster.formats.csv.csv_reader import first_lines
 from noeva_dagster.formats.csv.csv_writer import CsvWriter
 from noeva_dagster.formats.registry import ParseOptions
+from noeva_dagster.formats.sheets import xlsx_reader
 from noeva_dagster.formats.sheets.xlsx_writer import MAX_CELL, write_xlsx
-from noeva_dagster.model.errors import NoevaError
+from noeva_dagster.model.errors import NoevaError, UnreadableFile
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FAULT, KEY, LINE, TEXT, TYPED, Record
 from noeva_dagster.triage.fix_checks import Cell
@@ -126,7 +127,7 @@ class _ReturnedSheet:
     @classmethod
     def read(cls, content: bytes, encoding: str) -> "_ReturnedSheet":
         is_workbook = content.startswith(b"PK")
-        options = ParseOptions(format="xlsx") if is_workbook else ParseOptions(format="csv", encoding=encoding)
+        options = ParseOptions(format="xlsx") if is_workbook else _csv_options(content, encoding)
         found = options.read_rows(io.BytesIO(content))
         if found.problem:
             problem = str(found.problem).replace("set `encoding` to", "give --encoding")
@@ -138,11 +139,28 @@ class _ReturnedSheet:
                 unreadable_lines[f"line {line}"] = fault["cause"]
         if rows and _heading(rows[0], "id") is None:
             raise NoevaError("the sheet has no column `id`; edit one from `noeva dead-letters list --format xlsx`")
-        is_ours = is_workbook and _SHEET.encode() in zipfile.ZipFile(io.BytesIO(content)).read("xl/workbook.xml")
+        is_ours = is_workbook and any(_SHEET in sheet.title for sheet in xlsx_reader.sheets(io.BytesIO(content)))
         return cls(rows, unreadable_lines, is_ours)
 
     def ids(self) -> list[str]:
         return [_text_under(row, "id") for row in self.rows]
+
+
+def _csv_options(content: bytes, encoding: str) -> ParseOptions:
+    """A field's name may hold another delimiter, so the one is taken by which the header has most of our titles."""
+    options = ParseOptions(format="csv", encoding=encoding)
+    try:
+        lines = first_lines(io.BytesIO(content), options.encoding)
+    except UnreadableFile:  # reading the rows will say why
+        return options
+    header = next((line for line in lines if not line.is_blank), None)
+    if header is None:
+        return options
+
+    def title_count(delimiter: str) -> int:
+        return len(_RESERVED_TITLES.intersection(map(_folded, header.readings[delimiter])))
+
+    return options.model_copy(update={"delimiter": max(header.readings, key=title_count)})
 
 
 @dataclass

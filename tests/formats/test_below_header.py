@@ -77,6 +77,25 @@ def test_a_blank_line_or_an_odd_row_ends_nothing(row):
     assert rows[-1] == ("Bus", "-2,00")
 
 
+@pytest.mark.parametrize("row", ["soon;Bus;n/a", "Soon;Bus;N/A", "Pending;Bus;-", "soon;Bus;twelve", "?;Text;#VALUE!"])
+def test_a_bad_row_after_a_blank_line_is_no_header(row):
+    assert movements(f"{START}\n{row}\n2026-03-04;Pay;12\n") == [TEA, tuple(row.split(";")[1:]), ("Pay", "12")]
+
+
+@pytest.mark.parametrize("header", ["day;fund;units", "Day;Fund;in EUR", "DAY;FUND;%", "Day;Fund;#"])
+def test_a_header_in_another_style_is_no_bad_row(header):
+    assert read(f"{START}\n{header}\n2026-03-04;World;12\n").rows("text", "amount") == [TEA]
+
+
+def test_a_preamble_holds_in_a_file_with_every_field_quoted():
+    text = (
+        '"Account";"111"\n"Date";"Text";"Amount"\n"2026-03-02";"Tea";"1"\n"Account";"222";""\n"2026-03-03";"Pay";"2"\n'
+    )
+    parsed = read(text, **ACCOUNT)
+    assert parsed.is_clean
+    assert parsed.rows("text", "account") == [("Tea", "111"), ("Pay", "222")]
+
+
 def test_a_text_runs_on_over_rows_and_past_a_pages_header():
     text = f"{START};at the;\nDate;Text;Amount\n; kiosk\n2026-03-03;Pay;9,00\n;March;\n"
     assert movements(text, continued="text") == [("Tea at the kiosk", "-4,50"), ("Pay March", "9,00")]

@@ -216,3 +216,73 @@ def test_ways_of_quoting(row, quoting, cells):
 @pytest.mark.parametrize(("row", "option"), [(r'1,"a \"b\" c"', "backslash"), ('1,"Big pan', "none")])
 def test_a_file_that_quotes_otherwise_names_the_option(row, option):
     assert f"`quoting: {option}`" in why_unreadable(f"x,y\n{row}\n3,4\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "values"),
+    [
+        ("sku\nA1\n\nB2\n", {}, ["A1", "B2"]),
+        ("Order ID\n302-1\n302-2\n", {}, ["302-1", "302-2"]),
+        ('name\nAnn Lee\n"Ray, Bob"\n', {}, ["Ann Lee", "Ray, Bob"]),
+        ("link\nhttps://example.com/a\n", {}, ["https://example.com/a"]),
+        ("at\n2026-03-02 09:30:00\n", {}, ["2026-03-02 09:30:00"]),
+        ("Guests\nFull name\nAnn Lee\n", {"columns": ["Full name"]}, ["Ann Lee"]),
+        ("sku\n", {"columns": ["sku"]}, []),
+        ("A1\nB2\n", {"header": False, "columns": ["sku"]}, ["A1", "B2"]),
+    ],
+)
+def test_a_file_of_one_column_needs_no_delimiter(content, options, values):
+    parsed = parse(content, **options)
+    assert parsed.is_clean
+    assert parsed.rows() == [(value,) for value in values]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        *((f"sku{mark}price\nA1{mark}4\nB2{mark}5\n", {}) for mark in [*":^~# /=\x1f\uff1b", "   "]),
+        ('"sku":"price"\n"A1":"4"\n', {}),
+        ("Report\nsku;price\nA1;4\n", {}),
+        ("Report\nsku^price\nA1^4\n", {}),
+        ("sku\nsku^price\nA1^4\n", {"columns": ["sku"]}),
+        ("price\n4,50\n", {"columns": ["price"]}),
+        ("A1^4\nB2^5\n", {"header": False}),
+        ("A1x4\nB2x5\n", {"header": False, "columns": AB}),
+        ("Unauthorized\n", {}),
+    ],
+)
+def test_a_file_that_may_have_another_delimiter_is_not_one_column(content, options):
+    assert "the delimiter is not clear" in why_unreadable(content, **options)
+
+
+def test_the_rows_tell_which_of_two_delimiters_in_the_header_is_text():
+    assert parse("sku,size;colour\nA1,red\n").rows("sku", "size;colour") == [("A1", "red")]
+
+
+@pytest.mark.parametrize("rows", ["", "1;2;3,5;x\n", "1,2\n3;4;5\n", "1,2,3\n"])
+def test_rows_that_leave_a_doubt_choose_no_delimiter(rows):
+    assert "the delimiter is not clear" in why_unreadable(f"a;b;c,d\n{rows}")
+
+
+QUOTED = '"Opening";"100,00";""\n"day";"text";"sum"\n"2026-01-05";"Tea";"-40,00"\n"Closing";"60,00";""\n'
+
+
+@pytest.mark.parametrize("gap", [";", '";"'])
+def test_facts_are_found_with_or_without_the_quotes(gap):
+    facts = {"opening": f'Opening{gap}([^"]+)', "closing": f'Closing{gap}([^"]+)'}
+    parsed = parse(QUOTED, columns=["sum"], facts=facts)
+    assert parsed.is_clean
+    assert parsed.rows("sum", "opening", "closing") == [("-40,00", "100,00", "60,00")]
+
+
+def test_a_fact_keeps_a_delimiter_within_its_quotes():
+    parsed = parse('"a","b"\n"1","2"\n"Closing","1,060.00"\n', facts={"closing": "^Closing,(.+)"})
+    assert parsed.column("closing") == ["1,060.00"]
+
+
+def test_the_last_line_is_found_without_its_quotes():
+    assert parse(QUOTED, columns=["sum"], last_line="^Closing;").rows() == [("-40,00",)]
+
+
+def test_a_missing_fact_blames_the_pattern_first():
+    assert "pattern of `total`; check it" in why_unreadable(QUOTED, columns=["sum"], facts={"total": "^Total;(.+)"})

@@ -49,3 +49,7 @@ def test_text_around_the_table_is_a_preamble():
 )
 def test_a_page_that_cannot_be_read_says_why(page, words):
     assert words in why_unreadable(page, format="html")
+
+
+def test_a_span_of_thousands_of_digits_is_only_a_long_one():
+    assert rows_of(f"<table><tr><th>a<th>b<tr><td rowspan={'9' * 5000}>x<td>y</table>") == [("x", "y")]

@@ -1,14 +1,17 @@
 """Each input here would take minutes or gigabytes. It is tried in a process that is given neither."""
 
 import io
+import json
+import struct
 import subprocess
 import sys
 import zipfile
 
+import polars as pl
 import pytest
 
 from noeva_dagster.model.documents import MAX_DEPTH
-from tests.formats.workbooks import open_document, rewritten, workbook
+from tests.formats.workbooks import old_workbook, open_document, rewritten, workbook
 from tests.support import letters, refusal
 
 SLOW, STALLS = r"^((?:a|aa)+)+$", "a" * 80 + "!"
@@ -18,6 +21,7 @@ from pathlib import Path
 from noeva_dagster.formats.registry import ParseOptions
 from noeva_dagster.model.yaml_file import Document
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9, 3 * 10**9))
 try:
     options = ParseOptions(**Document.parse(sys.argv[1], Path("p.yaml")).data)
     print(options.read_rows(open(sys.argv[2], "rb")).problem)
@@ -93,6 +97,156 @@ def test_a_few_bytes_cannot_ask_for_a_billion_cells(project):
     cell = '<table:table-cell table:number-columns-repeated="1000"><text:p>x</text:p></table:table-cell>'
     content = open_document(f'<table:table-row table:number-rows-repeated="1000000">{cell}</table:table-row>')
     assert "repeated cells exceed the limit" in capped(project, "format: ods", content)
+
+
+LONG = "x" * 500_000
+REPEATS = "repeats so much"
+ODS_CELL = "<table:table-cell {}><text:p>{}</text:p></table:table-cell>".format
+ODS_ROW = "<table:table-row>{}</table:table-row>".format
+WIDE_HEADER = [f"c{n}" for n in range(2000)]
+
+
+def spanning_html():
+    return f"<table><tr><td>a<td>b<tr><td rowspan=20000>{LONG}<td>1{'<tr><td>1' * 20_000}</table>"
+
+
+def spanning_ods():
+    header = ODS_ROW(ODS_CELL("", "a") + ODS_CELL("", "b"))
+    first = ODS_ROW(ODS_CELL('table:number-rows-spanned="20000"', LONG) + ODS_CELL("", "1"))
+    return open_document(header + first + ODS_ROW("<table:covered-table-cell/>" + ODS_CELL("", "1")) * 20_000)
+
+
+def spaces_in_ods():
+    return open_document(ODS_ROW(ODS_CELL("", '<text:s text:c="900000"/>' * 10_000)))
+
+
+def shared_text_in_xlsx():
+    return rewritten(workbook({"S": [["a"], *[["shared"]] * 20_000]}), (">shared<", f">{LONG}<"))
+
+
+def endless_row_in_xlsx():
+    return rewritten(
+        workbook({"S": [["a"], ["x"]]}), ("</row></sheetData>", "<c/>" * 10_000_000 + "</row></sheetData>")
+    )
+
+
+def short_rows_in_xlsx():
+    rows = "<row><c><v>1</v></c></row>" * 50_000
+    return rewritten(workbook({"S": [WIDE_HEADER]}), ("</sheetData>", f"{rows}</sheetData>"))
+
+
+def merged_text_in_xls():
+    rows = [["a", "b", "c"], ["x" * 32_000, "y" * 32_000, 1], *[[None, None, 1]] * 4000]
+    return old_workbook({"S": rows}, merged=[(1, 4000, 0), (1, 4000, 1)])
+
+
+def loop_in_xls():
+    """Makes the workbook a chain of short sectors, of which the first is followed by itself."""
+    content = bytearray(old_workbook({"S": [["a"], ["x"]]}))
+    directory = 512 + 512 * struct.unpack_from("<i", content, 48)[0]
+    struct.pack_into("<ii", content, directory + 116, 0, 512 * 8)  # the short sectors lie where the workbook did
+    struct.pack_into("<ii", content, directory + 128 + 116, 0, 100)
+    table = len(content) // 512 - 1
+    struct.pack_into("<ii", content, 60, table, 1)
+    struct.pack_into("<i", content, 512 + 512 * struct.unpack_from("<i", content, 76)[0] + 4 * table, -2)
+    return bytes(content) + bytes(512)
+
+
+def parquet_of(rows, **options):
+    rows.write_parquet(buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def endless_parquet():
+    return parquet_of(pl.select(a=pl.repeat(True, 200_000_000)), row_group_size=10_000_000, statistics=False)
+
+
+def one_text_in_parquet():
+    return parquet_of(pl.select(a=pl.repeat(LONG, 20_000, dtype=pl.Enum([LONG]))), statistics=False)
+
+
+def long_list_in_parquet():
+    """The footer starts with the version and the list of the schema's elements, here of two billion."""
+    content = parquet_of(pl.DataFrame({"a": [1, 2]}))
+    start = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    footer = content[start : start + 3] + b"\xfc\xff\xff\xff\xff\x07" + content[start + 4 : -8]
+    return content[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1"
+
+
+def shared_text_in_json():
+    return json.dumps({"text": LONG, "items": [{}] * 20_000})
+
+
+def many_keys_in_json():
+    return json.dumps([dict.fromkeys(WIDE_HEADER, 1), *[{}] * 49_000])
+
+
+def shared_text_in_xml():
+    return f"<r><text>{LONG}</text>{'<i/>' * 20_000}</r>"
+
+
+def many_names_in_xml():
+    return "<r><i>" + "".join(f"<{name}/>" for name in WIDE_HEADER) + "</i>" + "<i/>" * 49_000 + "</r>"
+
+
+def long_fact_in_csv():
+    return f"a,b\nNote,{LONG[:400_000]}\n" + "1,2\n" * 20_000
+
+
+def long_preamble_in_csv():
+    return f"Note,{LONG[:400_000]}\na,b\n" + "1,2\n" * 20_000
+
+
+def filled_down_in_csv():
+    return f"a,b\n{LONG},1\n" + ",2\n" * 20_000
+
+
+def comments_before_anything():
+    return "<!---->" * 70
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "words"),
+    [
+        (spanning_html, "format: html", REPEATS),
+        (spanning_ods, "format: ods, emit: partial", REPEATS),
+        (spaces_in_ods, "format: ods", "field is longer"),
+        (shared_text_in_xlsx, "format: xlsx", REPEATS),
+        (endless_row_in_xlsx, "format: xlsx", "XML tags"),
+        (short_rows_in_xlsx, "format: xlsx, columns: [c0]", REPEATS),
+        (merged_text_in_xls, "format: xls", REPEATS),
+        (loop_in_xls, "format: xls", "form a loop"),
+        (endless_parquet, "format: parquet", REPEATS),
+        (one_text_in_parquet, "format: parquet", "the limit"),
+        (long_list_in_parquet, "format: parquet", "damaged"),
+        (shared_text_in_json, "format: json, records: items, columns: {a: ../text}", REPEATS),
+        (many_keys_in_json, "format: json", REPEATS),
+        (shared_text_in_xml, "format: xml, records: i, columns: {a: ../text}", REPEATS),
+        (many_names_in_xml, "format: xml, records: i", REPEATS),
+        (long_fact_in_csv, "format: csv, facts: {note: '^Note,(.+)'}", REPEATS),
+        (long_preamble_in_csv, "format: csv, columns: [a, b], preamble: {note: '^Note,(.+)'}", REPEATS),
+        (filled_down_in_csv, "format: csv, fill_down: a", REPEATS),
+        (comments_before_anything, "format: html", "no table"),
+    ],
+)
+@pytest.mark.slow
+def test_a_small_file_that_asks_for_gigabytes_is_refused(project, make, options, words):
+    assert words in capped(project, "{" + options + "}", make())
+
+
+@pytest.mark.parametrize(
+    ("form", "make_bad", "make_good"),
+    [
+        ("parquet", long_list_in_parquet, lambda: parquet_of(pl.DataFrame({"a": ["fine"]}))),
+        ("html", spanning_html, lambda: "<table><tr><td>a<tr><td>fine</table>"),
+    ],
+)
+@pytest.mark.slow
+def test_the_run_goes_on_without_such_a_file(project, form, make_bad, make_good):
+    project.write("in/0-bad", make_bad())
+    result = project.parse(make_good(), format=form)
+    assert result.records("parse")["a"].to_list() == ["fine"]
+    assert [letter["file"] for letter in letters(result)] == ["0-bad"]
 
 
 @pytest.mark.slow

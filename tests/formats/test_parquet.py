@@ -1,11 +1,17 @@
 import io
+import os
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import polars as pl
 import pytest
 
-from tests.formats.reading import why_unreadable
+from noeva_dagster.formats.parquet import column_names
+from noeva_dagster.formats.reader_process import reader_process
+from noeva_dagster.model.errors import UnreadableFile
+from tests.formats.reading import parse, why_unreadable
+
+pytestmark = pytest.mark.slow  # a process reads each file
 
 ROWS = pl.DataFrame(
     {
@@ -61,3 +67,31 @@ def test_a_file_with_no_rows_is_no_fault(project):
 )
 def test_a_file_that_cannot_be_read_says_why(content, options, words):
     assert words in why_unreadable(content, format="parquet", **options)
+
+
+def test_the_names_of_the_columns_can_be_read_alone():
+    assert column_names(io.BytesIO(saved(ROWS))) == ROWS.columns
+
+
+def test_a_file_that_is_packed_tightly_is_read_whole():
+    parsed = parse(saved(pl.select(a=pl.repeat(1, 5_000_000))), format="parquet")
+    assert parsed.table["a"].sum() == 5_000_000
+
+
+def test_a_reader_that_aborts_refuses_its_file_and_the_next_is_read():
+    with pytest.raises(UnreadableFile, match="damaged"), reader_process(0) as process:
+        process.call(os.abort)
+    assert parse(saved(ROWS), format="parquet").found == 2
+
+
+def test_a_reader_cannot_take_more_memory_than_its_cap():
+    with pytest.raises(UnreadableFile, match="limit of 2 GB"), reader_process(0) as process:
+        process.call(bytes, 3 * 10**9)
+
+
+def test_one_process_reads_one_small_file_after_another():
+    def process_id():
+        with reader_process(0) as process:
+            return process.call(os.getpid)
+
+    assert len({process_id() for _ in range(20)}) < 20

@@ -1,11 +1,14 @@
 """What holds for xlsx, xls and ods alike."""
 
+import io
+import re
+import zipfile
 from datetime import date
 
 import pytest
 
-from tests.formats.reading import parse
-from tests.formats.workbooks import WRITERS, open_document
+from tests.formats.reading import parse, why_unreadable
+from tests.formats.workbooks import WRITERS, old_workbook, open_document, rewritten, workbook
 from tests.support import letters
 
 HEADER = ["Date", "Text", "Amount"]
@@ -107,3 +110,86 @@ def test_repeated_cells_and_runs_of_spaces_in_ods():
     parsed = parse(content, format="ods")
     assert parsed.rows() == [("a  b", "a  b")] * 2
     assert "no saved value" in parsed.refused[0].message
+
+
+@pytest.mark.parametrize(
+    ("format_id", "number", "text"),
+    [
+        *((format_id, 46083, "2026-03-02") for format_id in (27, 31, 36, 50, 58, 71, 81)),
+        (32, 0.5, "12:00:00"),
+        (79, 1.5, "1 day, 12:00:00"),
+        (59, 46083, "46083"),
+    ],
+)
+def test_a_built_in_format_of_another_language_tells_a_date(format_id, number, text):
+    content = rewritten(workbook({"S": [["a"], [(number, 14)]]}), ('numFmtId="14"', f'numFmtId="{format_id}"'))
+    assert parse(content, format="xlsx").column("a") == [text]
+
+
+def test_a_built_in_format_of_another_language_tells_a_date_in_xls():
+    content = old_workbook({"S": [["a"], [(46083, "M/D/YY")]]})
+    # A style's record has its font, and then the number of its format.
+    changed, count = re.subn(rb"(\xe0\x00\x14\x00.\x00)\x0e", b"\\1\x1f", content)
+    assert count == 1
+    assert parse(changed, format="xls").column("a") == ["2026-03-02"]
+
+
+@pytest.mark.parametrize("target", ["worksheets/sheet1.xml", r"worksheets\sheet1.xml", r"\xl\Worksheets\sheet%31.xml"])
+def test_parts_may_be_named_with_backslashes(target):
+    content = rewritten(workbook({"S": [["a"], ["x"]]}), ('"worksheets/sheet1.xml"', f'"{target}"'))
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(saved := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            new.writestr(name.replace("/", "\\"), old.read(name))
+    assert parse(saved.getvalue(), format="xlsx").rows() == [("x",)]
+
+
+@pytest.mark.parametrize(
+    "change", [('<row r="3"', '<row r="1"'), ('<row r="3"', '<row r="-3"'), ('r="A3"', 'r="3"'), ("<v>2<", "<v>-2<")]
+)
+def test_a_number_that_would_lose_or_swap_a_value_refuses_an_xlsx_file(change):
+    assert "damaged" in why_unreadable(rewritten(workbook({"S": [["a"], ["x"], ["y"]]}), change), format="xlsx")
+
+
+def with_ods_cell(attributes, shown, row_attributes=""):
+    row = "<table:table-row {}><table:table-cell {}><text:p>{}</text:p></table:table-cell></table:table-row>".format
+    return open_document(row("", "", "a") + row(row_attributes, attributes, shown))
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("PT14H30M05S", "14:30:05"),
+        ("PT00H00M00S", "00:00:00"),
+        ("PT1H2M3.5S", "01:02:03.500000"),
+        ("PT26H00M00S", "1 day, 2:00:00"),
+    ],
+)
+def test_an_ods_time_is_its_value_and_not_what_is_shown(value, text):
+    content = with_ods_cell(f'office:value-type="time" office:time-value="{value}"', "2:30 PM")
+    assert parse(content, format="ods").column("a") == [text]
+
+
+TEXT_RESULT = 'table:formula="of:=[.B1]" office:value-type="string"'
+NUMBER_RESULT = 'table:formula="of:=[.B1]" office:value-type="float" office:value="0"'
+
+
+@pytest.mark.parametrize("shown", ["#1001", "#A12", "#FF0000", "#12/2026"])
+def test_a_text_that_starts_with_a_hash_is_no_ods_error(shown):
+    assert parse(with_ods_cell(TEXT_RESULT, shown), format="ods").column("a") == [shown]
+
+
+@pytest.mark.parametrize(
+    ("result", "shown"),
+    [(TEXT_RESULT, "#DIV/0!"), (TEXT_RESULT, "#NAME?"), (NUMBER_RESULT, "Err:502"), (NUMBER_RESULT, "#NV")],
+)
+def test_an_ods_error_is_known_by_its_text(result, shown):
+    (refusal,) = parse(with_ods_cell(result, shown), format="ods").refused
+    assert "spreadsheet error" in refusal.message
+
+
+@pytest.mark.parametrize("count", [0, -1])
+def test_an_ods_row_or_cell_cannot_stand_less_than_once(count):
+    in_row = with_ods_cell("", "x", f'table:number-rows-repeated="{count}"')
+    in_cell = with_ods_cell(f'table:number-columns-repeated="{count}"', "x")
+    assert "damaged" in why_unreadable(in_row, format="ods")
+    assert "damaged" in why_unreadable(in_cell, format="ods")

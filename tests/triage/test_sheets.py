@@ -101,6 +101,18 @@ def test_a_change_from_an_outdated_sheet_is_reported_and_an_untouched_row_undoes
     assert changes(project) == [{"importo": "1"}, {"importo": "3"}, {"data": "2026-02-28"}]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_a_fields_name_may_hold_another_delimiter(project, delimiter):
+    project.parse(
+        "a;b,c|d\tn\nA7\tx\n", {"action": "validate", "fields": {"a;b,c|d": "text", "n": "integer"}}, delimiter="tab"
+    )
+    sheet = project.command("dead-letters", "list", ".", "--format=csv", "--delimiter", delimiter).stdout
+    project.write("sheet.csv", sheet.replace(f"{delimiter}x{delimiter}", f"{delimiter}1{delimiter}"))
+    assert project.command("dead-letters", "fix", ".", "--from", "sheet.csv").exit_code == 0
+    assert project.replay().records("validate")["n"].to_list() == [1]
+
+
 def test_an_edit_with_three_long_numbers_is_not_taken_for_a_date(project):
     edit = {"descrizione": "0039 02 12345678901", "importo": "1"}
     assert saved_as_csv(project, [edit, {}, {}]).exit_code == 0

@@ -12,7 +12,7 @@ import polars as pl
 from noeva_dagster.formats.csv import csv_exact, csv_fast
 from noeva_dagster.formats.csv.csv_exact import LINE_END, OpenQuote, Quoting, Scan, after_line_end, split_record
 from noeva_dagster.formats.csv.text_blocks import TextBlocks
-from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER
+from noeva_dagster.formats.limits import CELL_SIZE, MANY_COLUMNS, MAX_COLUMNS, MAX_LINE, MAX_LINES_TO_HEADER, SizeLimit
 from noeva_dagster.formats.lines import Line
 from noeva_dagster.formats.options import TextTableOptions
 from noeva_dagster.formats.tables.grid import FileTable
@@ -31,7 +31,8 @@ _AS_TEXT = re.compile(r'^="([^"]*)"$')  # a formula by which exports keep Excel 
 
 class CsvOptions(TextTableOptions):
     delimiter: Delimiter | None = None
-    """CSV. By default the one of `;` `,` tab `|` that gives the header."""
+    """CSV. By default the one of `;` `,` tab `|` that gives the header. A file with none is one column, unless it
+    seems to have another."""
     quoting: Quoting = "double"
     """CSV: how a quote inside a quoted field is written. `double` is `""`, `backslash` also `\\"`. With `none`, every
     quote is text."""
@@ -59,7 +60,7 @@ def read_csv(stream: BinaryIO, options: CsvOptions) -> FileTable:
 
     above_rows = head.text[:rows_start]
     first_block = head.data[len(above_rows.encode()) :]
-    body = _Body(blocks, header, options.quoting, line=_line_count(above_rows) + 1)
+    body = _Body(blocks, header, options.quoting, SizeLimit.of(stream), line=_line_count(above_rows) + 1)
     return FileTable(header, body.grids(first_block), split)
 
 
@@ -150,10 +151,11 @@ def _find_header(head: str, options: CsvOptions) -> tuple[Header, int]:
 class _Body:
     """Reads the records below the header: through polars where that is safe, and by the grammar elsewhere."""
 
-    def __init__(self, blocks: TextBlocks, header: Header, quoting: Quoting, line: int) -> None:
+    def __init__(self, blocks: TextBlocks, header: Header, quoting: Quoting, limit: SizeLimit, line: int) -> None:
         self._blocks = blocks
         self._header = header
         self._quoting = quoting
+        self._limit = limit
         self._line = line  # on which the next record starts
         self._open_record = b""  # its quote is still open, and the next block may close it
 
@@ -191,6 +193,7 @@ class _Body:
     def _take(self, data: bytes, scan: Scan) -> Iterator[pl.DataFrame]:
         """Yields the grid that was scanned from `data`, and moves on to what follows it."""
         grid = scan.grid
+        self._limit.count(CELL_SIZE * grid.height * len(self._header.positions))  # blank lines too
         if b"=" in data and b'="' in data:  # a search for one byte is ten times faster
             cells = pl.col([str(position) for position in self._header.positions])
             grid = grid.with_columns(cells.str.replace(_AS_TEXT.pattern, "$1"))
@@ -203,10 +206,11 @@ class _Body:
 
 def _parts(block: bytes, most_lines: int) -> Iterator[bytes]:
     """Halves a block at line ends, until no part has too many lines."""
-    line_end = block.rfind(b"\n", 0, len(block) // 2)
+    mark = b"\n" if block.find(b"\n", 0, -1) >= 0 else b"\r"
+    line_end = block.rfind(mark, 0, len(block) // 2)
     if line_end < 0:
-        line_end = block.find(b"\n", 0, -1)
-    has_too_many = len(block) > 2 * most_lines and block.count(b"\n") > most_lines
+        line_end = block.find(mark, 0, -2)  # the last two bytes may be one CRLF
+    has_too_many = len(block) > 2 * most_lines and block.count(mark) > most_lines
     if line_end >= 0 and has_too_many:
         yield from _parts(block[: line_end + 1], most_lines)
         yield from _parts(block[line_end + 1 :], most_lines)

@@ -10,6 +10,7 @@ import polars as pl
 from noeva_dagster.formats.csv.csv_reader import CsvOptions, read_csv
 from noeva_dagster.formats.rows import Block, Rows
 from noeva_dagster.formats.tables.below_header import BelowHeader
+from noeva_dagster.formats.tables.delimiters import delimiters_that_split
 from noeva_dagster.formats.tables.grid_rows import block_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import LINE, ROW
@@ -53,6 +54,9 @@ def read_together(contents: Sequence[bytes], options: CsvOptions) -> Together | 
         grid = pl.concat(table.grids, how="diagonal")
     except UnreadableFile:
         return None
+
+    if not options.needed_names and len(delimiters_that_split(table.header.line)) > 1:
+        return None  # the rows chose the delimiter, and each file's own must
 
     # Where each file starts in the joined text, and where the last one ends.
     line_counts = (body.count(b"\n") for body in bodies)

@@ -10,6 +10,7 @@ import polars as pl
 
 from noeva_dagster.formats.documents.paths import json_path
 from noeva_dagster.formats.field_checks import check_found_names, check_none_absent, check_none_replaced
+from noeva_dagster.formats.limits import CELL_SIZE, SizeLimit
 from noeva_dagster.formats.options import PathOptions
 from noeva_dagster.formats.rows import Block, Cell, Rows, cells
 from noeva_dagster.model.documents import json_text
@@ -45,6 +46,7 @@ class JsonRows:
     def __init__(self, options: PathOptions, rows: Rows) -> None:
         self.rows = rows
         self._options = options
+        self._repeated = SizeLimit(rows.limit.most)  # counts the values from around records, before they are copied
         self._has_records = False
         self._absent = set(options.sources)  # the fields that no record has had so far
         self._enclosing: dict[int, Any] = {}  # by the id of an object or a list, the object that it lies in
@@ -73,7 +75,9 @@ class JsonRows:
                 value = self._enclosing[id(value)]
                 if value is None:
                     return _ABSENT
-            return get(value)
+            found = get(value)
+            self._repeated.count(len(str(found)))
+            return found
 
         return get_from_around if levels_up else get
 
@@ -104,6 +108,7 @@ class JsonRows:
         keys = (key for record in records if isinstance(record, dict) for key in record)
         check_none_replaced(keys, self._options)
         getters = self._getters or _getters_of_every_key(records)
+        self.rows.limit.check(CELL_SIZE * len(records) * len(getters))
         columns = []
         number_marks = []
         for name, get in getters.items():

@@ -23,8 +23,9 @@ from noeva_dagster.formats.documents.xml_records import (
     ended_elements,
     record_elements,
 )
-from noeva_dagster.formats.documents.xml_surroundings import Surroundings
+from noeva_dagster.formats.documents.xml_surroundings import Surroundings, leads_outward
 from noeva_dagster.formats.field_checks import check_found_names, check_none_absent, check_none_replaced
+from noeva_dagster.formats.limits import CELL_SIZE, SizeLimit
 from noeva_dagster.formats.rows import Block, FormatReader, Rows, cells
 from noeva_dagster.model.errors import OptionError, UnreadableFile, cut
 from noeva_dagster.model.records import LINE
@@ -76,7 +77,7 @@ class _XmlFile:
         self._damage: UnreadableFile | None = None
 
     def read(self) -> Rows:
-        records = self._records_before_damage()
+        records = self._within_limit(self._records_before_damage())
         while batch := list(islice(records, _BATCH)):
             self._add(batch)
         if self._damage:
@@ -89,10 +90,20 @@ class _XmlFile:
         add_dead_ends(self._rows, self._dead_ends.found, self._options)
         return self._rows
 
+    def _within_limit(self, records: Iterator[_XmlRecord]) -> Iterator[_XmlRecord]:
+        """Counts the values from around the records as they come, since each record gets a copy of them."""
+        outward = [name for name, path in self._options.sources.items() if leads_outward(str(path))]
+        repeated = SizeLimit(self._rows.limit.most)
+        for record in records:
+            for name in outward:
+                repeated.count(len(str(record.values.get(name))))
+            yield record
+
     def _add(self, records: list[_XmlRecord]) -> None:
         names = self._options.sources or dict.fromkeys(name for record in records for name in record.values)
         check_found_names(names)
         check_none_replaced(names, self._options)
+        self._rows.limit.check(CELL_SIZE * len(records) * len(names))
         columns = [cells(name, [record.values.get(name) for record in records]) for name in names]
         self._absent -= {column.name for column in columns if column.count()}
         lines = pl.Series(LINE, [record.line for record in records], pl.UInt32)

@@ -108,9 +108,12 @@ class Surroundings:
         return self._values[level].popleft()
 
 
+def leads_outward(path: str) -> bool:
+    return _OUTWARD.search(_STRING.sub("", path)) is not None
+
+
 def _can_be_read_at_record(path: str) -> bool:
-    leads_outward = _OUTWARD.search(_STRING.sub("", path)) is not None
-    return not leads_outward or _ATTRIBUTE_ABOVE.fullmatch(path) is not None
+    return not leads_outward(path) or _ATTRIBUTE_ABOVE.fullmatch(path) is not None
 
 
 def _level(upward: re.Match[str]) -> int:

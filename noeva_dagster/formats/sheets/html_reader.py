@@ -13,7 +13,7 @@ from lxml import etree
 from noeva_dagster.formats import signatures
 from noeva_dagster.formats.decoding import wrong_encoding
 from noeva_dagster.formats.documents.paths import Element
-from noeva_dagster.formats.limits import MAX_COLUMNS, read_whole
+from noeva_dagster.formats.limits import MAX_COLUMNS, SizeLimit, read_whole
 from noeva_dagster.formats.options import TextTableOptions
 from noeva_dagster.formats.sheets.sheet_table import find_table
 from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
@@ -38,7 +38,7 @@ def sheet(stream: BinaryIO, encoding: str | None = None) -> Sheet:
     for block in root.iter(*_BLOCKS):
         block.text = _BREAK + (block.text or "")
         block.tail = _BREAK + (block.tail or "")
-    return Sheet("", partial(_rows, root))
+    return Sheet("", partial(_rows, root), SizeLimit.of(stream))
 
 
 def _declared_encoding(content: bytes) -> str:
@@ -147,7 +147,8 @@ def _span(cell: Element, name: str) -> int:
     written = cell.get(name, "").strip()
     if not written.isdecimal():
         return 1
-    return min(max(int(written), 1), _MAX_SPANS[name])
+    span = float(written)  # `int` refuses a number of thousands of digits
+    return int(min(max(span, 1), _MAX_SPANS[name]))
 
 
 def _find(stream: BinaryIO, options: TextTableOptions) -> FileTable:

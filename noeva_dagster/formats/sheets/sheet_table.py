@@ -5,7 +5,7 @@ from itertools import islice
 
 import polars as pl
 
-from noeva_dagster.formats.limits import MAX_LINES_TO_HEADER
+from noeva_dagster.formats.limits import CELL_SIZE, MAX_LINES_TO_HEADER, SizeLimit, TooLarge
 from noeva_dagster.formats.options import TableOptions
 from noeva_dagster.formats.sheets.sheets import Row, Sheet
 from noeva_dagster.formats.tables.grid import CELLS, KINDS, FileTable, Grids, grid_of
@@ -13,6 +13,7 @@ from noeva_dagster.formats.tables.header import Header, NoHeader, find_header
 from noeva_dagster.model.errors import UnreadableFile, cut
 
 _CELLS_IN_GRID = 400_000
+_TEXT_IN_GRID = 10_000_000  # bytes
 _ROW_OVERHEAD = 10  # what a row costs in memory, in cells
 
 
@@ -23,6 +24,8 @@ def find_table(sheets: Iterable[Sheet], options: TableOptions, is_padded: bool =
     for sheet in sheets:
         try:
             tables[sheet.title] = _table_in(sheet, options, is_padded)
+        except TooLarge:
+            raise
         except UnreadableFile as problem:
             problems.append(problem)
     if len(tables) > 1:
@@ -40,6 +43,8 @@ def _table_in(sheet: Sheet, options: TableOptions, is_padded: bool) -> FileTable
     try:
         for row in islice(rows, MAX_LINES_TO_HEADER):
             head.append(row)
+    except TooLarge:
+        raise
     except UnreadableFile as problem:  # the rows before it may still be wanted
         damage = problem
     try:
@@ -54,7 +59,7 @@ def _table_in(sheet: Sheet, options: TableOptions, is_padded: bool) -> FileTable
             raise damage
         yield from rows
 
-    grids = _grids(rows_of_table(), first_number, header, is_padded)
+    grids = _grids(rows_of_table(), first_number, header, is_padded, sheet.limit)
     return FileTable(header, grids, lambda cells: cells.split("\0"), is_padded)
 
 
@@ -64,34 +69,42 @@ def _closeness(problem: UnreadableFile) -> tuple[bool, float]:
     return problem.line is not None, share_of_columns
 
 
-def _grids(rows: Iterator[Row], first_number: int, header: Header, is_padded: bool) -> Grids:
+def _grids(rows: Iterator[Row], first_number: int, header: Header, is_padded: bool, limit: SizeLimit) -> Grids:
     batch: list[Row] = []
     size = 0
+    used_before = limit.used
     next_number = first_number
     try:
         for row in rows:
             if row.number > next_number:
                 batch.append(Row(next_number))  # one blank row stands for the gap
             next_number = row.number + 1
-            if is_padded:
-                row.pad(header.width)
+            padding = header.width - len(row.cells)
+            if is_padded and padding > 0:
+                limit.count(CELL_SIZE * padding)
+                size += padding
             batch.append(row)
             size += len(row.cells) + _ROW_OVERHEAD
-            if size >= _CELLS_IN_GRID:
-                yield _grid(batch, header)
+            if size >= _CELLS_IN_GRID or limit.used - used_before >= _TEXT_IN_GRID:
+                yield _grid(batch, header, is_padded)
                 batch = []
                 size = 0
+                used_before = limit.used
     except UnreadableFile:
-        yield _grid(batch, header)
+        yield _grid(batch, header, is_padded)
         raise
-    yield _grid(batch, header)
+    yield _grid(batch, header, is_padded)
 
 
-def _grid(rows: list[Row], header: Header) -> pl.DataFrame:
+def _grid(rows: list[Row], header: Header, is_padded: bool) -> pl.DataFrame:
     numbers = [row.number for row in rows]
     texts = [row.text for row in rows]
     cells = [row.cells for row in rows]
-    return grid_of(numbers, texts, cells, header.width, header.positions).with_columns(
-        pl.Series(CELLS, list(map("\0".join, cells)), pl.String),
+    grid = grid_of(numbers, texts, cells, header.width, header.positions, is_padded)
+    if is_padded:  # only now, as looking through many empty cells is slow
+        for row in rows:
+            row.pad(header.width)
+    return grid.with_columns(
+        pl.Series(CELLS, ["\0".join(row.cells) for row in rows], pl.String),
         pl.Series(KINDS, ["".join(row.kinds) for row in rows], pl.String),
     )

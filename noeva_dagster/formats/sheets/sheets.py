@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from noeva_dagster.formats.limits import LONG_FIELD, MANY_COLUMNS, MAX_COLUMNS, MAX_FIELD, MAX_LINES_TO_HEADER, MAX_ROWS
+from noeva_dagster.formats.limits import (
+    CELL_SIZE,
+    LONG_FIELD,
+    MANY_COLUMNS,
+    MAX_COLUMNS,
+    MAX_FIELD,
+    MAX_LINES_TO_HEADER,
+    MAX_ROWS,
+    SizeLimit,
+)
 from noeva_dagster.formats.lines import Line, filled_width
 from noeva_dagster.formats.options import CheckedSource, Source, TableOptions
 from noeva_dagster.formats.tables.grid import (
@@ -54,6 +63,10 @@ class Row:
         return position >= len(self.cells) or not self.cells[position].strip()
 
     @property
+    def size(self) -> int:
+        return sum(map(len, self.cells)) + CELL_SIZE * len(self.cells)
+
+    @property
     def text(self) -> str:
         """The row as patterns and messages see it."""
         return "\t".join(self.cells[: filled_width(self.cells)])
@@ -99,8 +112,14 @@ class MergedCells:
 
 class Sheet(NamedTuple):
     title: str
-    rows: Callable[[], Iterator[Row]]  # in order; blank ones may be left out
+    read_rows: Callable[[], Iterator[Row]]  # in order; blank ones may be left out
+    limit: SizeLimit  # which the sheets of one file share
     is_visible: bool = True
+
+    def rows(self) -> Iterator[Row]:
+        for row in self.read_rows():
+            self.limit.count(row.size)
+            yield row
 
     def first_lines(self) -> list[Line]:
         return [row.line for row in islice(self.rows(), MAX_LINES_TO_HEADER)]

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, lru_cache
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from lxml import etree
 
 from noeva_dagster.formats.documents.paths import SAFE_XML, Element
 from noeva_dagster.formats.limits import (
+    MAX_TAGS,
     MAX_UNPACKED_WORKBOOK,
 )
 from noeva_dagster.formats.rows import FormatReader
@@ -29,6 +30,9 @@ from noeva_dagster.model.errors import UnreadableFile, cut, describe
 CellValue = tuple[str, str]  # its text and its kind
 # A number that `number_text` would leave as it is: short, and with no zero to spare.
 _SHORTEST_FORM = re.compile(r"-?[1-9][0-9]*(?:\.[0-9]*[1-9])?")
+# The built-in formats of Chinese, Japanese, Korean and Thai, whose codes a file leaves out (ECMA-376, 18.8.30).
+# Each language has its own codes, so these stand in for them: all are dates or times, and 79 is a duration.
+LOCAL_DATE_FORMATS = dict.fromkeys([*range(27, 37), *range(50, 59), *range(71, 82)], "yyyy-mm-dd") | {79: "[h]:mm:ss"}
 
 
 def workbook_reader(sheets: Callable[[BinaryIO], list[Sheet]]) -> FormatReader:
@@ -43,14 +47,39 @@ def unzipped(stream: BinaryIO) -> zipfile.ZipFile:
     # zipfile never gives more than a member's stated size, so the stated sizes can be trusted.
     if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_WORKBOOK:
         raise UnreadableFile(f"the workbook unpacks to more than the limit of {MAX_UNPACKED_WORKBOOK:,} bytes")
+    # Both standards allow only these. zipfile would unpack the others in memory, whatever their stated size.
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+        raise UnreadableFile("the workbook is packed by a method that workbooks do not use; save it again")
     return archive
+
+
+class _CountedXml:
+    """Hands XML to a parser, and refuses it before the parser's tree can fill the memory."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.tags_in_tree = 0
+
+    def read(self, size: int) -> bytes:
+        chunk = self._stream.read(size)
+        self.tags_in_tree += chunk.count(b"<")
+        if self.tags_in_tree > MAX_TAGS:
+            raise UnreadableFile(f"a row or another part of the workbook has over the limit of {MAX_TAGS:,} XML tags")
+        return chunk
+
+
+def whole_part(archive: zipfile.ZipFile, part: str) -> Element:
+    with archive.open(part) as stream:
+        return etree.parse(_CountedXml(stream), etree.XMLParser(**SAFE_XML)).getroot()
 
 
 def elements(archive: zipfile.ZipFile, part: str, *tags: str) -> Iterator[Element]:
     """Yields the part's elements that have these tags, and drops each from the tree once it has been seen."""
     with archive.open(part) as stream:
-        for _, element in etree.iterparse(stream, tag=tags, remove_comments=True, remove_pis=True, **SAFE_XML):
+        xml = _CountedXml(stream)
+        for _, element in etree.iterparse(xml, tag=tags, remove_comments=True, remove_pis=True, **SAFE_XML):
             yield element
+            xml.tags_in_tree = 0
             element.clear()
             while element.getprevious() is not None:
                 del element.getparent()[0]

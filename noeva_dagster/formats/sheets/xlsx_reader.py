@@ -10,18 +10,22 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from functools import cache, cached_property, partial
 from typing import BinaryIO, NamedTuple
+from urllib.parse import unquote
 
 from lxml import etree
 
-from noeva_dagster.formats.documents.paths import SAFE_XML, Element
+from noeva_dagster.formats.documents.paths import Element
+from noeva_dagster.formats.limits import SizeLimit
 from noeva_dagster.formats.sheets.sheets import MergedCells, Row, Sheet
 from noeva_dagster.formats.sheets.workbooks import (
+    LOCAL_DATE_FORMATS,
     CellValue,
     damage_refused,
     elements,
     moment_text,
     number_cells,
     unzipped,
+    whole_part,
     workbook_reader,
 )
 from noeva_dagster.formats.signatures import require_format
@@ -35,7 +39,7 @@ _TRUE = ("1", "true")
 def sheets(stream: BinaryIO) -> list[Sheet]:
     require_format(stream, "xlsx")
     with damage_refused():
-        return _Workbook(unzipped(stream)).sheets()
+        return _Workbook(unzipped(stream)).sheets(SizeLimit.of(stream))
 
 
 class _Part(NamedTuple):
@@ -48,7 +52,7 @@ class _Part(NamedTuple):
 class _Workbook:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
-        self._member_names = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
+        self._member_names = {_plain_path(name): name for name in archive.namelist()}
         main = _paths_by_kind(self._related(""))["officeDocument"]
         self._root = self._parsed(main)
         self._parts = self._related(main)
@@ -61,20 +65,19 @@ class _Workbook:
         self._cell_tag = f"{{{namespace}}}c"
         self._text_tag = f"{{{namespace}}}t"
 
-    def sheets(self) -> list[Sheet]:
+    def sheets(self, limit: SizeLimit) -> list[Sheet]:
         found = []
         for sheet in self._root.iterfind("{*}sheets/{*}sheet"):
             part_id = next(value for name, value in sheet.items() if name.endswith("}id"))
             part = self._parts[part_id]
             if part.kind == "worksheet":
                 is_visible = sheet.get("state", "visible") == "visible"
-                rows = partial(self._rows, self._member_names[part.path.lower()])
-                found.append(Sheet(sheet.get("name"), rows, is_visible))
+                rows = partial(self._rows, self._member_names[part.path])
+                found.append(Sheet(sheet.get("name"), rows, limit, is_visible))
         return found
 
     def _parsed(self, path: str) -> Element:
-        content = self._archive.read(self._member_names[path.lower()])
-        return etree.fromstring(content, etree.XMLParser(**SAFE_XML))
+        return whole_part(self._archive, self._member_names[_plain_path(path)])
 
     def _related(self, path: str) -> dict[str, _Part]:
         """Returns the parts that this one names, by their id."""
@@ -83,8 +86,7 @@ class _Workbook:
         parts = {}
         for relationship in relationships.iterfind("{*}Relationship"):
             kind = relationship.get("Type").rpartition("/")[2]
-            target = posixpath.normpath(posixpath.join("/", folder, relationship.get("Target")))
-            parts[relationship.get("Id")] = _Part(kind, target.lstrip("/"))
+            parts[relationship.get("Id")] = _Part(kind, _plain_path(relationship.get("Target"), folder))
         return parts
 
     def _flag(self, tag: str, name: str) -> bool:
@@ -92,7 +94,7 @@ class _Workbook:
 
     def _member_of_kind(self, kind: str) -> str | None:
         path = _paths_by_kind(self._parts).get(kind, "")
-        return self._member_names.get(path.lower())
+        return self._member_names.get(path)
 
     @cached_property
     def _shared_strings(self) -> list[str]:
@@ -110,7 +112,7 @@ class _Workbook:
         if not member:
             return {}
         root = self._parsed(member)
-        formats = {str(number): code for number, code in BUILTIN_FORMATS.items()}
+        formats = {str(number): code for number, code in (LOCAL_DATE_FORMATS | BUILTIN_FORMATS).items()}
         for custom in root.iterfind("{*}numFmts/{*}numFmt"):
             formats[custom.get("numFmtId")] = custom.get("formatCode")
         codes = (formats.get(style.get("numFmtId"), "") for style in root.iterfind("{*}cellXfs/{*}xf"))
@@ -142,7 +144,7 @@ class _Workbook:
             merged = self._merged_cells(member)
             number = 0
             for element in elements(self._archive, member, self._row_tag):
-                number = int(float(element.get("r") or number + 1))
+                number = _row_number(element, number)
                 row = self._row(element, number)
                 if row.cells:
                     yield merged.fill(row)
@@ -189,7 +191,10 @@ class _Workbook:
                 read = self._number_readers.get(cell.get("s", "0")) or number_cells("", False)
                 return read(saved)
             case "s":
-                return self._shared_strings[int(saved)], PLAIN
+                index = int(saved)
+                if index < 0:  # which Python would count from the end
+                    raise ValueError(f"no text has the number {index}")
+                return self._shared_strings[index], PLAIN
             case "b":
                 return str(saved in _TRUE).lower(), TYPED_CELL
             case "d":
@@ -201,6 +206,19 @@ class _Workbook:
                 return _unescaped(saved), PLAIN
 
 
+def _plain_path(written: str, folder: str = "") -> str:
+    """Returns the form in which paths of parts are compared, whatever their case, slashes and escapes."""
+    path = posixpath.join("/", folder, unquote(written).replace("\\", "/"))
+    return posixpath.normpath(path).lstrip("/").lower()
+
+
+def _row_number(row: Element, previous: int) -> int:
+    number = int(float(row.get("r") or previous + 1))
+    if number <= previous:
+        raise ValueError(f"row {number} comes after row {previous}")
+    return number
+
+
 def _paths_by_kind(parts: dict[str, _Part]) -> dict[str, str]:
     return {part.kind: part.path for part in parts.values()}
 
@@ -208,6 +226,8 @@ def _paths_by_kind(parts: dict[str, _Part]) -> dict[str, str]:
 @cache
 def _position(letters: str) -> int:
     """Returns the position from 0 of a column such as `AB`."""
+    if not re.fullmatch("[A-Za-z]{1,3}", letters):
+        raise ValueError(f"{letters[:20]!r} is no column")
     number = 0
     for letter in letters.upper():
         number = number * 26 + ord(letter) - ord("A") + 1

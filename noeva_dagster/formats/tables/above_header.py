@@ -12,7 +12,6 @@ from noeva_dagster.formats.lines import Line, filled_count, filled_width, looks_
 from noeva_dagster.formats.options import Skip, TableOptions
 from noeva_dagster.formats.rows import Block, Rows, cells
 from noeva_dagster.formats.tables.grid import WIDTH, FileTable, Grids, unsplit_records
-from noeva_dagster.model.patterns import Pattern
 from noeva_dagster.model.records import LINE, TEXT, WHY
 from noeva_dagster.model.refusals import fault, quoted
 
@@ -75,10 +74,11 @@ class RowsAboveHeader:
     def _is_named_by_an_option(self, line: Line) -> bool:
         options = self._options
         unpadded = line.text.rstrip(self._header.delimiter + " ")
+        unquoted = self._table.unquoted(line.text)
         return (
             any(self._is_skipped(line, rule) for rule in options.skip)
-            or any(_contains(unpadded, pattern) for pattern in options.facts.values())
-            or any(Pattern(pattern, "`preamble`").search(line.text) for pattern in options.preamble.values())
+            or any(_contains(unpadded, pattern) or _contains(unquoted, pattern) for pattern in options.facts.values())
+            or any(preamble.is_in(line) for preamble in self._header.preamble.values())
         )
 
     def _is_skipped(self, line: Line, rule: Skip) -> bool:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from noeva_dagster.formats.rows import Section
-from noeva_dagster.formats.tables.grid import CELLS, KINDS, TYPED_CELL, WIDTH, Grids
-from noeva_dagster.formats.tables.header import Header
+from noeva_dagster.formats.tables.grid import CELLS, KINDS, TYPED_CELL, WIDTH, FileTable, Grids
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import LINE, TEXT
 
 FACT = "fact"  # true for such a line
 _TYPED = "typed"  # for a line above the header, its cells that are numbers or dates
+_UNQUOTED = "unquoted"  # the line without needless quotes, where that may match
 _RECORDS_BEFORE = "records before"
 _ROWS_BEFORE = "rows before"
 
@@ -32,7 +32,9 @@ _Statement = dict[str, _Fact]  # by field
 class Facts:
     """Collects the facts of one file as its grids pass, and then tells its statements from them."""
 
-    def __init__(self, patterns: Mapping[str, str], header: Header) -> None:
+    def __init__(self, patterns: Mapping[str, str], table: FileTable) -> None:
+        header = table.header
+        self._table = table
         self._patterns = patterns
         # A spreadsheet pads a short line with delimiters.
         self._unpadded_text = pl.col(TEXT).str.strip_chars_end(header.delimiter + " ")
@@ -42,12 +44,12 @@ class Facts:
         above = [(line.number, line.text, list(line.typed)) for line in header.above]
         lines = pl.DataFrame(above, {LINE: pl.UInt32, TEXT: pl.String, _TYPED: pl.List(pl.String)}, orient="row")
         counts = [pl.lit(0).alias(_RECORDS_BEFORE), pl.lit(0).alias(_ROWS_BEFORE)]
-        self._note(lines.with_columns(self._is_fact(lines), *counts))
+        self._note(self._with_marks(lines).with_columns(counts))
 
     def marked(self, grids: Grids) -> Grids:
         """Passes the grids on, with the column FACT."""
         for grid in grids:
-            grid = grid.with_columns(self._is_fact(grid))
+            grid = self._with_marks(grid)
             is_record = grid[WIDTH] > 0
             is_row = is_record & ~grid[FACT]
             records_before = (is_record.cum_sum() + self._record_count - 1).alias(_RECORDS_BEFORE)
@@ -55,17 +57,37 @@ class Facts:
             self._note(grid.with_columns(records_before, rows_before))
             self._record_count += int(is_record.sum())
             self._row_count += int(is_row.sum())
-            yield grid
+            yield grid.drop(_UNQUOTED)
 
-    def _is_fact(self, lines: pl.DataFrame) -> pl.Series:
-        matches = pl.any_horizontal(pl.col(TEXT).str.contains(pattern) for pattern in self._patterns.values())
-        return lines.select(self._unpadded_text).select(matches.fill_null(False).alias(FACT)).to_series()
+    def _with_marks(self, lines: pl.DataFrame) -> pl.DataFrame:
+        """Adds the columns FACT and _UNQUOTED."""
+        unquoted = self._unquoted(lines[TEXT])
+        is_fact = self._matches(lines.select(self._unpadded_text).to_series())
+        if unquoted.count():
+            is_fact |= self._matches(unquoted)
+        return lines.with_columns(is_fact.alias(FACT), unquoted.alias(_UNQUOTED))
+
+    def _matches(self, texts: pl.Series) -> pl.Series:
+        matches = pl.any_horizontal(pl.first().str.contains(pattern) for pattern in self._patterns.values())
+        return texts.to_frame().select(matches.fill_null(False)).to_series()
+
+    def _unquoted(self, texts: pl.Series) -> pl.Series:
+        """Splits only the few lines that would match if they had no quotes at all. The others are null."""
+        delimiter = self._table.header.delimiter
+        unquoted = texts.clear(len(texts))
+        quoted = texts.str.contains('"', literal=True).arg_true()
+        if quoted.is_empty():
+            return unquoted
+        bare = texts.gather(quoted).str.replace_all('"', "", literal=True).str.strip_chars_end(delimiter + " ")
+        likely = quoted.filter(self._matches(bare))
+        rewritten = pl.Series(map(self._table.unquoted, texts.gather(likely)), dtype=pl.String)
+        return unquoted.scatter(likely, rewritten)
 
     def _note(self, lines: pl.DataFrame) -> None:
-        values = [
-            self._unpadded_text.str.extract(pattern).str.strip_chars(' "').alias(f"value {name}")
-            for name, pattern in self._patterns.items()
-        ]
+        values = []
+        for name, pattern in self._patterns.items():
+            value = pl.coalesce(self._unpadded_text.str.extract(pattern), pl.col(_UNQUOTED).str.extract(pattern))
+            values.append(value.str.strip_chars(' "').alias(f"value {name}"))
         for line in lines.filter(FACT).with_columns(values).iter_rows(named=True):
             typed = _typed_cells(line)
             for name in self._patterns:
@@ -110,7 +132,7 @@ class Facts:
         facts = constant | statement
         missing = [name for name in self._patterns if name not in facts]
         if missing:
-            cause = f"no line matches the `facts` pattern of `{missing[0]}`; the file may be cut short"
+            cause = f"no line matches the `facts` pattern of `{missing[0]}`; check it, and that the file is whole"
             raise UnreadableFile(cause, None if is_first else _first_fact(statement).line)
         start = _first_fact(statement)
         return Section(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from noeva_dagster.formats.lines import filled_width
+from noeva_dagster.formats.lines import filled_width, plainly_quoted
 from noeva_dagster.formats.tables.header import Header
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import LINE, TEXT
@@ -33,6 +33,13 @@ class FileTable:
     split: Callable[[str], list[str]]  # all the cells of a record, from its CELLS or else its TEXT
     is_padded: bool = False  # empty cells are left out, so a row is never too short
 
+    def unquoted(self, text: str) -> str:
+        """Returns a line without its needless quotes, for the patterns that miss it as it is written."""
+        try:
+            return plainly_quoted(self.split(text), self.header.delimiter)
+        except UnreadableFile:  # a title need not be valid CSV
+            return text
+
 
 def width_of(cells: Sequence[str], expected: int, is_padded: bool = False) -> int:
     """Returns a record's WIDTH. Empty fields beyond the expected ones never count."""
@@ -44,12 +51,17 @@ def width_of(cells: Sequence[str], expected: int, is_padded: bool = False) -> in
 
 
 def grid_of(
-    lines: Sequence[int], texts: Sequence[str], rows: Sequence[Sequence[str]], width: int, positions: Sequence[int]
+    lines: Sequence[int],
+    texts: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    width: int,
+    positions: Sequence[int],
+    is_padded: bool = False,
 ) -> pl.DataFrame:
     columns = [
         pl.Series(LINE, lines, pl.UInt32),
         pl.Series(TEXT, texts, pl.String),
-        pl.Series(WIDTH, [width_of(cells, width) for cells in rows], pl.UInt32),
+        pl.Series(WIDTH, [width_of(cells, width, is_padded) for cells in rows], pl.UInt32),
     ]
     for position in positions:
         values = [cells[position] if position < len(cells) else "" for cells in rows]

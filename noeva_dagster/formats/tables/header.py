@@ -9,6 +9,7 @@ from noeva_dagster.formats.field_checks import check_none_replaced
 from noeva_dagster.formats.limits import MANY_COLUMNS, MAX_COLUMNS, MAX_LINES_TO_HEADER
 from noeva_dagster.formats.lines import Line, filled_width, looks_like_data, plain_name
 from noeva_dagster.formats.options import Source, TableOptions
+from noeva_dagster.formats.tables.delimiters import delimiter_by_rows, delimiters_that_split
 from noeva_dagster.formats.tables.preamble import PreambleLine
 from noeva_dagster.model.errors import UnreadableFile, cut
 from noeva_dagster.model.records import HIDDEN
@@ -32,7 +33,7 @@ class Header:
 
 
 def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
-    """Reads `lines` no further than the header."""
+    """Reads `lines` no further than the header, unless only the rows can tell the delimiter."""
     searched, seen = tee(lines)
     candidates: Iterator[Line] = (line for line in searched if not line.is_blank)
     is_numbered = type(options.header) is int
@@ -48,10 +49,10 @@ def find_header(lines: Iterable[Line], options: TableOptions) -> Header:
     if options.needed_names:
         line, delimiters = _line_with_names(first, candidates, options.needed_names)
     else:
-        line, delimiters = first, _delimiters_that_split(first)
+        line, delimiters = first, _likely_delimiters(first)
     above = list(takewhile(lambda other: other is not line, seen))
     try:
-        return _header_at(line, _only_delimiter(line, delimiters), above, options)
+        return _header_at(line, _delimiter(line, delimiters, seen, options), above, options)
     except UnreadableFile as problem:
         problem.share = 1.0 if options.needed_names else 0.0
         raise
@@ -94,16 +95,15 @@ def _no_header(closest: Line, lacking: list[str], wanted_count: int) -> NoHeader
     return problem
 
 
-def _delimiters_that_split(line: Line) -> list[str]:
-    if len(line.readings) == 1:  # the delimiter is known, so the table may have a single column
-        return list(line.readings)
-    return [delimiter for delimiter, cells in line.readings.items() if len(cells) > 1]
+def _likely_delimiters(line: Line) -> list[str]:
+    return delimiters_that_split(line) or list(line.readings)
 
 
-def _only_delimiter(line: Line, delimiters: list[str]) -> str:
-    if len(delimiters) != 1:
-        raise UnreadableFile("the delimiter is not clear; set `delimiter`", line.number, repr(cut(line.text, 80)))
-    return delimiters[0]
+def _delimiter(header: Line, likely: list[str], below: Iterable[Line], options: TableOptions) -> str:
+    if len(likely) == 1:
+        return likely[0]
+    rows = [line for line in below if not line.is_blank]
+    return delimiter_by_rows(header, rows, options)
 
 
 def _header_at(line: Line, delimiter: str, above: Sequence[Line], options: TableOptions) -> Header:

@@ -13,6 +13,10 @@ from noeva_dagster.model.records import LINE, TEXT
 
 _FIRST_ROWS = 10  # which show the columns that hold numbers or dates
 _PROBED = 8  # columns
+# What people and programs write where they have no number or date, as `plain_name` gives it. No column is named so.
+_NO_VALUE = re.compile(
+    r"[-\u2013\u2014?*.]+|#?n[/.] ?[adv]\.?|k\. ?a\.|none|null|nan|unknown|tb[acd]|x{2,}|#\w+(/0)?[!?]"
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class LaterHeaders:
         if indices.is_empty():
             return set()
         is_after_gap = (grid[WIDTH].shift(1) <= 1) | (grid[WIDTH].shift(2) == 0)
+        is_after_gap &= grid[WIDTH] > 1  # or else every row of a list would be a candidate
         has_a_name = self.has_a_name(grid[TEXT].gather(indices))
         return set(indices.filter(is_after_gap.gather(indices).fill_null(True) | has_a_name))
 
@@ -111,12 +116,26 @@ class LaterHeaders:
         """Judges a record of which few cells or none are names of the first header."""
         if any(_is_figure(name) for name in names if name not in self._known_names):
             return False
+        under_figures = self._filled_under_figures(record)
+        if self._is_a_bad_row(record, under_figures):
+            return False
         is_apart = self._is_after_gap(record)
-        is_unlike_rows = self._has_words_under_figures(record)
+        is_unlike_rows = bool(under_figures)
         if self._known_names.intersection(names):
             return is_unlike_rows or is_apart
         has_no_hole = len(names) == filled_width(record.cells)
         return is_unlike_rows and is_apart and has_no_hole and not is_skipped
+
+    def _is_a_bad_row(self, record: GridRecord, under_figures: set[int]) -> bool:
+        """Says whether its words in the columns of numbers and dates are failed values, rather than names."""
+        words = [record.cells[position].strip() for position in under_figures]
+        if not words or filled_width(record.cells) != self._header.width:
+            return False
+        if any(_NO_VALUE.fullmatch(plain_name(word)) for word in words):
+            return True
+        # The names of a header are written alike. Here only the texts have capitals, as the first header has.
+        has_capitals = _has_a_capital_first(record.cells) and _has_a_capital_first(self._header.names)
+        return has_capitals and len(words) > 1 and all(map(str.islower, words))
 
     def _is_after_gap(self, record: GridRecord) -> bool:
         """Says whether a blank line or a title is just above it."""
@@ -127,12 +146,12 @@ class LaterHeaders:
         is_short = not self._table.is_padded and len(above) == 1
         return is_short or filled_count(self.cells(record.index - 2)) == 0
 
-    def _has_words_under_figures(self, record: GridRecord) -> bool:
-        """Says whether it fills a column in which one of the first rows has a number or a date."""
+    def _filled_under_figures(self, record: GridRecord) -> set[int]:
+        """Returns the positions that it fills, and at which one of the first rows has a number or a date."""
         line = self._lines[record.index]
         rows_above = (self._table.split(row) for number, row in self._first_rows.items() if number < line)
-        pairs = (pair for row in rows_above for pair in zip(row, record.cells, strict=False))
-        return any(_is_figure(above) and cell.strip() for above, cell in pairs)
+        figures = {position for row in rows_above for position, cell in enumerate(row) if _is_figure(cell)}
+        return {position for position, cell in enumerate(record.cells) if position in figures and cell.strip()}
 
     def cells(self, index: int) -> list[str]:
         """Returns the cells of a record of this grid, or with -1 and -2 those of the two before it."""
@@ -163,6 +182,10 @@ class LaterHeaders:
 
 def _names_in(cells: Sequence[str]) -> list[str]:
     return [plain_name(cell) for cell in cells[: filled_width(cells)]]
+
+
+def _has_a_capital_first(cells: Sequence[str]) -> bool:
+    return any(cell.strip()[:1].isupper() for cell in cells)
 
 
 def _pattern_of_name(name: str) -> str:

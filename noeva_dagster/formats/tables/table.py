@@ -38,7 +38,7 @@ def _read(find: FindTable, stream: BinaryIO, options: TableOptions, rows: Rows) 
         table = find(stream, options)
     except UnreadableFile as problem:
         return Rows(problem=problem)
-    facts = Facts(options.facts, table.header) if options.facts else None
+    facts = Facts(options.facts, table) if options.facts else None
     try:
         _add_rows(rows, table, facts, options)
     except RejectedFile as problem:
@@ -63,7 +63,7 @@ def _add_rows(rows: Rows, table: FileTable, facts: Facts | None, options: TableO
     if facts:
         grids = facts.marked(grids)
     if options.last_line:
-        grids = _before_last_line(grids, options.last_line)
+        grids = _before_last_line(grids, options.last_line, table)
     grids = map(below_header.marked, grids)
     grids = above_header.watched(grids)
     if options.continued:
@@ -91,15 +91,18 @@ def _add_sections(rows: Rows, facts: Facts | None, header: Header, options: Tabl
     sections = facts.sections() if facts else [Section(1, header.line.number, {})]
     rows.sections = [section._replace(values=common | section.values) for section in sections]
     rows.section_fields = list(options.facts)
+    longest = max(len(value or "") for section in rows.sections for value in section.values.values())
+    rows.limit.check(longest * rows.found)  # each row gets a copy
 
 
-def _before_last_line(grids: Grids, pattern: str) -> Grids:
+def _before_last_line(grids: Grids, pattern: str, table: FileTable) -> Grids:
     """Passes on all but the last line that is not blank, and refuses the file unless that matches."""
     cause = "the file is incomplete: its last line does not match `last_line`"
+    search = Pattern(pattern, "`last_line`").search
     for grid, is_last in holding_back(grids, pl.col(WIDTH) > 0):
         if not is_last:
             yield grid
         elif not grid[WIDTH].max():
             raise RejectedFile(cause)
-        elif not Pattern(pattern, "`last_line`").search(grid[TEXT][0]):
+        elif not (search(grid[TEXT][0]) or search(table.unquoted(grid[TEXT][0]))):
             raise RejectedFile(cause, grid[LINE][0], repr(cut(grid[TEXT][0], 80)))
