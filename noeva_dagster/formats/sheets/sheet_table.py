@@ -12,9 +12,8 @@ from noeva_dagster.formats.tables.grid import CELLS, KINDS, FileTable, Grids, gr
 from noeva_dagster.formats.tables.header import Header, NoHeader, find_header
 from noeva_dagster.model.errors import UnreadableFile, cut
 
-_CELLS_IN_GRID = 400_000
-_TEXT_IN_GRID = 10_000_000  # bytes
-_ROW_OVERHEAD = 10  # what a row costs in memory, in cells
+_GRID_SIZE = 6_000_000  # bytes
+_ROW_OVERHEAD = 10 * CELL_SIZE
 
 
 def find_table(sheets: Iterable[Sheet], options: TableOptions, is_padded: bool = True) -> FileTable:
@@ -72,24 +71,22 @@ def _closeness(problem: UnreadableFile) -> tuple[bool, float]:
 def _grids(rows: Iterator[Row], first_number: int, header: Header, is_padded: bool, limit: SizeLimit) -> Grids:
     batch: list[Row] = []
     size = 0
-    used_before = limit.used
     next_number = first_number
     try:
         for row in rows:
             if row.number > next_number:
                 batch.append(Row(next_number))  # one blank row stands for the gap
             next_number = row.number + 1
-            padding = header.width - len(row.cells)
+            padding = CELL_SIZE * (header.width - len(row.cells))
             if is_padded and padding > 0:
-                limit.count(CELL_SIZE * padding)
+                limit.count(padding)
                 size += padding
             batch.append(row)
-            size += len(row.cells) + _ROW_OVERHEAD
-            if size >= _CELLS_IN_GRID or limit.used - used_before >= _TEXT_IN_GRID:
+            size += row.size + _ROW_OVERHEAD
+            if size >= _GRID_SIZE:
                 yield _grid(batch, header, is_padded)
                 batch = []
                 size = 0
-                used_before = limit.used
     except UnreadableFile:
         yield _grid(batch, header, is_padded)
         raise
