@@ -221,7 +221,7 @@ def test_a_file_that_quotes_otherwise_names_the_option(row, option):
 @pytest.mark.parametrize(
     ("content", "options", "values"),
     [
-        ("sku\nA1\n\nB2\n", {}, ["A1", "B2"]),
+        ("sku\nA1\nB2\nC3\n\nD4\n", {}, ["A1", "B2", "C3", "D4"]),
         ("Order ID\n302-1\n302-2\n", {}, ["302-1", "302-2"]),
         ('name\nAnn Lee\n"Ray, Bob"\n', {}, ["Ann Lee", "Ray, Bob"]),
         ("link\nhttps://example.com/a\n", {}, ["https://example.com/a"]),
@@ -253,6 +253,13 @@ def test_a_file_of_one_column_needs_no_delimiter(content, options, values):
 )
 def test_a_file_that_may_have_another_delimiter_is_not_one_column(content, options):
     assert "the delimiter is not clear" in why_unreadable(content, **options)
+
+
+@pytest.mark.parametrize(
+    "title", ["Stock\n", "Stock\nMarch\n", "# Stock", "Source: shop", "What we had in stock today"]
+)
+def test_a_title_is_not_taken_for_the_name_of_one_column(title):
+    assert "may be a title" in why_unreadable(f"{title}\nsku\nA1\nB2\n")
 
 
 def test_the_rows_tell_which_of_two_delimiters_in_the_header_is_text():

@@ -9,6 +9,9 @@ from noeva_dagster.model.errors import UnreadableFile, cut
 
 _UNCLEAR = "the delimiter is not clear; set `delimiter`"
 _MAYBE_ONE_COLUMN = f"{_UNCLEAR}, and for a file of one column choose one that its values lack"
+_MAYBE_A_TITLE = "the first line may be a title; name the file's one column in `columns`, or set `header`"
+_NAME = re.compile(r'"?\w[^\s:]*(?: [^\s:]+){0,3}')  # a few words, and no label or comment
+_TITLE_LINES = 3
 _MARK = re.compile(r"""[^\w.()'"@-]""")  # any character that could part two names, a space too
 # These are seldom in values. Two spaces part columns of fixed width.
 _RARE_MARK = re.compile(r"[\x00-\x1f:^~`\\\u00a6\u00a7\u00ac\u00fe\u060c\u061b\u2502\u3001\uff0c\uff1b\uff5c]|  ")
@@ -27,6 +30,8 @@ def delimiter_by_rows(header: Line, rows: Sequence[Line], options: TableOptions)
     if not in_header:
         if in_rows or not _is_one_column(header, rows, options):
             raise UnreadableFile(_MAYBE_ONE_COLUMN, header.number, found)
+        if _may_be_a_title(header, rows, options):
+            raise UnreadableFile(_MAYBE_A_TITLE, header.number, found)
         return ","
     fitting = [delimiter for delimiter in in_header if _has_width_of_header(rows, header, delimiter)]
     in_both = in_rows.intersection(in_header)
@@ -54,6 +59,15 @@ def _is_one_column(header: Line, rows: Sequence[Line], options: TableOptions) ->
     if not options.needed_names:
         marks.update(_MARK.findall(header.text.strip()))
     return not any(_is_in_half(mark, values) for mark in marks)
+
+
+def _may_be_a_title(header: Line, rows: Sequence[Line], options: TableOptions) -> bool:
+    """In one column a title is as wide as the header, so only its wording or a blank line below gives it away."""
+    if options.header is not True or options.needed_names:
+        return False
+    first_rows = rows[:_TITLE_LINES]
+    has_gap = first_rows[-1].number > header.number + len(first_rows)
+    return has_gap or not _NAME.fullmatch(header.text.strip())
 
 
 def _is_in_half(mark: str, values: Sequence[str]) -> bool:
