@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from noeva_dagster.inspection import cues
 from noeva_dagster.inspection.date_choices import date_choices
 from noeva_dagster.inspection.fields import Alternative, Choice, Proposal, values_of
-from noeva_dagster.inspection.words import MONEY, NUMBERS, directions
+from noeva_dagster.inspection.words import MONEY, NUMBERS, directions, language_of, role_of, role_of_number, says
 from noeva_dagster.model.records import TYPED
 
 _SAMPLE = 2_000  # distinct values
@@ -34,12 +35,23 @@ class _Trial(NamedTuple):
     fitted: int  # rows
 
 
-def propose_fields(rows: pl.DataFrame, roles: Mapping[str, str | None], language: str = "en") -> dict[str, Proposal]:
-    """`roles` has what each field's heading says that it holds."""
+def propose_fields(rows: pl.DataFrame, headings: Mapping[str, str]) -> dict[str, Proposal]:
+    """`headings` has the heading of each field."""
+    language = language_of(headings.values())
+    has_fees = any(says(heading, cues.FEE) for heading in headings.values())
     proposals = {}
-    for name, role in roles.items():
-        proposals[name] = _propose(rows, name, role, language)
-        proposals[name].role = role
+    for name, heading in headings.items():
+        role = role_of(heading)
+        proposal = _propose(rows, name, role, language)
+        if role in ("date", "sign") and not proposal.is_date and role_of_number(heading) in MONEY:
+            proposal = _propose(rows, name, role_of_number(heading), language)
+        if proposal.is_number:
+            role = role_of_number(heading)
+        if role == "price" and has_fees and says(heading, cues.NET):  # net of fees, and not of tax
+            role = "amount"
+        proposal.role = role
+        proposal.heading = heading
+        proposals[name] = proposal
     return proposals
 
 

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
+from noeva_dagster.inspection import cues
 from noeva_dagster.inspection.fields import Choice, Proposal, values_of
+from noeva_dagster.inspection.words import says
 
 # Fewer would too often be in order by chance. A statement is expected to be in order.
 _DATES_IN_ORDER = 5
@@ -14,9 +16,27 @@ _SHORT_DATE = re.compile(r"\b\d\d?([-/.])\d\d?\1\d{2,4}\b")
 
 
 def main_date(proposals: Mapping[str, Proposal]) -> str | None:
-    """Returns the first date whose heading says that it is one, or else the first date."""
+    """Returns the booking date as far as the headings tell, and of equals the first."""
+
+    def rank(name: str) -> tuple[bool, ...]:
+        heading = proposals[name].heading
+        return not says(heading, cues.NOT_BOOKING), says(heading, cues.BOOKING), proposals[name].role == "date"
+
     dates = [name for name, proposal in proposals.items() if proposal.is_date]
-    return min(dates, key=lambda name: proposals[name].role != "date", default=None)
+    return max(dates, key=rank, default=None)
+
+
+def is_newest_first(rows: pl.DataFrame, proposals: Mapping[str, Proposal]) -> bool | None:
+    """Says in which order the rows are. Gives None if their dates do not tell."""
+    name = main_date(proposals)
+    if name is None:
+        return None
+    orders = set()
+    for choice in proposals[name].choices:
+        dates = values_of(rows, name, choice).drop_nulls()
+        if _is_in_order(dates, least=2):
+            orders.add(dates[0] > dates[-1])
+    return orders.pop() if len(orders) == 1 else None
 
 
 def settle_dates(

@@ -52,10 +52,10 @@ class _MarkColumn:
             return {}
         return {mark: signs.pop() for mark, signs in seen.items() if signs}
 
-    def holds_for_most_money_out(self, condition: pl.Series) -> bool:
-        """Says whether the condition holds in most of the rows that the words mark as money out."""
-        out_marks = [mark for mark, sign in self.signs_by_words.items() if sign == -1]
-        in_those_rows = condition.filter(self.marks.is_in(out_marks)).drop_nulls()
+    def holds_for_most(self, direction: int, condition: pl.Series) -> bool:
+        """Says whether the condition holds in most of the rows to which the words give this direction."""
+        marks = [mark for mark, sign in self.signs_by_words.items() if sign == direction]
+        in_those_rows = condition.filter(self.marks.is_in(marks)).drop_nulls()
         return 2 * in_those_rows.sum() > len(in_those_rows)
 
     @property
@@ -75,22 +75,31 @@ def settle_direction(
     columns = _mark_columns(rows, proposals)
     worded = [column for column in columns if column.signs_by_words]
     if balance and not _ever_falls(balance) and not worded:
-        proposal.notes.append(f"it adds up to {balance.name}")
         return
     if "signs" in proposal.options or _is_signed(values_of(rows, name, proposal.choices[0]), worded):
         return
     if balance and _ever_falls(balance):
         _follow_balance(proposal, columns, balance)
-    elif worded and not _contradicts(balance, worded):
+    elif worded:
         _follow_words(proposal, max(worded, key=lambda column: column.role == "sign"))
     else:
         _offer_marks(proposal, columns)
 
 
+def signs_by_marks(rows: pl.DataFrame, proposals: Mapping[str, Proposal]) -> dict[str, pl.Series]:
+    """Gives, for each column with the usual marks, -1 in the rows that it calls money out and 1 for money in."""
+    return {
+        column.name: column.marks.replace_strict(column.signs_by_words, default=None, return_dtype=pl.Int64)
+        for column in _mark_columns(rows, proposals)
+        if column.signs_by_words
+    }
+
+
 def _mark_columns(rows: pl.DataFrame, proposals: Mapping[str, Proposal]) -> list[_MarkColumn]:
     columns = []
     for name, proposal in proposals.items():
-        if proposal.options["type"] == "text" and rows[name].n_unique() <= _MOST_MARKS:
+        is_text = proposal.options["type"] == "text" and rows[name].dtype != pl.List
+        if is_text and proposal.role != "balance sign" and rows[name].n_unique() <= _MOST_MARKS:
             marks = rows[name].cast(pl.String).str.strip_chars().fill_null("")
             columns.append(_MarkColumn(name, marks, proposal.role))
     return columns
@@ -105,12 +114,9 @@ def _is_signed(amounts: pl.Series, worded: Sequence[_MarkColumn]) -> bool:
     """A few reversals with a minus do not make the amounts signed, where most money out has none."""
     if not (amounts < 0).any():
         return False
-    return not any(column.holds_for_most_money_out(amounts > 0) for column in worded)
-
-
-def _contradicts(balance: RunningBalance | None, worded: Sequence[_MarkColumn]) -> bool:
-    """Says whether the balance rises with what the words call money out."""
-    return balance is not None and any(column.holds_for_most_money_out(balance.signs > 0) for column in worded)
+    if any(column.holds_for_most(1, amounts < 0) for column in worded):  # signed the other way round
+        return True
+    return not any(column.holds_for_most(-1, amounts > 0) for column in worded)
 
 
 def _follow_words(proposal: Proposal, column: _MarkColumn) -> None:
@@ -142,7 +148,7 @@ def _completed(shown: Signs, usual: Signs) -> Signs:
     if len(agreements) != 1:
         return shown
     agreement = agreements.pop()
-    return {mark: sign * agreement for mark, sign in usual.items()} | shown
+    return usual | {mark: sign * agreement for mark, sign in shown.items()}
 
 
 def _offer_marks(proposal: Proposal, columns: Sequence[_MarkColumn]) -> None:
@@ -158,11 +164,5 @@ def _offer_marks(proposal: Proposal, columns: Sequence[_MarkColumn]) -> None:
 
 
 def _leave_open(proposal: Proposal, ways: Sequence[Alternative]) -> None:
-    """Combines each way of finding the direction with each reading of the number."""
-    readings = proposal.readings or [Alternative(proposal.options, "")]
-    proposal.readings = []
-    for way in ways:
-        for reading in readings:
-            meaning = "; ".join(filter(None, (reading.meaning, way.meaning)))
-            proposal.readings.append(Alternative(reading.choice | way.choice, meaning))
+    proposal.leave_open(ways)
     proposal.options = proposal.options | {"signs": {"out": -1, "in": 1}}  # which no amount has, so each is refused

@@ -13,7 +13,9 @@ from lxml import etree
 from noeva_dagster.formats.documents.paths import SAFE_XML
 from noeva_dagster.formats.documents.xml_fields import local_name
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
+from noeva_dagster.inspection import cues
 from noeva_dagster.inspection.table import field_names
+from noeva_dagster.inspection.words import role_of, says
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.errors import UnreadableFile, cut
 
@@ -78,8 +80,10 @@ def _record_lists(value: Any, keys: tuple[str, ...] = ()) -> Iterator[_RecordLis
     if isinstance(value, list) and any(isinstance(item, dict) for item in value):
         yield _RecordList(".".join(map(_key, keys)), value)
     elif isinstance(value, dict):
+        is_record = any(role_of(key) == "id" for key in value)
         for key, inner in value.items():
-            yield from _record_lists(inner, (*keys, key))
+            if not (is_record and says(key, cues.PARTS)):
+                yield from _record_lists(inner, (*keys, key))
 
 
 def _leaves(record: dict[str, Any], keys: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -128,9 +132,25 @@ def _repeated(root: Any) -> list[Any]:
             by_place.setdefault((element.getparent().tag, element.tag), []).append(element)
         commonest = max(by_place.values(), key=len)
         if len(commonest) > 1:
-            return commonest
+            return _lone_record_around(commonest[0]) or commonest
         level = _children_with_fields(level)
     return [max(root.iter(), key=_field_count)]
+
+
+def _lone_record_around(repeated: Any) -> list[Any]:
+    """Returns the one record of a feed, if what is repeated is only a part of it, such as its shipping rates."""
+    if says(local_name(repeated), cues.RECORDS):
+        return []
+    around = list(repeated.iterancestors())
+    records = [element for element in around if local_name(element).lower() in cues.RECORDS.split()]
+    if not records and says(local_name(repeated), cues.PARTS):
+        records = [element for element in around if _has_an_id(element)]
+    return records[:1]
+
+
+def _has_an_id(element: Any) -> bool:
+    names = [*map(local_name, element), *element.attrib]
+    return any(role_of(name) == "id" for name in names)
 
 
 def _children_with_fields(elements: list[Any]) -> list[Any]:

@@ -26,6 +26,7 @@ class Proposal:
     readings: list[Alternative] = field(default_factory=list)  # left to the user; none once the field is settled
     notes: list[str] = field(default_factory=list)  # what the options rest on
     role: str | None = None  # what it holds, such as "amount" or "date"
+    heading: str = ""
 
     @property
     def choices(self) -> list[Choice]:
@@ -55,10 +56,22 @@ class Proposal:
             self.readings = remaining
             self.notes.append(why)
 
+    def leave_open(self, ways: Sequence[Alternative]) -> None:
+        """Combines each of these ways with each reading that it has so far."""
+        readings = self.readings or [Alternative(self.options, "")]
+        self.readings = []
+        for way in ways:
+            for reading in readings:
+                meaning = "; ".join(filter(None, (reading.meaning, way.meaning)))
+                self.readings.append(Alternative(reading.choice | way.choice, meaning))
+
     def settle_on(self, reading: Alternative, why: str) -> None:
         self.options = reading.choice
         self.readings = []
         self.notes.append(why)
+
+
+Proposals = dict[str, Proposal]
 
 
 def numbers_with_role(proposals: Mapping[str, Proposal], role: str | None) -> list[str]:

@@ -12,14 +12,20 @@ import polars as pl
 
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.rows import Rows
-from noeva_dagster.inspection.amounts import follow_settled_marks, settle_amounts
+from noeva_dagster.inspection.amounts import settle_amounts
 from noeva_dagster.inspection.column_types import propose_fields
 from noeva_dagster.inspection.dates import follow_settled_dates, main_date, settle_dates
-from noeva_dagster.inspection.fields import Proposal, as_field, first_number, values_of
+from noeva_dagster.inspection.descriptions import settle_description
+from noeva_dagster.inspection.fields import Proposal, Proposals, as_field, first_number, values_of
+from noeva_dagster.inspection.formulas import Movement
+from noeva_dagster.inspection.holds import find_states, refuse_unknown_states, skip_unbooked
+from noeva_dagster.inspection.number_marks import follow_settled_marks
 from noeva_dagster.inspection.other_lines import find_other_lines
 from noeva_dagster.inspection.parsing import Parsing, propose_parsing
-from noeva_dagster.inspection.table_rows import table_rows
-from noeva_dagster.inspection.words import language_of, role_of
+from noeva_dagster.inspection.stated_balances import find_stated_balances, prove_by_stated_balances
+from noeva_dagster.inspection.table_kind import TableKind, kind_of
+from noeva_dagster.inspection.table_rows import TableRow, table_rows
+from noeva_dagster.inspection.words import language_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import FAULT, IDENTITY, ROW, TEXT, alike, fields_of
 
@@ -34,6 +40,15 @@ class Findings:
     found: Rows  # all that `parse` would give
     rows: pl.DataFrame  # those that it would pass
     members: str | None = None  # which of an archive's files are like this one, if some are not
+    movement: Movement | None = None  # how the amount is worked out, if the table has one
+
+    @property
+    def open_fields(self) -> list[str]:
+        """Lists the fields about which there is a question."""
+        names = [name for name, proposal in self.fields.items() if proposal.readings]
+        if self.movement and self.movement.is_open and self.movement.amount not in names:
+            names.append(self.movement.amount)
+        return names
 
     def settle(self, ask: Callable[[str, list[str]], int | None]) -> None:
         """`ask` gets a field and what each reading would mean, and gives the position of the right one."""
@@ -45,6 +60,12 @@ class Findings:
                 proposal.settle_on(proposal.readings[chosen], "your answer")
                 follow_settled_dates(self.fields)
                 follow_settled_marks(self.fields)
+        movement = self.movement
+        if movement and movement.is_open:
+            chosen = ask(movement.amount, list(map(movement.meaning, movement.calculations)))
+            if chosen is not None:
+                movement.calculations = [movement.calculations[chosen]]
+                movement.notes.append("your answer")
 
 
 def inspect_file(path: Path, encoding: str | None = None, sheet: str | None = None) -> Findings:
@@ -80,22 +101,40 @@ def inspect_stream(name: str, stream: BinaryIO, encoding: str | None, sheet: str
     if parsing.is_typed:
         return Findings(name, parsing, {}, found, rows)
     columns = _propose_columns(rows, parsing)
-    fields = _propose_fields(rows, columns)
     other_texts = [line.text for line in parsing.above]
+    kind = kind_of(columns, other_texts)
+    states = list(find_states(rows, columns)) if kind.is_statement else []
+    stated_balances = find_stated_balances(rows, columns, parsing)
+    skip_unbooked(states, parsing)
+    if "skip" in parsing.options:
+        found, rows = _read(parsing, stream)
+        columns = _propose_columns(rows, parsing)
+
+    fields, movement = _propose_fields(rows, columns, kind)
     records = rows
     if parsing.table:
         every_row = list(table_rows(_with_ragged(rows, found), columns, fields))
         if no_records := find_other_lines(every_row, columns, parsing):
             # Such rows mislead, so the file is read again with the new options, and the fields are proposed anew.
-            other_texts += [" ".join(row.cells.values()) for row in every_row if row.number in no_records][:100]
+            other_texts += _texts_of(every_row, no_records)
             found, rows = _read(parsing, stream)
             records = rows.filter(~pl.col(ROW).is_in(no_records))
-            fields = _propose_fields(records, _propose_columns(records, parsing))
+            fields, movement = _propose_fields(records, _propose_columns(records, parsing), kind)
     for preamble_field in parsing.options.get("preamble", ()):
         fields[preamble_field] = Proposal({"type": "text"}, role="id")
+    refuse_unknown_states(states, fields)
     settle_dates(records.head(_EVIDENCE), fields, other_texts, language_of(parsing.headings.values()))
+    settle_description(records.head(_EVIDENCE), fields)
+    if movement and stated_balances:
+        prove_by_stated_balances(stated_balances, records, fields, movement, parsing)
+        found, rows = _read(parsing, stream)
+        records = rows.filter(pl.col(ROW).is_in(records[ROW].implode()))
     _mark_optional(records, fields)
-    return Findings(name, parsing, fields, found, rows)
+    return Findings(name, parsing, fields, found, rows, movement=movement)
+
+
+def _texts_of(rows: list[TableRow], numbers: set[int]) -> list[str]:
+    return [" ".join(row.cells.values()) for row in rows if row.number in numbers][:100]
 
 
 def _with_ragged(rows: pl.DataFrame, found: Rows) -> pl.DataFrame:
@@ -107,8 +146,7 @@ def _with_ragged(rows: pl.DataFrame, found: Rows) -> pl.DataFrame:
 
 def _propose_columns(rows: pl.DataFrame, parsing: Parsing) -> dict[str, Proposal]:
     """Proposes a type for each column by itself."""
-    roles = {field: role_of(heading) for field, heading in parsing.headings.items()}
-    columns = propose_fields(rows, roles, language_of(parsing.headings.values()))
+    columns = propose_fields(rows, parsing.headings)
     first = next(iter(columns))
     if _starts_with_a_key(rows, columns):
         columns[first] = Proposal({"type": "text"}, notes=["the first column, different in each row: an identifier"])
@@ -124,11 +162,11 @@ def _starts_with_a_key(rows: pl.DataFrame, columns: dict[str, Proposal]) -> bool
     return has_other_numbers and rows[first].dtype == pl.String and not rows[first].is_duplicated().any()
 
 
-def _propose_fields(rows: pl.DataFrame, columns: dict[str, Proposal]) -> dict[str, Proposal]:
-    """Proposes the fields that the columns give together."""
+def _propose_fields(rows: pl.DataFrame, columns: Proposals, kind: TableKind) -> tuple[Proposals, Movement | None]:
+    """Proposes the fields that the columns give together, and how the amount is worked out from them."""
     fields = deepcopy(columns)
-    settle_amounts(rows.head(_EVIDENCE), fields, has_date=main_date(fields) is not None)
-    return fields
+    movement = settle_amounts(rows.head(_EVIDENCE), fields, kind)
+    return fields, movement
 
 
 def _read(parsing: Parsing, stream: BinaryIO) -> tuple[Rows, pl.DataFrame]:

@@ -1,23 +1,26 @@
 """What `noeva inspect --layout` writes: the findings as a layout, under the names that its neighbours use."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from noeva_dagster.formats.archives import Unpacking
+from noeva_dagster.formats.banks.statements import is_pending
 from noeva_dagster.inspection.dates import main_date
 from noeva_dagster.inspection.fields import Alternative, Choice, Proposal, first_number
 from noeva_dagster.inspection.findings import Findings
-from noeva_dagster.inspection.report import field_lines, indented, parse_options
-from noeva_dagster.inspection.words import is_english_for, role_of
+from noeva_dagster.inspection.patterns import escaped, generalised
+from noeva_dagster.inspection.report import field_lines, indented, parse_options, set_lines
+from noeva_dagster.inspection.table import field_names
+from noeva_dagster.inspection.words import role_of
 from noeva_dagster.model.errors import NoevaError, OptionError, UnreadableFile, printable
 from noeva_dagster.model.yaml_file import flow
 from noeva_dagster.steps.parse.fitting import fitting
 from noeva_dagster.steps.parse.layouts import Layouts, load_layouts, schema_of
 
 _COMMON = ("date", "description", "amount", "balance", "price", "quantity")
+_OF_THE_PROOF = ("opening", "closing", "account", "currency")  # `reconcile` knows these by their names alone
 
 
 def write_layout(findings: Findings, target: Path) -> None:
@@ -35,8 +38,10 @@ def write_layout(findings: Findings, target: Path) -> None:
 
 def remarks(findings: Findings, source: Path, target: Path) -> Iterator[str]:
     """Yields what still stands between this layout and the file's rows."""
-    if unsettled := [name for name, proposal in findings.fields.items() if proposal.readings]:
-        yield f"Choose the reading of {', '.join(unsettled)} in it."
+    if findings.open_fields:
+        yield f"Choose the reading of {', '.join(findings.open_fields)} in it. Until then it delivers nothing."
+    if main_date(findings.fields) and findings.movement is None:
+        yield "No column was taken for an amount of money."
     if findings.members:
         yield f"For this archive, give the `parse` step `members: {flow(findings.members)}`."
     try:
@@ -54,14 +59,15 @@ def _layouts_beside(target: Path) -> Layouts:
 class ProposedLayout(NamedTuple):
     parse: dict[str, Any]
     fields: dict[str, Proposal]
-    match: str | None = None
+    match: str | None
+    names: dict[str, str]  # the new name of each field that has one
 
 
 def proposed_layout(findings: Findings, in_use: Sequence[str]) -> ProposedLayout:
     """`in_use` has the fields of the other layouts."""
     if findings.parsing.is_typed:
-        return ProposedLayout(findings.parsing.options, {})
-    names = _common_names(findings.fields, in_use)
+        return ProposedLayout(findings.parsing.options, {}, None, {})
+    names = _new_names(findings, in_use)
     options = _renamed_options(findings.parsing.options, names)
     has_amount = any(proposal.role == "amount" for proposal in findings.fields.values())
     day = main_date(findings.fields) if has_amount else None
@@ -69,12 +75,13 @@ def proposed_layout(findings: Findings, in_use: Sequence[str]) -> ProposedLayout
     for name, proposal in findings.fields.items():
         fields[names.get(name, name)] = _field(proposal, names, is_day=name == day)
     has_headings = any(isinstance(source, str) for source in options["columns"].values())
-    return ProposedLayout(options, fields, None if has_headings else _name_pattern(findings.name))
+    return ProposedLayout(options, fields, None if has_headings else _name_pattern(findings.name), names)
 
 
 def _renamed_options(options: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
     renamed = dict(options)
-    renamed["columns"] = {names.get(name, name): source for name, source in options["columns"].items()}
+    for option in options.keys() & {"columns", "facts", "preamble"}:
+        renamed[option] = {names.get(name, name): source for name, source in options[option].items()}
     if "skip" in options:
         renamed["skip"] = [_renamed(rule, names, "column") for rule in options["skip"]]
     if "continued" in options:
@@ -83,10 +90,9 @@ def _renamed_options(options: dict[str, Any], names: dict[str, str]) -> dict[str
 
 
 def _name_pattern(path: str) -> str:
-    """Returns a pattern for files of this name with any other digits."""
-    name = re.escape(PurePosixPath(path).name)
-    with_any_digits = re.sub(r"\d+", r"\\d+", name)
-    return f"(?:^|/){with_any_digits}$"
+    """Returns a pattern for files of this name with any other digits and months."""
+    name = PurePosixPath(path)
+    return f"(?:^|/){generalised(name.stem)}{escaped(name.suffix)}$"
 
 
 def _lines(findings: Findings, neighbours: Layouts) -> Iterator[str]:
@@ -97,7 +103,9 @@ def _lines(findings: Findings, neighbours: Layouts) -> Iterator[str]:
     yield from indented(parse_options(replace(findings.parsing, options=layout.parse)))
     if layout.fields:
         yield "fields:"
-        yield from indented(field_lines(layout.fields))
+        open_fields = [layout.names.get(name, name) for name in findings.open_fields]
+        yield from indented(field_lines(layout.fields, open_fields))
+    yield from set_lines(findings.movement, layout.names)
 
 
 def _field(proposal: Proposal, names: dict[str, str], is_day: bool) -> Proposal:
@@ -115,23 +123,34 @@ def _renamed(options: dict[str, Any], names: dict[str, str], *keys: str) -> dict
     return options | {key: names.get(options[key], options[key]) for key in keys if key in options}
 
 
-def _common_names(fields: dict[str, Proposal], in_use: Sequence[str]) -> dict[str, str]:
-    """Names the first field of each common kind as the other layouts do, or else in English."""
+def _new_names(findings: Findings, in_use: Sequence[str]) -> dict[str, str]:
+    """Gives the common names to the fields that have their roles. A field that only has such a heading makes way."""
+    fields = findings.fields
     names = {}
-    for role in _COMMON:
-        name = _first_field(fields, role)
-        if name is None:
-            continue
-        in_english = name if is_english_for(name, role) else role
-        common = next((used for used in in_use if role_of(used) == role), in_english)
-        if common not in fields:
-            names[name] = common
+    for role in (*_COMMON, *_OF_THE_PROOF):
+        if name := _first_field(fields, role):
+            names[name] = _common_name(role, in_use)
+    taken = set(names.values())
+    if "status" in fields and is_pending(findings.rows).any():  # the balance shows that these rows are booked
+        taken.add("status")
+    others = {*fields, *findings.parsing.options["columns"]} - names.keys()
+    for name in others & taken:
+        names[name] = field_names([*sorted({*others, *taken}), f"other {name}"])[-1]
     return names
+
+
+def _common_name(role: str, in_use: Sequence[str]) -> str:
+    """Names a role as the other layouts do, or else in English."""
+    if role in in_use or role in _OF_THE_PROOF:
+        return role
+    return next((used for used in in_use if role_of(used) == role), role)
 
 
 def _first_field(fields: dict[str, Proposal], role: str) -> str | None:
     if role == "date":
         return main_date(fields)
-    if role == "description":
+    if role in ("description", "account", "currency"):
         return next((name for name, proposal in fields.items() if proposal.role == role), None)
+    if role == "price" and first_number(fields, "amount"):  # it may be a fee, or the amount before one
+        return None
     return first_number(fields, role)

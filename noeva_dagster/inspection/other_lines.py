@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from noeva_dagster.formats.lines import Line
 from noeva_dagster.inspection.dates import main_date
 from noeva_dagster.inspection.fields import Proposal
-from noeva_dagster.inspection.parsing import Parsing, pattern_of
+from noeva_dagster.inspection.parsing import Parsing
+from noeva_dagster.inspection.patterns import cells_pattern, escaped, generalised
 from noeva_dagster.inspection.table import field_names
 from noeva_dagster.inspection.table_rows import TableRow
 from noeva_dagster.inspection.totals import find_totals
@@ -24,6 +25,7 @@ def find_other_lines(rows: Sequence[TableRow], columns: Mapping[str, Proposal], 
     finder = _OtherLineFinder(rows, columns, parsing)
     for line in parsing.above:
         finder.find_repeats(line)
+    finder.find_side_notes()
     finder.find_totals()
     finder.find_text_lines()
     return finder.found
@@ -46,7 +48,7 @@ class _OtherLineFinder:
             return
         label = found[1]
         repeats = self._repeats(line, label)
-        pattern = rf'^"?{_escaped(label)}[\s"=;,|:#]*([^"{_escaped(self._delimiter)}]*)'
+        pattern = rf'^"?{generalised(label)}[\s"=;,|:#]*([^"{escaped(self._delimiter)}]*)'
         texts = [line.text, *(self._delimiter.join(row.cells.values()) for row in repeats)]
         matches = (re.search(pattern, text) for text in texts)
         values = {match[1] for match in matches if match}
@@ -56,6 +58,22 @@ class _OtherLineFinder:
             return
         for row in repeats:
             self._skip(row, row.first_column, "a line from above the header, again")
+
+    def find_side_notes(self) -> None:
+        """Finds the lines after the last movement that fill only columns which no movement does."""
+        dated = [row for row in self._rows if row.has_date]
+        if self._date is None or not dated:
+            return
+        names = list(self._columns)
+        used = {name for row in dated for name in row.cells}
+        last_used = max(map(names.index, used))
+        for row in self._remaining():
+            position = names.index(row.first_column)
+            is_money = self._columns[row.first_column].role in ("amount", "debit", "credit")
+            if row.number > dated[-1].number and position > last_used and not is_money:
+                self.found.add(row.number)
+                line = "^" + cells_pattern([False] * position, self._delimiter)
+                self._parsing.skip({"line": line}, "a note, in a column that no movement fills")
 
     def find_totals(self) -> None:
         totals = find_totals(self._remaining(), self._date)
@@ -123,36 +141,22 @@ class _OtherLineFinder:
 
     def _skip(self, row: TableRow, column: str, why: str) -> None:
         self.found.add(row.number)
-        rule = self._skip_rule(row, column)
-        rules = self._parsing.options.setdefault("skip", [])
-        if rule not in rules:
-            rules.append(rule)
-            self._parsing.notes[pattern_of(rule)] = why
+        self._parsing.skip(self._skip_rule(row, column), why)
 
     def _skip_rule(self, row: TableRow, column: str) -> dict[str, str]:
         """Returns the narrowest rule that the next file's line will fit too, so that it takes no record with it."""
-        label = _generalised(row.cells[column])
+        label = generalised(row.cells[column])
         position = list(self._columns).index(column)
         if column == row.first_column and (position or row.is_ragged) and '"' not in label:
-            gap = _escaped(self._delimiter)
+            gap = escaped(self._delimiter)
             padding = '[" ]*' if self._parsing.has_quotes else " *"
             empty_cells = (padding + gap) * position
             return {"line": f"^{empty_cells}{padding}{label}{padding}(?:{gap}|$)"}
         records = (other for other in self._remaining() if not other.is_incomplete)
         if any(re.fullmatch(label, record.cells.get(column, "")) for record in records):
-            return {"line": ".*".join(map(_escaped, row.cells.values()))}  # a record has this label too
+            return {"line": ".*".join(map(escaped, row.cells.values()))}  # a record has this label too
         return {"column": column, "matches": f"^{label}$"}
 
 
 def _may_be_record(row: TableRow) -> bool:
     return row.has_date or bool(row.numbers) or not row.is_incomplete
-
-
-def _escaped(text: str) -> str:
-    """Escapes less than `re.escape` does, so that the pattern stays readable."""
-    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text).replace("\t", r"\t").replace("\n", r"\n")
-
-
-def _generalised(label: str) -> str:
-    """Returns a pattern for the label with any dates and figures, since the next file's will have others."""
-    return r"[\d.,:/-]+".join(map(_escaped, re.split(r"\d[\d.,:/-]*", label)))

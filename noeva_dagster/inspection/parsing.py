@@ -18,7 +18,7 @@ from noeva_dagster.formats.signatures import STATEMENT_BYTES, format_of, marked_
 from noeva_dagster.inspection import documents
 from noeva_dagster.inspection.table import FoundTable, TableRank, find_table
 from noeva_dagster.inspection.vocabulary import WINDOWS_ENCODINGS
-from noeva_dagster.inspection.words import language_of
+from noeva_dagster.inspection.words import is_calendar_word, language_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import FILLED
 
@@ -53,6 +53,12 @@ class Parsing:
         self.options[option] = value
         self.notes[option] = note
 
+    def skip(self, rule: dict[str, str], why: str) -> None:
+        rules = self.options.setdefault("skip", [])
+        if rule not in rules:
+            rules.append(rule)
+            self.notes[pattern_of(rule)] = why
+
     def read(self, stream: BinaryIO, **others: Any) -> Rows:
         options = self.options | others
         if not self.is_typed:
@@ -73,6 +79,8 @@ class Parsing:
         else:
             self.add("header", False, "the first line holds figures, and no names")
         self.options["columns"] = table.columns
+        if self.options["format"] == "csv" and table.is_unlike_its_header:
+            self.add("ragged_rows", "allow", "most rows have another width than the header, and fit its headings")
         return self
 
 
@@ -114,10 +122,16 @@ def _workbook(format_: str, sheets: list[Sheet], sheet: str | None) -> Parsing:
     parsing = Parsing({"format": format_})
     if len(filled) > 1:
         others = ", ".join(repr(title) for title in filled if title != best)
-        parsing.add("sheet", best, f"the fullest table; to see {others}, give --sheet")
+        parsing.add("sheet", _sheet_option(best, sheets), f"the fullest table; to see {others}, give --sheet")
     elif sheet:
-        parsing.options["sheet"] = best
+        parsing.options["sheet"] = _sheet_option(best, sheets)
     return parsing.with_table(first_lines.get(best, []))
+
+
+def _sheet_option(title: str, sheets: list[Sheet]) -> str | int:
+    """Names a sheet by its position if its title has a month or a year, which the next file's will not have."""
+    has_period = any(map(is_calendar_word, re.findall(r"[^\W\d_]+", title))) or re.search(r"20\d\d", title)
+    return [sheet.title for sheet in sheets].index(title) + 1 if has_period else title
 
 
 def _sheet_rank(lines: list[Line]) -> TableRank:

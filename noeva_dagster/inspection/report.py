@@ -1,6 +1,6 @@
 """What `noeva inspect` prints: YAML to paste, with everything else as comments."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import polars as pl
 
@@ -8,11 +8,13 @@ from noeva_dagster.contracts.contract import apply_fields
 from noeva_dagster.engine.reasons import RefusalCounter
 from noeva_dagster.inspection.fields import Choice, Proposal, as_field
 from noeva_dagster.inspection.findings import Findings
+from noeva_dagster.inspection.formulas import Movement
 from noeva_dagster.inspection.parsing import Parsing, pattern_of
 from noeva_dagster.model.errors import counted, cut, printable
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import FILE, LINE, ORIGIN, ROW, fields_of
 from noeva_dagster.model.yaml_file import flow
+from noeva_dagster.rules.formulas import field_text
 
 
 def as_steps(findings: Findings, shown: int) -> str:
@@ -22,8 +24,11 @@ def as_steps(findings: Findings, shown: int) -> str:
     parse += parse_options(findings.parsing)
     steps = ["- name: rows", *indented(parse)]
     if findings.fields:
-        validate = ["action: validate", "fields:", *indented(field_lines(findings.fields))]
-        steps += ["- name: checked", *indented(validate)]
+        fields = field_lines(findings.fields, findings.open_fields)
+        steps += ["- name: checked", *indented(["action: validate", "fields:", *indented(fields)])]
+    if formulas := list(set_lines(findings.movement, {})):
+        rule = ["- name: amounts", *indented(formulas)]
+        steps += ["- name: computed", *indented(["action: rules", "rules:", *indented(rule)])]
     return "\n".join(map(printable, [*comments(findings, shown), *indented(steps)]))
 
 
@@ -98,13 +103,41 @@ def parse_options(parsing: Parsing) -> Iterator[str]:
             yield _noted(f"{option}: {flow(value)}", note)
 
 
-def field_lines(fields: Mapping[str, Proposal]) -> Iterator[str]:
+def field_lines(fields: Mapping[str, Proposal], open_fields: Collection[str]) -> Iterator[str]:
     for name, proposal in fields.items():
         if proposal.readings:
             yield f"# {name} is not settled, and is refused until you put the right line in place of the last:"
         for choice, meaning in proposal.readings:
             yield _noted(f"# {flow(name)}: {_field(choice)}", meaning)
-        yield _noted(f"{flow(name)}: {_field(proposal.options)}", "; ".join(proposal.notes))
+        if name in open_fields and not proposal.readings:
+            yield f"# {name} is refused until you choose its formula under `set`, and put this in place of the last:"
+            yield f"# {flow(name)}: {_field(proposal.options)}"
+        options = _refusing(proposal.options) if name in open_fields else proposal.options
+        yield _noted(f"{flow(name)}: {_field(options)}", "; ".join(proposal.notes))
+
+
+def _refusing(options: Choice) -> Choice:
+    """Adds a limit that no value keeps, so that nothing is delivered while a question is open."""
+    if "debit" in options:  # which takes no `pattern`
+        return options | {"one_of": []}
+    return options | {"pattern": "not settled; choose its reading"}
+
+
+def set_lines(movement: Movement | None, names: Mapping[str, str]) -> Iterator[str]:
+    """Yields the option `set`, if the amount or the balance must be worked out. `names` has new names of fields."""
+    if movement is None:
+        return
+    if not movement.is_open:
+        if formulas := movement.calculations[0].formulas(movement.amount, names):
+            yield _noted(f"set: {flow(formulas)}", "; ".join(movement.notes))
+        return
+    amount = names.get(movement.amount, movement.amount)
+    unchanged = {amount: field_text(amount)}
+    yield f"# {amount} is not settled. Put the right line in place of the last:"
+    for calculation in movement.calculations:
+        formulas = unchanged | calculation.formulas(movement.amount, names)
+        yield _noted(f"# set: {flow(formulas)}", movement.meaning(calculation))
+    yield f"set: {flow(unchanged)}"
 
 
 def _field(options: Choice) -> str:

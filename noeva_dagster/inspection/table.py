@@ -37,9 +37,26 @@ class FoundTable:
             counts = Counter(map(len, self.rows))
             usual = max(counts, key=lambda width: counts[width] * width)
             return [cells for cells in self.rows if len(cells) == usual]
+        if self.delimiter != "\t" and self._uneven_rows:
+            return self._uneven_rows
         # A workbook's rows, which come with tabs, end with their last value.
         least = 0 if self.delimiter == "\t" else filled_width(self.names)
         return [cells for cells in self.rows if least <= len(cells) <= len(self.names) + 1]
+
+    @property
+    def _uneven_rows(self) -> list[Cells]:
+        """Gives the rows that are narrower or much wider than the header, if most are and they fit its headings."""
+        narrower = [cells for cells in self.rows if len(cells) < filled_width(self.names)]
+        wider = [cells for cells in self.rows if len(cells) > len(self.names) + 1]
+        for rows in (narrower, wider):
+            if 2 * len(rows) > len(self.rows) and _fit_headings(rows, self.names):
+                return rows
+        return []
+
+    @property
+    def is_unlike_its_header(self) -> bool:
+        """Says whether the rows that fit would be refused for their number of cells."""
+        return any(len(cells) != self.width for cells in self._uneven_rows)
 
     @property
     def width(self) -> int:
@@ -75,6 +92,23 @@ class FoundTable:
             is_unique = heading.strip() and counts[plain_name(heading)] == 1
             sources.append(" ".join(heading.split()) if is_unique else position)
         return dict(zip(field_names(headings), sources, strict=True))
+
+
+def _fit_headings(rows: Sequence[Cells], headings: Cells) -> bool:
+    """Says whether dates and amounts stand under their headings, so that no cell is missing or added before them."""
+    money = _places(headings, "amount", "debit", "credit", "price")
+    needed = _places(headings, "date")[:1] + _places(headings, "amount")[:1]
+    return any(_holds_figures(rows, at) for at in money) and all(_holds_figures(rows, at) for at in needed)
+
+
+def _places(headings: Cells, *roles: str) -> list[int]:
+    return [at for at, heading in enumerate(headings) if role_of(heading) in roles]
+
+
+def _holds_figures(rows: Sequence[Cells], at: int) -> bool:
+    filled = [cells[at] for cells in rows if at < len(cells) and cells[at].strip()]
+    figures = [cell for cell in filled if re.search(r"\d", cell) and len(re.findall(r"[^\W\d]", cell)) < 10]
+    return 2 * len(figures) > len(filled)
 
 
 def field_names(headings: Iterable[str]) -> list[str]:

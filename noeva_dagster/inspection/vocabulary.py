@@ -3,12 +3,12 @@
 # By language, then by what a column holds. An `id` word outweighs a word for money, and a `thing` word does not.
 HEADINGS = {
     "en": {
-        "date": "date day posted time timestamp when",
-        "description": "description text memo details narrative particulars payee name title note notes comment",
-        "amount": "amount value sum net",
-        "balance": "balance",
+        "date": "date datetime day posted time timestamp when",
+        "description": "description text memo details narrative particulars payee name title note notes comment desc",
+        "amount": "amount amt value sum net",
+        "balance": "balance bal",
         "debit": "debit debits dr withdrawal withdrawals paid_out money_out outflow out spent expense expenses",
-        "credit": "credit credits cr deposit deposits paid_in money_in inflow received income",
+        "credit": "credit credits cr deposit deposits paid_in money_in amount_in funds_in inflow received income",
         "sign": "sign direction side dc cd d_c c_d drcr crdr in_out",
         "price": "price cost fee fees total gross tax vat rrp msrp",
         "quantity": "quantity qty stock units",
@@ -21,8 +21,8 @@ HEADINGS = {
         "description": "verwendungszweck buchungstext beschreibung bezeichnung empfanger text name",
         "amount": "betrag umsatz summe",
         "balance": "saldo kontostand",
-        "debit": "soll belastung lastschrift ausgang ausgaben ausgabe auszahlung",
-        "credit": "haben gutschrift eingang einnahmen einnahme einzahlung",
+        "debit": "soll belastung belastungen lastschrift ausgang ausgaben ausgabe auszahlung",
+        "credit": "haben gutschrift gutschriften eingang einnahmen einnahme einzahlung",
         "sign": "vorzeichen sh s_h",
         "price": "preis ek vk uvp gebuhr netto brutto",
         "quantity": "menge anzahl bestand",
@@ -35,8 +35,8 @@ HEADINGS = {
         "description": "libelle designation intitule nom",
         "amount": "montant",
         "balance": "solde",
-        "debit": "debit depenses sortie retrait",
-        "credit": "credit recettes entree depot",
+        "debit": "debit depenses sortie retrait retraits",
+        "credit": "credit recettes entree depot depots",
         "sign": "sens",
         "price": "prix tarif frais",
         "quantity": "quantite qte",
@@ -162,7 +162,7 @@ HEADINGS = {
 WINDOWS_ENCODINGS = dict.fromkeys(("pl", "cs", "hu", "ro"), "cp1250")  # any other has cp1252
 
 # Values of a column that gives the direction, besides the words for `debit` and `credit` above.
-MONEY_OUT = "- db dbit outgoing"
+MONEY_OUT = "- db dbit od outgoing"
 MONEY_IN = "+ crdt incoming"
 # Out, then in. One of these alone has several meanings, and is taken only from the first two.
 PAIRS = ("d c", "s h", "d a", "d h", "d k", "w d", "out in", "wn ma")
@@ -178,7 +178,8 @@ BALANCES = "balance saldo kontostand solde behallning zustatek egyenleg bal"
 PHRASES = (
     "anfangssaldo endsaldo schlusssaldo eroffnungssaldo anfangsbestand endbestand ubertrag saldovortrag beginsaldo "
     "eindsaldo startsaldo slutsaldo alkusaldo loppusaldo riporto nyitoegyenleg zaroegyenleg brought_forward "
-    "carried_forward sold_initial sold_final"
+    "carried_forward sold_initial sold_final turnover likutis_pradziai likutis_pabaigai apyvarta algsaldo loppsaldo "
+    "kaive sakuma_atlikums beigu_atlikums apgrozijums"
 )
 # What may stand beside a word for a total or a balance, in a line that is no movement.
 QUALIFIERS = (

@@ -5,11 +5,11 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 from enum import IntEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from noeva_dagster.inspection import vocabulary
+from noeva_dagster.inspection import cues, vocabulary
 from noeva_dagster.inspection.vocabulary import HEADINGS
 
 MONEY = ("amount", "balance", "debit", "credit", "price")
@@ -80,8 +80,39 @@ def _meanings(heading: str) -> frozenset[_Meaning]:
     return frozenset(meaning for term in terms for meaning in _MEANINGS.get(term, ()))
 
 
+@lru_cache(10_000)
+def _terms(text: str) -> frozenset[str]:
+    words = _words(text)
+    pairs = map("_".join, pairwise(words))
+    triples = map("_".join, zip(words, words[1:], words[2:], strict=False))
+    return frozenset({*words, *pairs, *triples})
+
+
+def says(text: str, words: str) -> bool:
+    """Says whether the text has one of these words or phrases, which are written as in `cues`."""
+    return not _terms(text).isdisjoint(words.split())
+
+
 def role_of(heading: str) -> str | None:
-    roles = {meaning.role for meaning in _meanings(heading)}
+    return _weightiest_role(heading, {meaning.role for meaning in _meanings(heading)})
+
+
+def role_of_number(heading: str) -> str | None:
+    """Returns the role of a column that holds numbers, whose heading may mention a date or a direction as well."""
+    roles = {meaning.role for meaning in _meanings(heading)} - {"date"}
+    role = _weightiest_role(heading, roles)
+    if says(heading, cues.FOREIGN) and role == "amount":
+        return None
+    if role == "sign" and not roles.isdisjoint({"amount", "debit"}):
+        return "amount"
+    return role
+
+
+def _weightiest_role(heading: str, roles: set[str]) -> str | None:
+    if says(heading, cues.FEE) and roles.isdisjoint({"date", "id", "thing", "description"}):
+        return "price"
+    if "amount" in roles and says(heading, cues.WHOLE):
+        roles = roles - {"price"}
     if _words(heading) == ["in"]:
         return "credit"
     if {"debit", "credit"} <= roles:
@@ -89,8 +120,23 @@ def role_of(heading: str) -> str | None:
     return next((role for role in _BY_WEIGHT if role in roles), None)
 
 
-def is_english_for(heading: str, role: str) -> bool:
-    return heading in HEADINGS["en"][role].split()
+def is_calendar_word(word: str) -> bool:
+    """Says whether this is the name of a month or a weekday, or its usual short form, in a known language."""
+    return unaccented(word) in _calendar_words()
+
+
+@cache
+def _calendar_words() -> frozenset[str]:
+    import babel
+
+    names = ["sept", "mrz", "maerz"]
+    for locale in map(babel.Locale, HEADINGS):
+        for use in ("format", "stand-alone"):
+            names += locale.months[use]["wide"].values()
+            names += locale.months[use]["abbreviated"].values()
+        names += locale.days["format"]["wide"].values()
+    words = (unaccented(name).rstrip(".") for name in names)
+    return frozenset(word for word in words if len(word) > 2)
 
 
 def language_of(headings: Iterable[str]) -> str:
@@ -153,9 +199,16 @@ _PHRASES = set(vocabulary.PHRASES.split())
 _QUALIFIERS = {*vocabulary.QUALIFIERS.split(), *_DIRECTIONS}
 
 
+def _words_without_date(cell: str) -> list[str]:
+    words = _words(cell)
+    if not re.search(r"\d", cell) or (_TOTALS | _BALANCES | _PHRASES).isdisjoint(words):
+        return words
+    return [word for word in words if not is_calendar_word(word) and word not in ("st", "nd", "rd", "th")]
+
+
 @lru_cache(10_000)
 def label_of(cell: str) -> Label:
-    words = _words(cell)
+    words = _words_without_date(cell)
     if "_".join(word for word in words if word not in _QUALIFIERS) in _PHRASES or "_".join(words) in _PHRASES:
         return Label.PHRASE
     if len(words) == 1 and words[0] != "saldo" and words[0].endswith("saldo"):

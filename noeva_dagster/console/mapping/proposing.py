@@ -41,7 +41,7 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     if findings.parsing.is_typed:
         return form
 
-    fields = _with_known_names(form.fields, known.types)
+    fields = _with_known_names(_without_computed(form.fields, findings, layout.names), known.types)
     table = sample.table(form.options)
     fields += [*_account_fields(fields, table.facts, known), *_balance_fields(fields, findings, table.facts, known)]
     found = {field.name for field in fields}
@@ -53,6 +53,20 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     continued = form.options.get("continued", "").split(", ")
     form.options["continued"] = ", ".join(name for name in continued if name in found)
     return form
+
+
+def _without_computed(fields: list[MappedField], findings: Findings, names: Mapping[str, str]) -> list[MappedField]:
+    """Leaves to the visitor what needs a formula, since the page writes none and the plain column would be wrong."""
+    movement = findings.movement
+    if movement is None:
+        return fields
+    computed = set()
+    for calculation in movement.calculations:
+        computed |= calculation.formulas(movement.amount, names).keys()
+    for field in fields:
+        if field.name in computed:
+            field.column = field.debit = field.credit = ""
+    return fields
 
 
 def _with_known_names(fields: list[MappedField], known: Collection[str]) -> list[MappedField]:
