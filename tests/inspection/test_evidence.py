@@ -29,29 +29,51 @@ FEE_UNPROVED = table("Date,Text,Amount,Fee", "Cash,-20.00,1.50", "Tea,-4.00,0.00
 
 SETTLED = {
     "net, by the balance": (
-        table("Datum;Text;Brutto;Entgelt;Netto;Guthaben", "a;10,00;-1,00;9,00;9,00", "b;20,00;-2,00;18,00;27,00", "c;-5,00;0,00;-5,00;22,00"),
+        table(
+            "Datum;Text;Brutto;Entgelt;Netto;Guthaben",
+            "a;10,00;-1,00;9,00;9,00",
+            "b;20,00;-2,00;18,00;27,00",
+            "c;-5,00;0,00;-5,00;22,00",
+        ),
         "9.00 18.00 -5.00",
     ),
-    "net, beside a column called amount": (table("Date,Text,Amount,Fee,Net", "a,10.00,1.00,9.00", "b,20.00,2.00,18.00"), "9.00 18.00"),
+    "net, beside a column called amount": (
+        table("Date,Text,Amount,Fee,Net", "a,10.00,1.00,9.00", "b,20.00,2.00,18.00"),
+        "9.00 18.00",
+    ),
     "a fee on top": (FEE_ON_TOP, "90.00 -21.50 -8.00"),
     "a fee that the amount includes": (
         table("Date,Text,Amount,Total fees,Balance", "In,90.00,0.00,90.00", "Out,-21.50,1.50,68.50"),
         "90.00 -21.50",
     ),
     "a fee on top of an amount with a mark": (
-        table("Date,Amount,D/C,Fee,Balance", "90.00,C,0.00,90.00", "20.00,D,1.50,68.50", "5.00,D,0.00,63.50", "9.00,C,0.00,72.50"),
+        table(
+            "Date,Amount,D/C,Fee,Balance",
+            "90.00,C,0.00,90.00",
+            "20.00,D,1.50,68.50",
+            "5.00,D,0.00,63.50",
+            "9.00,C,0.00,72.50",
+        ),
         "90.00 -21.50 -5.00 9.00",
     ),
-    "a foreign amount, by its heading": (table("Date,Text,Original amount,Amount", "a,-900.00,-81.00", "b,-4.00,-4.00"), "-81.00 -4.00"),
+    "a foreign amount, by its heading": (
+        table("Date,Text,Original amount,Amount", "a,-900.00,-81.00", "b,-4.00,-4.00"),
+        "-81.00 -4.00",
+    ),
     "a foreign amount, by the currency": (
         table("Datum;Text;Betrag;Währung;Betrag in EUR", "a;-4,00;EUR;-4,00", "b;-900,00;SEK;-81,00"),
         "-4.00 -81.00",
     ),
     "a foreign amount, by the balance": (
-        table("Date,Text,Amount,Charged,Balance", "a,-4.00,-4.00,96.00", "b,-900.00,-81.00,15.00", "c,-5.00,-5.00,10.00"),
+        table(
+            "Date,Text,Amount,Charged,Balance", "a,-4.00,-4.00,96.00", "b,-900.00,-81.00,15.00", "c,-5.00,-5.00,10.00"
+        ),
         "-4.00 -81.00 -5.00",
     ),
-    "money in, with money out under an unknown heading": (table("Date,Text,Credit,Spesa", "a,9.00,", "b,,4.00"), "9.00 -4.00"),
+    "money in, with money out under an unknown heading": (
+        table("Date,Text,Credit,Spesa", "a,9.00,", "b,,4.00"),
+        "9.00 -4.00",
+    ),
     "two columns beside a foreign amount": (
         table("Date,Text,Debit,Credit,Transfer amount", "a,4.00,,40.00", "b,,9.00,"),
         "-4.00 9.00",
@@ -62,12 +84,24 @@ SETTLED = {
         "-4.00 -2.00 50.00",
     ),
     "minus signs in the credit column": (table("Date,Text,Debit,Credit", "a,4.00,", "b,,-30.00"), "-4.00 30.00"),
-    "purchases that are positive": (table("Date,Text,Amount", "Tea,4.00", "Bus,2.00", "Payment received,-30.00"), "-4.00 -2.00 30.00"),
-    "debits that are positive": (table("Date,Type,Amount", "DEBIT,4.00", "DEBIT,2.00", "CREDIT,-30.00"), "-4.00 -2.00 30.00"),
+    "purchases that are positive": (
+        table("Date,Text,Amount", "Tea,4.00", "Bus,2.00", "Payment received,-30.00"),
+        "-4.00 -2.00 30.00",
+    ),
+    "debits that are positive": (
+        table("Date,Type,Amount", "DEBIT,4.00", "DEBIT,2.00", "CREDIT,-30.00"),
+        "-4.00 -2.00 30.00",
+    ),
     "mostly income": (table("Date,Text,Amount", "Ann,40.00", "Bob,20.00", "Rent,-30.00"), "40.00 20.00 -30.00"),
-    "a hold under any heading": (table("Tag;Text;Betrag;Info", "a;-7,00;Umsatz gebucht", "b;-6,00;Umsatz vorgemerkt"), "-7.00"),
+    "a hold under any heading": (
+        table("Tag;Text;Betrag;Info", "a;-7,00;Umsatz gebucht", "b;-6,00;Umsatz vorgemerkt"),
+        "-7.00",
+    ),
     "a cancelled row": (table("Date,Text,Amount,State", "a,-7.00,COMPLETED", "b,-6.00,REVERTED"), "-7.00"),
-    "a hold in place of a date": ("Date,Text,Amount\nPending,a,-6.00\n2026-03-14,b,-7.00\n2026-03-13,c,-8.00\n", "-7.00 -8.00"),
+    "a hold in place of a date": (
+        "Date,Text,Amount\nPending,a,-6.00\n2026-03-14,b,-7.00\n2026-03-13,c,-8.00\n",
+        "-7.00 -8.00",
+    ),
     "a pending row that moves the balance": (
         table("Date,Status,Amount,Balance", "Completed,9.00,9.00", "Pending,-2.00,7.00", "Completed,-3.00,4.00"),
         "9.00 -2.00 -3.00",
@@ -76,7 +110,7 @@ SETTLED = {
     "rows narrower than the header": (table("Date,Text,Amount,Note,Tag", "a,-7.00", "b,-6.00"), "-7.00 -6.00"),
     "rows wider than the header": (table("Date,Text,Amount", "a,-7.00,x,y", "b,-6.00,z,"), "-7.00 -6.00"),
     "rows with empty cells beyond the header": (table("Date,Text,Amount", "a,-7.00,,,", "b,-6.00,,,"), "-7.00 -6.00"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", SETTLED)
@@ -94,11 +128,13 @@ OPEN = {
     "a fee": FEE_UNPROVED,
     "a fee in the oldest row alone": table("Date,Text,Amount,Fee,Balance", "a,-20.00,1.50,68.50", "b,-4.00,0.00,64.50"),
     "two amounts": table("Date,Text,Amount,Account amount", "a,-900.00,-81.00", "b,-4.00,-4.00"),
-    "an amount with a twin under an unknown heading": table("Date,Text,Amount,Upphæð", "a,-900.00,-81.00", "b,-4.00,-4.00"),
+    "an amount with a twin under an unknown heading": table(
+        "Date,Text,Amount,Upphæð", "a,-900.00,-81.00", "b,-4.00,-4.00"
+    ),
     "two unknown headings": table("Дата;Описание;Приход;Расход", "а;410,50;0", "б;0;70"),
     "a thousands mark in one row": table("Date;Text;Amount", "a;-1.200", "b;-4"),
     "a thousands mark in two columns": table("Date;Text;Debit;Credit", "a;1.200;", "b;;4"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", OPEN)
