@@ -14,11 +14,30 @@ from noeva_dagster.model.errors import NoevaError, OptionError, UnreadableFile, 
 @click.option("--sheet", help="Of a workbook: a name or a position. By default the one with the fullest table.")
 @click.option("--rows", type=click.IntRange(0), default=5, show_default=True, help="How many rows to show.")
 @click.option("--layout", type=click.Path(path_type=Path), help="Write a layout to this new file, in place of steps.")
-def inspect(file: Path, encoding: str | None, sheet: str | None, rows: int, layout: Path | None) -> None:
+@click.option("--no-library", is_flag=True, help="Propose from the file alone, even if a built-in layout reads it.")
+def inspect(
+    file: Path, encoding: str | None, sheet: str | None, rows: int, layout: Path | None, no_library: bool
+) -> None:
     """Look at a data file, and propose `parse` and `validate` steps to paste, or a layout.
 
-    Where the file leaves two readings, it asks on a terminal, and otherwise shows both.
+    It tries the built-in layouts first. Where the file leaves two readings, it asks on a terminal, and otherwise
+    shows both.
     """
+    from noeva_dagster.inspection.known_files import known_file
+    from noeva_dagster.inspection.layout_file import conflicts, write_copy
+
+    known = None if no_library or encoding or sheet else known_file(file)
+    if known is None:
+        _propose(file, encoding, sheet, rows, layout)
+    elif layout is None:
+        click.echo(known.as_steps(rows))
+    else:
+        write_copy(known.text, layout)
+        lines = [*known.comments(rows), f"Wrote {layout}, a copy of that layout.", *conflicts(file, layout)]
+        click.echo("\n".join(map(printable, lines)))
+
+
+def _propose(file: Path, encoding: str | None, sheet: str | None, rows: int, layout: Path | None) -> None:
     from noeva_dagster.inspection.findings import inspect_file
     from noeva_dagster.inspection.layout_file import remarks, write_layout
     from noeva_dagster.inspection.report import as_steps, comments

@@ -99,7 +99,12 @@ def is_mostly_negative(values: pl.Series) -> bool:
 
 def as_one(proposals: list[Proposal]) -> Proposal:
     """Proposes one amount for both columns, with the options of the one that shows most of its marks."""
-    fullest = min(proposals, key=lambda proposal: (bool(proposal.readings), -len(proposal.options)))
+
+    def rank(proposal: Proposal) -> tuple[int, ...]:
+        shows_marks = "decimal_mark" in proposal.options and not proposal.readings
+        return shows_marks, bool(proposal.readings), len(proposal.options)
+
+    fullest = max(proposals, key=rank)
     joined = Proposal(fullest.options | {"type": "decimal"}, fullest.readings, list(fullest.notes), "amount")
     joined.add({"scale": max(choice.get("scale", 2) for proposal in proposals for choice in proposal.choices)})
     return joined

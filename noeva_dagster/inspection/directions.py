@@ -50,7 +50,9 @@ class _MarkColumn:
         has_few_marks = 1 < len(seen) <= max(2, len(self.marks) / 2)
         if not (is_consistent and has_few_marks):
             return {}
-        return {mark: signs.pop() for mark, signs in seen.items() if signs}
+        shown = {mark: signs.pop() for mark, signs in seen.items() if signs}
+        has_both_directions = len(set(shown.values())) == 2
+        return shown if has_both_directions or self.signs_by_words else {}
 
     def holds_for_most(self, direction: int, condition: pl.Series) -> bool:
         """Says whether the condition holds in most of the rows to which the words give this direction."""

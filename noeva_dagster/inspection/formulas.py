@@ -78,6 +78,17 @@ class Movement:
     def is_open(self) -> bool:
         return len(self.calculations) > 1
 
+    @property
+    def fields(self) -> set[str]:
+        """Gives the fields that its formulas read or set. There are none if it needs no formula."""
+        names = set()
+        for calculation in self.calculations:
+            if not calculation.formulas(self.amount, {}):
+                continue
+            names |= {self.amount, calculation.column}
+            names |= {part.name for part in (calculation.fee, calculation.balance) if part}
+        return names
+
     def meaning(self, calculation: Calculation) -> str:
         """Says what sets this calculation apart from the others, for the user to choose by."""
         parts = []

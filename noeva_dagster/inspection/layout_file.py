@@ -23,12 +23,22 @@ _COMMON = ("date", "description", "amount", "balance", "price", "quantity")
 _OF_THE_PROOF = ("opening", "closing", "account", "currency")  # `reconcile` knows these by their names alone
 
 
-def write_layout(findings: Findings, target: Path) -> None:
+def write_copy(text: str, target: Path) -> None:
+    """Writes a built-in layout as the user's own."""
+    _make_room(target)
+    target.write_text(text, encoding="utf-8")
+
+
+def _make_room(target: Path) -> None:
     if target.suffix.lower() not in (".yaml", ".yml"):
         raise NoevaError(f"{target}: a layout's name ends in .yaml")
     if target.exists():
         raise NoevaError(f"{target} exists; remove it, or give another name")
     target.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_layout(findings: Findings, target: Path) -> None:
+    _make_room(target)
     try:
         neighbours = _layouts_beside(target)
     except OptionError:
@@ -44,9 +54,14 @@ def remarks(findings: Findings, source: Path, target: Path) -> Iterator[str]:
         yield "No column was taken for an amount of money."
     if findings.members:
         yield f"For this archive, give the `parse` step `members: {flow(findings.members)}`."
+    yield from conflicts(source, target, findings.members)
+
+
+def conflicts(source: Path, target: Path, members: str | None = None) -> Iterator[str]:
+    """Yields why the folder of layouts, with the new one in it, would not read the file."""
     try:
         with source.open("rb") as stream:
-            for member, inner in Unpacking("2GB", findings.members, target.parent).members(stream, source.name):
+            for member, inner in Unpacking("2GB", members, target.parent).members(stream, source.name):
                 fitting(_layouts_beside(target).values(), inner, source.name + member)
     except (OptionError, UnreadableFile) as problem:
         yield f"With the other files in its folder: {problem}"

@@ -49,7 +49,7 @@ def _comment_lines(findings: Findings, shown: int) -> Iterator[str]:
         yield "To take a field from such a line, see `preamble`."
     yield ""
     names = findings.parsing.options.get("columns", fields_of(findings.rows))
-    yield from _first_rows(findings.rows.head(shown), list(names))
+    yield from first_rows(findings.rows.head(shown), list(names))
     yield ""
     for warning in found.warnings:
         yield f"Note: {warning}"
@@ -70,7 +70,7 @@ def _refused(findings: Findings) -> list[pl.DataFrame]:
     return refused
 
 
-def _first_rows(rows: pl.DataFrame, names: list[str]) -> Iterator[str]:
+def first_rows(rows: pl.DataFrame, names: list[str]) -> Iterator[str]:
     place = ROW if rows[LINE].has_nulls() else LINE
     columns = [_padded([place.lstrip("_"), *map(str, rows[place])])]
     for name in names:

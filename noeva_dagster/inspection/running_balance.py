@@ -69,7 +69,7 @@ class Balances:
         """Finds the balance that these amounts move. Gives None if two fit as well and disagree."""
         found: list[RunningBalance] = []
         for column in self._columns:
-            if column.name not in amount_columns:
+            if column.name in self._proposals and column.name not in amount_columns:  # a joined pair is gone
                 found += self._fits(column, amounts)
         if not found:
             return None

@@ -84,7 +84,7 @@ def run_as_proposed(project, content, name="bank.csv"):
         ("Amount;Balance\n-1.200;3.800,50\n-1.300;2.500,50", ["-1200.00", "-1300.00"]),
         ("Amount;Balance\n500;500\n1.250;1.750\n-900;850", ["500.00", "1250.00", "-900.00"]),
         ("Amount;X;Balance\n5.00;P;5.00\n2.00;Q;3.00\n4.00;P;7.00", ["5.00", "-2.00", "4.00"]),
-        ("Amount;DC;Balance\n5.00;D;5.00\n2.00;C;3.00\n4.00;D;7.00", ["5.00", "-2.00", "4.00"]),
+        ("Amount;DC;Balance\n5.00;D;5.00\n2.00;C;3.00\n4.00;D;7.00", ["-5.00", "2.00", "-4.00"]),
         ("Amount;Type\n5.00;Deposit\n2.00;Withdrawal", ["5.00", "-2.00"]),
         ("Amount;State\n5.00;MA\n2.00;", ["5.00", "2.00"]),
         ("Text;Amount\nTea;4.50\nPay;9.00 CR", ["-4.50", "9.00"]),
@@ -224,12 +224,12 @@ def test_layouts_take_the_names_of_their_neighbours(project):
         assert project.command("inspect", file, "--layout", f"layouts/{number}.yaml").stdout.endswith(".yaml.\n")
     result = project.run({"action": "read", "from": "in"}, {"action": "parse", "layouts": "layouts"})
     assert result.status == "success"
-    assert result.records("parse").select("day", "amount", "_layout").rows() == [
+    assert result.records("parse").select("date", "amount", "_layout").rows() == [
         (date(2026, 3, 2), Decimal("-4.50"), "0"),
         (date(2026, 3, 3), Decimal("900.00"), "1"),
         (date(2026, 3, 4), Decimal("-2.00"), "2"),
     ]
-    assert result.records("parse")["memo"].to_list()[:2] == ["Tea", "Lohn"]
+    assert result.records("parse")["description"].to_list()[:2] == ["Tea", "Lohn"]
 
 
 def test_a_layout_replaces_no_file_and_names_its_rival(project):
@@ -237,4 +237,34 @@ def test_a_layout_replaces_no_file_and_names_its_rival(project):
     assert "Choose the reading of date" in project.command("inspect", "bank.csv", "--layout", "l/a.yaml").stdout
     assert "exists" in project.command("inspect", "bank.csv", "--layout", "l/a.yaml").stderr
     assert "`a` and `b` each fit" in project.command("inspect", "bank.csv", "--layout", "l/b.yaml").stdout
-    assert yaml.safe_load((project.path / "l/a.yaml").read_text())["fields"]["date"] == "date"
+    assert yaml.safe_load((project.path / "l/a.yaml").read_text())["fields"]["date"]["pattern"].startswith(
+        "not settled"
+    )
+
+
+def test_a_formula_becomes_a_step(project):
+    steps = proposed(project, "Date,Type,Amount\n2026-03-02,DEBIT,4.00\n2026-03-03,CREDIT,-9.00\n")
+    project.write("pipeline.yaml", f"name: p\nsteps:\n  - {{name: files, action: read, from: bank.csv}}\n{steps}")
+    assert project.run().records("computed")["amount"].to_list() == [Decimal("-4.00"), Decimal("9.00")]
+
+
+def known_export(project):
+    _, _, export = (ROOT / "tests/layouts/revolut.csv").read_bytes().partition(b"\n")
+    project.write("bank.csv", export)
+
+
+def test_the_library_is_tried_first(project):
+    known_export(project)
+    steps = yaml.safe_load(project.command("inspect", "bank.csv").stdout)
+    assert steps == [{"name": "rows", "action": "parse", "layouts": ["builtin"]}]
+
+
+def test_a_known_file_gets_a_copy_of_its_layout(project):
+    known_export(project)
+    project.command("inspect", "bank.csv", "--layout", "layouts/mine.yaml")
+    assert (project.path / "layouts/mine.yaml").read_text().startswith("description: Revolut")
+
+
+def test_the_library_can_be_left_out(project):
+    known_export(project)
+    assert "format: csv" in project.command("inspect", "bank.csv", "--no-library").stdout

@@ -8,12 +8,13 @@ from itertools import permutations
 import polars as pl
 
 from noeva_dagster.console.mapping.fact_lines import FactLine
-from noeva_dagster.console.mapping.layout_form import LayoutForm
+from noeva_dagster.console.mapping.layout_form import FormulaForm, LayoutForm
 from noeva_dagster.console.mapping.mapped_field import MappedField
 from noeva_dagster.console.mapping.samples import Sample
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.inspection.fields import values_of
 from noeva_dagster.inspection.findings import Findings
+from noeva_dagster.inspection.formulas import Movement
 from noeva_dagster.inspection.layout_file import proposed_layout
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.state.dead_letters import field_for
@@ -41,7 +42,13 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     if findings.parsing.is_typed:
         return form
 
-    fields = _with_known_names(_without_computed(form.fields, findings, layout.names), known.types)
+    by_proposed_name = {field.name: field for field in form.fields}
+    movement = findings.movement
+    needed = [layout.names.get(name, name) for name in movement.fields] if movement else []
+    fields = _with_known_names(form.fields, known.types, needed)
+    if movement:
+        proposed = {name: layout.names.get(name, name) for name in movement.fields}
+        form.formulas = _formulas(movement, {name: by_proposed_name[new].name for name, new in proposed.items()})
     table = sample.table(form.options)
     fields += [*_account_fields(fields, table.facts, known), *_balance_fields(fields, findings, table.facts, known)]
     found = {field.name for field in fields}
@@ -55,30 +62,25 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     return form
 
 
-def _without_computed(fields: list[MappedField], findings: Findings, names: Mapping[str, str]) -> list[MappedField]:
-    """Leaves to the visitor what needs a formula, since the page writes none and the plain column would be wrong."""
-    movement = findings.movement
-    if movement is None:
-        return fields
-    computed = set()
-    for calculation in movement.calculations:
-        computed |= calculation.formulas(movement.amount, names).keys()
-    for field in fields:
-        if field.name in computed:
-            field.column = field.debit = field.credit = ""
-    return fields
+def _formulas(movement: Movement, names: Mapping[str, str]) -> list[FormulaForm]:
+    """An amount that the sample leaves open gets an empty formula, which the visitor must fill in or remove."""
+    if movement.is_open:
+        return [FormulaForm(field=names[movement.amount])]
+    formulas = movement.calculations[0].formulas(movement.amount, names)
+    return [FormulaForm(field=field, text=text) for field, text in formulas.items()]
 
 
-def _with_known_names(fields: list[MappedField], known: Collection[str]) -> list[MappedField]:
+def _with_known_names(fields: list[MappedField], known: Collection[str], needed: Collection[str]) -> list[MappedField]:
     """Gives each field the known name that its heading stands for, and leaves out the columns that have none."""
     if not known:
         return list(fields)
+    kept = [field for field in fields if field.name in needed or field.origin == "preamble"]
     for field in fields:
         if field.name not in known:
             taken = {other.name for other in fields}
             heading = field.column or field.name
             field.name = next((name for name in known if name not in taken and _means(heading, name)), field.name)
-    return [field for field in fields if field.name in known or field.origin == "preamble"]
+    return [field for field in fields if field.name in known or field in kept]
 
 
 def _means(heading: str, name: str) -> bool:
