@@ -83,6 +83,10 @@ SETTLED = {
         "2026-03-14,Tea,4.00,,104.00\n2026-03-15,Bus,2.00,,106.00\n2026-03-16,PAYMENT - THANK YOU,,50.00,56.00\n",
         "-4.00 -2.00 50.00",
     ),
+    "two unknown columns, with dates out of order": (
+        "2026-03-17,a,,5.00,5.00\n2026-03-14,b,2.00,,3.00\n2026-03-18,c,0.50,,2.50\n2026-03-19,d,1.00,,1.50\n",
+        "5.00 -2.00 -0.50 -1.00",
+    ),
     "minus signs in the credit column": (table("Date,Text,Debit,Credit", "a,4.00,", "b,,-30.00"), "-4.00 30.00"),
     "purchases that are positive": (
         table("Date,Text,Amount", "Tea,4.00", "Bus,2.00", "Payment received,-30.00"),

@@ -237,9 +237,7 @@ def test_a_layout_replaces_no_file_and_names_its_rival(project):
     assert "Choose the reading of date" in project.command("inspect", "bank.csv", "--layout", "l/a.yaml").stdout
     assert "exists" in project.command("inspect", "bank.csv", "--layout", "l/a.yaml").stderr
     assert "`a` and `b` each fit" in project.command("inspect", "bank.csv", "--layout", "l/b.yaml").stdout
-    assert yaml.safe_load((project.path / "l/a.yaml").read_text())["fields"]["date"]["pattern"].startswith(
-        "not settled"
-    )
+    assert "date is not settled" in (project.path / "l/a.yaml").read_text()
 
 
 def test_a_formula_becomes_a_step(project):
