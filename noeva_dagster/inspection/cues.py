@@ -54,7 +54,7 @@ SPENDING = "rent withdrawal atm purchase miete lastschrift loyer prelevement aff
 
 # What a row's state may be called, by language: it is booked, or else it is a hold or was cancelled.
 BOOKED = {
-    "en": "booked posted completed complete cleared settled paid succeeded successful executed processed issued",
+    "en": "booked posted completed complete cleared settled paid succeeded successful executed processed issued sent",
     "de": "gebucht abgeschlossen ausgeführt abgerechnet",
     "fr": "comptabilisé comptabilisée terminé terminée exécuté exécutée effectué effectuée accepté",
     "it": "contabilizzato contabilizzata completato completata eseguito eseguita",

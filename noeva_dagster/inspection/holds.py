@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from noeva_dagster.inspection import cues
-from noeva_dagster.inspection.dates import main_date
+from noeva_dagster.inspection.dates import is_newest_first, main_date
 from noeva_dagster.inspection.fields import Proposals, first_number, values_of
 from noeva_dagster.inspection.parsing import Parsing
 from noeva_dagster.inspection.words import says
@@ -60,9 +60,12 @@ def _as_states(name: str, cells: pl.Series, rows: pl.DataFrame, columns: Proposa
     if not languages or not (is_named or _are_states(values, booked, unbooked)):
         return
     for value in values:
-        if _state(value) not in booked and _moves_the_balance(cells == value, rows, columns):
-            booked.append(_state(value))
-    unbooked = [word for word in unbooked if word not in booked]
+        state = _state(value)
+        moves = set() if state in booked else _moves_of_the_balance(cells == value, rows, columns)
+        if True in moves:
+            unbooked = [word for word in unbooked if word not in state]
+        if moves == {True}:  # where only some such rows move it, all are refused
+            booked.append(state)
     yield States(name, rf"(?i)\b(?:{'|'.join(unbooked)})\b", rf"(?i).*\b(?:{'|'.join(map(_escaped, booked))})\b.*")
 
 
@@ -96,15 +99,18 @@ def _languages(values: list[str]) -> list[str]:
     return languages
 
 
-def _moves_the_balance(has_state: pl.Series, rows: pl.DataFrame, columns: Proposals) -> bool:
-    """Says whether such a row changes the balance between other rows, and so is booked whatever it is called."""
+def _moves_of_the_balance(has_state: pl.Series, rows: pl.DataFrame, columns: Proposals) -> set[bool]:
+    """Says, of such rows between other rows, whether they change the balance. One that does is booked."""
     name = first_number(columns, "balance")
     if name is None:
-        return False
+        return set()
     balances = values_of(rows, name, columns[name].choices[0])
     table = pl.DataFrame({"balance": balances, "has_state": has_state}).drop_nulls()
     balance = pl.col("balance")
     others = pl.when(~pl.col("has_state")).then(balance)
     is_between = others.forward_fill().is_not_null() & others.backward_fill().is_not_null()
-    differs = (balance != balance.shift(1)) & (balance != balance.shift(-1))
-    return bool(table.select((pl.col("has_state") & is_between & differs).any()).item())
+    unlike_above = balance != balance.shift(1)
+    unlike_below = balance != balance.shift(-1)
+    by_order = {False: unlike_above, True: unlike_below, None: unlike_above & unlike_below}
+    moves = by_order[is_newest_first(rows, columns)]
+    return set(table.select(moves.filter(pl.col("has_state") & is_between)).to_series())

@@ -20,7 +20,7 @@ HEADINGS = {
         "date": "datum tag buchungstag wertstellung valuta buchung",
         "description": "verwendungszweck buchungstext beschreibung bezeichnung empfanger text name",
         "amount": "betrag umsatz summe",
-        "balance": "saldo kontostand",
+        "balance": "saldo kontostand guthaben",
         "debit": "soll belastung belastungen lastschrift ausgang ausgaben ausgabe auszahlung",
         "credit": "haben gutschrift gutschriften eingang einnahmen einnahme einzahlung",
         "sign": "vorzeichen sh s_h",

@@ -232,6 +232,11 @@ def test_a_state_that_nobody_knows_is_refused(tmp_path):
     assert read.refused == 1
 
 
+def test_a_state_that_only_sometimes_moves_the_balance_is_refused(tmp_path):
+    rows = ["Completed,9.00,9.00", "Pending,5.00,14.00", "Pending,-3.00,14.00", "Completed,-3.00,11.00"]
+    assert read_as_proposed(tmp_path, table("Date,Status,Amount,Balance", *rows)).refused == 2
+
+
 def test_a_hold_is_known_though_the_sample_had_none(tmp_path):
     read_as_proposed(tmp_path, table("Date,Amount,Info", "-7.00,Posted"))
     read = read_by_layout(tmp_path, table("Date,Amount,Info", "-5.00,Posted", "-6.00,Pending"))
