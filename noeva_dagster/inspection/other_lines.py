@@ -100,7 +100,8 @@ class _OtherLineFinder:
     def _repeats(self, line: Line, label: str) -> list[TableRow]:
         filled = sum(bool(cell.strip()) for cell in line.readings[self._delimiter])
         undated = [row for row in self._remaining() if row.is_incomplete and not row.has_date]
-        return [row for row in undated if len(row.cells) <= filled and row.first_text.startswith(label)]
+        starts_with_label = re.compile(rf"{re.escape(label)}(?![^\W\d])")  # Konto is not Kontostand
+        return [row for row in undated if len(row.cells) <= filled and starts_with_label.match(row.first_text)]
 
     def _is_text_line(self, row: TableRow) -> bool:
         if _may_be_record(row):
