@@ -42,13 +42,10 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     if findings.parsing.is_typed:
         return form
 
-    by_proposed_name = {field.name: field for field in form.fields}
-    movement = findings.movement
-    needed = [layout.names.get(name, name) for name in movement.fields] if movement else []
-    fields = _with_known_names(form.fields, known.types, needed)
-    if movement:
-        proposed = {name: layout.names.get(name, name) for name in movement.fields}
-        form.formulas = _formulas(movement, {name: by_proposed_name[new].name for name, new in proposed.items()})
+    needed = _needed_by_formulas(findings.movement, form.fields, layout.names)
+    fields = _with_known_names(form.fields, known.types, list(needed.values()))
+    if findings.movement and needed:
+        form.formulas = _formulas(findings.movement, needed)
     table = sample.table(form.options)
     fields += [*_account_fields(fields, table.facts, known), *_balance_fields(fields, findings, table.facts, known)]
     found = {field.name for field in fields}
@@ -62,25 +59,41 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     return form
 
 
-def _formulas(movement: Movement, names: Mapping[str, str]) -> list[FormulaForm]:
+def _needed_by_formulas(
+    movement: Movement | None, fields: Sequence[MappedField], names: Mapping[str, str]
+) -> dict[str, MappedField]:
+    """Returns the fields that formulas read or set, by their names in the findings."""
+    if movement is None:
+        return {}
+    by_name = {field.name: field for field in fields}
+    return {name: by_name[names.get(name, name)] for name in movement.fields}
+
+
+def _formulas(movement: Movement, fields: Mapping[str, MappedField]) -> list[FormulaForm]:
     """An amount that the sample leaves open gets an empty formula, which the visitor must fill in or remove."""
+    names = {name: field.name for name, field in fields.items()}
     if movement.is_open:
         return [FormulaForm(field=names[movement.amount])]
     formulas = movement.calculations[0].formulas(movement.amount, names)
     return [FormulaForm(field=field, text=text) for field, text in formulas.items()]
 
 
-def _with_known_names(fields: list[MappedField], known: Collection[str], needed: Collection[str]) -> list[MappedField]:
+def _with_known_names(
+    fields: list[MappedField], known: Collection[str], needed: list[MappedField]
+) -> list[MappedField]:
     """Gives each field the known name that its heading stands for, and leaves out the columns that have none."""
     if not known:
         return list(fields)
-    kept = [field for field in fields if field.name in needed or field.origin == "preamble"]
     for field in fields:
         if field.name not in known:
             taken = {other.name for other in fields}
             heading = field.column or field.name
             field.name = next((name for name in known if name not in taken and _means(heading, name)), field.name)
-    return [field for field in fields if field.name in known or field in kept]
+    return [field for field in fields if _is_kept(field, known, needed)]
+
+
+def _is_kept(field: MappedField, known: Collection[str], needed: list[MappedField]) -> bool:
+    return field.name in known or field.origin == "preamble" or field in needed
 
 
 def _means(heading: str, name: str) -> bool:
