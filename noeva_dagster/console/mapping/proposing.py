@@ -8,12 +8,13 @@ from itertools import permutations
 import polars as pl
 
 from noeva_dagster.console.mapping.fact_lines import FactLine
-from noeva_dagster.console.mapping.layout_form import LayoutForm
+from noeva_dagster.console.mapping.layout_form import FormulaForm, LayoutForm
 from noeva_dagster.console.mapping.mapped_field import MappedField
 from noeva_dagster.console.mapping.samples import Sample
 from noeva_dagster.formats.lines import plain_name
 from noeva_dagster.inspection.fields import values_of
 from noeva_dagster.inspection.findings import Findings
+from noeva_dagster.inspection.formulas import Movement
 from noeva_dagster.inspection.layout_file import proposed_layout
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.state.dead_letters import field_for
@@ -41,7 +42,10 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     if findings.parsing.is_typed:
         return form
 
-    fields = _with_known_names(form.fields, known.types)
+    needed = _needed_by_formulas(findings.movement, form.fields, layout.names)
+    fields = _with_known_names(form.fields, known.types, list(needed.values()))
+    if findings.movement and needed:
+        form.formulas = _formulas(findings.movement, needed)
     table = sample.table(form.options)
     fields += [*_account_fields(fields, table.facts, known), *_balance_fields(fields, findings, table.facts, known)]
     found = {field.name for field in fields}
@@ -55,7 +59,28 @@ def proposed_form(sample: Sample, known: KnownFields) -> LayoutForm:
     return form
 
 
-def _with_known_names(fields: list[MappedField], known: Collection[str]) -> list[MappedField]:
+def _needed_by_formulas(
+    movement: Movement | None, fields: Sequence[MappedField], names: Mapping[str, str]
+) -> dict[str, MappedField]:
+    """Returns the fields that formulas read or set, by their names in the findings."""
+    if movement is None:
+        return {}
+    by_name = {field.name: field for field in fields}
+    return {name: by_name[names.get(name, name)] for name in movement.fields}
+
+
+def _formulas(movement: Movement, fields: Mapping[str, MappedField]) -> list[FormulaForm]:
+    """An amount that the sample leaves open gets an empty formula, which the visitor must fill in or remove."""
+    names = {name: field.name for name, field in fields.items()}
+    if movement.is_open:
+        return [FormulaForm(field=names[movement.amount])]
+    formulas = movement.calculations[0].formulas(movement.amount, names)
+    return [FormulaForm(field=field, text=text) for field, text in formulas.items()]
+
+
+def _with_known_names(
+    fields: list[MappedField], known: Collection[str], needed: list[MappedField]
+) -> list[MappedField]:
     """Gives each field the known name that its heading stands for, and leaves out the columns that have none."""
     if not known:
         return list(fields)
@@ -64,7 +89,11 @@ def _with_known_names(fields: list[MappedField], known: Collection[str]) -> list
             taken = {other.name for other in fields}
             heading = field.column or field.name
             field.name = next((name for name in known if name not in taken and _means(heading, name)), field.name)
-    return [field for field in fields if field.name in known or field.origin == "preamble"]
+    return [field for field in fields if _is_kept(field, known, needed)]
+
+
+def _is_kept(field: MappedField, known: Collection[str], needed: list[MappedField]) -> bool:
+    return field.name in known or field.origin == "preamble" or field in needed
 
 
 def _means(heading: str, name: str) -> bool:
