@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
-import polars as pl
 from lxml import etree
 
+from noeva_dagster.formats import parquet
 from noeva_dagster.formats.documents.paths import SAFE_XML
 from noeva_dagster.formats.documents.xml_fields import local_name
 from noeva_dagster.formats.limits import MAX_JSON_DOCUMENT, MAX_LINE
@@ -34,10 +34,7 @@ def _options(format_: str, paths: dict[str, str], records: str = "") -> dict[str
 
 
 def parquet_options(stream: BinaryIO) -> dict[str, Any]:
-    try:
-        return _options("parquet", {name: name for name in pl.read_parquet_schema(stream)})
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise UnreadableFile("the Parquet file is damaged or cut short", found=cut(str(error), 120)) from None
+    return _options("parquet", {name: name for name in parquet.column_names(stream)})
 
 
 def json_options(stream: BinaryIO, encoding: str | None) -> dict[str, Any]:

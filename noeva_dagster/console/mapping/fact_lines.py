@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from noeva_dagster.formats.lines import filled_width
+from noeva_dagster.inspection.patterns import generalised
 from noeva_dagster.inspection.table import Cells
 from noeva_dagster.inspection.words import Label, label_of
 
@@ -56,8 +57,8 @@ class _CellPatterns:
         self.any_cell = f'(?:"[^"]*"|[^{self.delimiter}]*)' if has_quotes else f"[^{self.delimiter}]*"
 
     def label(self, cell: str) -> str:
-        """Matches this cell with any numbers in it, since a date in a label changes from file to file."""
-        return self.quote + re.sub(r"\d+", r"\\d+", pl.escape_regex(cell)) + self.quote
+        """Matches this cell with any numbers and months in it, since a date in a label changes from file to file."""
+        return self.quote + generalised(cell) + self.quote
 
     def value(self, is_last: bool) -> str:
         """Captures a cell."""
