@@ -168,3 +168,11 @@ def test_a_header_that_any_bank_could_have_fits_no_layout(header):
 )
 def test_rows_that_may_mean_something_else_are_not_booked(name, usual, other):
     assert read(export_of(name).replace(usual, other)).booked.height == 0
+
+
+def test_a_copy_that_was_saved_again_as_utf8_gives_no_garbled_text():
+    export = export_of("sparkasse_camt").decode("cp1252").replace("Hotel Birke", "Hotel Möwe")
+    assert read(export.encode("cp1252")).refusals == []
+    reading = read(export.encode("utf-8"))
+    assert reading.refusals
+    assert not reading.rows["description"].str.contains("Ã").any()

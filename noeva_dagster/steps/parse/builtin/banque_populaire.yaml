@@ -16,12 +16,13 @@ parse:
     ticked: Pointage operation
   encoding: cp1252
   constants: {currency: EUR}
+# The patterns refuse a row of a copy that was saved again as UTF-8, whose accents would be garbled.
 fields:
   date: {type: date, format: "%d/%m/%Y"}
   amount: {type: decimal, decimal_mark: ",", thousands_mark: " ", debit: out, debit_signed: true, credit: in}
-  description: {type: text, required: false}
+  description: {type: text, required: false, pattern: '(?:[^Ã]|Ã[A-Z ]|Ã$)*'}
   details: {type: text, required: false}
-  counterparty: {type: text, required: false}
+  counterparty: {type: text, required: false, pattern: '(?:[^Ã]|Ã[A-Z ]|Ã$)*'}
   reference: {type: text, required: false}
 set:
   description: trim(concat(description, ' ', details))

@@ -15,12 +15,13 @@ parse:
     currency: Waehrung
     status: Info
   encoding: cp1252
+# The patterns refuse a row of a copy that was saved again as UTF-8, whose accents would be garbled.
 fields:
   date: {type: date, format: "%d.%m.%y"}
   amount: {type: decimal, decimal_mark: ",", thousands_mark: "."}
   currency: text
-  description: {type: text, required: false}
-  counterparty: {type: text, required: false}
+  description: {type: text, required: false, pattern: '(?:[^Ã]|Ã[A-Z ]|Ã$)*'}
+  counterparty: {type: text, required: false, pattern: '(?:[^Ã]|Ã[A-Z ]|Ã$)*'}
   counterparty_account: {type: text, required: false}
   account: text
   status: {type: text, one_of: [Umsatz gebucht, Umsatz vorgemerkt]}
