@@ -203,3 +203,17 @@ def test_a_fact_in_a_number_cell_needs_no_marks(project):
         content, {"action": "validate", "fields": fields}, format="xlsx", columns=["amount"], facts=patterns
     )
     assert list(map(str, result.records("validate").row(0)[:3])) == ["1.25", "1.50", "2.75"]
+
+
+def ofx_of_type(kind, amount):
+    return as_ofx(0, 0, [(2, "Hotel", amount)]).replace("<TRNAMT>", f"<TRNTYPE>{kind}<TRNAMT>")
+
+
+def test_an_ofx_entry_of_the_type_hold_is_pending():
+    assert parse(ofx_of_type("HOLD", "-25"), format="ofx").column("status") == ["pending"]
+
+
+def test_an_ofx_debit_in_a_statement_without_signs_is_no_income(project):
+    result = project.parse(ofx_of_type("DEBIT", "25"), format="ofx")
+    assert result.records("parse").is_empty()
+    assert "a debit with no minus" in letters(result)[0]["message"]

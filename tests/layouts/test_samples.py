@@ -176,3 +176,9 @@ def test_a_copy_that_was_saved_again_as_utf8_gives_no_garbled_text():
     reading = read(export.encode("utf-8"))
     assert reading.refusals
     assert not reading.rows["description"].str.contains("Ã").any()
+
+
+def test_an_id_that_a_spreadsheet_has_rounded_is_refused():
+    first_id = sample("venmo").rows["id"][0]
+    reading = read(export_of("venmo").replace(first_id.encode(), b"4.30112E+18"))
+    assert len(reading.refusals) == 1

@@ -527,3 +527,10 @@ def test_a_damaged_history_that_asks_nothing_has_rows_that_lead_through_its_bala
             stretches = set(book.stretch_of.values())
             starts = Counter(each.opening for each in stretches) - Counter(each.closing for each in stretches)
             assert starts.total() <= 1, f"seed {seed}"
+
+
+def test_one_amount_in_other_words_does_not_join_two_files_unasked():
+    first_card = without_balances([row(2, "fuel", -40), row(15, "films", -15), row(20, "market", -80)])
+    second_card = without_balances([row(15, "series", -15)])
+    assert Book(first_card, second_card).codes == ["twin"]
+    assert Book(first_card, second_card, twin="two", absent="keep").texts.split().count("series") == 1

@@ -22,6 +22,7 @@ from noeva_dagster.formats.signatures import is_ofx
 from noeva_dagster.model.errors import UnreadableFile, cut
 
 _NUMBER = re.compile(r"[-+]?\d{0,20}[.,]?\d{1,20}")
+_UNSIGNED_DEBIT = "a debit with no minus; fix its amount, and set its status to booked"
 _MAY_BE_BALANCE = "no id, and the account's balance as its amount"  # as a status, which the contract refuses
 
 
@@ -29,20 +30,37 @@ def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollec
     text = decoded(read_whole(stream, "file"), options)
     entries: list[StatementEntry] = []  # of the statement that is open
     lines: list[int] = []
+    debits: set[int] = set()  # the positions of the entries of that type
     for aggregate, parent in aggregates(text):
         if aggregate.name == "STATUS":
             _refuse_error_reply(aggregate)
         elif aggregate.name in ("LEDGERBAL", "CURRENCY"):  # other aggregates have elements of the same names
             parent.values |= aggregate.values
         elif aggregate.name in ENTRIES:
+            if aggregate.values.get("TRNTYPE", "").upper() == "DEBIT":
+                debits.add(len(entries))
             entries.append(_entry(aggregate, currency=parent.values.get("CURDEF")))
             lines.append(aggregate.line)
         elif aggregate.name in STATEMENTS:
             summary = _summary(aggregate.values)
-            _add_entries(entries, lines, summary.closing, statements)
+            _add_entries(_with_unsigned_debits_doubted(entries, debits), lines, summary.closing, statements)
             statements.end(summary, aggregate.line)
             entries = []
             lines = []
+            debits = set()
+
+
+def _with_unsigned_debits_doubted(entries: list[StatementEntry], debits: set[int]) -> list[StatementEntry]:
+    """The amount's sign gives the direction. Where no amount has one, a debit cannot be taken for income."""
+    if any((entry.amount or "").startswith("-") for entry in entries):
+        return entries
+    doubted = list(entries)
+    for position in debits:
+        entry = entries[position]
+        is_zero = not (entry.amount or "").strip("+0.")
+        if entry.status == BOOKED and not is_zero:
+            doubted[position] = entry._replace(status=_UNSIGNED_DEBIT)
+    return doubted
 
 
 def _add_entries(
@@ -129,7 +147,8 @@ def _cheque_number(values: dict[str, str]) -> str | None:
 def _status(entry: OfxAggregate) -> str:
     if "CORRECTACTION" in entry.values:  # the contract refuses this: only a person can take back what was delivered
         return f"{entry.values['CORRECTACTION']} of the entry {entry.values.get('CORRECTFITID')}"
-    return PENDING if entry.name == "STMTTRNP" else BOOKED
+    is_hold = entry.name == "STMTTRNP" or entry.values.get("TRNTYPE", "").upper() == "HOLD"
+    return PENDING if is_hold else BOOKED
 
 
 def _day(written: str | None) -> str | None:

@@ -124,6 +124,9 @@ class DayBook:
         """
         coming, free = _join(coming, overlapping, free, _BY_WORDING)
         overlapping = [entry for entry in overlapping if entry in free]
+        if coming:
+            export = coming[0].first.export
+            overlapping = [entry for entry in overlapping if not _is_only_link(entry, export)]
         if not any(entry.movements[0].id for entry in coming):
             coming, free = _join(coming, overlapping, free, _IN_ORDER)
         new = []
@@ -172,6 +175,19 @@ def _join(
     taken = {candidates[number] for number in pairs.values()}
     left = [entry for position, entry in enumerate(coming) if position not in pairs]
     return left, [entry for entry in free if entry not in taken]
+
+
+def _is_only_link(known: BookEntry, export: Export) -> bool:
+    """Says whether one day and amount is all that the entry's files share with this export.
+
+    With other words and no balance, that is too little: they may be of two accounts that name none.
+    """
+    if any(movement.export.adds_up for movement in known.movements):
+        return False
+    groups = {(movement.day, movement.likeness) for movement in export.movements}
+    known_exports = {movement.export for movement in known.movements}
+    known_groups = {(movement.day, movement.likeness) for other in known_exports for movement in other.movements}
+    return len(groups & known_groups) == 1
 
 
 def _are_apart(known: BookEntry, coming: BookEntry) -> bool:

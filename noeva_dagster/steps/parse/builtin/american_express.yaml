@@ -18,7 +18,7 @@ fields:
   date: {type: date, format: ["%m/%d/%Y", "%d/%m/%Y"]}
   amount: {type: decimal, decimal_mark: ".", thousands_mark: ","}
   description: {type: text, required: false}
-  id: {type: text, required: false}
+  id: {type: text, required: false, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
 set:
   amount: 0 - amount  # purchases are positive in the file
   id: extract(id, '[0-9A-Za-z]+')  # it comes in apostrophes

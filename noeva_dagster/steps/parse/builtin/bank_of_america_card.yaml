@@ -16,4 +16,4 @@ fields:
   date: {type: date, format: "%m/%d/%Y"}
   amount: {type: decimal, decimal_mark: ".", thousands_mark: ","}
   description: {type: text, required: false}
-  id: {type: text, required: false}
+  id: {type: text, required: false, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18

@@ -9,9 +9,9 @@ parse:
     description: Description
     out: Debit
     in: Credit
-    # These only tell this export from others.
-    card: Card No.
+    account: Card No.
 fields:
   date: date
   amount: {type: decimal, decimal_mark: ".", thousands_mark: ",", debit: out, credit: in}
   description: {type: text, required: false}
+  account: text

@@ -20,3 +20,5 @@ fields:
   balance: {type: decimal, decimal_mark: ".", thousands_mark: ",", required: false}
   description: {type: text, required: false}
   reference: {type: text, required: false}
+set:
+  status: if(balance == null, 'pending', 'booked')  # a hold has no balance yet

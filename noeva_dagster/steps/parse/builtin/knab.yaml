@@ -21,7 +21,7 @@ fields:
   description: {type: text, required: false}
   counterparty: {type: text, required: false}
   counterparty_account: {type: text, required: false}
-  id: {type: text, required: false}
+  id: {type: text, required: false, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
   account: text
 set:
   description: coalesce(description, counterparty)

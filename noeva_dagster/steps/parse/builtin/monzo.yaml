@@ -19,6 +19,6 @@ fields:
   currency: {type: text, one_of: [GBP, EUR]}  # an account in dollars may have the month first
   description: {type: text, required: false}
   counterparty: {type: text, required: false}
-  id: text
+  id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
 set:
   description: coalesce(description, counterparty)

@@ -26,7 +26,7 @@ fields:
   balance: {type: decimal, required: false}
   description: {type: text, required: false}
   counterparty: {type: text, required: false}
-  id: text
+  id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
   status: {type: text, one_of: [Debit, Credit]}
 set:
   account: concat('PayPal ', currency)  # each currency has its own balance

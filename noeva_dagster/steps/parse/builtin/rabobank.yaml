@@ -32,7 +32,7 @@ fields:
   counterparty: {type: text, required: false}
   counterparty_account: {type: text, required: false}
   reference: {type: text, required: false}
-  id: text
+  id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
   account: text
 set:
   description: trim(concat(description, ' ', second_line, ' ', third_line))

@@ -25,7 +25,7 @@ fields:
   balance: {type: decimal, required: false}
   description: {type: text, required: false}
   reference: {type: text, required: false}
-  id: text
+  id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
   account: text
   status: {type: text, one_of: [COMPLETED, PENDING]}
 set:

@@ -21,7 +21,7 @@ fields:
   amount: decimal
   currency: text
   description: {type: text, required: false}
-  id: text
+  id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
 set:
   account: concat('Stripe ', upper(currency))  # each currency has its own balance
   currency: upper(currency)

@@ -25,7 +25,7 @@ fields:
   amount: {type: decimal, decimal_mark: ".", thousands_mark: ",", currency: $, signs: {"+": 1, "-": -1}}
   fee: {type: decimal, currency: $, required: false, one_of: [0]}
   description: {type: text, required: false}
-  id: text
+  id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
   status: {type: text, one_of: [Complete, Issued, Pending]}
 set:
   status: if(status == 'Pending', 'pending', 'booked')

@@ -25,7 +25,7 @@ fields:
   counterparty: {type: text, required: false}
   counterparty_account: {type: text, required: false}
   reference: {type: text, required: false}
-  id: text
+  id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
 set:
   account: concat('Wise ', currency)  # each currency has its own balance
   counterparty: if(amount < 0, counterparty, payer)

@@ -19,4 +19,4 @@ fields:
   balance: {type: decimal, decimal_mark: ".", thousands_mark: "'"}
   description: {type: text, required: false}
   reference: {type: text, required: false}
-  id: {type: text, required: false}
+  id: {type: text, required: false, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18
