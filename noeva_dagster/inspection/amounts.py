@@ -239,9 +239,6 @@ class _AmountFinder:
         if not self.kind.is_statement or says(amount.heading, cues.NET):
             return [None]
         charged = [name for name in self._fees if (self._column(name) != 0).any()]
-        for name in self._fees:
-            if name not in charged:
-                self.proposals[name].notes.append("no row has one, so it is not taken off the amount")
         return [None, *map(self._as_charge, charged)]
 
     def _note_agreement(self, amount: Proposal, balance: RunningBalance | None) -> None:

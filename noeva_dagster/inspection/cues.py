@@ -35,11 +35,31 @@ NOT_BOOKING = (
 
 # Of a heading for a text.
 PARTY = "name payee title empfanger nom nome nombre naam namn navn nimi saaja nazwa nazev"
+OTHER_PARTY = (
+    "merchant vendor retailer store shop supplier counterparty beneficiary recipient payer handler zahlungspflichtiger "
+    "begunstigter commercant beneficiaire esercente beneficiario comercio estabelecimento tegenpartij mottagare "
+    "modtager mottaker kontrahent odbiorca obchodnik"
+)
 HOLDER = "account holder cardholder member owner kontoinhaber kontoname titulaire titular intestatario rekeninghouder"
 STATE = "status state statut etat stato estado situacao toestand tila stan stav statusz stare"
 CARD = "card cardholder merchant mastercard visa amex kreditkarte karte carte carta tarjeta cartao kaart creditcard"
 GOODS = "invoice order sku price rechnung bestellung preis facture commande prix fattura prezzo factura precio prijs"
 BANK = "iban bic payee counterparty merchant verwendungszweck buchungstag"
+
+# Of a heading for an account. Under those of `EITHER_ACCOUNT`, banks as often give the other party's.
+ACCOUNT = (
+    "account acct acc accountnumber konto compte conto cuenta conta rekening rekeningnummer tili rachunek rachunku "
+    "ucet uctu szamlaszam cont"
+)
+EITHER_ACCOUNT = "iban bban kontonummer kontonr tilinumero"
+OWN = "own my our auftragskonto eigenes eigen"
+CARD_NUMBER = (
+    "card cardnumber karte kartennummer kreditkarte kreditkartennummer carte carta tarjeta cartao kaartnummer "
+    "kortnummer karty"
+)
+BESIDE_AN_ACCOUNT = (
+    "number no nr num n id bank credit debit masked last four digits ending in nummer numero numer cislo de di da du"
+)
 
 # In a row. A card's issuer writes the first of these where the holder pays off the card.
 CARD_PAYMENTS = (
@@ -47,10 +67,12 @@ CARD_PAYMENTS = (
     "zahlung_erhalten ihre_zahlung"
 )
 INCOME = (
-    "salary payroll wages deposit dividend pension lohn gehalt gutschrift rente salaire stipendio accredito nomina "
+    "salary payroll wages direct_deposit dividend lohn gehalt gutschrift rente salaire stipendio accredito nomina "
     "salario deposito salaris loon lon palkka wynagrodzenie mzda"
 )
 SPENDING = "rent withdrawal atm purchase miete lastschrift loyer prelevement affitto prelievo alquiler huur hyra"
+PAYMENTS = "payment pmt pymt autopay epayment zahlung paiement pagamento pago betaling"
+REFUNDS = "refund refunded return returned reversal cashback storno erstattung rimborso remboursement"
 
 # What a row's state may be called, by language: it is booked, or else it is a hold or was cancelled.
 BOOKED = {

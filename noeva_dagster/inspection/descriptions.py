@@ -3,13 +3,14 @@
 import polars as pl
 
 from noeva_dagster.inspection import cues
-from noeva_dagster.inspection.fields import Proposals
-from noeva_dagster.inspection.words import says
+from noeva_dagster.inspection.dates import main_date
+from noeva_dagster.inspection.fields import Proposal, Proposals
+from noeva_dagster.inspection.words import says, says_only
 
 
 def settle_description(rows: pl.DataFrame, proposals: Proposals) -> None:
     """Leaves the role `description` to one column at most, and never to the holder's name."""
-    names = [name for name, proposal in proposals.items() if proposal.role == "description"]
+    names = _candidates(proposals)
     texts = {name: _texts(rows[name]) for name in names if rows[name].dtype == pl.String}
 
     def is_party(name: str) -> bool:
@@ -26,8 +27,20 @@ def settle_description(rows: pl.DataFrame, proposals: Proposals) -> None:
 
     best = max((name for name in texts if not is_holder(name)), key=rank, default=None)
     for name in names:
-        if name != best:
-            proposals[name].role = "text"
+        proposals[name].role = "description" if name == best else "text"
+
+
+def _candidates(proposals: Proposals) -> list[str]:
+    names = [name for name, proposal in proposals.items() if proposal.role == "description"]
+    if main_date(proposals):  # in a list of products, a vendor describes nothing
+        names += [name for name, proposal in proposals.items() if _names_the_other_party(proposal)]
+    return names
+
+
+def _names_the_other_party(proposal: Proposal) -> bool:
+    """Any further word makes it something else, as in `Merchant city`."""
+    is_plain_text = proposal.role is None and proposal.options["type"] == "text"
+    return is_plain_text and says_only(proposal.heading, cues.OTHER_PARTY)
 
 
 def _texts(column: pl.Series) -> pl.Series:

@@ -12,6 +12,7 @@ import polars as pl
 
 from noeva_dagster.formats.archives import Unpacking
 from noeva_dagster.formats.rows import Rows
+from noeva_dagster.inspection.accounts import settle_account
 from noeva_dagster.inspection.amounts import settle_amounts
 from noeva_dagster.inspection.column_types import propose_fields
 from noeva_dagster.inspection.dates import follow_settled_dates, main_date, settle_dates
@@ -25,6 +26,8 @@ from noeva_dagster.inspection.parsing import Parsing, propose_parsing
 from noeva_dagster.inspection.stated_balances import find_stated_balances, prove_by_stated_balances
 from noeva_dagster.inspection.table_kind import TableKind, kind_of
 from noeva_dagster.inspection.table_rows import TableRow, table_rows
+from noeva_dagster.inspection.unseen_fees import refuse_unseen_fees
+from noeva_dagster.inspection.unseen_totals import guard_against_totals
 from noeva_dagster.inspection.words import language_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import FAULT, IDENTITY, ROW, TEXT, alike, fields_of
@@ -129,6 +132,10 @@ def inspect_stream(name: str, stream: BinaryIO, encoding: str | None, sheet: str
         prove_by_stated_balances(stated_balances, records, fields, movement, parsing)
         found, rows = _read(parsing, stream)
         records = rows.filter(pl.col(ROW).is_in(records[ROW].implode()))
+    if movement and kind.is_statement:
+        settle_account(records.head(_EVIDENCE), fields, movement)
+        refuse_unseen_fees(records.head(_EVIDENCE), fields, movement)
+        guard_against_totals(records, fields, parsing)
     _mark_optional(records, fields)
     return Findings(name, parsing, fields, found, rows, movement=movement)
 

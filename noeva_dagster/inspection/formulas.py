@@ -73,6 +73,7 @@ class Movement:
     amount: str  # the field that gets the result
     calculations: list[Calculation]
     notes: list[str] = field(default_factory=list)  # what they rest on
+    unseen_fees: list[str] = field(default_factory=list)  # the fields that refuse a row with a fee
 
     @property
     def is_open(self) -> bool:
@@ -80,8 +81,8 @@ class Movement:
 
     @property
     def fields(self) -> set[str]:
-        """Gives the fields that its formulas read or set. There are none if it needs no formula."""
-        names = set()
+        """Gives the fields that its formulas read or set, and those that refuse a row with a fee."""
+        names = set(self.unseen_fees)
         for calculation in self.calculations:
             if not calculation.formulas(self.amount, {}):
                 continue

@@ -1,6 +1,7 @@
 """Finds whether a positive amount is money in, or money out as on many cards. A balance adds up either way."""
 
-from collections.abc import Callable
+from collections import Counter
+from decimal import Decimal
 from typing import NamedTuple
 
 import polars as pl
@@ -13,11 +14,48 @@ from noeva_dagster.inspection.table_kind import TableKind
 from noeva_dagster.inspection.words import says
 
 _ROWS = 500  # whose words are read
+_MARKS_PER_EXCEPTION = 4  # a few reversals may have the other sign
 
 
 class Orientation(NamedTuple):
     turns: list[bool]  # whether the sign is to be turned; both if that is open
     why: str = ""
+
+
+class _Signs(NamedTuple):
+    """Counts the rows of each kind by their sign, which is 1 or -1."""
+
+    every: Counter[int]
+    income: Counter[int]
+    spending: Counter[int]
+    card_payments: Counter[int]
+    maybe_to_a_card: Counter[int]  # payments and refunds, which are negative where purchases are positive
+
+    @property
+    def excess(self) -> int:
+        """Gives how many more rows are positive than negative."""
+        return self.every[1] - self.every[-1]
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Says whether some row's words call a positive amount money out, or a negative one money in."""
+        return bool(self.income[-1] or self.spending[1] or self.card_payments[-1])
+
+    @property
+    def is_confirmed(self) -> bool:
+        """One telling word among other positive rows is not enough: a shop's name may have it."""
+        if self.is_contradicted or not self.every[-1]:
+            return False
+        is_mostly_income = 2 * self.income[1] > self.every[1]
+        return is_mostly_income or bool(self.income[1] and self.spending[-1])
+
+    @property
+    def is_mostly_spent(self) -> bool:
+        """People pay more often than they are paid. Against a row's words, that takes twice as many rows."""
+        spent = self.every[-1] - self.maybe_to_a_card[-1]
+        if self.is_contradicted and spent < 2 * self.every[1]:
+            return False
+        return spent > self.every[1]
 
 
 _AS_WRITTEN = Orientation([False])
@@ -29,56 +67,81 @@ def orientation_of(
 ) -> Orientation:
     if not kind.is_statement:
         return _AS_WRITTEN
-    signs_of = _signs_by_words(amounts, rows, proposals)
-    excess = int((amounts > 0).sum()) - int((amounts < 0).sum())  # of positive rows over negative ones
-    by_evidence = _by_marks(amounts, rows, proposals) or _by_card_payments(signs_of(cues.CARD_PAYMENTS), excess, kind)
-    if by_evidence:
+    signs = _count_signs(amounts, rows, proposals)
+    if by_evidence := _by_marks(amounts, rows, proposals, balance) or _by_card_payments(signs, kind):
         return by_evidence
-    if excess < 0:  # people pay more often than they are paid
+    if signs.is_mostly_spent or signs.is_confirmed or not signs.every:
         return _AS_WRITTEN
-    is_confirmed = signs_of(cues.INCOME) == {1} or signs_of(cues.SPENDING) == {-1}
-    if is_confirmed and (amounts < 0).any():
-        return _AS_WRITTEN
-    if kind.mentions_a_card:
-        return _OPEN
-    is_in_doubt = balance.is_against if balance else excess > 0
+    if balance is None:
+        return _AS_WRITTEN if _plus_settles_a_tie(amounts, rows, signs, kind) else _OPEN
+    is_in_doubt = signs.excess >= 0 and (kind.mentions_a_card or balance.is_against)
     return _OPEN if is_in_doubt else _AS_WRITTEN
 
 
-def _by_card_payments(signs: set[int], excess: int, kind: TableKind) -> Orientation | None:
-    """`signs` are those of the rows that pay off a card, which is money in on the card and money out elsewhere."""
-    if signs == {1}:
-        return _AS_WRITTEN
-    if signs != {-1}:
+def _plus_settles_a_tie(amounts: pl.Series, rows: pl.DataFrame, signs: _Signs, kind: TableKind) -> bool:
+    """A sender that writes out the plus marks money in with it."""
+    if signs.excess > 0 or signs.is_contradicted or kind.mentions_a_card or amounts.name not in rows.columns:
+        return False
+    return rows[amounts.name].cast(pl.String).str.contains("+", literal=True).any()
+
+
+def _by_card_payments(signs: _Signs, kind: TableKind) -> Orientation | None:
+    """Looks at the rows that pay off a card, which is money in on the card and money out elsewhere."""
+    found = set(signs.card_payments)
+    if found == {1}:
+        return None if signs.is_contradicted else _AS_WRITTEN
+    if found != {-1}:
         return None
-    if excess > 0:
-        return Orientation([True], "payments to the card are negative, so purchases are positive")
-    return _OPEN if excess == 0 or kind.mentions_a_card else None
+    if signs.excess < 0:
+        return _OPEN if kind.mentions_a_card else None
+    if signs.excess == 0 or signs.income[1] or signs.spending[-1]:
+        return _OPEN
+    return Orientation([True], "payments to the card are negative, so purchases are positive")
 
 
-def _by_marks(amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals) -> Orientation | None:
+def _by_marks(
+    amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals, balance: RunningBalance | None
+) -> Orientation | None:
     """Compares the amounts' signs with a column that calls each row a debit or a credit."""
     for name, signs in signs_by_marks(rows, proposals).items():
         agreement = (amounts * signs).drop_nulls()
-        agreeing = (agreement > 0).sum()
-        opposed = (agreement < 0).sum()
-        if agreeing > opposed:
+        agreeing = int((agreement > 0).sum())
+        opposed = int((agreement < 0).sum())
+        if agreeing > _MARKS_PER_EXCEPTION * opposed:
             return _AS_WRITTEN
-        if opposed > agreeing:
+        if opposed > _MARKS_PER_EXCEPTION * agreeing:
             return Orientation([True], f"what {name} calls money out is positive")
+        if agreeing and balance is None:
+            return _OPEN
     return None
 
 
-def _signs_by_words(amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals) -> Callable[[str], set[int]]:
-    """Returns a function that gives the signs of the rows in whose texts some words stand."""
+def _count_signs(amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals) -> _Signs:
     names = [name for name, proposal in proposals.items() if proposal.options["type"] == "text"]
-    texts_by_sign: dict[int, set[str]] = {1: set(), -1: set()}
+    every = Counter(_sign(amount) for amount in amounts if amount)
+    signs = _Signs(every, Counter(), Counter(), Counter(), Counter())
     for amount, row in zip(amounts.head(_ROWS), rows.head(_ROWS).iter_rows(named=True), strict=True):
         if amount:
-            texts = (str(row[name]) for name in names)
-            texts_by_sign[1 if amount > 0 else -1].update(texts)
+            texts = [str(row[name]) for name in names]
+            _count_row(signs, _sign(amount), texts)
+    return signs
 
-    def signs_of(words: str) -> set[int]:
-        return {sign for sign, texts in texts_by_sign.items() if any(says(text, words) for text in texts)}
 
-    return signs_of
+def _sign(amount: Decimal) -> int:
+    return 1 if amount > 0 else -1
+
+
+def _count_row(signs: _Signs, sign: int, texts: list[str]) -> None:
+    def has(words: str) -> bool:
+        return any(says(text, words) for text in texts)
+
+    if has(cues.CARD_PAYMENTS):
+        signs.card_payments[sign] += 1
+    if has(cues.PAYMENTS) or has(cues.REFUNDS):
+        signs.maybe_to_a_card[sign] += 1
+    if has(cues.FEE) or has(cues.REFUNDS):  # a fee for a payroll is no income, and a returned purchase no spending
+        return
+    if has(cues.INCOME):
+        signs.income[sign] += 1
+    if has(cues.SPENDING):
+        signs.spending[sign] += 1

@@ -93,6 +93,12 @@ def says(text: str, words: str) -> bool:
     return not _terms(text).isdisjoint(words.split())
 
 
+def says_only(text: str, words: str) -> bool:
+    """Says whether the text has words, and none but these."""
+    found = set(_words(text))
+    return bool(found) and found <= set(words.split())
+
+
 def role_of(heading: str) -> str | None:
     return _weightiest_role(heading, {meaning.role for meaning in _meanings(heading)})
 
@@ -139,12 +145,31 @@ def _calendar_words() -> frozenset[str]:
     return frozenset(word for word in words if len(word) > 2)
 
 
+def month_names(languages: Iterable[str]) -> list[str]:
+    """Lists the months as dates have them, in full and in short."""
+    import babel
+
+    names = []
+    for locale in map(babel.Locale, languages):
+        names += locale.months["format"]["wide"].values()
+        names += locale.months["format"]["abbreviated"].values()
+    return list(dict.fromkeys(name.lower().rstrip(".") for name in names))
+
+
 def language_of(headings: Iterable[str]) -> str:
     """Returns the language that knows most of the headings. English wins a tie."""
+    return languages_of(headings)[0]
+
+
+def languages_of(headings: Iterable[str]) -> list[str]:
+    """Lists the languages that tie for knowing most of the headings. With no known heading, that is English."""
     counts: Counter[str] = Counter()
     for heading in headings:
         counts.update({meaning.language for meaning in _meanings(heading)})
-    return max(HEADINGS, key=lambda language: counts[language])
+    if not counts:
+        return ["en"]
+    most = max(counts.values())
+    return [language for language in HEADINGS if counts[language] == most]
 
 
 _DIRECTIONS = {

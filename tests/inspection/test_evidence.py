@@ -96,7 +96,7 @@ SETTLED = {
         table("Date,Type,Amount", "DEBIT,4.00", "DEBIT,2.00", "CREDIT,-30.00"),
         "-4.00 -2.00 30.00",
     ),
-    "mostly income": (table("Date,Text,Amount", "Ann,40.00", "Bob,20.00", "Rent,-30.00"), "40.00 20.00 -30.00"),
+    "mostly income": (table("Date,Text,Amount", "Salary,40.00", "Bob,20.00", "Rent,-30.00"), "40.00 20.00 -30.00"),
     "a hold under any heading": (
         table("Tag;Text;Betrag;Info", "a;-7,00;Umsatz gebucht", "b;-6,00;Umsatz vorgemerkt"),
         "-7.00",

@@ -29,10 +29,10 @@ def pasted(project, steps, name="bank.csv"):
 
 
 def test_a_european_export_runs_as_proposed(project):
-    text = "Konto 0042\r\n\r\nTag;Text;Betrag;Nr\r\n31/12/2026;Bäcker;-1.234,56;007\r\n01/02/2026;Miete;12,00;010\r\n"
+    text = "Konto 0042\r\n\r\nTag;Text;Betrag;Nr\r\n31/12/2026;Bäcker;-1.234,56;007\r\n01/02/2026;Lohn;12,00;010\r\n"
     assert pasted(project, proposed(project, text.encode("cp1252"))) == [
         (date(2026, 12, 31), "Bäcker", Decimal("-1234.56"), "007"),
-        (date(2026, 2, 1), "Miete", Decimal("12.00"), "010"),
+        (date(2026, 2, 1), "Lohn", Decimal("12.00"), "010"),
     ]
 
 
