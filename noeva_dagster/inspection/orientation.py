@@ -73,16 +73,20 @@ def orientation_of(
     if signs.is_mostly_spent or signs.is_confirmed or not signs.every:
         return _AS_WRITTEN
     if balance is None:
-        return _AS_WRITTEN if _plus_settles_a_tie(amounts, rows, signs, kind) else _OPEN
+        return _AS_WRITTEN if _is_tie_settled(amounts, rows, signs, kind) else _OPEN
     is_in_doubt = signs.excess >= 0 and (kind.mentions_a_card or balance.is_against)
     return _OPEN if is_in_doubt else _AS_WRITTEN
 
 
-def _plus_settles_a_tie(amounts: pl.Series, rows: pl.DataFrame, signs: _Signs, kind: TableKind) -> bool:
-    """A sender that writes out the plus marks money in with it."""
+def _is_tie_settled(amounts: pl.Series, rows: pl.DataFrame, signs: _Signs, kind: TableKind) -> bool:
+    """A written plus marks money in. So do far larger positive amounts, since a card is paid off in full or nearly."""
     if signs.excess > 0 or signs.is_contradicted or kind.mentions_a_card or amounts.name not in rows.columns:
         return False
-    return rows[amounts.name].cast(pl.String).str.contains("+", literal=True).any()
+    has_written_plus = rows[amounts.name].cast(pl.String).str.contains("+", literal=True).any()
+    may_have_refunds = signs.maybe_to_a_card[-1] > 0
+    money_in = amounts.filter(amounts > 0).sum()
+    money_out = -amounts.filter(amounts < 0).sum()
+    return has_written_plus or (money_in > 2 * money_out and not may_have_refunds)
 
 
 def _by_card_payments(signs: _Signs, kind: TableKind) -> Orientation | None:
