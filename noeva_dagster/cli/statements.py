@@ -37,7 +37,7 @@ def statements(file: Path, ids: tuple[str, ...]) -> None:
 
     rows = []
     for account in listed.accounts:
-        name = " ".join(filter(None, [account.name or "The account", account.currency]))
+        name = " ".join(filter(None, [account.name or "The account", account.unnamed_currency]))
         console.print(terminal.plain(f"{name} {listed.verdict(account)}"))
         for line in listed.lines(account):
             cells = (account.name, account.currency, *_cells(line, listed))

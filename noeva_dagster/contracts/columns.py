@@ -184,6 +184,9 @@ def _with_limits(reading: Reading, source: pl.Series, field: Field) -> Reading:
     if field.pattern:
         mismatch = ~_text(source).str.contains(f"^(?:{field.pattern})$")
         faults.append(_faults(mismatch, f"does not match the `pattern` {field.pattern}", source))
+    if field.not_pattern:
+        matches = _text(source).str.contains(f"^(?:{field.not_pattern})$")
+        faults.append(_faults(matches, f"matches the `not_pattern` {cut(field.not_pattern)}", source))
     shown = None if field.type == "list" else values
     faults += [_faults(broken, cause, shown) for broken, cause in _broken_limits(values, field)]
     return Reading(values, pl.concat(faults).unique(AT, keep="first", maintain_order=True))

@@ -21,7 +21,7 @@ FieldType = Literal["text", "integer", "decimal", "date", "datetime", "boolean",
 
 _NUMBER_OPTIONS = {"decimal_mark", "thousands_mark", "currency", "debit", "credit", "debit_signed", "sign", "signs"}
 OPTIONS_OF: dict[str, set[str]] = {
-    "text": {"default", "pattern", "one_of", "max_length"},
+    "text": {"default", "pattern", "not_pattern", "one_of", "max_length"},
     "integer": {"default", "one_of", "min", "max", "pattern", *_NUMBER_OPTIONS},
     "decimal": {"default", "one_of", "min", "max", "pattern", "scale", *_NUMBER_OPTIONS},
     "date": {"default", "one_of", "min", "max", "pattern", "format", "locale"},
@@ -64,6 +64,8 @@ class Field(Options):
     """Stands in for a missing value. Here and in `one_of`, `min` and `max`, write plain numbers and ISO dates."""
     pattern: RowRegex | None = None
     """A regular expression that the whole trimmed text must match."""
+    not_pattern: RowRegex | None = None
+    """For a `text`: a regular expression that the whole trimmed text must not match."""
     one_of: list[Value] | None = None
     """The only values allowed."""
     min: Value | None = None

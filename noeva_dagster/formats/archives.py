@@ -6,14 +6,14 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import IO, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from noeva_dagster.formats.limits import MAX_MEMBERS, MAX_NESTED_ARCHIVES
 from noeva_dagster.formats.signatures import GZIP, start_of
+from noeva_dagster.formats.zip_members import PIECE, pieces
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.options import byte_count
 from noeva_dagster.model.patterns import Pattern
@@ -50,7 +50,7 @@ class Unpacking:
         elif depth == MAX_NESTED_ARCHIVES:
             raise UnreadableFile(f"archives are nested more than the limit of {MAX_NESTED_ARCHIVES} deep")
         elif is_gzip:
-            with self._unpacked(lambda: cast(IO[bytes], gzip.GzipFile(fileobj=stream))) as inner:
+            with self._unpacked(_gzip_pieces(stream)) as inner:
                 yield from self.members(inner, name.lower().removesuffix(".gz"), path, depth + 1)
         else:
             yield from self._zip_members(stream, path, depth)
@@ -66,14 +66,14 @@ class Unpacking:
             raise UnreadableFile("the archive holds no file that fits `members`")
         self._check_size(sum(entries[name].file_size for name in names))
         for name in names:
-            with self._unpacked(partial(archive.open, entries[name])) as inner:
+            with self._unpacked(pieces(archive, entries[name])) as inner:
                 yield from self.members(inner, name, f"{path}/{name}", depth + 1)
 
     @contextmanager
-    def _unpacked(self, opener: Callable[[], IO[bytes]]) -> Iterator[BinaryIO]:
+    def _unpacked(self, chunks: Iterator[bytes]) -> Iterator[BinaryIO]:
         with tempfile.TemporaryFile(dir=self._scratch) as file:
-            with _damage_refused(), opener() as packed:
-                while chunk := packed.read(1 << 20):
+            with _damage_refused():
+                for chunk in chunks:
                     self._check_size(len(chunk))
                     file.write(chunk)
                     self._bytes_left -= len(chunk)
@@ -85,6 +85,12 @@ class Unpacking:
             raise UnreadableFile(
                 f"unpacked, the file is over the limit of {self._limit}; raise `max_unpacked` to take it"
             )
+
+
+def _gzip_pieces(stream: BinaryIO) -> Iterator[bytes]:
+    with gzip.GzipFile(fileobj=stream) as packed:
+        while piece := packed.read(PIECE):
+            yield piece
 
 
 def _entries(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:

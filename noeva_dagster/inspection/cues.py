@@ -45,6 +45,10 @@ STATE = "status state statut etat stato estado situacao toestand tila stan stav 
 CARD = "card cardholder merchant mastercard visa amex kreditkarte karte carte carta tarjeta cartao kaart creditcard"
 GOODS = "invoice order sku price rechnung bestellung preis facture commande prix fattura prezzo factura precio prijs"
 BANK = "iban bic payee counterparty merchant verwendungszweck buchungstag"
+TRANSFERS = (
+    "iban bic swift blz sort_code counterparty check_number cheque value_date valuta valutadatum wertstellung "
+    "verwendungszweck buchungstag tegenrekening rentedatum"
+)
 
 # Of a heading for an account. Under those of `EITHER_ACCOUNT`, banks as often give the other party's.
 ACCOUNT = (
@@ -68,9 +72,9 @@ CARD_PAYMENTS = (
 )
 INCOME = (
     "salary payroll wages direct_deposit dividend lohn gehalt gutschrift rente salaire stipendio accredito nomina "
-    "salario deposito salaris loon lon palkka wynagrodzenie mzda"
+    "salario deposito salaris loon lon palkka wynagrodzenie mzda vir_recu virement_recu"
 )
-SPENDING = "rent withdrawal atm purchase miete lastschrift loyer prelevement affitto prelievo alquiler huur hyra"
+SPENDING = "rent withdrawal atm purchase miete lastschrift loyer prelevement affitto prelievo alquiler recibo huur hyra"
 PAYMENTS = "payment pmt pymt autopay epayment zahlung paiement pagamento pago betaling"
 REFUNDS = "refund refunded return returned reversal cashback storno erstattung rimborso remboursement"
 
@@ -89,6 +93,7 @@ BOOKED = {
     "fi": "toteutunut kirjattu",
     "pl": "zaksięgowana zaksięgowane zrealizowana zakończono",
     "cs": "zaúčtováno provedeno dokončeno",
+    "sk": "zaúčtované zaúčtovaná zrealizovaná",
 }
 UNBOOKED = {
     "en": (
@@ -107,6 +112,7 @@ UNBOOKED = {
     "fi": "katevaraus varaus odottaa peruttu hylätty",
     "pl": "blokada oczekująca oczekujące anulowana odrzucona",
     "cs": "blokace nezaúčtováno čekající zrušeno zamítnuto",
+    "sk": "blokácia rezervácia nezaúčtované nezaúčtovaná čakajúca zrušená zamietnutá",
 }
 BESIDE_A_STATE = "umsatz transaction payment on movimento operazione opération operación transakcja"
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from noeva_dagster.inspection import cues
 from noeva_dagster.inspection.fields import Choice, Proposal, values_of
-from noeva_dagster.inspection.words import says
+from noeva_dagster.inspection.words import says, starts_dates_with_the_day
 
 # Fewer would too often be in order by chance. A statement is expected to be in order.
 _DATES_IN_ORDER = 5
@@ -40,7 +40,7 @@ def is_newest_first(rows: pl.DataFrame, proposals: Mapping[str, Proposal]) -> bo
 
 
 def settle_dates(
-    rows: pl.DataFrame, proposals: Mapping[str, Proposal], other_lines: Sequence[str], language: str
+    rows: pl.DataFrame, proposals: Mapping[str, Proposal], other_lines: Sequence[str], languages: Sequence[str]
 ) -> None:
     is_statement = any(proposal.role in ("amount", "debit", "balance") for proposal in proposals.values())
     has_commas = any(proposal.options.get("decimal_mark") == "," for proposal in proposals.values())
@@ -52,7 +52,9 @@ def settle_dates(
         _by_other_lines(proposal, other_lines)
         is_booking_date = is_statement and name == main_date(proposals)
         _by_values(rows, name, proposal, _DATES_IN_STATEMENT if is_booking_date else _DATES_IN_ORDER)
-        if language != "en" and has_commas:
+        if all(map(starts_dates_with_the_day, languages)) and has_commas:
+            _rule_out(proposal, r"%y\.", "in the header's language, dates with points start with the day")
+        if "en" not in languages and has_commas:
             _rule_out(proposal, "%m", "with decimal commas and a header that is not English, no month is first")
         follow_settled_dates(proposals)
 

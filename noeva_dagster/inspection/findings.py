@@ -26,9 +26,10 @@ from noeva_dagster.inspection.parsing import Parsing, propose_parsing
 from noeva_dagster.inspection.stated_balances import find_stated_balances, prove_by_stated_balances
 from noeva_dagster.inspection.table_kind import TableKind, kind_of
 from noeva_dagster.inspection.table_rows import TableRow, table_rows
+from noeva_dagster.inspection.unknown_language import ask_if_language_is_unknown
 from noeva_dagster.inspection.unseen_fees import refuse_unseen_fees
 from noeva_dagster.inspection.unseen_totals import guard_against_totals
-from noeva_dagster.inspection.words import language_of
+from noeva_dagster.inspection.words import languages_of
 from noeva_dagster.model.errors import UnreadableFile
 from noeva_dagster.model.records import FAULT, IDENTITY, ROW, TEXT, alike, fields_of
 
@@ -126,7 +127,7 @@ def inspect_stream(name: str, stream: BinaryIO, encoding: str | None, sheet: str
     for preamble_field in parsing.options.get("preamble", ()):
         fields[preamble_field] = Proposal({"type": "text"}, role="id")
     refuse_unknown_states(states, fields)
-    settle_dates(records.head(_EVIDENCE), fields, other_texts, language_of(parsing.headings.values()))
+    settle_dates(records.head(_EVIDENCE), fields, other_texts, languages_of(parsing.headings.values()))
     settle_description(records.head(_EVIDENCE), fields)
     if movement and stated_balances:
         prove_by_stated_balances(stated_balances, records, fields, movement, parsing)
@@ -135,6 +136,8 @@ def inspect_stream(name: str, stream: BinaryIO, encoding: str | None, sheet: str
     if movement and kind.is_statement:
         settle_account(records.head(_EVIDENCE), fields, movement)
         refuse_unseen_fees(records.head(_EVIDENCE), fields, movement)
+        has_header = parsing.options.get("header") is not False
+        ask_if_language_is_unknown(records.head(_EVIDENCE), fields, movement, has_header)
         guard_against_totals(records, fields, parsing)
     _mark_optional(records, fields)
     return Findings(name, parsing, fields, found, rows, movement=movement)

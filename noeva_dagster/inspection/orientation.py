@@ -14,6 +14,7 @@ from noeva_dagster.inspection.table_kind import TableKind
 from noeva_dagster.inspection.words import says
 
 _ROWS = 500  # whose words are read
+_LEAD = 3  # negative rows more than positive ones. A card's sample may have a refund or two more than purchases
 _MARKS_PER_EXCEPTION = 4  # a few reversals may have the other sign
 
 
@@ -50,12 +51,16 @@ class _Signs(NamedTuple):
         return is_mostly_income or bool(self.income[1] and self.spending[-1])
 
     @property
+    def spent(self) -> int:
+        """Counts the negative rows that nothing suggests to be payments or refunds to a card."""
+        return self.every[-1] - self.maybe_to_a_card[-1]
+
+    @property
     def is_mostly_spent(self) -> bool:
         """People pay more often than they are paid. Against a row's words, that takes twice as many rows."""
-        spent = self.every[-1] - self.maybe_to_a_card[-1]
-        if self.is_contradicted and spent < 2 * self.every[1]:
+        if self.is_contradicted and self.spent < 2 * self.every[1]:
             return False
-        return spent > self.every[1]
+        return self.spent > self.every[1]
 
 
 _AS_WRITTEN = Orientation([False])
@@ -70,23 +75,55 @@ def orientation_of(
     signs = _count_signs(amounts, rows, proposals)
     if by_evidence := _by_marks(amounts, rows, proposals, balance) or _by_card_payments(signs, kind):
         return by_evidence
-    if signs.is_mostly_spent or signs.is_confirmed or not signs.every:
+    if signs.is_confirmed or not signs.every:
+        return _AS_WRITTEN
+    may_be_refunds = balance is None and _may_be_refunds(amounts, rows, proposals, signs, kind)
+    if signs.is_mostly_spent and not may_be_refunds:
         return _AS_WRITTEN
     if balance is None:
-        return _AS_WRITTEN if _is_tie_settled(amounts, rows, signs, kind) else _OPEN
+        return _AS_WRITTEN if _is_tie_settled(amounts, rows, proposals, signs, kind) else _OPEN
     is_in_doubt = signs.excess >= 0 and (kind.mentions_a_card or balance.is_against)
     return _OPEN if is_in_doubt else _AS_WRITTEN
 
 
-def _is_tie_settled(amounts: pl.Series, rows: pl.DataFrame, signs: _Signs, kind: TableKind) -> bool:
-    """A written plus marks money in. So do far larger positive amounts, since a card is paid off in full or nearly."""
-    if signs.excess > 0 or signs.is_contradicted or kind.mentions_a_card or amounts.name not in rows.columns:
+def _may_be_refunds(
+    amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals, signs: _Signs, kind: TableKind
+) -> bool:
+    """Says whether the negative rows, though they are more, may be a card's refunds beside its purchases."""
+    if not signs.every[1] or kind.is_of_a_bank_account or _has_written_plus(amounts, rows, proposals):
         return False
-    has_written_plus = rows[amounts.name].cast(pl.String).str.contains("+", literal=True).any()
+    if signs.spending[-1] or signs.income[1] or signs.maybe_to_a_card[1]:
+        return False
+    return signs.spent - _rows_like_refunds(amounts, rows, proposals) < signs.every[1] + _LEAD
+
+
+def _rows_like_refunds(amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals) -> int:
+    """Counts the negative rows that a positive one with the same description has room for, as their purchase."""
+    names = [name for name, proposal in proposals.items() if proposal.role == "description"]
+    if not names:
+        return 0
+    table = rows.select(pl.struct(names).alias("texts"), amount=amounts)
+    amount = pl.col("amount")
+    is_covered = amount.sum().over("texts") >= 0
+    return table.filter(amount < 0, is_covered).height
+
+
+def _is_tie_settled(
+    amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals, signs: _Signs, kind: TableKind
+) -> bool:
+    """A written plus marks money in. On a bank account, so do far larger positive amounts."""
+    if signs.excess > 0 or signs.is_contradicted or kind.mentions_a_card:
+        return False
     may_have_refunds = signs.maybe_to_a_card[-1] > 0
     money_in = amounts.filter(amounts > 0).sum()
     money_out = -amounts.filter(amounts < 0).sum()
-    return has_written_plus or (money_in > 2 * money_out and not may_have_refunds)
+    is_far_larger = money_in > 2 * money_out and not may_have_refunds
+    return _has_written_plus(amounts, rows, proposals) or (is_far_larger and kind.is_of_a_bank_account)
+
+
+def _has_written_plus(amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals) -> bool:
+    column = proposals[amounts.name].options.get("credit", amounts.name)
+    return rows[column].cast(pl.String).str.contains("+", literal=True).any()
 
 
 def _by_card_payments(signs: _Signs, kind: TableKind) -> Orientation | None:

@@ -38,20 +38,3 @@ def generalised(text: str) -> str:
         else:
             pattern += escaped(part)
     return pattern
-
-
-def any_text_but(texts: Sequence[str]) -> str:
-    """Returns a pattern that fits all other texts, in any case. A field's pattern has no look-ahead to do this."""
-    return "(?is)" + _any_ending_but(texts)
-
-
-def _any_ending_but(endings: Sequence[str]) -> str:
-    letters = sorted({ending[0] for ending in endings if ending})
-    if not letters:
-        return ".+"
-    ways = [f"[^{''.join(letters)}].*"]
-    for letter in letters:
-        rests = [ending[1:] for ending in endings if ending.startswith(letter)]
-        may_end_here = "" if "" in rests else "?"
-        ways.append(f"{letter}(?:{_any_ending_but(rests)}){may_end_here}")
-    return "|".join(ways)

@@ -13,6 +13,7 @@ class TableKind(NamedTuple):
     has_date: bool
     is_statement: bool
     mentions_a_card: bool
+    is_of_a_bank_account: bool  # it has a heading that the export of a card would lack
 
 
 def kind_of(columns: Proposals, titles: Sequence[str]) -> TableKind:
@@ -22,7 +23,8 @@ def kind_of(columns: Proposals, titles: Sequence[str]) -> TableKind:
     has_numbers = any(column.is_number for column in columns.values())
     is_statement = has_date and has_numbers and _is_of_an_account(columns)
     mentions_a_card = any(says(text, cues.CARD) for text in (*headings, *titles))
-    return TableKind(has_date, is_statement, mentions_a_card)
+    has_transfers = any(says(text, cues.TRANSFERS) for text in (*headings, *titles))
+    return TableKind(has_date, is_statement, mentions_a_card, has_transfers and not mentions_a_card)
 
 
 def _is_of_an_account(columns: Proposals) -> bool:

@@ -150,15 +150,17 @@ HEADINGS = {
         "thing": "ucet mena",
     },
     "hu": {
-        "date": "datum erteknap",
+        "date": "datum datuma erteknap",
         "description": "kozlemeny leiras megnevezes",
-        "amount": "osszeg",
+        "amount": "osszeg osszege",
         "balance": "egyenleg",
         "debit": "terheles",
         "credit": "jovairas",
     },
     "ro": {"date": "data", "description": "descriere detalii", "amount": "suma", "balance": "sold", "price": "pret"},
 }
+IN_MANY_LANGUAGES = "sum suma summa debet debit kredit net"
+LETTERS = "abcdefghijklmnopqrstuvwxyzàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßœąćęłńśźżčďěňřšťůžőűășțşţºª"
 WINDOWS_ENCODINGS = dict.fromkeys(("pl", "cs", "hu", "ro"), "cp1250")  # any other has cp1252
 
 # Values of a column that gives the direction, besides the words for `debit` and `credit` above.
@@ -173,7 +175,7 @@ TOTALS = (
     "total totals subtotal sum summe gesamt gesamtsumme zwischensumme gesamtbetrag totale totali subtotale totaux "
     "totales totais totaal subtotaal summa totalt ialt yhteensa suma razem celkem osszesen"
 )
-BALANCES = "balance saldo kontostand solde behallning zustatek egyenleg bal"
+BALANCES = "balance saldo kontostand solde behallning zustatek zostatok egyenleg bal"
 # Those that are a whole phrase in one word.
 PHRASES = (
     "anfangssaldo endsaldo schlusssaldo eroffnungssaldo anfangsbestand endbestand ubertrag saldovortrag beginsaldo "
@@ -188,5 +190,5 @@ QUALIFIERS = (
     "movements transactions amount payments alter neuer alt neu am vom per zum der umsatze iniziale finale "
     "contabile disponibile precedente apertura chiusura di al del movimenti ancien nouveau crediteur debiteur au des "
     "operations mouvements general anterior inicial actual atual do dia de movimientos oud nieuw vorig ingaende "
-    "utgaende inngaende i poczatkowe koncowe pocatecni konecny nyito zaro eur usd gbp chf"
+    "utgaende inngaende i poczatkowe koncowe pocatecni pociatocny konecny nyito zaro eur usd gbp chf"
 )

@@ -172,6 +172,32 @@ def languages_of(headings: Iterable[str]) -> list[str]:
     return [language for language in HEADINGS if counts[language] == most]
 
 
+def is_in_a_known_language(headings: Collection[str]) -> bool:
+    """Says whether one language has the words for the date and the description, or a word for money is its own."""
+    meanings = {meaning for heading in headings for meaning in _meanings(heading)}
+    if any({_Meaning(language, "date"), _Meaning(language, "description")} <= meanings for language in HEADINGS):
+        return True
+    telling = [heading for heading in headings if not says(heading, vocabulary.IN_MANY_LANGUAGES)]
+    return any(meaning.role in ("amount", "debit", "credit") for heading in telling for meaning in _meanings(heading))
+
+
+def has_foreign_letters(text: str) -> bool:
+    """Says whether the text has a letter that none of the known languages has."""
+    return any(letter.isalpha() and letter not in vocabulary.LETTERS for letter in text.lower())
+
+
+def has_a_known_word(text: str) -> bool:
+    """Says whether a row's text has a word that statements in a known language use. Short ones occur in any."""
+    of_rows = f"{cues.INCOME} {cues.SPENDING} {cues.PAYMENTS} {cues.REFUNDS} {cues.FEE} {cues.OTHER_PARTY}".split()
+    return any(len(word) > 4 and (word in of_rows or word in _MEANINGS) for word in _words(text))
+
+
+def starts_dates_with_the_day(language: str) -> bool:
+    import babel
+
+    return babel.Locale(language).date_formats["short"].pattern.startswith("d")
+
+
 _DIRECTIONS = {
     **dict.fromkeys([*_of_role("debit"), *vocabulary.MONEY_OUT.split()], -1),
     **dict.fromkeys([*_of_role("credit"), *vocabulary.MONEY_IN.split()], 1),

@@ -30,6 +30,7 @@ class Statement:
     is_unproved: bool | None = None  # its file has one balance at most, which proves nothing by itself
     opening_day: str | None = None  # the period that its file states, if any
     closing_day: str | None = None
+    bank: str | None = None  # if its file names one apart from the account
 
     @property
     def has_balances(self) -> bool:

@@ -198,6 +198,7 @@ statements = sa.Table(
     sa.Column("is_unproved", sa.Boolean),
     sa.Column("opening_day", sa.String),
     sa.Column("closing_day", sa.String),
+    sa.Column("bank", sa.String),
 )
 
 # The link of each `to: feed:` step, and the last good file, which is a whole blob.

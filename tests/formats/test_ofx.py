@@ -89,3 +89,19 @@ def test_the_euro_under_the_label_of_latin_1():
 def test_utf_8_under_another_label_is_not_garbled(text):
     content = with_header("CHARSET:1252", "#").encode().replace(b"#", text)
     assert "looks like UTF-8" in why_unreadable(content, format="ofx")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_balance_of_an_unknown_name_may_have_an_id(order):
+    entries = [(1, "Devir<FITID>1", "1500.00"), SHOP, (3, "Kalan<FITID>9", "1420.00")]
+    statuses = parse(as_ofx(0, "1420.00", entries[::order]), format="ofx").column("status")
+    assert [status == "booked" for status in statuses] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_booked"),
+    [("Wages", True), ("Saldo<TRNTYPE>DEP", True), ("Devir<TRNTYPE>OTHER", False), ("Saldo precedente", False)],
+)
+def test_the_oldest_entry_may_open_the_account_or_state_its_balance(text, is_booked):
+    content = as_ofx(0, "1420.00", [(1, f"{text}<FITID>1", "1500.00"), SHOP])
+    assert (parse(content, format="ofx").column("status")[0] == "booked") == is_booked

@@ -130,7 +130,7 @@ def test_dates_follow_the_evidence_and_it_is_named(project, content, first, rest
 
 
 def test_a_payee_with_the_name_of_a_total_stays(project):
-    rows = ["Total,-40.00", "New Balance,-60.00", "Balance transfer,5.00", "Total,-95.00"]
+    rows = ["Total,-40.00", "New Balance,-60.00", "Balance transfer,+5.00", "Total,-95.00"]
     content = "Date,Text,Amount\n" + "".join(f"2026-03-02,{row}\n" for row in rows)
     delivered = run_as_proposed(project, content)
     assert delivered.texts("text") == ["Total", "New Balance", "Balance transfer"]

@@ -1,5 +1,7 @@
 """A layout proposed from one file books nothing wrong from the sender's next."""
 
+import json
+
 import pytest
 
 from tests.inspection.proposed import findings_of, layout_text, read_as_proposed, read_by_layout
@@ -93,3 +95,79 @@ def test_weak_or_mixed_evidence_of_the_direction_is_a_question(tmp_path, rows):
 def test_the_other_party_may_be_the_description(tmp_path, header):
     content = table(f"Date,{header},Amount", "x,Tea,-4.00", "x,Bus,-2.00")
     assert read_as_proposed(tmp_path, content).texts("description") == ["Tea", "Bus"]
+
+
+@pytest.mark.parametrize("label", ["Closing balance", "Total for April", "Balance b/f", "TOTAL"])
+def test_a_later_total_outside_the_description_is_refused(tmp_path, label):
+    later = ["Balance transfer,Tea,-3.00", f"{label},,800.00"]
+    read = read_later(tmp_path, "Date,Type,Description,Amount", ["Card,Tea,-4.00", "Card,Bus,-2.00"], later)
+    assert read.texts("amount") == ["-3.00"]
+    assert read.refused == 1
+
+
+def as_json(*rows):
+    return json.dumps([{"date": "2026-03-13", "text": text, "amount": amount} for text, amount in rows])
+
+
+def as_xml(*rows):
+    entries = (
+        f"<row><date>2026-03-13</date><text>{text}</text><amount>{amount}</amount></row>" for text, amount in rows
+    )
+    return f"<rows>{''.join(entries)}</rows>"
+
+
+@pytest.mark.parametrize("written", [as_json, as_xml])
+def test_a_later_total_is_refused_where_the_format_cannot_skip(tmp_path, written):
+    read_as_proposed(tmp_path, written(("Tea", "-4.00"), ("Bus", "-2.00")))
+    read = read_by_layout(tmp_path, written(("Total Wine", "-3.00"), ("Closing balance", "80.00")))
+    assert read.texts("amount") == ["-3.00"]
+    assert read.refused == 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["AMAZON,25.00", "SHELL,-4.00", "TARGET,-10.00"],
+        ["AMAZON,250.00", "TARGET,-10.00"],
+        ["AMAZON,250.00", *["AMAZON,-10.00"] * 5],
+    ],
+)
+def test_negative_rows_that_may_be_a_cards_refunds_are_a_question(rows):
+    assert findings_of(table("Date,Description,Amount", *rows)).open_fields == ["amount"]
+
+
+def test_a_bank_accounts_headings_rule_out_a_card():
+    rows = ["DE11,Ann,25.00", "DE22,Ben,-4.00", "DE33,Cem,-10.00"]
+    assert findings_of(table("Date,IBAN,Description,Amount", *rows)).open_fields == []
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "is_open"),
+    [
+        ("Tarih,Açıklama,Tutar", ["Devir,90.00", "Çay,-4.00", "Kira,-2.00", "Kitap,-3.00", "Ekmek,-1.00"], True),
+        ("Tarih,Açıklama,Tutar,Bakiye", ["Devir,90.00,90.00", "Çay,-4.00,86.00", "Kira,-2.00,84.00"], True),
+        ("Tarih,Açıklama,Tutar,Bakiye", ["Ekmek,-1.00,90.00", "Çay,-4.00,86.00", "Kira,-2.00,84.00"], False),
+    ],
+)
+def test_an_unknown_language_is_a_question_unless_a_balance_proves_each_row(tmp_path, header, rows, is_open):
+    content = table(header, *rows)
+    assert ("language is not known" in layout_text(tmp_path, findings_of(content))) == is_open
+    assert read_by_layout(tmp_path, content).rows.is_empty() == is_open
+
+
+def test_in_an_unknown_language_a_new_state_is_refused(tmp_path):
+    header = "Tarih,Açıklama,Tutar,Durum"
+    findings = findings_of(table(header, "Çay,-4.00,Tamam", "Kira,-2.00,Tamam"))
+    findings.settle(lambda field, meanings: 0)
+    layout_text(tmp_path, findings)
+    read = read_by_layout(tmp_path, table(header, "Çay,-3.00,Tamam", "Otel,-90.00,Beklemede"))
+    assert read.texts("amount") == ["-3.00"]
+    assert read.refused == 1
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["Datum;Text;Betrag\n22.02.18;Miete;-36,99\n", "Date,Text,Amount\n20180222120000[0:GMT],Rent,-36.99\n"],
+)
+def test_a_single_date_may_be_settled(tmp_path, content):
+    assert read_as_proposed(tmp_path, content).texts("date") == ["2018-02-22"]

@@ -182,3 +182,23 @@ def test_an_id_that_a_spreadsheet_has_rounded_is_refused():
     first_id = sample("venmo").rows["id"][0]
     reading = read(export_of("venmo").replace(first_id.encode(), b"4.30112E+18"))
     assert len(reading.refusals) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "usual", "written", "amount"),
+    [
+        ("paypal", "1,200.00", "1,200", "1200.00"),
+        ("paypal", "1,200.00", "-1.234.567", "-1234567.00"),
+        ("paypal", "1,200.00", "1.200,50", "1200.50"),
+        ("paypal", "1,200.00", "0.5", "0.50"),
+        ("paypal_de", "1.250,00", "1.250", "1250.00"),
+    ],
+)
+def test_paypal_amounts_may_lack_decimals_as_yen_do(name, usual, written, amount):
+    reading = read(export_of(name).replace(usual.encode(), written.encode()))
+    assert reading.refusals == []
+    assert str(reading.rows["amount"][0]) == amount
+
+
+def test_a_paypal_row_may_lack_its_balance():
+    assert read(export_of("paypal").replace(b"1,300.00", b"")).rows["balance"][0] is None

@@ -58,6 +58,7 @@ FIELD_OPTIONS = {
     "max": OptionControl("At most"),
     "max_length": OptionControl("Longest"),
     "pattern": OptionControl("Pattern that it must fit"),
+    "not_pattern": OptionControl("Pattern that it must not fit"),
 }
 _LISTS = ("continued", "fill_down", "optional", "one_of")
 _NUMBERS = ("header", "sheet", "scale", "max_length")

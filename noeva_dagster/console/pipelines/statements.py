@@ -72,7 +72,7 @@ def statements_page(request: PageRequest) -> Response:
     timelines = []
     for account in statements.accounts:
         periods = list(_periods(statements, account, held))
-        timelines.append(Timeline(account.name, account.currency, statements.verdict(account), periods))
+        timelines.append(Timeline(account.name, account.unnamed_currency, statements.verdict(account), periods))
     return request.render("statements.html", timelines=timelines)
 
 

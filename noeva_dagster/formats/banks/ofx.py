@@ -23,50 +23,48 @@ from noeva_dagster.model.errors import UnreadableFile, cut
 
 _NUMBER = re.compile(r"[-+]?\d{0,20}[.,]?\d{1,20}")
 _UNSIGNED_DEBIT = "a debit with no minus; fix its amount, and set its status to booked"
-_MAY_BE_BALANCE = "no id, and the account's balance as its amount"  # as a status, which the contract refuses
+_MAY_BE_BALANCE = "the account's balance as its amount"  # as a status, which the contract refuses
 
 
 def _collect(stream: BinaryIO, options: TextOptions, statements: StatementCollector) -> None:
     text = decoded(read_whole(stream, "file"), options)
     entries: list[StatementEntry] = []  # of the statement that is open
     lines: list[int] = []
-    debits: set[int] = set()  # the positions of the entries of that type
+    types: list[str] = []
     for aggregate, parent in aggregates(text):
         if aggregate.name == "STATUS":
             _refuse_error_reply(aggregate)
         elif aggregate.name in ("LEDGERBAL", "CURRENCY"):  # other aggregates have elements of the same names
             parent.values |= aggregate.values
         elif aggregate.name in ENTRIES:
-            if aggregate.values.get("TRNTYPE", "").upper() == "DEBIT":
-                debits.add(len(entries))
+            types.append(aggregate.values.get("TRNTYPE", "").upper())
             entries.append(_entry(aggregate, currency=parent.values.get("CURDEF")))
             lines.append(aggregate.line)
         elif aggregate.name in STATEMENTS:
-            summary = _summary(aggregate.values)
-            _add_entries(_with_unsigned_debits_doubted(entries, debits), lines, summary.closing, statements)
+            summary = _summary(aggregate.values, institution=parent.values.get("FID"))
+            entries = _with_unsigned_debits_doubted(entries, types)
+            _add_entries(entries, lines, positions_like_balances(entries, types, summary), statements)
             statements.end(summary, aggregate.line)
             entries = []
             lines = []
-            debits = set()
+            types = []
 
 
-def _with_unsigned_debits_doubted(entries: list[StatementEntry], debits: set[int]) -> list[StatementEntry]:
+def _with_unsigned_debits_doubted(entries: list[StatementEntry], types: list[str]) -> list[StatementEntry]:
     """The amount's sign gives the direction. Where no amount has one, a debit cannot be taken for income."""
     if any((entry.amount or "").startswith("-") for entry in entries):
         return entries
     doubted = list(entries)
-    for position in debits:
-        entry = entries[position]
+    for position, entry in enumerate(entries):
         is_zero = not (entry.amount or "").strip("+0.")
-        if entry.status == BOOKED and not is_zero:
+        if types[position] == "DEBIT" and entry.status == BOOKED and not is_zero:
             doubted[position] = entry._replace(status=_UNSIGNED_DEBIT)
     return doubted
 
 
 def _add_entries(
-    entries: list[StatementEntry], lines: list[int], closing: str | None, statements: StatementCollector
+    entries: list[StatementEntry], lines: list[int], doubtful: set[int], statements: StatementCollector
 ) -> None:
-    doubtful = positions_like_balances(entries, closing)
     for position, (entry, line) in enumerate(zip(entries, lines, strict=True)):
         if is_named_as_balance(entry):
             statements.skip(entry, line, why="being a balance")
@@ -82,12 +80,13 @@ def _refuse_error_reply(status: OfxAggregate) -> None:
         raise UnreadableFile("the file is the bank's error reply", status.line, repr(cut(reply)))
 
 
-def _summary(values: dict[str, str]) -> StatementSummary:
+def _summary(values: dict[str, str], institution: str | None) -> StatementSummary:
     first_day = _day(values.get("DTSTART"))
     last_day = _day(values.get("DTEND"))
     closing = _number(values.get("BALAMT"))
     if _is_well_after(_day(values.get("DTASOF")), last_day):
         closing = None  # it includes movements that the file does not list
+    bank = values.get("BANKID") or institution or ""  # a card's account has no BANKID
     return StatementSummary(
         account=values.get("ACCTID"),
         statement="/".join(filter(None, [first_day, last_day])),
@@ -96,6 +95,7 @@ def _summary(values: dict[str, str]) -> StatementSummary:
         closing=closing,
         opening_day=first_day,
         closing_day=last_day,
+        bank=bank.lstrip("0") or None,
     )
 
 

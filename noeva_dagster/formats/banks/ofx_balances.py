@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from noeva_dagster.formats.banks.statements import BOOKED, StatementEntry
+from noeva_dagster.formats.banks.statements import BOOKED, StatementEntry, StatementSummary
 
 _AMOUNT = re.compile(r"[-+]?\d*\.?\d+")
 _DAY = r"(?: (?:em|al?|au|on|at|as of))?[\d\s/.:-]*"  # that may follow the name
@@ -15,6 +15,8 @@ _OTHER = (
 )
 _BRAZILIAN_NAME = re.compile(f"(?:{_BRAZILIAN}){_DAY}", re.IGNORECASE)
 _NAME = re.compile(f"(?:{_BRAZILIAN}|{_OTHER}){_DAY}", re.IGNORECASE)
+_MENTION = re.compile("saldo|balance|solde|kontostand|egyenleg|zůstatek|bakiye|likutis|atlikums|остаток", re.IGNORECASE)
+_VAGUE_TYPES = ("", "CREDIT", "DEBIT", "OTHER")  # any other, such as ATM, names a kind of movement
 
 
 def is_named_as_balance(entry: StatementEntry) -> bool:
@@ -26,30 +28,53 @@ def is_named_as_balance(entry: StatementEntry) -> bool:
     return entry.currency == "BRL" and _BRAZILIAN_NAME.fullmatch(text) is not None
 
 
-def positions_like_balances(entries: Sequence[StatementEntry], closing: str | None) -> set[int]:
-    """Finds entries that lack an id, though others have one, and whose amount is the balance at their place.
+def positions_like_balances(
+    entries: Sequence[StatementEntry], types: Sequence[str], summary: StatementSummary
+) -> set[int]:
+    """Finds entries whose amount is the balance at their place, and of which nothing shows that they are movements.
 
-    The lack alone shows nothing, since some banks give only some of their movements an id.
+    `types` has each entry's TRNTYPE. A movement has such an amount only where the account was empty before it.
     """
-    has_id = [bool(entry.id) for entry in entries]
-    if all(has_id) or not any(has_id) or not _AMOUNT.fullmatch(closing or ""):
+    if not _AMOUNT.fullmatch(summary.closing or ""):
         return set()
-    positions = range(len(entries))
-    balance = Decimal(closing or 0)
-    # The newest entry may be the first or the last.
-    return _equal_to_balance(entries, positions, balance) | _equal_to_balance(entries, positions[::-1], balance)
+    positions = [position for position, entry in enumerate(entries) if _moves_money(entry)]
+    days = [entries[position].date or "" for position in positions]
+    orders = []
+    if days[:1] >= days[-1:]:
+        orders.append(positions)
+    if days[:1] <= days[-1:]:
+        orders.append(positions[::-1])
+    return {position for order in orders for position in _equal_to_balance(entries, types, order, summary)}
 
 
-def _equal_to_balance(entries: Sequence[StatementEntry], newest_first: range, closing: Decimal) -> set[int]:
-    found = set()
-    balance = closing
+def _moves_money(entry: StatementEntry) -> bool:
+    has_amount = _AMOUNT.fullmatch(entry.amount or "") and Decimal(entry.amount or 0)
+    return bool(has_amount) and entry.status == BOOKED and not is_named_as_balance(entry)
+
+
+def _equal_to_balance(
+    entries: Sequence[StatementEntry], types: Sequence[str], newest_first: list[int], summary: StatementSummary
+) -> set[int]:
+    found: set[int] = set()
+    some_have_ids = any(entry.id for entry in entries)
+    balance = Decimal(summary.closing or 0)
     for position in newest_first:
         entry = entries[position]
-        if entry.status != BOOKED or is_named_as_balance(entry) or not _AMOUNT.fullmatch(entry.amount or ""):
-            continue
         amount = Decimal(entry.amount or 0)
-        if amount and amount == balance and not entry.id:
+        if amount != balance:
+            balance -= amount
+            continue
+        # The oldest entry of a new account has its balance as its amount too.
+        may_open_account = position == newest_first[-1] and not found
+        is_suspect = not may_open_account or _is_like_an_opening_balance(entry, types[position], summary)
+        lacks_id = some_have_ids and not entry.id
+        if lacks_id or (is_suspect and types[position] in _VAGUE_TYPES):
             found.add(position)
         else:
             balance -= amount
     return found
+
+
+def _is_like_an_opening_balance(entry: StatementEntry, entry_type: str, summary: StatementSummary) -> bool:
+    is_before_period = (entry.date or "") < (summary.opening_day or "")
+    return is_before_period or entry_type == "OTHER" or _MENTION.search(entry.description or "") is not None

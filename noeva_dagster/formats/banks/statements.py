@@ -17,6 +17,7 @@ from noeva_dagster.model.records import END, LINE, START, WHY
 
 BOOKED = "booked"
 PENDING = "pending"
+BANK = "_bank"  # of a section
 OF_STATEMENT = ("account", "statement", "opening", "closing")  # the fields that a row takes from its statement
 OF_WORDING = frozenset({"counterparty", "counterparty_account", "description", "reference"})
 _BATCH = 20_000
@@ -54,6 +55,7 @@ class StatementSummary(NamedTuple):
     closing: str | None
     opening_day: str | None
     closing_day: str | None
+    bank: str | None = None  # where the account's number does not name it
 
 
 @cache
@@ -123,6 +125,7 @@ class StatementCollector:
             "currency": summary.currency,
             START: summary.opening_day,
             END: summary.closing_day,
+            BANK: summary.bank,
         }
         self._rows.sections.append(Section(self._first_row, line, values))
         self._first_row = self._rows.found + len(self._entries) + 1

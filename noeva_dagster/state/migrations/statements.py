@@ -16,6 +16,7 @@ def upgrade_statements() -> None:
         table.add_column(sa.Column("is_unproved", sa.Boolean))
         table.add_column(sa.Column("opening_day", sa.String))
         table.add_column(sa.Column("closing_day", sa.String))
+        table.add_column(sa.Column("bank", sa.String))
     _accepted_gaps_become_answers()
     op.drop_table("accepted_gaps")
 

@@ -16,6 +16,7 @@ from noeva_dagster.steps.accumulate.files import BookFile
 from noeva_dagster.steps.accumulate.lining.account import clusters
 from noeva_dagster.steps.accumulate.lining.exports import Export, Movement
 from noeva_dagster.steps.parse.layouts import LAYOUT
+from noeva_dagster.steps.parse.library import builtin_texts
 from noeva_dagster.steps.reconcile import proof
 from noeva_dagster.steps.reconcile.columns import for_proof, is_exact
 from noeva_dagster.steps.reconcile.proof import ACCOUNT, AMOUNT, BALANCE, CLOSING, MONEY, NUMBER, OPENING
@@ -39,6 +40,7 @@ class Exports:
         self._versions = _versions(files)
         self._table = proof.numbered(self._for_proof())
         self._running = proof.running_balances(self._table) if self._table[BALANCE].count() else {}
+        self._without_account = _origins_without_account(rows, fields)
         self.of_number: dict[int, Export] = {}
         self.by_account: dict[tuple[str, str], list[Export]] = defaultdict(list)
         self._add_exports()
@@ -100,6 +102,7 @@ class Exports:
             is_whole=file.is_whole,
             has_ids=statement["has_ids"],
             version=self._versions.get(origin),
+            may_be_any_account=statement[ORIGIN] in self._without_account,
         )
         balances = self._proving_balances(statement)
         if balances is None:
@@ -226,6 +229,16 @@ class Exports:
         numbers = [number for number, export in self.of_number.items() if export in wanted]
         is_in_time = pl.col(_DAY).is_between(days.start, days.stop, closed="left")
         return Decimal(self._table.filter(counted, pl.col(NUMBER).is_in(numbers), is_in_time)[AMOUNT].sum())
+
+
+def _origins_without_account(rows: pl.DataFrame, fields: BookFields) -> set[str]:
+    """Finds the files that name no account, and whose built-in layout reads all accounts of its bank alike."""
+    account = fields.proof[ACCOUNT]
+    if LAYOUT not in rows.columns or account not in rows.columns:
+        return set()
+    unnamed = rows.filter(pl.col(account).is_null()).select(ORIGIN, LAYOUT).unique()
+    builtin = {layout.name for layout in builtin_texts()}
+    return {origin for origin, layout in unnamed.iter_rows() if layout in builtin}
 
 
 def _versions(files: Mapping[str, BookFile]) -> dict[str, int]:

@@ -131,6 +131,13 @@ class Parse(ParseOptions, Parser, Pure, Asking):
             return {OF_FORMAT: LoadedLayout(OF_FORMAT, layout)}
         return load_layouts(self.layout_folders, folder)
 
+    def formula_fields(self, layout: str | None, folder: Path) -> set[str]:
+        """Lists the fields under `set` in the layout of this name, or with no name, in any."""
+        of_library = library.builtin_texts() if self.uses_library else []
+        formulas = {text.name: library.written(text).get("set", {}) for text in of_library}
+        formulas |= {name: own.written.set_ for name, own in self.all_layouts(folder).items()}
+        return {field for name, fields in formulas.items() if layout in (name, None) for field in fields}
+
     def layout_choice(self, folder: Path, kept: KeptLayouts) -> LayoutChoice:
         own = self.all_layouts(folder)
         return LayoutChoice(own, library.Library(kept, own) if self.uses_library else None)

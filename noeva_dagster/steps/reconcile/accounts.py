@@ -60,6 +60,11 @@ class Account:
     kept_by_answer: int  # the rows that answers keep against a statement
     discarded: int  # the held statements that someone gave up
 
+    @property
+    def unnamed_currency(self) -> str:
+        """Gives the currency, unless the name already ends in it, as `Wise EUR` does."""
+        return "" if self.name.endswith(f" {self.currency}") else self.currency
+
     def in_state(self, *states: str) -> list[Statement]:
         return [listed.statement for listed in self.statements if listed.state in states]
 

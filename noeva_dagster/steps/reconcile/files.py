@@ -19,6 +19,9 @@ from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import ORIGIN, ROW, SECTIONS_STREAM, Record
 from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.dead_letters import UNREADABLE
+from noeva_dagster.steps.parse.layouts import LAYOUT
+from noeva_dagster.steps.parse.step import Parse
+from noeva_dagster.steps.rules import Rules
 
 _END = 2**32
 
@@ -63,6 +66,8 @@ class FileFacts:
     def __init__(self, context: StepContext) -> None:
         folder = context.run.folder
         position = context.position
+        self._steps_before = position.neighbours.before
+        self._code = context.run.paths.code
         self._contracts = [
             step.fields for step in position.neighbours.before if isinstance(step, Contract) and step.fields
         ]
@@ -111,6 +116,17 @@ class FileFacts:
             ]
             self._refused_by_origin = {origin: sorted(found, key=attrgetter("row"))}
         return self._refused_by_origin[origin]
+
+    def formula_fields(self, refused: RefusedRow) -> set[str]:
+        """Lists the fields that a `set` changes on the way here. A refused row may have them as its file does."""
+        layout = read_json(refused.record).get(LAYOUT)
+        names: set[str] = set()
+        for step in self._steps_before:
+            if isinstance(step, Parse):
+                names.update(step.formula_fields(layout, self._code))
+            elif isinstance(step, Rules):
+                names.update(name for rule in step.rules or () for name in rule.results)
+        return names
 
     def number_in(self, refused: RefusedRow, field: str) -> Decimal | None:
         """Reads this field of a refused row as a number. Gives None if that cannot be done."""

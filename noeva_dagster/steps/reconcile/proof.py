@@ -187,18 +187,20 @@ def _missed_end(statement: Record, running: Running | None) -> Verdict | None:
 
 
 def explanations(
-    difference: Decimal, rows: pl.DataFrame, refused: Sequence[tuple[str, int | None]]
+    difference: Decimal, rows: pl.DataFrame, refused: Sequence[tuple[str, int | None]], is_amount_set: bool
 ) -> dict[str, list[int | None]]:
     """Gives sentences that may explain the difference, each with the lines that it is about.
 
     `rows` are the statement's, and `refused` has the step and line of each of its rows that did not get here.
+    `is_amount_set` says that a formula changes the amount, so that a fix may have to give another.
     """
     found = {}
     lines = [line for _, line in refused]
     if len(refused) == 1:
         step, line = refused[0]
         where = f" on line {line}" if line else ""
-        found[f"The row{where}, which `{step}` refused, must have the amount {difference}"] = lines
+        when = " once `set` is worked out" if is_amount_set else ""
+        found[f"The row{where}, which `{step}` refused, must have the amount {difference}{when}"] = lines
     elif refused:
         found[f"{len(refused):,} of its rows were refused, on {_lines(lines)}"] = lines
     booked = rows.filter(IS_BOOKED)

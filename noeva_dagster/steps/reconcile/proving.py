@@ -12,6 +12,7 @@ import polars as pl
 from noeva_dagster.engine.context import StepContext
 from noeva_dagster.engine.step import Outcome
 from noeva_dagster.engine.stream_writer import StreamWriter
+from noeva_dagster.formats.banks.statements import BANK
 from noeva_dagster.model.documents import read_json
 from noeva_dagster.model.placeholders import as_text
 from noeva_dagster.model.records import (
@@ -32,10 +33,12 @@ from noeva_dagster.state.selections import Selection
 from noeva_dagster.state.statements import Statement
 from noeva_dagster.steps.parse.layouts import LAYOUT
 from noeva_dagster.steps.reconcile import proof
+from noeva_dagster.steps.reconcile.banks import STATED_BANK, AccountBanks
 from noeva_dagster.steps.reconcile.columns import for_proof
 from noeva_dagster.steps.reconcile.files import FileFacts, RefusedRow
 from noeva_dagster.steps.reconcile.proof import (
     ACCOUNT,
+    AMOUNT,
     BALANCE,
     CLOSING,
     CURRENCY,
@@ -50,11 +53,14 @@ UNRECONCILED = "unreconciled"
 class Proving:
     """Proves the statements of one run, a batch of whole files at a time."""
 
-    def __init__(self, fields: Mapping[str, str], context: StepContext, empty: pl.DataFrame) -> None:
+    def __init__(
+        self, fields: Mapping[str, str], context: StepContext, empty: pl.DataFrame, banks: AccountBanks
+    ) -> None:
         """`fields` has the field for each of the proof's columns."""
         self._fields = dict(fields)
         self._context = context
         self._empty = empty
+        self._banks = banks
         self._files = FileFacts(context)
         self._met: set[tuple[str, int, int]] = set()  # sections
         self.held = StreamWriter(context.run, context.report.name + HELD_STREAM)
@@ -115,18 +121,22 @@ class Proving:
         statements = statements.with_columns(
             pl.struct(ACCOUNT, STATEMENT, OPENING, CLOSING, currency=pl.col("currencies").list.first())
             .struct.json_encode()
-            .alias(KEY)
+            .alias(KEY),
+            pl.lit(None, pl.String).alias(STATED_BANK),
         )
         statements = self._context.corrected(statements)
         running = proof.running_balances(rows) if rows[BALANCE].count() else {}
         last_sums = proof.last_balances(rows, statements)
         faults = {}
+        clashing_banks: list[str | None] = []
         lines = statements[LINE].to_list()
         day_totals = proof.day_totals(rows)
         for position, statement in enumerate(statements.iter_rows(named=True)):
             self._add_section(statement)
             running_balance = running.get(statement[NUMBER])
-            flaw = proof.flaw_of(statement, running_balance) or self._unproved_row(statement, running_balance)
+            clash = self._banks.clash(statement[ACCOUNT] or "", statement[STATED_BANK] or statement.get(BANK))
+            clashing_banks.append(statement.get(BANK) if clash else None)
+            flaw = clash or proof.flaw_of(statement, running_balance) or self._unproved_row(statement, running_balance)
             if flaw:
                 faults[position] = self._fault(flaw, statement, rows)
                 lines[position] = flaw.line or lines[position]
@@ -143,6 +153,8 @@ class Proving:
             pl.lit(None, pl.UInt32).alias(ROW),
             pl.Series(LINE, lines, pl.UInt32),
         )
+        if any(clashing_banks):
+            shown = shown.with_columns(pl.Series(STATED_BANK, clashing_banks, pl.String))
         is_held = pl.int_range(pl.len()).is_in(list(faults))
         return statements.with_columns(is_held=is_held), Outcome(self._empty, [refuse_each(shown, faults)])
 
@@ -161,7 +173,8 @@ class Proving:
         first = refused[0]
         where = f"the row on line {first.line}" if first.line else f"row {first.row}"
         found = f"`{first.step}` refused {where}"
-        if running and len(refused) == 1:
+        is_as_written = self._files.formula_fields(first).isdisjoint([self._fields[AMOUNT], self._fields[BALANCE]])
+        if running and len(refused) == 1 and is_as_written:
             balance = self._files.number_in(first, self._fields[BALANCE])
             is_newest = running.is_newest_first == (first.row < statement[ROW])
             if is_newest and balance is not None:
@@ -177,7 +190,7 @@ class Proving:
         return [row for row in refused if read_json(row.record).get(self._fields[ACCOUNT]) in accounts]
 
     def _add_section(self, statement: Record) -> None:
-        """Adds to the statement what its file says of it: its period and its currency."""
+        """Adds to the statement what its file says of it: its period, its bank and its currency."""
         is_empty = statement["first_day"] is None and statement["total"] == 0
         exact = self._sections.get(_place(statement)) if is_empty else None
         section = exact or self._files.section_at(statement[ORIGIN], statement[ROW])
@@ -185,6 +198,7 @@ class Proving:
             self._met.add(_place(section))
             statement[START] = section.get(START)
             statement[END] = section.get(END)
+            statement[BANK] = section.get(BANK)
             statement["currencies"] = sorted({*statement["currencies"], *as_text(section.get(CURRENCY)).split()})
             statement["first_day"] = statement["first_day"] or section.get(END) or section.get(START) or None
             statement["last_day"] = statement["last_day"] or statement["first_day"]
@@ -192,8 +206,11 @@ class Proving:
     def _fault(self, flaw: proof.Verdict, statement: Record, rows: pl.DataFrame) -> Record:
         sentences = {flaw.found: [flaw.line]}
         if flaw.difference is not None:
-            refused = [(row.step, row.line) for row in self._files.refused_in(statement[ORIGIN], statement[ROW])]
-            sentences |= proof.explanations(flaw.difference, rows.filter(pl.col(NUMBER) == statement[NUMBER]), refused)
+            refused = self._files.refused_in(statement[ORIGIN], statement[ROW])
+            places = [(row.step, row.line) for row in refused]
+            is_set = len(refused) == 1 and self._fields[AMOUNT] in self._files.formula_fields(refused[0])
+            own_rows = rows.filter(pl.col(NUMBER) == statement[NUMBER])
+            sentences |= proof.explanations(flaw.difference, own_rows, places, is_set)
         details: Record = {"difference": as_text(flaw.difference) or None, "movements": as_text(statement["total"])}
         details["lines"] = sorted({line for lines in sentences.values() for line in lines if line})
         fault = one_fault(UNRECONCILED, flaw.cause, ". ".join(sentences), details=details)
@@ -224,7 +241,9 @@ class Proving:
             is_unproved=not proof.proves_itself(statement, running),
             opening_day=_as_day(statement.get(START)),
             closing_day=_as_day(statement.get(END)),
+            bank=statement.get(BANK) or None,
         )
+        self._banks.add(known)
         self.known.append(known)
 
 

@@ -18,6 +18,7 @@ from noeva_dagster.state.batches import Batches
 from noeva_dagster.state.operations import Operations
 from noeva_dagster.state.statements import Statement, Statements
 from noeva_dagster.steps.reconcile.accounts import HELD, PROVED, Account, BookFindings, accounts_of, may_be_bridged
+from noeva_dagster.steps.reconcile.banks import AccountBanks
 from noeva_dagster.steps.reconcile.columns import is_exact
 from noeva_dagster.steps.reconcile.files import whole_files
 from noeva_dagster.steps.reconcile.gaps import ask_about, noted_statements, statements_as_of, waiting_files_as_of
@@ -87,7 +88,7 @@ class Reconcile(Stateful, Asking):
         has_running_balance = running is not None and is_exact(running)
         if "running" not in self.model_fields_set and not has_running_balance:
             fields[BALANCE] = ""
-        work = Proving(fields, context, batches.empty)
+        work = Proving(fields, context, batches.empty, AccountBanks(lambda: self._earlier_statements(context.run)))
         required_options = {"amount", *self.model_fields_set} & {"running", *fields}
         for records in whole_files(batches, context):
             for option in required_options:
@@ -104,6 +105,10 @@ class Reconcile(Stateful, Asking):
         _report_proved(work.known, accounts, context)
         if questions.height:
             yield Outcome(batches.empty, [questions], records_in=questions.height)
+
+    def _earlier_statements(self, run: RunContext) -> list[Statement]:
+        known = statements_as_of(run, self.name, None)
+        return [statement for statement in known if statement.arrival < run.arrival]
 
     def commit(self, run: RunContext, operations: Operations, delivered: bool) -> None:
         own = noted_statements(run.folder, self.name)

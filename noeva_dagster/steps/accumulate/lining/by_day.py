@@ -1,7 +1,7 @@
 """Adds the exports without balances to the book, by their ids and by what each has on each day."""
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from enum import Enum, auto
 
@@ -53,6 +53,7 @@ class DayBook:
     def __init__(self, exports: Sequence[Export], stretches: Sequence[Stretch], ask: Ask) -> None:
         self._ask = ask
         self.unproved: list[BookEntry] = []
+        self._agrees: dict[tuple[Export, Export], bool] = {}
         self._period_of: dict[Export, Period] = {export: export for export in exports}
         self._entries: dict[_Group, list[BookEntry]] = defaultdict(list)
         for stretch in stretches:
@@ -111,6 +112,7 @@ class DayBook:
             coming, free = _join(coming, free, free, _BY_ID_OR_BALANCE)
         if coming and free:
             overlapping = [entry for entry in free if is_covered or self._overlaps(entry, export, day)]
+            overlapping = [entry for entry in overlapping if self._is_of_one_account(entry, export)]
             coming = self._join_by_likelihood(coming, free, overlapping)
         known += coming
         self.unproved += coming
@@ -134,6 +136,18 @@ class DayBook:
             if not self._join_if_repeated(entry, free, overlapping):
                 new.append(entry)
         return new
+
+    def _is_of_one_account(self, entry: BookEntry, export: Export) -> bool:
+        """Says whether something shows that the export is of the same account as one that has the entry."""
+        if not export.may_be_any_account:
+            return True
+        for movement in entry.movements:
+            pair = (movement.export, export)
+            if pair not in self._agrees:
+                self._agrees[pair] = _agree(*pair)
+            if self._agrees[pair]:
+                return True
+        return False
 
     def _overlaps(self, entry: BookEntry, export: Export, day: int) -> bool:
         """Says whether the entry is from a part of the day that this export has too.
@@ -175,6 +189,24 @@ def _join(
     taken = {candidates[number] for number in pairs.values()}
     left = [entry for position, entry in enumerate(coming) if position not in pairs]
     return left, [entry for entry in free if entry not in taken]
+
+
+def _agree(one: Export, other: Export) -> bool:
+    """Says whether two exports share too much to be of two accounts, which may well have a fee or a bill in common."""
+    if content_of(one.origin) == content_of(other.origin):
+        return True
+    first_day = max(one.first_day, other.first_day)
+    last_day = min(one.last_day, other.last_day)
+    of_one = _rows_between(one, first_day, last_day)
+    of_other = _rows_between(other, first_day, last_day)
+    shared = (of_one & of_other).total()
+    differing = of_one.total() + of_other.total() - 2 * shared
+    return shared > differing + 1
+
+
+def _rows_between(export: Export, first_day: int, last_day: int) -> Counter[_Group]:
+    movements = (movement for movement in export.movements if first_day <= movement.day <= last_day)
+    return Counter((movement.day, movement.likeness) for movement in movements)
 
 
 def _is_only_link(known: BookEntry, export: Export) -> bool:

@@ -32,6 +32,7 @@ class Export:
     opening_day: int | None = None  # the period that it states. The other days are those of its rows
     closing_day: int | None = None
     version: int | None = None  # among the files that came under its name, if there are several
+    may_be_any_account: bool = False  # a built-in layout read it, and it names no account
 
     @property
     def name(self) -> str:

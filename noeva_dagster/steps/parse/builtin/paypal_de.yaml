@@ -18,9 +18,9 @@ parse:
   skip: [{column: status, matches: ^Memo$}]  # such as an authorisation, which moves no money
 fields:
   date: {type: date, format: "%d.%m.%Y"}
-  amount: decimal
+  amount: {type: decimal, decimal_mark: ",", thousands_mark: "."}
   currency: text
-  balance: {type: decimal, required: false}
+  balance: {type: decimal, decimal_mark: ",", thousands_mark: ".", required: false}
   description: {type: text, required: false}
   counterparty: {type: text, required: false}
   id: {type: text, pattern: '[^+]*'}  # a spreadsheet may have made it 4.3E+18

@@ -1,0 +1,75 @@
+"""Asks about a statement in an unknown language, in which no word shows a balance, a total or a hold."""
+
+import re
+from decimal import Decimal
+
+import polars as pl
+
+from noeva_dagster.inspection.fields import Alternative, Proposals, first_number, values_of
+from noeva_dagster.inspection.formulas import Movement
+from noeva_dagster.inspection.running_balance import Balances
+from noeva_dagster.inspection.words import has_a_known_word, has_a_word, has_foreign_letters, is_in_a_known_language
+
+_MOST_STATES = 3
+_ROWS = 500  # whose words are read
+_QUESTION = (
+    "every row is a booked movement. The file's language is not known, so first add any balances, totals and holds "
+    "to `skip`"
+)
+
+
+def ask_if_language_is_unknown(rows: pl.DataFrame, fields: Proposals, movement: Movement, has_header: bool) -> None:
+    texts = [name for name, field in fields.items() if field.options["type"] == "text"]
+    texts = [name for name in texts if rows[name].dtype == pl.String]
+    cells = [cell for name in texts for cell in rows[name].head(_ROWS).drop_nulls().unique() if has_a_word(cell)]
+    if not cells:
+        return
+    headings = [field.heading for field in fields.values()]
+    amounts = values_of(rows, movement.amount, fields[movement.amount].choices[0])
+    is_in_doubt = not is_in_a_known_language(headings) if has_header else _is_in_doubt_by_rows(cells, amounts)
+    if not is_in_doubt or _moves_balance_in_each_row(rows, fields, amounts):
+        return
+    fields[movement.amount].leave_open([Alternative({}, _QUESTION)])
+    for name in texts:
+        _refuse_other_states(rows[name], fields)
+
+
+def _is_in_doubt_by_rows(cells: list[str], amounts: pl.Series) -> bool:
+    """Without a header, names of shops may be all the text there is. They are in no language, and prove nothing."""
+    if any(map(has_a_known_word, cells)):
+        return False
+    return any(map(has_foreign_letters, cells)) or _may_have_a_balance_at_an_end(amounts.drop_nulls())
+
+
+def _may_have_a_balance_at_an_end(amounts: pl.Series) -> bool:
+    if len(amounts) < 3:
+        return False
+    largest = amounts.abs().max()
+    return any(amount > 0 or abs(amount) == largest for amount in (amounts[0], amounts[-1]))
+
+
+def _moves_balance_in_each_row(rows: pl.DataFrame, fields: Proposals, amounts: pl.Series) -> bool:
+    """Says whether a running balance shows each row to be a movement.
+
+    It cannot test the oldest, which may be the opening balance if it has that as its amount.
+    """
+    name = first_number(fields, "balance")
+    if name is None:
+        return False
+    balance = Balances(rows, fields).following(amounts, [amounts.name])
+    if balance is None or balance.explained < rows.height - 1:
+        return False
+    oldest = balance.signs.is_null().arg_true()[0]
+    stated: Decimal | None = values_of(rows, name, balance.choices[0])[oldest]
+    amount: Decimal | None = amounts[oldest]
+    return stated is not None and amount is not None and abs(stated) != abs(amount)
+
+
+def _refuse_other_states(column: pl.Series, fields: Proposals) -> None:
+    """A column with few different words may say whether a row is booked."""
+    field = fields[column.name]
+    values = column.str.strip_chars().replace("", None).drop_nulls().unique(maintain_order=True).to_list()
+    are_words = all(has_a_word(value) and not re.search(r"\d", value) for value in values)
+    are_few = 0 < len(values) <= min(_MOST_STATES, len(column) / 2)
+    if are_words and are_few and field.role is None and "pattern" not in field.options:
+        field.add({"one_of": values}, "another value is refused, as it may mark a hold")
