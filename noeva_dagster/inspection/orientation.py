@@ -77,13 +77,20 @@ def orientation_of(
         return by_evidence
     if signs.is_confirmed or not signs.every:
         return _AS_WRITTEN
-    may_be_refunds = balance is None and _may_be_refunds(amounts, rows, proposals, signs, kind)
-    if signs.is_mostly_spent and not may_be_refunds:
-        return _AS_WRITTEN
     if balance is None:
-        return _AS_WRITTEN if _is_tie_settled(amounts, rows, proposals, signs, kind) else _OPEN
+        return _by_counts(amounts, rows, proposals, signs, kind)
+    if signs.is_mostly_spent:
+        return _AS_WRITTEN
     is_in_doubt = signs.excess >= 0 and (kind.mentions_a_card or balance.is_against)
     return _OPEN if is_in_doubt else _AS_WRITTEN
+
+
+def _by_counts(
+    amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals, signs: _Signs, kind: TableKind
+) -> Orientation:
+    if signs.is_mostly_spent and not _may_be_refunds(amounts, rows, proposals, signs, kind):
+        return _AS_WRITTEN
+    return _AS_WRITTEN if _is_tie_settled(amounts, rows, proposals, signs, kind) else _OPEN
 
 
 def _may_be_refunds(

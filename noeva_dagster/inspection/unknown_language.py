@@ -1,7 +1,6 @@
 """Asks about a statement in an unknown language, in which no word shows a balance, a total or a hold."""
 
 import re
-from decimal import Decimal
 
 import polars as pl
 
@@ -19,8 +18,7 @@ _QUESTION = (
 
 
 def ask_if_language_is_unknown(rows: pl.DataFrame, fields: Proposals, movement: Movement, has_header: bool) -> None:
-    texts = [name for name, field in fields.items() if field.options["type"] == "text"]
-    texts = [name for name in texts if rows[name].dtype == pl.String]
+    texts = _text_columns(rows, fields)
     cells = [cell for name in texts for cell in rows[name].head(_ROWS).drop_nulls().unique() if has_a_word(cell)]
     if not cells:
         return
@@ -32,6 +30,11 @@ def ask_if_language_is_unknown(rows: pl.DataFrame, fields: Proposals, movement: 
     fields[movement.amount].leave_open([Alternative({}, _QUESTION)])
     for name in texts:
         _refuse_other_states(rows[name], fields)
+
+
+def _text_columns(rows: pl.DataFrame, fields: Proposals) -> list[str]:
+    names = [name for name, field in fields.items() if field.options["type"] == "text"]
+    return [name for name in names if rows[name].dtype == pl.String]
 
 
 def _is_in_doubt_by_rows(cells: list[str], amounts: pl.Series) -> bool:
@@ -57,12 +60,12 @@ def _moves_balance_in_each_row(rows: pl.DataFrame, fields: Proposals, amounts: p
     if name is None:
         return False
     balance = Balances(rows, fields).following(amounts, [amounts.name])
-    if balance is None or balance.explained < rows.height - 1:
+    if balance is None:
         return False
-    oldest = balance.signs.is_null().arg_true()[0]
-    stated: Decimal | None = values_of(rows, name, balance.choices[0])[oldest]
-    amount: Decimal | None = amounts[oldest]
-    return stated is not None and amount is not None and abs(stated) != abs(amount)
+    table = pl.DataFrame({"amount": amounts, "balance": values_of(rows, name, balance.choices[0])})
+    untested = table.filter(balance.signs.is_null(), pl.col("amount") != 0)
+    is_no_balance = untested["amount"].abs() != untested["balance"].abs()
+    return untested.height <= 1 and is_no_balance.fill_null(False).all()
 
 
 def _refuse_other_states(column: pl.Series, fields: Proposals) -> None:

@@ -122,20 +122,18 @@ class Proving:
             pl.struct(ACCOUNT, STATEMENT, OPENING, CLOSING, currency=pl.col("currencies").list.first())
             .struct.json_encode()
             .alias(KEY),
-            pl.lit(None, pl.String).alias(STATED_BANK),
+            self._banks_of(statements),
         )
         statements = self._context.corrected(statements)
         running = proof.running_balances(rows) if rows[BALANCE].count() else {}
         last_sums = proof.last_balances(rows, statements)
         faults = {}
-        clashing_banks: list[str | None] = []
         lines = statements[LINE].to_list()
         day_totals = proof.day_totals(rows)
         for position, statement in enumerate(statements.iter_rows(named=True)):
             self._add_section(statement)
             running_balance = running.get(statement[NUMBER])
-            clash = self._banks.clash(statement[ACCOUNT] or "", statement[STATED_BANK] or statement.get(BANK))
-            clashing_banks.append(statement.get(BANK) if clash else None)
+            clash = self._banks.clash(statement[ACCOUNT] or "", statement[STATED_BANK])
             flaw = clash or proof.flaw_of(statement, running_balance) or self._unproved_row(statement, running_balance)
             if flaw:
                 faults[position] = self._fault(flaw, statement, rows)
@@ -153,10 +151,15 @@ class Proving:
             pl.lit(None, pl.UInt32).alias(ROW),
             pl.Series(LINE, lines, pl.UInt32),
         )
-        if any(clashing_banks):
-            shown = shown.with_columns(pl.Series(STATED_BANK, clashing_banks, pl.String))
+        if statements[STATED_BANK].count():
+            shown = shown.with_columns(statements[STATED_BANK])
         is_held = pl.int_range(pl.len()).is_in(list(faults))
         return statements.with_columns(is_held=is_held), Outcome(self._empty, [refuse_each(shown, faults)])
+
+    def _banks_of(self, statements: pl.DataFrame) -> pl.Series:
+        places = statements.select(ORIGIN, ROW).iter_rows()
+        sections = [self._files.section_at(origin, row) or {} for origin, row in places]
+        return pl.Series(STATED_BANK, [section.get(BANK) or None for section in sections], pl.String)
 
     def _unproved_row(self, statement: Record, running: proof.Running | None) -> proof.Verdict | None:
         """Finds a refused row that the statement's balances say nothing of.

@@ -112,7 +112,6 @@ class DayBook:
             coming, free = _join(coming, free, free, _BY_ID_OR_BALANCE)
         if coming and free:
             overlapping = [entry for entry in free if is_covered or self._overlaps(entry, export, day)]
-            overlapping = [entry for entry in overlapping if self._is_of_one_account(entry, export)]
             coming = self._join_by_likelihood(coming, free, overlapping)
         known += coming
         self.unproved += coming
@@ -124,10 +123,11 @@ class DayBook:
 
         `overlapping` are the free entries from a part of the day that the coming ones' export has too.
         """
+        export = coming[0].first.export
+        overlapping = [entry for entry in overlapping if self._is_of_one_account(entry, export)]
         coming, free = _join(coming, overlapping, free, _BY_WORDING)
         overlapping = [entry for entry in overlapping if entry in free]
         if coming:
-            export = coming[0].first.export
             overlapping = [entry for entry in overlapping if not _is_only_link(entry, export)]
         if not any(entry.movements[0].id for entry in coming):
             coming, free = _join(coming, overlapping, free, _IN_ORDER)
