@@ -136,8 +136,7 @@ def inspect_stream(name: str, stream: BinaryIO, encoding: str | None, sheet: str
     if movement and kind.is_statement:
         settle_account(records.head(_EVIDENCE), fields, movement)
         refuse_unseen_fees(records.head(_EVIDENCE), fields, movement)
-        has_header = parsing.options.get("header") is not False
-        ask_if_language_is_unknown(records.head(_EVIDENCE), fields, movement, has_header)
+        ask_if_language_is_unknown(records.head(_EVIDENCE), fields, movement, parsing)
         guard_against_totals(records, fields, parsing)
     _mark_optional(records, fields)
     return Findings(name, parsing, fields, found, rows, movement=movement)

@@ -129,7 +129,7 @@ def _is_tie_settled(
 
 
 def _has_written_plus(amounts: pl.Series, rows: pl.DataFrame, proposals: Proposals) -> bool:
-    column = proposals[amounts.name].options.get("credit", amounts.name)
+    column: str = proposals[amounts.name].options.get("credit", amounts.name)
     return rows[column].cast(pl.String).str.contains("+", literal=True).any()
 
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from noeva_dagster.inspection.fields import Alternative, Proposals, first_number, values_of
 from noeva_dagster.inspection.formulas import Movement
+from noeva_dagster.inspection.parsing import Parsing
 from noeva_dagster.inspection.running_balance import Balances
 from noeva_dagster.inspection.words import has_a_known_word, has_a_word, has_foreign_letters, is_in_a_known_language
 
@@ -17,12 +18,13 @@ _QUESTION = (
 )
 
 
-def ask_if_language_is_unknown(rows: pl.DataFrame, fields: Proposals, movement: Movement, has_header: bool) -> None:
+def ask_if_language_is_unknown(rows: pl.DataFrame, fields: Proposals, movement: Movement, parsing: Parsing) -> None:
     texts = _text_columns(rows, fields)
     cells = [cell for name in texts for cell in rows[name].head(_ROWS).drop_nulls().unique() if has_a_word(cell)]
     if not cells:
         return
-    headings = [field.heading for field in fields.values()]
+    headings = parsing.headings.values()
+    has_header = parsing.options.get("header") is not False
     amounts = values_of(rows, movement.amount, fields[movement.amount].choices[0])
     is_in_doubt = not is_in_a_known_language(headings) if has_header else _is_in_doubt_by_rows(cells, amounts)
     if not is_in_doubt or _moves_balance_in_each_row(rows, fields, amounts):

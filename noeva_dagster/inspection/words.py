@@ -195,7 +195,8 @@ def has_a_known_word(text: str) -> bool:
 def starts_dates_with_the_day(language: str) -> bool:
     import babel
 
-    return babel.Locale(language).date_formats["short"].pattern.startswith("d")
+    pattern: str = babel.Locale(language).date_formats["short"].pattern
+    return pattern.startswith("d")
 
 
 _DIRECTIONS = {

@@ -171,3 +171,8 @@ def test_in_an_unknown_language_a_new_state_is_refused(tmp_path):
 )
 def test_a_single_date_may_be_settled(tmp_path, content):
     assert read_as_proposed(tmp_path, content).texts("date") == ["2018-02-22"]
+
+
+def test_the_headings_of_two_joined_columns_show_the_language():
+    content = table("Date,Ref,Debit Amount,Credit Amount", "Tea,4.00,", "Ann,,9.00")
+    assert findings_of(content).open_fields == []

@@ -187,7 +187,7 @@ def _missed_end(statement: Record, running: Running | None) -> Verdict | None:
 
 
 def explanations(
-    difference: Decimal, rows: pl.DataFrame, refused: Sequence[tuple[str, int | None]], is_amount_set: bool
+    difference: Decimal, rows: pl.DataFrame, refused: Sequence[tuple[str, int | None]], is_amount_set: bool = False
 ) -> dict[str, list[int | None]]:
     """Gives sentences that may explain the difference, each with the lines that it is about.
 
